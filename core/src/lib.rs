@@ -1,0 +1,1 @@
+//! Everything between the definition of an operator and a running kernel.

@@ -1,0 +1,1 @@
+//! Write a tensor operator once, as a formula.

@@ -1,1 +1,21 @@
 //! Everything between the definition of an operator and a running kernel.
+//!
+//! Users depend on `optask`, which re-exports what is public here.
+
+mod base;
+mod ir;
+mod task;
+
+pub use base::{DType, Element, Error, Result};
+pub use half::{bf16, f16};
+
+/// What macro expansions, the command line and the tests need. None of it is stable.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::base::*;
+    pub use crate::task::{definition::*, resolve::*, syntax::*};
+
+    pub mod ir {
+        pub use crate::ir::*;
+    }
+}

@@ -1,0 +1,16 @@
+//! What every stage shares: element types, shapes, scalar operations, ids, errors and buffers.
+
+mod dtype;
+mod error;
+mod id;
+mod scalar;
+mod shape;
+mod suggest;
+
+pub use dtype::{DType, Element, Kind};
+pub use error::{Error, Result, Site};
+pub(crate) use id::define_id;
+pub use id::{Id, IdVec};
+pub use scalar::{BinaryOp, ReduceOp, Scalar, UnaryOp, floor_div, floor_rem, mix_bits, uniform};
+pub use shape::{Shape, TensorType, element_count, strides};
+pub use suggest::nearest;

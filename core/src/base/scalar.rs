@@ -1,0 +1,282 @@
+//! The scalar operations of index notation and of the kernel IR, and what each one means.
+//!
+//! The functions here define the semantics: the reference interpreter and constant folding call
+//! them, and generated code must agree with them.
+
+use std::hash::{Hash, Hasher};
+
+use half::{bf16, f16};
+
+use super::{DType, Kind};
+
+/// One value. Floats compare and hash by their bits, so NaN equals itself and 0 differs from -0.
+#[derive(Clone, Copy, Debug)]
+pub enum Scalar {
+    Float(f64),
+    Int(i64),
+    Bool(bool),
+}
+
+impl Scalar {
+    pub fn zero(kind: Kind) -> Self {
+        Self::Int(0).convert(kind.dtype())
+    }
+
+    pub fn kind(self) -> Kind {
+        match self {
+            Self::Float(_) => Kind::Float,
+            Self::Int(_) => Kind::Int,
+            Self::Bool(_) => Kind::Bool,
+        }
+    }
+
+    pub fn float(self) -> f64 {
+        match self {
+            Self::Float(x) => x,
+            Self::Int(_) | Self::Bool(_) => self.int() as f64,
+        }
+    }
+
+    pub fn int(self) -> i64 {
+        match self {
+            Self::Float(x) => x as i64,
+            Self::Int(x) => x,
+            Self::Bool(x) => x.into(),
+        }
+    }
+
+    pub fn truth(self) -> bool {
+        self.float() != 0.0
+    }
+
+    /// The value after a store to `dtype`, as with Rust's `as`: floats saturate, NaN becomes 0 and
+    /// integers wrap. Anything but zero is true. An f32 keeps its f64 precision.
+    pub fn convert(self, dtype: DType) -> Self {
+        match (dtype, self) {
+            (DType::F32, _) => Self::Float(self.float()),
+            (DType::F16, _) => Self::Float(f16::from_f32(self.float() as f32).into()),
+            (DType::BF16, _) => Self::Float(bf16::from_f32(self.float() as f32).into()),
+            (DType::I64, _) => Self::Int(self.int()),
+            (DType::I32, Self::Float(x)) => Self::Int((x as i32).into()),
+            (DType::I32, _) => Self::Int((self.int() as i32).into()),
+            (DType::U8, Self::Float(x)) => Self::Int((x as u8).into()),
+            (DType::U8, _) => Self::Int((self.int() as u8).into()),
+            (DType::Bool, _) => Self::Bool(self.truth()),
+        }
+    }
+
+    fn identity(self) -> (Kind, u64) {
+        match self {
+            Self::Float(x) => (Kind::Float, x.to_bits()),
+            Self::Int(_) | Self::Bool(_) => (self.kind(), self.int() as u64),
+        }
+    }
+}
+
+impl PartialEq for Scalar {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Scalar {}
+
+impl Hash for Scalar {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
+/// Declares an enum of operations together with their names in text.
+macro_rules! operations {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant,)*
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                }
+            }
+        }
+    };
+}
+
+operations! {
+    /// An operation on one value. `Neg` and `Abs` take floats and integers, `Not` takes a bool, and
+    /// the others take floats.
+    UnaryOp {
+        Neg = "neg",
+        Not = "not",
+        Abs = "abs",
+        Floor = "floor",
+        Ceil = "ceil",
+        /// Ties go to even.
+        Round = "round",
+        Sqrt = "sqrt",
+        Rsqrt = "rsqrt",
+        Exp = "exp",
+        Expm1 = "expm1",
+        Ln = "ln",
+        Ln1p = "ln1p",
+        Sin = "sin",
+        Cos = "cos",
+        Tanh = "tanh",
+        Erf = "erf",
+        Sigmoid = "sigmoid",
+        IsNan = "is_nan",
+    }
+}
+
+operations! {
+    /// An operation on two values of one kind. Integer arithmetic wraps.
+    BinaryOp {
+        Add = "add",
+        Sub = "sub",
+        Mul = "mul",
+        /// Integers round down, and give 0 for a divisor of 0.
+        Div = "div",
+        /// Integers only. Has the sign of the divisor, and is 0 for a divisor of 0.
+        Rem = "rem",
+        /// NaN if either side is.
+        Min = "min",
+        /// NaN if either side is.
+        Max = "max",
+        /// Floats only, with the special cases of C's `pow`.
+        Pow = "powf",
+        Lt = "lt",
+        Le = "le",
+        Eq = "eq",
+        Ne = "ne",
+        And = "and",
+        Or = "or",
+        /// [`uniform`] of an i64 key and an i64 index.
+        Random = "random",
+    }
+}
+
+operations! {
+    /// A way to fold many values into one.
+    ReduceOp {
+        Sum = "sum",
+        Prod = "prod",
+        Max = "max",
+        Min = "min",
+    }
+}
+
+impl UnaryOp {
+    pub fn apply(self, value: Scalar) -> Scalar {
+        let x = value.float();
+        Scalar::Float(match (self, value) {
+            (Self::Neg, Scalar::Int(x)) => return Scalar::Int(x.wrapping_neg()),
+            (Self::Abs, Scalar::Int(x)) => return Scalar::Int(x.wrapping_abs()),
+            (Self::Not, _) => return Scalar::Bool(!value.truth()),
+            (Self::IsNan, _) => return Scalar::Bool(x.is_nan()),
+            (Self::Neg, _) => -x,
+            (Self::Abs, _) => x.abs(),
+            (Self::Floor, _) => x.floor(),
+            (Self::Ceil, _) => x.ceil(),
+            (Self::Round, _) => x.round_ties_even(),
+            (Self::Sqrt, _) => x.sqrt(),
+            (Self::Rsqrt, _) => x.sqrt().recip(),
+            (Self::Exp, _) => x.exp(),
+            (Self::Expm1, _) => x.exp_m1(),
+            (Self::Ln, _) => x.ln(),
+            (Self::Ln1p, _) => x.ln_1p(),
+            (Self::Sin, _) => x.sin(),
+            (Self::Cos, _) => x.cos(),
+            (Self::Tanh, _) => x.tanh(),
+            (Self::Erf, _) => libm::erf(x),
+            (Self::Sigmoid, _) => (1.0 + (-x).exp()).recip(),
+        })
+    }
+}
+
+impl BinaryOp {
+    pub fn is_comparison(self) -> bool {
+        matches!(self, Self::Lt | Self::Le | Self::Eq | Self::Ne)
+    }
+
+    pub fn apply(self, left: Scalar, right: Scalar) -> Scalar {
+        use Scalar::{Bool, Float, Int};
+        let floats = left.kind() == Kind::Float;
+        let (x, y, i, j) = (left.float(), right.float(), left.int(), right.int());
+        let number = |float: f64, int: i64| if floats { Float(float) } else { Int(int) };
+        let test = |float: bool, int: bool| Bool(if floats { float } else { int });
+        match self {
+            Self::Add => number(x + y, i.wrapping_add(j)),
+            Self::Sub => number(x - y, i.wrapping_sub(j)),
+            Self::Mul => number(x * y, i.wrapping_mul(j)),
+            Self::Div if floats => Float(x / y),
+            Self::Div => Int(floor_div(i, j)),
+            Self::Rem => Int(floor_rem(i, j)),
+            Self::Min => number(if x < y || x.is_nan() { x } else { y }, i.min(j)),
+            Self::Max => number(if x > y || x.is_nan() { x } else { y }, i.max(j)),
+            Self::Pow => Float(x.powf(y)),
+            Self::Lt => test(x < y, i < j),
+            Self::Le => test(x <= y, i <= j),
+            Self::Eq => test(x == y, i == j),
+            Self::Ne => test(x != y, i != j),
+            Self::And => Bool(left.truth() && right.truth()),
+            Self::Or => Bool(left.truth() || right.truth()),
+            Self::Random => Float(uniform(i as u64, j as u64).into()),
+        }
+    }
+}
+
+impl ReduceOp {
+    /// The operation that folds one more value in.
+    pub fn step(self) -> BinaryOp {
+        match self {
+            Self::Sum => BinaryOp::Add,
+            Self::Prod => BinaryOp::Mul,
+            Self::Max => BinaryOp::Max,
+            Self::Min => BinaryOp::Min,
+        }
+    }
+
+    /// The result for no values.
+    pub fn identity(self, kind: Kind) -> Scalar {
+        let (float, int) = match self {
+            Self::Sum => (0.0, 0),
+            Self::Prod => (1.0, 1),
+            Self::Max => (f64::NEG_INFINITY, i64::MIN),
+            Self::Min => (f64::INFINITY, i64::MAX),
+        };
+        if kind == Kind::Float { Scalar::Float(float) } else { Scalar::Int(int) }
+    }
+}
+
+/// `a / b` rounded down, wrapping, and 0 where `b` is.
+pub fn floor_div(a: i64, b: i64) -> i64 {
+    if b == 0 {
+        return 0;
+    }
+    let inexact = a.wrapping_rem(b) != 0;
+    a.wrapping_div(b) - i64::from(inexact && (a < 0) != (b < 0))
+}
+
+/// What [`floor_div`] leaves over, and 0 where `b` is.
+pub fn floor_rem(a: i64, b: i64) -> i64 {
+    if b == 0 { 0 } else { a.wrapping_sub(floor_div(a, b).wrapping_mul(b)) }
+}
+
+/// Output number `index` of the SplitMix64 generator seeded with `key`.
+pub fn mix_bits(key: u64, index: u64) -> u64 {
+    let z = key.wrapping_add(index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    z ^ (z >> 31)
+}
+
+/// A number in [0, 1) that depends on `key` and `index` alone, so every device draws the same one.
+pub fn uniform(key: u64, index: u64) -> f32 {
+    (mix_bits(key, index) >> 40) as f32 / (1 << 24) as f32
+}

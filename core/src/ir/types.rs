@@ -1,0 +1,99 @@
+//! The types of IR values, and the machines that a module can be for.
+
+use std::sync::Arc;
+
+use crate::base::DType;
+
+/// The memory that a buffer lives in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Space {
+    /// Visible to the whole launch.
+    Global,
+    /// One copy for each block.
+    Shared,
+    /// One copy for each warp.
+    Warp,
+    /// One copy for each thread.
+    Local,
+}
+
+/// A buffer's storage scope: its space, and a tag such as the `dyn` of `shared.dyn`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Scope {
+    pub space: Space,
+    pub tag: Option<Arc<str>>,
+}
+
+impl From<Space> for Scope {
+    fn from(space: Space) -> Self {
+        Self { space, tag: None }
+    }
+}
+
+/// The type of a variable.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Type {
+    /// A scalar, or a vector of more than one lane. f16, bf16 and u8 can only be loaded, stored and
+    /// cast.
+    Value { dtype: DType, lanes: u16 },
+    /// The address of scalar elements. The scope is recorded here and nowhere else.
+    Pointer { dtype: DType, scope: Scope, writable: bool },
+}
+
+impl Type {
+    pub fn scalar(dtype: DType) -> Self {
+        Self::Value { dtype, lanes: 1 }
+    }
+
+    pub fn dtype(&self) -> DType {
+        match self {
+            Self::Value { dtype, .. } | Self::Pointer { dtype, .. } => *dtype,
+        }
+    }
+
+    pub fn lanes(&self) -> u16 {
+        match self {
+            Self::Value { lanes, .. } => *lanes,
+            Self::Pointer { .. } => 1,
+        }
+    }
+}
+
+/// The vector instructions that CPU kernels may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum VectorUnit {
+    /// AVX-512 F, VL, BW and DQ, with all of `Avx2`.
+    Avx512,
+    /// AVX2 with FMA and F16C.
+    Avx2,
+    /// AArch64's Advanced SIMD.
+    Neon,
+    /// 128-bit vectors with no fused multiply-add, which the C compiler maps to whatever there is.
+    Portable,
+}
+
+impl VectorUnit {
+    /// The f32 lanes of one register.
+    pub fn lanes(self) -> usize {
+        match self {
+            Self::Avx512 => 16,
+            Self::Avx2 => 8,
+            Self::Neon | Self::Portable => 4,
+        }
+    }
+
+    /// How many vector registers there are.
+    pub fn registers(self) -> usize {
+        match self {
+            Self::Avx512 | Self::Neon => 32,
+            Self::Avx2 | Self::Portable => 16,
+        }
+    }
+}
+
+/// The machine that a module is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Cpu(VectorUnit),
+    Cuda,
+}

@@ -1,0 +1,101 @@
+//! An operator as `#[op_task]` describes it.
+
+use super::syntax::{Assignment, Subscript, Term};
+use crate::base::DType;
+
+/// Everything that the source says about one operator. Its address identifies the operator.
+#[derive(Debug)]
+pub struct Definition {
+    pub name: &'static str,
+    pub module: &'static str,
+    pub docs: &'static str,
+    /// Inputs, weights, outputs and random tensors, in declared order.
+    pub tensors: &'static [TensorSlot],
+    pub arguments: &'static [Argument],
+    /// The names of the extents, such as `D`.
+    pub extents: &'static [&'static str],
+    pub requirements: &'static [Requirement],
+    pub body: Body,
+}
+
+#[derive(Debug)]
+pub enum Body {
+    /// Index notation. `backward` is empty unless it overrules some derived gradients.
+    Formula { forward: &'static [Assignment], backward: &'static [Assignment], text: &'static str },
+    /// A Rust function over tensors.
+    Compose,
+}
+
+#[derive(Debug)]
+pub struct TensorSlot {
+    pub name: &'static str,
+    pub docs: &'static str,
+    pub role: Role,
+    pub arity: Arity,
+    pub element: ElementRule,
+    pub untrainable: bool,
+    pub broadcast: bool,
+    /// For a variadic slot, the first extent counts the tensors. Index notation always has a shape.
+    pub shape: Option<&'static [Subscript]>,
+}
+
+/// What a tensor slot is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Role {
+    /// Data.
+    Input,
+    /// A learned parameter.
+    Weight,
+    /// A result.
+    Output,
+    /// Uniform numbers, fresh at each application.
+    Random,
+}
+
+/// How many values fill a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Arity {
+    /// Exactly one.
+    One,
+    /// One or none.
+    Optional,
+    /// A list.
+    Variadic,
+}
+
+/// The element types that a slot takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ElementRule {
+    /// The float type that all such slots of a call share.
+    Float,
+    /// Any integer type, and i64 as an output.
+    Int,
+    /// The type, of any kind, that all such slots of a call share.
+    Any,
+    /// Only this type.
+    Fixed(DType),
+}
+
+#[derive(Debug)]
+pub struct Argument {
+    pub name: &'static str,
+    pub docs: &'static str,
+    /// Whether its values are launch parameters, which compile nothing when they change: all floats,
+    /// and integers marked `dynamic`.
+    pub dynamic: bool,
+    /// The kind of its value, or of each element.
+    pub kind: crate::base::Kind,
+}
+
+#[derive(Debug)]
+pub struct Requirement {
+    pub condition: Term,
+    /// The author's message, or the condition as it was written.
+    pub message: &'static str,
+}
+
+/// The value of an argument in one call: no scalars if it is absent, and one for each list element.
+pub type ArgumentValue = smallvec::SmallVec<[crate::base::Scalar; 2]>;

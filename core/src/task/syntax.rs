@@ -1,0 +1,117 @@
+//! Index notation as `#[op_task]` hands it over: validated, with names resolved to positions.
+//!
+//! It is plain constant data, and says nothing of shapes or ranks; `index` gives it those.
+
+use crate::base::{BinaryOp, UnaryOp};
+
+/// An expression of a body, an extent or a requirement.
+#[derive(Clone, Copy, Debug)]
+pub enum Term {
+    Int(i64),
+    Float(f64),
+    Bool(bool),
+    /// The innermost enclosing index variable of this name.
+    Index(&'static str),
+    /// A named extent, by its position in the definition.
+    Extent(usize),
+    /// An argument by its position, or one element of a list or array.
+    Argument {
+        argument: usize,
+        element: Option<&'static Term>,
+    },
+    /// Whether an optional tensor slot is filled.
+    HasTensor(usize),
+    /// Whether an optional argument is given.
+    HasArgument(usize),
+    Read {
+        place: Place,
+        subscripts: &'static [Subscript],
+    },
+    /// `value.or(fallback)`, where `value` is a `Read` or an `Argument`.
+    Or {
+        value: &'static Term,
+        fallback: &'static Term,
+    },
+    Unary(UnaryOp, &'static Term),
+    Binary(BinaryOp, &'static Term, &'static Term),
+    /// `a > b`, which is `b < a` but prints as it was written. Likewise `>=`, if `or_equal`.
+    Greater {
+        or_equal: bool,
+        left: &'static Term,
+        right: &'static Term,
+    },
+    Call(Intrinsic, &'static [Term]),
+    If {
+        condition: &'static Term,
+        then: &'static Term,
+        otherwise: &'static Term,
+    },
+    Reduce {
+        reduction: Reduction,
+        binders: &'static [Binder],
+        body: &'static Term,
+    },
+}
+
+/// A function that is no single scalar operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intrinsic {
+    Sign,
+    /// A float to an integer power.
+    Powi,
+    /// Takes the value, the lower bound and the upper bound.
+    Clamp,
+    Float,
+    Int,
+    Detach,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reduction {
+    Sum,
+    Mean,
+    Prod,
+    Max,
+    Min,
+    ArgMax,
+    ArgMin,
+}
+
+/// Something that a body reads or writes by index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    /// A tensor slot, by its position in the definition.
+    Slot(usize),
+    /// The gradient of a tensor slot.
+    Gradient(usize),
+    /// The latest `let` of this name.
+    Temporary(&'static str),
+}
+
+/// One entry between square brackets.
+#[derive(Clone, Copy, Debug)]
+pub enum Subscript {
+    /// `..`
+    Rest,
+    At(Term),
+}
+
+/// Introduces index variables.
+#[derive(Clone, Copy, Debug)]
+pub enum Binder {
+    /// One variable for each axis under `..`.
+    Rest,
+    /// A variable that runs from `start` up to `end`, which may use the variables before it.
+    Index { name: &'static str, start: Term, end: Term },
+}
+
+/// One line of a body.
+#[derive(Clone, Copy, Debug)]
+pub struct Assignment {
+    pub place: Place,
+    /// For `=` and `let`, the place's axes in order. For `+=`, every index that appears.
+    pub binders: &'static [Binder],
+    /// Where `+=` adds. `=` and `let` have none.
+    pub scatter: Option<&'static [Subscript]>,
+    pub value: Term,
+}

@@ -2,8 +2,11 @@
 //!
 //! Users depend on `optask`, which re-exports what is public here.
 
+#[allow(missing_docs)]
 mod base;
+#[allow(missing_docs)]
 mod ir;
+#[allow(missing_docs)]
 mod task;
 
 pub use base::{DType, Element, Error, Result};

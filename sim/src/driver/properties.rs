@@ -1,0 +1,140 @@
+//! Which GPU the simulator claims to be, and the environment variables that change it.
+
+use std::ffi::c_char;
+use std::path::PathBuf;
+
+use super::status::{Code, Error, Outcome, refuse};
+use super::{Out, export, put};
+use crate::device::Device;
+use crate::launch::{DEFAULT_SHARED_BYTES, MAX_BLOCK, MAX_GRID, MAX_THREADS};
+
+const DRIVER_VERSION: i32 = 13_000;
+pub(super) const REGISTERS_PER_BLOCK: u32 = 65_536;
+
+pub(super) struct Settings {
+    pub architecture: u32,
+    multiprocessors: u32,
+    /// The most shared memory that a block may opt in to.
+    pub shared_bytes: usize,
+    pub counter_log: Option<PathBuf>,
+}
+
+impl Settings {
+    pub fn from_environment(device: &mut Device) -> Outcome<Self> {
+        device.capacity = number("OPTASK_SIM_MEMORY")?.unwrap_or(device.capacity as u64) as usize;
+        device.step_limit = number("OPTASK_SIM_STEPS")?.unwrap_or(device.step_limit);
+        for detector in std::env::var("OPTASK_SIM_ALLOW").unwrap_or_default().split_terminator(',')
+        {
+            match detector {
+                "races" => device.detect_races = false,
+                "uninitialised" => device.detect_uninitialised = false,
+                _ => {
+                    return refuse(
+                        Code::INVALID_VALUE,
+                        format!(
+                            "OPTASK_SIM_ALLOW takes `races` and `uninitialised`, not `{detector}`"
+                        ),
+                    );
+                }
+            }
+        }
+        let (architecture, multiprocessors, shared_bytes) = match number("OPTASK_SIM_ARCH")? {
+            Some(80) => (80, 108, 163 << 10),
+            Some(90) | None => (90, 132, 227 << 10),
+            Some(other) => {
+                return refuse(
+                    Code::INVALID_VALUE,
+                    format!("OPTASK_SIM_ARCH is 80 or 90, not {other}"),
+                );
+            }
+        };
+        let counter_log = std::env::var_os("OPTASK_SIM_COUNTERS").map(PathBuf::from);
+        Ok(Self { architecture, multiprocessors, shared_bytes, counter_log })
+    }
+
+    /// The numbers are those of `CUdevice_attribute`.
+    fn attribute(&self, attribute: usize) -> Option<u32> {
+        Some(match attribute {
+            1 => MAX_THREADS,
+            2..=4 => MAX_BLOCK[attribute - 2],
+            5..=7 => MAX_GRID[attribute - 5],
+            8 => DEFAULT_SHARED_BYTES as u32,
+            9 => 64 << 10,                  // constant memory
+            10 => 32,                       // warp size
+            12 | 82 => REGISTERS_PER_BLOCK, // for a block, and for a multiprocessor
+            16 => self.multiprocessors,
+            17 | 18 => 0,   // no watchdog, not integrated
+            38 => 40 << 20, // L2 cache
+            39 => 2048,     // threads on a multiprocessor
+            41 => 1,        // unified addressing
+            75 => self.architecture / 10,
+            76 => self.architecture % 10,
+            81 => self.shared_bytes as u32 + 1024, // on a multiprocessor
+            83 | 95 => 0,                          // no managed memory, no cooperative launch
+            97 => self.shared_bytes as u32,
+            106 => 32, // blocks on a multiprocessor
+            115 => 1,  // stream-ordered allocation
+            _ => return None,
+        })
+    }
+}
+
+fn number(variable: &str) -> Outcome<Option<u64>> {
+    let parse = |text: String| {
+        let message = format!("{variable} must be a whole number, not `{text}`");
+        text.parse().map_err(|_| Error::new(Code::INVALID_VALUE, message))
+    };
+    std::env::var(variable).ok().map(parse).transpose()
+}
+
+pub(super) fn check_device(device: i32) -> Outcome {
+    match device {
+        0 => Ok(()),
+        _ => refuse(Code::INVALID_DEVICE, format!("there is one device, and no device {device}")),
+    }
+}
+
+export! { call(_):
+    fn cuDriverGetVersion(out: Out<i32>) {
+        put(out, DRIVER_VERSION)
+    }
+}
+
+export! { with_driver(_):
+    fn cuDeviceGetCount(out: Out<i32>) {
+        put(out, 1)
+    }
+
+    fn cuDeviceGet(out: Out<i32>, ordinal: i32) {
+        check_device(ordinal)?;
+        put(out, ordinal)
+    }
+}
+
+export! { with_driver(driver):
+    fn cuDeviceGetName(out: *mut c_char, capacity: i32, device: i32) {
+        check_device(device)?;
+        if out.is_null() || capacity < 1 {
+            return refuse(Code::INVALID_VALUE, "there is no room for the name");
+        }
+        let mut name = format!("optask simulator (sm_{})", driver.settings.architecture).into_bytes();
+        name.truncate(capacity as usize - 1);
+        name.push(0);
+        // SAFETY: the caller gives room for `capacity` bytes.
+        unsafe { out.copy_from(name.as_ptr().cast(), name.len()) };
+        Ok(())
+    }
+
+    fn cuDeviceGetAttribute(out: Out<u32>, attribute: u32, device: i32) {
+        check_device(device)?;
+        match driver.settings.attribute(attribute as usize) {
+            Some(value) => put(out, value),
+            None => refuse(Code::NOT_SUPPORTED, format!("device attribute {attribute} is not simulated")),
+        }
+    }
+
+    fn cuDeviceTotalMem_v2(out: Out<usize>, device: i32) {
+        check_device(device)?;
+        put(out, driver.device.capacity)
+    }
+}

@@ -1,0 +1,193 @@
+//! Streams, events, and the rules of stream capture.
+
+use std::thread::{self, ThreadId};
+use std::time::Instant;
+
+use super::graph::Graph;
+use super::status::{Code, Outcome, refuse};
+use super::work::Work;
+use super::{Driver, Handle, Out, export, put};
+
+/// Null, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
+const LAST_BUILT_IN: Handle = 2;
+pub(super) const LEGACY: Handle = 0;
+const NON_BLOCKING: u32 = 1;
+const RELAXED_CAPTURE: u32 = 2;
+const EVENT_WITHOUT_TIMING: u32 = 2;
+
+pub(super) struct Stream {
+    /// Whether the legacy stream waits for this one.
+    blocking: bool,
+    capture: Option<Capture>,
+}
+
+struct Capture {
+    work: Vec<Work>,
+    /// The thread that may not allocate or wait meanwhile, unless the mode is relaxed.
+    owner: Option<ThreadId>,
+    spoiled: bool,
+}
+
+impl Capture {
+    fn spoil<T>(&mut self, code: Code, message: &str) -> Outcome<T> {
+        self.spoiled = true;
+        refuse(code, message)
+    }
+}
+
+pub(super) struct Event {
+    timed: bool,
+    recorded: Option<Instant>,
+    captured: bool,
+}
+
+impl Driver {
+    fn capture(&mut self, stream: Handle) -> Outcome<Option<&mut Capture>> {
+        if stream > LAST_BUILT_IN {
+            return Ok(self.streams.get(stream)?.capture.as_mut());
+        }
+        let blocking = self.streams.items.values_mut().filter(|stream| stream.blocking);
+        match blocking.filter_map(|stream| stream.capture.as_mut()).next() {
+            Some(capture) => capture.spoil(
+                Code::STREAM_CAPTURE_IMPLICIT,
+                "the legacy stream is used while a blocking stream captures",
+            ),
+            None => Ok(None),
+        }
+    }
+
+    /// Does the work now, or records it if the stream is capturing.
+    pub(super) fn submit(&mut self, stream: Handle, work: Work) -> Outcome {
+        let capturable = self.check_capturable(&work);
+        match self.capture(stream)? {
+            None => self.perform(&work),
+            Some(capture) if capture.spoiled => {
+                refuse(Code::STREAM_CAPTURE_INVALIDATED, "an earlier error spoiled the capture")
+            }
+            Some(capture) => {
+                capture.spoiled = capturable.is_err();
+                capture.work.push(work);
+                capturable
+            }
+        }
+    }
+
+    pub(super) fn forbid_capture_on(&mut self, stream: Handle) -> Outcome {
+        match self.capture(stream)? {
+            Some(capture) => {
+                capture.spoil(Code::STREAM_CAPTURE_UNSUPPORTED, "the stream is capturing")
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn forbid_during_own_capture(&mut self) -> Outcome {
+        let mut captures =
+            self.streams.items.values_mut().filter_map(|stream| stream.capture.as_mut());
+        match captures.find(|capture| capture.owner == Some(thread::current().id())) {
+            Some(capture) => {
+                capture.spoil(Code::STREAM_CAPTURE_UNSUPPORTED, "this thread is capturing a stream")
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn finished_event(&mut self, event: Handle) -> Outcome<&mut Event> {
+        match self.events.get(event)? {
+            event if event.captured => {
+                refuse(Code::CAPTURED_EVENT, "the event was last recorded during a capture")
+            }
+            event => Ok(event),
+        }
+    }
+
+    fn elapsed_milliseconds(&mut self, start: Handle, end: Handle) -> Outcome<f32> {
+        let mut time = |event| match self.finished_event(event)? {
+            Event { timed: true, recorded: Some(time), .. } => Ok(*time),
+            _ => refuse(Code::INVALID_HANDLE, "the event has not been recorded with timing"),
+        };
+        Ok((time(end)? - time(start)?).as_secs_f32() * 1e3)
+    }
+}
+
+export! { with_context(driver):
+    fn cuStreamCreate(out: Out<Handle>, flags: u32) {
+        put(out, driver.streams.insert(Stream { blocking: flags & NON_BLOCKING == 0, capture: None }))
+    }
+
+    fn cuStreamDestroy_v2(stream: Handle) {
+        driver.streams.remove(stream).map(drop)
+    }
+
+    fn cuStreamSynchronize(stream: Handle) {
+        driver.forbid_capture_on(stream)
+    }
+
+    fn cuStreamQuery(stream: Handle) {
+        driver.forbid_capture_on(stream)
+    }
+
+    fn cuStreamWaitEvent(stream: Handle, event: Handle, _flags: u32) {
+        let captured = driver.events.get(event)?.captured;
+        match driver.capture(stream)? {
+            Some(capture) if !captured => capture.spoil(Code::STREAM_CAPTURE_UNSUPPORTED, "a capture may not wait for work outside it"),
+            None if captured => refuse(Code::NOT_SUPPORTED, "a wait for a captured event from outside its stream's capture"),
+            _ => Ok(()),
+        }
+    }
+
+    fn cuStreamBeginCapture_v2(stream: Handle, mode: u32) {
+        if stream <= LAST_BUILT_IN {
+            return refuse(Code::STREAM_CAPTURE_UNSUPPORTED, "a default stream cannot capture");
+        }
+        let capture = &mut driver.streams.get(stream)?.capture;
+        if capture.is_some() {
+            return refuse(Code::ILLEGAL_STATE, "the stream is already capturing");
+        }
+        let owner = (mode != RELAXED_CAPTURE).then(|| thread::current().id());
+        *capture = Some(Capture { work: Vec::new(), owner, spoiled: false });
+        Ok(())
+    }
+
+    fn cuStreamEndCapture(stream: Handle, out: Out<Handle>) {
+        let elsewhere = |owner| owner != thread::current().id();
+        match driver.streams.get(stream)?.capture.take() {
+            None => refuse(Code::ILLEGAL_STATE, "the stream is not capturing"),
+            Some(capture) if capture.owner.is_some_and(elsewhere) => refuse(Code::STREAM_CAPTURE_WRONG_THREAD, "another thread began the capture"),
+            Some(capture) if capture.spoiled => refuse(Code::STREAM_CAPTURE_INVALIDATED, "an earlier error spoiled the capture"),
+            Some(capture) => put(out, driver.graphs.insert(Graph::new(capture.work))),
+        }
+    }
+
+    fn cuStreamIsCapturing(stream: Handle, out: Out<u32>) {
+        put(out, driver.capture(stream)?.map_or(0, |capture| 1 + u32::from(capture.spoiled)))
+    }
+
+    fn cuEventCreate(out: Out<Handle>, flags: u32) {
+        let timed = flags & EVENT_WITHOUT_TIMING == 0;
+        put(out, driver.events.insert(Event { timed, recorded: None, captured: false }))
+    }
+
+    fn cuEventDestroy_v2(event: Handle) {
+        driver.events.remove(event).map(drop)
+    }
+
+    fn cuEventRecord(event: Handle, stream: Handle) {
+        let captured = driver.capture(stream)?.is_some();
+        let event = driver.events.get(event)?;
+        (event.recorded, event.captured) = (Some(Instant::now()), captured);
+        Ok(())
+    }
+
+    fn cuEventSynchronize(event: Handle) {
+        driver.finished_event(event).map(drop)
+    }
+
+    fn cuEventQuery(event: Handle) {
+        driver.finished_event(event).map(drop)
+    }
+
+    fn cuEventElapsedTime_v2(out: Out<f32>, start: Handle, end: Handle) {
+        put(out, driver.elapsed_milliseconds(start, end)?)
+    }
+}

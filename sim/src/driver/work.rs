@@ -1,0 +1,118 @@
+//! What a stream or a graph can be asked to do, and the counters that doing it feeds.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char};
+use std::fs::File;
+use std::io::Write;
+
+use super::status::{Code, Error, Outcome, refuse};
+use super::{Driver, Handle};
+use crate::counters::Counters;
+use crate::launch::Launch;
+
+/// Host addresses are read and written when the work is done, which for a graph is at each replay.
+#[derive(Clone)]
+pub(super) enum Work {
+    Kernel { function: Handle, launch: Launch },
+    Upload { to: u64, from: usize, size: usize },
+    Download { to: usize, from: u64, size: usize },
+    Copy { to: u64, from: u64, size: usize },
+    Fill { to: u64, pattern: Vec<u8>, count: usize },
+}
+
+thread_local! {
+    static TOTALS: RefCell<BTreeMap<&'static str, u64>> = const { RefCell::new(BTreeMap::new()) };
+}
+
+pub(super) fn count(name: &'static str, amount: u64) {
+    TOTALS.with_borrow_mut(|totals| *totals.entry(name).or_default() += amount);
+}
+
+/// A counter's total over the calling thread's work, or `u64::MAX` if no counter has that name.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn optaskSimCounter(name: *const c_char) -> u64 {
+    // SAFETY: the caller passes a C string.
+    let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+    let known = ["launches", "graph_launches", "uploaded_bytes", "downloaded_bytes"]
+        .contains(&&*name)
+        || Counters::default().named().iter().any(|(known, _)| *known == name);
+    let total = TOTALS.with_borrow(|totals| totals.get(&*name).copied());
+    total.unwrap_or(if known { 0 } else { u64::MAX })
+}
+
+impl Driver {
+    pub(super) fn perform(&mut self, work: &Work) -> Outcome {
+        match *work {
+            Work::Kernel { function, ref launch } => {
+                let kernel = self.functions.get(function)?.kernel.clone();
+                let counters = self.device.launch(&kernel, launch)?;
+                self.account(&kernel.name, launch, &counters)?;
+            }
+            Work::Upload { size: 0, .. }
+            | Work::Download { size: 0, .. }
+            | Work::Copy { size: 0, .. }
+            | Work::Fill { count: 0, .. } => {}
+            Work::Upload { from: 0, .. } | Work::Download { to: 0, .. } => {
+                return refuse(Code::INVALID_VALUE, "the host pointer is null");
+            }
+            Work::Upload { to, from, size } => {
+                // SAFETY: the caller gave `size` readable bytes, and a graph checks that they live.
+                let bytes = unsafe { std::slice::from_raw_parts(from as *const u8, size) };
+                self.device.write(to, bytes)?;
+                count("uploaded_bytes", size as u64);
+            }
+            Work::Download { to, from, size } => {
+                let bytes = self.device.read(from, size)?;
+                // SAFETY: the caller gave `size` writable bytes, and a graph checks that they live.
+                unsafe { (to as *mut u8).copy_from(bytes.as_ptr(), size) };
+                count("downloaded_bytes", size as u64);
+            }
+            Work::Copy { to, from, size } => self.device.copy(to, from, size)?,
+            Work::Fill { to, ref pattern, count } => {
+                if !to.is_multiple_of(pattern.len() as u64) {
+                    return refuse(
+                        Code::INVALID_VALUE,
+                        format!("{to:#x} is not aligned to the value"),
+                    );
+                }
+                self.device.memory.span(to, count.saturating_mul(pattern.len()))?;
+                self.device.write(to, &pattern.repeat(count))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A graph keeps host addresses, so they must outlive the call that gave them.
+    pub(super) fn check_capturable(&self, work: &Work) -> Outcome {
+        match *work {
+            Work::Upload { from: host, size, .. } | Work::Download { to: host, size, .. }
+                if !self.is_pinned(host, size) =>
+            {
+                refuse(
+                    Code::STREAM_CAPTURE_UNSUPPORTED,
+                    "a copy in a graph needs live host memory from cuMemHostAlloc",
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn account(&self, kernel: &str, launch: &Launch, counters: &Counters) -> Outcome {
+        count("launches", 1);
+        counters.named().into_iter().for_each(|(name, amount)| count(name, amount));
+        let Some(path) = &self.settings.counter_log else {
+            return Ok(());
+        };
+        let Launch { grid, block, .. } = launch;
+        let fields =
+            counters.named().map(|(name, amount)| format!(", \"{name}\": {amount}")).concat();
+        let line = format!(
+            "{{\"kernel\": \"{kernel}\", \"grid\": {grid:?}, \"block\": {block:?}{fields}}}\n"
+        );
+        let log = File::options().append(true).create(true).open(path);
+        log.and_then(|mut log| log.write_all(line.as_bytes())).map_err(|error| {
+            Error::new(Code::UNKNOWN, format!("cannot log counters to {}: {error}", path.display()))
+        })
+    }
+}

@@ -1,0 +1,10 @@
+//! The simulator's tests. Those that need NVRTC or the stand-in driver are ignored by default:
+//!
+//! ```sh
+//! sim/run cargo test -p optask-sim -- --include-ignored
+//! ```
+#![allow(unsafe_code)]
+
+mod arithmetic;
+mod cooperation;
+mod gpu;

@@ -11,12 +11,16 @@ mod task;
 
 pub use base::{DType, Element, Error, Result};
 pub use half::{bf16, f16};
+pub use task::operator::{Compose, Operator};
 
 /// What macro expansions, the command line and the tests need. None of it is stable.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::base::*;
-    pub use crate::task::{definition::*, resolve::*, syntax::*};
+    pub use crate::task::{
+        definition::*, erased::*, inputs::*, operator::*, registry::*, resolve::*, syntax::*,
+    };
+    pub use inventory;
 
     pub mod ir {
         pub use crate::ir::*;

@@ -1,7 +1,7 @@
 //! An operator as `#[op_task]` describes it.
 
 use super::syntax::{Assignment, Subscript, Term};
-use crate::base::DType;
+use crate::base::{DType, Kind};
 
 /// Everything that the source says about one operator. Its address identifies the operator.
 #[derive(Debug)]
@@ -14,6 +14,8 @@ pub struct Definition {
     pub arguments: &'static [Argument],
     /// The names of the extents, such as `D`.
     pub extents: &'static [&'static str],
+    /// The kinds of element that the body makes sense for in the `any` slots.
+    pub any_kinds: &'static [Kind],
     pub requirements: &'static [Requirement],
     pub body: Body,
 }
@@ -37,6 +39,28 @@ pub struct TensorSlot {
     pub broadcast: bool,
     /// For a variadic slot, the first extent counts the tensors. Index notation always has a shape.
     pub shape: Option<&'static [Subscript]>,
+    /// Each entry of `shape` as it was written.
+    pub axis_texts: &'static [&'static str],
+}
+
+impl TensorSlot {
+    /// Whether the caller fills it.
+    pub fn is_operand(&self) -> bool {
+        matches!(self.role, Role::Input | Role::Weight)
+    }
+
+    /// The shape as it was written.
+    pub fn shape_text(&self) -> String {
+        format!("[{}]", self.axis_texts.join(", "))
+    }
+
+    /// The name of one of its tensors in messages and files: `x`, or `xs.2` in a list.
+    pub fn member_name(&self, member: usize) -> String {
+        match self.arity {
+            Arity::Variadic => format!("{}.{member}", self.name),
+            Arity::One | Arity::Optional => self.name.to_owned(),
+        }
+    }
 }
 
 /// What a tensor slot is for.
@@ -87,7 +111,16 @@ pub struct Argument {
     /// and integers marked `dynamic`.
     pub dynamic: bool,
     /// The kind of its value, or of each element.
-    pub kind: crate::base::Kind,
+    pub kind: Kind,
+    /// Whether its type is the author's own. Then `kind` means nothing, and its value is empty.
+    pub own_type: bool,
+    /// The field's type as it was written.
+    pub type_name: &'static str,
+    pub optional: bool,
+    /// Whether it is a `Vec` or an array.
+    pub list: bool,
+    /// The default as it was written.
+    pub default: Option<&'static str>,
 }
 
 #[derive(Debug)]
@@ -95,6 +128,10 @@ pub struct Requirement {
     pub condition: Term,
     /// The author's message, or the condition as it was written.
     pub message: &'static str,
+    /// The condition as it was written.
+    pub text: &'static str,
+    /// Whether it uses a dynamic argument, and so must be checked at every application.
+    pub dynamic: bool,
 }
 
 /// The value of an argument in one call: no scalars if it is absent, and one for each list element.

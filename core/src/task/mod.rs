@@ -1,5 +1,14 @@
 //! What an operator is: its definition, the signatures of its tasks, and the check of a call.
 
+mod constant;
 pub mod definition;
+mod element_types;
+pub mod erased;
+pub mod inputs;
+pub mod operator;
+pub mod registry;
 pub mod resolve;
+mod shapes;
 pub mod syntax;
+#[cfg(test)]
+mod tests;

@@ -1,6 +1,14 @@
 //! Checks the shapes and types of a call, and works out those of its results.
 
-use crate::base::{Shape, TensorType};
+use super::constant::Constants;
+use super::definition::{ArgumentValue, Arity, Definition, TensorSlot};
+use super::element_types::ElementTypes;
+use super::shapes::{Given, Shapes};
+use super::syntax::{Subscript, Term};
+use crate::base::{Error, Result, Shape, Site, TensorType, element_count};
+
+/// The most tensors that a list of outputs may have.
+const MAX_LIST_LENGTH: usize = 1 << 16;
 
 /// A call whose shapes and types fit its operator.
 #[derive(Clone, Debug)]
@@ -9,6 +17,157 @@ pub struct Resolved {
     pub extents: Vec<usize>,
     /// The axes under `..`, after broadcasting.
     pub rest: Shape,
-    /// The tensors of every slot, outputs and random ones included, with their real shapes.
+    /// The tensors of every slot, outputs and random ones included, with their real shapes. An
+    /// output that declares no shape has none.
     pub tensors: Vec<Vec<TensorType>>,
+}
+
+/// Checks a call. `tensors` has one entry for each slot, which is empty unless the caller filled it.
+///
+/// The result depends on no dynamic argument; [`check_dynamic_requirements`] covers those.
+pub fn resolve(
+    definition: &'static Definition,
+    tensors: &[Vec<TensorType>],
+    arguments: &[ArgumentValue],
+    site: Site,
+) -> Result<Resolved> {
+    let invalid = |message| Error::invalid_at(definition.name, message, site);
+    let types = ElementTypes::check(definition, tensors).map_err(invalid)?;
+    let shapes = Shapes::bind(definition, tensors, site)?;
+    let mut resolved =
+        Resolved { extents: shapes.extents(), rest: shapes.rest(), tensors: tensors.to_vec() };
+    let constants = Constants { definition, extents: &resolved.extents, tensors, arguments };
+    check_requirements(&constants, false).map_err(invalid)?;
+    check_computed_extents(&constants, &shapes, site)?;
+    for (slot, members) in definition.tensors.iter().zip(&mut resolved.tensors) {
+        if !slot.is_operand() && slot.shape.is_some() {
+            let (length, shape) =
+                result_shape(&constants, slot, &resolved.rest).map_err(invalid)?;
+            *members = vec![TensorType { dtype: types.of_result(slot), shape }; length];
+        }
+    }
+    Ok(resolved)
+}
+
+/// Checks the requirements that use a dynamic argument, which [`resolve`] leaves out.
+pub fn check_dynamic_requirements(
+    definition: &Definition,
+    resolved: &Resolved,
+    arguments: &[ArgumentValue],
+    site: Site,
+) -> Result<()> {
+    let constants =
+        Constants { definition, extents: &resolved.extents, tensors: &resolved.tensors, arguments };
+    check_requirements(&constants, true)
+        .map_err(|message| Error::invalid_at(definition.name, message, site))
+}
+
+fn check_requirements(constants: &Constants, dynamic: bool) -> Result<(), String> {
+    for requirement in
+        constants.definition.requirements.iter().filter(|other| other.dynamic == dynamic)
+    {
+        let failure = match constants.evaluate(&requirement.condition) {
+            Ok(holds) if holds.truth() => continue,
+            Ok(_) => "fails".to_owned(),
+            Err(why) => why,
+        };
+        let (text, values) = (requirement.text, constants.with_values(&requirement.condition));
+        return Err(match requirement.message {
+            message if message == text => format!("the requirement `{text}` {failure}{values}"),
+            message => format!("{message}: `{text}` {failure}{values}"),
+        });
+    }
+    Ok(())
+}
+
+/// The value of the extent `term` of `slot`, which is written `text`.
+fn extent(
+    constants: &Constants,
+    slot: &TensorSlot,
+    term: &Term,
+    text: &str,
+) -> Result<usize, String> {
+    let value = constants.evaluate(term).map(|value| value.int());
+    value.and_then(|value| usize::try_from(value).map_err(|_| format!("comes to {value}"))).map_err(
+        |why| {
+            let operands = Given::all(constants.definition, constants.tensors);
+            let shapes: String = operands.map(|given| format!("; {}", given.describe())).collect();
+            format!(
+                "the extent `{text}` of `{}` {why}{}{shapes}",
+                slot.name,
+                constants.with_values(term)
+            )
+        },
+    )
+}
+
+/// Checks the extents of inputs and weights that are expressions, and so bind nothing.
+fn check_computed_extents(constants: &Constants, shapes: &Shapes, site: Site) -> Result<()> {
+    let Constants { definition, tensors, .. } = *constants;
+    let invalid = |message| Error::invalid_at(definition.name, message, site);
+    for (slot, members) in definition.tensors.iter().zip(tensors) {
+        if let (Arity::Variadic, true, Some([Subscript::At(term), ..])) =
+            (slot.arity, slot.is_operand(), slot.shape)
+        {
+            let text = slot.axis_texts[0];
+            let length = extent(constants, slot, term, text).map_err(invalid)?;
+            if length != members.len() {
+                let (name, given, needed) =
+                    (slot.name, members.len(), equation(constants, term, text, length));
+                return Err(invalid(format!(
+                    "`{name}` is a list of {given}, but its length must be {needed}"
+                )));
+            }
+        }
+    }
+    for given in Given::all(definition, tensors) {
+        for axis in shapes.split(given)?.0 {
+            let needed = extent(constants, given.slot, axis.term, axis.text).map_err(invalid)?;
+            if axis.extent != needed && !(given.slot.broadcast && axis.extent == 1) {
+                let mut expected = format!("it must be {}", given.declared_text());
+                if !matches!(axis.term, Term::Int(_)) {
+                    expected +=
+                        &format!(", where {}", equation(constants, axis.term, axis.text, needed));
+                    expected += &shapes.sources(axis.term);
+                }
+                return Err(shapes.mismatch(given, expected));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Says what an extent comes to, as in `2 * D = 8 with D = 4`.
+fn equation(constants: &Constants, term: &Term, text: &str, value: usize) -> String {
+    match term {
+        Term::Int(_) => value.to_string(),
+        Term::Argument { element: None, .. } => format!("{text} = {value}"),
+        _ => format!("{text} = {value}{}", constants.with_values(term)),
+    }
+}
+
+/// How many tensors an output or random slot has, and the shape of each.
+fn result_shape(
+    constants: &Constants,
+    slot: &TensorSlot,
+    rest: &[usize],
+) -> Result<(usize, Shape), String> {
+    let mut shape = Shape::new();
+    for (entry, text) in slot.shape.unwrap_or_default().iter().zip(slot.axis_texts) {
+        match entry {
+            Subscript::Rest => shape.extend_from_slice(rest),
+            Subscript::At(term) => shape.push(extent(constants, slot, term, text)?),
+        }
+    }
+    if element_count(&shape).is_none() {
+        return Err(format!("`{}` would have shape {shape:?}, which is too large", slot.name));
+    }
+    let length = if slot.arity == Arity::Variadic { shape.remove(0) } else { 1 };
+    if length > MAX_LIST_LENGTH {
+        return Err(format!(
+            "`{}` would be a list of {length} tensors; the most is {MAX_LIST_LENGTH}",
+            slot.name
+        ));
+    }
+    Ok((length, shape))
 }

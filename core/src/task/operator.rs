@@ -1,0 +1,27 @@
+//! The traits of the structs that `#[op_task]` defines.
+
+use super::registry::Registration;
+use crate::base::Result;
+
+/// A struct that `#[op_task]` has made into an operator.
+pub trait Operator {
+    /// What `apply` gives: a tensor, a list of them, or a tuple of those in declared order.
+    type Output;
+
+    /// The operator's entry in the registry.
+    #[doc(hidden)]
+    fn registration() -> &'static Registration;
+}
+
+/// The body of an `#[op_task(compose)]` operator: a Rust function over tensors.
+///
+/// Its gradient comes from the operators that it applies.
+#[diagnostic::on_unimplemented(
+    message = "the composite operator `{Self}` has no body",
+    label = "this needs `impl Compose for {Self}`",
+    note = "implement `fn compose(&self)`, which returns what `apply()` does"
+)]
+pub trait Compose: Operator {
+    /// Computes the outputs from the struct's fields.
+    fn compose(&self) -> Result<Self::Output>;
+}

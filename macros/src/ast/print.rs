@@ -1,0 +1,97 @@
+//! Index notation as text, for messages and documentation.
+
+use std::fmt::{self, Display, Formatter};
+
+use quote::ToTokens;
+
+use super::{Access, Block, Expr, ExprKind, Shape, Statement, StatementKind, Subscript};
+
+/// A body with one statement to a line. Blocks are named only where there are two.
+pub fn formula_text(forward: &Block, backward: Option<&Block>) -> String {
+    let named = |block: &Block| {
+        format!("{} {{\n    {}\n}}", block.keyword, join(&block.statements, "\n    "))
+    };
+    match backward {
+        Some(backward) => format!("{}\n{}", named(forward), named(backward)),
+        None => join(&forward.statements, "\n"),
+    }
+}
+
+/// A short Rust type or expression, without the spaces that printed tokens have.
+pub fn tokens_text(tokens: &impl ToTokens) -> String {
+    let text = tokens.to_token_stream().to_string();
+    let tight = [(" <", "<"), ("< ", "<"), (" >", ">"), (" ::", "::"), (":: ", "::"), ("- ", "-")];
+    let more = [(" ;", ";"), (" ,", ","), (" ! ", "!"), ("! ", "!"), ("& ", "&"), (" (", "(")];
+    tight.iter().chain(&more).fold(text, |text, (wide, narrow)| text.replace(wide, narrow))
+}
+
+fn join(items: &[impl Display], separator: &str) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(separator)
+}
+
+impl Display for Statement {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { kind, target, value } = self;
+        match kind {
+            StatementKind::Let => write!(f, "let {target} = {value};"),
+            StatementKind::Assign => write!(f, "{target} = {value};"),
+            StatementKind::Accumulate => write!(f, "{target} += {value};"),
+        }
+    }
+}
+
+impl Display for Access {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.name, if self.gradient { ".grad" } else { "" })?;
+        if self.bracketed { write!(f, "[{}]", join(&self.subscripts, ", ")) } else { Ok(()) }
+    }
+}
+
+impl Display for Shape {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}]", join(&self.axes, ", "))
+    }
+}
+
+impl Display for Subscript {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rest(_) => f.write_str(".."),
+            Self::At(expr) => expr.fmt(f),
+            Self::Ranged(name, range) => match &range.start {
+                Some(start) if range.inclusive => write!(f, "{name}: {start}..={}", range.end),
+                Some(start) => write!(f, "{name}: {start}..{}", range.end),
+                None => write!(f, "{name}: {}", range.end),
+            },
+        }
+    }
+}
+
+impl Display for Expr {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match &self.kind {
+            ExprKind::Int(literal) => literal.fmt(f),
+            ExprKind::Float(literal) => literal.fmt(f),
+            ExprKind::Bool(value) => value.fmt(f),
+            ExprKind::Name(name) => name.fmt(f),
+            ExprKind::Read(access) => access.fmt(f),
+            ExprKind::Parenthesized(inner) => write!(f, "({inner})"),
+            ExprKind::Negate(inner) => write!(f, "-{inner}"),
+            ExprKind::Not(inner) => write!(f, "!{inner}"),
+            ExprKind::Binary(infix, left, right) => write!(f, "{left} {} {right}", infix.symbol()),
+            ExprKind::Call { name, arguments, method } => match arguments.split_first() {
+                Some((first, others)) if *method => {
+                    write!(f, "{first}.{name}({})", join(others, ", "))
+                }
+                _ => write!(f, "{name}({})", join(arguments, ", ")),
+            },
+            ExprKind::Reduce { name, indices, body } => {
+                write!(f, "{name}(|{}| {body})", join(indices, ", "))
+            }
+            ExprKind::If { condition, then, otherwise } => match otherwise.kind {
+                ExprKind::If { .. } => write!(f, "if {condition} {{ {then} }} else {otherwise}"),
+                _ => write!(f, "if {condition} {{ {then} }} else {{ {otherwise} }}"),
+            },
+        }
+    }
+}

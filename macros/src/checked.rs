@@ -1,0 +1,69 @@
+//! What validation hands to expansion. It mirrors `task::syntax` in `optask-core`, with owned data.
+
+use crate::ast::Kind;
+
+#[derive(Default)]
+pub struct Checked {
+    /// The shape of each tensor slot that declares one.
+    pub shapes: Vec<Option<Vec<Subscript>>>,
+    pub extents: Vec<String>,
+    pub requirements: Vec<Requirement>,
+    pub forward: Vec<Assignment>,
+    pub backward: Vec<Assignment>,
+    /// The kinds of element that the body makes sense for in its `any` slots.
+    pub any_kinds: Vec<Kind>,
+}
+
+pub struct Requirement {
+    pub condition: Term,
+    pub dynamic: bool,
+}
+
+/// The name of a variant of the matching enum in `optask-core`.
+pub type Variant = &'static str;
+
+#[derive(Clone, PartialEq)]
+pub enum Term {
+    Int(i64),
+    Float(f32),
+    Bool(bool),
+    Index(String),
+    Extent(usize),
+    Argument(usize, Option<Box<Term>>),
+    HasTensor(usize),
+    HasArgument(usize),
+    Read(Place, Vec<Subscript>),
+    Or(Box<Term>, Box<Term>),
+    Unary(Variant, Box<Term>),
+    Binary(Variant, Box<Term>, Box<Term>),
+    Greater { or_equal: bool, left: Box<Term>, right: Box<Term> },
+    Call(Variant, Vec<Term>),
+    If { condition: Box<Term>, then: Box<Term>, otherwise: Box<Term> },
+    Reduce(Variant, Vec<Binder>, Box<Term>),
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Place {
+    Slot(usize),
+    Gradient(usize),
+    Temporary(String),
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Subscript {
+    Rest,
+    At(Term),
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Binder {
+    Rest,
+    Index { name: String, start: Term, end: Term },
+}
+
+pub struct Assignment {
+    pub place: Place,
+    pub binders: Vec<Binder>,
+    pub scatter: Option<Vec<Subscript>>,
+    pub value: Term,
+}

@@ -1,0 +1,313 @@
+//! Statements and expressions of index notation, by precedence climbing.
+
+use proc_macro2::{Delimiter, Span};
+use syn::ext::IdentExt;
+use syn::parse::{ParseStream, Parser};
+use syn::{Error, Ident, Lit, Result, Token, braced, bracketed, parenthesized, token};
+
+use crate::ast::{Access, Expr, ExprKind, Infix, Range, Statement, StatementKind, Subscript};
+use crate::diagnostics::Location;
+
+pub fn statement(input: ParseStream) -> Result<Statement> {
+    let is_let = input.parse::<Option<Token![let]>>()?.is_some();
+    if input.peek(Token![mut]) {
+        return Err(input.error("remove `mut`: `+=` can add to any temporary"));
+    }
+    if input.peek(Token![for]) || input.peek(Token![while]) || input.peek(Token![loop]) {
+        return Err(input.error(
+            "index notation has no loops: `y[i] = …;` runs over every `i`, and `sum(|k| …)` adds \
+             over `k`",
+        ));
+    }
+    if !input.peek(Ident) {
+        return Err(
+            input.error("expected a statement: `y[i] = …;`, `y[i] += …;` or `let t[i] = …;`")
+        );
+    }
+    let target = access(input.parse()?, input)?;
+    let kind = if !is_let && input.parse::<Option<Token![+=]>>()?.is_some() {
+        StatementKind::Accumulate
+    } else if input.parse::<Option<Token![=]>>()?.is_some() {
+        if is_let { StatementKind::Let } else { StatementKind::Assign }
+    } else {
+        let expected = if is_let { "`=`" } else { "`=` or `+=`" };
+        return Err(input.error(format!("expected {expected} after `{target}`")));
+    };
+    let value = expression(input)?;
+    if !input.is_empty() && input.parse::<Option<Token![;]>>()?.is_none() {
+        return Err(input.error("expected an operator, or `;` to end the statement before this"));
+    }
+    Ok(Statement { kind, target, value })
+}
+
+pub fn expression(input: ParseStream) -> Result<Expr> {
+    binary(input, 0)
+}
+
+/// `[a, b]`, and where its brackets are.
+pub fn subscripts(input: ParseStream) -> Result<(Vec<Subscript>, Span)> {
+    let content;
+    let brackets = bracketed!(content in input);
+    let subscripts = content.parse_terminated(subscript, Token![,])?;
+    Ok((subscripts.into_iter().collect(), brackets.span.join()))
+}
+
+fn subscript(input: ParseStream) -> Result<Subscript> {
+    const NO_SLICES: &str = "index notation has no slices; shift the index instead, as in \
+                             `x[i + 1]`, or give it a range, as in `sum(|i: 1..N| x[i])`";
+    let ends =
+        |input: ParseStream| input.is_empty() || input.peek(Token![,]) || input.peek(Token![|]);
+    if input.peek(Token![...]) {
+        let dots = input.parse::<Token![...]>()?;
+        return Err(Location::of(&dots).error("write `..`, with two dots, for any number of axes"));
+    }
+    if let Some(dots) = input.parse::<Option<Token![..]>>()? {
+        let location = Location::of(&dots);
+        return if ends(input) {
+            Ok(Subscript::Rest(location))
+        } else {
+            Err(location.error(NO_SLICES))
+        };
+    }
+    if input.peek(Ident) && input.peek2(Token![:]) && !input.peek2(Token![::]) {
+        let name = input.parse()?;
+        input.parse::<Token![:]>()?;
+        return Ok(Subscript::Ranged(name, range(input)?));
+    }
+    let index = expression(input)?;
+    match input.parse::<Option<Token![..]>>()? {
+        Some(dots) => Err(index.location.to(Location::of(&dots)).error(NO_SLICES)),
+        None => Ok(Subscript::At(index)),
+    }
+}
+
+fn range(input: ParseStream) -> Result<Range> {
+    let first = expression(input)?;
+    let inclusive = input.parse::<Option<Token![..=]>>()?.is_some();
+    if inclusive || input.parse::<Option<Token![..]>>()?.is_some() {
+        Ok(Range { start: Some(first), end: expression(input)?, inclusive })
+    } else {
+        Ok(Range { start: None, end: first, inclusive })
+    }
+}
+
+/// What follows `name` in `name`, `name[…]` or `name.grad[…]`.
+fn access(name: Ident, input: ParseStream) -> Result<Access> {
+    let mut location = Location::from(&name);
+    let gradient = is_gradient(input);
+    if gradient {
+        input.parse::<Token![.]>()?;
+        location = location.to(&input.parse::<Ident>()?);
+        if !input.peek(token::Bracket) {
+            return Err(location.error(format!("`{name}.grad` needs indices, as `{name}` does")));
+        }
+    }
+    if !input.peek(token::Bracket) {
+        return Ok(Access { name, gradient, subscripts: Vec::new(), bracketed: false, location });
+    }
+    let (subscripts, brackets) = subscripts(input)?;
+    Ok(Access { name, gradient, subscripts, bracketed: true, location: location.to(brackets) })
+}
+
+fn is_gradient(input: ParseStream) -> bool {
+    let ahead = input.fork();
+    ahead.parse::<Token![.]>().is_ok() && ahead.parse::<Ident>().is_ok_and(|name| name == "grad")
+}
+
+fn binary(input: ParseStream, above: u8) -> Result<Expr> {
+    let mut left = unary(input)?;
+    while let Some(infix) = peek_infix(input)?.filter(|infix| infix.precedence() > above) {
+        for _ in infix.symbol().chars() {
+            input.parse::<proc_macro2::Punct>()?;
+        }
+        let right = binary(input, infix.precedence())?;
+        let location = left.location.to(right.location);
+        left = Expr { kind: ExprKind::Binary(infix, left.into(), right.into()), location };
+    }
+    Ok(left)
+}
+
+fn peek_infix(input: ParseStream) -> Result<Option<Infix>> {
+    if input.peek(Token![as]) {
+        return Err(input.error("index notation has no `as`; convert with `float(…)` or `int(…)`"));
+    }
+    if input.peek(Token![^]) || input.peek(Token![*]) && input.peek2(Token![*]) {
+        return Err(input.error("write a power as `powf(x, 0.5)` or `powi(x, 2)`"));
+    }
+    // A symbol comes before any that is a prefix of it.
+    let found = [
+        (input.peek(Token![||]), Infix::Or),
+        (input.peek(Token![&&]), Infix::And),
+        (input.peek(Token![==]), Infix::Equal),
+        (input.peek(Token![!=]), Infix::NotEqual),
+        (input.peek(Token![<=]), Infix::LessOrEqual),
+        (input.peek(Token![>=]), Infix::GreaterOrEqual),
+        (input.peek(Token![<]), Infix::Less),
+        (input.peek(Token![>]), Infix::Greater),
+        (input.peek(Token![+]), Infix::Add),
+        (input.peek(Token![-]), Infix::Subtract),
+        (input.peek(Token![*]), Infix::Multiply),
+        (input.peek(Token![/]), Infix::Divide),
+        (input.peek(Token![%]), Infix::Remainder),
+    ];
+    Ok(found.into_iter().find_map(|(is_next, infix)| is_next.then_some(infix)))
+}
+
+fn unary(input: ParseStream) -> Result<Expr> {
+    let start = Location::from(input.span());
+    let wrap: fn(Box<Expr>) -> ExprKind = if input.peek(token::Group) {
+        return postfix(input);
+    } else if input.parse::<Option<Token![-]>>()?.is_some() {
+        ExprKind::Negate
+    } else if input.parse::<Option<Token![!]>>()?.is_some() {
+        ExprKind::Not
+    } else {
+        return postfix(input);
+    };
+    let operand = unary(input)?;
+    Ok(Expr { location: start.to(operand.location), kind: wrap(operand.into()) })
+}
+
+fn postfix(input: ParseStream) -> Result<Expr> {
+    let mut expr = primary(input)?;
+    while input.peek(Token![.]) && !input.peek(Token![..]) {
+        input.parse::<Token![.]>()?;
+        let name: Ident = input.parse()?;
+        if !input.peek(token::Paren) {
+            let message = match &expr.kind {
+                ExprKind::Read(access) if name == "grad" => {
+                    format!("`.grad` comes before the indices: `{}.grad[…]`", access.name)
+                }
+                _ => format!("expected `(` after `.{name}`; the only field is `.grad`"),
+            };
+            return Err(Error::new(name.span(), message));
+        }
+        let content;
+        let parentheses = parenthesized!(content in input);
+        let location = expr.location.to(parentheses.span.join());
+        let mut arguments = vec![expr];
+        arguments.extend(content.parse_terminated(expression, Token![,])?);
+        expr = Expr { kind: ExprKind::Call { name, arguments, method: true }, location };
+    }
+    if input.peek(token::Bracket) {
+        return Err(input.error("all indices go in one pair of brackets after a name: `x[i, j]`"));
+    }
+    Ok(expr)
+}
+
+fn primary(input: ParseStream) -> Result<Expr> {
+    let location = Location::from(input.span());
+    let kind = if input.peek(token::Group) {
+        return substituted(input);
+    } else if input.peek(Lit) {
+        match input.parse()? {
+            Lit::Int(literal) => ExprKind::Int(literal),
+            Lit::Float(literal) => ExprKind::Float(literal),
+            Lit::Bool(literal) => ExprKind::Bool(literal.value),
+            _ => return Err(location.error("a literal here is a number, `true` or `false`")),
+        }
+    } else if input.peek(token::Paren) {
+        let content;
+        parenthesized!(content in input);
+        ExprKind::Parenthesized(whole(&content)?.into())
+    } else if input.peek(Token![if]) {
+        return selection(input);
+    } else if input.peek(Token![self]) {
+        return Err(input.error("slots are named without `self.`"));
+    } else if input.peek(Ident::peek_any) && input.peek2(Token![::]) {
+        return Err(Location::of(&input.call(syn::Path::parse_mod_style)?).error(
+            "a formula cannot name Rust items; its constants are `INFINITY` and `PI`, and any \
+             other value can be an `#[arg]`",
+        ));
+    } else if input.peek(Ident) {
+        return named(input);
+    } else if input.peek(Token![let]) {
+        return Err(input.error("`let` cannot stand inside an expression; move it to its own line"));
+    } else {
+        return Err(input.error("expected an expression"));
+    };
+    Ok(Expr { kind, location })
+}
+
+/// An expression that `macro_rules!` put in, which binds as if it were in parentheses.
+fn substituted(input: ParseStream) -> Result<Expr> {
+    let tokens = input.step(|cursor| match cursor.group(Delimiter::None) {
+        Some((inside, _, rest)) => Ok((inside.token_stream(), rest)),
+        None => Err(cursor.error("expected an expression")),
+    })?;
+    let expr = whole.parse2(tokens)?;
+    Ok(match expr.kind {
+        ExprKind::Binary(..) => {
+            Expr { location: expr.location, kind: ExprKind::Parenthesized(expr.into()) }
+        }
+        _ => expr,
+    })
+}
+
+/// An expression that fills its brackets.
+fn whole(input: ParseStream) -> Result<Expr> {
+    let expr = expression(input)?;
+    if input.is_empty() {
+        Ok(expr)
+    } else {
+        Err(input.error("expected an operator or a closing bracket"))
+    }
+}
+
+/// A name, a read, a call or a reduction.
+fn named(input: ParseStream) -> Result<Expr> {
+    let name: Ident = input.parse()?;
+    if !input.peek(token::Paren) {
+        let access = access(name, input)?;
+        let location = access.location;
+        let kind =
+            if access.bracketed { ExprKind::Read(access) } else { ExprKind::Name(access.name) };
+        return Ok(Expr { kind, location });
+    }
+    let content;
+    let parentheses = parenthesized!(content in input);
+    let location = Location::from(&name).to(parentheses.span.join());
+    if content.parse::<Option<Token![|]>>()?.is_none() {
+        let arguments = content.parse_terminated(expression, Token![,])?.into_iter().collect();
+        return Ok(Expr { kind: ExprKind::Call { name, arguments, method: false }, location });
+    }
+    let mut indices = Vec::new();
+    while !content.peek(Token![|]) {
+        indices.push(subscript(&content)?);
+        if !content.peek(Token![|]) {
+            content.parse::<Token![,]>()?;
+        }
+    }
+    content.parse::<Token![|]>()?;
+    let body = if content.peek(token::Brace) { branch(&content)?.0 } else { expression(&content)? };
+    content.parse::<Option<Token![,]>>()?;
+    if !content.is_empty() {
+        return Err(content.error("expected an operator, or `)` to end the reduction"));
+    }
+    Ok(Expr { kind: ExprKind::Reduce { name, indices, body: body.into() }, location })
+}
+
+fn selection(input: ParseStream) -> Result<Expr> {
+    let keyword = input.parse::<Token![if]>()?;
+    let condition = expression(input)?.into();
+    let then = branch(input)?.0.into();
+    if input.parse::<Option<Token![else]>>()?.is_none() {
+        let message = "this `if` needs an `else`, because every element needs a value";
+        return Err(Error::new(keyword.span, message));
+    }
+    let (otherwise, end) = if input.peek(Token![if]) {
+        let chain = selection(input)?;
+        let end = chain.location.last;
+        (chain, end)
+    } else {
+        branch(input)?
+    };
+    let kind = ExprKind::If { condition, then, otherwise: otherwise.into() };
+    Ok(Expr { kind, location: Location::from(keyword.span).to(end) })
+}
+
+fn branch(input: ParseStream) -> Result<(Expr, Span)> {
+    let content;
+    let braces = braced!(content in input);
+    Ok((whole(&content)?, braces.span.join()))
+}

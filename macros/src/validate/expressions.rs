@@ -1,0 +1,254 @@
+//! Literals, names, operators and selection.
+
+use syn::{Ident, LitFloat, LitInt};
+
+use super::indices::{Index, REST};
+use super::slots::is_capitalised;
+use super::types::{NUMBERS, Type};
+use super::{Checker, Context, Value};
+use crate::ast::{Access, Expr, ExprKind, Infix, Kind, text};
+use crate::checked::Term;
+use crate::diagnostics::{hint, near};
+
+const CONSTANTS: [(&str, f32); 2] = [("INFINITY", f32::INFINITY), ("PI", std::f32::consts::PI)];
+
+/// The optional slots that must be present if `condition` comes out as `outcome`.
+fn present_if(condition: &Expr, outcome: bool) -> Vec<String> {
+    match &condition.without_parentheses().kind {
+        ExprKind::Call { name, arguments, .. }
+            if name == if outcome { "is_some" } else { "is_none" } =>
+        {
+            arguments.iter().filter_map(Expr::name).map(text).collect()
+        }
+        ExprKind::Not(inner) => present_if(inner, !outcome),
+        ExprKind::Binary(infix, left, right)
+            if *infix == if outcome { Infix::And } else { Infix::Or } =>
+        {
+            [present_if(left, outcome), present_if(right, outcome)].concat()
+        }
+        _ => Vec::new(),
+    }
+}
+
+impl Checker<'_> {
+    pub(super) fn expression(&mut self, expr: &Expr) -> Value {
+        let truth = |term| Value { term, ty: Type::Of(Kind::Bool) };
+        match &expr.kind {
+            ExprKind::Int(literal) => self.integer(literal),
+            ExprKind::Float(literal) => self.float(literal),
+            ExprKind::Bool(value) => truth(Term::Bool(*value)),
+            ExprKind::Name(name) => self.name(name, false),
+            ExprKind::Read(access) => self.read(access, false),
+            ExprKind::Parenthesized(inner) => self.expression(inner),
+            ExprKind::Negate(inner) => {
+                let Value { term, ty } = self.of_kinds(inner, NUMBERS, "`-`");
+                let term = match term {
+                    Term::Int(value) => Term::Int(value.wrapping_neg()),
+                    Term::Float(value) => Term::Float(-value),
+                    _ => Term::Unary("Neg", term.into()),
+                };
+                Value { term, ty }
+            }
+            ExprKind::Not(inner) => {
+                truth(Term::Unary("Not", self.of_kind(inner, Kind::Bool, "`!`").into()))
+            }
+            ExprKind::Binary(infix, left, right) => self.binary(*infix, left, right),
+            ExprKind::Call { name, arguments, .. } => self.call(expr, name, arguments),
+            ExprKind::Reduce { name, indices, body } => self.reduction(name, indices, body),
+            ExprKind::If { condition, then, otherwise } => {
+                self.selection(condition, then, otherwise)
+            }
+        }
+    }
+
+    fn integer(&mut self, literal: &LitInt) -> Value {
+        match literal.base10_parse() {
+            _ if !literal.suffix().is_empty() => {
+                self.refuse_suffix(literal.span(), literal.suffix())
+            }
+            Ok(value) => Value { term: Term::Int(value), ty: Type::Of(Kind::Int) },
+            Err(_) => self.refuse(literal.span(), format!("`{literal}` does not fit in an i64")),
+        }
+    }
+
+    fn float(&mut self, literal: &LitFloat) -> Value {
+        match literal.base10_parse::<f32>() {
+            _ if !matches!(literal.suffix(), "" | "f32") => {
+                self.refuse_suffix(literal.span(), literal.suffix())
+            }
+            Ok(value) if value.is_finite() => {
+                Value { term: Term::Float(value), ty: Type::Of(Kind::Float) }
+            }
+            _ => self.refuse(
+                literal.span(),
+                format!("`{literal}` does not fit in an f32; for infinity write `INFINITY`"),
+            ),
+        }
+    }
+
+    fn refuse_suffix(&mut self, span: proc_macro2::Span, suffix: &str) -> Value {
+        let message = format!("remove the suffix `{suffix}`: `2` is an i64 here, and `2.0` an f32");
+        self.refuse(span, message)
+    }
+
+    /// A name with no indices. With `fallback`, it is followed by `.or(…)`.
+    pub(super) fn name(&mut self, name: &Ident, fallback: bool) -> Value {
+        let written = text(name);
+        let integer = |term| Value { term, ty: Type::Of(Kind::Int) };
+        let bare = || Access {
+            name: name.clone(),
+            gradient: false,
+            subscripts: Vec::new(),
+            bracketed: false,
+            location: name.into(),
+        };
+        if self.index(&written).is_some() {
+            self.mentions.local = true;
+            return integer(Term::Index(written));
+        }
+        if self.temporary(&written).is_some() || self.operator.argument(&written).is_some() {
+            return self.read(&bare(), fallback);
+        }
+        if let Some(extent) = self.checked.extents.iter().position(|extent| *extent == written) {
+            return integer(Term::Extent(extent));
+        }
+        if self.operator.tensor(&written).is_some() {
+            return self.read(&bare(), fallback);
+        }
+        if let Some((_, value)) = CONSTANTS.iter().find(|(constant, _)| *constant == written) {
+            return Value { term: Term::Float(*value), ty: Type::Of(Kind::Float) };
+        }
+        if self.first_report(&written) {
+            self.report_unknown(name);
+        }
+        Value::unknown()
+    }
+
+    /// Makes `name` an index of the current `+=`, if it is nothing else that has a value.
+    pub(super) fn introduce(&mut self, name: &Ident) {
+        let written = text(name);
+        let is_scalar = |axes: &Option<Vec<_>>| axes.as_ref().is_none_or(Vec::is_empty);
+        let taken = self.index(&written).is_some()
+            || is_capitalised(&written)
+            || self.operator.argument(&written).is_some()
+            || self.temporary(&written).is_some_and(|temporary| is_scalar(&temporary.axes));
+        if let Some(indices) = self.scatter_indices.as_mut().filter(|_| !taken) {
+            indices.push(Index::new(written, name.into()));
+        }
+    }
+
+    /// Every name that can stand without indices here.
+    pub(super) fn value_names(&self) -> Vec<String> {
+        let indices = self.scatter_indices.iter().flatten().chain(&self.indices);
+        let indices =
+            indices.map(|index| index.name.clone()).filter(|name| name != REST && !name.is_empty());
+        let scalars =
+            self.temporaries.iter().filter(|other| other.axes.as_ref().is_some_and(Vec::is_empty));
+        indices
+            .chain(scalars.map(|temporary| temporary.name.clone()))
+            .chain(self.operator.arguments.iter().map(|argument| argument.field.text()))
+            .chain(self.checked.extents.iter().cloned())
+            .collect()
+    }
+
+    fn report_unknown(&mut self, name: &Ident) {
+        let written = text(name);
+        let mut names = self.value_names();
+        let constant = near(&written, &CONSTANTS.map(|(name, _)| name)).filter(|_| self.in_body());
+        let message = if let Some(constant) = constant {
+            format!("unknown name `{written}`; did you mean `{constant}`?")
+        } else if is_capitalised(&written) {
+            if self.extents_are_uncertain() {
+                return;
+            }
+            format!(
+                "the extent `{written}` is unbound, because it stands alone in the shape of no \
+                 input or weight{}",
+                hint(&written, "extents", &self.checked.extents)
+            )
+        } else if self.context == Context::Shape {
+            names.retain(|name| !is_capitalised(name));
+            match near(&written, &names) {
+                Some(meant) => format!("there is no argument `{written}`; did you mean `{meant}`?"),
+                None => format!(
+                    "there is no argument `{written}`; an extent has a capitalised name, such as `{}`",
+                    written.to_uppercase()
+                ),
+            }
+        } else {
+            match near(&written, &names) {
+                Some(meant) if !is_capitalised(&meant) => {
+                    format!("unknown name `{written}`; did you mean `{meant}`?")
+                }
+                _ if self.in_body() => format!(
+                    "unknown name `{written}`; an index must be on the left of `=` or belong to a \
+                     reduction, as in `sum(|{written}| …)`"
+                ),
+                _ => format!("unknown name `{written}`{}", hint(&written, "names", &names)),
+            }
+        };
+        self.diagnostics.error(name, message);
+    }
+
+    /// Runs `check` where `condition` is known to have come out as `outcome`.
+    fn assuming<T>(
+        &mut self,
+        condition: &Expr,
+        outcome: bool,
+        check: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let known = self.present.len();
+        self.present.extend(present_if(condition, outcome));
+        let result = check(self);
+        self.present.truncate(known);
+        result
+    }
+
+    fn binary(&mut self, infix: Infix, left_expr: &Expr, right_expr: &Expr) -> Value {
+        let user = format!("`{}`", infix.symbol());
+        let (variant, kinds): (_, &[Kind]) = match infix {
+            Infix::Or => ("Or", &[Kind::Bool]),
+            Infix::And => ("And", &[Kind::Bool]),
+            Infix::Equal => ("Eq", &[Kind::Float, Kind::Int, Kind::Bool]),
+            Infix::NotEqual => ("Ne", &[Kind::Float, Kind::Int, Kind::Bool]),
+            Infix::Less | Infix::Greater => ("Lt", NUMBERS),
+            Infix::LessOrEqual | Infix::GreaterOrEqual => ("Le", NUMBERS),
+            Infix::Add => ("Add", NUMBERS),
+            Infix::Subtract => ("Sub", NUMBERS),
+            Infix::Multiply => ("Mul", NUMBERS),
+            Infix::Divide => ("Div", NUMBERS),
+            Infix::Remainder => ("Rem", &[Kind::Int]),
+        };
+        let left = self.of_kinds(left_expr, kinds, &user);
+        let check_right = |checker: &mut Self| match left.ty {
+            // Whatever is wrong with the left side, such as a float under `%`, is likely wrong here too.
+            Type::Unknown => checker.expression(right_expr),
+            _ => checker.of_kinds(right_expr, kinds, &user),
+        };
+        let right = match infix {
+            Infix::And | Infix::Or => self.assuming(left_expr, infix == Infix::And, check_right),
+            _ => check_right(self),
+        };
+        let ty = self.common_type(&user, (left_expr, &left), (right_expr, &right));
+        let (left, right) = (left.term.into(), right.term.into());
+        let term = match infix {
+            Infix::Greater | Infix::GreaterOrEqual => {
+                Term::Greater { or_equal: infix == Infix::GreaterOrEqual, left, right }
+            }
+            _ => Term::Binary(variant, left, right),
+        };
+        let is_arithmetic = infix.precedence() >= Infix::Add.precedence();
+        Value { term, ty: if is_arithmetic { ty } else { Type::Of(Kind::Bool) } }
+    }
+
+    fn selection(&mut self, test: &Expr, then_expr: &Expr, otherwise_expr: &Expr) -> Value {
+        let condition = self.of_kind(test, Kind::Bool, "`if`").into();
+        let then = self.assuming(test, true, |checker| checker.expression(then_expr));
+        let otherwise = self.assuming(test, false, |checker| checker.expression(otherwise_expr));
+        let ty = self.common_type("this `if`", (then_expr, &then), (otherwise_expr, &otherwise));
+        Value {
+            term: Term::If { condition, then: then.term.into(), otherwise: otherwise.term.into() },
+            ty,
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Checks an operator, resolves its names and finds the range of every index.
+//!
+//! A part that is wrong gets [`Type::Unknown`], which fits everywhere, so one mistake gives one error.
+
+mod calls;
+mod expressions;
+mod indices;
+mod reads;
+mod slots;
+mod statements;
+mod types;
+
+use indices::{Axis, Index};
+use types::Type;
+
+use crate::ast::{Body, Kind, Operator};
+use crate::checked::{Checked, Place, Requirement, Term};
+use crate::diagnostics::Diagnostics;
+
+/// The result means nothing if any error was reported.
+pub fn operator(operator: &Operator, diagnostics: &mut Diagnostics) -> Checked {
+    let mut checker = Checker {
+        operator,
+        diagnostics,
+        checked: Checked {
+            any_kinds: vec![Kind::Float, Kind::Int, Kind::Bool],
+            ..Checked::default()
+        },
+        context: Context::Shape,
+        axes: Vec::new(),
+        unknown_names: Vec::new(),
+        temporaries: Vec::new(),
+        written: Vec::new(),
+        target: None,
+        indices: Vec::new(),
+        scatter_indices: None,
+        present: Vec::new(),
+        mentions: Mentions::default(),
+    };
+    checker.slots();
+    checker.requirements();
+    if let Body::Formula { forward, backward } = &operator.options.body {
+        checker.forward(forward);
+        if let Some(backward) = backward {
+            checker.backward(backward);
+        }
+    }
+    checker.checked
+}
+
+struct Checker<'a> {
+    operator: &'a Operator,
+    diagnostics: &'a mut Diagnostics,
+    checked: Checked,
+    context: Context,
+    /// The axes of each tensor slot, where they are known.
+    axes: Vec<Option<Vec<Axis>>>,
+    /// Names that were reported as unknown, and are not reported again.
+    unknown_names: Vec<String>,
+    temporaries: Vec<Temporary>,
+    /// The outputs and gradients that earlier statements wrote.
+    written: Vec<Place>,
+    /// What the current statement writes, and whether it does so with `+=`.
+    target: Option<(Place, bool)>,
+    /// The indices in scope, innermost last.
+    indices: Vec<Index>,
+    /// Inside a `+=`, the indices that it has introduced by using them.
+    scatter_indices: Option<Vec<Index>>,
+    /// The optional slots that an enclosing condition has shown to be present.
+    present: Vec<String>,
+    mentions: Mentions,
+}
+
+/// Where an expression stands, which decides what it may use.
+#[derive(Clone, Copy, PartialEq)]
+enum Context {
+    Shape,
+    Requirement,
+    Forward,
+    Backward,
+}
+
+struct Temporary {
+    name: String,
+    axes: Option<Vec<Axis>>,
+    ty: Type,
+    context: Context,
+}
+
+/// What has been used since this was last cleared.
+#[derive(Default)]
+struct Mentions {
+    dynamic_argument: Option<String>,
+    /// An index, a tensor or a temporary: something whose meaning depends on where it stands.
+    local: bool,
+}
+
+/// An expression and its type.
+struct Value {
+    term: Term,
+    ty: Type,
+}
+
+impl Value {
+    fn unknown() -> Self {
+        Self { term: Term::Int(0), ty: Type::Unknown }
+    }
+}
+
+impl Checker<'_> {
+    fn requirements(&mut self) {
+        self.context = Context::Requirement;
+        for requirement in &self.operator.options.requirements {
+            self.mentions = Mentions::default();
+            let condition = self.of_kind(&requirement.condition, Kind::Bool, "a requirement");
+            let dynamic = self.mentions.dynamic_argument.is_some();
+            self.checked.requirements.push(Requirement { condition, dynamic });
+        }
+    }
+
+    /// Reports a mistake, and gives the value that stands in for the expression.
+    fn refuse(
+        &mut self,
+        at: impl Into<crate::diagnostics::Location>,
+        message: impl std::fmt::Display,
+    ) -> Value {
+        self.diagnostics.error(at, message);
+        Value::unknown()
+    }
+
+    /// Whether `name` has yet to be reported as unknown. From now on it has been.
+    fn first_report(&mut self, name: &str) -> bool {
+        let refused = self.operator.refused.iter().any(|field| field.text() == name);
+        let first = !refused && !self.unknown_names.iter().any(|known| known == name);
+        self.unknown_names.push(name.to_owned());
+        first
+    }
+
+    fn temporary(&self, name: &str) -> Option<&Temporary> {
+        self.temporaries.iter().rfind(|temporary| temporary.name == name)
+    }
+
+    fn in_body(&self) -> bool {
+        matches!(self.context, Context::Forward | Context::Backward)
+    }
+}

@@ -1,0 +1,324 @@
+//! Statements: what each may write, and over which indices.
+
+use super::indices::{Axis, Index};
+use super::reads::Indexed;
+use super::types::{NUMBERS, Type, conversion};
+use super::{Checker, Context, Mentions, Temporary, Value};
+use crate::ast::{
+    Access, Block, Element, Expr, ExprKind, Role, Statement, StatementKind, Subscript, text,
+};
+use crate::checked::{Assignment, Place};
+
+impl Checker<'_> {
+    pub(super) fn forward(&mut self, block: &Block) {
+        self.context = Context::Forward;
+        let mut all_targets_known = true;
+        for statement in &block.statements {
+            let assignment = self.statement(statement);
+            all_targets_known &= assignment.is_some();
+            self.checked.forward.extend(assignment);
+        }
+        for (position, slot) in self.operator.tensors.iter().enumerate() {
+            let unwritten =
+                slot.role == Role::Output && !self.written.contains(&Place::Slot(position));
+            if unwritten && all_targets_known {
+                let name = &slot.field.name;
+                let message = format!(
+                    "the output `{name}` is never written; add `{name}[…] = …;` to `forward`"
+                );
+                self.diagnostics.error(name, message);
+            }
+        }
+    }
+
+    pub(super) fn backward(&mut self, block: &Block) {
+        self.context = Context::Backward;
+        for statement in &block.statements {
+            let assignment = self.statement(statement);
+            self.checked.backward.extend(assignment);
+        }
+        if block.statements.iter().all(|statement| statement.kind == StatementKind::Let) {
+            let message = "this `backward` block writes no gradient; add one, as in \
+                           `x.grad[..] = …;`, or remove the block to keep the derived gradients";
+            self.diagnostics.error(&block.keyword, message);
+        }
+    }
+
+    /// Nothing if it is unclear what the statement was meant to write.
+    fn statement(&mut self, statement: &Statement) -> Option<Assignment> {
+        let Statement { kind, target, value } = statement;
+        // A gradient is computed only for a slot that is present.
+        self.present = target.gradient.then(|| text(&target.name)).into_iter().collect();
+        let assignment = match kind {
+            StatementKind::Let => self.temporary_definition(target, value),
+            StatementKind::Assign => self.assignment(target, value),
+            StatementKind::Accumulate => self.scatter(target, value),
+        };
+        self.target = None;
+        assignment
+    }
+
+    fn temporary_definition(&mut self, target: &Access, expr: &Expr) -> Option<Assignment> {
+        let name = text(&target.name);
+        let slot = self.operator.tensor(&name).map(|slot| &self.operator.tensors[slot]);
+        if target.gradient || slot.is_some_and(|slot| slot.role == Role::Output) {
+            let what = if target.gradient { "a gradient" } else { "an output" };
+            self.diagnostics.error(
+                target.location,
+                format!("`{target}` is {what}, so it is written without `let`"),
+            );
+            self.written.extend(self.operator.tensor(&name).map(Place::Slot));
+            return None;
+        }
+        let place = Place::Temporary(name.clone());
+        self.target = Some((place.clone(), false));
+        self.mentions = Mentions::default();
+        let first = self.open_indices(&target.subscripts, &format!("`let {name}`"));
+        if let Some(argument) = self.mentions.dynamic_argument.take() {
+            let message = format!(
+                "`{argument}` is a launch parameter, so the shape of the temporary `{name}` may not use it"
+            );
+            self.diagnostics.error(target.location, message);
+        }
+        let value = self.expression(expr);
+        let indices = self.indices.split_off(first);
+        let (binders, axes) = self.close_indices(indices, |index| {
+            format!("write its range, as in `let {name}[{index}: N]`")
+        });
+        self.temporaries.push(Temporary { name, axes, ty: value.ty, context: self.context });
+        Some(Assignment { place, binders, scatter: None, value: value.term })
+    }
+
+    fn assignment(&mut self, target: &Access, expr: &Expr) -> Option<Assignment> {
+        let indexed = self.destination(target, false)?;
+        if self.written.contains(&indexed.place) {
+            let message = format!(
+                "`{}{}` is written twice; one `=` defines every element, so choose between values \
+                 with `if`, or add to it with `+=`",
+                target.name,
+                if target.gradient { ".grad" } else { "" },
+            );
+            self.diagnostics.error(target.location, message);
+        }
+        let axes = self.matching_axes(target, &indexed);
+        let Some(axes) = axes.filter(|_| self.has_plain_indices(target)) else {
+            self.written.push(indexed.place);
+            return None;
+        };
+        self.target = Some((indexed.place.clone(), false));
+        let first = self.open_indices(&target.subscripts, &format!("`{target}`"));
+        for (index, axis) in self.indices[first..].iter_mut().zip(axes) {
+            if let Axis::One(span) = axis {
+                index.given = Some(span.clone());
+            }
+        }
+        let value = self.expression(expr);
+        self.store(target, &indexed, expr, &value, true);
+        let indices = self.indices.split_off(first);
+        let (binders, _) = self.close_indices(indices, str::to_owned);
+        self.written.push(indexed.place.clone());
+        Some(Assignment { place: indexed.place, binders, scatter: None, value: value.term })
+    }
+
+    /// Whether each subscript of the target of `=` is `..` or a new name.
+    fn has_plain_indices(&mut self, target: &Access) -> bool {
+        for entry in &target.subscripts {
+            let message = match entry {
+                Subscript::Rest(_) => continue,
+                Subscript::Ranged(name, _) => {
+                    format!(
+                        "`{name}` runs over its axis of `{}`, so it takes no range",
+                        target.name
+                    )
+                }
+                Subscript::At(expr) => match expr.name().map(text) {
+                    Some(name) if !self.value_names().contains(&name) => continue,
+                    _ => format!(
+                        "`=` defines every element of `{}`, so it takes new index names, and \
+                         `{expr}` is not one; to write at a computed position, use `+=`",
+                        target.name
+                    ),
+                },
+            };
+            self.diagnostics.error(entry.location(), message);
+            return false;
+        }
+        true
+    }
+
+    fn scatter(&mut self, target: &Access, expr: &Expr) -> Option<Assignment> {
+        let indexed = self.destination(target, true)?;
+        let axes = self.matching_axes(target, &indexed);
+        self.scatter_indices = Some(Vec::new());
+        self.introduce_subscripts(&target.subscripts, &[]);
+        self.introduce_all(expr, &[]);
+        for entry in &target.subscripts {
+            if let Subscript::Ranged(name, range) = entry {
+                self.give_range(name, range);
+            }
+        }
+        let scatter = self.subscripts(target, axes);
+        if !matches!(indexed.place, Place::Temporary(_)) {
+            // An output's own axes decide the range of the indices that stand alone on them.
+            for index in self.scatter_indices.iter_mut().flatten() {
+                let own = index.uses.iter().find(|(_, access, _)| *access == target.to_string());
+                index.given = index.given.take().or(own.map(|(span, ..)| span.clone()));
+            }
+        }
+        self.target = Some((indexed.place.clone(), true));
+        let value = self.expression(expr);
+        if self.narrow(indexed.ty, NUMBERS) {
+            self.store(target, &indexed, expr, &value, false);
+        } else {
+            let message = format!("`{}` holds bools, which cannot be added", target.name);
+            self.diagnostics.error(target.location, message);
+        }
+        let mut indices = self.scatter_indices.take().unwrap_or_default();
+        // A range that uses other indices must come after them.
+        indices.sort_by_key(|index| index.given.as_ref().is_some_and(|span| !span.portable));
+        let (binders, _) = self.close_indices(indices, |index| {
+            format!("read a temporary that fixes it, such as `let t[{index}: N] = …;`")
+        });
+        self.written.push(indexed.place.clone());
+        Some(Assignment {
+            place: indexed.place,
+            binders,
+            scatter: Some(scatter),
+            value: value.term,
+        })
+    }
+
+    fn give_range(&mut self, name: &syn::Ident, range: &crate::ast::Range) {
+        let span = self.range(range);
+        match self.index(&text(name)) {
+            Some(Index { given, .. }) => *given = Some(span),
+            None => self
+                .diagnostics
+                .error(name, format!("`{name}` already has a value, so it cannot be an index")),
+        }
+    }
+
+    /// Makes an index of the current `+=` from each free name in `expr`. `bound` are not free.
+    fn introduce_all(&mut self, expr: &Expr, bound: &[String]) {
+        let children: Vec<&Expr> = match &expr.kind {
+            ExprKind::Int(_) | ExprKind::Float(_) | ExprKind::Bool(_) => return,
+            ExprKind::Name(name) => {
+                // Outside a subscript, a tensor's name is more likely a read that lacks its indices.
+                let written = text(name);
+                let is_tensor =
+                    self.operator.tensor(&written).is_some() || self.temporary(&written).is_some();
+                if !is_tensor && !bound.contains(&written) {
+                    self.introduce(name);
+                }
+                return;
+            }
+            ExprKind::Read(access) => return self.introduce_subscripts(&access.subscripts, bound),
+            ExprKind::Reduce { indices, body, .. } => {
+                let mut bound = bound.to_vec();
+                for index in indices {
+                    match index {
+                        Subscript::Rest(_) => {}
+                        Subscript::At(index) => bound.extend(index.name().map(text)),
+                        Subscript::Ranged(name, range) => {
+                            for end in range.start.iter().chain([&range.end]) {
+                                self.introduce_all(end, &bound);
+                            }
+                            bound.push(text(name));
+                        }
+                    }
+                }
+                return self.introduce_all(body, &bound);
+            }
+            ExprKind::Parenthesized(inner) | ExprKind::Negate(inner) | ExprKind::Not(inner) => {
+                vec![inner]
+            }
+            ExprKind::Binary(_, left, right) => vec![left, right],
+            ExprKind::Call { arguments, .. } => arguments.iter().collect(),
+            ExprKind::If { condition, then, otherwise } => vec![condition, then, otherwise],
+        };
+        for child in children {
+            self.introduce_all(child, bound);
+        }
+    }
+
+    fn introduce_subscripts(&mut self, subscripts: &[Subscript], bound: &[String]) {
+        for entry in subscripts {
+            match entry {
+                Subscript::Rest(_) => {}
+                Subscript::Ranged(name, _) => self.introduce(name),
+                Subscript::At(expr) => match expr.name() {
+                    Some(name) if !bound.contains(&text(name)) => self.introduce(name),
+                    _ => self.introduce_all(expr, bound),
+                },
+            }
+        }
+    }
+
+    /// What `target` names, if the current block may write it.
+    fn destination(&mut self, target: &Access, accumulates: bool) -> Option<Indexed> {
+        let name = text(&target.name);
+        if self.operator.argument(&name).is_some() && self.temporary(&name).is_none() {
+            self.diagnostics
+                .error(&target.name, format!("`{name}` is an argument, so it cannot be written"));
+            return None;
+        }
+        let indexed = self.lookup(target)?;
+        let message = match indexed.place {
+            Place::Temporary(_) if !accumulates => format!(
+                "the temporary `{name}` already has its value; add to it with `+=`, or make a new one with `let`"
+            ),
+            Place::Temporary(_)
+                if self.temporary(&name).is_some_and(|other| other.context != self.context) =>
+            {
+                format!("`backward` can read the forward's temporary `{name}`, but not change it")
+            }
+            Place::Slot(slot) if self.context == Context::Backward => {
+                let advice = match self.operator.tensors[slot].is_operand() {
+                    true => format!("; did you mean `{name}.grad`?"),
+                    false => String::new(),
+                };
+                format!("`backward` writes gradients, so it cannot write `{name}`{advice}")
+            }
+            Place::Slot(slot) if self.operator.tensors[slot].role != Role::Output => format!(
+                "`{name}` is {}, so it is read-only; write to an `#[output]`, or to a temporary with `let`",
+                self.operator.tensors[slot].role.noun()
+            ),
+            Place::Gradient(slot) if !self.operator.tensors[slot].is_operand() => format!(
+                "`{name}.grad` is given to `backward`, which writes the gradients of inputs and weights"
+            ),
+            _ => return Some(indexed),
+        };
+        self.diagnostics.error(target.location, message);
+        None
+    }
+
+    /// Checks that `value` may go into `target`. If `converts`, a slot of a fixed type takes anything.
+    fn store(
+        &mut self,
+        target: &Access,
+        indexed: &Indexed,
+        expr: &Expr,
+        value: &Value,
+        converts: bool,
+    ) {
+        let is_fixed = matches!(
+            indexed.place,
+            Place::Slot(slot) if matches!(self.operator.tensors[slot].element, Element::Fixed(_))
+        );
+        if (converts && is_fixed) || self.fits(value, indexed.ty) {
+            return;
+        }
+        let kind = if let Type::Of(kind) = indexed.ty { kind } else { self.checked.any_kinds[0] };
+        let mut message = format!(
+            "`{target}` is {}, but this is {}; {}",
+            self.describe(indexed.ty),
+            self.describe(value.ty),
+            conversion(expr, value.ty, kind)
+        );
+        if matches!(indexed.place, Place::Slot(_)) && !is_fixed {
+            message +=
+                &format!(", or give `{}` an element type, such as `int` or `bool`", target.name);
+        }
+        self.diagnostics.error(expr.location, message);
+    }
+}

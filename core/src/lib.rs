@@ -5,7 +5,11 @@
 #[allow(missing_docs)]
 mod base;
 #[allow(missing_docs)]
+mod emit;
+#[allow(missing_docs)]
 mod ir;
+#[allow(missing_docs)]
+mod passes;
 #[allow(missing_docs)]
 mod task;
 
@@ -21,6 +25,14 @@ pub mod __private {
         definition::*, erased::*, inputs::*, operator::*, registry::*, resolve::*, syntax::*,
     };
     pub use inventory;
+
+    pub mod emit {
+        pub use crate::emit::*;
+    }
+
+    pub mod passes {
+        pub use crate::passes::*;
+    }
 
     pub mod ir {
         pub use crate::ir::*;

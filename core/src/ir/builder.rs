@@ -1,6 +1,9 @@
 //! Appends statements to a function, and works out the type of each value.
 
-use super::{Dim, Function, Launch, LoopKind, Op, Scope, Space, Stmt, Type, Var, VarInfo};
+use super::{
+    BitOp, Dim, Function, Launch, LoopKind, Op, Scope, Space, Stmt, ThreadReduce, Type, Var,
+    VarInfo,
+};
 use crate::base::{BinaryOp, DType, IdVec, ReduceOp, Scalar, UnaryOp};
 
 /// A function under construction.
@@ -26,6 +29,36 @@ impl Builder {
         self.function
     }
 
+    /// Gives `function` a new body, which `fill` builds from the old one.
+    pub fn rebuild<R>(function: &mut Function, fill: impl FnOnce(&mut Self, Vec<Stmt>) -> R) -> R {
+        let body = std::mem::take(&mut function.body);
+        let mut builder = Self { function: std::mem::take(function), enclosing: Vec::new() };
+        let result = fill(&mut builder, body);
+        *function = builder.function;
+        result
+    }
+
+    /// Lets `replace` append what takes the place of each statement, innermost first.
+    pub fn expand(function: &mut Function, mut replace: impl FnMut(&mut Self, Stmt)) {
+        Self::rebuild(function, |builder, body| builder.expand_block(body, &mut replace));
+    }
+
+    fn expand_block(&mut self, block: Vec<Stmt>, replace: &mut impl FnMut(&mut Self, Stmt)) {
+        for mut stmt in block {
+            stmt.blocks_mut(|inner| {
+                self.open_block();
+                self.expand_block(std::mem::take(inner), replace);
+                *inner = self.close_block();
+            });
+            replace(self, stmt);
+        }
+    }
+
+    /// The function so far, whose body is the block being filled.
+    pub fn function(&self) -> &Function {
+        &self.function
+    }
+
     pub fn type_of(&self, var: Var) -> &Type {
         &self.function.vars[var].ty
     }
@@ -33,6 +66,18 @@ impl Builder {
     /// A variable that a later statement will define.
     pub fn declare(&mut self, hint: &str, ty: Type) -> Var {
         self.function.vars.push(VarInfo { hint: hint.to_owned(), ty })
+    }
+
+    /// A variable with the hint and type of `model`, which a later statement will define.
+    pub fn declare_like(&mut self, model: Var) -> Var {
+        self.function.vars.push(self.function.vars[model].clone())
+    }
+
+    /// Gives `var` the hint of `model`, if that has one.
+    pub fn inherit_hint(&mut self, var: Var, model: Var) {
+        if !self.function.vars[model].hint.is_empty() {
+            self.function.vars[var].hint = self.function.vars[model].hint.clone();
+        }
     }
 
     pub fn param(&mut self, hint: &str, ty: Type) -> Var {
@@ -70,16 +115,12 @@ impl Builder {
         self.define(Type::Value { dtype, lanes }, op)
     }
 
-    fn dtype_of(&self, var: Var) -> DType {
+    pub fn dtype_of(&self, var: Var) -> DType {
         self.type_of(var).dtype()
     }
 
     pub fn constant(&mut self, dtype: DType, value: Scalar) -> Var {
-        let value = match value.convert(dtype) {
-            Scalar::Float(x) => Scalar::Float((x as f32).into()),
-            other => other,
-        };
-        self.define(Type::scalar(dtype), Op::Const(value))
+        self.define(Type::scalar(dtype), Op::constant(dtype, value))
     }
 
     pub fn int(&mut self, dtype: DType, value: i64) -> Var {
@@ -98,6 +139,25 @@ impl Builder {
             _ => self.dtype_of(left),
         };
         self.define_like(left, dtype, Op::Binary(op, left, right))
+    }
+
+    /// `left op right`, with `right` in the type and lanes of `left`.
+    pub fn binary_int(&mut self, op: BinaryOp, left: Var, right: i64) -> Var {
+        let right = self.int_like(left, right);
+        self.binary(op, left, right)
+    }
+
+    /// `value` in the type and lanes of `model`.
+    pub fn int_like(&mut self, model: Var, value: i64) -> Var {
+        let scalar = self.int(self.dtype_of(model), value);
+        match self.type_of(model).lanes() {
+            1 => scalar,
+            lanes => self.splat(scalar, lanes),
+        }
+    }
+
+    pub fn bits(&mut self, op: BitOp, left: Var, right: Var) -> Var {
+        self.define(self.type_of(left).clone(), Op::Bits(op, left, right))
     }
 
     pub fn mul_add(&mut self, a: Var, b: Var, c: Var) -> Var {
@@ -141,6 +201,41 @@ impl Builder {
 
     pub fn fold(&mut self, op: ReduceOp, vector: Var) -> Var {
         self.define(Type::scalar(self.dtype_of(vector)), Op::Fold(op, vector))
+    }
+
+    pub fn extract(&mut self, vector: Var, lane: u16) -> Var {
+        self.define(Type::scalar(self.dtype_of(vector)), Op::Extract(vector, lane))
+    }
+
+    pub fn warp_shuffle(&mut self, value: Var, lane: Var) -> Var {
+        self.define(self.type_of(value).clone(), Op::WarpShuffle { value, lane })
+    }
+
+    /// Reduces each value across the x axis of the block. Every thread gets the results.
+    pub fn thread_reduce(&mut self, values: &[(ReduceOp, Var)]) -> Vec<Var> {
+        let (ops, values): (Vec<ReduceOp>, Vec<Var>) = values.iter().copied().unzip();
+        self.thread_reduce_with(&values, |b, left, right| {
+            (0..ops.len()).map(|i| b.binary(ops[i].step(), left[i], right[i])).collect()
+        })
+    }
+
+    /// Like [`Self::thread_reduce`], with any associative and commutative function of two tuples.
+    pub fn thread_reduce_with(
+        &mut self,
+        values: &[Var],
+        combine: impl FnOnce(&mut Self, &[Var], &[Var]) -> Vec<Var>,
+    ) -> Vec<Var> {
+        let [results, left, right]: [Vec<Var>; 3] = ["", "left", "right"].map(|hint| {
+            values.iter().map(|&value| self.declare(hint, self.type_of(value).clone())).collect()
+        });
+        self.open_block();
+        let combined = combine(self, &left, &right);
+        let combine = self.close_block();
+        let values = values.to_vec();
+        let reduce =
+            ThreadReduce { results: results.clone(), values, left, right, combine, combined };
+        self.push(Stmt::ThreadReduce(Box::new(reduce)));
+        results
     }
 
     pub fn block_index(&mut self) -> Var {

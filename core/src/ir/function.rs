@@ -1,7 +1,7 @@
 //! Modules, functions, statements and operations.
 
 use super::{Target, Type};
-use crate::base::{BinaryOp, IdVec, ReduceOp, Scalar, UnaryOp, define_id};
+use crate::base::{BinaryOp, DType, IdVec, ReduceOp, Scalar, UnaryOp, define_id};
 
 define_id! {
     /// A value or pointer of one function. It is defined once, and visible in the rest of its block.
@@ -16,7 +16,7 @@ pub struct Module {
 }
 
 /// A kernel, or a function that kernels call.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Function {
     pub name: String,
     /// Present on kernels, whose parameters are all global pointers.
@@ -36,6 +36,13 @@ pub struct Launch {
     pub threads: [u32; 3],
 }
 
+impl Launch {
+    /// The threads of one block.
+    pub fn thread_count(self) -> u32 {
+        self.threads.into_iter().fold(1, u32::saturating_mul)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct VarInfo {
     /// A word for readers, or nothing. It need not be unique.
@@ -49,6 +56,14 @@ pub enum Dim {
     X,
     Y,
     Z,
+}
+
+impl Dim {
+    pub const ALL: [Self; 3] = [Self::X, Self::Y, Self::Z];
+
+    pub fn name(self) -> &'static str {
+        ["x", "y", "z"][self as usize]
+    }
 }
 
 /// What the passes should do with a loop.
@@ -104,6 +119,47 @@ pub enum Stmt {
         code: Var,
         value: Var,
     },
+    /// Combines values across the x axis of a block, for each y and z. All threads must reach it.
+    ThreadReduce(Box<ThreadReduce>),
+}
+
+/// A reduction of one tuple from each thread. All of its lists have one length.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ThreadReduce {
+    /// Defined by the statement, with the same bits in every thread that took part.
+    pub results: Vec<Var>,
+    pub values: Vec<Var>,
+    /// The two tuples that `combine` sees, which are visible only there.
+    pub left: Vec<Var>,
+    pub right: Vec<Var>,
+    /// Only `Let`s, which compute an associative and commutative function.
+    pub combine: Vec<Stmt>,
+    /// The tuple that `combine` gives.
+    pub combined: Vec<Var>,
+}
+
+/// Machine operations on two integers, which passes use in place of dearer ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BitOp {
+    And,
+    Xor,
+    /// Keeps the sign. The count is below the width of the type.
+    Shr,
+    /// Unsigned, by a divisor that is not zero.
+    Udiv,
+}
+
+impl BitOp {
+    pub const ALL: &[Self] = &[Self::And, Self::Xor, Self::Shr, Self::Udiv];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::And => "bit_and",
+            Self::Xor => "bit_xor",
+            Self::Shr => "shr",
+            Self::Udiv => "udiv",
+        }
+    }
 }
 
 /// A computation with no side effect. Its type is that of the variable it defines.
@@ -144,8 +200,40 @@ pub enum Op {
         high: Var,
         lanes: Vec<u16>,
     },
-    /// Folds the lanes of a vector, in a fixed order.
+    /// Folds the lanes of a vector, in a fixed order. Of bools, `Max` is any and `Min` is all.
     Fold(ReduceOp, Var),
     BlockIndex,
     ThreadIndex(Dim),
+    Bits(BitOp, Var, Var),
+    /// One lane of a vector.
+    Extract(Var, u16),
+    /// The vector with these scalars as its lanes.
+    Pack(Vec<Var>),
+    /// The same address, as a pointer to another element type.
+    Reinterpret(Var),
+    /// `value` as thread `lane` of this warp has it. Every thread of the warp must get here.
+    WarpShuffle {
+        value: Var,
+        lane: Var,
+    },
+}
+
+impl Op {
+    /// The constant of `dtype` that `value` converts to.
+    pub fn constant(dtype: DType, value: Scalar) -> Self {
+        Self::Const(match value.convert(dtype) {
+            Scalar::Float(x) => Scalar::Float((x as f32).into()),
+            other => other,
+        })
+    }
+
+    /// Whether the result depends on the operands alone, and not on memory that changes or on other
+    /// threads.
+    pub fn is_pure(&self, vars: &IdVec<Var, VarInfo>) -> bool {
+        match self {
+            Self::Load { pointer, .. } => vars[*pointer].ty.is_read_only(),
+            Self::WarpShuffle { .. } => false,
+            _ => true,
+        }
+    }
 }

@@ -1,9 +1,21 @@
 //! The kernel IR: structured loops over single-assignment values, with scoped pointers.
 
+mod bounds;
 mod builder;
+mod divergence;
 mod function;
+mod print;
 mod types;
+mod verify;
+mod walk;
 
+pub use bounds::{Bounds, Range};
 pub use builder::Builder;
-pub use function::{Dim, Function, Launch, LoopKind, Module, Op, Stmt, Var, VarInfo};
-pub use types::{Scope, Space, Target, Type, VectorUnit};
+pub use divergence::{Axes, Divergence};
+pub use function::{
+    BitOp, Dim, Function, Launch, LoopKind, Module, Op, Stmt, ThreadReduce, Var, VarInfo,
+};
+pub(crate) use print::word;
+pub use types::{Scope, Space, Target, Type, VectorUnit, WARP_SIZE};
+pub use verify::{Signature, Signatures, verify, verify_function};
+pub use walk::{Renaming, any_stmt, for_each_stmt};

@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use crate::base::DType;
 
+/// The threads of a warp.
+pub const WARP_SIZE: u32 = 32;
+
 /// The memory that a buffer lives in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Space {
@@ -27,6 +30,18 @@ pub struct Scope {
 impl From<Space> for Scope {
     fn from(space: Space) -> Self {
         Self { space, tag: None }
+    }
+}
+
+impl Scope {
+    /// The shared memory whose size is given at launch.
+    pub fn dynamic_shared() -> Self {
+        Self { space: Space::Shared, tag: Some("dyn".into()) }
+    }
+
+    /// Shared memory that the threads of a warp exchange with no block barrier.
+    pub fn volatile_shared() -> Self {
+        Self { space: Space::Shared, tag: Some("volatile".into()) }
     }
 }
 
@@ -56,6 +71,23 @@ impl Type {
             Self::Value { lanes, .. } => *lanes,
             Self::Pointer { .. } => 1,
         }
+    }
+
+    /// Where a pointer points.
+    pub fn scope(&self) -> Option<&Scope> {
+        match self {
+            Self::Value { .. } => None,
+            Self::Pointer { scope, .. } => Some(scope),
+        }
+    }
+
+    pub fn space(&self) -> Option<Space> {
+        self.scope().map(|scope| scope.space)
+    }
+
+    /// Whether this points to memory that nothing changes while the function runs.
+    pub fn is_read_only(&self) -> bool {
+        matches!(self, Self::Pointer { writable: false, .. })
     }
 }
 

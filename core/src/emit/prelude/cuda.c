@@ -1,0 +1,61 @@
+// What CUDA C does in its own way. The math functions are NVRTC's accurate ones.
+
+//# from_bits_f32 if cuda
+INLINE f32 from_bits_f32(u32 bits) { return __uint_as_float(bits); }
+
+//# OP_f32 for floor ceil sqrt rsqrt exp expm1 sin cos tanh erf if cuda
+INLINE f32 OP_f32(f32 x) { return OPf(x); }
+
+//# abs_f32 if cuda
+INLINE f32 abs_f32(f32 x) { return fabsf(x); }
+
+//# round_f32 if cuda
+INLINE f32 round_f32(f32 x) { return rintf(x); }
+
+//# ln_f32 if cuda
+INLINE f32 ln_f32(f32 x) { return logf(x); }
+
+//# ln1p_f32 if cuda
+INLINE f32 ln1p_f32(f32 x) { return log1pf(x); }
+
+//# powf_f32 if cuda
+INLINE f32 powf_f32(f32 x, f32 y) { return powf(x, y); }
+
+//# sigmoid_f32 if cuda
+INLINE f32 sigmoid_f32(f32 x) {
+  f32 small = expf(-fabsf(x));
+  return (x < 0.0f ? small : 1.0f) / (1.0f + small);
+}
+
+//# mul_add_f32 if cuda
+INLINE f32 mul_add_f32(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }
+
+//# add_T if cuda
+// Signed overflow is undefined in CUDA C, so arithmetic that may wrap is unsigned.
+INLINE T add_T(T a, T b) { return (T)((unsigned_T)a + (unsigned_T)b); }
+
+//# sub_T if cuda
+INLINE T sub_T(T a, T b) { return (T)((unsigned_T)a - (unsigned_T)b); }
+
+//# mul_T if cuda
+INLINE T mul_T(T a, T b) { return (T)((unsigned_T)a * (unsigned_T)b); }
+
+//# to_f32_f16 if cuda
+INLINE f32 to_f32_f16(f16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
+
+//# to_f32_bf16 if cuda
+INLINE f32 to_f32_bf16(bf16 x) { return from_bits_f32((u32)x << 16); }
+
+//# to_OP_f32 for f16 bf16 if cuda
+INLINE OP to_OP_f32(f32 x) { OP y; asm("cvt.rn.OP.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+
+//# to_i32_f32 if cuda
+INLINE i32 to_i32_f32(f32 x) { return __float2int_rz(x); }
+
+//# to_i64_f32 if cuda
+INLINE i64 to_i64_f32(f32 x) { return x != x ? 0 : __float2ll_rz(x); }
+
+//# report_i64 if cuda
+INLINE void report_i64(i64 *status, i64 code, i64 value) {
+  if (atomicCAS((u64 *)status, 0ULL, (u64)code) == 0) status[1] = value;
+}

@@ -1,0 +1,94 @@
+// Masked and indexed accesses on the CPU. A lane that is masked off touches no memory.
+
+//# load_OPxN for f32 i32 if avx512 16
+INLINE OPxN load_OPxN(const OP *p, boolxN m) {
+  return (OPxN)__builtin_ia32_loadups512_mask((const void *)p, (f32xN){0}, bits_boolxN(m));
+}
+
+//# store_OPxN for f32 i32 if avx512 16
+INLINE void store_OPxN(OP *p, OPxN x, boolxN m) {
+  __builtin_ia32_storeups512_mask((void *)p, (f32xN)x, bits_boolxN(m));
+}
+
+//# load_OPxN for f16 bf16 if avx512 16
+INLINE OPxN load_OPxN(const OP *p, boolxN m) {
+  typedef short words __attribute__((vector_size(32)));
+  return (OPxN)__builtin_ia32_loaddquhi256_mask((const void *)p, (words){0}, bits_boolxN(m));
+}
+
+//# store_OPxN for f16 bf16 if avx512 16
+INLINE void store_OPxN(OP *p, OPxN x, boolxN m) {
+  typedef short words __attribute__((vector_size(32)));
+  __builtin_ia32_storedquhi256_mask((void *)p, (words)x, bits_boolxN(m));
+}
+
+//# load_u8xN if avx512 16
+INLINE u8xN load_u8xN(const u8 *p, boolxN m) {
+  typedef char bytes __attribute__((vector_size(16)));
+  return (u8xN)__builtin_ia32_loaddquqi128_mask((const void *)p, (bytes){0}, bits_boolxN(m));
+}
+
+//# store_u8xN if avx512 16
+INLINE void store_u8xN(u8 *p, u8xN x, boolxN m) {
+  typedef char bytes __attribute__((vector_size(16)));
+  __builtin_ia32_storedquqi128_mask((void *)p, (bytes)x, bits_boolxN(m));
+}
+
+//# load_OPxN for f32 i32 if avx2 8
+INLINE OPxN load_OPxN(const OP *p, boolxN m) {
+  return (OPxN)__builtin_ia32_maskloadps256((const void *)p, m);
+}
+
+//# store_OPxN for f32 i32 if avx2 8
+INLINE void store_OPxN(OP *p, OPxN x, boolxN m) { __builtin_ia32_maskstoreps256((void *)p, m, (f32xN)x); }
+
+//# load_lanes_TxN
+OUTLINE TxN load_lanes_TxN(const T *p, boolxN m) {
+  TxN x = {0};
+  for (int i = 0; i < N; i++) if (m[i]) x[i] = p[i];
+  return x;
+}
+
+//# load_TxN
+INLINE TxN load_TxN(const T *p, boolxN m) {
+  return fold_min_boolxN(m) ? *(const unaligned_TxN *)p : load_lanes_TxN(p, m);
+}
+
+//# store_lanes_TxN
+OUTLINE void store_lanes_TxN(T *p, TxN x, boolxN m) {
+  for (int i = 0; i < N; i++) if (m[i]) p[i] = x[i];
+}
+
+//# store_TxN
+INLINE void store_TxN(T *p, TxN x, boolxN m) {
+  if (fold_min_boolxN(m)) *(unaligned_TxN *)p = x;
+  else store_lanes_TxN(p, x, m);
+}
+
+//# gather_i32_OPxN for f32 i32 if avx512 16
+INLINE OPxN gather_i32_OPxN(const OP *p, i32xN at, boolxN m) {
+  return (OPxN)__builtin_ia32_gathersiv16sf((f32xN){0}, (const void *)p, at, bits_boolxN(m), 4);
+}
+
+//# gather_i32_OPxN for f32 i32 if avx2 8
+INLINE OPxN gather_i32_OPxN(const OP *p, i32xN at, boolxN m) {
+#ifdef __clang__
+  return (OPxN)__builtin_ia32_gatherd_ps256((f32xN){0}, (const void *)p, at, (f32xN)m, 4);
+#else
+  return (OPxN)__builtin_ia32_gathersiv8sf((f32xN){0}, (const void *)p, at, (f32xN)m, 4);
+#endif
+}
+
+//# gather_OP_TxN for i32 i64
+static inline TxN gather_OP_TxN(const T *p, OPxN at, boolxN m) {
+  TxN x = {0};
+#pragma GCC unroll 4
+  for (int i = 0; i < N; i++) if (m[i]) x[i] = p[at[i]];
+  return x;
+}
+
+//# scatter_OP_TxN for i32 i64
+static inline void scatter_OP_TxN(T *p, OPxN at, TxN x, boolxN m) {
+#pragma GCC unroll 4
+  for (int i = 0; i < N; i++) if (m[i]) p[at[i]] = x[i];
+}

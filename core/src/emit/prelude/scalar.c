@@ -1,0 +1,74 @@
+// Scalar operations that C has no operator for.
+
+//# from_bits_f32
+INLINE f32 from_bits_f32(u32 bits) { return (union { u32 bits; f32 value; }){bits}.value; }
+
+//# OP_f32 for floor ceil round rsqrt exp expm1 ln ln1p sin cos tanh erf sigmoid
+// One lane of the vector form, so a value has the same bits however its loop was scheduled.
+INLINE f32 OP_f32(f32 x) { return OP_f32x4(splat_f32x4(x))[0]; }
+
+//# powf_f32
+INLINE f32 powf_f32(f32 x, f32 y) { return powf_f32x4(splat_f32x4(x), splat_f32x4(y))[0]; }
+
+//# sqrt_f32
+INLINE f32 sqrt_f32(f32 x) { return __builtin_sqrtf(x); }
+
+//# mul_add_f32 if fma
+INLINE f32 mul_add_f32(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }
+
+//# mul_add_f32
+INLINE f32 mul_add_f32(f32 a, f32 b, f32 c) { return a * b + c; }
+
+//# is_nan_f32
+INLINE bool is_nan_f32(f32 x) { return x != x; }
+
+//# abs_f32
+INLINE f32 abs_f32(f32 x) { return __builtin_fabsf(x); }
+
+//# neg_T
+INLINE T neg_T(T x) { return (T)-(unsigned_T)x; }
+
+//# abs_T
+INLINE T abs_T(T x) { return x < 0 ? neg_T(x) : x; }
+
+//# min_f32
+INLINE f32 min_f32(f32 a, f32 b) { f32 least = a < b ? a : b; return a != a ? a : least; }
+
+//# max_f32
+INLINE f32 max_f32(f32 a, f32 b) { f32 most = a > b ? a : b; return a != a ? a : most; }
+
+//# min_T
+INLINE T min_T(T a, T b) { return a < b ? a : b; }
+
+//# max_T
+INLINE T max_T(T a, T b) { return a > b ? a : b; }
+
+//# div_T
+INLINE T div_T(T a, T b) {
+  if (b == 0) return 0;
+  if (b == -1) return neg_T(a);
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+//# rem_T
+INLINE T rem_T(T a, T b) {
+  if (b == 0 || b == -1) return 0;
+  T rest = a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+//# udiv_T
+INLINE T udiv_T(T a, T b) { return (T)((unsigned_T)a / (unsigned_T)b); }
+
+//# random_i64
+INLINE f32 random_i64(i64 key, i64 index) {
+  u64 z = (u64)key + ((u64)index + 1) * 0x9e3779b97f4a7c15ULL;
+  z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9ULL;
+  z = (z ^ (z >> 27)) * 0x94d049bb133111ebULL;
+  return (f32)(i32)((z ^ (z >> 31)) >> 40) * (1.0f / 16777216.0f);
+}
+
+//# report_i64
+INLINE void report_i64(i64 *status, i64 code, i64 value) {
+  if (__sync_bool_compare_and_swap(status, 0, code)) status[1] = value;
+}

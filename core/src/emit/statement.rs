@@ -1,0 +1,251 @@
+//! Prints functions and statements.
+
+use super::expression::{Binding, Expr};
+use super::{Prelude, symbol};
+use crate::base::{DType, Id, IdVec};
+use crate::ir::{
+    Bounds, Function, Launch, Op, Scope, Space, Stmt, Target, Type, Var, WARP_SIZE, word,
+};
+
+/// A value that is used once and is no longer than this is written where it is used.
+const MAX_INLINE_LEN: usize = 56;
+/// The widest vector, and a cache line.
+const CPU_ALIGNMENT: usize = 64;
+const GPU_ALIGNMENT: usize = 16;
+
+pub(super) struct Printer<'a> {
+    pub(super) function: &'a Function,
+    pub(super) cuda: bool,
+    pub(super) prelude: &'a mut Prelude,
+    /// Known only on the GPU, where overflow needs care.
+    pub(super) bounds: Bounds,
+    pub(super) values: IdVec<Var, Expr>,
+    /// Whether the function needs the mask of the threads in its warp.
+    pub(super) shuffles: bool,
+    uses: IdVec<Var, Uses>,
+    names: usize,
+    depth: usize,
+    text: String,
+}
+
+/// How often a value is read. A read from a deeper loop counts as many.
+#[derive(Clone, Copy, Default)]
+struct Uses {
+    loop_depth: u32,
+    count: u32,
+}
+
+fn count_uses(block: &[Stmt], loop_depth: u32, uses: &mut IdVec<Var, Uses>) {
+    for stmt in block {
+        let inner_depth = loop_depth + u32::from(matches!(stmt, Stmt::For { .. }));
+        stmt.definitions(|&var| uses[var].loop_depth = inner_depth);
+        stmt.uses(|&var| uses[var].count += if uses[var].loop_depth < inner_depth { 2 } else { 1 });
+        stmt.blocks(|inner| count_uses(inner, inner_depth, uses));
+    }
+}
+
+impl<'a> Printer<'a> {
+    pub(super) fn new(function: &'a Function, target: Target, prelude: &'a mut Prelude) -> Self {
+        let cuda = target == Target::Cuda;
+        let mut uses = function.vars.map(|_| Uses::default());
+        count_uses(&function.body, 0, &mut uses);
+        let mut printer = Self {
+            function,
+            cuda,
+            prelude,
+            bounds: if cuda { Bounds::of(function) } else { Bounds::default() },
+            values: function.vars.map(|_| Expr::atom(String::new())),
+            shuffles: false,
+            uses,
+            names: 0,
+            depth: 1,
+            text: String::new(),
+        };
+        for &param in &function.params {
+            printer.name(param);
+        }
+        printer
+    }
+
+    pub(super) fn ty(&self, var: Var) -> &'a Type {
+        &self.function.vars[var].ty
+    }
+
+    /// Names end in a capital and a number, as no keyword or helper does.
+    fn name(&mut self, var: Var) -> String {
+        let name = match self.function.vars[var].hint.as_str() {
+            "" => format!("V{}", self.names),
+            hint => format!("{}_V{}", word(hint), self.names).trim_start_matches('_').to_owned(),
+        };
+        self.names += 1;
+        self.values[var] = Expr::atom(name.clone());
+        name
+    }
+
+    /// The start of a declaration of `var`, up to its name.
+    pub(super) fn type_prefix(&mut self, var: Var) -> String {
+        match self.ty(var) {
+            &Type::Value { dtype, lanes } => self.helper("", dtype, lanes) + " ",
+            Type::Pointer { dtype, writable, .. } => {
+                format!("{}{}{dtype} *", if *writable { "" } else { "const " }, self.volatile(var))
+            }
+        }
+    }
+
+    fn volatile(&self, pointer: Var) -> &'static str {
+        let tagged = self.ty(pointer).scope().filter(|scope| scope.tag.is_some());
+        if tagged.is_some_and(|scope| *scope == Scope::volatile_shared()) {
+            "volatile "
+        } else {
+            ""
+        }
+    }
+
+    pub(super) fn signature(&mut self) -> String {
+        let restrict = if self.cuda { "__restrict__ " } else { "restrict " };
+        let mut params = Vec::new();
+        for &param in &self.function.params {
+            let restrict = if self.ty(param).scope().is_some() { restrict } else { "" };
+            params.push(format!(
+                "{}{restrict}{}",
+                self.type_prefix(param),
+                self.values[param].text
+            ));
+        }
+        let name = symbol(&self.function.name);
+        let head = match (self.function.launch, self.cuda) {
+            (None, _) => format!("OUTLINE void {name}"),
+            (Some(launch), true) => {
+                let threads = launch.thread_count();
+                format!("extern \"C\" __global__ void __launch_bounds__({threads}) {name}")
+            }
+            (Some(_), false) => {
+                params.push("i32 block".to_owned());
+                format!("INLINE void _{name}_block")
+            }
+        };
+        format!("{head}({})", if params.is_empty() { "void".to_owned() } else { params.join(", ") })
+    }
+
+    pub(super) fn definition(mut self) -> String {
+        let function = self.function;
+        let mut text = self.signature() + " {\n";
+        self.block(&function.body);
+        if let (true, Some(launch)) = (self.shuffles, function.launch) {
+            text += &format!("  const unsigned members = {};\n", warp_members(launch));
+        }
+        text += &self.text;
+        text += "}\n";
+        if function.launch.is_some() && !self.cuda {
+            // GCC heeds `restrict` only on parameters, so the kernel proper is a function of its own.
+            let name = symbol(&function.name);
+            let args: String = (0..function.params.len()).map(|i| format!("args[{i}], ")).collect();
+            text += &format!(
+                "\nvoid {name}(void *const *args, long long block) {{\n  _{name}_block({args}(i32)block);\n}}\n"
+            );
+        }
+        text
+    }
+
+    fn line(&mut self, line: &str) {
+        for _ in 0..self.depth {
+            self.text += "  ";
+        }
+        self.text += line;
+        self.text.push('\n');
+    }
+
+    fn block(&mut self, block: &[Stmt]) {
+        block.iter().for_each(|stmt| self.stmt(stmt));
+    }
+
+    fn nested(&mut self, heading: &str, block: &[Stmt]) {
+        self.line(heading);
+        self.depth += 1;
+        self.block(block);
+        self.depth -= 1;
+    }
+
+    fn stmt(&mut self, stmt: &Stmt) {
+        match *stmt {
+            Stmt::Let { var, ref op } => self.define(var, op),
+            Stmt::Alloc { pointer, len } => self.alloc(pointer, len),
+            Stmt::Store { pointer, index, value, mask } => {
+                let line = self.store(pointer, index, value, mask);
+                self.line(&line);
+            }
+            Stmt::For { var, start, end, ref body, .. } => {
+                let (dtype, name) = (self.ty(var).dtype(), self.name(var));
+                let (start, end) = (&self.values[start].text, self.values[end].at(Binding::Sum));
+                self.nested(
+                    &format!("for ({dtype} {name} = {start}; {name} < {end}; {name}++) {{"),
+                    body,
+                );
+                self.line("}");
+            }
+            Stmt::If { condition, ref then, ref otherwise } => {
+                self.nested(&format!("if ({}) {{", self.values[condition].text), then);
+                if !otherwise.is_empty() {
+                    self.nested("} else {", otherwise);
+                }
+                self.line("}");
+            }
+            Stmt::Call { ref function, ref args } => {
+                self.line(&format!("{}({});", symbol(function), self.list(args)));
+            }
+            Stmt::Barrier => self.line("__syncthreads();"),
+            Stmt::Report { status, code, value } => {
+                let call = self.call("report", DType::I64, 1, &[status, code, value]);
+                self.line(&(call.text + ";"));
+            }
+            Stmt::ThreadReduce(_) => self.line("#error a thread reduction was not lowered"),
+        }
+    }
+
+    fn define(&mut self, var: Var, op: &Op) {
+        let value = self.expression(var, op);
+        let movable = op.is_pure(&self.function.vars);
+        let short = self.uses[var].count == 1 && value.text.len() <= MAX_INLINE_LEN;
+        let unnamed = self.function.vars[var].hint.is_empty();
+        if matches!(op, Op::Const(_)) || (movable && short && unnamed) {
+            self.values[var] = value;
+        } else {
+            let line = format!("{}{} = {};", self.type_prefix(var), self.name(var), value.text);
+            self.line(&line);
+        }
+    }
+
+    fn alloc(&mut self, pointer: Var, len: usize) {
+        let ty = self.ty(pointer);
+        let array = format!("{}{} {}", self.volatile(pointer), ty.dtype(), self.name(pointer));
+        let len = len.max(1);
+        let line = match ty.space() {
+            _ if !self.cuda => format!("{array}[{len}] __attribute__((aligned({CPU_ALIGNMENT})));"),
+            _ if ty.scope() == Some(&Scope::dynamic_shared()) => {
+                // Every kernel's dynamic array is the same memory, so they all declare it alike.
+                self.line(&format!("extern __shared__ __align__({GPU_ALIGNMENT}) u8 _shared[];"));
+                let prefix = self.type_prefix(pointer);
+                format!("{prefix}{} = ({prefix})_shared;", self.values[pointer].text)
+            }
+            Some(Space::Shared) => format!("__shared__ __align__({GPU_ALIGNMENT}) {array}[{len}];"),
+            Some(Space::Local) => format!("{array}[{len}];"),
+            Some(Space::Global | Space::Warp) | None => {
+                format!("#error allocation {} was not lowered", pointer.index())
+            }
+        };
+        self.line(&line);
+    }
+}
+
+/// The lanes that exist in the running thread's warp. Only a block's last warp can be short.
+fn warp_members(launch: Launch) -> String {
+    let ([x, y, _], count) = (launch.threads, launch.thread_count());
+    match count % WARP_SIZE {
+        0 => "0xffffffff".to_owned(),
+        rest => format!(
+            "threadIdx.x + {x} * (threadIdx.y + {y} * threadIdx.z) >= {} ? {:#x} : 0xffffffff",
+            count - rest,
+            (1u32 << rest) - 1
+        ),
+    }
+}

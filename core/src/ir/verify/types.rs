@@ -1,0 +1,240 @@
+//! The types that each statement and operation takes and gives.
+
+use super::{Check, Fault, Verifier, require};
+use crate::base::DType::{self, Bool, F32, I32, I64};
+use crate::base::{BinaryOp, ReduceOp, Scalar, UnaryOp};
+use crate::ir::{Op, Space, Stmt, Type, Var};
+
+const WRONG_OPERAND: &str = "the operation does not take this element type";
+const WRONG_RESULT: &str = "the result has the wrong type";
+
+impl Verifier<'_> {
+    fn value(&self, var: Var) -> Result<(DType, u16), Fault> {
+        match *self.ty(var) {
+            Type::Value { dtype, lanes } => Ok((dtype, lanes)),
+            Type::Pointer { .. } => Err(Fault::Var(var, "must be a value, not a pointer")),
+        }
+    }
+
+    fn is(&self, var: Var, dtype: DType, lanes: u16) -> Check {
+        match *self.ty(var) {
+            Type::Value { dtype: found, lanes: count } if found == dtype && count == lanes => {
+                Ok(())
+            }
+            _ => Err(Fault::Var(var, "has the wrong type here")),
+        }
+    }
+
+    fn scalar_index(&self, var: Var) -> Check {
+        match self.value(var)? {
+            (I32 | I64, 1) => Ok(()),
+            _ => Err(Fault::Var(var, "must be a scalar i32 or i64")),
+        }
+    }
+
+    fn access(&self, pointer: Var, index: Var, value: Var, mask: Option<Var>) -> Check {
+        let Type::Pointer { dtype, .. } = *self.ty(pointer) else {
+            return Err(Fault::Var(pointer, "must be a pointer"));
+        };
+        let lanes = self.ty(value).lanes();
+        self.is(value, dtype, lanes)?;
+        let fits = |count| count == 1 || count == lanes;
+        if !matches!(self.value(index)?, (I32 | I64, count) if fits(count)) {
+            return Err(Fault::Var(index, "must be an i32 or i64, alone or one for each lane"));
+        }
+        match mask {
+            Some(mask) if !matches!(self.value(mask)?, (Bool, count) if fits(count)) => {
+                Err(Fault::Var(mask, "must be a bool, alone or one for each lane"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn writable(&self, pointer: Var) -> Check {
+        match self.ty(pointer) {
+            Type::Pointer { writable: true, .. } => Ok(()),
+            _ => Err(Fault::Var(pointer, "must be a writable pointer")),
+        }
+    }
+
+    pub(super) fn stmt_types(&self, stmt: &Stmt) -> Check {
+        match *stmt {
+            Stmt::Let { var, ref op } => self.op_types(var, op),
+            Stmt::Alloc { pointer, .. } => self.writable(pointer),
+            Stmt::Store { pointer, index, value, mask } => {
+                self.writable(pointer)?;
+                self.access(pointer, index, value, mask)
+            }
+            Stmt::For { var, start, end, .. } => {
+                self.scalar_index(var)?;
+                self.is(start, self.ty(var).dtype(), 1)?;
+                self.is(end, self.ty(var).dtype(), 1)
+            }
+            Stmt::If { condition, .. } => self.is(condition, Bool, 1),
+            Stmt::Call { ref function, ref args } => self.call(function, args),
+            Stmt::Barrier => Ok(()),
+            Stmt::Report { status, code, value } => {
+                self.writable(status)?;
+                let ty = self.ty(status);
+                let global = ty.dtype() == I64 && ty.space() == Some(Space::Global);
+                require(global, "a status is a pointer to global i64")?;
+                self.is(code, I64, 1)?;
+                self.is(value, I64, 1)
+            }
+            Stmt::ThreadReduce(ref reduce) => {
+                for list in [&reduce.results, &reduce.left, &reduce.right, &reduce.combined] {
+                    require(list.len() == reduce.values.len(), "the tuples differ in length")?;
+                    for (&var, &value) in list.iter().zip(&reduce.values) {
+                        let dtype = self.ty(value).dtype();
+                        require(matches!(dtype, F32 | I32 | I64 | Bool), WRONG_OPERAND)?;
+                        self.is(value, dtype, 1)?;
+                        self.is(var, dtype, 1)?;
+                    }
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn call(&self, name: &str, args: &[Var]) -> Check {
+        let callee = self.signatures.get(name).ok_or(Fault::Rule("no function has this name"))?;
+        require(callee.launch.is_none(), "a kernel cannot be called")?;
+        require(callee.params.len() == args.len(), "the number of arguments is wrong")?;
+        for (param, &arg) in callee.params.iter().zip(args) {
+            let given = self.ty(arg);
+            let lends = param.is_read_only()
+                && param.scope() == given.scope()
+                && param.dtype() == given.dtype();
+            if param != given && !lends {
+                return Err(Fault::Var(arg, "does not have the type of the parameter"));
+            }
+        }
+        Ok(())
+    }
+
+    fn pointer_op_types(&self, var: Var, op: &Op) -> Check {
+        let ty = self.ty(var);
+        match *op {
+            Op::Offset { pointer, index } => {
+                require(self.ty(pointer) == ty, "an offset keeps the pointer's type and scope")?;
+                self.scalar_index(index)
+            }
+            Op::Reinterpret(pointer) => {
+                let source = self.ty(pointer);
+                let kept =
+                    source.scope() == ty.scope() && source.is_read_only() == ty.is_read_only();
+                require(kept, "reinterpreting changes only a pointer's element type")
+            }
+            _ => Err(Fault::Rule(WRONG_RESULT)),
+        }
+    }
+
+    fn op_types(&self, var: Var, op: &Op) -> Check {
+        let Type::Value { dtype, lanes } = *self.ty(var) else {
+            return self.pointer_op_types(var, op);
+        };
+        match *op {
+            Op::Const(value) => {
+                let is_nan = matches!(value, Scalar::Float(x) if x.is_nan() && dtype.is_float());
+                require(
+                    lanes == 1 && (Op::constant(dtype, value) == *op || is_nan),
+                    "the constant is not a value of its type",
+                )
+            }
+            Op::Unary(op, a) => {
+                let from = self.ty(a).dtype();
+                let takes = match op {
+                    UnaryOp::Neg | UnaryOp::Abs => matches!(from, F32 | I32 | I64),
+                    UnaryOp::Not => from == Bool,
+                    _ => from == F32,
+                };
+                require(takes, WRONG_OPERAND)?;
+                self.is(a, from, lanes)?;
+                require(dtype == if op == UnaryOp::IsNan { Bool } else { from }, WRONG_RESULT)
+            }
+            Op::Binary(op, a, b) => {
+                let from = self.ty(a).dtype();
+                let (takes, gives) = binary_types(op, from);
+                require(takes, WRONG_OPERAND)?;
+                self.is(a, from, lanes)?;
+                self.is(b, from, lanes)?;
+                require(dtype == gives, WRONG_RESULT)
+            }
+            Op::Bits(_, a, b) => {
+                require(matches!(dtype, I32 | I64), WRONG_OPERAND)?;
+                self.is(a, dtype, lanes)?;
+                self.is(b, dtype, lanes)
+            }
+            Op::MulAdd(a, b, c) => {
+                require(dtype == F32, WRONG_OPERAND)?;
+                self.is(a, F32, lanes)?;
+                self.is(b, F32, lanes)?;
+                self.is(c, F32, lanes)
+            }
+            Op::Select { condition, then, otherwise } => {
+                self.is(condition, Bool, 1).or_else(|_| self.is(condition, Bool, lanes))?;
+                self.is(then, dtype, lanes)?;
+                self.is(otherwise, dtype, lanes)
+            }
+            Op::Cast(a) => require(self.value(a)?.1 == lanes, "a cast keeps the number of lanes"),
+            Op::Load { pointer, index, mask } => self.access(pointer, index, var, mask),
+            Op::Offset { .. } | Op::Reinterpret(_) => Err(Fault::Rule(WRONG_RESULT)),
+            Op::Splat(a) => {
+                require(lanes > 1, WRONG_RESULT)?;
+                self.is(a, dtype, 1)
+            }
+            Op::Iota => require(lanes > 1 && matches!(dtype, I32 | I64), WRONG_RESULT),
+            Op::Shuffle { low, high, lanes: ref picks } => {
+                let width = self.vector(low, dtype)?;
+                self.is(high, dtype, width)?;
+                require(lanes > 1 && picks.len() == usize::from(lanes), WRONG_RESULT)?;
+                require(picks.iter().all(|&pick| pick < 2 * width), "a lane is out of range")
+            }
+            Op::Fold(op, a) => {
+                let of_bools = dtype == Bool && matches!(op, ReduceOp::Max | ReduceOp::Min);
+                require(of_bools || matches!(dtype, F32 | I32 | I64), WRONG_OPERAND)?;
+                self.vector(a, dtype)?;
+                require(lanes == 1, WRONG_RESULT)
+            }
+            Op::BlockIndex | Op::ThreadIndex(_) => {
+                require(dtype == I32 && lanes == 1, WRONG_RESULT)
+            }
+            Op::Extract(a, lane) => {
+                require(lane < self.vector(a, dtype)?, "a lane is out of range")?;
+                require(lanes == 1, WRONG_RESULT)
+            }
+            Op::Pack(ref parts) => {
+                require(lanes > 1 && parts.len() == usize::from(lanes), WRONG_RESULT)?;
+                parts.iter().try_for_each(|&part| self.is(part, dtype, 1))
+            }
+            Op::WarpShuffle { value, lane } => {
+                require(lanes == 1, WRONG_RESULT)?;
+                self.is(value, dtype, 1)?;
+                self.is(lane, I32, 1)
+            }
+        }
+    }
+
+    /// The lanes of `var`, which must be a vector of `dtype`.
+    fn vector(&self, var: Var, dtype: DType) -> Result<u16, Fault> {
+        match self.value(var)? {
+            (found, lanes @ 2..) if found == dtype => Ok(lanes),
+            _ => Err(Fault::Var(var, "must be a vector of the result's element type")),
+        }
+    }
+}
+
+/// Whether `op` takes operands of `dtype`, and what it then gives.
+fn binary_types(op: BinaryOp, dtype: DType) -> (bool, DType) {
+    use BinaryOp::*;
+    let number = matches!(dtype, F32 | I32 | I64);
+    match op {
+        Add | Sub | Mul | Div | Min | Max => (number, dtype),
+        Rem => (matches!(dtype, I32 | I64), dtype),
+        Pow => (dtype == F32, F32),
+        Lt | Le => (number, Bool),
+        Eq | Ne => (number || dtype == Bool, Bool),
+        And | Or => (dtype == Bool, Bool),
+        Random => (dtype == I64, F32),
+    }
+}

@@ -1,0 +1,18 @@
+//! Turns the IR that schedules build into IR that the emitter prints.
+
+mod cheapen_division;
+mod cse;
+mod dead_code;
+mod dead_functions;
+mod hoist;
+mod manager;
+mod order;
+mod simplify;
+mod unroll;
+mod vectorize;
+
+pub use manager::{
+    Analysis, FunctionContext, FunctionPass, FunctionPipeline, ModuleContext, ModulePass, Outcome,
+    PassManager, Pipeline, Registry, Report, Timing,
+};
+pub use order::{lower, lowering, registry};

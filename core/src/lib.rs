@@ -1,28 +1,50 @@
 //! Everything between the definition of an operator and a running kernel.
 //!
-//! Users depend on `optask`, which re-exports what is public here.
+//! Users depend on `optask`, which re-exports what is public here. Data moves through the folders
+//! one way, and `docs/architecture.md` says what each owns.
+
+extern crate self as optask;
 
 #[allow(missing_docs)]
 mod base;
 #[allow(missing_docs)]
 mod emit;
 #[allow(missing_docs)]
+mod graph;
+#[allow(missing_docs)]
+mod index;
+#[allow(missing_docs)]
 mod ir;
 #[allow(missing_docs)]
 mod passes;
 #[allow(missing_docs)]
+mod reference;
+#[allow(missing_docs)]
+mod runtime;
+#[allow(missing_docs)]
 mod task;
+mod tensor;
 
-pub use base::{DType, Element, Error, Result};
+pub use base::{DType, Device, Element, Error, Result};
 pub use half::{bf16, f16};
 pub use task::operator::{Compose, Operator};
+pub use tensor::{
+    Grads, Loss, Module, Param, Tensor, Variables, Visitor, arithmetic, eval, seed, value_and_grad,
+};
 
 /// What macro expansions, the command line and the tests need. None of it is stable.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::base::*;
+    pub use crate::graph::{Graph, Snapshot, ValueId};
+    pub use crate::index::describe_backward;
+    pub use crate::runtime::{Failure, interpret_graph};
     pub use crate::task::{
         definition::*, erased::*, inputs::*, operator::*, registry::*, resolve::*, syntax::*,
+    };
+    pub use crate::tensor::{
+        Module, Outputs, Tensor, Visitor, apply, assign_all, composing, programs_compiled,
+        snapshot, vjp,
     };
     pub use inventory;
 

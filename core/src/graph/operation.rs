@@ -1,0 +1,170 @@
+//! An operator at particular shapes, types and static arguments.
+//!
+//! Making one checks the call and lowers the body. That happens once: afterwards an application
+//! costs a look-up, and an operation's id stands for all that shapes its code.
+
+use std::hash::{Hash, Hasher};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::base::{Result, Site, TensorType, lock};
+use crate::index::{Formula, GradientRequest, Operand, Primitive, differentiate, lower};
+use crate::task::definition::{ArgumentValue, Definition, Role};
+use crate::task::resolve::{Resolved, resolve};
+
+/// The cache is emptied when it reaches this many operations. Those in use live on.
+const CAPACITY: usize = 1 << 14;
+
+pub struct Operation {
+    id: u64,
+    pub name: &'static str,
+    /// How many times the operator was differentiated to give this.
+    pub order: usize,
+    pub formula: Formula,
+    pub results: Vec<TensorType>,
+    /// For each operand, whether it gets a gradient.
+    pub trainable_operands: Vec<bool>,
+    /// For each result, whether it passes one.
+    pub trainable_results: Vec<bool>,
+    /// The checked call, if this is an operator's forward.
+    pub call: Option<Resolved>,
+    backwards: Mutex<FxHashMap<GradientRequest, Arc<Derived>>>,
+}
+
+/// A backward, and where each of its operands comes from.
+pub struct Derived {
+    pub operation: Arc<Operation>,
+    pub operands: Vec<Operand>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    /// An operator by its address, and the words of its call.
+    Operator(usize, SmallVec<[u64; 32]>),
+    Primitive(Primitive, SmallVec<[TensorType; 1]>),
+}
+
+impl Operation {
+    fn new(name: &'static str, order: usize, formula: Formula) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let floats = |arrays: &[_]| {
+            arrays.iter().map(|&array| formula.type_of(array).dtype.is_float()).collect()
+        };
+        Self {
+            id: NEXT.fetch_add(1, Ordering::Relaxed),
+            name,
+            order,
+            results: formula.outputs.iter().map(|&array| formula.type_of(array)).collect(),
+            trainable_operands: floats(&formula.inputs),
+            trainable_results: floats(&formula.outputs),
+            formula,
+            call: None,
+            backwards: Mutex::default(),
+        }
+    }
+
+    fn cached(key: Key, make: impl FnOnce() -> Result<Self>) -> Result<Arc<Self>> {
+        static CACHE: LazyLock<Mutex<FxHashMap<Key, Arc<Operation>>>> =
+            LazyLock::new(Mutex::default);
+        if let Some(operation) = lock(&CACHE).get(&key) {
+            return Ok(operation.clone());
+        }
+        let operation = Arc::new(make()?);
+        let mut cache = lock(&CACHE);
+        if cache.len() >= CAPACITY {
+            cache.clear();
+        }
+        Ok(cache.entry(key).or_insert(operation).clone())
+    }
+
+    pub fn primitive<'a>(
+        primitive: Primitive,
+        inputs: impl Iterator<Item = &'a TensorType> + Clone,
+    ) -> Result<Arc<Self>> {
+        Self::cached(Key::Primitive(primitive.clone(), inputs.clone().cloned().collect()), || {
+            Ok(Self::new(primitive.name(), 0, primitive.formula(&Vec::from_iter(inputs.cloned()))))
+        })
+    }
+
+    /// The forward of `definition`. `tensors` has the tensors given to each of its slots.
+    pub fn forward<T>(
+        definition: &'static Definition,
+        tensors: &[&[T]],
+        type_of: impl Fn(&T) -> &TensorType,
+        arguments: &[ArgumentValue],
+        site: Site,
+    ) -> Result<Arc<Self>> {
+        let mut words = SmallVec::new();
+        for slot in tensors {
+            words.push(slot.len() as u64);
+            for ty in slot.iter().map(&type_of) {
+                words.push((ty.shape.len() as u64) << 8 | ty.dtype as u64);
+                words.extend(ty.shape.iter().map(|&extent| extent as u64));
+            }
+        }
+        for (argument, values) in definition.arguments.iter().zip(arguments) {
+            words.push(values.len() as u64);
+            if !argument.dynamic {
+                words.extend(values.iter().map(|value| value.int() as u64));
+            }
+        }
+        Self::cached(Key::Operator(std::ptr::from_ref(definition).addr(), words), || {
+            let types: Vec<Vec<_>> =
+                tensors.iter().map(|slot| slot.iter().map(&type_of).cloned().collect()).collect();
+            let call = resolve(definition, &types, arguments, site)?;
+            let mut operation =
+                Self::new(definition.name, 0, lower(definition, &call, arguments, site)?);
+            let trainable = |roles: &[Role]| {
+                let slots = definition
+                    .tensors
+                    .iter()
+                    .zip(&call.tensors)
+                    .filter(|(slot, _)| roles.contains(&slot.role));
+                slots
+                    .flat_map(|(slot, members)| {
+                        members.iter().map(|ty| !slot.untrainable && ty.dtype.is_float())
+                    })
+                    .collect()
+            };
+            operation.trainable_results = trainable(&[Role::Output]);
+            operation.trainable_operands = trainable(&[Role::Input, Role::Weight]);
+            operation.trainable_operands.resize(operation.formula.inputs.len(), false);
+            operation.call = Some(call);
+            Ok(operation)
+        })
+    }
+
+    pub fn backward(&self, request: GradientRequest) -> Arc<Derived> {
+        let mut backwards = lock(&self.backwards);
+        let derived = backwards.entry(request).or_insert_with_key(|request| {
+            let backward = differentiate(&self.formula, &self.trainable_results, request);
+            let mut operation = Self::new(self.name, self.order + 1, backward.formula);
+            for (trainable, operand) in
+                operation.trainable_operands.iter_mut().zip(&backward.operands)
+            {
+                if let Operand::Input(position) = *operand {
+                    *trainable = self.trainable_operands[position];
+                }
+            }
+            Arc::new(Derived { operation: Arc::new(operation), operands: backward.operands })
+        });
+        derived.clone()
+    }
+}
+
+impl PartialEq for Operation {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Eq for Operation {}
+
+impl Hash for Operation {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
+}

@@ -1,0 +1,193 @@
+//! Lazy values, and the applications that will compute them.
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+
+use smallvec::SmallVec;
+
+use super::Operation;
+use super::watch::Watchers;
+use crate::base::{Data, Device, Result, Scalar, Site, TensorType, lock};
+use crate::index::Primitive;
+
+/// Whom to blame when an application fails.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub operator: &'static str,
+    pub site: Site,
+}
+
+/// A tensor's identity. Its contents are fixed, though they may not have been computed yet.
+pub struct Value {
+    pub ty: TensorType,
+    pub device: Device,
+    state: Mutex<State>,
+}
+
+/// At least one of `data` and `source` is present.
+#[derive(Default)]
+pub(super) struct State {
+    pub data: Option<Data>,
+    /// The application that gives it, and which of its results it is.
+    pub source: Option<(Arc<Application>, usize)>,
+    /// The gradient calls from whose variables it descends.
+    pub watchers: Watchers,
+    /// Whether it outlives many programs, as a parameter does, and so is never recomputed in one.
+    pub lasting: bool,
+}
+
+pub struct Application {
+    pub operation: Arc<Operation>,
+    pub operands: SmallVec<[Arc<Value>; 4]>,
+    pub origin: Origin,
+    results: OnceLock<SmallVec<[Weak<Value>; 2]>>,
+}
+
+impl Value {
+    fn new(ty: TensorType, device: Device, state: State) -> Arc<Self> {
+        Arc::new(Self { ty, device, state: Mutex::new(state) })
+    }
+
+    pub fn computed(ty: TensorType, device: Device, data: Data) -> Arc<Self> {
+        Self::new(ty, device, State { data: Some(data), ..State::default() })
+    }
+
+    /// A launch parameter.
+    pub fn scalar(value: Scalar, device: Device) -> Arc<Self> {
+        Self::computed(TensorType::new(value.kind().dtype(), &[]), device, Data::Scalar(value))
+    }
+
+    /// A value of type `ty` whose every element is `value`.
+    pub fn filled(
+        ty: TensorType,
+        value: Scalar,
+        device: Device,
+        origin: Origin,
+    ) -> Result<Arc<Self>> {
+        Self::primitive(
+            Primitive::Fill(ty),
+            [Self::scalar(value, device)].into_iter().collect(),
+            origin,
+        )
+    }
+
+    pub fn primitive(
+        primitive: Primitive,
+        operands: SmallVec<[Arc<Self>; 4]>,
+        origin: Origin,
+    ) -> Result<Arc<Self>> {
+        let operation =
+            Operation::primitive(primitive, operands.iter().map(|operand| &operand.ty))?;
+        let device = operands[0].device;
+        Ok(Application::apply(operation, operands, device, origin).swap_remove(0))
+    }
+
+    /// The same contents under a new identity, through which gradients flow to this value.
+    pub fn alias(self: &Arc<Self>, origin: Origin) -> Result<Arc<Self>> {
+        let alias = Self::primitive(
+            Primitive::Cast(self.ty.dtype),
+            [self.clone()].into_iter().collect(),
+            origin,
+        )?;
+        if let Some(data) = self.data() {
+            alias.fulfil(data);
+        }
+        Ok(alias)
+    }
+
+    /// The same contents under a new identity, which no gradient call sees.
+    pub fn detached(self: &Arc<Self>, origin: Origin) -> Result<Arc<Self>> {
+        if let Some(data) = self.data() {
+            return Ok(Self::computed(self.ty.clone(), self.device, data));
+        }
+        let copy = self.alias(origin)?;
+        copy.state().watchers = Watchers::default();
+        Ok(copy)
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    pub fn data(&self) -> Option<Data> {
+        self.state().data.clone()
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.state().watchers.any_running()
+    }
+
+    pub fn make_lasting(&self) {
+        self.state().lasting = true;
+    }
+
+    /// Stores the computed contents, and drops the history unless a gradient call still needs it.
+    pub fn fulfil(self: &Arc<Self>, data: Data) {
+        let mut state = self.state();
+        // Another thread may have been first, and someone may be reading its copy.
+        state.data.get_or_insert(data);
+        let history = if state.watchers.remember(self) { None } else { state.source.take() };
+        drop(state);
+        drop(history);
+    }
+}
+
+impl Application {
+    /// Records an application, and returns its results.
+    pub fn apply(
+        operation: Arc<Operation>,
+        operands: SmallVec<[Arc<Value>; 4]>,
+        device: Device,
+        origin: Origin,
+    ) -> SmallVec<[Arc<Value>; 2]> {
+        let application = Arc::new(Self { operation, operands, origin, results: OnceLock::new() });
+        let watchers = application.watchers();
+        let count = application.operation.results.len();
+        let results: SmallVec<_> = (0..count)
+            .map(|result| application.new_result(result, device, watchers.clone()))
+            .collect();
+        application.results.get_or_init(|| results.iter().map(Arc::downgrade).collect());
+        results
+    }
+
+    fn watchers(&self) -> Watchers {
+        let mut watchers = Watchers::default();
+        self.operands.iter().for_each(|operand| watchers.include(&operand.state().watchers));
+        watchers
+    }
+
+    fn new_result(
+        self: &Arc<Self>,
+        result: usize,
+        device: Device,
+        watchers: Watchers,
+    ) -> Arc<Value> {
+        let state = State { source: Some((self.clone(), result)), watchers, ..State::default() };
+        Value::new(self.operation.results[result].clone(), device, state)
+    }
+
+    /// The results that someone still holds.
+    pub fn live_results(&self) -> impl Iterator<Item = Arc<Value>> {
+        self.results.get().into_iter().flatten().filter_map(Weak::upgrade)
+    }
+
+    /// One result, made anew if it has been dropped.
+    pub fn result(self: &Arc<Self>, result: usize, device: Device) -> Arc<Value> {
+        let live = self.results.get().and_then(|results| results[result].upgrade());
+        live.unwrap_or_else(|| self.new_result(result, device, self.watchers()))
+    }
+}
+
+/// Unlinks the history in a loop, because a long chain would overflow the stack by recursion.
+impl Drop for Application {
+    fn drop(&mut self) {
+        let mut orphans = std::mem::take(&mut self.operands);
+        while let Some(operand) = orphans.pop() {
+            let source = Arc::into_inner(operand).and_then(|value| value.state().source.take());
+            if let Some(mut application) =
+                source.and_then(|(application, _)| Arc::into_inner(application))
+            {
+                orphans.append(&mut application.operands);
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Marks what descends from the variables of a running gradient call.
+//!
+//! The mark travels with the values and not with the thread, so a closure may use other threads.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use smallvec::SmallVec;
+
+use super::Value;
+use crate::base::lock;
+
+struct Call {
+    running: AtomicBool,
+    /// Computed values that kept their history for this call's sake.
+    kept: Mutex<Vec<Weak<Value>>>,
+}
+
+/// The gradient calls that a value matters to.
+#[derive(Clone, Default)]
+pub(super) struct Watchers(SmallVec<[Arc<Call>; 2]>);
+
+impl Watchers {
+    fn running(&self) -> impl Iterator<Item = &Arc<Call>> {
+        self.0.iter().filter(|call| call.running.load(Ordering::Acquire))
+    }
+
+    pub fn any_running(&self) -> bool {
+        self.running().next().is_some()
+    }
+
+    pub fn include(&mut self, other: &Self) {
+        for call in other.running() {
+            if !self.0.iter().any(|known| Arc::ptr_eq(known, call)) {
+                self.0.push(call.clone());
+            }
+        }
+    }
+
+    /// Asks the running calls to drop the history of `value` when they end. False if there are none.
+    pub fn remember(&self, value: &Arc<Value>) -> bool {
+        self.running().map(|call| lock(&call.kept).push(Arc::downgrade(value))).count() > 0
+    }
+}
+
+/// One gradient call, from when its variables are marked until it is dropped.
+pub struct Watch {
+    call: Arc<Call>,
+    variables: Vec<Arc<Value>>,
+}
+
+impl Watch {
+    pub fn new(variables: Vec<Arc<Value>>) -> Self {
+        let call = Arc::new(Call { running: AtomicBool::new(true), kept: Mutex::default() });
+        variables.iter().for_each(|variable| variable.state().watchers.0.push(call.clone()));
+        Self { call, variables }
+    }
+
+    pub fn variables(&self) -> &[Arc<Value>] {
+        &self.variables
+    }
+
+    pub(super) fn is_among(&self, watchers: &Watchers) -> bool {
+        watchers.0.iter().any(|call| Arc::ptr_eq(call, &self.call))
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.call.running.store(false, Ordering::Release);
+        for variable in &self.variables {
+            variable.state().watchers.0.retain(|call| !Arc::ptr_eq(call, &self.call));
+        }
+        let kept = std::mem::take(&mut *lock(&self.call.kept));
+        for value in kept.iter().filter_map(Weak::upgrade) {
+            if let Some(data) = value.data() {
+                value.fulfil(data);
+            }
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Interval analysis of integer expressions.
+
+use super::{Expr, Exprs, Node, Sum};
+use crate::base::{BinaryOp, DType, Kind, UnaryOp, floor_div};
+
+/// The integers from `min` to `max`, both included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interval {
+    pub min: i64,
+    pub max: i64,
+}
+
+impl Interval {
+    pub const ALL: Self = Self { min: i64::MIN, max: i64::MAX };
+
+    /// The interval around exact results, or everything if one of them would wrap.
+    fn around(values: &[i128]) -> Self {
+        let ends = values.iter().min().zip(values.iter().max());
+        ends.and_then(|(&min, &max)| {
+            Some(Self { min: min.try_into().ok()?, max: max.try_into().ok()? })
+        })
+        .unwrap_or(Self::ALL)
+    }
+
+    /// The values that an element of `dtype` can have.
+    pub fn of(dtype: DType) -> Self {
+        match dtype {
+            DType::Bool => Self { min: 0, max: 1 },
+            DType::U8 => Self { min: 0, max: u8::MAX.into() },
+            DType::I32 => Self { min: i32::MIN.into(), max: i32::MAX.into() },
+            DType::I64 | DType::F32 | DType::F16 | DType::BF16 => Self::ALL,
+        }
+    }
+
+    pub fn within(self, outer: Self) -> bool {
+        outer.min <= self.min && self.max <= outer.max
+    }
+
+    /// Whether the values are so far from wrapping that the algebra of whole numbers holds for them.
+    pub fn is_exact(self) -> bool {
+        self.within(Self { min: -(1 << 60), max: 1 << 60 })
+    }
+
+    fn ends(self) -> [i128; 2] {
+        [self.min.into(), self.max.into()]
+    }
+}
+
+impl Exprs {
+    pub(super) fn bounds_of(&self, node: &Node, kind: Kind) -> Interval {
+        match *node {
+            Node::Const(value) => Interval { min: value.int(), max: value.int() },
+            _ if kind == Kind::Bool => Interval::of(DType::Bool),
+            Node::Var { extent, .. } => {
+                Interval { min: 0, max: self.bounds(extent).max.max(1) - 1 }
+            }
+            Node::Convert(_, value) if self.kind(value) == Kind::Bool => self.bounds(value),
+            Node::Load { dtype, .. } | Node::Convert(dtype, _) => Interval::of(dtype),
+            Node::Sum(ref sum) => self.bounds_of_sum(sum),
+            Node::Unary(UnaryOp::Abs, value) => {
+                let [min, max] = self.bounds(value).ends();
+                Interval::around(&[0, min.abs(), max.abs()])
+            }
+            Node::Unary(..) => Interval::ALL,
+            Node::Binary(op, left, right) => self.bounds_of_binary(op, left, right),
+            Node::Select { then, otherwise, .. } => Interval::around(
+                [self.bounds(then).ends(), self.bounds(otherwise).ends()].as_flattened(),
+            ),
+            Node::Detach(value) => self.bounds(value),
+        }
+    }
+
+    pub fn bounds_of_sum(&self, sum: &Sum) -> Interval {
+        let (mut min, mut max) = (i128::from(sum.constant), i128::from(sum.constant));
+        for &(term, factor) in &sum.terms {
+            let [low, high] = self.bounds(term).ends().map(|end| end * i128::from(factor));
+            min = min.saturating_add(low.min(high));
+            max = max.saturating_add(low.max(high));
+        }
+        Interval::around(&[min, max])
+    }
+
+    fn bounds_of_binary(&self, op: BinaryOp, left: Expr, right: Expr) -> Interval {
+        let (a, b) = (self.bounds(left), self.bounds(right));
+        match op {
+            BinaryOp::Mul => {
+                Interval::around(a.ends().map(|x| b.ends().map(|y| x * y)).as_flattened())
+            }
+            BinaryOp::Div if b.min > 0 => {
+                let quotients =
+                    [a.min, a.max].map(|x| [b.min, b.max].map(|y| floor_div(x, y).into()));
+                Interval::around(quotients.as_flattened())
+            }
+            BinaryOp::Div => {
+                let [min, max] = a.ends();
+                Interval::around(&[min, max, -min, -max])
+            }
+            BinaryOp::Rem => {
+                let [min, max] = b.ends();
+                Interval::around(&[(min + 1).min(0), (max - 1).max(0)])
+            }
+            BinaryOp::Min => Interval { min: a.min.min(b.min), max: a.max.min(b.max) },
+            BinaryOp::Max => Interval { min: a.min.max(b.min), max: a.max.max(b.max) },
+            _ => Interval::ALL,
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! The derivative of each scalar operation, and the chain rule through one expression.
+
+use std::f64::consts::FRAC_2_SQRT_PI;
+
+use rustc_hash::FxHashMap;
+
+use super::{Expr, Exprs, Node};
+use crate::base::{BinaryOp, Kind, UnaryOp};
+
+/// A gradient that is `value` where `guard` holds, and exactly zero elsewhere.
+///
+/// The guard is kept apart until the end. Multiplying a zero through the branch not taken would turn
+/// its infinities into NaN.
+#[derive(Clone, Copy)]
+pub struct Adjoint {
+    pub guard: Expr,
+    pub value: Expr,
+}
+
+/// Carries `seed` from `root` down to the float reads under it. `stored`, if given, is a cheaper way
+/// to say the value of `root`.
+pub fn adjoints_of_reads(
+    exprs: &mut Exprs,
+    root: Expr,
+    stored: Option<Expr>,
+    seed: Adjoint,
+) -> Vec<(Expr, Adjoint)> {
+    let mut adjoints = FxHashMap::from_iter([(root, seed)]);
+    let mut reads = Vec::new();
+    for expr in exprs.reachable(&[root]).into_iter().rev() {
+        let Some(adjoint) = adjoints.remove(&expr) else { continue };
+        if exprs.kind(expr) != Kind::Float || !exprs.reads_memory(expr) {
+            continue;
+        }
+        let result = stored.filter(|_| expr == root).unwrap_or(expr);
+        let (always, g) = (exprs.bool(true), adjoint.value);
+        let shares = match *exprs.node(expr) {
+            Node::Load { .. } => {
+                reads.push((expr, adjoint));
+                continue;
+            }
+            Node::Const(_) | Node::Var { .. } | Node::Sum(_) | Node::Detach(_) => continue,
+            Node::Convert(_, x) => vec![(x, always, g)],
+            Node::Select { condition, then, otherwise } => {
+                vec![(then, condition, g), (otherwise, exprs.not(condition), g)]
+            }
+            Node::Unary(op, x) => {
+                Vec::from_iter(unary(exprs, op, x, result, g).map(|dx| (x, always, dx)))
+            }
+            Node::Binary(op, a, b) => binary(exprs, op, [a, b], result, g),
+        };
+        for (operand, condition, value) in shares {
+            let share = Adjoint { guard: exprs.and(adjoint.guard, condition), value };
+            if !exprs.is(share.guard, false) {
+                let total =
+                    adjoints.get(&operand).map_or(share, |&earlier| add(exprs, earlier, share));
+                adjoints.insert(operand, total);
+            }
+        }
+    }
+    reads.reverse();
+    reads
+}
+
+fn add(exprs: &mut Exprs, a: Adjoint, b: Adjoint) -> Adjoint {
+    if a.guard == b.guard {
+        return Adjoint { guard: a.guard, value: exprs.add(a.value, b.value) };
+    }
+    let (left, right) = (exprs.guarded(a.guard, a.value), exprs.guarded(b.guard, b.value));
+    Adjoint { guard: exprs.or(a.guard, b.guard), value: exprs.add(left, right) }
+}
+
+/// -1, 0 or 1. NaN gives 0.
+pub fn sign(exprs: &mut Exprs, x: Expr) -> Expr {
+    let dtype = exprs.kind(x).dtype();
+    let [zero, one, minus_one] = [0, 1, -1].map(|value| {
+        let value = exprs.int(value);
+        exprs.convert(dtype, value)
+    });
+    let (negative, positive) = (exprs.less(x, zero), exprs.less(zero, x));
+    let not_positive = exprs.select(negative, minus_one, zero);
+    exprs.select(positive, one, not_positive)
+}
+
+/// The gradient of `x`, where `y = op(x)` has the gradient `g`.
+fn unary(e: &mut Exprs, op: UnaryOp, x: Expr, y: Expr, g: Expr) -> Option<Expr> {
+    let one = e.float(1.0);
+    let slope = match op {
+        UnaryOp::Not | UnaryOp::IsNan | UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round => {
+            return None;
+        }
+        UnaryOp::Neg => return Some(e.unary(UnaryOp::Neg, g)),
+        UnaryOp::Ln => return Some(e.div(g, x)),
+        UnaryOp::Ln1p => {
+            let argument = e.add(one, x);
+            return Some(e.div(g, argument));
+        }
+        UnaryOp::Sqrt => {
+            let twice = e.add(y, y);
+            return Some(e.div(g, twice));
+        }
+        UnaryOp::Abs => sign(e, x),
+        UnaryOp::Rsqrt => {
+            // In this order, because the cube of `y` can overflow where the result does not.
+            let half = e.float(-0.5);
+            return Some(
+                [half, y, y, y].into_iter().fold(g, |product, factor| e.mul(product, factor)),
+            );
+        }
+        UnaryOp::Exp => y,
+        UnaryOp::Expm1 => e.unary(UnaryOp::Exp, x),
+        UnaryOp::Sin => e.unary(UnaryOp::Cos, x),
+        UnaryOp::Cos => {
+            let sine = e.unary(UnaryOp::Sin, x);
+            e.unary(UnaryOp::Neg, sine)
+        }
+        UnaryOp::Tanh => {
+            let square = e.mul(y, y);
+            e.sub(one, square)
+        }
+        UnaryOp::Sigmoid => {
+            let complement = e.sub(one, y);
+            e.mul(y, complement)
+        }
+        UnaryOp::Erf => {
+            let square = e.mul(x, x);
+            let exponent = e.unary(UnaryOp::Neg, square);
+            let (bell, scale) = (e.unary(UnaryOp::Exp, exponent), e.float(FRAC_2_SQRT_PI));
+            e.mul(scale, bell)
+        }
+    };
+    Some(e.mul(g, slope))
+}
+
+/// Each operand of `y = op(a, b)`, the condition under which it gets a gradient, and that gradient.
+fn binary(
+    e: &mut Exprs,
+    op: BinaryOp,
+    [a, b]: [Expr; 2],
+    y: Expr,
+    g: Expr,
+) -> Vec<(Expr, Expr, Expr)> {
+    let always = e.bool(true);
+    match op {
+        BinaryOp::Add => vec![(a, always, g), (b, always, g)],
+        BinaryOp::Sub => vec![(a, always, g), (b, always, e.unary(UnaryOp::Neg, g))],
+        BinaryOp::Mul => vec![(a, always, e.mul(g, b)), (b, always, e.mul(g, a))],
+        BinaryOp::Div => {
+            let da = e.div(g, b);
+            let product = e.mul(da, y);
+            vec![(a, always, da), (b, always, e.unary(UnaryOp::Neg, product))]
+        }
+        BinaryOp::Min | BinaryOp::Max => {
+            let (tied, half) = (e.equal(a, b), e.float(0.5));
+            let halved = e.mul(g, half);
+            let share = e.select(tied, halved, g);
+            let [a_loses, b_loses] = [(a, b), (b, a)].map(|(own, other)| {
+                if op == BinaryOp::Max { e.less(own, other) } else { e.less(other, own) }
+            });
+            vec![(a, e.not(a_loses), share), (b, e.not(b_loses), share)]
+        }
+        BinaryOp::Pow => {
+            let (zero, one) = (e.float(0.0), e.float(1.0));
+            let lowered = e.sub(b, one);
+            let power = e.binary(BinaryOp::Pow, a, lowered);
+            let by_base = e.mul(b, power);
+            let logarithm = e.unary(UnaryOp::Ln, a);
+            let by_exponent = e.mul(y, logarithm);
+            // Both formulas are 0 times infinity at a base of 0, where the true slope is 0.
+            let (base_counts, pole) = (e.binary(BinaryOp::Ne, a, zero), e.less(b, zero));
+            vec![
+                (a, e.binary(BinaryOp::Ne, b, zero), e.mul(g, by_base)),
+                (b, e.or(base_counts, pole), e.mul(g, by_exponent)),
+            ]
+        }
+        BinaryOp::Rem
+        | BinaryOp::Lt
+        | BinaryOp::Le
+        | BinaryOp::Eq
+        | BinaryOp::Ne
+        | BinaryOp::And
+        | BinaryOp::Or
+        | BinaryOp::Random => Vec::new(),
+    }
+}

@@ -1,0 +1,283 @@
+//! Reverse-mode differentiation of a formula, which gives another formula.
+//!
+//! The backward starts as a copy of the forward, so it can recompute any temporary. Whether it
+//! really does, or reads what the forward stored, is decided later, by fusion.
+
+use super::derivative::{Adjoint, adjoints_of_reads};
+use super::solve::solve;
+use super::{Action, ArrayId, Axis, Expr, Formula, Node, Statement};
+use crate::base::{BinaryOp, DType, IdVec, ReduceOp, UnaryOp};
+
+/// Which backward is wanted.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct GradientRequest {
+    /// For each output, whether it has a gradient.
+    pub given: Vec<bool>,
+    /// For each input, whether its gradient is wanted.
+    pub wanted: Vec<bool>,
+}
+
+/// Where an input of a backward comes from, by position in the forward's inputs or outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operand {
+    Input(usize),
+    Output(usize),
+    OutputGradient(usize),
+}
+
+pub struct Backward {
+    /// Its outputs are the wanted gradients, in order.
+    pub formula: Formula,
+    /// One for each input of `formula`. What it never reads is not here.
+    pub operands: Vec<Operand>,
+}
+
+/// Derives the backward of `forward`. `trainable` tells which outputs can pass a gradient: the
+/// backward reads only those, and recomputes the others, so that it can be differentiated again.
+pub fn differentiate(forward: &Formula, trainable: &[bool], request: &GradientRequest) -> Backward {
+    let mut formula = forward.clone();
+    let written = std::mem::take(&mut formula.written);
+    formula.outputs.clear();
+    let mut operands: Vec<_> = (0..forward.inputs.len()).map(Operand::Input).collect();
+    for (position, &output) in forward.outputs.iter().enumerate().filter(|&(at, _)| trainable[at]) {
+        formula.statements.retain(|statement| statement.target != output);
+        formula.inputs.push(output);
+        operands.push(Operand::Output(position));
+    }
+
+    let wanted = forward.inputs.iter().zip(&request.wanted).filter(|(_, wanted)| **wanted);
+    let wanted: Vec<_> = wanted.map(|(&input, _)| input).collect();
+    let written_for =
+        |input| written.of_inputs.iter().find(|(of, _)| *of == input).map(|&(_, array)| array);
+    let mut active = forward.arrays.map(|_| false);
+    wanted.iter().for_each(|&input| active[input] = written_for(input).is_none());
+    for statement in &forward.statements {
+        active[statement.target] = forward.arrays[statement.target].dtype.is_float()
+            && statement.reads(&forward.exprs).into_iter().any(|array| active[array]);
+    }
+
+    let mut tape = Tape { formula, active, shares: forward.arrays.map(|_| Shares::default()) };
+    for (position, &output) in forward.outputs.iter().enumerate() {
+        let formula = &mut tape.formula;
+        let like = formula.arrays[output].clone();
+        let declared = written.of_outputs.get(position).copied();
+        let gradient = declared.unwrap_or_else(|| {
+            formula.declare(&gradient_name(&like.name), like.dtype, like.extents)
+        });
+        if request.given[position] {
+            formula.inputs.push(gradient);
+            operands.push(Operand::OutputGradient(position));
+            tape.shares[output].gathered.push(formula.load_in_place(gradient));
+        } else {
+            let (axes, guard) = (formula.axes_of(gradient), formula.exprs.bool(true));
+            let value = formula.exprs.zero(like.dtype.kind());
+            formula.statements.push(Statement {
+                target: gradient,
+                axes,
+                action: Action::Define,
+                guard,
+                value,
+            });
+        }
+    }
+    tape.formula.statements.extend(written.statements.iter().cloned());
+    forward.statements.iter().rev().for_each(|statement| tape.reverse(statement));
+    for input in wanted {
+        let like = &forward.arrays[input];
+        let gradient =
+            written_for(input).unwrap_or_else(|| tape.total(input, tape.formula.axes_of(input)));
+        tape.formula.output(&gradient_name(&like.name), like.dtype, gradient);
+    }
+
+    let mut formula = tape.formula;
+    let read = formula.remove_dead_statements();
+    (formula.inputs, operands) = formula
+        .inputs
+        .iter()
+        .zip(operands)
+        .filter(|(input, _)| read[**input])
+        .map(|(&input, operand)| (input, operand))
+        .unzip();
+    Backward { formula, operands }
+}
+
+fn gradient_name(name: &str) -> String {
+    format!("{name}.grad")
+}
+
+/// The parts of one array's gradient that have been found so far.
+#[derive(Default)]
+struct Shares {
+    /// Expressions over the array's own axes.
+    gathered: Vec<Expr>,
+    /// Scatters whose target and base are still to be filled in.
+    scattered: Vec<Statement>,
+    /// Names for the array's axes, from a statement that reads it.
+    axes: Option<Vec<Axis>>,
+}
+
+struct Tape {
+    formula: Formula,
+    /// Whether each of the forward's arrays depends on an input whose gradient is wanted.
+    active: IdVec<ArrayId, bool>,
+    shares: IdVec<ArrayId, Shares>,
+}
+
+impl Tape {
+    /// Adds up the shares of `array`, all of whose readers have been reversed.
+    fn total(&mut self, array: ArrayId, axes: Vec<Axis>) -> ArrayId {
+        let shares = std::mem::take(&mut self.shares[array]);
+        let formula = &mut self.formula;
+        let (name, extents) =
+            (gradient_name(&formula.arrays[array].name), formula.arrays[array].extents.clone());
+        let mut sum =
+            shares.gathered.into_iter().reduce(|sum, share| formula.exprs.add(sum, share));
+        if shares.scattered.is_empty() {
+            sum = sum.or(Some(formula.exprs.float(0.0)));
+        }
+        let mut total =
+            sum.map(|sum| formula.define_or_reuse(&name, shares.axes.unwrap_or(axes), sum));
+        for mut scatter in shares.scattered {
+            scatter.target = formula.declare(&name, DType::F32, extents.clone());
+            if let Action::Scatter { base, .. } = &mut scatter.action {
+                *base = total;
+            }
+            total = Some(scatter.target);
+            formula.statements.push(scatter);
+        }
+        total.expect("there is a sum or a scatter")
+    }
+
+    /// Hands the gradient of a statement's target on to what the statement reads.
+    fn reverse(&mut self, statement: &Statement) {
+        let Statement { target, guard, value, .. } = *statement;
+        let shares = &self.shares[target];
+        if !self.active[target] || shares.gathered.is_empty() && shares.scattered.is_empty() {
+            return;
+        }
+        let gradient = self.total(target, self.formula.axes_of(target));
+        let whole = self.formula.load_in_place(gradient);
+        let mut stored = None;
+        let seed = match &statement.action {
+            Action::Define => {
+                stored = Some(self.formula.load_in_place(target));
+                Adjoint { guard, value: whole }
+            }
+            Action::Reduce(ReduceOp::Sum) => Adjoint { guard, value: whole },
+            Action::Reduce(ReduceOp::Prod) => {
+                let others = self.product_of_others(statement);
+                Adjoint { guard, value: self.formula.exprs.mul(whole, others) }
+            }
+            Action::Reduce(op @ (ReduceOp::Max | ReduceOp::Min)) => {
+                self.share_among_ties(statement, *op, whole)
+            }
+            Action::Scatter { base, indices } => {
+                if let Some(base) = *base {
+                    self.shares[base].gathered.push(whole);
+                }
+                let lands = self.formula.inside(target, indices);
+                Adjoint {
+                    guard: self.formula.exprs.and(guard, lands),
+                    value: self.formula.load(gradient, indices),
+                }
+            }
+            Action::Check(_) => return,
+        };
+        for (read, adjoint) in adjoints_of_reads(&mut self.formula.exprs, value, stored, seed) {
+            if let Node::Load { array, indices, .. } = self.formula.exprs.node(read).clone()
+                && self.active[array]
+            {
+                self.reverse_read(statement, array, &indices, adjoint);
+            }
+        }
+    }
+
+    fn reverse_read(
+        &mut self,
+        statement: &Statement,
+        array: ArrayId,
+        indices: &[Expr],
+        adjoint: Adjoint,
+    ) {
+        let (formula, shares) = (&mut self.formula, &mut self.shares[array]);
+        let Some(solution) =
+            solve(&mut formula.exprs, &statement.axes, indices, &formula.arrays[array].extents)
+        else {
+            let action = Action::Scatter { base: None, indices: indices.into() };
+            let Adjoint { guard, value } = adjoint;
+            shares.scattered.push(Statement {
+                target: array,
+                axes: statement.axes.clone(),
+                action,
+                guard,
+                value,
+            });
+            return;
+        };
+        let [guard, value] = [adjoint.guard, adjoint.value]
+            .map(|expr| formula.exprs.substitute(expr, &solution.values));
+        let guard = formula.exprs.and(solution.guard, guard);
+        shares.axes = Some(solution.axes[..indices.len()].to_vec());
+        shares.gathered.push(if solution.axes.len() == indices.len() {
+            formula.exprs.guarded(guard, value)
+        } else {
+            let name = format!("{}.part", gradient_name(&formula.arrays[array].name));
+            let part =
+                formula.reduce(&name, ReduceOp::Sum, solution.axes, indices.len(), guard, value);
+            formula.load_in_place(part)
+        });
+    }
+
+    /// Another reduction over the same axes as `like`, read at the element that both define.
+    fn beside(
+        &mut self,
+        like: &Statement,
+        name: &str,
+        op: ReduceOp,
+        guard: Expr,
+        value: Expr,
+    ) -> Expr {
+        let formula = &mut self.formula;
+        let guard = formula.exprs.and(like.guard, guard);
+        let array =
+            formula.reduce(name, op, like.axes.clone(), formula.rank(like.target), guard, value);
+        // An extreme is found again by comparing for equality, which the forward's own result, from
+        // a kernel that may have rounded differently, could fail.
+        formula.arrays[array].recomputed = matches!(op, ReduceOp::Max | ReduceOp::Min);
+        formula.load_in_place(array)
+    }
+
+    fn share_among_ties(&mut self, statement: &Statement, op: ReduceOp, gradient: Expr) -> Adjoint {
+        let extreme = self.beside(statement, "extreme", op, statement.guard, statement.value);
+        let exprs = &mut self.formula.exprs;
+        let (equal, is_nan) =
+            (exprs.equal(statement.value, extreme), exprs.unary(UnaryOp::IsNan, statement.value));
+        let (attains, one) = (exprs.or(equal, is_nan), exprs.int(1));
+        let ties = self.beside(statement, "ties", ReduceOp::Sum, attains, one);
+        let exprs = &mut self.formula.exprs;
+        let ties = exprs.convert(DType::F32, ties);
+        Adjoint { guard: exprs.and(statement.guard, attains), value: exprs.div(gradient, ties) }
+    }
+
+    /// The product of all factors but the one at each point. Zeros cannot be divided out, so they
+    /// are counted.
+    fn product_of_others(&mut self, statement: &Statement) -> Expr {
+        let (factor, product) = (statement.value, self.formula.load_in_place(statement.target));
+        let exprs = &mut self.formula.exprs;
+        let (zero, one, two) = (exprs.float(0.0), exprs.int(1), exprs.int(2));
+        let (is_zero, is_not_zero) =
+            (exprs.equal(factor, zero), exprs.binary(BinaryOp::Ne, factor, zero));
+        let others = self.beside(statement, "others", ReduceOp::Prod, is_not_zero, factor);
+        let zeros = self.beside(statement, "zeros", ReduceOp::Sum, is_zero, one);
+        // Always 0, but it gives two zeros the right second derivative.
+        let both = self.beside(statement, "both", ReduceOp::Sum, is_zero, factor);
+        let exprs = &mut self.formula.exprs;
+        let (alone, paired) = (exprs.equal(zeros, one), exprs.equal(zeros, two));
+        let partner = exprs.sub(both, factor);
+        let with_partner = exprs.mul(others, partner);
+        let not_alone = exprs.guarded(paired, with_partner);
+        let at_zero = exprs.select(alone, others, not_alone);
+        let quotient = exprs.div(product, factor);
+        exprs.select(is_zero, at_zero, quotient)
+    }
+}

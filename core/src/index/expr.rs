@@ -1,0 +1,315 @@
+//! Scalar expressions, stored once each in an arena.
+//!
+//! Equal expressions have equal ids, so sharing is free and comparison is one instruction. Every
+//! expression is pure and total: a read outside its array gives zero, and so does an integer
+//! division by zero. Whatever must be an error is a separate check statement.
+
+use std::ops::{BitAnd, BitOr};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::bounds::Interval;
+use super::{ArrayId, Sum};
+use crate::base::{BinaryOp, DType, IdVec, Kind, Scalar, UnaryOp, define_id};
+
+define_id! {
+    /// An expression of one [`Exprs`].
+    Expr
+}
+
+/// One operation, over expressions that were made before it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Node {
+    Const(Scalar),
+    /// The index along one axis of the enclosing statement, from 0 up to `extent`.
+    Var {
+        position: usize,
+        extent: Expr,
+    },
+    Load {
+        array: ArrayId,
+        dtype: DType,
+        indices: SmallVec<[Expr; 4]>,
+    },
+    /// Integer addition, and multiplication by constants, in canonical form.
+    Sum(Sum),
+    Unary(UnaryOp, Expr),
+    Binary(BinaryOp, Expr, Expr),
+    Select {
+        condition: Expr,
+        then: Expr,
+        otherwise: Expr,
+    },
+    /// The value as it would be after a store to this type.
+    Convert(DType, Expr),
+    /// The same value, which passes no gradient.
+    Detach(Expr),
+}
+
+impl Node {
+    pub fn children(&self) -> SmallVec<[Expr; 4]> {
+        let mut children = SmallVec::new();
+        self.clone().map(|child| {
+            children.push(child);
+            child
+        });
+        children
+    }
+
+    /// The same operation on other operands. A variable's extent is no operand.
+    pub fn map(self, mut replace: impl FnMut(Expr) -> Expr) -> Self {
+        match self {
+            Self::Const(_) | Self::Var { .. } => self,
+            Self::Load { array, dtype, indices } => {
+                Self::Load { array, dtype, indices: indices.into_iter().map(replace).collect() }
+            }
+            Self::Sum(mut sum) => {
+                sum.terms.iter_mut().for_each(|(term, _)| *term = replace(*term));
+                Self::Sum(sum)
+            }
+            Self::Unary(op, value) => Self::Unary(op, replace(value)),
+            Self::Binary(op, left, right) => Self::Binary(op, replace(left), replace(right)),
+            Self::Select { condition, then, otherwise } => Self::Select {
+                condition: replace(condition),
+                then: replace(then),
+                otherwise: replace(otherwise),
+            },
+            Self::Convert(dtype, value) => Self::Convert(dtype, replace(value)),
+            Self::Detach(value) => Self::Detach(replace(value)),
+        }
+    }
+}
+
+/// A set of variables, by position.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct VarSet(u128);
+
+impl VarSet {
+    /// The most axes that one statement may have. The other positions are working room.
+    pub const MAX_AXES: usize = 32;
+
+    pub fn of(position: usize) -> Self {
+        Self(1 << position)
+    }
+
+    pub fn contains(self, position: usize) -> bool {
+        self.0 >> position & 1 == 1
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn meets(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub fn iter(self) -> impl DoubleEndedIterator<Item = usize> + Clone {
+        (0..(u128::BITS - self.0.leading_zeros()) as usize).filter(move |&at| self.contains(at))
+    }
+}
+
+impl BitOr for VarSet {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl BitAnd for VarSet {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl FromIterator<usize> for VarSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(positions: I) -> Self {
+        positions.into_iter().map(Self::of).fold(Self::default(), BitOr::bitor)
+    }
+}
+
+/// A node, and what follows from it.
+#[derive(Clone, Debug)]
+struct Entry {
+    node: Node,
+    kind: Kind,
+    vars: VarSet,
+    reads_memory: bool,
+    bounds: Interval,
+}
+
+/// The results of one rewrite so far, which keep it linear in a graph with sharing.
+pub type Memo = FxHashMap<Expr, Expr>;
+
+/// The arena. Its constructors, in `simplify` and `integer`, simplify as they build.
+#[derive(Clone, Debug, Default)]
+pub struct Exprs {
+    entries: IdVec<Expr, Entry>,
+    ids: FxHashMap<Node, Expr>,
+}
+
+impl Exprs {
+    /// Stores `node` exactly as it is.
+    pub(super) fn intern(&mut self, node: Node) -> Expr {
+        if let Some(&expr) = self.ids.get(&node) {
+            return expr;
+        }
+        let kind = match &node {
+            Node::Const(value) => value.kind(),
+            Node::Var { .. } | Node::Sum(_) => Kind::Int,
+            Node::Load { dtype, .. } | Node::Convert(dtype, _) => dtype.kind(),
+            Node::Unary(UnaryOp::IsNan, _) => Kind::Bool,
+            Node::Binary(op, ..) if op.is_comparison() => Kind::Bool,
+            Node::Binary(BinaryOp::Random, ..) => Kind::Float,
+            Node::Unary(_, value) | Node::Binary(_, value, _) | Node::Detach(value) => {
+                self.kind(*value)
+            }
+            Node::Select { then, .. } => self.kind(*then),
+        };
+        let children = node.children();
+        let vars = match node {
+            Node::Var { position, .. } => VarSet::of(position),
+            _ => self.vars_of(&children),
+        };
+        let reads_memory = matches!(node, Node::Load { .. })
+            || children.iter().any(|&child| self.reads_memory(child));
+        let bounds = if kind == Kind::Float { Interval::ALL } else { self.bounds_of(&node, kind) };
+        let expr =
+            self.entries.push(Entry { node: node.clone(), kind, vars, reads_memory, bounds });
+        self.ids.insert(node, expr);
+        expr
+    }
+
+    pub fn node(&self, expr: Expr) -> &Node {
+        &self.entries[expr].node
+    }
+
+    pub fn kind(&self, expr: Expr) -> Kind {
+        self.entries[expr].kind
+    }
+
+    /// The variables that `expr` depends on.
+    pub fn vars(&self, expr: Expr) -> VarSet {
+        self.entries[expr].vars
+    }
+
+    pub fn vars_of(&self, exprs: &[Expr]) -> VarSet {
+        exprs.iter().fold(VarSet::default(), |vars, &expr| vars | self.vars(expr))
+    }
+
+    pub fn reads_memory(&self, expr: Expr) -> bool {
+        self.entries[expr].reads_memory
+    }
+
+    /// The values that an integer or bool can take.
+    pub fn bounds(&self, expr: Expr) -> Interval {
+        self.entries[expr].bounds
+    }
+
+    pub fn as_const(&self, expr: Expr) -> Option<Scalar> {
+        if let Node::Const(value) = self.node(expr) { Some(*value) } else { None }
+    }
+
+    pub fn as_int(&self, expr: Expr) -> Option<i64> {
+        if let Node::Const(Scalar::Int(value)) = self.node(expr) { Some(*value) } else { None }
+    }
+
+    /// The position of `expr`, if it is a bare variable.
+    pub fn as_var(&self, expr: Expr) -> Option<usize> {
+        if let Node::Var { position, .. } = self.node(expr) { Some(*position) } else { None }
+    }
+
+    pub fn is(&self, expr: Expr, truth: bool) -> bool {
+        self.as_const(expr) == Some(Scalar::Bool(truth))
+    }
+
+    /// Everything under `roots`, once each, operands before their users.
+    pub fn reachable(&self, roots: &[Expr]) -> Vec<Expr> {
+        let mut seen = FxHashSet::default();
+        let mut order = Vec::new();
+        let mut pending: Vec<_> = roots.iter().rev().map(|&root| (root, false)).collect();
+        while let Some((expr, expanded)) = pending.pop() {
+            if expanded {
+                order.push(expr);
+            } else if seen.insert(expr) {
+                pending.push((expr, true));
+                pending.extend(
+                    self.node(expr).children().into_iter().rev().map(|child| (child, false)),
+                );
+            }
+        }
+        order
+    }
+
+    /// The distinct reads under `roots`.
+    pub fn loads(&self, roots: &[Expr]) -> Vec<(ArrayId, SmallVec<[Expr; 4]>)> {
+        let load = |expr| match self.node(expr) {
+            Node::Load { array, indices, .. } => Some((*array, indices.clone())),
+            _ => None,
+        };
+        self.reachable(roots).into_iter().filter_map(load).collect()
+    }
+
+    /// Rebuilds `root` from the leaves up. `replace` sees each node with its operands already
+    /// rewritten, and may give something else in its place.
+    pub fn rewrite(
+        &mut self,
+        root: Expr,
+        memo: &mut Memo,
+        replace: &mut impl FnMut(&mut Self, &Node) -> Option<Expr>,
+    ) -> Expr {
+        if let Some(&done) = memo.get(&root) {
+            return done;
+        }
+        let node = self.node(root).clone().map(|child| self.rewrite(child, memo, replace));
+        let result = match replace(self, &node) {
+            Some(replacement) => replacement,
+            None if &node == self.node(root) => root,
+            None => self.make(node),
+        };
+        memo.insert(root, result);
+        result
+    }
+
+    /// `root` with each variable replaced, all at once, by the value at its position, if any.
+    pub fn substitute(&mut self, root: Expr, values: &[Expr]) -> Expr {
+        self.substitute_with(root, |position| values.get(position).copied())
+    }
+
+    pub fn substitute_with(&mut self, root: Expr, value: impl Fn(usize) -> Option<Expr>) -> Expr {
+        self.rewrite(root, &mut Memo::default(), &mut |_, node| match node {
+            Node::Var { position, .. } => value(*position),
+            _ => None,
+        })
+    }
+
+    /// Copies `root` here from another arena, as [`Self::rewrite`] would within one.
+    pub fn import(
+        &mut self,
+        source: &Self,
+        root: Expr,
+        memo: &mut Memo,
+        replace: &mut impl FnMut(&mut Self, &Node) -> Option<Expr>,
+    ) -> Expr {
+        if let Some(&done) = memo.get(&root) {
+            return done;
+        }
+        let node = match source.node(root).clone() {
+            Node::Var { position, extent } => {
+                Node::Var { position, extent: self.import(source, extent, memo, replace) }
+            }
+            node => node.map(|child| self.import(source, child, memo, replace)),
+        };
+        let result = replace(self, &node).unwrap_or_else(|| self.make(node));
+        memo.insert(root, result);
+        result
+    }
+}

@@ -1,0 +1,263 @@
+//! Straight-line programs over arrays.
+//!
+//! Each statement defines one array, and has at most one reduction, at its root. So variables need
+//! no names or scopes: a variable is a position in its statement's list of axes.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Expr, Exprs, Node};
+use crate::base::{DType, IdVec, ReduceOp, Shape, TensorType, define_id};
+
+define_id! {
+    /// An array of one [`Formula`].
+    ArrayId
+}
+
+#[derive(Clone, Debug)]
+pub struct Array {
+    pub name: Arc<str>,
+    pub dtype: DType,
+    /// Constants, except in a formula that was made only to be printed.
+    pub extents: Vec<Expr>,
+    /// Set where a backward must compute its own copy, and may not share the forward's.
+    pub recomputed: bool,
+}
+
+/// One loop of a statement.
+#[derive(Clone, Copy, Debug)]
+pub struct Axis {
+    pub name: &'static str,
+    pub extent: Expr,
+}
+
+/// What went wrong when a check fails: the words on either side of the offending value.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Fault {
+    pub before: String,
+    pub after: String,
+}
+
+impl Fault {
+    pub fn message(&self, offender: i64) -> String {
+        format!("{}{offender}{}", self.before, self.after)
+    }
+}
+
+/// What a statement does with its value at each point where its guard holds.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    /// Stores it. The axes are the target's, and the guard is true.
+    Define,
+    /// Folds it over the axes that follow the target's own.
+    Reduce(ReduceOp),
+    /// Adds it at `indices`, if they are in range, to a copy of `base` or to zeros.
+    Scatter { base: Option<ArrayId>, indices: SmallVec<[Expr; 4]> },
+    /// Fails, and reports the value. The target is a placeholder that is never stored.
+    Check(Arc<Fault>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Statement {
+    pub target: ArrayId,
+    pub axes: Vec<Axis>,
+    pub action: Action,
+    pub guard: Expr,
+    pub value: Expr,
+}
+
+impl Statement {
+    pub fn roots(&self) -> SmallVec<[Expr; 4]> {
+        let mut roots = SmallVec::from_slice(&[self.guard, self.value]);
+        if let Action::Scatter { indices, .. } = &self.action {
+            roots.extend_from_slice(indices);
+        }
+        roots
+    }
+
+    pub fn map_roots(&mut self, mut replace: impl FnMut(Expr) -> Expr) {
+        (self.guard, self.value) = (replace(self.guard), replace(self.value));
+        if let Action::Scatter { indices, .. } = &mut self.action {
+            indices.iter_mut().for_each(|index| *index = replace(*index));
+        }
+    }
+
+    pub fn base(&self) -> Option<ArrayId> {
+        if let Action::Scatter { base, .. } = self.action { base } else { None }
+    }
+
+    pub fn is_check(&self) -> bool {
+        matches!(self.action, Action::Check(_))
+    }
+
+    /// The arrays that it reads, once each.
+    pub fn reads(&self, exprs: &Exprs) -> Vec<ArrayId> {
+        let loaded = exprs.loads(&self.roots()).into_iter().map(|(array, _)| array);
+        let mut arrays: Vec<_> = loaded.chain(self.base()).collect();
+        arrays.sort_unstable();
+        arrays.dedup();
+        arrays
+    }
+}
+
+/// Gradients that the author wrote, which overrule the derived ones.
+#[derive(Clone, Debug, Default)]
+pub struct WrittenGradients {
+    /// For each output, the array that stands for its gradient.
+    pub of_outputs: Vec<ArrayId>,
+    pub statements: Vec<Statement>,
+    /// Inputs, and the arrays that hold their gradients.
+    pub of_inputs: Vec<(ArrayId, ArrayId)>,
+}
+
+/// Statements, in an order that defines each array before it is read.
+#[derive(Clone, Debug, Default)]
+pub struct Formula {
+    pub exprs: Exprs,
+    pub arrays: IdVec<ArrayId, Array>,
+    pub inputs: Vec<ArrayId>,
+    /// Distinct arrays, each the target of a statement.
+    pub outputs: Vec<ArrayId>,
+    pub statements: Vec<Statement>,
+    pub written: WrittenGradients,
+}
+
+impl Formula {
+    pub fn declare(&mut self, name: &str, dtype: DType, extents: Vec<Expr>) -> ArrayId {
+        self.arrays.push(Array { name: name.into(), dtype, extents, recomputed: false })
+    }
+
+    pub fn declare_tensor(&mut self, name: &str, ty: &TensorType) -> ArrayId {
+        let extents = ty.shape.iter().map(|&extent| self.exprs.int(extent as i64)).collect();
+        self.declare(name, ty.dtype, extents)
+    }
+
+    pub fn input(&mut self, name: &str, ty: &TensorType) -> ArrayId {
+        let array = self.declare_tensor(name, ty);
+        self.inputs.push(array);
+        array
+    }
+
+    fn size(&self, extent: Expr) -> usize {
+        self.exprs.as_int(extent).expect("only a printed formula has symbolic extents") as usize
+    }
+
+    pub fn shape(&self, array: ArrayId) -> Shape {
+        self.arrays[array].extents.iter().map(|&extent| self.size(extent)).collect()
+    }
+
+    pub fn elements(&self, array: ArrayId) -> usize {
+        self.arrays[array].extents.iter().map(|&extent| self.size(extent)).product()
+    }
+
+    pub fn type_of(&self, array: ArrayId) -> TensorType {
+        TensorType { dtype: self.arrays[array].dtype, shape: self.shape(array) }
+    }
+
+    pub fn rank(&self, array: ArrayId) -> usize {
+        self.arrays[array].extents.len()
+    }
+
+    /// The extents of a statement's axes.
+    pub fn domain(&self, statement: &Statement) -> Shape {
+        statement.axes.iter().map(|axis| self.size(axis.extent)).collect()
+    }
+
+    /// Unnamed axes that run over `array`.
+    pub fn axes_of(&self, array: ArrayId) -> Vec<Axis> {
+        self.arrays[array].extents.iter().map(|&extent| Axis { name: "", extent }).collect()
+    }
+
+    pub fn vars(&mut self, axes: &[Axis]) -> Vec<Expr> {
+        axes.iter()
+            .enumerate()
+            .map(|(position, axis)| self.exprs.var(position, axis.extent))
+            .collect()
+    }
+
+    pub fn load(&mut self, array: ArrayId, indices: &[Expr]) -> Expr {
+        self.exprs.load(array, self.arrays[array].dtype, indices)
+    }
+
+    /// Reads `array` at the first variables of a statement.
+    pub fn load_in_place(&mut self, array: ArrayId) -> Expr {
+        let vars = self.vars(&self.axes_of(array));
+        self.load(array, &vars)
+    }
+
+    /// Whether `indices` name an element of `array`.
+    pub fn inside(&mut self, array: ArrayId, indices: &[Expr]) -> Expr {
+        self.exprs.inside(indices, &self.arrays[array].extents)
+    }
+
+    fn declare_over(&mut self, name: &str, dtype: DType, axes: &[Axis]) -> ArrayId {
+        self.declare(name, dtype, axes.iter().map(|axis| axis.extent).collect())
+    }
+
+    /// Appends a statement that stores `value` as `dtype`.
+    pub fn define_as(&mut self, name: &str, dtype: DType, axes: Vec<Axis>, value: Expr) -> ArrayId {
+        let target = self.declare_over(name, dtype, &axes);
+        let (guard, value) = (self.exprs.bool(true), self.exprs.convert(dtype, value));
+        self.statements.push(Statement { target, axes, action: Action::Define, guard, value });
+        target
+    }
+
+    /// Appends a statement that keeps `value` at full precision.
+    pub fn define(&mut self, name: &str, axes: Vec<Axis>, value: Expr) -> ArrayId {
+        self.define_as(name, self.exprs.kind(value).dtype(), axes, value)
+    }
+
+    /// Like [`Self::define`], but a value that only reads an array in place names that array.
+    pub fn define_or_reuse(&mut self, name: &str, axes: Vec<Axis>, value: Expr) -> ArrayId {
+        let extents: Vec<_> = axes.iter().map(|axis| axis.extent).collect();
+        if let Node::Load { array, dtype, .. } = *self.exprs.node(value)
+            && dtype == dtype.kind().dtype()
+            && self.arrays[array].extents == extents
+            && self.load_in_place(array) == value
+        {
+            return array;
+        }
+        self.define(name, axes, value)
+    }
+
+    /// Appends a reduction over all but the first `kept` axes.
+    pub fn reduce(
+        &mut self,
+        name: &str,
+        op: ReduceOp,
+        axes: Vec<Axis>,
+        kept: usize,
+        guard: Expr,
+        value: Expr,
+    ) -> ArrayId {
+        let target = self.declare_over(name, self.exprs.kind(value).dtype(), &axes[..kept]);
+        self.statements.push(Statement { target, axes, action: Action::Reduce(op), guard, value });
+        target
+    }
+
+    /// Makes an output of `array`, through a copy unless it is a temporary of the right type.
+    pub fn output(&mut self, name: &str, dtype: DType, mut array: ArrayId) {
+        let taken = self.inputs.contains(&array) || self.outputs.contains(&array);
+        if taken || self.arrays[array].dtype != dtype {
+            let value = self.load_in_place(array);
+            array = self.define_as(name, dtype, self.axes_of(array), value);
+        }
+        self.arrays[array].name = name.into();
+        self.outputs.push(array);
+    }
+
+    /// Drops the statements that no output and no check needs. Tells which arrays are still read.
+    pub fn remove_dead_statements(&mut self) -> IdVec<ArrayId, bool> {
+        let mut live = self.arrays.map(|_| false);
+        self.outputs.iter().for_each(|&output| live[output] = true);
+        for statement in self.statements.iter().rev() {
+            if live[statement.target] || statement.is_check() {
+                live[statement.target] = true;
+                statement.reads(&self.exprs).into_iter().for_each(|array| live[array] = true);
+            }
+        }
+        self.statements.retain(|statement| live[statement.target]);
+        live
+    }
+}

@@ -1,0 +1,325 @@
+//! Turns an operator's body into a formula, for the shapes of one call.
+
+mod places;
+mod range;
+mod reduce;
+mod terms;
+
+use rustc_hash::FxHashMap;
+
+use super::{Action, ArrayId, Axis, Expr, Formula, GradientRequest, Statement, differentiate};
+use crate::base::{DType, Error, Kind, Result, Site, TensorType};
+use crate::task::definition::{
+    ArgumentValue, Arity, Body, Definition, ElementRule, Role, TensorSlot,
+};
+use crate::task::resolve::Resolved;
+use crate::task::syntax::{Assignment, Place, Subscript};
+use places::{Source, Stored};
+
+/// The formula of one call. Its inputs are the given tensors in declared order, then each scalar of
+/// the dynamic arguments, then one key for each random slot.
+pub fn lower(
+    definition: &'static Definition,
+    call: &Resolved,
+    arguments: &[ArgumentValue],
+    site: Site,
+) -> Result<Formula> {
+    let mut lowering = Lowering::new(definition, site, false);
+    let formula = &mut lowering.formula;
+    lowering.extents =
+        call.extents.iter().map(|&extent| formula.exprs.int(extent as i64)).collect();
+    lowering.rest = call.rest.iter().map(|&extent| formula.exprs.int(extent as i64)).collect();
+
+    let mut members = vec![Vec::new(); definition.tensors.len()];
+    for (position, slot) in
+        definition.tensors.iter().enumerate().filter(|(_, slot)| slot.is_operand())
+    {
+        members[position] =
+            call.tensors[position].iter().map(|ty| formula.input(slot.name, ty)).collect();
+    }
+    for (argument, values) in definition.arguments.iter().zip(arguments) {
+        let scalar = |&value| {
+            if argument.dynamic {
+                let input =
+                    formula.input(argument.name, &TensorType::new(argument.kind.dtype(), &[]));
+                formula.load(input, &[])
+            } else {
+                formula.exprs.constant(value)
+            }
+        };
+        lowering.arguments.push(values.iter().map(scalar).collect());
+    }
+    let dtypes: Vec<_> =
+        call.tensors.iter().map(|tensors| tensors.first().map(|ty| ty.dtype)).collect();
+    lowering.body(members, &dtypes)
+}
+
+/// The backward of an operator in index notation, for any shapes and with every optional slot given.
+#[track_caller]
+pub fn describe_backward(definition: &'static Definition) -> Result<String> {
+    let mut lowering = Lowering::new(definition, std::panic::Location::caller(), true);
+    lowering.extents =
+        definition.extents.iter().map(|name| lowering.symbol(name, Kind::Int)).collect();
+    lowering.rest = vec![lowering.symbol("..", Kind::Int)];
+    let dtype = |slot: &TensorSlot| match slot.element {
+        ElementRule::Float | ElementRule::Any => DType::F32,
+        ElementRule::Int => DType::I64,
+        ElementRule::Fixed(dtype) => dtype,
+    };
+    let mut members = vec![Vec::new(); definition.tensors.len()];
+    for (position, slot) in
+        definition.tensors.iter().enumerate().filter(|(_, slot)| slot.is_operand())
+    {
+        let extents = lowering.declared_extents(slot)?;
+        members[position] = vec![lowering.formula.declare(slot.name, dtype(slot), extents)];
+        lowering.formula.inputs.extend(&members[position]);
+    }
+    let dtypes: Vec<_> = definition.tensors.iter().map(|slot| Some(dtype(slot))).collect();
+    let forward = lowering.body(members, &dtypes)?;
+
+    let trainable = |slot: &TensorSlot| !slot.untrainable && dtype(slot).is_float();
+    let slots = || definition.tensors.iter();
+    let given: Vec<_> = slots().filter(|slot| slot.role == Role::Output).map(trainable).collect();
+    let mut wanted: Vec<_> = slots().filter(|slot| slot.is_operand()).map(trainable).collect();
+    wanted.resize(forward.inputs.len(), false);
+    let mut backward =
+        differentiate(&forward, &given.clone(), &GradientRequest { given, wanted }).formula;
+    backward.statements.retain(|statement| !statement.is_check());
+    backward.remove_dead_statements();
+    Ok(backward.to_string())
+}
+
+/// The index variables that a term can see, and the condition under which it is evaluated.
+#[derive(Clone)]
+struct Scope {
+    axes: Vec<Axis>,
+    names: Vec<(&'static str, Expr)>,
+    rest: Vec<Expr>,
+    guard: Expr,
+}
+
+struct Lowering {
+    definition: &'static Definition,
+    site: Site,
+    /// Whether extents and arguments stay names, for a formula that is only printed.
+    symbolic: bool,
+    formula: Formula,
+    extents: Vec<Expr>,
+    rest: Vec<Expr>,
+    arguments: Vec<Vec<Expr>>,
+    symbols: FxHashMap<String, Expr>,
+    places: FxHashMap<Place, Stored>,
+    /// The place that the current statement writes, after which its helpers are named.
+    subject: String,
+}
+
+impl Lowering {
+    fn new(definition: &'static Definition, site: Site, symbolic: bool) -> Self {
+        Self {
+            definition,
+            site,
+            symbolic,
+            formula: Formula::default(),
+            extents: Vec::new(),
+            rest: Vec::new(),
+            arguments: Vec::new(),
+            symbols: FxHashMap::default(),
+            places: FxHashMap::default(),
+            subject: String::new(),
+        }
+    }
+
+    fn error(&self, message: impl std::fmt::Display) -> Error {
+        Error::invalid_at(self.definition.name, message, self.site)
+    }
+
+    fn symbol(&mut self, name: &str, kind: Kind) -> Expr {
+        *self.symbols.entry(name.to_owned()).or_insert_with(|| {
+            // Narrow enough that comparisons with it take their canonical form.
+            let dtype = if kind == Kind::Int { DType::I32 } else { kind.dtype() };
+            let array = self.formula.declare(name, dtype, Vec::new());
+            self.formula.load(array, &[])
+        })
+    }
+
+    fn empty_scope(&mut self) -> Scope {
+        Scope {
+            axes: Vec::new(),
+            names: Vec::new(),
+            rest: Vec::new(),
+            guard: self.formula.exprs.bool(true),
+        }
+    }
+
+    /// The extents by which the body indexes a slot, before broadcasting and with a list as one axis.
+    fn declared_extents(&mut self, slot: &TensorSlot) -> Result<Vec<Expr>> {
+        let scope = Scope { rest: self.rest.clone(), ..self.empty_scope() };
+        let shape: &[Subscript] = slot.shape.unwrap_or_default();
+        self.subscripts(shape, &scope)
+    }
+
+    fn is_list(&self, slot: &TensorSlot) -> bool {
+        slot.arity == Arity::Variadic && !self.symbolic
+    }
+
+    fn store_slot(&mut self, place: Place, slot: &TensorSlot, members: &[ArrayId]) -> Result<()> {
+        let source = match members {
+            _ if self.is_list(slot) => Source::List(members.to_vec()),
+            [] => return Ok(()),
+            [array, ..] => Source::Array(*array),
+        };
+        let extents = self.declared_extents(slot)?;
+        self.store(place, source, extents);
+        Ok(())
+    }
+
+    /// `members` has the arrays of each input slot, and `dtypes` the element type of every slot.
+    fn body(mut self, mut members: Vec<Vec<ArrayId>>, dtypes: &[Option<DType>]) -> Result<Formula> {
+        let Body::Formula { forward, backward, .. } = self.definition.body else {
+            return Err(self.error("it has no body in index notation"));
+        };
+        let slots = self.definition.tensors.iter().enumerate();
+        let outputs = slots.clone().filter(|(_, slot)| slot.role == Role::Output);
+        for (position, slot) in slots.clone() {
+            if slot.role == Role::Random {
+                let key = self.formula.input(slot.name, &TensorType::new(DType::I64, &[]));
+                let extents = self.declared_extents(slot)?;
+                self.store(Place::Slot(position), Source::Random(key), extents);
+            } else if slot.is_operand() {
+                self.store_slot(Place::Slot(position), slot, &members[position])?;
+            }
+        }
+        for assignment in forward {
+            self.assign(assignment, dtypes)?;
+        }
+        for (position, slot) in outputs.clone() {
+            let first = self.formula.outputs.len();
+            for array in self.split(Place::Slot(position), slot)? {
+                self.formula.output(slot.name, dtypes[position].unwrap_or(DType::F32), array);
+            }
+            members[position] = self.formula.outputs[first..].to_vec();
+        }
+        if backward.is_empty() {
+            return Ok(self.formula);
+        }
+
+        let forward_length = self.formula.statements.len();
+        for (position, slot) in outputs {
+            let declare = |&output| {
+                let like = self.formula.arrays[output].clone();
+                self.formula.declare(&format!("{}.grad", slot.name), like.dtype, like.extents)
+            };
+            let gradients: Vec<_> = members[position].iter().map(declare).collect();
+            self.store_slot(Place::Gradient(position), slot, &gradients)?;
+            self.formula.written.of_outputs.extend(gradients);
+        }
+        for assignment in backward {
+            if !matches!(assignment.place, Place::Gradient(slot) if members[slot].is_empty()) {
+                self.assign(assignment, dtypes)?;
+            }
+        }
+        for (position, slot) in slots.filter(|(_, slot)| slot.is_operand()) {
+            if self.places.contains_key(&Place::Gradient(position)) {
+                for (gradient, &input) in
+                    self.split(Place::Gradient(position), slot)?.into_iter().zip(&members[position])
+                {
+                    let gradient = self.undo_broadcast(gradient, input);
+                    self.formula.written.of_inputs.push((input, gradient));
+                }
+            }
+        }
+        self.formula.written.statements = self.formula.statements.split_off(forward_length);
+        Ok(self.formula)
+    }
+
+    fn assign(&mut self, assignment: &Assignment, dtypes: &[Option<DType>]) -> Result<()> {
+        let place = assignment.place;
+        self.subject = self.name_of(place);
+        let outer = self.empty_scope();
+        let (scope, origins) = self.bind(assignment.binders, &assignment.value, &outer)?;
+        let mut value = self.term(&assignment.value, &scope)?;
+        if let Place::Slot(slot) | Place::Gradient(slot) = place
+            && let Some(dtype) = dtypes[slot]
+        {
+            // 16-bit floats are rounded only when the finished output is stored.
+            let dtype = if dtype.is_float() { DType::F32 } else { dtype };
+            value = self.formula.exprs.convert(dtype, value);
+        }
+        match assignment.scatter {
+            Some(subscripts) => self.scatter(place, subscripts, value, scope),
+            None => {
+                let extents = scope.axes.iter().map(|axis| axis.extent).collect();
+                let value = self.formula.exprs.guarded(scope.guard, value);
+                let array = self.formula.define_or_reuse(&self.subject, scope.axes, value);
+                if *self.formula.arrays[array].name == self.helper_name() {
+                    self.formula.arrays[array].name = self.subject.as_str().into();
+                }
+                let stored =
+                    Stored { source: Source::Array(array), extents, origins, defined: scope.guard };
+                self.places.insert(place, stored);
+                Ok(())
+            }
+        }
+    }
+
+    fn scatter(
+        &mut self,
+        place: Place,
+        subscripts: &[Subscript],
+        value: Expr,
+        scope: Scope,
+    ) -> Result<()> {
+        let mut value = self.number(value);
+        let mut base = None;
+        let mut stored = match (self.places.get(&place).cloned(), place) {
+            (Some(stored @ Stored { source: Source::Array(array), .. }), _) => {
+                let earlier = self.formula.load_in_place(array);
+                let earlier = self.number(earlier);
+                let kinds = [earlier, value].map(|expr| self.formula.exprs.kind(expr));
+                let dtype = if kinds.contains(&Kind::Float) { DType::F32 } else { DType::I64 };
+                let earlier = self.formula.exprs.convert(dtype, earlier);
+                value = self.formula.exprs.convert(dtype, value);
+                base = Some(self.formula.define_or_reuse(
+                    &self.subject,
+                    self.formula.axes_of(array),
+                    earlier,
+                ));
+                stored
+            }
+            (_, Place::Slot(slot) | Place::Gradient(slot)) => {
+                let extents = self.declared_extents(&self.definition.tensors[slot])?;
+                self.store(place, Source::List(Vec::new()), extents);
+                self.places[&place].clone()
+            }
+            (_, Place::Temporary(name)) => return Err(self.error(format!("`{name}` has no `let`"))),
+        };
+        let indices = self.subscripts(subscripts, &scope)?;
+        let indices = self.positions(&stored, &indices);
+        self.check_inside(place, &stored, &indices, &scope)?;
+        let dtype = self.formula.exprs.kind(value).dtype();
+        let target = self.formula.declare(&self.subject, dtype, stored.extents.clone());
+        let action = Action::Scatter { base, indices: indices.into() };
+        self.formula.statements.push(Statement {
+            target,
+            axes: scope.axes,
+            action,
+            guard: scope.guard,
+            value,
+        });
+        stored.source = Source::Array(target);
+        self.places.insert(place, stored);
+        Ok(())
+    }
+
+    fn helper_name(&self) -> String {
+        format!("{}.part", self.subject)
+    }
+
+    fn name_of(&self, place: Place) -> String {
+        match place {
+            Place::Slot(slot) => self.definition.tensors[slot].name.to_owned(),
+            Place::Gradient(slot) => format!("{}.grad", self.definition.tensors[slot].name),
+            Place::Temporary(name) => name.to_owned(),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Gives each index variable an axis of fixed extent.
+//!
+//! A range that depends on other indices, or on data, becomes a box around it and a guard. Schedules
+//! turn such guards back into loop bounds.
+
+use super::{Lowering, Scope};
+use crate::base::{BinaryOp, Kind, Result, element_count};
+use crate::index::{Axis, Expr, Fault, VarSet};
+use crate::task::syntax::{Binder, Subscript, Term};
+
+impl Lowering {
+    /// The scope inside `binders`, and the index at which each new axis starts.
+    pub(super) fn bind(
+        &mut self,
+        binders: &[Binder],
+        body: &Term,
+        outer: &Scope,
+    ) -> Result<(Scope, Vec<Expr>)> {
+        let mut scope = outer.clone();
+        let mut origins = Vec::new();
+        for binder in binders {
+            match binder {
+                Binder::Rest => {
+                    let name = if self.symbolic { ".." } else { "" };
+                    scope.rest.clear();
+                    for extent in self.rest.clone() {
+                        let var = self.add_axis(Axis { name, extent }, &mut scope)?;
+                        scope.rest.push(var);
+                        origins.push(self.formula.exprs.int(0));
+                    }
+                }
+                Binder::Index { name, start, end } => {
+                    let (start, end) = (self.integer(start, &scope)?, self.integer(end, &scope)?);
+                    let (origin, extent) = self.enclose(name, start, end, body, &scope)?;
+                    let var = self.add_axis(Axis { name, extent }, &mut scope)?;
+                    let exprs = &mut self.formula.exprs;
+                    let index = exprs.add(origin, var);
+                    if exprs.sub(end, start) != extent {
+                        let (begun, unfinished) =
+                            (exprs.binary(BinaryOp::Le, start, index), exprs.less(index, end));
+                        scope.guard = exprs.all([scope.guard, begun, unfinished]);
+                    }
+                    scope.names.push((name, index));
+                    origins.push(origin);
+                }
+            }
+        }
+        Ok((scope, origins))
+    }
+
+    fn add_axis(&mut self, axis: Axis, scope: &mut Scope) -> Result<Expr> {
+        scope.axes.push(axis);
+        let exprs = &self.formula.exprs;
+        let known: Vec<_> =
+            scope.axes.iter().map(|axis| exprs.as_int(axis.extent).unwrap_or(1) as usize).collect();
+        if scope.axes.len() > VarSet::MAX_AXES {
+            return Err(
+                self.error(format!("a statement may have at most {} indices", VarSet::MAX_AXES))
+            );
+        }
+        if element_count(&known).is_none() {
+            return Err(
+                self.error(format!("`{}` would run over too many points: {known:?}", self.subject))
+            );
+        }
+        Ok(self.formula.exprs.var(scope.axes.len() - 1, axis.extent))
+    }
+
+    /// The start and extent of a range that holds `start..end`.
+    fn enclose(
+        &mut self,
+        name: &str,
+        start: Expr,
+        end: Expr,
+        body: &Term,
+        scope: &Scope,
+    ) -> Result<(Expr, Expr)> {
+        let exprs = &mut self.formula.exprs;
+        let count = exprs.sub(end, start);
+        if let Some(count) = exprs.as_int(count) {
+            return Ok((start, exprs.int(count.max(0))));
+        }
+        if self.symbolic && exprs.vars(count).is_empty() {
+            return Ok((start, count));
+        }
+        let (first, longest) = (exprs.bounds(start).min, exprs.bounds(count).max);
+        let hull = exprs.bounds(end).max.saturating_sub(first);
+        // Bounds from an element type alone are finite, but of no use.
+        if !self.symbolic && hull.min(longest) < i32::MAX.into() {
+            let origin = if hull <= longest { exprs.int(first) } else { start };
+            return Ok((origin, exprs.int(hull.min(longest).max(0))));
+        }
+
+        let zero = exprs.int(0);
+        let Some(extent) = self.axis_indexed_by(name, body) else {
+            if self.symbolic {
+                return Ok((start, self.symbol("LONGEST", Kind::Int)));
+            }
+            return Err(self.error(format!(
+                "the range of `{name}` is known only at run time, so `{name}` must index some axis on its own, or the range must be capped with `min`"
+            )));
+        };
+        let exprs = &mut self.formula.exprs;
+        let empty = exprs.binary(BinaryOp::Le, end, start);
+        let size = exprs.as_int(extent).unwrap_or_default();
+        let limits = [(zero, start, start, "starts"), (end, extent, end, "ends")];
+        for (low, high, offender, verb) in limits {
+            let ordered = self.formula.exprs.binary(BinaryOp::Le, low, high);
+            let holds = self.formula.exprs.or(empty, ordered);
+            let before = format!("the range of `{name}` {verb} at ");
+            self.check(
+                holds,
+                offender,
+                Fault { before, after: format!(", outside an axis of extent {size}") },
+                scope,
+            );
+        }
+        Ok((zero, extent))
+    }
+
+    /// The extent of an axis that a read with no fallback indexes by `name` alone.
+    fn axis_indexed_by(&self, name: &str, term: &Term) -> Option<Expr> {
+        let search = |term| self.axis_indexed_by(name, term);
+        match term {
+            Term::Read { place, subscripts } => {
+                let mut axis = 0;
+                subscripts.iter().find_map(|subscript| match subscript {
+                    Subscript::Rest => {
+                        axis += self.rest.len();
+                        None
+                    }
+                    Subscript::At(Term::Index(found)) if *found == name => {
+                        Some(self.places.get(place)?.extents[axis])
+                    }
+                    Subscript::At(index) => {
+                        axis += 1;
+                        search(index)
+                    }
+                })
+            }
+            Term::Unary(_, value) | Term::Reduce { body: value, .. } => search(value),
+            Term::Binary(_, left, right) | Term::Greater { left, right, .. } => {
+                search(left).or_else(|| search(right))
+            }
+            Term::Call(_, arguments) => arguments.iter().find_map(search),
+            Term::If { condition, then, otherwise } => {
+                [*condition, *then, *otherwise].into_iter().find_map(search)
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Lifts each reduction out of its expression, into a statement of its own.
+
+use super::{Lowering, Scope};
+use crate::base::{DType, Kind, ReduceOp, Result, UnaryOp};
+use crate::index::{Expr, Fault, VarSet};
+use crate::task::syntax::{Binder, Reduction, Term};
+
+impl Lowering {
+    pub(super) fn reduction(
+        &mut self,
+        reduction: Reduction,
+        binders: &[Binder],
+        body: &Term,
+        outer: &Scope,
+    ) -> Result<Expr> {
+        let (inner, origins) = self.bind(binders, body, outer)?;
+        let value = self.term(body, &inner)?;
+        let value = self.number(value);
+        let op = match reduction {
+            Reduction::Sum | Reduction::Mean => ReduceOp::Sum,
+            Reduction::Prod => ReduceOp::Prod,
+            Reduction::Max | Reduction::ArgMax => ReduceOp::Max,
+            Reduction::Min | Reduction::ArgMin => ReduceOp::Min,
+        };
+        let folded = self.lift(op, value, outer, &inner);
+        match reduction {
+            Reduction::Sum | Reduction::Prod | Reduction::Max | Reduction::Min => Ok(folded),
+            Reduction::Mean => {
+                let (sum, count) = (self.floating(folded, "mean")?, self.count(outer, &inner));
+                let count = self.formula.exprs.convert(DType::F32, count);
+                Ok(self.formula.exprs.div(sum, count))
+            }
+            Reduction::ArgMax | Reduction::ArgMin => {
+                self.first_attaining(value, folded, &origins, outer, &inner)
+            }
+        }
+    }
+
+    /// The conditions that the ranges of `inner` add to the guard of `outer`.
+    fn range_conditions(&self, outer: &Scope, inner: &Scope) -> Vec<Expr> {
+        let known = self.formula.exprs.conjuncts(outer.guard);
+        self.formula
+            .exprs
+            .conjuncts(inner.guard)
+            .into_iter()
+            .filter(|part| !known.contains(part))
+            .collect()
+    }
+
+    /// Folds `value` over the axes that `inner` adds, for each value of the outer indices it uses.
+    fn lift(&mut self, op: ReduceOp, value: Expr, outer: &Scope, inner: &Scope) -> Expr {
+        let mut conditions = self.range_conditions(outer, inner);
+        let exprs = &self.formula.exprs;
+        let free =
+            (exprs.vars(value) | exprs.vars_of(&conditions)) & (0..outer.axes.len()).collect();
+
+        // Loads are safe anywhere, so the enclosing guard is needed only to keep the infinities of a
+        // branch not taken out of the gradient.
+        if exprs.kind(value) == Kind::Float {
+            let (within, beyond): (Vec<_>, Vec<_>) = exprs
+                .conjuncts(outer.guard)
+                .into_iter()
+                .partition(|&part| exprs.vars(part).without(free).is_empty());
+            conditions.extend(within);
+            if !beyond.is_empty() {
+                let used = exprs.vars_of(&beyond);
+                let (taken, one) = (self.formula.exprs.all(beyond), self.formula.exprs.int(1));
+                let times =
+                    self.fold(ReduceOp::Sum, outer, used & free, used.without(free), taken, one);
+                let zero = self.formula.exprs.int(0);
+                conditions.push(self.formula.exprs.less(zero, times));
+            }
+        }
+        let guard = self.formula.exprs.all(conditions);
+        self.fold(op, inner, free, (outer.axes.len()..inner.axes.len()).collect(), guard, value)
+    }
+
+    /// Appends the statement, and reads its result at the `kept` variables of `scope`.
+    fn fold(
+        &mut self,
+        op: ReduceOp,
+        scope: &Scope,
+        kept: VarSet,
+        folded: VarSet,
+        guard: Expr,
+        value: Expr,
+    ) -> Expr {
+        // Axes of extent 1 are kept, so that the result can have the very shape of what it defines.
+        let is_unit = |&at: &usize| self.formula.exprs.as_int(scope.axes[at].extent) == Some(1);
+        let kept = kept | (0..scope.axes.len()).filter(is_unit).collect::<VarSet>().without(folded);
+        let (axes, [guard, value]) =
+            self.keep_axes(&scope.axes, kept.iter().chain(folded.iter()), [guard, value]);
+        let array =
+            self.formula.reduce(&self.helper_name(), op, axes, kept.iter().count(), guard, value);
+        let indices: Vec<_> =
+            kept.iter().map(|at| self.formula.exprs.var(at, scope.axes[at].extent)).collect();
+        self.formula.load(array, &indices)
+    }
+
+    /// The number of points that `inner` adds.
+    fn count(&mut self, outer: &Scope, inner: &Scope) -> Expr {
+        let one = self.formula.exprs.int(1);
+        if self.range_conditions(outer, inner).is_empty() {
+            inner.axes[outer.axes.len()..]
+                .iter()
+                .fold(one, |count, axis| self.formula.exprs.mul(count, axis.extent))
+        } else {
+            self.lift(ReduceOp::Sum, one, outer, inner)
+        }
+    }
+
+    /// The first point at which `value` is `extreme`, or NaN. One index is reported as the body sees
+    /// it, and several are counted in row-major order.
+    fn first_attaining(
+        &mut self,
+        value: Expr,
+        extreme: Expr,
+        origins: &[Expr],
+        outer: &Scope,
+        inner: &Scope,
+    ) -> Result<Expr> {
+        let count = self.count(outer, inner);
+        let exprs = &mut self.formula.exprs;
+        let zero = exprs.int(0);
+        let (inhabited, mut place) = (exprs.less(zero, count), zero);
+        if exprs.is(inhabited, false) && exprs.is(outer.guard, true) {
+            return Err(self.error("an `argmax` or `argmin` over no elements has no answer"));
+        }
+        for (position, axis) in inner.axes.iter().enumerate().skip(outer.axes.len()) {
+            let (scaled, var) = (exprs.mul(place, axis.extent), exprs.var(position, axis.extent));
+            place = exprs.add(scaled, var);
+        }
+        if let [origin] = *origins {
+            place = exprs.add(place, origin);
+        }
+        let (equal, is_nan) = (exprs.equal(value, extreme), exprs.unary(UnaryOp::IsNan, value));
+        let attains = exprs.or(equal, is_nan);
+        let attaining = Scope { guard: exprs.and(inner.guard, attains), ..inner.clone() };
+        let fault = Fault {
+            before: "an `argmax` or `argmin` over ".to_owned(),
+            after: " elements has no answer".to_owned(),
+        };
+        self.check(inhabited, count, fault, outer);
+        Ok(self.lift(ReduceOp::Min, place, outer, &attaining))
+    }
+}

@@ -1,0 +1,20 @@
+//! Index notation with shapes filled in: expressions, bounds, statements and derivatives.
+
+mod bounds;
+mod derivative;
+mod differentiate;
+mod expr;
+mod formula;
+mod integer;
+mod lower;
+mod primitive;
+mod print;
+mod simplify;
+mod solve;
+
+pub use differentiate::{GradientRequest, Operand, differentiate};
+pub use expr::{Expr, Exprs, Memo, Node, VarSet};
+pub use formula::{Action, Array, ArrayId, Axis, Fault, Formula, Statement};
+pub use integer::Sum;
+pub use lower::{describe_backward, lower};
+pub use primitive::Primitive;

@@ -1,0 +1,135 @@
+//! A plain f64 interpreter of formulas: the `reference` device, and the oracle of every test.
+//!
+//! It visits each point of each statement in order, and knows nothing of fusion or schedules.
+
+use rustc_hash::FxHashMap;
+
+use crate::base::{BinaryOp, IdVec, Scalar, Shape};
+use crate::index::{Action, ArrayId, Expr, Formula, Node, Statement};
+
+/// Computes the outputs of `formula`. Floats stay f64 unless they are stored in 16 bits. The error
+/// is the message of the first check that fails.
+pub fn interpret(formula: &Formula, inputs: Vec<Vec<Scalar>>) -> Result<Vec<Vec<Scalar>>, String> {
+    let mut memory = formula.arrays.map(|_| Vec::new());
+    formula.inputs.iter().zip(inputs).for_each(|(&array, values)| memory[array] = values);
+    for statement in &formula.statements {
+        memory[statement.target] = run(formula, statement, &memory)?;
+    }
+    Ok(formula.outputs.iter().map(|&array| std::mem::take(&mut memory[array])).collect())
+}
+
+type Memory = IdVec<ArrayId, Vec<Scalar>>;
+
+fn run(formula: &Formula, statement: &Statement, memory: &Memory) -> Result<Vec<Scalar>, String> {
+    let (shape, kind) = (formula.shape(statement.target), formula.exprs.kind(statement.value));
+    let count = formula.elements(statement.target);
+    let mut target = match statement.action {
+        Action::Reduce(op) => vec![op.identity(kind); count],
+        Action::Scatter { base: Some(base), .. } => memory[base].clone(),
+        Action::Scatter { base: None, .. } | Action::Define | Action::Check(_) => {
+            vec![Scalar::zero(kind); count]
+        }
+    };
+    let domain = formula.domain(statement);
+    let mut evaluator = Evaluator::new(formula, &statement.roots());
+    let mut point = vec![0; domain.len()];
+    for _ in 0..domain.iter().product::<usize>() {
+        evaluator.evaluate(&point, memory);
+        let (guard, value) = (evaluator.root(0), evaluator.root(1));
+        let position = match &statement.action {
+            _ if !guard.truth() => None,
+            Action::Define | Action::Reduce(_) => offset(&shape, point.iter().copied()),
+            Action::Scatter { .. } => {
+                offset(&shape, (0..shape.len()).map(|axis| evaluator.root(2 + axis).int()))
+            }
+            Action::Check(fault) => return Err(fault.message(value.int())),
+        };
+        if let Some(position) = position {
+            target[position] = match statement.action {
+                Action::Reduce(op) => op.step().apply(target[position], value),
+                Action::Scatter { .. } => BinaryOp::Add.apply(target[position], value),
+                Action::Define | Action::Check(_) => value,
+            };
+        }
+        advance(&mut point, &domain);
+    }
+    Ok(target)
+}
+
+/// The row-major position of an element, if the indices are in range.
+fn offset(shape: &[usize], indices: impl Iterator<Item = i64>) -> Option<usize> {
+    shape.iter().zip(indices).try_fold(0, |offset, (&extent, index)| {
+        usize::try_from(index)
+            .ok()
+            .filter(|&index| index < extent)
+            .map(|index| offset * extent + index)
+    })
+}
+
+fn advance(point: &mut [i64], domain: &[usize]) {
+    for (index, &extent) in point.iter_mut().zip(domain).rev() {
+        *index += 1;
+        if *index < extent as i64 {
+            return;
+        }
+        *index = 0;
+    }
+}
+
+/// Some expressions, flattened so that each is computed once for each point.
+struct Evaluator<'a> {
+    /// Each node, where the values of its operands are, and the shape of the array that it reads.
+    steps: Vec<(&'a Node, Vec<usize>, Shape)>,
+    roots: Vec<usize>,
+    values: Vec<Scalar>,
+}
+
+impl<'a> Evaluator<'a> {
+    fn new(formula: &'a Formula, roots: &[Expr]) -> Self {
+        let order = formula.exprs.reachable(roots);
+        let places: FxHashMap<_, _> =
+            order.iter().enumerate().map(|(place, &expr)| (expr, place)).collect();
+        let step = |&expr| {
+            let node = formula.exprs.node(expr);
+            let shape = if let Node::Load { array, .. } = node {
+                formula.shape(*array)
+            } else {
+                Shape::new()
+            };
+            (node, node.children().iter().map(|child| places[child]).collect(), shape)
+        };
+        let steps = order.iter().map(step).collect();
+        Self { steps, roots: roots.iter().map(|root| places[root]).collect(), values: Vec::new() }
+    }
+
+    fn root(&self, root: usize) -> Scalar {
+        self.values[self.roots[root]]
+    }
+
+    fn evaluate(&mut self, point: &[i64], memory: &Memory) {
+        self.values.clear();
+        for (node, operands, shape) in &self.steps {
+            let operand = |at: usize| self.values[operands[at]];
+            let value = match node {
+                Node::Const(value) => *value,
+                Node::Var { position, .. } => Scalar::Int(point[*position]),
+                Node::Load { array, dtype, .. } => offset(
+                    shape,
+                    (0..shape.len()).map(|axis| operand(axis).int()),
+                )
+                .map_or_else(|| Scalar::zero(dtype.kind()), |position| memory[*array][position]),
+                Node::Sum(sum) => Scalar::Int(
+                    sum.terms.iter().enumerate().fold(sum.constant, |total, (at, term)| {
+                        total.wrapping_add(operand(at).int().wrapping_mul(term.1))
+                    }),
+                ),
+                Node::Unary(op, _) => op.apply(operand(0)),
+                Node::Binary(op, ..) => op.apply(operand(0), operand(1)),
+                Node::Select { .. } => operand(if operand(0).truth() { 1 } else { 2 }),
+                Node::Convert(dtype, _) => operand(0).convert(*dtype),
+                Node::Detach(_) => operand(0),
+            };
+            self.values.push(value);
+        }
+    }
+}

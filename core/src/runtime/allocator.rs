@@ -1,0 +1,75 @@
+//! Keeps freed memory for the next request of the same size.
+//!
+//! A training step asks for the same sizes every time, so after the first it never reaches the
+//! system's allocator, whose fresh pages cost more than most kernels that fill them.
+
+use std::sync::Mutex;
+
+use rustc_hash::FxHashMap;
+
+use crate::base::{Allocator, Result, lock};
+
+/// This much may always be kept, however little is in use.
+const ALWAYS_KEPT: usize = 64 << 20;
+
+pub struct CachingAllocator<A> {
+    inner: A,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    spare: FxHashMap<usize, Vec<usize>>,
+    spare_bytes: usize,
+    used_bytes: usize,
+    peak_bytes: usize,
+}
+
+/// Rounds up by at most an eighth, so that sizes which creep still find spare blocks.
+fn size_class(bytes: usize) -> usize {
+    let step = (1usize << bytes.ilog2().saturating_sub(3)).max(256);
+    bytes.checked_next_multiple_of(step).unwrap_or(bytes)
+}
+
+impl<A: Allocator> CachingAllocator<A> {
+    pub fn new(inner: A) -> Self {
+        Self { inner, state: Mutex::default() }
+    }
+
+    fn release(&self, state: &mut State) {
+        for (size, addresses) in state.spare.drain() {
+            addresses.into_iter().for_each(|address| self.inner.free(address, size));
+        }
+        state.spare_bytes = 0;
+    }
+}
+
+impl<A: Allocator> Allocator for CachingAllocator<A> {
+    fn allocate(&self, bytes: usize) -> Result<usize> {
+        let size = size_class(bytes);
+        let mut state = lock(&self.state);
+        let address = if let Some(address) = state.spare.get_mut(&size).and_then(Vec::pop) {
+            state.spare_bytes -= size;
+            address
+        } else {
+            if state.spare_bytes > ALWAYS_KEPT.max(state.peak_bytes) {
+                self.release(&mut state);
+            }
+            self.inner.allocate(size).or_else(|_| {
+                self.release(&mut state);
+                self.inner.allocate(size)
+            })?
+        };
+        state.used_bytes += size;
+        state.peak_bytes = state.peak_bytes.max(state.used_bytes);
+        Ok(address)
+    }
+
+    fn free(&self, address: usize, bytes: usize) {
+        let size = size_class(bytes);
+        let mut state = lock(&self.state);
+        state.spare.entry(size).or_default().push(address);
+        state.spare_bytes += size;
+        state.used_bytes -= size;
+    }
+}

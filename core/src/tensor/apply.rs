@@ -1,0 +1,116 @@
+//! Applies an operator, lazily.
+
+use std::cell::Cell;
+use std::panic::Location;
+
+use smallvec::SmallVec;
+
+use super::{Tensor, random};
+use crate::base::{Device, Error, Result, Scalar};
+use crate::graph::{Application, Operation, Origin, Value};
+use crate::task::definition::{ArgumentValue, Definition, Role};
+use crate::task::resolve::check_dynamic_requirements;
+
+thread_local! {
+    /// The outermost composite operator that this thread is inside.
+    static COMPOSITE: Cell<Option<Origin>> = const { Cell::new(None) };
+}
+
+/// The operator and line that the user would recognise: this call, or the composite around it.
+#[track_caller]
+pub(super) fn origin(operator: &'static str) -> Origin {
+    COMPOSITE.get().unwrap_or(Origin { operator, site: Location::caller() })
+}
+
+/// Runs the body of a composite operator, and blames it and its caller for whatever fails inside.
+#[track_caller]
+pub fn composing<T>(
+    definition: &'static Definition,
+    body: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    struct Restore(Option<Origin>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            COMPOSITE.set(self.0);
+        }
+    }
+    let origin = origin(definition.name);
+    let _restore = Restore(COMPOSITE.replace(Some(origin)));
+    body().map_err(|mut error| {
+        if let Error::Shape { operator, location, .. } | Error::Invalid { operator, location, .. } =
+            &mut error
+        {
+            (*operator, *location) = (origin.operator, origin.site);
+        }
+        error
+    })
+}
+
+/// The device that all of `tensors` are on, or the current one if there are none.
+pub(super) fn common_device<'a>(
+    mut tensors: impl Iterator<Item = &'a Tensor>,
+    origin: Origin,
+) -> Result<Device> {
+    let Some(device) = tensors.next().map(Tensor::device) else { return Device::current() };
+    match tensors.map(Tensor::device).find(|&other| other != device) {
+        None => Ok(device),
+        Some(other) => {
+            let message =
+                format!("its tensors are on {device} and on {other}; move one with `to_device`");
+            Err(Error::invalid_at(origin.operator, message, origin.site))
+        }
+    }
+}
+
+/// The results of an application, to be taken slot by slot in declared order.
+#[doc(hidden)]
+pub struct Outputs {
+    tensors: smallvec::IntoIter<[Tensor; 2]>,
+    counts: smallvec::IntoIter<[usize; 2]>,
+}
+
+impl Outputs {
+    pub fn one(&mut self) -> Tensor {
+        self.counts.next();
+        self.tensors.next().expect("the expansion takes each output once")
+    }
+
+    pub fn many(&mut self) -> Vec<Tensor> {
+        self.tensors.by_ref().take(self.counts.next().unwrap_or(0)).collect()
+    }
+}
+
+/// Applies an operator in index notation. `tensors` has one entry for each of its tensor slots.
+#[track_caller]
+pub fn apply(
+    definition: &'static Definition,
+    tensors: &[&[Tensor]],
+    arguments: &[ArgumentValue],
+) -> Result<Outputs> {
+    let origin = origin(definition.name);
+    let given = || tensors.iter().copied().flatten();
+    let device = common_device(given(), origin)?;
+    let operation =
+        Operation::forward(definition, tensors, |tensor| &tensor.0.ty, arguments, origin.site)?;
+    let call = operation.call.as_ref().expect("a forward keeps its call");
+    check_dynamic_requirements(definition, call, arguments, origin.site)?;
+
+    let slots = || definition.tensors.iter().zip(&call.tensors);
+    let dynamic =
+        definition.arguments.iter().zip(arguments).filter(|(argument, _)| argument.dynamic);
+    let keys = slots()
+        .filter(|(slot, _)| slot.role == Role::Random)
+        .map(|_| Scalar::Int(random::next_key() as i64));
+    let scalars = dynamic.flat_map(|(_, values)| values.iter().copied()).chain(keys);
+    let operands = given()
+        .map(|tensor| tensor.0.clone())
+        .chain(scalars.map(|scalar| Value::scalar(scalar, device)))
+        .collect();
+    let counts: SmallVec<_> = slots()
+        .filter(|(slot, _)| slot.role == Role::Output)
+        .map(|(_, members)| members.len())
+        .collect();
+    let results: SmallVec<_> =
+        Application::apply(operation, operands, device, origin).into_iter().map(Tensor).collect();
+    Ok(Outputs { tensors: results.into_iter(), counts: counts.into_iter() })
+}

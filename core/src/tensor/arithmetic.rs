@@ -1,0 +1,145 @@
+//! The operators behind `+`, `-`, `*` and `/` on tensors. Each returns a `Result`.
+
+use optask_macros::op_task;
+
+use super::Tensor;
+use crate::base::Result;
+
+/// Adds two tensors, with broadcasting.
+#[op_task(forward { y[..] = a[..] + b[..]; })]
+pub struct Add {
+    #[input([..], any, broadcast)]
+    a: Tensor,
+    #[input([..], any, broadcast)]
+    b: Tensor,
+    #[output([..], any)]
+    y: Tensor,
+}
+
+/// Subtracts `b` from `a`, with broadcasting.
+#[op_task(forward { y[..] = a[..] - b[..]; })]
+pub struct Sub {
+    #[input([..], any, broadcast)]
+    a: Tensor,
+    #[input([..], any, broadcast)]
+    b: Tensor,
+    #[output([..], any)]
+    y: Tensor,
+}
+
+/// Multiplies two tensors element by element, with broadcasting.
+#[op_task(forward { y[..] = a[..] * b[..]; })]
+pub struct Mul {
+    #[input([..], any, broadcast)]
+    a: Tensor,
+    #[input([..], any, broadcast)]
+    b: Tensor,
+    #[output([..], any)]
+    y: Tensor,
+}
+
+/// Divides `a` by `b` element by element, with broadcasting.
+#[op_task(forward { y[..] = a[..] / b[..]; })]
+pub struct Div {
+    #[input([..], broadcast)]
+    a: Tensor,
+    #[input([..], broadcast)]
+    b: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
+/// Negates each element.
+#[op_task(forward { y[..] = -x[..]; })]
+pub struct Neg {
+    #[input([..], any)]
+    x: Tensor,
+    #[output([..], any)]
+    y: Tensor,
+}
+
+/// Multiplies each element by `scale`, then adds `shift`.
+#[op_task(forward {
+    let scaled[..] = x[..] * scale.or(1.0);
+    y[..] = if shift.is_some() { scaled[..] + shift.or(0.0) } else { scaled[..] };
+})]
+pub struct ScaleShift {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+    #[arg]
+    scale: Option<f32>,
+    #[arg]
+    shift: Option<f32>,
+}
+
+/// Divides each element by `number`, or `number` by each element if `inverted`.
+#[op_task(forward { y[..] = if inverted { number / x[..] } else { x[..] / number }; })]
+pub struct DivScalar {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+    #[arg]
+    number: f32,
+    #[arg(default = false)]
+    inverted: bool,
+}
+
+/// Implements one binary operator for each pair of operand types.
+macro_rules! implement {
+    ($operator:ident, $method:ident, [$($left:ty, $right:ty);*], |$a:ident, $b:ident| $call:expr) => {$(
+        impl std::ops::$operator<$right> for $left {
+            type Output = Result<Tensor>;
+
+            #[track_caller]
+            fn $method(self, other: $right) -> Result<Tensor> {
+                let ($a, $b) = (&self, &other);
+                $call.apply()
+            }
+        }
+    )*};
+}
+
+/// Implements it between tensors, for a tensor and a number, and for a number and a tensor.
+macro_rules! arithmetic {
+    ($operator:ident, $method:ident, |$x:ident, $number:ident| $after:expr, $before:expr) => {
+        implement!(
+            $operator,
+            $method,
+            [Tensor, Tensor; Tensor, &Tensor; &Tensor, Tensor; &Tensor, &Tensor],
+            |a, b| $operator::new(a, b)
+        );
+        implement!($operator, $method, [Tensor, f32; &Tensor, f32], |$x, $number| $after);
+        implement!($operator, $method, [f32, Tensor; f32, &Tensor], |$number, $x| $before);
+    };
+}
+
+arithmetic!(Add, add, |x, n| ScaleShift::new(x).shift(*n), ScaleShift::new(x).shift(*n));
+arithmetic!(
+    Sub,
+    sub,
+    |x, n| ScaleShift::new(x).shift(-n),
+    ScaleShift::new(x).scale(-1.0).shift(*n)
+);
+arithmetic!(Mul, mul, |x, n| ScaleShift::new(x).scale(*n), ScaleShift::new(x).scale(*n));
+arithmetic!(Div, div, |x, n| DivScalar::new(x, *n), DivScalar::new(x, *n).inverted(true));
+
+impl std::ops::Neg for &Tensor {
+    type Output = Result<Tensor>;
+
+    #[track_caller]
+    fn neg(self) -> Result<Tensor> {
+        Neg::new(self).apply()
+    }
+}
+
+impl std::ops::Neg for Tensor {
+    type Output = Result<Tensor>;
+
+    #[track_caller]
+    fn neg(self) -> Result<Tensor> {
+        -&self
+    }
+}

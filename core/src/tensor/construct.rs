@@ -1,0 +1,138 @@
+//! Makes tensors from host data, and reads them back.
+
+use std::sync::Arc;
+
+use super::Tensor;
+use super::apply::origin;
+use crate::base::{DType, Data, Device, Element, Error, Result, Scalar, TensorType, element_count};
+use crate::graph::Value;
+use crate::index::VarSet;
+use crate::runtime::backend;
+
+/// The most axes that a tensor may have. It leaves a statement room for as many more to reduce over.
+const MAX_RANK: usize = VarSet::MAX_AXES / 2;
+
+/// The number of elements of a new tensor, if it is within the limits.
+#[track_caller]
+pub(super) fn checked_elements(function: &'static str, shape: &[usize]) -> Result<usize> {
+    match element_count(shape) {
+        Some(count) if shape.len() <= MAX_RANK => Ok(count),
+        Some(_) => Err(Error::invalid(
+            function,
+            format!("a tensor may have at most {MAX_RANK} axes, not {}", shape.len()),
+        )),
+        None => Err(Error::invalid(function, format!("the shape {shape:?} has too many elements"))),
+    }
+}
+
+impl Tensor {
+    /// A copy of row-major `elements` on the [current device](Device::current).
+    #[track_caller]
+    pub fn from_slice<T: Element>(elements: &[T], shape: &[usize]) -> Result<Self> {
+        let count = checked_elements("from_slice", shape)?;
+        if count != elements.len() {
+            let message = format!(
+                "the shape {shape:?} has {count} elements, but {} were given",
+                elements.len()
+            );
+            return Err(Error::invalid("from_slice", message));
+        }
+        Self::upload(
+            TensorType::new(T::DTYPE, shape),
+            bytemuck::cast_slice(elements),
+            Device::current()?,
+        )
+    }
+
+    fn upload(ty: TensorType, bytes: &[u8], device: Device) -> Result<Self> {
+        let buffer = backend(device)?.upload(bytes)?;
+        Ok(Self(Value::computed(ty, device, Data::Buffer(Arc::new(buffer)))))
+    }
+
+    /// A tensor whose every element is `value`.
+    #[track_caller]
+    pub fn full<T: Element>(shape: &[usize], value: T) -> Result<Self> {
+        let value = T::DTYPE.decode(bytemuck::bytes_of(&value))[0];
+        Self::filled(TensorType::new(T::DTYPE, shape), value, Device::current()?)
+    }
+
+    #[track_caller]
+    fn filled(ty: TensorType, value: Scalar, device: Device) -> Result<Self> {
+        checked_elements("full", &ty.shape)?;
+        Value::filled(ty, value, device, origin("full")).map(Self)
+    }
+
+    /// f32 zeros.
+    #[track_caller]
+    pub fn zeros(shape: &[usize]) -> Result<Self> {
+        Self::full(shape, 0f32)
+    }
+
+    /// f32 ones.
+    #[track_caller]
+    pub fn ones(shape: &[usize]) -> Result<Self> {
+        Self::full(shape, 1f32)
+    }
+
+    /// Zeros of the same shape and type as this tensor, on its device.
+    #[track_caller]
+    pub fn zeros_like(&self) -> Result<Self> {
+        Self::filled(self.0.ty.clone(), Scalar::zero(self.dtype().kind()), self.device())
+    }
+
+    /// Computes the tensor, and shows its row-major bytes to `read`.
+    fn read<R>(&self, read: impl Fn(&[u8]) -> R) -> Result<R> {
+        self.eval()?;
+        let mut result = None;
+        if let Some(Data::Buffer(buffer)) = self.0.data() {
+            backend(self.device())?.download(&buffer, &mut |bytes| result = Some(read(bytes)))?;
+        }
+        result.ok_or_else(|| Error::Internal("an evaluated tensor has no buffer".to_owned()))
+    }
+
+    /// The elements in row-major order. `T` must be their type: nothing is converted.
+    #[track_caller]
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        self.expect_dtype("to_vec", T::DTYPE)?;
+        self.read(|bytes| bytes.chunks_exact(size_of::<T>()).map(T::from_bytes).collect())
+    }
+
+    /// The only element. `T` must be its type.
+    #[track_caller]
+    pub fn item<T: Element>(&self) -> Result<T> {
+        self.expect_dtype("item", T::DTYPE)?;
+        if self.elements() != 1 {
+            return Err(Error::invalid(
+                "item",
+                format!("it needs one element, but the shape is {:?}", self.shape()),
+            ));
+        }
+        self.read(T::from_bytes)
+    }
+
+    #[track_caller]
+    fn expect_dtype(&self, function: &'static str, dtype: DType) -> Result<()> {
+        if self.dtype() == dtype {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            function,
+            format!("the tensor holds {}, not {dtype}; `cast` it first", self.dtype()),
+        ))
+    }
+
+    /// The same elements on `device`. This computes them, and gradients do not cross devices.
+    #[track_caller]
+    pub fn to_device(&self, device: Device) -> Result<Self> {
+        if device == self.device() {
+            return Ok(self.clone());
+        }
+        if self.0.is_watched() {
+            return Err(Error::invalid(
+                "to_device",
+                "a gradient cannot cross devices; `detach` the tensor first",
+            ));
+        }
+        self.read(|bytes| Self::upload(self.0.ty.clone(), bytes, device))?
+    }
+}

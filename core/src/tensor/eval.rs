@@ -1,0 +1,69 @@
+//! Turns pending tensors into computed ones.
+
+use std::sync::Arc;
+
+use super::{Tensor, programs};
+use crate::base::{Data, Error, Result};
+use crate::graph::{Snapshot, Value};
+use crate::runtime::Failure;
+
+/// Computes several tensors as one program, so that the work they share is done once.
+pub fn eval<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
+    evaluate(&Vec::from_iter(tensors.into_iter().map(|tensor| &tensor.0)), &[])
+}
+
+impl Tensor {
+    /// Computes the tensor now, if it is pending, and lets go of what it was made from.
+    pub fn eval(&self) -> Result<()> {
+        evaluate(&[&self.0], &[])
+    }
+}
+
+/// The pending work behind `tensors`.
+pub fn snapshot(tensors: &[Tensor]) -> Snapshot {
+    Snapshot::of(tensors.iter().map(|tensor| &tensor.0))
+}
+
+/// Computes `roots`. In each of `replacements`, the second value may take the buffer of the first.
+pub(super) fn evaluate(
+    roots: &[&Arc<Value>],
+    replacements: &[(&Arc<Value>, &Arc<Value>)],
+) -> Result<()> {
+    let mut devices: Vec<_> = roots.iter().map(|root| root.device).collect();
+    while let Some(&device) = devices.first() {
+        devices.retain(|&other| other != device);
+        let take = || Snapshot::of(roots.iter().copied().filter(|root| root.device == device));
+        let mut snapshot = take();
+        // Initial values get a program of their own, so that the first step is like every later one.
+        if !snapshot.lasting.is_empty() {
+            run(Snapshot::of(&std::mem::take(&mut snapshot).lasting))?;
+            snapshot = take();
+        }
+        // A later device could still fail, after which nothing may have been overwritten.
+        if devices.is_empty() && !replacements.is_empty() {
+            snapshot.allow_overwrites(replacements.iter().copied());
+        }
+        run(snapshot)?;
+    }
+    Ok(())
+}
+
+fn run(snapshot: Snapshot) -> Result<()> {
+    let Some(device) = snapshot.targets.first().map(|target| target.device) else { return Ok(()) };
+    let buffers =
+        programs::find(device, &snapshot)?.run(&snapshot.inputs).map_err(
+            |failure| match failure {
+                Failure::Step { step, message } => {
+                    let origin = snapshot.origin(step);
+                    Error::invalid_at(origin.operator, message, origin.site)
+                }
+                Failure::Device(error) => error,
+            },
+        )?;
+    snapshot
+        .targets
+        .iter()
+        .zip(buffers)
+        .for_each(|(target, buffer)| target.fulfil(Data::Buffer(buffer)));
+    Ok(())
+}

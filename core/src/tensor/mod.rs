@@ -1,0 +1,68 @@
+//! The front door: tensors, applying operators to them, gradients, and evaluation.
+
+mod apply;
+pub mod arithmetic;
+mod construct;
+mod device;
+mod eval;
+mod grad;
+mod module;
+mod param;
+mod programs;
+mod random;
+mod views;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use apply::{Outputs, apply, composing};
+pub use eval::{eval, snapshot};
+pub use grad::{Grads, Loss, Variables, value_and_grad, vjp};
+pub use module::{Module, Visitor};
+pub use param::{Param, assign_all};
+pub use programs::programs_compiled;
+pub use random::seed;
+
+use crate::base::{DType, Device};
+use crate::graph::Value;
+
+/// An immutable array on some device. Cloning it is cheap.
+///
+/// Its shape and type are known at once. Its elements are computed when they are read or
+/// [`eval`](Self::eval)ed, together with all the pending work behind them, as one compiled program.
+#[derive(Clone)]
+pub struct Tensor(Arc<Value>);
+
+impl Tensor {
+    /// The extent of each axis, outermost first.
+    pub fn shape(&self) -> &[usize] {
+        &self.0.ty.shape
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.shape().len()
+    }
+
+    /// The number of elements.
+    pub fn elements(&self) -> usize {
+        self.0.ty.elements()
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.0.ty.dtype
+    }
+
+    /// Where it lives.
+    pub fn device(&self) -> Device {
+        self.0.device
+    }
+}
+
+/// Shows the type, shape and device, and computes nothing.
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor({} on {})", self.0.ty, self.device())
+    }
+}

@@ -1,0 +1,135 @@
+//! Parameters: the only things that change.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use super::Tensor;
+use super::apply::origin;
+use super::eval::evaluate;
+use crate::base::{Error, Result, lock};
+
+/// A tensor that training replaces. Its clones are the same parameter: their gradients add up, and
+/// it is updated once.
+#[derive(Clone)]
+pub struct Param(Arc<Mutex<Slot>>);
+
+struct Slot {
+    /// Its identity is this parameter's alone, so gradients find their way back.
+    value: Tensor,
+    frozen: bool,
+}
+
+#[track_caller]
+fn owned(value: &Tensor) -> Result<Tensor> {
+    let value = value.0.detached(origin("Param"))?;
+    value.make_lasting();
+    Ok(Tensor(value))
+}
+
+impl Param {
+    /// A trainable parameter that starts as `value`, which must hold floats.
+    #[track_caller]
+    pub fn new(value: Tensor) -> Result<Self> {
+        if !value.dtype().is_float() {
+            return Err(Error::invalid(
+                "Param",
+                format!("only floats can be trained, not {}", value.dtype()),
+            ));
+        }
+        Ok(Self(Arc::new(Mutex::new(Slot { value: owned(&value)?, frozen: false }))))
+    }
+
+    /// What it holds now. Later updates do not change the tensor that this returns.
+    pub fn value(&self) -> Tensor {
+        lock(&self.0).value.clone()
+    }
+
+    /// Replaces what it holds by a tensor of the same shape and type.
+    #[track_caller]
+    pub fn set(&self, value: Tensor) -> Result<()> {
+        let mut slot = lock(&self.0);
+        slot.expect_fit(&value)?;
+        slot.value = owned(&value)?;
+        Ok(())
+    }
+
+    /// Whether gradients and optimizers skip it.
+    pub fn is_frozen(&self) -> bool {
+        lock(&self.0).frozen
+    }
+
+    /// Makes gradients and optimizers skip it, or stop skipping it.
+    pub fn set_frozen(&self, frozen: bool) {
+        lock(&self.0).frozen = frozen;
+    }
+
+    fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+}
+
+impl Slot {
+    #[track_caller]
+    fn expect_fit(&self, value: &Tensor) -> Result<()> {
+        if value.0.ty == self.value.0.ty {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            "Param",
+            format!("it holds {}, and cannot take {}", self.value.0.ty, value.0.ty),
+        ))
+    }
+}
+
+/// Two handles are equal when they are the same parameter.
+impl PartialEq for Param {
+    fn eq(&self, other: &Self) -> bool {
+        self.address() == other.address()
+    }
+}
+
+impl Eq for Param {}
+
+impl std::hash::Hash for Param {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.address().hash(state);
+    }
+}
+
+impl fmt::Debug for Param {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Param").field(&self.value()).finish()
+    }
+}
+
+/// Computes new values for distinct parameters, and the tensors in `alongside`, as one program. It
+/// works in place where nothing else holds an old value. If it fails, no parameter has changed.
+#[track_caller]
+pub fn assign_all(updates: &[(Param, Tensor)], alongside: &[Tensor]) -> Result<()> {
+    // The locks keep other threads from taking an old value while it is overwritten. They are taken
+    // in one order, so two updates cannot deadlock.
+    let mut sorted: Vec<_> = updates.iter().enumerate().collect();
+    sorted.sort_unstable_by_key(|(_, (param, _))| param.address());
+    if sorted.windows(2).any(|pair| pair[0].1.0 == pair[1].1.0) {
+        return Err(Error::invalid("Param", "one update gives a parameter two values"));
+    }
+    let mut slots: Vec<_> = sorted
+        .into_iter()
+        .map(|(position, (param, new))| (position, lock(&param.0), new))
+        .collect();
+    slots.sort_unstable_by_key(|(position, ..)| *position);
+    for (_, slot, new) in &slots {
+        slot.expect_fit(new)?;
+    }
+
+    let roots: Vec<_> = alongside
+        .iter()
+        .chain(updates.iter().map(|(_, new)| new))
+        .map(|tensor| &tensor.0)
+        .collect();
+    evaluate(&roots, &Vec::from_iter(slots.iter().map(|(_, slot, new)| (&slot.value.0, &new.0))))?;
+    for (_, slot, new) in &mut slots {
+        slot.value = owned(new)?;
+    }
+    Ok(())
+}

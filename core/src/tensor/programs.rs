@@ -1,0 +1,112 @@
+//! The program cache, which finds compiled code by the structure of a pending graph.
+
+use std::cell::Cell;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use rustc_hash::FxHashMap;
+
+use crate::base::{Device, Result, Site, lock};
+use crate::graph::{Graph, Snapshot};
+use crate::runtime::{Executable, backend};
+
+/// The most programs kept for each device. The least recently used goes first.
+const CAPACITY: usize = 256;
+
+/// One line of source that compiles this many programs gets a warning.
+const SUSPICIOUS_COMPILES: usize = 32;
+
+#[derive(Default)]
+struct Cache {
+    /// Each program, and when it was last used.
+    programs: FxHashMap<Device, FxHashMap<Graph, (Arc<dyn Executable>, u64)>>,
+    clock: u64,
+    /// For each line that ends a graph, how many it has had compiled, and the latest of them.
+    history: FxHashMap<(Site, Device), (usize, Graph)>,
+}
+
+static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
+
+thread_local! {
+    static COMPILED: Cell<usize> = const { Cell::new(0) };
+}
+
+/// How many programs the calling thread has had to compile.
+pub fn programs_compiled() -> usize {
+    COMPILED.get()
+}
+
+pub(super) fn find(device: Device, snapshot: &Snapshot) -> Result<Arc<dyn Executable>> {
+    let graph = &snapshot.graph;
+    if let Some(program) = lock(&CACHE).get(device, graph) {
+        return Ok(program);
+    }
+    let program = backend(device)?.compile(graph)?;
+    COMPILED.set(COMPILED.get() + 1);
+    let site = snapshot.origin(graph.steps.len() - 1).site;
+    let mut cache = lock(&CACHE);
+    cache.insert(device, graph, program.clone());
+    if device != Device::Reference
+        && let Some(change) = cache.record(site, device, graph)
+    {
+        eprintln!(
+            "optask: warning: the computation that ends at {site} has been compiled {SUSPICIOUS_COMPILES} times. \
+             This time, {change}. Shapes and integer arguments are part of a program; float arguments and \
+             `#[arg(dynamic)]` integers are not."
+        );
+    }
+    Ok(program)
+}
+
+impl Cache {
+    fn get(&mut self, device: Device, graph: &Graph) -> Option<Arc<dyn Executable>> {
+        let (program, used) = self.programs.get_mut(&device)?.get_mut(graph)?;
+        self.clock += 1;
+        *used = self.clock;
+        Some(program.clone())
+    }
+
+    fn insert(&mut self, device: Device, graph: &Graph, program: Arc<dyn Executable>) {
+        let programs = self.programs.entry(device).or_default();
+        if programs.len() >= CAPACITY {
+            let oldest = programs.values().map(|&(_, used)| used).min();
+            programs.retain(|_, (_, used)| Some(*used) != oldest);
+        }
+        self.clock += 1;
+        programs.insert(graph.clone(), (program, self.clock));
+    }
+
+    /// Counts a compilation, and says what changed when it is time to warn.
+    fn record(&mut self, site: Site, device: Device, graph: &Graph) -> Option<String> {
+        let (count, latest) = self.history.entry((site, device)).or_default();
+        *count += 1;
+        let keep = if *count + 1 == SUSPICIOUS_COMPILES { graph.clone() } else { Graph::default() };
+        let before = std::mem::replace(latest, keep);
+        (*count == SUSPICIOUS_COMPILES).then(|| difference(&before, graph))
+    }
+}
+
+fn difference(before: &Graph, after: &Graph) -> String {
+    for (old, new) in before.steps.iter().zip(&after.steps) {
+        let name = new.operation.name;
+        if old.operation.name != name {
+            return format!("{name} stands where {} did", old.operation.name);
+        }
+        let types = old
+            .operands
+            .iter()
+            .zip(&new.operands)
+            .map(|(&old, &new)| (before.type_of(old), after.type_of(new)));
+        if let Some((old, new)) = types.into_iter().find(|(old, new)| old != new) {
+            return format!("{name} was given {new} in place of {old}");
+        }
+        if old.operation != new.operation {
+            return format!("an integer or bool argument of {name} changed");
+        }
+    }
+    match before.steps.len() == after.steps.len() {
+        true => "the tensors that it shares, keeps or returns changed".to_owned(),
+        false => {
+            format!("it has {} operations in place of {}", after.steps.len(), before.steps.len())
+        }
+    }
+}

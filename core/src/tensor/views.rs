@@ -1,0 +1,230 @@
+//! The operations that only move data. Each is an index map, which fuses into its readers.
+
+use smallvec::smallvec;
+
+use super::Tensor;
+use super::apply::{common_device, origin};
+use super::construct::checked_elements;
+use crate::base::{DType, Error, Result, Scalar, Shape};
+use crate::graph::Value;
+use crate::index::Primitive;
+
+impl Tensor {
+    #[track_caller]
+    fn view(&self, primitive: Primitive) -> Result<Self> {
+        let origin = origin(primitive.name());
+        Value::primitive(primitive, smallvec![self.0.clone()], origin).map(Self)
+    }
+
+    #[track_caller]
+    fn misfit(&self, operator: &'static str, slot: &str, expected: String) -> Error {
+        let location = std::panic::Location::caller();
+        Error::Shape {
+            operator,
+            slot: slot.to_owned(),
+            actual: self.shape().to_vec(),
+            expected,
+            location,
+        }
+    }
+
+    /// The position of `axis`, where a negative one counts from the end.
+    #[track_caller]
+    pub fn axis(&self, axis: i64) -> Result<usize> {
+        self.axis_for("axis", axis)
+    }
+
+    #[track_caller]
+    fn axis_for(&self, function: &'static str, axis: i64) -> Result<usize> {
+        match usize::try_from(if axis < 0 { axis + self.rank() as i64 } else { axis }) {
+            Ok(position) if position < self.rank() => Ok(position),
+            _ => Err(Error::invalid(
+                function,
+                format!("a tensor of shape {:?} has no axis {axis}", self.shape()),
+            )),
+        }
+    }
+
+    #[track_caller]
+    fn distinct_axes(&self, function: &'static str, axes: &[i64]) -> Result<Shape> {
+        let mut positions = Shape::new();
+        for &axis in axes {
+            let position = self.axis_for(function, axis)?;
+            if positions.contains(&position) {
+                return Err(Error::invalid(
+                    function,
+                    format!("the axes {axes:?} name axis {position} twice"),
+                ));
+            }
+            positions.push(position);
+        }
+        Ok(positions)
+    }
+
+    /// The same elements, in row-major order, under another shape.
+    #[track_caller]
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        let count = checked_elements("reshape", shape)?;
+        if count != self.elements() {
+            let expected =
+                format!("that is {} elements, and {shape:?} needs {count}", self.elements());
+            return Err(self.misfit("reshape", "x", expected));
+        }
+        if shape == self.shape() {
+            Ok(self.clone())
+        } else {
+            self.view(Primitive::Reshape(shape.into()))
+        }
+    }
+
+    /// Reorders the axes: axis `i` of the result is axis `axes[i]` of this tensor.
+    #[track_caller]
+    pub fn permute(&self, axes: &[i64]) -> Result<Self> {
+        if axes.len() != self.rank() {
+            return Err(self.misfit(
+                "permute",
+                "x",
+                format!("the order {axes:?} is for {} axes", axes.len()),
+            ));
+        }
+        let order = self.distinct_axes("permute", axes)?;
+        if order.is_sorted() { Ok(self.clone()) } else { self.view(Primitive::Permute(order)) }
+    }
+
+    /// Moves one axis to another position, and keeps the order of the others.
+    #[track_caller]
+    pub fn move_axis(&self, from: i64, to: i64) -> Result<Self> {
+        let mut order: Vec<_> = (0..self.rank() as i64).collect();
+        let moved = order.remove(self.axis_for("move_axis", from)?);
+        order.insert(self.axis_for("move_axis", to)?, moved);
+        self.permute(&order)
+    }
+
+    /// Repeats the tensor along axes that are 1 or missing on the left, as NumPy does.
+    #[track_caller]
+    pub fn broadcast(&self, shape: &[usize]) -> Result<Self> {
+        checked_elements("broadcast", shape)?;
+        let mut pairs = self.shape().iter().rev().zip(shape.iter().rev());
+        if self.rank() > shape.len() || pairs.any(|(&own, &wanted)| own != 1 && own != wanted) {
+            return Err(self.misfit(
+                "broadcast",
+                "x",
+                format!("that does not broadcast to {shape:?}"),
+            ));
+        }
+        if shape == self.shape() {
+            Ok(self.clone())
+        } else {
+            self.view(Primitive::Broadcast(shape.into()))
+        }
+    }
+
+    /// The elements in `range` along `axis`.
+    #[track_caller]
+    pub fn slice(&self, axis: i64, range: std::ops::Range<usize>) -> Result<Self> {
+        self.slice_step(axis, range, 1)
+    }
+
+    /// Every `step`th element in `range` along `axis`.
+    #[track_caller]
+    pub fn slice_step(
+        &self,
+        axis: i64,
+        range: std::ops::Range<usize>,
+        step: usize,
+    ) -> Result<Self> {
+        let axis = self.axis_for("slice", axis)?;
+        if range.start > range.end || range.end > self.shape()[axis] {
+            return Err(self.misfit(
+                "slice",
+                "x",
+                format!("{range:?} is not a range of axis {axis}"),
+            ));
+        }
+        if step == 0 {
+            return Err(Error::invalid("slice", "the step must be at least 1"));
+        }
+        let (count, step) = (range.len().div_ceil(step), step.min(range.len().max(1)));
+        self.view(Primitive::Slice { axis, start: range.start, count, step })
+    }
+
+    /// Reverses the elements along each of `axes`.
+    #[track_caller]
+    pub fn flip(&self, axes: &[i64]) -> Result<Self> {
+        self.view(Primitive::Flip(self.distinct_axes("flip", axes)?))
+    }
+
+    /// Adds `before[i]` and `after[i]` copies of `value` at the two ends of each axis `i`.
+    #[track_caller]
+    pub fn pad(&self, before: &[usize], after: &[usize], value: f32) -> Result<Self> {
+        if before.len() != self.rank() || after.len() != self.rank() {
+            return Err(self.misfit(
+                "pad",
+                "x",
+                format!("{before:?} and {after:?} must each have one count for each axis"),
+            ));
+        }
+        let padded = |axis: usize| {
+            self.shape()[axis].saturating_add(before[axis]).saturating_add(after[axis])
+        };
+        checked_elements("pad", &Shape::from_iter((0..self.rank()).map(padded)))?;
+        let operands =
+            smallvec![self.0.clone(), Value::scalar(Scalar::Float(value.into()), self.device())];
+        Value::primitive(
+            Primitive::Pad { before: before.into(), after: after.into() },
+            operands,
+            origin("pad"),
+        )
+        .map(Self)
+    }
+
+    /// Joins tensors that differ only in their extent along `axis`.
+    #[track_caller]
+    pub fn concat(tensors: &[Self], axis: i64) -> Result<Self> {
+        let Some(first) = tensors.first() else {
+            return Err(Error::invalid("concat", "it needs at least one tensor"));
+        };
+        let (axis, origin) = (first.axis_for("concat", axis)?, origin("concat"));
+        common_device(tensors.iter(), origin)?;
+        let mut shape = Shape::from(first.shape());
+        for (position, tensor) in tensors.iter().enumerate().skip(1) {
+            if tensor.dtype() != first.dtype() {
+                let message = format!(
+                    "`xs.0` holds {}, but `xs.{position}` holds {}",
+                    first.dtype(),
+                    tensor.dtype()
+                );
+                return Err(Error::invalid("concat", message));
+            }
+            let agrees = |at: usize| at == axis || tensor.shape()[at] == shape[at];
+            if tensor.rank() != first.rank() || !(0..first.rank()).all(agrees) {
+                let expected = format!(
+                    "`xs.0` has shape {:?}, and only axis {axis} may differ",
+                    first.shape()
+                );
+                return Err(tensor.misfit("concat", &format!("xs.{position}"), expected));
+            }
+            shape[axis] = shape[axis].saturating_add(tensor.shape()[axis]);
+        }
+        checked_elements("concat", &shape)?;
+        Value::primitive(
+            Primitive::Concat { axis },
+            tensors.iter().map(|tensor| tensor.0.clone()).collect(),
+            origin,
+        )
+        .map(Self)
+    }
+
+    /// Converts the elements as Rust's `as` does: a float saturates, and NaN becomes 0. Anything but
+    /// zero becomes true.
+    #[track_caller]
+    pub fn cast(&self, dtype: DType) -> Result<Self> {
+        if dtype == self.dtype() { Ok(self.clone()) } else { self.view(Primitive::Cast(dtype)) }
+    }
+
+    /// The same elements, through which no gradient passes.
+    #[track_caller]
+    pub fn detach(&self) -> Result<Self> {
+        self.0.detached(origin("detach")).map(Self)
+    }
+}

@@ -1,0 +1,33 @@
+//! Optimizers.
+
+mod adamw;
+
+pub use adamw::AdamW;
+
+use crate::{Grads, Loss, Module, Result, value_and_grad};
+
+/// A rule that moves parameters along their gradients.
+pub trait Optimizer {
+    /// Updates the parameters that `grads` has gradients for. This is where the pending forward and
+    /// backward run, in one program with the update.
+    ///
+    /// If it fails, the parameters and the optimizer are as they were.
+    #[track_caller]
+    fn update(&mut self, grads: Grads) -> Result<()>;
+
+    /// One training step: [`value_and_grad`], then [`update`](Self::update). Returns what `loss`
+    /// returned, already computed.
+    #[track_caller]
+    fn step<M: Module + ?Sized, L: Loss>(
+        &mut self,
+        model: &mut M,
+        loss: impl FnOnce(&M) -> Result<L>,
+    ) -> Result<L>
+    where
+        Self: Sized,
+    {
+        let (result, grads) = value_and_grad(&*model, loss)?;
+        self.update(grads)?;
+        Ok(result)
+    }
+}

@@ -32,6 +32,16 @@ pub use tensor::{
     Grads, Loss, Module, Param, Tensor, Variables, Visitor, arithmetic, eval, seed, value_and_grad,
 };
 
+/// The tasks of an operator: their signatures, and what a call binds to them.
+pub mod tasks {
+    pub use crate::task::binding::{OpTaskBinding, ValueId, check_binding, infer_bwd_binding};
+    pub use crate::task::definition::{Arity, Role};
+    pub use crate::task::signature::{
+        ArgumentSignature, OpTaskSignature, Permission, SlotName, SlotSignature, TaskKind,
+        infer_bwd_signature,
+    };
+}
+
 /// What macro expansions, the command line and the tests need. None of it is stable.
 #[doc(hidden)]
 pub mod __private {
@@ -39,6 +49,7 @@ pub mod __private {
     pub use crate::graph::{Graph, Snapshot, ValueId};
     pub use crate::index::describe_backward;
     pub use crate::runtime::{Failure, interpret_graph};
+    pub use crate::task::{binding::Bindings, signature::ArgumentSignature};
     pub use crate::task::{
         definition::*, erased::*, inputs::*, operator::*, registry::*, resolve::*, syntax::*,
     };

@@ -1,5 +1,6 @@
 //! An operator as `#[op_task]` describes it.
 
+use super::signature::ArgumentSignature;
 use super::syntax::{Assignment, Subscript, Term};
 use crate::base::{DType, Kind};
 
@@ -12,6 +13,8 @@ pub struct Definition {
     /// Inputs, weights, outputs and random tensors, in declared order.
     pub tensors: &'static [TensorSlot],
     pub arguments: &'static [Argument],
+    /// The `#[state]` field of a native operator.
+    pub state: Option<ArgumentSignature>,
     /// The names of the extents, such as `D`.
     pub extents: &'static [&'static str],
     /// The kinds of element that the body makes sense for in the `any` slots.

@@ -1,5 +1,6 @@
 //! What an operator is: its definition, the signatures of its tasks, and the check of a call.
 
+pub mod binding;
 mod constant;
 pub mod definition;
 mod element_types;
@@ -9,6 +10,7 @@ pub mod operator;
 pub mod registry;
 pub mod resolve;
 mod shapes;
+pub mod signature;
 pub mod syntax;
 #[cfg(test)]
 mod tests;

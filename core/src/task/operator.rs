@@ -1,12 +1,18 @@
 //! The traits of the structs that `#[op_task]` defines.
 
 use super::registry::Registration;
+use super::signature::{OpTaskSignature, TaskKind};
 use crate::base::Result;
 
 /// A struct that `#[op_task]` has made into an operator.
 pub trait Operator {
     /// What `apply` gives: a tensor, a list of them, or a tuple of those in declared order.
     type Output;
+
+    /// The signature of one of the operator's tasks. Only an operator with `#[state]` has `init`.
+    fn signature(task: TaskKind) -> Option<OpTaskSignature> {
+        Self::registration().definition.signature(task)
+    }
 
     /// The operator's entry in the registry.
     #[doc(hidden)]

@@ -15,6 +15,10 @@ pub fn definition(operator: &Operator, checked: &Checked) -> TokenStream {
     let tensors = operator.tensors.iter().zip(&checked.shapes);
     let tensors = tensors.map(|(slot, shape)| tensor(slot, shape.as_deref()));
     let arguments = operator.arguments.iter().map(argument);
+    let state = option(operator.state.as_ref().map(|state| {
+        let (name, type_name) = (state.text(), tokens_text(&state.ty));
+        quote!(__optask::ArgumentSignature::new(#name, #type_name))
+    }));
     let extents = &checked.extents;
     let any_kinds = checked.any_kinds.iter().map(variant);
     let requirements = operator.options.requirements.iter().zip(&checked.requirements);
@@ -41,6 +45,7 @@ pub fn definition(operator: &Operator, checked: &Checked) -> TokenStream {
             docs: #docs,
             tensors: &[#(#tensors),*],
             arguments: &[#(#arguments),*],
+            state: #state,
             extents: &[#(#extents),*],
             any_kinds: &[#(__optask::Kind::#any_kinds),*],
             requirements: &[#(#requirements),*],

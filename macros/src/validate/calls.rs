@@ -2,14 +2,13 @@
 
 use syn::Ident;
 
-use super::types::{NUMBERS, Type};
+use super::types::{ALL, NUMBERS, Type};
 use super::{Checker, Value};
 use crate::ast::{Arity, Expr, ExprKind, Kind, Subscript, text};
 use crate::checked::{Term, Variant};
 use crate::diagnostics::{counted, hint};
 
 const FLOAT: &[Kind] = &[Kind::Float];
-const ALL: &[Kind] = &[Kind::Float, Kind::Int, Kind::Bool];
 
 /// Which enum of `optask-core` names the function.
 #[derive(Clone, Copy)]
@@ -62,8 +61,8 @@ const FUNCTIONS: &[Function] = &[
     of_float("sigmoid", "Sigmoid"),
     function("powf", Family::Binary, "Pow", &[FLOAT, FLOAT], None),
     function("powi", Family::Intrinsic, "Powi", &[FLOAT, &[Kind::Int]], Some(Kind::Float)),
-    function("max", Family::Binary, "Max", &[NUMBERS, NUMBERS], None),
-    function("min", Family::Binary, "Min", &[NUMBERS, NUMBERS], None),
+    function("max", Family::Binary, "Max", &[ALL, ALL], None),
+    function("min", Family::Binary, "Min", &[ALL, ALL], None),
     function("clamp", Family::Intrinsic, "Clamp", &[NUMBERS, NUMBERS, NUMBERS], None),
     function("is_nan", Family::Unary, "IsNan", &[FLOAT], Some(Kind::Bool)),
     function("float", Family::Intrinsic, "Float", &[ALL], Some(Kind::Float)),
@@ -76,10 +75,10 @@ const REDUCTIONS: [(&str, Variant, &[Kind], Option<Kind>); 7] = [
     ("sum", "Sum", NUMBERS, None),
     ("mean", "Mean", FLOAT, None),
     ("prod", "Prod", NUMBERS, None),
-    ("max", "Max", NUMBERS, None),
-    ("min", "Min", NUMBERS, None),
-    ("argmax", "ArgMax", NUMBERS, Some(Kind::Int)),
-    ("argmin", "ArgMin", NUMBERS, Some(Kind::Int)),
+    ("max", "Max", ALL, None),
+    ("min", "Min", ALL, None),
+    ("argmax", "ArgMax", ALL, Some(Kind::Int)),
+    ("argmin", "ArgMin", ALL, Some(Kind::Int)),
 ];
 
 /// What other libraries call a function, and how it is written here.

@@ -4,7 +4,7 @@ use syn::{Ident, LitFloat, LitInt};
 
 use super::indices::{Index, REST};
 use super::slots::is_capitalised;
-use super::types::{NUMBERS, Type};
+use super::types::{ALL, NUMBERS, Type};
 use super::{Checker, Context, Value};
 use crate::ast::{Access, Expr, ExprKind, Infix, Kind, text};
 use crate::checked::Term;
@@ -209,19 +209,19 @@ impl Checker<'_> {
         let (variant, kinds): (_, &[Kind]) = match infix {
             Infix::Or => ("Or", &[Kind::Bool]),
             Infix::And => ("And", &[Kind::Bool]),
-            Infix::Equal => ("Eq", &[Kind::Float, Kind::Int, Kind::Bool]),
-            Infix::NotEqual => ("Ne", &[Kind::Float, Kind::Int, Kind::Bool]),
-            Infix::Less | Infix::Greater => ("Lt", NUMBERS),
-            Infix::LessOrEqual | Infix::GreaterOrEqual => ("Le", NUMBERS),
+            Infix::Equal => ("Eq", ALL),
+            Infix::NotEqual => ("Ne", ALL),
+            Infix::Less | Infix::Greater => ("Lt", ALL),
+            Infix::LessOrEqual | Infix::GreaterOrEqual => ("Le", ALL),
             Infix::Add => ("Add", NUMBERS),
             Infix::Subtract => ("Sub", NUMBERS),
             Infix::Multiply => ("Mul", NUMBERS),
             Infix::Divide => ("Div", NUMBERS),
-            Infix::Remainder => ("Rem", &[Kind::Int]),
+            Infix::Remainder => ("Rem", NUMBERS),
         };
         let left = self.of_kinds(left_expr, kinds, &user);
         let check_right = |checker: &mut Self| match left.ty {
-            // Whatever is wrong with the left side, such as a float under `%`, is likely wrong here too.
+            // Whatever is wrong with the left side, such as a number under `&&`, is likely wrong here too.
             Type::Unknown => checker.expression(right_expr),
             _ => checker.of_kinds(right_expr, kinds, &user),
         };

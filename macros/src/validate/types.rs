@@ -4,6 +4,7 @@ use super::{Checker, Value};
 use crate::ast::{DType, Element, Expr, ExprKind, Kind};
 use crate::checked::Term;
 
+pub const ALL: &[Kind] = &[Kind::Float, Kind::Int, Kind::Bool];
 pub const NUMBERS: &[Kind] = &[Kind::Float, Kind::Int];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,7 +59,6 @@ pub fn conversion(expr: &Expr, from: Type, to: Kind) -> String {
 
 /// The kinds that hold `term` exactly, if it is a literal or a choice between literals.
 fn literal_kinds(term: &Term) -> Option<&'static [Kind]> {
-    const ALL: &[Kind] = &[Kind::Float, Kind::Int, Kind::Bool];
     let value = match term {
         Term::Int(value) => *value as f32,
         Term::Float(value) => *value,

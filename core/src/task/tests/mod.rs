@@ -1,5 +1,6 @@
 //! Operators here work on bare tensor types, so that a call is checked and nothing is computed.
 
+mod binding;
 mod registry;
 mod resolve;
 

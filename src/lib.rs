@@ -2,6 +2,7 @@
 
 extern crate self as optask;
 
+pub mod nn;
 pub mod optim;
 
 #[doc(hidden)]
@@ -11,9 +12,12 @@ pub use optask_core::{
     Variables, Visitor, bf16, eval, f16, seed, value_and_grad,
 };
 pub use optask_macros::{Module, op_task};
+#[doc(inline)]
+pub use optask_ops as ops;
 
 /// What most programs need: `use optask::prelude::*;`.
 pub mod prelude {
+    pub use crate::ops::TensorOps;
     pub use crate::optim::Optimizer;
     pub use crate::{
         Compose, DType, Device, Module, Param, Result, Tensor, op_task, value_and_grad,

@@ -1,1 +1,46 @@
-//! The standard operators.
+//! The standard operators of optask, written with its public API alone.
+//!
+//! Users depend on `optask`, which has these as `optask::ops`. An operator that depends on rank or on
+//! an `axis` is a composite: it arranges views around a private one in index notation.
+
+extern crate optask_core as optask;
+
+mod activation;
+mod attention;
+mod convolution;
+mod elementwise;
+mod indexing;
+mod linear;
+mod loss;
+mod methods;
+mod movement;
+mod normalization;
+mod random;
+mod reduction;
+mod softmax;
+
+pub use activation::{Elu, Gelu, LeakyRelu, Relu, Sigmoid, Silu, Softplus, SwiGlu};
+pub use attention::{Attention, Rope};
+pub use convolution::{AvgPool2d, Conv2d, MaxPool2d};
+pub use elementwise::{
+    Abs, Clamp, Cos, Equal, Erf, Exp, Greater, Less, Log, Maximum, Minimum, Pow, Rsqrt, Sin, Sqrt,
+    Tanh, Where,
+};
+pub use indexing::{Aggregate, Embedding, Gather, ScatterAdd};
+pub use linear::{Linear, Matmul};
+pub use loss::{BceWithLogits, CrossEntropy, MseLoss};
+pub use methods::TensorOps;
+pub use movement::{
+    Broadcast, Cast, Concat, Flatten, Pad, Reshape, Reverse, Slice, Split, Transpose,
+};
+pub use normalization::{BatchNorm, LayerNorm, RmsNorm};
+pub use optask::arithmetic::{Add, Div, Mul, Neg, Sub};
+pub use random::{Dropout, Rand, Randn};
+pub use reduction::{ArgMax, LogSumExp, Max, Mean, Min, Prod, Sum, Variance};
+pub use softmax::{LogSoftmax, Softmax};
+
+/// The part of `optask::prelude` that operators need.
+mod prelude {
+    pub use optask::{Compose, DType, Error, Result, Tensor};
+    pub use optask_macros::op_task;
+}

@@ -79,6 +79,19 @@ impl Error {
         Self::invalid_at(operator, message, Location::caller())
     }
 
+    /// An error which says that the tensor in `slot` cannot have the shape `actual`. `expected` ends the
+    /// sentence "`x` has shape \[2, 3\], but …". The line is found as in [`invalid`](Self::invalid).
+    #[track_caller]
+    pub fn shape(
+        operator: &'static str,
+        slot: &str,
+        actual: &[usize],
+        expected: impl fmt::Display,
+    ) -> Self {
+        let (slot, actual, expected) = (slot.to_owned(), actual.to_vec(), expected.to_string());
+        Self::Shape { operator, slot, actual, expected, location: Location::caller() }
+    }
+
     pub(crate) fn invalid_at(
         operator: &'static str,
         message: impl fmt::Display,

@@ -18,14 +18,7 @@ impl Tensor {
 
     #[track_caller]
     fn misfit(&self, operator: &'static str, slot: &str, expected: String) -> Error {
-        let location = std::panic::Location::caller();
-        Error::Shape {
-            operator,
-            slot: slot.to_owned(),
-            actual: self.shape().to_vec(),
-            expected,
-            location,
-        }
+        Error::shape(operator, slot, self.shape(), expected)
     }
 
     /// The position of `axis`, where a negative one counts from the end.

@@ -1,0 +1,96 @@
+//! Activation functions.
+
+use crate::prelude::*;
+
+/// Replaces negative elements by 0. Its gradient at 0 is 0.
+#[op_task(forward { y[..] = if x[..] <= 0.0 { 0.0 } else { x[..] }; })]
+pub struct Relu {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
+/// Scales negative elements by `slope`.
+#[op_task(forward { y[..] = if x[..] > 0.0 { x[..] } else { slope * x[..] }; })]
+pub struct LeakyRelu {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+    /// The slope below 0.
+    #[arg(default = 0.01)]
+    slope: f32,
+}
+
+/// The exponential linear unit, which bends negative elements towards `-alpha`.
+#[op_task(forward { y[..] = if x[..] > 0.0 { x[..] } else { alpha * expm1(x[..]) }; })]
+pub struct Elu {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+    /// How far below 0 the result can go.
+    #[arg(default = 1.0)]
+    alpha: f32,
+}
+
+/// The logistic function of each element.
+#[op_task(forward { y[..] = sigmoid(x[..]); })]
+pub struct Sigmoid {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
+/// Each element times its sigmoid.
+#[op_task(forward { y[..] = x[..] * sigmoid(x[..]); })]
+pub struct Silu {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
+/// `ln(1 + exp(x))`, a smooth `Relu`.
+#[op_task(forward { y[..] = if x[..] > 20.0 { x[..] } else { ln1p(exp(x[..])) }; })]
+pub struct Softplus {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
+/// Each element times the chance that a standard normal number is below it.
+///
+/// The tanh approximation is written with `sigmoid`, because `1 + tanh` cancels far below 0. Beyond
+/// ±20 that sigmoid is flat, and the clamp keeps the cube and its gradient finite.
+#[op_task(forward {
+    let t[..] = clamp(x[..], -20.0, 20.0);
+    y[..] = if tanh {
+        x[..] * sigmoid(sqrt(8.0 / PI) * (t[..] + 0.044715 * t[..] * t[..] * t[..]))
+    } else {
+        0.5 * x[..] * (1.0 + erf(x[..] * sqrt(0.5)))
+    };
+})]
+pub struct Gelu {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+    /// Whether to use the tanh approximation.
+    #[arg(default = false)]
+    tanh: bool,
+}
+
+/// `silu(a) * b`, the gate of a Llama feed-forward block.
+#[op_task(forward { y[..] = a[..] * sigmoid(a[..]) * b[..]; })]
+pub struct SwiGlu {
+    #[input([..])]
+    a: Tensor,
+    #[input([..])]
+    b: Tensor,
+    #[output([..])]
+    y: Tensor,
+}

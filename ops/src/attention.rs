@@ -1,0 +1,104 @@
+//! Attention, and the position encoding that goes with it.
+
+use crate::prelude::*;
+
+/// Scaled dot-product attention. A query that may see no key gives zeros.
+#[op_task(
+    compose,
+    require(G >= 1 && H % G == 0, "the heads of `k` and `v` must divide those of `q`")
+)]
+pub struct Attention {
+    /// The queries: batch, heads, positions, width.
+    #[input([B, H, T, D])]
+    q: Tensor,
+    /// The keys. With fewer heads than `q`, each serves a run of neighbouring query heads.
+    #[input([B, G, S, D])]
+    k: Tensor,
+    /// The values.
+    #[input([B, G, S, E])]
+    v: Tensor,
+    /// Added to the scores.
+    #[input([B, H, T, S], broadcast)]
+    mask: Option<Tensor>,
+    #[output([B, H, T, E])]
+    y: Tensor,
+    /// Whether query `i` sees only the keys up to `i`.
+    #[arg(default = false)]
+    causal: bool,
+    /// The factor on the scores, which is `1 / sqrt(D)` unless given.
+    #[arg]
+    scale: Option<f32>,
+}
+
+impl Compose for Attention {
+    fn compose(&self) -> Result<Tensor> {
+        let groups = self.k.shape()[1];
+        let mask = self.mask.as_ref().map(|mask| split_heads(mask, groups)).transpose()?;
+        let y =
+            GroupedAttention::new(&split_heads(&self.q, groups)?, &self.k, &self.v, self.causal)
+                .mask(mask.as_ref())
+                .scale(self.scale)
+                .apply()?;
+        y.reshape(&[&self.q.shape()[..3], &self.v.shape()[3..]].concat())
+    }
+}
+
+/// Views what broadcasts to `[B, H, T, _]` as `[B, G, H / G, T, _]`.
+fn split_heads(x: &Tensor, groups: usize) -> Result<Tensor> {
+    let mut shape = [1; 4];
+    shape[4 - x.rank()..].copy_from_slice(x.shape());
+    let [batch, heads, rows, columns] = shape;
+    let groups = if heads == 1 { 1 } else { groups };
+    x.reshape(&[batch, groups, heads / groups, rows, columns])
+}
+
+/// Attention in which each group of query heads shares its keys: the formula of `Attention`.
+#[op_task(forward {
+    let factor = scale.or(rsqrt(float(max(D, 1))));
+    let s[b, g, h, i, j] = if causal && j > i {
+        -INFINITY
+    } else {
+        sum(|d| q[b, g, h, i, d] * k[b, g, j, d]) * factor + mask[b, g, h, i, j].or(0.0)
+    };
+    let top[b, g, h, i] = detach(max(|j| s[b, g, h, i, j]));
+    let p[b, g, h, i, j] =
+        if top[b, g, h, i] == -INFINITY { 0.0 } else { exp(s[b, g, h, i, j] - top[b, g, h, i]) };
+    let total[b, g, h, i] = sum(|j| p[b, g, h, i, j]);
+    y[b, g, h, i, e] = sum(|j| p[b, g, h, i, j] * v[b, g, j, e])
+        / if total[b, g, h, i] == 0.0 { 1.0 } else { total[b, g, h, i] };
+})]
+struct GroupedAttention {
+    #[input([B, G, H, T, D])]
+    q: Tensor,
+    #[input([B, G, S, D])]
+    k: Tensor,
+    #[input([B, G, S, E])]
+    v: Tensor,
+    #[input([B, G, H, T, S], broadcast)]
+    mask: Option<Tensor>,
+    #[output([B, G, H, T, E])]
+    y: Tensor,
+    #[arg]
+    causal: bool,
+    #[arg]
+    scale: Option<f32>,
+}
+
+/// Rotary position encoding. It pairs `d` with `d + D / 2`, as Llama checkpoints do.
+#[op_task(require(D % 2 == 0, "the last axis must be even"), forward {
+    let angle[t: T, d: D] = float(t) * powf(base, -float(d % (D / 2)) / float(D / 2));
+    let cosine[t, d] = cos(angle[t, d]);
+    let sine[t, d] = sin(angle[t, d]);
+    y[.., t, d] = x[.., t, d] * cosine[t, d]
+        + sine[t, d] * if d < D / 2 { -x[.., t, d + D / 2] } else { x[.., t, d - D / 2] };
+})]
+pub struct Rope {
+    /// Positions, then features, on the last two axes.
+    #[input([.., T, D])]
+    x: Tensor,
+    #[output([.., T, D])]
+    y: Tensor,
+    /// Pair `d` turns by `base ^ (-2d / D)` radians from one position to the next.
+    #[arg(default = 10000.0)]
+    base: f32,
+}

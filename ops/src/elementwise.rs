@@ -1,0 +1,178 @@
+//! Functions of one element, or of a pair.
+
+use crate::prelude::*;
+
+/// The absolute value of each element. Its gradient at 0 is 0.
+#[op_task(forward { y[..] = abs(x[..]); })]
+pub struct Abs {
+    #[input([..], any)]
+    x: Tensor,
+    #[output([..], any)]
+    y: Tensor,
+}
+
+/// The exponential of each element.
+#[op_task(forward { y[..] = exp(x[..]); })]
+pub struct Exp {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
+/// The natural logarithm of each element.
+#[op_task(forward { y[..] = ln(x[..]); })]
+pub struct Log {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
+/// The square root of each element.
+#[op_task(forward { y[..] = sqrt(x[..]); })]
+pub struct Sqrt {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
+/// One over the square root of each element.
+#[op_task(forward { y[..] = rsqrt(x[..]); })]
+pub struct Rsqrt {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
+/// The sine of each element.
+#[op_task(forward { y[..] = sin(x[..]); })]
+pub struct Sin {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
+/// The cosine of each element.
+#[op_task(forward { y[..] = cos(x[..]); })]
+pub struct Cos {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
+/// The hyperbolic tangent of each element.
+#[op_task(forward { y[..] = tanh(x[..]); })]
+pub struct Tanh {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
+/// The error function of each element.
+#[op_task(forward { y[..] = erf(x[..]); })]
+pub struct Erf {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
+/// Keeps each element between two bounds. Its gradient at a bound is 0.
+#[op_task(forward { y[..] = clamp(x[..], min.or(-INFINITY), max.or(INFINITY)); })]
+pub struct Clamp {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+    /// The lower bound, if any.
+    #[arg]
+    min: Option<f32>,
+    /// The upper bound, if any.
+    #[arg]
+    max: Option<f32>,
+}
+
+/// Raises `a` to the power `b`, with broadcasting.
+#[op_task(forward { y[..] = powf(a[..], b[..]); })]
+pub struct Pow {
+    #[input([..], broadcast)]
+    a: Tensor,
+    #[input([..], broadcast)]
+    b: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
+/// The larger of each pair, with broadcasting. A tied pair shares the gradient.
+#[op_task(forward { y[..] = max(a[..], b[..]); })]
+pub struct Maximum {
+    #[input([..], any, broadcast)]
+    a: Tensor,
+    #[input([..], any, broadcast)]
+    b: Tensor,
+    #[output([..], any)]
+    y: Tensor,
+}
+
+/// The smaller of each pair, with broadcasting. A tied pair shares the gradient.
+#[op_task(forward { y[..] = min(a[..], b[..]); })]
+pub struct Minimum {
+    #[input([..], any, broadcast)]
+    a: Tensor,
+    #[input([..], any, broadcast)]
+    b: Tensor,
+    #[output([..], any)]
+    y: Tensor,
+}
+
+/// Whether `a` equals `b`, with broadcasting.
+#[op_task(forward { y[..] = a[..] == b[..]; })]
+pub struct Equal {
+    #[input([..], any, broadcast)]
+    a: Tensor,
+    #[input([..], any, broadcast)]
+    b: Tensor,
+    #[output([..], bool)]
+    y: Tensor,
+}
+
+/// Whether `a` is less than `b`, with broadcasting.
+#[op_task(forward { y[..] = a[..] < b[..]; })]
+pub struct Less {
+    #[input([..], any, broadcast)]
+    a: Tensor,
+    #[input([..], any, broadcast)]
+    b: Tensor,
+    #[output([..], bool)]
+    y: Tensor,
+}
+
+/// Whether `a` is greater than `b`, with broadcasting.
+#[op_task(forward { y[..] = a[..] > b[..]; })]
+pub struct Greater {
+    #[input([..], any, broadcast)]
+    a: Tensor,
+    #[input([..], any, broadcast)]
+    b: Tensor,
+    #[output([..], bool)]
+    y: Tensor,
+}
+
+/// Takes `a` where `cond` holds and `b` elsewhere, with broadcasting.
+#[op_task(forward { y[..] = if cond[..] { a[..] } else { b[..] }; })]
+pub struct Where {
+    #[input([..], bool, broadcast)]
+    cond: Tensor,
+    #[input([..], any, broadcast)]
+    a: Tensor,
+    #[input([..], any, broadcast)]
+    b: Tensor,
+    #[output([..], any)]
+    y: Tensor,
+}

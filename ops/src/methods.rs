@@ -1,0 +1,182 @@
+//! The standard operators as methods.
+
+use crate::prelude::*;
+use crate::*;
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for optask::Tensor {}
+}
+
+/// Declares the trait and implements it from one list. `$x` names the receiver in the bodies.
+macro_rules! methods {
+    ($x:ident; $($(#[$doc:meta])* fn $name:ident($($parameter:ident: $ty:ty),*) $(-> $output:ty)? = $call:expr;)*) => {
+        /// The standard operators as methods of [`Tensor`], with their default arguments.
+        ///
+        /// For the other arguments and optional slots, use the operator itself:
+        /// `Gelu::new(&x).tanh(true).apply()`.
+        pub trait TensorOps: sealed::Sealed {
+            /// Uniform f32 numbers in [0, 1), on the current device: [`Rand`].
+            #[track_caller]
+            fn rand(shape: &[usize]) -> Result<Tensor> {
+                Rand::new(shape).apply()
+            }
+
+            /// Standard normal f32 numbers, on the current device: [`Randn`].
+            #[track_caller]
+            fn randn(shape: &[usize]) -> Result<Tensor> {
+                Randn::new(shape).apply()
+            }
+
+            $(
+                $(#[$doc])*
+                #[track_caller]
+                fn $name(&self, $($parameter: $ty),*) -> Result<output!($($output)?)>;
+            )*
+        }
+
+        impl TensorOps for Tensor {$(
+            fn $name(&self, $($parameter: $ty),*) -> Result<output!($($output)?)> {
+                let $x = self;
+                $call.apply()
+            }
+        )*}
+    };
+}
+
+/// A method's result, which is one tensor unless it says otherwise.
+macro_rules! output {
+    () => {
+        Tensor
+    };
+    ($output:ty) => {
+        $output
+    };
+}
+
+methods! {
+    x;
+    /// [`Abs`] of each element.
+    fn abs() = Abs::new(x);
+    /// [`Exp`] of each element.
+    fn exp() = Exp::new(x);
+    /// [`Log`] of each element.
+    fn log() = Log::new(x);
+    /// [`Sqrt`] of each element.
+    fn sqrt() = Sqrt::new(x);
+    /// [`Rsqrt`] of each element.
+    fn rsqrt() = Rsqrt::new(x);
+    /// [`Sin`] of each element.
+    fn sin() = Sin::new(x);
+    /// [`Cos`] of each element.
+    fn cos() = Cos::new(x);
+    /// [`Tanh`] of each element.
+    fn tanh() = Tanh::new(x);
+    /// [`Erf`] of each element.
+    fn erf() = Erf::new(x);
+    /// [`Sigmoid`] of each element.
+    fn sigmoid() = Sigmoid::new(x);
+    /// [`Relu`] of each element.
+    fn relu() = Relu::new(x);
+    /// [`Silu`] of each element.
+    fn silu() = Silu::new(x);
+    /// [`Softplus`] of each element.
+    fn softplus() = Softplus::new(x);
+    /// [`Gelu`] of each element.
+    fn gelu() = Gelu::new(x);
+    /// [`LeakyRelu`] of each element.
+    fn leaky_relu(slope: f32) = LeakyRelu::new(x).slope(slope);
+    /// [`Elu`] of each element.
+    fn elu(alpha: f32) = Elu::new(x).alpha(alpha);
+    /// Keeps each element between two bounds: [`Clamp`].
+    fn clamp(min: f32, max: f32) = Clamp::new(x).min(min).max(max);
+    /// `silu(self) * other`: [`SwiGlu`].
+    fn swi_glu(other: &Tensor) = SwiGlu::new(x, other);
+
+    /// Raises each element to a power: [`Pow`].
+    fn pow(exponent: &Tensor) = Pow::new(x, exponent);
+    /// The larger of each pair: [`Maximum`].
+    fn maximum(other: &Tensor) = Maximum::new(x, other);
+    /// The smaller of each pair: [`Minimum`].
+    fn minimum(other: &Tensor) = Minimum::new(x, other);
+    /// Where this equals `other`: [`Equal`].
+    fn equal(other: &Tensor) = Equal::new(x, other);
+    /// Where this is less than `other`: [`Less`].
+    fn less(other: &Tensor) = Less::new(x, other);
+    /// Where this is greater than `other`: [`Greater`].
+    fn greater(other: &Tensor) = Greater::new(x, other);
+    /// Takes `a` where this is true, and `b` elsewhere: [`Where`].
+    fn select(a: &Tensor, b: &Tensor) = Where::new(x, a, b);
+
+    /// [`Sum`] of all the elements.
+    fn sum() = Sum::new(x);
+    /// [`Sum`] over `axes`, which the result does not have.
+    fn sum_over(axes: &[i64]) = Sum::new(x).axes(axes);
+    /// [`Mean`] of all the elements.
+    fn mean() = Mean::new(x);
+    /// [`Mean`] over `axes`, which the result does not have.
+    fn mean_over(axes: &[i64]) = Mean::new(x).axes(axes);
+    /// [`Prod`] of all the elements.
+    fn prod() = Prod::new(x);
+    /// [`Prod`] over `axes`, which the result does not have.
+    fn prod_over(axes: &[i64]) = Prod::new(x).axes(axes);
+    /// [`Max`] of all the elements.
+    fn max() = Max::new(x);
+    /// [`Max`] over `axes`, which the result does not have.
+    fn max_over(axes: &[i64]) = Max::new(x).axes(axes);
+    /// [`Min`] of all the elements.
+    fn min() = Min::new(x);
+    /// [`Min`] over `axes`, which the result does not have.
+    fn min_over(axes: &[i64]) = Min::new(x).axes(axes);
+    /// [`Variance`] of all the elements.
+    fn variance() = Variance::new(x);
+    /// [`Variance`] over `axes`, which the result does not have.
+    fn variance_over(axes: &[i64]) = Variance::new(x).axes(axes);
+    /// [`LogSumExp`] of all the elements.
+    fn log_sum_exp() = LogSumExp::new(x);
+    /// [`LogSumExp`] over `axes`, which the result does not have.
+    fn log_sum_exp_over(axes: &[i64]) = LogSumExp::new(x).axes(axes);
+    /// Where the largest element along `axis` is: [`ArgMax`].
+    fn argmax(axis: i64) = ArgMax::new(x).axis(axis);
+    /// [`Softmax`] along `axis`.
+    fn softmax(axis: i64) = Softmax::new(x).axis(axis);
+    /// [`LogSoftmax`] along `axis`.
+    fn log_softmax(axis: i64) = LogSoftmax::new(x).axis(axis);
+
+    /// Merges the axes from `start` on: [`Flatten`].
+    fn flatten(start: i64) = Flatten::new(x).start(start);
+    /// Cuts `axis` into pieces of these sizes: [`Split`].
+    fn split(axis: i64, sizes: &[usize]) -> Vec<Tensor> = Split::new(x, sizes).axis(axis);
+    /// Picks elements along `axis`: [`Gather`].
+    fn gather(axis: i64, ids: &Tensor) = Gather::new(x, ids).axis(axis);
+    /// Adds `src` at `ids` along `axis`: [`ScatterAdd`].
+    fn scatter_add(axis: i64, ids: &Tensor, src: &Tensor) = ScatterAdd::new(x, ids, src).axis(axis);
+    /// The rows of `table` that these ids name: [`Embedding`].
+    fn embedding(table: &Tensor) = Embedding::new(x, table);
+
+    /// The matrix product: [`Matmul`].
+    fn matmul(other: &Tensor) = Matmul::new(x, other);
+    /// [`Linear`], where `w` is `[outputs, inputs]`.
+    fn linear(w: &Tensor, bias: Option<&Tensor>) = Linear::new(x, w).bias(bias);
+    /// [`Conv2d`] with stride 1 and no padding.
+    fn conv2d(w: &Tensor, bias: Option<&Tensor>) = Conv2d::new(x, w).bias(bias);
+    /// [`MaxPool2d`] with no padding.
+    fn max_pool2d(size: [usize; 2], stride: [usize; 2]) = MaxPool2d::new(x, size, stride);
+    /// [`AvgPool2d`] with no padding.
+    fn avg_pool2d(size: [usize; 2], stride: [usize; 2]) = AvgPool2d::new(x, size, stride);
+    /// [`LayerNorm`] over the last axis.
+    fn layer_norm(gain: &Tensor, bias: &Tensor) = LayerNorm::new(x).gain(gain).bias(bias);
+    /// [`RmsNorm`] over the last axis.
+    fn rms_norm(gain: &Tensor) = RmsNorm::new(x, gain);
+    /// Zeroes each element with probability `p`: [`Dropout`].
+    fn dropout(p: f32) = Dropout::new(x).p(p);
+    /// Rotary position encoding: [`Rope`].
+    fn rope(base: f32) = Rope::new(x).base(base);
+
+    /// [`CrossEntropy`] of these logits.
+    fn cross_entropy(targets: &Tensor) = CrossEntropy::new(x, targets);
+    /// The mean squared difference: [`MseLoss`].
+    fn mse_loss(target: &Tensor) = MseLoss::new(x, target);
+    /// [`BceWithLogits`] of these logits.
+    fn bce_with_logits(target: &Tensor) = BceWithLogits::new(x, target);
+}

@@ -4,6 +4,7 @@ mod bounds;
 mod builder;
 mod divergence;
 mod function;
+mod parse;
 mod print;
 mod types;
 mod verify;
@@ -15,6 +16,7 @@ pub use divergence::{Axes, Divergence};
 pub use function::{
     BitOp, Dim, Function, Launch, LoopKind, Module, Op, Stmt, ThreadReduce, Var, VarInfo,
 };
+pub use parse::parse_modules;
 pub(crate) use print::word;
 pub use types::{Scope, Space, Target, Type, VectorUnit, WARP_SIZE};
 pub use verify::{Signature, Signatures, verify, verify_function};

@@ -141,7 +141,7 @@ impl<'a> Printer<'a> {
     }
 
     fn mask(&self, mask: Option<Var>) -> String {
-        mask.map_or_else(String::new, |mask| format!(" if {}", self.name(mask)))
+        mask.map_or_else(String::new, |mask| format!(" where {}", self.name(mask)))
     }
 
     fn block(&self, f: &mut Formatter<'_>, block: &[Stmt], depth: usize) -> fmt::Result {
@@ -250,7 +250,7 @@ impl<'a> Printer<'a> {
             Op::Fold(op, _) => plain(&format!("fold.{}", op.name())),
             Op::BlockIndex => "block_index".to_owned(),
             Op::ThreadIndex(dim) => format!("thread_index.{}", dim.name()),
-            Op::Extract(_, lane) => format!("{} [{lane}]", plain("extract")),
+            Op::Extract(_, lane) => format!("{}, {lane}", plain("extract")),
             Op::Pack(_) => plain("pack"),
             Op::Reinterpret(_) => plain("reinterpret"),
             Op::WarpShuffle { .. } => plain("warp_shuffle"),

@@ -1,0 +1,7 @@
+//! The kernel IR, its passes and the emitter: as text, and by running what they make.
+
+mod support;
+
+mod math;
+mod operations;
+mod vector_loops;

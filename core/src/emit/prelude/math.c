@@ -99,8 +99,9 @@ INLINE f32xN sigmoid_f32xN(f32xN x) {
 
 //# erf_f32xN
 // Below 1, a polynomial in x^2. From 1 to 4, the fourth root of erfc is a polynomial in |x| - 1.
+// That polynomial is least at 4.2, where the result rounds to 1.
 INLINE f32xN erf_f32xN(f32xN x) {
-  f32xN size = min_or_second_f32xN(splat_f32xN(4), abs_f32xN(x)), z = size * size, t = size - 1.0f;
+  f32xN size = min_or_second_f32xN(splat_f32xN(4.2f), abs_f32xN(x)), z = size * size, t = size - 1.0f;
   f32xN p = horner_f32xN(splat_f32xN(-0.0005660153f), z, 0.004924789f);
   p = horner_f32xN(p, z, -0.026717708f);
   p = horner_f32xN(p, z, 0.112804115f);

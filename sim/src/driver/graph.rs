@@ -24,7 +24,7 @@ pub(super) struct ExecutableGraph {
 /// `CUgraphNodeType`
 fn node_type(work: &Work) -> u32 {
     match work {
-        Work::Kernel { .. } => 0,
+        Work::Kernel { .. } | Work::Gemm(_) => 0,
         Work::Upload { .. } | Work::Download { .. } | Work::Copy { .. } => 1,
         Work::Fill { .. } => 2,
     }

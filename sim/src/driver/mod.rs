@@ -6,6 +6,7 @@
 
 mod context;
 mod cubin;
+mod cublas;
 mod graph;
 mod memory;
 mod module;
@@ -20,6 +21,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, PoisonError};
 
 use crate::device::Device;
+use cublas::with_blas;
 use properties::Settings;
 use status::{Code, Error, Outcome, Status, refuse};
 
@@ -72,6 +74,7 @@ struct Driver {
     events: Table<stream::Event>,
     graphs: Table<graph::Graph>,
     executables: Table<graph::ExecutableGraph>,
+    blas: Table<cublas::Blas>,
     /// Page-locked host memory, by address.
     pinned: BTreeMap<usize, Box<[memory::HostLine]>>,
 }
@@ -143,6 +146,7 @@ export! { call(driver):
                 events: Table::default(),
                 graphs: Table::default(),
                 executables: Table::default(),
+                blas: Table::default(),
                 pinned: BTreeMap::new(),
             });
         }

@@ -9,12 +9,14 @@ use std::io::Write;
 use super::status::{Code, Error, Outcome, refuse};
 use super::{Driver, Handle};
 use crate::counters::Counters;
+use crate::gemm::Gemm;
 use crate::launch::Launch;
 
 /// Host addresses are read and written when the work is done, which for a graph is at each replay.
 #[derive(Clone)]
 pub(super) enum Work {
     Kernel { function: Handle, launch: Launch },
+    Gemm(Gemm),
     Upload { to: u64, from: usize, size: usize },
     Download { to: usize, from: u64, size: usize },
     Copy { to: u64, from: u64, size: usize },
@@ -34,9 +36,10 @@ pub(super) fn count(name: &'static str, amount: u64) {
 unsafe extern "C" fn optaskSimCounter(name: *const c_char) -> u64 {
     // SAFETY: the caller passes a C string.
     let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
-    let known = ["launches", "graph_launches", "uploaded_bytes", "downloaded_bytes"]
-        .contains(&&*name)
-        || Counters::default().named().iter().any(|(known, _)| *known == name);
+    let known =
+        ["launches", "graph_launches", "cublas_calls", "uploaded_bytes", "downloaded_bytes"]
+            .contains(&&*name)
+            || Counters::default().named().iter().any(|(known, _)| *known == name);
     let total = TOTALS.with_borrow(|totals| totals.get(&*name).copied());
     total.unwrap_or(if known { 0 } else { u64::MAX })
 }
@@ -48,6 +51,10 @@ impl Driver {
                 let kernel = self.functions.get(function)?.kernel.clone();
                 let counters = self.device.launch(&kernel, launch)?;
                 self.account(&kernel.name, launch, &counters)?;
+            }
+            Work::Gemm(ref gemm) => {
+                gemm.run(&mut self.device)?;
+                count("cublas_calls", 1);
             }
             Work::Upload { size: 0, .. }
             | Work::Download { size: 0, .. }

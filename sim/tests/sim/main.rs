@@ -7,4 +7,11 @@
 
 mod arithmetic;
 mod cooperation;
+mod counters;
+mod cublas;
+mod direct;
+mod driver;
+mod faults;
 mod gpu;
+mod ptx;
+mod triton;

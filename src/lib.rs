@@ -11,12 +11,14 @@ pub use optask_core::{
     Compose, DType, Device, Element, Error, Grads, Loss, Module, Operator, Param, Result, Tensor,
     Variables, Visitor, bf16, eval, f16, seed, value_and_grad,
 };
+pub use optask_core::{native, tasks};
 pub use optask_macros::{Module, op_task};
 #[doc(inline)]
 pub use optask_ops as ops;
 
 /// What most programs need: `use optask::prelude::*;`.
 pub mod prelude {
+    pub use crate::native::{Native, NativeBackward, NativeInit, NativeShapes};
     pub use crate::ops::TensorOps;
     pub use crate::optim::Optimizer;
     pub use crate::{

@@ -32,6 +32,14 @@ pub use tensor::{
     Grads, Loss, Module, Param, Tensor, Variables, Visitor, arithmetic, eval, seed, value_and_grad,
 };
 
+/// Operators whose tasks are written by hand: the traits to implement, and the fields of accessors.
+pub mod native {
+    pub use crate::task::native::{
+        Gpu, KernelArgument, Launch, Native, NativeBackward, NativeInit, NativeOperator,
+        NativeShapes, ReadOnly, ReadWrite, Scratch, Trainable, WriteOnly,
+    };
+}
+
 /// The tasks of an operator: their signatures, and what a call binds to them.
 pub mod tasks {
     pub use crate::task::binding::{OpTaskBinding, ValueId, check_binding, infer_bwd_binding};
@@ -49,10 +57,13 @@ pub mod __private {
     pub use crate::graph::{Graph, Snapshot, ValueId};
     pub use crate::index::describe_backward;
     pub use crate::runtime::{Failure, interpret_graph};
-    pub use crate::task::{binding::Bindings, signature::ArgumentSignature};
+    pub use crate::task::{
+        binding::Bindings, binding::OpTaskBinding, native::*, signature::ArgumentSignature,
+    };
     pub use crate::task::{
         definition::*, erased::*, inputs::*, operator::*, registry::*, resolve::*, syntax::*,
     };
+    pub use crate::tensor::{Detach, apply_native, check_composed, check_composite};
     pub use crate::tensor::{
         Module, Outputs, Tensor, Visitor, apply, assign_all, composing, programs_compiled,
         snapshot, vjp,

@@ -5,7 +5,7 @@ use quote::{ToTokens, quote};
 use syn::{Data, DeriveInput, Field};
 
 use crate::ast::Operator;
-use crate::expand::{self, call};
+use crate::expand::{self, call, native};
 use crate::parse::is_slot_attribute;
 
 /// The struct and its typed call, with nothing behind them.
@@ -13,10 +13,12 @@ pub fn operator(operator: &Operator) -> TokenStream {
     let unreachable = quote!(::core::unreachable!());
     let structure = call::structure(operator);
     let interface = call::interface(operator, &unreachable, &unreachable);
-    let items = expand::in_scope(operator, &interface);
+    let (accessors, native) = native::accessors(operator);
+    let items = expand::in_scope(operator, &quote!(#interface #native));
     quote! {
         #[allow(dead_code)]
         #structure
+        #accessors
         #items
     }
 }

@@ -85,35 +85,45 @@ impl DType {
         }
     }
 
-    /// The elements that `bytes` holds, in native byte order.
-    pub(crate) fn decode(self, bytes: &[u8]) -> Vec<Scalar> {
-        fn each<T: Element>(bytes: &[u8], scalar: impl Fn(T) -> Scalar) -> Vec<Scalar> {
-            bytes.chunks_exact(size_of::<T>()).map(T::from_bytes).map(scalar).collect()
-        }
+    /// The one element that `bytes` holds, in native byte order.
+    pub(crate) fn read(self, bytes: &[u8]) -> Scalar {
+        use sealed::Sealed as _;
         match self {
-            Self::F32 => each(bytes, |x: f32| Scalar::Float(x.into())),
-            Self::F16 => each(bytes, |x: f16| Scalar::Float(x.into())),
-            Self::BF16 => each(bytes, |x: bf16| Scalar::Float(x.into())),
-            Self::I32 => each(bytes, |x: i32| Scalar::Int(x.into())),
-            Self::I64 => each(bytes, Scalar::Int),
-            Self::U8 => each(bytes, |x: u8| Scalar::Int(x.into())),
-            Self::Bool => each(bytes, Scalar::Bool),
+            Self::F32 => Scalar::Float(f32::from_bytes(bytes).into()),
+            Self::F16 => Scalar::Float(f16::from_bytes(bytes).into()),
+            Self::BF16 => Scalar::Float(bf16::from_bytes(bytes).into()),
+            Self::I32 => Scalar::Int(i32::from_bytes(bytes).into()),
+            Self::I64 => Scalar::Int(i64::from_bytes(bytes)),
+            Self::U8 => Scalar::Int(bytes[0].into()),
+            Self::Bool => Scalar::Bool(bool::from_bytes(bytes)),
         }
     }
 
-    /// `values` converted to this type, in native byte order.
+    /// Converts `value` to this type, and stores it in `bytes` in native byte order.
+    pub(crate) fn write(self, value: Scalar, bytes: &mut [u8]) {
+        let value = value.convert(self);
+        match self {
+            Self::F32 => bytes.copy_from_slice(&(value.float() as f32).to_ne_bytes()),
+            Self::F16 => bytes.copy_from_slice(&f16::from_f64(value.float()).to_ne_bytes()),
+            Self::BF16 => bytes.copy_from_slice(&bf16::from_f64(value.float()).to_ne_bytes()),
+            Self::I32 => bytes.copy_from_slice(&(value.int() as i32).to_ne_bytes()),
+            Self::I64 => bytes.copy_from_slice(&value.int().to_ne_bytes()),
+            Self::U8 | Self::Bool => bytes[0] = value.int() as u8,
+        }
+    }
+
+    /// The elements that `bytes` holds.
+    pub(crate) fn decode(self, bytes: &[u8]) -> Vec<Scalar> {
+        bytes.chunks_exact(self.size()).map(|element| self.read(element)).collect()
+    }
+
+    /// `values` converted to this type.
     pub(crate) fn encode(self, values: impl IntoIterator<Item = Scalar>) -> Vec<u8> {
         let mut bytes = Vec::new();
         for value in values {
-            let value = value.convert(self);
-            match self {
-                Self::F32 => bytes.extend((value.float() as f32).to_ne_bytes()),
-                Self::F16 => bytes.extend(f16::from_f64(value.float()).to_ne_bytes()),
-                Self::BF16 => bytes.extend(bf16::from_f64(value.float()).to_ne_bytes()),
-                Self::I32 => bytes.extend((value.int() as i32).to_ne_bytes()),
-                Self::I64 => bytes.extend(value.int().to_ne_bytes()),
-                Self::U8 | Self::Bool => bytes.push(value.int() as u8),
-            }
+            let start = bytes.len();
+            bytes.resize(start + self.size(), 0);
+            self.write(value, &mut bytes[start..]);
         }
         bytes
     }
@@ -143,7 +153,7 @@ pub trait Element: sealed::Sealed + Copy + Send + Sync + 'static {
 }
 
 mod sealed {
-    pub trait Sealed: bytemuck::NoUninit {
+    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {
         fn from_bytes(bytes: &[u8]) -> Self;
     }
 }

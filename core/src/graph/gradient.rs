@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::{Application, Origin, Value, Watch};
-use crate::base::Result;
+use crate::base::{Result, Scalar};
 use crate::index::{GradientRequest, Operand, Primitive};
 
 /// The gradient of each of the watch's variables, given those of some results. A variable that no
@@ -133,14 +133,22 @@ impl Sweep<'_> {
         let wanted: Vec<_> =
             operands.iter().zip(&operation.trainable_operands).map(wants).collect();
         let given = gradients.iter().map(Option::is_some).collect();
-        let backward = operation.backward(GradientRequest { given, wanted: wanted.clone() });
-        let inputs = backward.operands.iter().filter_map(|operand| match *operand {
-            Operand::Input(position) => Some(operands[position].clone()),
-            Operand::Output(result) => Some(application.result(result, device)),
-            Operand::OutputGradient(result) => gradients[result].clone(),
+        let backward =
+            operation.backward(GradientRequest { given, wanted: wanted.clone() }, *origin)?;
+        let inputs = backward.operands.iter().map(|operand| match *operand {
+            Operand::Input(position) => Ok(operands[position].clone()),
+            Operand::Output(result) => Ok(application.result(result, device)),
+            // Only a native backward takes the gradient of a result that has none.
+            Operand::OutputGradient(result) => gradients[result].clone().map_or_else(
+                || {
+                    let ty = &operation.results[result];
+                    Value::filled(ty.clone(), Scalar::zero(ty.dtype.kind()), device, *origin)
+                },
+                Ok,
+            ),
         });
-        let results =
-            Application::apply(backward.operation.clone(), inputs.collect(), device, *origin);
+        let inputs = inputs.collect::<Result<_>>()?;
+        let results = Application::apply(backward.operation.clone(), inputs, device, *origin);
         for ((operand, _), gradient) in
             operands.iter().zip(wanted).filter(|(_, wanted)| *wanted).zip(results)
         {

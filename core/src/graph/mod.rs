@@ -1,6 +1,7 @@
 //! Applications of operators, and reverse-mode differentiation across them.
 
 mod gradient;
+mod native;
 mod operation;
 mod snapshot;
 mod value;

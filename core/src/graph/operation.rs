@@ -10,9 +10,12 @@ use std::sync::{Arc, LazyLock, Mutex};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::base::{Result, Site, TensorType, lock};
+use super::Origin;
+use crate::base::{Error, Result, Shape, Site, TensorType, lock};
 use crate::index::{Formula, GradientRequest, Operand, Primitive, differentiate, lower};
-use crate::task::definition::{ArgumentValue, Definition, Role};
+use crate::task::binding::{Bindings, ValueId};
+use crate::task::definition::{ArgumentValue, Definition};
+use crate::task::native::{NativeTask, Settings};
 use crate::task::resolve::{Resolved, resolve};
 
 /// The cache is emptied when it reaches this many operations. Those in use live on.
@@ -31,6 +34,10 @@ pub struct Operation {
     pub trainable_results: Vec<bool>,
     /// The checked call, if this is an operator's forward.
     pub call: Option<Resolved>,
+    /// What that call binds to its forward and backward tasks.
+    pub bindings: Option<Bindings>,
+    /// The hand-written task that computes the results, in place of the formula's statements.
+    pub native: Option<NativeTask>,
     backwards: Mutex<FxHashMap<GradientRequest, Arc<Derived>>>,
 }
 
@@ -41,14 +48,16 @@ pub struct Derived {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-enum Key {
+pub(super) enum Key {
     /// An operator by its address, and the words of its call.
     Operator(usize, SmallVec<[u64; 32]>),
+    /// Also has the shapes that the operator computed, and its arguments of the author's own types.
+    Native(usize, SmallVec<[u64; 32]>, Vec<Vec<Shape>>, Settings),
     Primitive(Primitive, SmallVec<[TensorType; 1]>),
 }
 
 impl Operation {
-    fn new(name: &'static str, order: usize, formula: Formula) -> Self {
+    pub(super) fn new(name: &'static str, order: usize, formula: Formula) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let floats = |arrays: &[_]| {
             arrays.iter().map(|&array| formula.type_of(array).dtype.is_float()).collect()
@@ -62,11 +71,28 @@ impl Operation {
             trainable_results: floats(&formula.outputs),
             formula,
             call: None,
+            bindings: None,
+            native: None,
             backwards: Mutex::default(),
         }
     }
 
-    fn cached(key: Key, make: impl FnOnce() -> Result<Self>) -> Result<Arc<Self>> {
+    pub(super) fn with_task(self, task: NativeTask) -> Self {
+        Self { native: Some(task), ..self }
+    }
+
+    /// Makes this the forward of `call`. Only what the backward binding names can have a gradient.
+    pub(super) fn bound(mut self, call: Resolved, bindings: Bindings) -> Self {
+        for (operand, trainable) in self.trainable_operands.iter_mut().enumerate() {
+            *trainable &= bindings.backward.binds(ValueId::OperandGradient(operand));
+        }
+        for (result, trainable) in self.trainable_results.iter_mut().enumerate() {
+            *trainable &= bindings.backward.binds(ValueId::ResultGradient(result));
+        }
+        Self { call: Some(call), bindings: Some(bindings), ..self }
+    }
+
+    pub(super) fn cached(key: Key, make: impl FnOnce() -> Result<Self>) -> Result<Arc<Self>> {
         static CACHE: LazyLock<Mutex<FxHashMap<Key, Arc<Operation>>>> =
             LazyLock::new(Mutex::default);
         if let Some(operation) = lock(&CACHE).get(&key) {
@@ -97,62 +123,67 @@ impl Operation {
         arguments: &[ArgumentValue],
         site: Site,
     ) -> Result<Arc<Self>> {
-        let mut words = SmallVec::new();
-        for slot in tensors {
-            words.push(slot.len() as u64);
-            for ty in slot.iter().map(&type_of) {
-                words.push((ty.shape.len() as u64) << 8 | ty.dtype as u64);
-                words.extend(ty.shape.iter().map(|&extent| extent as u64));
-            }
-        }
-        for (argument, values) in definition.arguments.iter().zip(arguments) {
-            words.push(values.len() as u64);
-            if !argument.dynamic {
-                words.extend(values.iter().map(|value| value.int() as u64));
-            }
-        }
+        let words = call_words(definition, tensors, &type_of, arguments);
         Self::cached(Key::Operator(std::ptr::from_ref(definition).addr(), words), || {
             let types: Vec<Vec<_>> =
                 tensors.iter().map(|slot| slot.iter().map(&type_of).cloned().collect()).collect();
             let call = resolve(definition, &types, arguments, site)?;
-            let mut operation =
-                Self::new(definition.name, 0, lower(definition, &call, arguments, site)?);
-            let trainable = |roles: &[Role]| {
-                let slots = definition
-                    .tensors
-                    .iter()
-                    .zip(&call.tensors)
-                    .filter(|(slot, _)| roles.contains(&slot.role));
-                slots
-                    .flat_map(|(slot, members)| {
-                        members.iter().map(|ty| !slot.untrainable && ty.dtype.is_float())
-                    })
-                    .collect()
-            };
-            operation.trainable_results = trainable(&[Role::Output]);
-            operation.trainable_operands = trainable(&[Role::Input, Role::Weight]);
-            operation.trainable_operands.resize(operation.formula.inputs.len(), false);
-            operation.call = Some(call);
-            Ok(operation)
+            let bindings = Bindings::of_call(definition, call.tensors.iter().map(Vec::len))?;
+            let formula = lower(definition, &call, arguments, site)?;
+            Ok(Self::new(definition.name, 0, formula).bound(call, bindings))
         })
     }
 
-    pub fn backward(&self, request: GradientRequest) -> Arc<Derived> {
+    /// The backward of the application that `origin` made.
+    pub fn backward(&self, request: GradientRequest, origin: Origin) -> Result<Arc<Derived>> {
         let mut backwards = lock(&self.backwards);
-        let derived = backwards.entry(request).or_insert_with_key(|request| {
-            let backward = differentiate(&self.formula, &self.trainable_results, request);
-            let mut operation = Self::new(self.name, self.order + 1, backward.formula);
-            for (trainable, operand) in
-                operation.trainable_operands.iter_mut().zip(&backward.operands)
-            {
-                if let Operand::Input(position) = *operand {
-                    *trainable = self.trainable_operands[position];
-                }
-            }
-            Arc::new(Derived { operation: Arc::new(operation), operands: backward.operands })
-        });
-        derived.clone()
+        if let Some(derived) = backwards.get(&request) {
+            return Ok(derived.clone());
+        }
+        let derived = match &self.native {
+            Some(task) => self
+                .native_backward(task, &request)
+                .map_err(|why| Error::invalid_at(self.name, why, origin.site))?,
+            None => self.derive(&request),
+        };
+        Ok(backwards.entry(request).or_insert(Arc::new(derived)).clone())
     }
+
+    fn derive(&self, request: &GradientRequest) -> Derived {
+        let backward = differentiate(&self.formula, &self.trainable_results, request);
+        let mut operation = Self::new(self.name, self.order + 1, backward.formula);
+        for (trainable, operand) in operation.trainable_operands.iter_mut().zip(&backward.operands)
+        {
+            if let Operand::Input(position) = *operand {
+                *trainable = self.trainable_operands[position];
+            }
+        }
+        Derived { operation: Arc::new(operation), operands: backward.operands }
+    }
+}
+
+/// The shapes, types and static arguments of a call.
+pub(super) fn call_words<T>(
+    definition: &Definition,
+    tensors: &[&[T]],
+    type_of: impl Fn(&T) -> &TensorType,
+    arguments: &[ArgumentValue],
+) -> SmallVec<[u64; 32]> {
+    let mut words = SmallVec::new();
+    for slot in tensors {
+        words.push(slot.len() as u64);
+        for ty in slot.iter().map(&type_of) {
+            words.push((ty.shape.len() as u64) << 8 | ty.dtype as u64);
+            words.extend(ty.shape.iter().map(|&extent| extent as u64));
+        }
+    }
+    for (argument, values) in definition.arguments.iter().zip(arguments) {
+        words.push(values.len() as u64);
+        if !argument.dynamic {
+            words.extend(values.iter().map(|value| value.int() as u64));
+        }
+    }
+    words
 }
 
 impl PartialEq for Operation {

@@ -67,3 +67,14 @@ pub fn contents(buffer: &Buffer) -> &[u8] {
     // SAFETY: the buffer owns these bytes, and is overwritten only when nothing else holds it.
     unsafe { std::slice::from_raw_parts(with_exposed_provenance(buffer.address()), buffer.bytes()) }
 }
+
+/// Fills a host buffer with zeros, and lends its bytes.
+pub fn zeroed(buffer: &mut Buffer) -> &mut [u8] {
+    let start = with_exposed_provenance_mut::<u8>(buffer.address());
+    // SAFETY: the buffer owns these bytes and is borrowed exclusively, and they are set before the
+    // slice exists.
+    unsafe {
+        start.write_bytes(0, buffer.bytes());
+        std::slice::from_raw_parts_mut(start, buffer.bytes())
+    }
+}

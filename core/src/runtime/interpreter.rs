@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::native::interpret_native;
 use super::{Backend, Executable, Failure, host};
 use crate::base::{Buffer, Data, Result, Scalar};
 use crate::graph::{Graph, Leaf, ValueId};
@@ -49,10 +50,11 @@ pub fn interpret_graph(graph: &Graph, leaves: &[Vec<Scalar>]) -> Result<Vec<Vec<
     };
     for (step, work) in graph.steps.iter().enumerate() {
         let inputs = work.operands.iter().map(|&id| value(&results, id)).collect();
-        results.push(
-            interpret(&work.operation.formula, inputs)
-                .map_err(|message| Failure::Step { step, message })?,
-        );
+        let outputs = match &work.operation.native {
+            Some(task) => interpret_native(task, inputs).map_err(|error| error.to_string()),
+            None => interpret(&work.operation.formula, inputs),
+        };
+        results.push(outputs.map_err(|message| Failure::Step { step, message })?);
     }
     Ok(graph.outputs.iter().map(|&id| value(&results, id)).collect())
 }

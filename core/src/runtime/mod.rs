@@ -3,6 +3,7 @@
 mod allocator;
 mod host;
 mod interpreter;
+mod native;
 
 use std::sync::{Arc, LazyLock};
 

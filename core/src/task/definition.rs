@@ -29,6 +29,8 @@ pub enum Body {
     Formula { forward: &'static [Assignment], backward: &'static [Assignment], text: &'static str },
     /// A Rust function over tensors.
     Compose,
+    /// Hand-written tasks, which each call hands over.
+    Native,
 }
 
 #[derive(Debug)]

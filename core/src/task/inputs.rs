@@ -1,11 +1,9 @@
 //! Converts what callers pass to `new`, the setters and `apply`. `T` is the tensor type.
 
-use std::borrow::Borrow;
-
 use super::definition::{ArgumentValue, Definition};
 use crate::base::{Error, Result, Scalar};
 
-/// What the setter of an optional slot takes: `&tensor`, `Some(&tensor)` or `None`.
+/// What the setter of an optional slot takes: `&tensor`, `Some(&tensor)`, `None` or `&option`.
 pub trait OptionalTensor<T> {
     fn into_tensor(self) -> Option<T>;
 }
@@ -22,8 +20,37 @@ impl<T: Clone> OptionalTensor<T> for Option<&T> {
     }
 }
 
-pub fn tensor_list<T: Clone>(tensors: impl IntoIterator<Item = impl Borrow<T>>) -> Vec<T> {
-    tensors.into_iter().map(|tensor| tensor.borrow().clone()).collect()
+impl<T: Clone> OptionalTensor<T> for &Option<T> {
+    fn into_tensor(self) -> Option<T> {
+        self.clone()
+    }
+}
+
+/// What a list slot takes a collection of: tensors, or references to them.
+pub trait ListMember<T> {
+    fn into_tensor(self) -> T;
+}
+
+impl<T> ListMember<T> for T {
+    fn into_tensor(self) -> T {
+        self
+    }
+}
+
+impl<T: Clone> ListMember<T> for &T {
+    fn into_tensor(self) -> T {
+        self.clone()
+    }
+}
+
+impl<T: Clone> ListMember<T> for &&T {
+    fn into_tensor(self) -> T {
+        T::clone(self)
+    }
+}
+
+pub fn tensor_list<T>(tensors: impl IntoIterator<Item = impl ListMember<T>>) -> Vec<T> {
+    tensors.into_iter().map(ListMember::into_tensor).collect()
 }
 
 /// What the setter of an optional list takes: an array, a slice, a `Vec` or an `Option` of a `Vec`.

@@ -6,6 +6,7 @@ pub mod definition;
 mod element_types;
 pub mod erased;
 pub mod inputs;
+pub mod native;
 pub mod operator;
 pub mod registry;
 pub mod resolve;

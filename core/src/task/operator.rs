@@ -1,5 +1,6 @@
 //! The traits of the structs that `#[op_task]` defines.
 
+use super::binding::OpTaskBinding;
 use super::registry::Registration;
 use super::signature::{OpTaskSignature, TaskKind};
 use crate::base::Result;
@@ -13,6 +14,10 @@ pub trait Operator {
     fn signature(task: TaskKind) -> Option<OpTaskSignature> {
         Self::registration().definition.signature(task)
     }
+
+    /// What this call binds to the slots of the forward task. It can fail only if the operator has a
+    /// list of outputs, whose length takes a valid call to know.
+    fn binding(&self) -> Result<OpTaskBinding>;
 
     /// The operator's entry in the registry.
     #[doc(hidden)]

@@ -31,6 +31,17 @@ pub fn resolve(
     arguments: &[ArgumentValue],
     site: Site,
 ) -> Result<Resolved> {
+    resolve_with_shapes(definition, tensors, arguments, &[], site)
+}
+
+/// Like [`resolve`], given the shapes in each output slot that declares none.
+pub fn resolve_with_shapes(
+    definition: &'static Definition,
+    tensors: &[Vec<TensorType>],
+    arguments: &[ArgumentValue],
+    computed: &[Vec<Shape>],
+    site: Site,
+) -> Result<Resolved> {
     let invalid = |message| Error::invalid_at(definition.name, message, site);
     let types = ElementTypes::check(definition, tensors).map_err(invalid)?;
     let shapes = Shapes::bind(definition, tensors, site)?;
@@ -39,12 +50,18 @@ pub fn resolve(
     let constants = Constants { definition, extents: &resolved.extents, tensors, arguments };
     check_requirements(&constants, false).map_err(invalid)?;
     check_computed_extents(&constants, &shapes, site)?;
-    for (slot, members) in definition.tensors.iter().zip(&mut resolved.tensors) {
-        if !slot.is_operand() && slot.shape.is_some() {
+    let mut computed = computed.iter();
+    let slots = definition.tensors.iter().zip(&mut resolved.tensors);
+    for (slot, members) in slots.filter(|(slot, _)| !slot.is_operand()) {
+        let shapes = if slot.shape.is_some() {
             let (length, shape) =
                 result_shape(&constants, slot, &resolved.rest).map_err(invalid)?;
-            *members = vec![TensorType { dtype: types.of_result(slot), shape }; length];
-        }
+            vec![shape; length]
+        } else {
+            computed.next().cloned().unwrap_or_default()
+        };
+        let dtype = types.of_result(slot);
+        *members = shapes.into_iter().map(|shape| TensorType { dtype, shape }).collect();
     }
     Ok(resolved)
 }

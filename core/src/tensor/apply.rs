@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 use std::panic::Location;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::{Tensor, random};
-use crate::base::{Device, Error, Result, Scalar};
+use crate::base::{Device, Error, Result, Scalar, TensorType};
 use crate::graph::{Application, Operation, Origin, Value};
 use crate::task::definition::{ArgumentValue, Definition, Role};
 use crate::task::resolve::check_dynamic_requirements;
@@ -36,14 +37,23 @@ pub fn composing<T>(
     }
     let origin = origin(definition.name);
     let _restore = Restore(COMPOSITE.replace(Some(origin)));
-    body().map_err(|mut error| {
-        if let Error::Shape { operator, location, .. } | Error::Invalid { operator, location, .. } =
-            &mut error
-        {
+    body().map_err(|error| blame(error, origin))
+}
+
+/// Makes `error` name the operator and line of `origin`.
+pub(super) fn blame(mut error: Error, origin: Origin) -> Error {
+    match &mut error {
+        Error::Shape { operator, location, .. } | Error::Invalid { operator, location, .. } => {
             (*operator, *location) = (origin.operator, origin.site);
         }
-        error
-    })
+        Error::Message(message) => return Error::invalid_at(origin.operator, message, origin.site),
+        _ => {}
+    }
+    error
+}
+
+pub(super) fn types_of(tensors: &[&[Tensor]]) -> Vec<Vec<TensorType>> {
+    tensors.iter().map(|slot| slot.iter().map(|tensor| tensor.0.ty.clone()).collect()).collect()
 }
 
 /// The device that all of `tensors` are on, or the current one if there are none.
@@ -88,10 +98,21 @@ pub fn apply(
     arguments: &[ArgumentValue],
 ) -> Result<Outputs> {
     let origin = origin(definition.name);
-    let given = || tensors.iter().copied().flatten();
-    let device = common_device(given(), origin)?;
+    let device = common_device(tensors.iter().copied().flatten(), origin)?;
     let operation =
         Operation::forward(definition, tensors, |tensor| &tensor.0.ty, arguments, origin.site)?;
+    record(definition, operation, tensors, arguments, device, origin)
+}
+
+/// Applies the forward `operation` of `definition` to a call's tensors and dynamic arguments.
+pub(super) fn record(
+    definition: &Definition,
+    operation: Arc<Operation>,
+    tensors: &[&[Tensor]],
+    arguments: &[ArgumentValue],
+    device: Device,
+    origin: Origin,
+) -> Result<Outputs> {
     let call = operation.call.as_ref().expect("a forward keeps its call");
     check_dynamic_requirements(definition, call, arguments, origin.site)?;
 
@@ -102,7 +123,10 @@ pub fn apply(
         .filter(|(slot, _)| slot.role == Role::Random)
         .map(|_| Scalar::Int(random::next_key() as i64));
     let scalars = dynamic.flat_map(|(_, values)| values.iter().copied()).chain(keys);
-    let operands = given()
+    let operands = tensors
+        .iter()
+        .copied()
+        .flatten()
         .map(|tensor| tensor.0.clone())
         .chain(scalars.map(|scalar| Value::scalar(scalar, device)))
         .collect();

@@ -2,11 +2,13 @@
 
 mod apply;
 pub mod arithmetic;
+mod composite;
 mod construct;
 mod device;
 mod eval;
 mod grad;
 mod module;
+mod native;
 mod param;
 mod programs;
 mod random;
@@ -16,9 +18,11 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use apply::{Outputs, apply, composing};
+pub use composite::{Detach, check_composed, check_composite};
 pub use eval::{eval, snapshot};
 pub use grad::{Grads, Loss, Variables, value_and_grad, vjp};
 pub use module::{Module, Visitor};
+pub use native::apply_native;
 pub use param::{Param, assign_all};
 pub use programs::programs_compiled;
 pub use random::seed;

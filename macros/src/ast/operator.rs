@@ -5,6 +5,9 @@ use syn::{Attribute, Ident, Path, Type, Visibility};
 use super::{Block, Expr, Subscript, text};
 use crate::diagnostics::Location;
 
+/// The fields that the accessor of a native task has beside the slots.
+pub const ACCESSOR_FIELDS: [&str; 3] = ["device", "gpu", "scratch"];
+
 pub struct Operator {
     pub attributes: Vec<Attribute>,
     pub visibility: Visibility,

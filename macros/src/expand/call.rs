@@ -1,11 +1,11 @@
 //! The typed call: the struct, `new`, the setters and `apply`.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Ident, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 
 use super::{docs, local};
-use crate::ast::{Argument, Arity, Body, Field, Operator, Repetition, TensorSlot};
+use crate::ast::{Argument, Arity, Field, Operator, Repetition, Role, TensorSlot};
 
 /// The struct with the fields that a caller fills: inputs, weights and arguments.
 pub fn structure(operator: &Operator) -> TokenStream {
@@ -60,6 +60,7 @@ pub fn interface(
                 }
             }
         });
+    let binding = binding(operator);
     let output = tuple(operator.outputs().map(|slot| &slot.field.ty));
     quote! {
         #[allow(dead_code, unreachable_code, clippy::too_many_arguments)]
@@ -82,6 +83,11 @@ pub fn interface(
         impl __optask::Operator for #name {
             type Output = #output;
 
+            #[track_caller]
+            fn binding(&self) -> __optask::Result<__optask::OpTaskBinding> {
+                #binding
+            }
+
             fn registration() -> &'static __optask::Registration {
                 #registration
             }
@@ -89,45 +95,38 @@ pub fn interface(
     }
 }
 
-/// The body of `apply`.
-pub fn application(operator: &Operator) -> TokenStream {
-    let (tensors, arguments, outputs) = (local("tensors"), local("arguments"), local("outputs"));
-    let slices = operator.tensors.iter().map(|slot| {
+/// The body of `binding`.
+fn binding(operator: &Operator) -> TokenStream {
+    let results = result_names(operator);
+    let mut outputs = results.iter();
+    let counts = operator.tensors.iter().map(|slot| {
         let name = &slot.field.name;
+        let list = if slot.role == Role::Output {
+            outputs.next().map(|result| quote!(#result))
+        } else {
+            None
+        };
+        let list = list.unwrap_or_else(|| quote!(self.#name));
         match slot.arity {
-            _ if !slot.is_operand() => quote!(&[]),
-            Arity::One => quote!(::core::slice::from_ref(&self.#name)),
-            Arity::Optional | Arity::Variadic => quote!(self.#name.as_slice()),
+            _ if slot.faulty => quote!(0),
+            Arity::One => quote!(1),
+            Arity::Optional | Arity::Variadic => quote!(#list.as_slice().len()),
         }
     });
-    let values = operator.arguments.iter().enumerate().map(|(position, argument)| {
-        let name = &argument.field.name;
-        match argument.kind {
-            Some(_) => {
-                quote!(__optask::argument_value(&__OPTASK_DEFINITION, #position, &self.#name)?)
-            }
-            None => quote!(__optask::ArgumentValue::new()),
-        }
-    });
-    let results = tuple(operator.outputs().map(|slot| match slot.arity {
-        Arity::Variadic => quote!(#outputs.many()),
-        Arity::One | Arity::Optional => quote!(#outputs.one()),
-    }));
-    let call = match operator.options.body {
-        Body::Compose => quote! {
-            let _ = (#tensors, #arguments);
-            __optask::composing(&__OPTASK_DEFINITION, || <Self as __optask::Compose>::compose(self))
-        },
-        Body::Formula { .. } | Body::Native | Body::Refused => quote! {
-            let mut #outputs = __optask::apply(&__OPTASK_DEFINITION, #tensors, #arguments)?;
-            ::core::result::Result::Ok(#results)
-        },
-    };
+    let counts = quote!([#(#counts),*]);
+    let has_list = operator.outputs().any(|slot| slot.arity == Arity::Variadic);
+    let pattern = tuple(results.iter());
+    let application = has_list.then(|| quote!(let #pattern = Self::apply(self)?;));
     quote! {
-        let #tensors: &[&[__optask::Tensor]] = &[#(#slices),*];
-        let #arguments: &[__optask::ArgumentValue] = &[#(#values),*];
-        #call
+        #application
+        let definition = <Self as __optask::Operator>::registration().definition;
+        __optask::Bindings::of_call(definition, #counts).map(|bindings| bindings.forward)
     }
+}
+
+/// A variable for each output.
+pub fn result_names(operator: &Operator) -> Vec<Ident> {
+    (0..operator.outputs().count()).map(|position| local(&format!("_output{position}"))).collect()
 }
 
 /// One item as it is, and any other number as a tuple.
@@ -166,7 +165,7 @@ fn tensor_input(slot: &TensorSlot) -> Input<'_> {
             quote!(__optask::OptionalTensor::into_tensor(#name)),
         ),
         Arity::Variadic => (
-            quote!(impl ::core::iter::IntoIterator<Item = impl ::core::borrow::Borrow<#tensor>>),
+            quote!(impl ::core::iter::IntoIterator<Item = impl __optask::ListMember<#tensor>>),
             quote!(__optask::tensor_list(#name)),
         ),
     };
@@ -194,7 +193,7 @@ fn argument_input(argument: &Argument) -> Input<'_> {
 }
 
 /// The declared default, which may be written in any form that the setter takes.
-pub fn default_value(argument: &Argument) -> Option<TokenStream> {
+fn default_value(argument: &Argument) -> Option<TokenStream> {
     let value = argument.default.as_ref()?;
     let (ty, element) = (&argument.field.ty, &argument.element);
     let at = proc_macro2::Span::call_site().located_at(value.span());

@@ -36,7 +36,8 @@ pub fn definition(operator: &Operator, checked: &Checked) -> TokenStream {
             let Checked { forward, backward, .. } = checked;
             quote!(Formula { forward: &[#(#forward),*], backward: &[#(#backward),*], text: #text })
         }
-        Body::Compose | Body::Native | Body::Refused => quote!(Compose),
+        Body::Compose | Body::Refused => quote!(Compose),
+        Body::Native => quote!(Native),
     };
     quote! {
         __optask::Definition {

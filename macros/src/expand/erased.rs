@@ -3,7 +3,7 @@
 use proc_macro2::TokenStream;
 use quote::quote;
 
-use super::call::tuple;
+use super::call::{result_names, tuple};
 use super::local;
 use crate::ast::{Arity, Operator, Repetition};
 
@@ -47,8 +47,7 @@ pub fn caller(operator: &Operator) -> TokenStream {
             });
         }
     }
-    let results: Vec<_> =
-        (0..operator.outputs().count()).map(|n| local(&format!("output{n}"))).collect();
+    let results = result_names(operator);
     let pattern = tuple(results.iter());
     let lists = operator.outputs().zip(&results).map(|(slot, result)| match slot.arity {
         Arity::Variadic => quote!(#result),

@@ -2,10 +2,12 @@
 //!
 //! Everything but the struct goes in an unnamed constant, where `__optask` is `optask::__private`.
 
+mod application;
 pub mod call;
 mod definition;
 mod docs;
 mod erased;
+pub mod native;
 mod terms;
 
 use proc_macro2::{Ident, Span, TokenStream};
@@ -19,7 +21,8 @@ pub fn operator(operator: &Operator, checked: &Checked) -> TokenStream {
     let definition = definition::definition(operator, checked);
     let caller = erased::caller(operator);
     let interface =
-        call::interface(operator, &call::application(operator), &quote!(&__OPTASK_REGISTRATION));
+        call::interface(operator, &application::body(operator), &quote!(&__OPTASK_REGISTRATION));
+    let (accessors, native) = native::accessors(operator);
     let items = in_scope(
         operator,
         &quote! {
@@ -29,9 +32,10 @@ pub fn operator(operator: &Operator, checked: &Checked) -> TokenStream {
                 __optask::Registration::new(&__OPTASK_DEFINITION, &__OPTASK_CALLER);
             __optask::inventory::submit!(__optask::Registered(&__OPTASK_REGISTRATION));
             #interface
+            #native
         },
     );
-    quote!(#structure #items)
+    quote!(#structure #accessors #items)
 }
 
 pub fn in_scope(operator: &Operator, items: &TokenStream) -> TokenStream {

@@ -196,7 +196,7 @@ fn postfix(input: ParseStream) -> Result<Expr> {
 }
 
 fn primary(input: ParseStream) -> Result<Expr> {
-    let location = Location::from(input.span());
+    let mut location = Location::from(input.span());
     let kind = if input.peek(token::Group) {
         return substituted(input);
     } else if input.peek(Lit) {
@@ -208,7 +208,7 @@ fn primary(input: ParseStream) -> Result<Expr> {
         }
     } else if input.peek(token::Paren) {
         let content;
-        parenthesized!(content in input);
+        location = parenthesized!(content in input).span.join().into();
         ExprKind::Parenthesized(whole(&content)?.into())
     } else if input.peek(Token![if]) {
         return selection(input);

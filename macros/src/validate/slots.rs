@@ -3,8 +3,8 @@
 use super::indices::{Axis, Span};
 use super::{Checker, Context};
 use crate::ast::{
-    self, Argument, Arity, Body, Element, Field, Kind, Repetition, Role, TensorSlot, text,
-    tokens_text,
+    self, ACCESSOR_FIELDS, Argument, Arity, Body, Element, Field, Kind, Repetition, Role,
+    TensorSlot, text, tokens_text,
 };
 use crate::checked::{Subscript, Term};
 use crate::diagnostics::Location;
@@ -37,6 +37,14 @@ impl Checker<'_> {
             let message =
                 "only an `#[op_task(native)]` operator has `#[state]`, which its `init` makes";
             self.diagnostics.error(&state.name, message);
+        }
+        if matches!(operator.options.body, Body::Native) {
+            let slots = operator.tensors.iter().map(|slot| &slot.field);
+            let arguments = operator.arguments.iter().map(|argument| &argument.field);
+            slots
+                .chain(arguments)
+                .chain(&operator.state)
+                .for_each(|field| self.accessor_field(field));
         }
         if operator.outputs().next().is_none() && operator.refused.is_empty() {
             let message = format!(
@@ -156,12 +164,14 @@ impl Checker<'_> {
     fn argument_type(&mut self, argument: &Argument) {
         let optional_list = argument.optional && matches!(argument.repetition, Repetition::List);
         let name = &argument.field.name;
-        let ty = tokens_text(&argument.field.ty);
+        let (ty, body) = (tokens_text(&argument.field.ty), &self.operator.options.body);
         let message = if tokens_text(&argument.element).rsplit("::").next() == Some("Tensor") {
             format!(
                 "`{name}` holds a tensor, so it is an `#[input]` or a `#[weight]`, not an `#[arg]`"
             )
-        } else if !matches!(self.operator.options.body, Body::Formula { .. }) {
+        } else if matches!(body, Body::Compose | Body::Refused)
+            || (matches!(body, Body::Native) && argument.kind.is_none())
+        {
             return;
         } else if argument.kind.is_none() {
             format!(
@@ -170,13 +180,22 @@ impl Checker<'_> {
             )
         } else if optional_list {
             format!(
-                "a formula cannot tell an absent list from an empty one; make `{name}` a plain `Vec`"
+                "only a composite operator can tell an absent list from an empty one; make `{name}` a plain `Vec`"
             )
         } else {
             return;
         };
         self.unknown_names.push(argument.field.text());
         self.diagnostics.error(Location::of(&argument.field.ty), message);
+    }
+
+    fn accessor_field(&mut self, field: &Field) {
+        let name = field.text();
+        if ACCESSOR_FIELDS.contains(&name.as_str()) {
+            let message =
+                format!("every native task already has a field `task.{name}`; rename the slot");
+            self.diagnostics.error(&field.name, message);
+        }
     }
 
     fn setter(&mut self, field: &Field) {

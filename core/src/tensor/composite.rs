@@ -1,0 +1,79 @@
+//! Holds a composite operator to what its slots declare.
+
+use super::Tensor;
+use super::apply::{blame, common_device, origin, types_of};
+use crate::base::{Error, Result};
+use crate::task::definition::{ArgumentValue, Definition, Role};
+use crate::task::resolve::{Resolved, check_dynamic_requirements, resolve};
+
+/// Checks the shapes, types and requirements of a call, before its body runs.
+#[track_caller]
+pub fn check_composite(
+    definition: &'static Definition,
+    tensors: &[&[Tensor]],
+    arguments: &[ArgumentValue],
+) -> Result<Resolved> {
+    let origin = origin(definition.name);
+    common_device(tensors.iter().copied().flatten(), origin)?;
+    let checked =
+        resolve(definition, &types_of(tensors), arguments, origin.site).and_then(|call| {
+            check_dynamic_requirements(definition, &call, arguments, origin.site).map(|()| call)
+        });
+    checked.map_err(|error| blame(error, origin))
+}
+
+/// Checks what the body returned against the shapes that the output slots declare.
+#[track_caller]
+pub fn check_composed(
+    definition: &'static Definition,
+    call: &Resolved,
+    outputs: &[&[Tensor]],
+) -> Result<()> {
+    let slots =
+        definition.tensors.iter().zip(&call.tensors).filter(|(slot, _)| slot.role == Role::Output);
+    for ((slot, declared), returned) in
+        slots.zip(outputs).filter(|((slot, _), _)| slot.shape.is_some())
+    {
+        let declared: Vec<_> = declared.iter().map(|ty| ty.shape.as_slice()).collect();
+        let returned: Vec<_> = returned.iter().map(Tensor::shape).collect();
+        if declared != returned {
+            let text = |shapes: &[&[usize]]| {
+                shapes.iter().map(|shape| format!("{shape:?}")).collect::<Vec<_>>().join(", ")
+            };
+            let message = format!(
+                "`compose` gave `{}` the shape {}, but its declared shape {} comes to {}",
+                slot.name,
+                text(&returned),
+                slot.shape_text(),
+                text(&declared)
+            );
+            let origin = origin(definition.name);
+            return Err(Error::invalid_at(origin.operator, message, origin.site));
+        }
+    }
+    Ok(())
+}
+
+/// A field of a composite operator that holds tensors.
+pub trait Detach: Sized {
+    /// The same tensors, through which no gradient passes.
+    fn detached(&self) -> Result<Self>;
+}
+
+impl Detach for Tensor {
+    fn detached(&self) -> Result<Self> {
+        self.detach()
+    }
+}
+
+impl Detach for Option<Tensor> {
+    fn detached(&self) -> Result<Self> {
+        self.as_ref().map(Tensor::detach).transpose()
+    }
+}
+
+impl Detach for Vec<Tensor> {
+    fn detached(&self) -> Result<Self> {
+        self.iter().map(Tensor::detach).collect()
+    }
+}

@@ -18,6 +18,7 @@ mod normalization;
 mod random;
 mod reduction;
 mod softmax;
+mod top_k;
 
 pub use activation::{Elu, Gelu, LeakyRelu, Relu, Sigmoid, Silu, Softplus, SwiGlu};
 pub use attention::{Attention, Rope};
@@ -38,6 +39,7 @@ pub use optask::arithmetic::{Add, Div, Mul, Neg, Sub};
 pub use random::{Dropout, Rand, Randn};
 pub use reduction::{ArgMax, LogSumExp, Max, Mean, Min, Prod, Sum, Variance};
 pub use softmax::{LogSoftmax, Softmax};
+pub use top_k::TopK;
 
 /// The part of `optask::prelude` that operators need.
 mod prelude {

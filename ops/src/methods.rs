@@ -138,6 +138,8 @@ methods! {
     fn log_sum_exp_over(axes: &[i64]) = LogSumExp::new(x).axes(axes);
     /// Where the largest element along `axis` is: [`ArgMax`].
     fn argmax(axis: i64) = ArgMax::new(x).axis(axis);
+    /// The `k` largest elements along the last axis, and their indices: [`TopK`].
+    fn top_k(k: usize) -> (Tensor, Tensor) = TopK::new(x, k);
     /// [`Softmax`] along `axis`.
     fn softmax(axis: i64) = Softmax::new(x).axis(axis);
     /// [`LogSoftmax`] along `axis`.

@@ -1,0 +1,41 @@
+//! The operator language: what each kind of definition computes, and what does not compile.
+
+mod composite;
+mod formula;
+mod module;
+mod native;
+mod top_k;
+
+use optask::prelude::*;
+
+/// Run with `TRYBUILD=overwrite` to refresh the expected messages.
+#[test]
+fn mistakes_get_their_messages() {
+    trybuild::TestCases::new().compile_fail("ui/*.rs");
+}
+
+/// Runs `test` on the reference device, and on the default one.
+fn on_devices(test: impl Fn() -> Result<()>) {
+    for device in [Device::Reference] {
+        device.scope(&test).unwrap_or_else(|error| panic!("on {device}: {error}"));
+    }
+}
+
+fn vector(elements: &[f32]) -> Result<Tensor> {
+    Tensor::from_slice(elements, &[elements.len()])
+}
+
+/// The sum of `y` times `weights`, whose gradient with respect to `y` is `weights`.
+fn weighted(y: &Tensor, weights: &[f32]) -> Result<Tensor> {
+    (y * &Tensor::from_slice(weights, y.shape())?)?.sum()
+}
+
+/// The message of an error, which must blame a line of the test that asks for it.
+#[track_caller]
+fn failure<T: std::fmt::Debug>(result: Result<T>) -> String {
+    let error = result.unwrap_err().to_string();
+    let (message, place) =
+        error.rsplit_once(" (at ").unwrap_or_else(|| panic!("no place in: {error}"));
+    assert!(place.starts_with(std::panic::Location::caller().file()), "{error}");
+    message.to_owned()
+}

@@ -1,0 +1,15 @@
+use optask::prelude::*;
+
+#[op_task(forward {
+    y[i] = x[i] * scale;
+})]
+pub struct Example {
+    #[input([N])]
+    x: Tensor,
+    #[output([N])]
+    y: Tensor,
+    #[arg]
+    scale: f64,
+}
+
+fn main() {}

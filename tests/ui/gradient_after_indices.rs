@@ -1,0 +1,18 @@
+use optask::prelude::*;
+
+#[op_task(
+    forward {
+        y[i] = x[i];
+    },
+    backward {
+        x.grad[i] = y[i].grad;
+    }
+)]
+pub struct Example {
+    #[input([N])]
+    x: Tensor,
+    #[output([N])]
+    y: Tensor,
+}
+
+fn main() {}

@@ -1,0 +1,19 @@
+use optask::prelude::*;
+
+#[op_task(
+    forward {
+        let t[i] = x[i];
+        y[i] = t[i];
+    },
+    backward {
+        x.grad[i] = t.grad[i];
+    }
+)]
+pub struct Example {
+    #[input([N])]
+    x: Tensor,
+    #[output([N])]
+    y: Tensor,
+}
+
+fn main() {}

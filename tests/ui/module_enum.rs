@@ -1,0 +1,8 @@
+use optask::prelude::*;
+
+#[derive(Module)]
+pub enum Layer {
+    Bias(Param),
+}
+
+fn main() {}

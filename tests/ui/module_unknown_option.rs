@@ -1,0 +1,9 @@
+use optask::prelude::*;
+
+#[derive(Module)]
+pub struct Layer {
+    #[module(ignore)]
+    bias: Param,
+}
+
+fn main() {}

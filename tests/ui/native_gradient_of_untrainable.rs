@@ -1,0 +1,25 @@
+use optask::prelude::*;
+
+#[op_task(native)]
+pub struct Example {
+    #[input([N])]
+    x: Tensor,
+    #[input([N], untrainable)]
+    mask: Tensor,
+    #[output([N])]
+    y: Tensor,
+}
+
+impl Native for Example {
+    fn forward(_: ExampleForward<'_>) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl NativeBackward for Example {
+    fn backward(mut task: ExampleBackward<'_>) -> Result<()> {
+        task.mask.grad.add(0, task.y.grad.floats()?[0])
+    }
+}
+
+fn main() {}

@@ -1,0 +1,23 @@
+use optask::prelude::*;
+
+#[op_task(native)]
+pub struct Example {
+    #[input([N])]
+    x: Tensor,
+    #[output([N])]
+    y: Tensor,
+}
+
+impl Native for Example {
+    fn forward(_: ExampleForward<'_>) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl NativeBackward for Example {
+    fn backward(mut task: ExampleBackward<'_>) -> Result<()> {
+        task.y.grad.add(0, 1.0)
+    }
+}
+
+fn main() {}

@@ -1,0 +1,15 @@
+use optask::prelude::*;
+
+#[op_task(forward {
+    y[i] = x[i];
+})]
+pub struct Example {
+    #[input([N])]
+    x: Tensor,
+    #[input([N])]
+    x: Tensor,
+    #[output([N])]
+    y: Tensor,
+}
+
+fn main() {}

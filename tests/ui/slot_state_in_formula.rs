@@ -1,0 +1,15 @@
+use optask::prelude::*;
+
+#[op_task(forward {
+    y[i] = x[i];
+})]
+pub struct Example {
+    #[input([N])]
+    x: Tensor,
+    #[output([N])]
+    y: Tensor,
+    #[state]
+    table: Vec<f32>,
+}
+
+fn main() {}

@@ -1,0 +1,14 @@
+use optask::prelude::*;
+
+#[op_task(forward {
+    y[i] = x[i];
+})]
+pub struct Example {
+    #[input([N])]
+    #[weight([N])]
+    x: Tensor,
+    #[output([N])]
+    y: Tensor,
+}
+
+fn main() {}

@@ -1,0 +1,13 @@
+use optask::prelude::*;
+
+#[op_task(forward {
+    y[i] = x[i] / N;
+})]
+pub struct Example {
+    #[input([N])]
+    x: Tensor,
+    #[output([N])]
+    y: Tensor,
+}
+
+fn main() {}

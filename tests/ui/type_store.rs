@@ -1,0 +1,13 @@
+use optask::prelude::*;
+
+#[op_task(forward {
+    y[i] = argmax(|d| x[i, d]);
+})]
+pub struct Example {
+    #[input([N, D])]
+    x: Tensor,
+    #[output([N])]
+    y: Tensor,
+}
+
+fn main() {}

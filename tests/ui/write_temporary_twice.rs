@@ -1,0 +1,15 @@
+use optask::prelude::*;
+
+#[op_task(forward {
+    let t[i] = x[i];
+    t[i] = 2.0 * x[i];
+    y[i] = t[i];
+})]
+pub struct Example {
+    #[input([N])]
+    x: Tensor,
+    #[output([N])]
+    y: Tensor,
+}
+
+fn main() {}

@@ -63,7 +63,7 @@ pub mod __private {
     pub use crate::task::{
         definition::*, erased::*, inputs::*, operator::*, registry::*, resolve::*, syntax::*,
     };
-    pub use crate::tensor::{Detach, apply_native, check_composed, check_composite};
+    pub use crate::tensor::{Detach, ModuleField, apply_native, check_composed, check_composite};
     pub use crate::tensor::{
         Module, Outputs, Tensor, Visitor, apply, assign_all, composing, programs_compiled,
         snapshot, vjp,

@@ -1,8 +1,7 @@
 //! `#[derive(Module)]`.
 
 use proc_macro2::{Span, TokenStream, TokenTree};
-use quote::{ToTokens, quote, quote_spanned};
-use syn::spanned::Spanned;
+use quote::{ToTokens, quote};
 use syn::{Attribute, Data, DeriveInput, Error, Ident, Member, Path, Result, parse_quote};
 
 use crate::ast::text;
@@ -33,10 +32,7 @@ pub fn derive(item: &DeriveInput) -> Result<TokenStream> {
             Member::Named(name) => text(name),
             Member::Unnamed(position) => position.index.to_string(),
         };
-        // An error about a field that is no module points at the field's type.
-        let at = Span::call_site().located_at(ty.span());
-        let value = quote_spanned!(at=> &self.#member);
-        visits.push(quote!(#visitor.field(#label, #value);));
+        visits.push(quote!(<#ty as #crate_path::__private::ModuleField>::visit_as(&self.#member, #label, #visitor);));
     }
     let (implementation, arguments, bounds) = generics.split_for_impl();
     Ok(quote! {

@@ -27,12 +27,24 @@ pub trait Operator {
 /// The body of an `#[op_task(compose)]` operator: a Rust function over tensors.
 ///
 /// Its gradient comes from the operators that it applies.
+pub trait Compose: Operator {
+    /// Computes the outputs from the struct's fields.
+    fn compose(&self) -> Result<Self::Output>;
+}
+
+/// [`Compose`] as the expansion calls it, so that a missing `impl` does not list every other composite.
 #[diagnostic::on_unimplemented(
     message = "the composite operator `{Self}` has no body",
     label = "this needs `impl Compose for {Self}`",
     note = "implement `fn compose(&self)`, which returns what `apply()` does"
 )]
-pub trait Compose: Operator {
-    /// Computes the outputs from the struct's fields.
-    fn compose(&self) -> Result<Self::Output>;
+pub trait ImplementsCompose: Operator {
+    fn body(&self) -> Result<Self::Output>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Compose> ImplementsCompose for T {
+    fn body(&self) -> Result<Self::Output> {
+        self.compose()
+    }
 }

@@ -21,7 +21,7 @@ pub use apply::{Outputs, apply, composing};
 pub use composite::{Detach, check_composed, check_composite};
 pub use eval::{eval, snapshot};
 pub use grad::{Grads, Loss, Variables, value_and_grad, vjp};
-pub use module::{Module, Visitor};
+pub use module::{Module, ModuleField, Visitor};
 pub use native::apply_native;
 pub use param::{Param, assign_all};
 pub use programs::programs_compiled;

@@ -53,6 +53,23 @@ impl Visitor<'_> {
     }
 }
 
+/// [`Module`] as the derive macro calls it, so that an error can mention `#[module(skip)]`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a module, so it cannot be a field of one",
+    label = "derive `Module` for this type, or mark the field `#[module(skip)]`",
+    note = "a tensor that is trained goes in a `Param`"
+)]
+pub trait ModuleField {
+    fn visit_as(&self, name: &str, visitor: &mut Visitor<'_>);
+}
+
+#[diagnostic::do_not_recommend]
+impl<M: Module + ?Sized> ModuleField for M {
+    fn visit_as(&self, name: &str, visitor: &mut Visitor<'_>) {
+        visitor.field(name, self);
+    }
+}
+
 impl Module for Param {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         (visitor.found)(&visitor.path, self);

@@ -79,7 +79,7 @@ fn composite(operator: &Operator, call: &TokenStream) -> TokenStream {
     }));
     quote! {
         let #resolved = __optask::check_composite(#call)?;
-        let #pattern = __optask::composing(&__OPTASK_DEFINITION, || <#name as __optask::Compose>::compose(#receiver))?;
+        let #pattern = __optask::composing(&__OPTASK_DEFINITION, || <#name as __optask::ImplementsCompose>::body(#receiver))?;
         __optask::check_composed(&__OPTASK_DEFINITION, &#resolved, &[#(#slices),*])?;
         ::core::result::Result::Ok(#returned)
     }
@@ -118,7 +118,7 @@ fn native_description(operator: &Operator) -> TokenStream {
         ::core::result::Result::Ok((
             __optask::NativeCall {
                 init: #init,
-                forward: __optask::Entry::forward::<#name>(self),
+                forward: <#name as __optask::ImplementsNative>::entry(self),
                 backward: __optask::BackwardProbe::<#name>::NEW.entry(self),
                 settings: __optask::Settings(::std::vec![#(#settings),*]),
             },

@@ -11,5 +11,6 @@ pub use gpu::{Gpu, KernelArgument, Launch, Launcher};
 pub use run::{Entry, Invocation, NativeCall, NativeTask};
 pub use slots::{FromScalars, Setting, Settings, Slots};
 pub use traits::{
-    BackwardProbe, Native, NativeBackward, NativeInit, NativeOperator, NativeShapes, NoBackward,
+    BackwardProbe, ImplementsNative, Native, NativeBackward, NativeInit, NativeOperator,
+    NativeShapes, NoBackward,
 };

@@ -28,11 +28,6 @@ pub trait NativeOperator: Operator {
 /// A task runs when a result is needed, between the program's kernels. It must not read or evaluate
 /// tensors other than through its accessor. If it fails or panics, so does that evaluation, with an
 /// error that names the operator.
-#[diagnostic::on_unimplemented(
-    message = "the native operator `{Self}` has no forward task",
-    label = "this needs `impl Native for {Self}`",
-    note = "implement `fn forward(task: {Self}Forward<'_>) -> Result<()>`"
-)]
 pub trait Native: NativeOperator {
     /// CUDA C with the `extern "C" __global__` kernels that the task launches through `task.gpu`.
     /// Without it, the tensors of a GPU are copied to the host for the task, and its results back.
@@ -85,10 +80,21 @@ pub trait NativeShapes: NativeOperator {
     fn shapes(&self) -> Result<Self::Shapes>;
 }
 
-impl Entry {
-    pub fn forward<T: Native>(operator: &T) -> Self {
+/// [`Native`] as the expansion calls it, so that a missing `impl` does not list every other one.
+#[diagnostic::on_unimplemented(
+    message = "the native operator `{Self}` has no forward task",
+    label = "this needs `impl Native for {Self}`",
+    note = "implement `fn forward(task: {Self}Forward<'_>) -> Result<()>`"
+)]
+pub trait ImplementsNative {
+    fn entry(&self) -> Entry;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Native> ImplementsNative for T {
+    fn entry(&self) -> Entry {
         let run = |slots: Slots<'_>| T::forward(T::forward_accessor(slots)?);
-        Self { run, cuda: T::CUDA, scratch: operator.forward_scratch() }
+        Entry { run, cuda: T::CUDA, scratch: self.forward_scratch() }
     }
 }
 

@@ -4,4 +4,6 @@ mod support;
 
 mod math;
 mod operations;
+mod reductions;
+mod shared_memory;
 mod vector_loops;

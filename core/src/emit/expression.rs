@@ -131,7 +131,7 @@ impl Printer<'_> {
             Op::Cast(a) => self.convert(self.values[a].clone(), self.ty(a).dtype(), dtype, lanes),
             Op::Load { pointer, index, mask } => self.load(pointer, index, mask, lanes),
             Op::Offset { pointer, index } => self.infix(pointer, "+", index),
-            Op::Reinterpret(a) => {
+            Op::View { pointer: a, .. } => {
                 let prefix = self.type_prefix(var);
                 Expr::prefix(format!("({prefix}){}", self.values[a].at(Binding::Prefix)))
             }
@@ -158,7 +158,7 @@ impl Printer<'_> {
             }
             Op::ThreadIndex(_) => Expr::atom("0".to_owned()),
             Op::WarpShuffle { value, lane } => {
-                self.shuffles = true;
+                self.joins_warp = true;
                 Expr::atom(format!("__shfl_sync(members, {})", self.list(&[value, lane])))
             }
         }

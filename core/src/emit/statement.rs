@@ -21,7 +21,7 @@ pub(super) struct Printer<'a> {
     pub(super) bounds: Bounds,
     pub(super) values: IdVec<Var, Expr>,
     /// Whether the function needs the mask of the threads in its warp.
-    pub(super) shuffles: bool,
+    pub(super) joins_warp: bool,
     uses: IdVec<Var, Uses>,
     names: usize,
     depth: usize,
@@ -55,7 +55,7 @@ impl<'a> Printer<'a> {
             prelude,
             bounds: if cuda { Bounds::of(function) } else { Bounds::default() },
             values: function.vars.map(|_| Expr::atom(String::new())),
-            shuffles: false,
+            joins_warp: false,
             uses,
             names: 0,
             depth: 1,
@@ -131,7 +131,7 @@ impl<'a> Printer<'a> {
         let function = self.function;
         let mut text = self.signature() + " {\n";
         self.block(&function.body);
-        if let (true, Some(launch)) = (self.shuffles, function.launch) {
+        if let (true, Some(launch)) = (self.joins_warp, function.launch) {
             text += &format!("  const unsigned members = {};\n", warp_members(launch));
         }
         text += &self.text;
@@ -194,6 +194,10 @@ impl<'a> Printer<'a> {
                 self.line(&format!("{}({});", symbol(function), self.list(args)));
             }
             Stmt::Barrier => self.line("__syncthreads();"),
+            Stmt::WarpBarrier => {
+                self.joins_warp = true;
+                self.line("__syncwarp(members);");
+            }
             Stmt::Report { status, code, value } => {
                 let call = self.call("report", DType::I64, 1, &[status, code, value]);
                 self.line(&(call.text + ";"));

@@ -2,7 +2,7 @@
 
 use super::{
     BitOp, Dim, Function, Launch, LoopKind, Op, Scope, Space, Stmt, ThreadReduce, Type, Var,
-    VarInfo,
+    WARP_SIZE,
 };
 use crate::base::{BinaryOp, DType, IdVec, ReduceOp, Scalar, UnaryOp};
 
@@ -65,7 +65,7 @@ impl Builder {
 
     /// A variable that a later statement will define.
     pub fn declare(&mut self, hint: &str, ty: Type) -> Var {
-        self.function.vars.push(VarInfo { hint: hint.to_owned(), ty })
+        self.function.declare(hint, ty)
     }
 
     /// A variable with the hint and type of `model`, which a later statement will define.
@@ -244,6 +244,25 @@ impl Builder {
 
     pub fn thread_index(&mut self, dim: Dim) -> Var {
         self.define(Type::scalar(DType::I32), Op::ThreadIndex(dim))
+    }
+
+    /// The thread's position in its block, with x counting fastest. Each 32 of them are a warp.
+    pub fn thread_rank(&mut self) -> Var {
+        let threads = self.function.launch.map_or([1; 3], |launch| launch.threads);
+        let (mut rank, mut stride) = (self.thread_index(Dim::X), threads[0]);
+        for dim in [Dim::Y, Dim::Z].into_iter().filter(|&dim| threads[dim as usize] > 1) {
+            let index = self.thread_index(dim);
+            let step = self.binary_int(BinaryOp::Mul, index, stride.into());
+            rank = self.binary(BinaryOp::Add, rank, step);
+            stride *= threads[dim as usize];
+        }
+        rank
+    }
+
+    /// The thread's position in its warp.
+    pub fn lane_index(&mut self) -> Var {
+        let rank = self.thread_rank();
+        self.binary_int(BinaryOp::Rem, rank, WARP_SIZE.into())
     }
 
     pub fn alloc(&mut self, hint: &str, dtype: DType, scope: impl Into<Scope>, len: usize) -> Var {

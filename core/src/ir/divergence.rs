@@ -80,6 +80,18 @@ impl Divergence {
         self.axes[var]
     }
 
+    /// Visits each statement with the axes along which threads may differ in reaching it.
+    pub fn for_each_stmt(&self, body: &[Stmt], visit: &mut impl FnMut(&Stmt, Axes)) {
+        self.visit_block(body, Axes::default(), visit);
+    }
+
+    fn visit_block(&self, block: &[Stmt], control: Axes, visit: &mut impl FnMut(&Stmt, Axes)) {
+        for stmt in block {
+            visit(stmt, control);
+            stmt.blocks(|inner| self.visit_block(inner, control | self.of_control(stmt), visit));
+        }
+    }
+
     /// The axes along which threads may take different paths through `stmt`.
     pub fn of_control(&self, stmt: &Stmt) -> Axes {
         match *stmt {

@@ -1,6 +1,6 @@
 //! Modules, functions, statements and operations.
 
-use super::{Target, Type};
+use super::{Target, Type, WARP_SIZE};
 use crate::base::{BinaryOp, DType, IdVec, ReduceOp, Scalar, UnaryOp, define_id};
 
 define_id! {
@@ -27,6 +27,13 @@ pub struct Function {
     pub body: Vec<Stmt>,
 }
 
+impl Function {
+    /// A variable that no statement defines yet.
+    pub fn declare(&mut self, hint: &str, ty: Type) -> Var {
+        self.vars.push(VarInfo { hint: hint.to_owned(), ty })
+    }
+}
+
 /// How many times a kernel runs. On the CPU a block is one task of one thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Launch {
@@ -40,6 +47,11 @@ impl Launch {
     /// The threads of one block.
     pub fn thread_count(self) -> u32 {
         self.threads.into_iter().fold(1, u32::saturating_mul)
+    }
+
+    /// Whether threads with the same y and z are always in the same warp.
+    pub fn rows_fit_warps(self) -> bool {
+        WARP_SIZE.is_multiple_of(self.threads[0]) || self.thread_count() <= WARP_SIZE
     }
 }
 
@@ -113,6 +125,8 @@ pub enum Stmt {
     },
     /// Waits for all threads of the block, and makes their writes visible to each other.
     Barrier,
+    /// The same for the threads of one warp.
+    WarpBarrier,
     /// Atomically, if `status[0]` is 0: sets it to `code`, and `status[1]` to `value`. All are i64.
     Report {
         status: Var,
@@ -209,8 +223,11 @@ pub enum Op {
     Extract(Var, u16),
     /// The vector with these scalars as its lanes.
     Pack(Vec<Var>),
-    /// The same address, as a pointer to another element type.
-    Reinterpret(Var),
+    /// The same address, as the start of a buffer of `len` elements of another type.
+    View {
+        pointer: Var,
+        len: usize,
+    },
     /// `value` as thread `lane` of this warp has it. Every thread of the warp must get here.
     WarpShuffle {
         value: Var,
@@ -235,5 +252,18 @@ impl Op {
             Self::WarpShuffle { .. } => false,
             _ => true,
         }
+    }
+}
+
+impl Stmt {
+    /// Whether the threads of a warp or of a block must reach this statement together.
+    pub fn joins_threads(&self) -> bool {
+        matches!(
+            self,
+            Self::Barrier
+                | Self::WarpBarrier
+                | Self::ThreadReduce(_)
+                | Self::Let { op: Op::WarpShuffle { .. }, .. }
+        )
     }
 }

@@ -5,7 +5,10 @@ mod builder;
 mod divergence;
 mod function;
 mod parse;
+mod pointers;
 mod print;
+mod rescope;
+mod samples;
 mod types;
 mod verify;
 mod walk;
@@ -17,7 +20,10 @@ pub use function::{
     BitOp, Dim, Function, Launch, LoopKind, Module, Op, Stmt, ThreadReduce, Var, VarInfo,
 };
 pub use parse::parse_modules;
+pub use pointers::{Origin, Pointers};
 pub(crate) use print::word;
+pub use rescope::rescope;
+pub use samples::{Sample, Sampler};
 pub use types::{Scope, Space, Target, Type, VectorUnit, WARP_SIZE};
 pub use verify::{Signature, Signatures, verify, verify_function};
 pub use walk::{Renaming, any_stmt, for_each_stmt};

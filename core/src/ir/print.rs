@@ -208,6 +208,7 @@ impl<'a> Printer<'a> {
                 format!("call @{}({})", Escaped(function), self.list(args))
             }
             Stmt::Barrier => "barrier".to_owned(),
+            Stmt::WarpBarrier => "warp_barrier".to_owned(),
             Stmt::Report { status, code, value } => {
                 format!("report {}", self.list(&[*status, *code, *value]))
             }
@@ -252,7 +253,7 @@ impl<'a> Printer<'a> {
             Op::ThreadIndex(dim) => format!("thread_index.{}", dim.name()),
             Op::Extract(_, lane) => format!("{}, {lane}", plain("extract")),
             Op::Pack(_) => plain("pack"),
-            Op::Reinterpret(_) => plain("reinterpret"),
+            Op::View { len, .. } => format!("{}, {len}", plain("view")),
             Op::WarpShuffle { .. } => plain("warp_shuffle"),
         }
     }

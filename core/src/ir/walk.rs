@@ -1,7 +1,7 @@
 //! Visits the variables and blocks of statements, and renames variables.
 
 use super::{Builder, Op, Stmt, Var};
-use crate::base::Id;
+use crate::base::{Id, Result};
 
 /// Writes each visitor once, for both shared and mutable access.
 macro_rules! visitors {
@@ -15,7 +15,7 @@ macro_rules! visitors {
                     | Op::Splat(a)
                     | Op::Fold(_, a)
                     | Op::Extract(a, _)
-                    | Op::Reinterpret(a) => visit(a),
+                    | Op::View { pointer: a, .. } => visit(a),
                     Op::Binary(_, a, b)
                     | Op::Bits(_, a, b)
                     | Op::Offset { pointer: a, index: b }
@@ -42,7 +42,7 @@ macro_rules! visitors {
             pub fn $uses(&$($mut)? self, mut visit: impl FnMut(&$($mut)? Var)) {
                 match self {
                     Stmt::Let { op, .. } => op.$operands(visit),
-                    Stmt::Alloc { .. } | Stmt::Barrier => {}
+                    Stmt::Alloc { .. } | Stmt::Barrier | Stmt::WarpBarrier => {}
                     Stmt::Store { pointer, index, value, mask } => {
                         visit(pointer);
                         visit(index);
@@ -81,7 +81,7 @@ macro_rules! visitors {
                     Stmt::Store { .. }
                     | Stmt::If { .. }
                     | Stmt::Call { .. }
-                    | Stmt::Barrier
+                    | Stmt::Barrier | Stmt::WarpBarrier
                     | Stmt::Report { .. } => {}
                 }
             }
@@ -98,7 +98,7 @@ macro_rules! visitors {
                     | Stmt::Alloc { .. }
                     | Stmt::Store { .. }
                     | Stmt::Call { .. }
-                    | Stmt::Barrier
+                    | Stmt::Barrier | Stmt::WarpBarrier
                     | Stmt::Report { .. } => {}
                 }
             }
@@ -107,6 +107,22 @@ macro_rules! visitors {
 }
 visitors!(operands, uses, definitions, blocks);
 visitors!(operands_mut, uses_mut, definitions_mut, blocks_mut, mut);
+
+impl Stmt {
+    /// Like [`Self::blocks_mut`], but stops at the first error.
+    pub fn try_blocks_mut(
+        &mut self,
+        mut visit: impl FnMut(&mut Vec<Stmt>) -> Result<()>,
+    ) -> Result<()> {
+        let mut result = Ok(());
+        self.blocks_mut(|block| {
+            if result.is_ok() {
+                result = visit(block);
+            }
+        });
+        result
+    }
+}
 
 /// Visits each statement before those inside it.
 pub fn for_each_stmt(block: &[Stmt], visit: &mut impl FnMut(&Stmt)) {

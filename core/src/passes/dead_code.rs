@@ -52,7 +52,7 @@ impl Sweep {
                 }
                 needed
             }
-            Stmt::Call { .. } | Stmt::Barrier | Stmt::Report { .. } => true,
+            Stmt::Call { .. } | Stmt::Barrier | Stmt::WarpBarrier | Stmt::Report { .. } => true,
         };
         if needed {
             stmt.uses(|&var| self.live[var] = true);

@@ -6,10 +6,15 @@ mod dead_code;
 mod dead_functions;
 mod hoist;
 mod manager;
+mod merge_shared;
 mod order;
+mod plan_barriers;
 mod simplify;
+mod split_vectors;
+mod thread_reduce;
 mod unroll;
 mod vectorize;
+mod warp_memory;
 
 pub use manager::{
     Analysis, FunctionContext, FunctionPass, FunctionPipeline, ModuleContext, ModulePass, Outcome,

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::process::Command;
 
-use super::{Buffer, Case, Machine, Module, Target, VectorUnit, emit};
+use super::{Buffer, Case, Machine, Module, VectorUnit, emit};
 
 /// The vector units that this processor has.
 pub fn units() -> Vec<VectorUnit> {
@@ -21,8 +21,12 @@ pub fn units() -> Vec<VectorUnit> {
     present.chain([VectorUnit::Portable]).collect()
 }
 
-pub fn run(machine: Machine, module: &Module, cases: &[Case]) -> Vec<Vec<Buffer>> {
-    let Target::Cpu(unit) = machine.target else { panic!("{machine:?} is not a CPU") };
+pub fn run(
+    machine: Machine,
+    unit: VectorUnit,
+    module: &Module,
+    cases: &[Case],
+) -> Vec<Vec<Buffer>> {
     let dir = tempfile::tempdir().unwrap();
     let file = |name: &str| dir.path().join(name);
     let table: String = cases.iter().map(|case| emit::symbol(&case.kernel.name) + ", ").collect();

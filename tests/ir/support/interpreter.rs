@@ -118,7 +118,9 @@ impl Frame<'_> {
                     self.memory[buffer].values[..2].copy_from_slice(&report);
                 }
             }
-            Stmt::Barrier | Stmt::ThreadReduce(_) => panic!("the interpreter has one thread"),
+            Stmt::Barrier | Stmt::WarpBarrier | Stmt::ThreadReduce(_) => {
+                panic!("the interpreter has one thread")
+            }
         }
     }
 
@@ -149,7 +151,7 @@ impl Frame<'_> {
             Op::Pack(ref parts) => get(parts[lane]),
             Op::BlockIndex => Scalar::Int(self.block.into()),
             Op::ThreadIndex(_) => Scalar::Int(0),
-            Op::Offset { .. } | Op::Bits(..) | Op::Reinterpret(_) | Op::WarpShuffle { .. } => {
+            Op::Offset { .. } | Op::Bits(..) | Op::View { .. } | Op::WarpShuffle { .. } => {
                 panic!("only passes make {op:?}")
             }
         }

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod cpu;
+pub mod gpu;
 mod interpreter;
 
 pub use buffer::Buffer;
@@ -67,6 +68,10 @@ impl Machine {
         Self { target, compiler: "aarch64-linux-gnu-gcc", emulator: Some("qemu-aarch64") }
     }
 
+    pub fn simulated_gpu() -> Self {
+        Self { target: Target::Cuda, compiler: "nvrtc", emulator: None }
+    }
+
     pub fn lanes(self) -> i64 {
         match self.target {
             Target::Cpu(unit) => unit.lanes() as i64,
@@ -84,7 +89,12 @@ impl Machine {
     /// The buffers of each case, after it has run.
     pub fn run(self, cases: &[Case]) -> Vec<Vec<Buffer>> {
         let module = self.lower(cases);
-        cpu::run(self, &module, cases)
+        match self.target {
+            Target::Cpu(unit) => cpu::run(self, unit, &module, cases),
+            Target::Cuda => {
+                gpu::run(&module, cases).into_iter().map(|run| run.unwrap().0).collect()
+            }
+        }
     }
 
     /// Checks that each case leaves exactly what the interpreter does.
@@ -128,6 +138,12 @@ macro_rules! on_every_machine {
             #[ignore = "needs aarch64-linux-gnu-gcc and qemu-aarch64"]
             fn neon() {
                 super::$check(Machine::emulated_neon());
+            }
+
+            #[test]
+            #[ignore = "needs NVRTC"]
+            fn cuda() {
+                super::$check(Machine::simulated_gpu());
             }
         }
     };

@@ -74,8 +74,7 @@ impl Parser<'_, '_> {
     }
 
     fn launch(&mut self) -> Result<Launch> {
-        self.tokens.expect("blocks")?;
-        let blocks = self.tokens.count()?;
+        let blocks = self.count_after("blocks")?;
         self.tokens.expect("threads")?;
         Ok(Launch {
             blocks,
@@ -141,6 +140,11 @@ impl Parser<'_, '_> {
         self.var()
     }
 
+    fn count_after<T: FromStr>(&mut self, before: &str) -> Result<T> {
+        self.tokens.expect(before)?;
+        self.tokens.count()
+    }
+
     fn place(&mut self) -> Result<(Var, Var)> {
         let place = (self.var()?, self.var_after("[")?);
         self.tokens.expect("]")?;
@@ -194,6 +198,7 @@ impl Parser<'_, '_> {
                 args: self.list(["(", ")"], Self::var)?,
             },
             "barrier" => Stmt::Barrier,
+            "warp_barrier" => Stmt::WarpBarrier,
             "report" => Stmt::Report {
                 status: self.var()?,
                 code: self.var_after(",")?,
@@ -258,13 +263,9 @@ impl Parser<'_, '_> {
                 Op::Shuffle { low: self.var()?, high: self.var_after(",")?, lanes: lanes(self)? }
             }
             "block_index" => Op::BlockIndex,
-            "extract" => {
-                let vector = self.var()?;
-                self.tokens.expect(",")?;
-                Op::Extract(vector, self.tokens.count()?)
-            }
+            "extract" => Op::Extract(self.var()?, self.count_after(",")?),
             "pack" => Op::Pack(self.separated(Self::var)?),
-            "reinterpret" => Op::Reinterpret(self.var()?),
+            "view" => Op::View { pointer: self.var()?, len: self.count_after(",")? },
             "warp_shuffle" => Op::WarpShuffle { value: self.var()?, lane: self.var_after(",")? },
             name => self
                 .op_of_family(name)?

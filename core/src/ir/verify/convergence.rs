@@ -2,41 +2,26 @@
 
 use super::{Fault, invalid};
 use crate::base::Result;
-use crate::ir::{Axes, Divergence, Function, Op, Stmt};
+use crate::ir::{Divergence, Function, Op, Stmt};
 
 pub(super) fn check(function: &Function) -> Result<()> {
-    check_block(function, &Divergence::of(function), &function.body, Axes::default())
-}
-
-fn check_block(
-    function: &Function,
-    divergence: &Divergence,
-    block: &[Stmt],
-    control: Axes,
-) -> Result<()> {
-    let whole_warps = function.launch.is_some_and(|launch| control.is_warp_uniform(launch));
-    for stmt in block {
+    let (Some(launch), mut result) = (function.launch, Ok(())) else { return Ok(()) };
+    Divergence::of(function).for_each_stmt(&function.body, &mut |stmt, control| {
+        let whole_warps = control.is_warp_uniform(launch);
         let rule = match stmt {
             Stmt::Barrier if !control.is_uniform() => "a barrier is under divergent control flow",
+            Stmt::ThreadReduce(_) if whole_warps && launch.rows_fit_warps() => return,
             Stmt::ThreadReduce(_) if !control.is_uniform() => {
                 "a thread reduction is under divergent control flow"
             }
-            Stmt::Let { op: Op::WarpShuffle { .. }, .. } if !whole_warps => {
-                "a warp shuffle is under control flow that diverges within a warp"
+            Stmt::WarpBarrier | Stmt::Let { op: Op::WarpShuffle { .. }, .. } if !whole_warps => {
+                "the threads of a warp are joined under control flow that divides them"
             }
-            _ => {
-                let mut result = Ok(());
-                stmt.blocks(|inner| {
-                    if result.is_ok() {
-                        let control = control | divergence.of_control(stmt);
-                        result = check_block(function, divergence, inner, control);
-                    }
-                });
-                result?;
-                continue;
-            }
+            _ => return,
         };
-        return Err(invalid(function, Some(stmt), Fault::Rule(rule)));
-    }
-    Ok(())
+        if result.is_ok() {
+            result = Err(invalid(function, Some(stmt), Fault::Rule(rule)));
+        }
+    });
+    result
 }

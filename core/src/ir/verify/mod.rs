@@ -11,7 +11,8 @@
 //!    allocates global memory, and only kernels know their block or thread, or allocate `shared`
 //!    and `warp` memory.
 //! 5. All threads of a block reach a barrier or a thread reduction together, and all threads of a
-//!    warp a warp shuffle (`convergence.rs`).
+//!    warp a warp shuffle or warp barrier. The latter is also enough for a reduction whose rows
+//!    each lie in one warp (`convergence.rs`).
 
 mod convergence;
 mod types;
@@ -25,7 +26,7 @@ use crate::base::{Error, Id, Result};
 const MAX_THREADS: u32 = 1024;
 const MAX_THREADS_ALONG_Z: u32 = 64;
 /// Keeps every size in bytes, and sums of them, far from overflow.
-const MAX_ALLOC_LEN: usize = 1 << 28;
+const MAX_BUFFER_LEN: usize = 1 << 28;
 
 /// What a caller may know of a function.
 #[derive(Clone, Debug, PartialEq)]
@@ -270,9 +271,7 @@ impl Verifier<'_> {
         let in_kernel = self.function.launch.is_some();
         let in_gpu_kernel = in_kernel && matches!(self.target, Target::Cuda);
         match stmt {
-            Stmt::Barrier
-            | Stmt::ThreadReduce(_)
-            | Stmt::Let { op: Op::WarpShuffle { .. }, .. } => {
+            _ if stmt.joins_threads() => {
                 self.joins_threads = true;
                 require(in_gpu_kernel, "only a GPU kernel can join threads")
             }
@@ -280,7 +279,7 @@ impl Verifier<'_> {
                 require(in_kernel, "only a kernel knows its block and thread")
             }
             Stmt::Alloc { pointer, len } => {
-                require(*len <= MAX_ALLOC_LEN, "an allocation has at most 2^28 elements")?;
+                require(*len <= MAX_BUFFER_LEN, "an allocation has at most 2^28 elements")?;
                 match self.ty(*pointer).space() {
                     Some(Space::Global) => Err(Fault::Rule("global memory cannot be allocated")),
                     Some(Space::Shared | Space::Warp) => {

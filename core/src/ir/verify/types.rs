@@ -1,6 +1,6 @@
 //! The types that each statement and operation takes and gives.
 
-use super::{Check, Fault, Verifier, require};
+use super::{Check, Fault, MAX_BUFFER_LEN, Verifier, require};
 use crate::base::DType::{self, Bool, F32, I32, I64};
 use crate::base::{BinaryOp, ReduceOp, Scalar, UnaryOp};
 use crate::ir::{Op, Space, Stmt, Type, Var};
@@ -72,7 +72,7 @@ impl Verifier<'_> {
             }
             Stmt::If { condition, .. } => self.is(condition, Bool, 1),
             Stmt::Call { ref function, ref args } => self.call(function, args),
-            Stmt::Barrier => Ok(()),
+            Stmt::Barrier | Stmt::WarpBarrier => Ok(()),
             Stmt::Report { status, code, value } => {
                 self.writable(status)?;
                 let ty = self.ty(status);
@@ -119,11 +119,12 @@ impl Verifier<'_> {
                 require(self.ty(pointer) == ty, "an offset keeps the pointer's type and scope")?;
                 self.scalar_index(index)
             }
-            Op::Reinterpret(pointer) => {
+            Op::View { pointer, len } => {
+                require(len <= MAX_BUFFER_LEN, "a view has at most 2^28 elements")?;
                 let source = self.ty(pointer);
                 let kept =
                     source.scope() == ty.scope() && source.is_read_only() == ty.is_read_only();
-                require(kept, "reinterpreting changes only a pointer's element type")
+                require(kept, "a view changes only a pointer's element type")
             }
             _ => Err(Fault::Rule(WRONG_RESULT)),
         }
@@ -178,7 +179,7 @@ impl Verifier<'_> {
             }
             Op::Cast(a) => require(self.value(a)?.1 == lanes, "a cast keeps the number of lanes"),
             Op::Load { pointer, index, mask } => self.access(pointer, index, var, mask),
-            Op::Offset { .. } | Op::Reinterpret(_) => Err(Fault::Rule(WRONG_RESULT)),
+            Op::Offset { .. } | Op::View { .. } => Err(Fault::Rule(WRONG_RESULT)),
             Op::Splat(a) => {
                 require(lanes > 1, WRONG_RESULT)?;
                 self.is(a, dtype, 1)

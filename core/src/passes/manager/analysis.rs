@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use crate::ir::{Bounds, Divergence, Function};
+use crate::ir::{Bounds, Divergence, Function, Pointers};
 
 /// Something that is worked out from one function alone.
 pub trait Analysis: Any + Send + Sync {
@@ -17,6 +17,12 @@ impl Analysis for Bounds {
 }
 
 impl Analysis for Divergence {
+    fn compute(function: &Function) -> Self {
+        Self::of(function)
+    }
+}
+
+impl Analysis for Pointers {
     fn compute(function: &Function) -> Self {
         Self::of(function)
     }

@@ -27,8 +27,8 @@ impl Vectorizer<'_> {
                 Form::Address { root: pointer, offset: None, interleaved: true },
             );
         }
-        if local {
-            self.local_lens.insert(pointer, len);
+        if let (true, Some(lens)) = (local, &mut self.local_lens) {
+            lens.insert(pointer, len);
         }
         self.b.push(Stmt::Alloc { pointer, len });
         Ok(())
@@ -67,7 +67,11 @@ impl Vectorizer<'_> {
                 Place {
                     pointer,
                     index: base,
-                    private: self.local_lens.get(&pointer).is_some_and(inside),
+                    private: self
+                        .local_lens
+                        .as_ref()
+                        .and_then(|lens| lens.get(&pointer))
+                        .is_some_and(inside),
                 }
             }
             Form::Affine { base, stride }

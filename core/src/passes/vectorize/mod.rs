@@ -10,7 +10,9 @@ use rustc_hash::FxHashMap;
 
 use super::{FunctionContext, Outcome};
 use crate::base::{BinaryOp, DType, Error, Id, ReduceOp, Result, UnaryOp};
-use crate::ir::{Bounds, Builder, Function, LoopKind, Op, Stmt, Type, Var, any_stmt};
+use crate::ir::{
+    Bounds, Builder, Function, LoopKind, Op, Range, Stmt, Target, Type, Var, any_stmt,
+};
 
 pub(super) fn run(function: &mut Function, context: &mut FunctionContext) -> Result<Outcome> {
     if !any_stmt(&function.body, |stmt| matches!(stmt, Stmt::For { kind: LoopKind::Vector, .. })) {
@@ -18,7 +20,7 @@ pub(super) fn run(function: &mut Function, context: &mut FunctionContext) -> Res
     }
     let bounds = Bounds::clone(&context.analysis(function));
     Builder::rebuild(function, |b, body| {
-        let local_lens = FxHashMap::default();
+        let local_lens = (context.target() != Target::Cuda).then(FxHashMap::default);
         Vectorizer { b, bounds, forms: Vec::new(), local_lens, lane: None, lanes: 1, mask: None }
             .block(body)
     })?;
@@ -42,7 +44,8 @@ struct Vectorizer<'a> {
     b: &'a mut Builder,
     bounds: Bounds,
     forms: Vec<Form>,
-    local_lens: FxHashMap<Var, usize>,
+    /// The lengths of local buffers. A GPU masks each lane by itself, and has no use for them.
+    local_lens: Option<FxHashMap<Var, usize>>,
     /// The counter of the vector loop being replaced.
     lane: Option<Var>,
     lanes: u16,
@@ -94,11 +97,7 @@ impl Vectorizer<'_> {
             Stmt::For { var, start, end, kind: LoopKind::Vector, body } => {
                 self.vector_loop(var, start, end, body)
             }
-            Stmt::Barrier
-            | Stmt::ThreadReduce(_)
-            | Stmt::Let { op: Op::WarpShuffle { .. }, .. }
-                if inside =>
-            {
+            _ if inside && stmt.joins_threads() => {
                 Err(unsupported("a statement that joins threads"))
             }
             Stmt::Alloc { pointer, len } => self.alloc(pointer, len),
@@ -120,20 +119,17 @@ impl Vectorizer<'_> {
                 self.b.push(Stmt::Report { status, code, value });
                 Ok(())
             }
-            Stmt::Report { .. } | Stmt::Call { .. } | Stmt::Barrier | Stmt::ThreadReduce(_) => {
-                Err(unsupported("a call or a status that differs between lanes"))
-            }
+            _ => Err(unsupported("a call or a status that differs between lanes")),
         }
     }
 
     fn uniform(&mut self, mut stmt: Stmt) -> Result<()> {
-        let mut result = Ok(());
-        stmt.blocks_mut(|block| match self.nested(|this| this.block(std::mem::take(block))) {
-            Ok(new) => *block = new,
-            Err(error) => result = Err(error),
-        });
+        stmt.try_blocks_mut(|block| {
+            *block = self.nested(|this| this.block(std::mem::take(block)))?;
+            Ok(())
+        })?;
         self.b.push(stmt);
-        result
+        Ok(())
     }
 
     fn vector_loop(&mut self, var: Var, start: Var, end: Var, body: Vec<Stmt>) -> Result<()> {
@@ -195,7 +191,7 @@ impl Vectorizer<'_> {
     /// `vector`, with a value that never wins a `Min` or `Max` in the lanes that are off.
     fn where_active(&mut self, vector: Var, op: ReduceOp) -> Var {
         let Some(mask) = self.mask else { return vector };
-        let limits = crate::ir::Range::of(self.b.dtype_of(vector));
+        let limits = Range::of(self.b.dtype_of(vector));
         let loser =
             self.b.int_like(vector, if op == ReduceOp::Min { limits.max } else { limits.min });
         self.b.select(mask, vector, loser)

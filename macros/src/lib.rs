@@ -7,6 +7,8 @@ mod expand;
 mod fallback;
 mod module;
 mod parse;
+#[cfg(test)]
+mod tests;
 mod validate;
 
 use proc_macro::TokenStream;
@@ -24,32 +26,32 @@ use crate::diagnostics::Diagnostics;
 /// struct gets `new`, a setter for each optional slot and each argument with a default, and `apply`.
 #[proc_macro_attribute]
 pub fn op_task(options: TokenStream, item: TokenStream) -> TokenStream {
+    operator(options.into(), item.into()).into()
+}
+
+fn operator(
+    options: proc_macro2::TokenStream,
+    item: proc_macro2::TokenStream,
+) -> proc_macro2::TokenStream {
     let mut diagnostics = Diagnostics::default();
-    let item = proc_macro2::TokenStream::from(item);
     let mut output = match syn::parse2::<DeriveInput>(item.clone()) {
-        Ok(item) => operator(options.into(), item, &mut diagnostics),
+        Ok(item) => match parse::operator(options, &item, &mut diagnostics) {
+            Some(operator) => {
+                let checked = validate::operator(&operator, &mut diagnostics);
+                match diagnostics.count() {
+                    0 => expand::operator(&operator, &checked),
+                    _ => fallback::operator(&operator),
+                }
+            }
+            None => fallback::plain_item(item),
+        },
         Err(error) => {
             diagnostics.error(error.span(), "`#[op_task]` goes on a struct of slots");
             item
         }
     };
     output.extend(diagnostics.into_tokens());
-    output.into()
-}
-
-fn operator(
-    options: proc_macro2::TokenStream,
-    item: DeriveInput,
-    diagnostics: &mut Diagnostics,
-) -> proc_macro2::TokenStream {
-    let Some(operator) = parse::operator(options, &item, diagnostics) else {
-        return fallback::plain_item(item);
-    };
-    let checked = validate::operator(&operator, diagnostics);
-    match diagnostics.count() {
-        0 => expand::operator(&operator, &checked),
-        _ => fallback::operator(&operator),
-    }
+    output
 }
 
 /// Makes a struct of parameters, states and other modules into a model.

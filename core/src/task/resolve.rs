@@ -137,7 +137,7 @@ fn check_computed_extents(constants: &Constants, shapes: &Shapes, site: Site) ->
             }
         }
     }
-    for given in Given::all(definition, tensors) {
+    for given in Given::all(definition, tensors).filter(|given| given.has_computed_extent()) {
         for axis in shapes.split(given)?.0 {
             let needed = extent(constants, given.slot, axis.term, axis.text).map_err(invalid)?;
             if axis.extent != needed && !(given.slot.broadcast && axis.extent == 1) {

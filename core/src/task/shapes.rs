@@ -73,6 +73,12 @@ impl<'a> Given<'a> {
         format!("[{}]", self.declared().1.join(", "))
     }
 
+    pub fn has_computed_extent(self) -> bool {
+        let binds =
+            |entry: &Subscript| matches!(entry, Subscript::Rest | Subscript::At(Term::Extent(_)));
+        !self.declared().0.iter().all(binds)
+    }
+
     fn has_rest(self) -> bool {
         self.declared().0.iter().any(|entry| matches!(entry, Subscript::Rest))
     }

@@ -59,6 +59,7 @@ impl Visitor<'_> {
     label = "derive `Module` for this type, or mark the field `#[module(skip)]`",
     note = "a tensor that is trained goes in a `Param`"
 )]
+#[doc(hidden)]
 pub trait ModuleField {
     fn visit_as(&self, name: &str, visitor: &mut Visitor<'_>);
 }

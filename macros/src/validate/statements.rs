@@ -133,8 +133,13 @@ impl Checker<'_> {
                 }
                 Subscript::At(expr) => match expr.name().map(text) {
                     Some(name) if !self.value_names().contains(&name) => continue,
-                    _ => format!(
-                        "`=` defines every element of `{}`, so it takes new index names, and \
+                    Some(name) => format!(
+                        "`{name}` already has a value, but `=` defines every element of `{}`; give \
+                         the index another name, or write at one position with `+=`",
+                        target.name
+                    ),
+                    None => format!(
+                        "`=` defines every element of `{}`, so it takes index names, and \
                          `{expr}` is not one; to write at a computed position, use `+=`",
                         target.name
                     ),

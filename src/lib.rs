@@ -2,8 +2,11 @@
 
 extern crate self as optask;
 
+pub mod cli;
+mod named;
 pub mod nn;
 pub mod optim;
+pub mod testing;
 
 #[doc(hidden)]
 pub use optask_core::__private;

@@ -56,7 +56,9 @@ pub mod __private {
     pub use crate::base::*;
     pub use crate::graph::{Graph, Snapshot, ValueId};
     pub use crate::index::describe_backward;
+    pub use crate::reference::{Arithmetic, Detached, Rounding};
     pub use crate::runtime::{Failure, interpret_graph};
+    pub use crate::task::sample::sample_shape;
     pub use crate::task::{
         binding::Bindings, binding::OpTaskBinding, native::*, signature::ArgumentSignature,
     };
@@ -68,6 +70,7 @@ pub mod __private {
         Module, Outputs, Tensor, Visitor, apply, assign_all, composing, programs_compiled,
         snapshot, vjp,
     };
+    pub use crate::tensor::{Oracle, from_bytes, from_scalars, to_bytes, to_scalars};
     pub use inventory;
 
     pub mod emit {

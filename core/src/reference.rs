@@ -4,23 +4,85 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::base::{BinaryOp, IdVec, Scalar, Shape};
+use crate::base::{BinaryOp, DType, IdVec, Scalar, Shape};
 use crate::index::{Action, ArrayId, Expr, Formula, Node, Statement};
 
-/// Computes the outputs of `formula`. Floats stay f64 unless they are stored in 16 bits. The error
-/// is the message of the first check that fails.
-pub fn interpret(formula: &Formula, inputs: Vec<Vec<Scalar>>) -> Result<Vec<Vec<Scalar>>, String> {
+/// Where floats are rounded.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Rounding {
+    /// Nowhere, so that small differences show.
+    Never,
+    /// When they are stored in 16 bits.
+    #[default]
+    Stores,
+    /// Also to f32 after every operation, which shows how far rounding can move a result.
+    Everywhere,
+}
+
+/// What `detach` gives.
+#[derive(Default)]
+pub enum Detached {
+    /// Its operand.
+    #[default]
+    Passed,
+    /// Its operand, which is also noted here.
+    Recorded(Vec<Scalar>),
+    /// What it gave in a recorded run of the same work. Finite differences then agree with the gradient.
+    Replayed(std::vec::IntoIter<Scalar>),
+}
+
+/// How the interpreter computes. The default is that of the `reference` device.
+#[derive(Default)]
+pub struct Arithmetic {
+    pub rounding: Rounding,
+    pub detached: Detached,
+}
+
+impl Arithmetic {
+    fn convert(&self, value: Scalar, dtype: DType) -> Scalar {
+        let exact = self.rounding == Rounding::Never && dtype.is_float();
+        value.convert(if exact { DType::F32 } else { dtype })
+    }
+
+    fn round(&self, value: Scalar) -> Scalar {
+        match (self.rounding, value) {
+            (Rounding::Everywhere, Scalar::Float(x)) => Scalar::Float((x as f32).into()),
+            _ => value,
+        }
+    }
+
+    fn detach(&mut self, value: Scalar) -> Scalar {
+        match &mut self.detached {
+            Detached::Passed => {}
+            Detached::Recorded(values) => values.push(value),
+            Detached::Replayed(values) => return values.next().unwrap_or(value),
+        }
+        value
+    }
+}
+
+/// Computes the outputs of `formula`. The error is the message of the first check that fails.
+pub fn interpret(
+    formula: &Formula,
+    inputs: Vec<Vec<Scalar>>,
+    arithmetic: &mut Arithmetic,
+) -> Result<Vec<Vec<Scalar>>, String> {
     let mut memory = formula.arrays.map(|_| Vec::new());
     formula.inputs.iter().zip(inputs).for_each(|(&array, values)| memory[array] = values);
     for statement in &formula.statements {
-        memory[statement.target] = run(formula, statement, &memory)?;
+        memory[statement.target] = run(formula, statement, &memory, arithmetic)?;
     }
     Ok(formula.outputs.iter().map(|&array| std::mem::take(&mut memory[array])).collect())
 }
 
 type Memory = IdVec<ArrayId, Vec<Scalar>>;
 
-fn run(formula: &Formula, statement: &Statement, memory: &Memory) -> Result<Vec<Scalar>, String> {
+fn run(
+    formula: &Formula,
+    statement: &Statement,
+    memory: &Memory,
+    arithmetic: &mut Arithmetic,
+) -> Result<Vec<Scalar>, String> {
     let (shape, kind) = (formula.shape(statement.target), formula.exprs.kind(statement.value));
     let count = formula.elements(statement.target);
     let mut target = match statement.action {
@@ -34,7 +96,7 @@ fn run(formula: &Formula, statement: &Statement, memory: &Memory) -> Result<Vec<
     let mut evaluator = Evaluator::new(formula, &statement.roots());
     let mut point = vec![0; domain.len()];
     for _ in 0..domain.iter().product::<usize>() {
-        evaluator.evaluate(&point, memory);
+        evaluator.evaluate(&point, memory, arithmetic);
         let (guard, value) = (evaluator.root(0), evaluator.root(1));
         let position = match &statement.action {
             _ if !guard.truth() => None,
@@ -45,11 +107,11 @@ fn run(formula: &Formula, statement: &Statement, memory: &Memory) -> Result<Vec<
             Action::Check(fault) => return Err(fault.message(value.int())),
         };
         if let Some(position) = position {
-            target[position] = match statement.action {
+            target[position] = arithmetic.round(match statement.action {
                 Action::Reduce(op) => op.step().apply(target[position], value),
                 Action::Scatter { .. } => BinaryOp::Add.apply(target[position], value),
                 Action::Define | Action::Check(_) => value,
-            };
+            });
         }
         advance(&mut point, &domain);
     }
@@ -106,7 +168,7 @@ impl<'a> Evaluator<'a> {
         self.values[self.roots[root]]
     }
 
-    fn evaluate(&mut self, point: &[i64], memory: &Memory) {
+    fn evaluate(&mut self, point: &[i64], memory: &Memory, arithmetic: &mut Arithmetic) {
         self.values.clear();
         for (node, operands, shape) in &self.steps {
             let operand = |at: usize| self.values[operands[at]];
@@ -126,10 +188,10 @@ impl<'a> Evaluator<'a> {
                 Node::Unary(op, _) => op.apply(operand(0)),
                 Node::Binary(op, ..) => op.apply(operand(0), operand(1)),
                 Node::Select { .. } => operand(if operand(0).truth() { 1 } else { 2 }),
-                Node::Convert(dtype, _) => operand(0).convert(*dtype),
-                Node::Detach(_) => operand(0),
+                Node::Convert(dtype, _) => arithmetic.convert(operand(0), *dtype),
+                Node::Detach(_) => arithmetic.detach(operand(0)),
             };
-            self.values.push(value);
+            self.values.push(arithmetic.round(value));
         }
     }
 }

@@ -9,6 +9,6 @@ mod watch;
 
 pub use gradient::gradients;
 pub use operation::Operation;
-pub use snapshot::{Graph, Leaf, Snapshot, ValueId};
+pub use snapshot::{Graph, Leaf, Snapshot, Step, ValueId};
 pub use value::{Application, Origin, Value};
 pub use watch::Watch;

@@ -137,6 +137,10 @@ impl Tape {
         }
         let mut total =
             sum.map(|sum| formula.define_or_reuse(&name, shares.axes.unwrap_or(axes), sum));
+        if let Some(only) = total.filter(|&sum| *formula.arrays[sum].name == format!("{name}.part"))
+        {
+            formula.arrays[only].name = name.as_str().into();
+        }
         for mut scatter in shares.scattered {
             scatter.target = formula.declare(&name, DType::F32, extents.clone());
             if let Action::Scatter { base, .. } = &mut scatter.action {

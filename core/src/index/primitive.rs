@@ -114,6 +114,7 @@ impl Primitive {
                 (0..at.len()).for_each(|axis| {
                     at[axis] = f.exprs.linear(&[(at[axis], 1)], -(before[axis] as i64))
                 });
+                f.arrays[arrays[1]].name = "value".into();
                 let (inside, value, border) =
                     (f.inside(x, &at), f.load(x, &at), f.load(arrays[1], &[]));
                 let border = f.exprs.convert(result.dtype, border);

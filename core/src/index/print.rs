@@ -52,7 +52,7 @@ impl Formula {
         let mut printer = Printer {
             formula: self,
             names,
-            vars: var_names(statement),
+            vars: self.var_names(statement),
             texts: FxHashMap::default(),
         };
         let mut lines = printer.name_subexpressions(statement);
@@ -67,12 +67,16 @@ impl Formula {
             false => format!("if {guard} {{ {value} }} else {{ {} }}", literal(otherwise)),
         };
         let (vars, kind) = (&printer.vars, self.exprs.kind(statement.value));
+        let defined = |vars: &[String]| match vars {
+            [] if !keyword.is_empty() => target.clone(),
+            _ => format!("{target}[{}]", vars.join(", ")),
+        };
         let line = match &statement.action {
-            Action::Define => format!("{keyword}{target}[{}] = {value}", vars.join(", ")),
+            Action::Define => format!("{keyword}{} = {value}", defined(vars)),
             Action::Reduce(op) => {
-                let (kept, folded) = (vars[..rank].join(", "), vars[rank..].join(", "));
+                let (kept, folded) = (defined(&vars[..rank]), vars[rank..].join(", "));
                 format!(
-                    "{keyword}{target}[{kept}] = {}(|{folded}| {})",
+                    "{keyword}{kept} = {}(|{folded}| {})",
                     op.name(),
                     guarded(op.identity(kind))
                 )
@@ -91,20 +95,27 @@ impl Formula {
         writeln!(lines, "{line};").expect("a string takes any text");
         lines
     }
-}
 
-fn var_names(statement: &Statement) -> Vec<String> {
-    let mut names: Vec<String> = Vec::new();
-    let mut spare = ('i'..='z').map(String::from).chain((0..).map(|number| format!("i{number}")));
-    for axis in &statement.axes {
-        let usable = !axis.name.is_empty() && !names.iter().any(|name| name == axis.name);
-        let is_free = |name: &String| {
-            !names.contains(name) && statement.axes.iter().all(|axis| axis.name != name)
-        };
-        let name = if usable { Some(axis.name.to_owned()) } else { spare.find(is_free) };
-        names.extend(name);
+    /// Whether `extent` stands for all the axes under `..`, in a formula that is only printed.
+    fn is_rest(&self, extent: Expr) -> bool {
+        matches!(*self.exprs.node(extent), Node::Load { array, .. } if *self.arrays[array].name == *"..")
     }
-    names
+
+    fn var_names(&self, statement: &Statement) -> Vec<String> {
+        let mut names: Vec<String> = Vec::new();
+        let mut spare =
+            ('i'..='z').map(String::from).chain((0..).map(|number| format!("i{number}")));
+        for axis in &statement.axes {
+            let own = if self.is_rest(axis.extent) { ".." } else { axis.name };
+            let usable = !own.is_empty() && !names.iter().any(|name| name == own);
+            let is_free = |name: &String| {
+                !names.contains(name) && statement.axes.iter().all(|axis| axis.name != name)
+            };
+            let name = if usable { Some(own.to_owned()) } else { spare.find(is_free) };
+            names.extend(name);
+        }
+        names
+    }
 }
 
 fn literal(value: Scalar) -> String {
@@ -216,6 +227,9 @@ impl Printer<'_> {
         match *exprs.node(expr) {
             Node::Const(value) => (literal(value), Binding::Atom),
             Node::Var { position, .. } => (self.vars[position].clone(), Binding::Atom),
+            Node::Load { .. } if self.formula.is_rest(expr) => {
+                ("sum(|..| 1)".to_owned(), Binding::Atom)
+            }
             Node::Load { array, ref indices, .. } if indices.is_empty() => {
                 (self.names[array].clone(), Binding::Atom)
             }
@@ -269,9 +283,11 @@ impl Printer<'_> {
                 )
             }
             Node::Select { condition, then, otherwise } => {
+                let is_chain = self.texts[&otherwise].1 == Binding::Choice;
                 let [condition, then, otherwise] =
                     [condition, then, otherwise].map(|part| self.at(part, Binding::Choice));
-                (format!("if {condition} {{ {then} }} else {{ {otherwise} }}"), Binding::Choice)
+                let otherwise = if is_chain { otherwise } else { format!("{{ {otherwise} }}") };
+                (format!("if {condition} {{ {then} }} else {otherwise}"), Binding::Choice)
             }
             Node::Convert(DType::F32, value) => call("float", &[value]),
             Node::Convert(DType::I64, value) => call("int", &[value]),

@@ -6,7 +6,7 @@ use super::native::interpret_native;
 use super::{Backend, Executable, Failure, host};
 use crate::base::{Buffer, Data, Result, Scalar};
 use crate::graph::{Graph, Leaf, ValueId};
-use crate::reference::interpret;
+use crate::reference::{Arithmetic, interpret};
 
 #[derive(Default)]
 pub struct Interpreter;
@@ -43,6 +43,15 @@ impl Executable for Graph {
 
 /// The outputs of `graph` for these leaves, with no rounding to f32 anywhere.
 pub fn interpret_graph(graph: &Graph, leaves: &[Vec<Scalar>]) -> Result<Vec<Vec<Scalar>>, Failure> {
+    interpret_graph_with(graph, leaves, &mut Arithmetic::default())
+}
+
+/// The same under other rules of arithmetic.
+pub fn interpret_graph_with(
+    graph: &Graph,
+    leaves: &[Vec<Scalar>],
+    arithmetic: &mut Arithmetic,
+) -> Result<Vec<Vec<Scalar>>, Failure> {
     let mut results: Vec<Vec<Vec<Scalar>>> = Vec::new();
     let value = |results: &[Vec<Vec<Scalar>>], id| match id {
         ValueId::Leaf(leaf) => leaves[leaf as usize].clone(),
@@ -52,7 +61,7 @@ pub fn interpret_graph(graph: &Graph, leaves: &[Vec<Scalar>]) -> Result<Vec<Vec<
         let inputs = work.operands.iter().map(|&id| value(&results, id)).collect();
         let outputs = match &work.operation.native {
             Some(task) => interpret_native(task, inputs).map_err(|error| error.to_string()),
-            None => interpret(&work.operation.formula, inputs),
+            None => interpret(&work.operation.formula, inputs, arithmetic),
         };
         results.push(outputs.map_err(|message| Failure::Step { step, message })?);
     }

@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock};
 
 use crate::base::{Buffer, Data, Device, Error, Result};
 use crate::graph::Graph;
-pub use interpreter::interpret_graph;
+pub use interpreter::{interpret_graph, interpret_graph_with};
 
 /// What the front door needs of a device.
 pub trait Backend: Send + Sync {

@@ -10,6 +10,7 @@ pub mod native;
 pub mod operator;
 pub mod registry;
 pub mod resolve;
+pub mod sample;
 mod shapes;
 pub mod signature;
 pub mod syntax;

@@ -136,3 +136,32 @@ impl Tensor {
         self.read(|bytes| Self::upload(self.0.ty.clone(), bytes, device))?
     }
 }
+
+/// A tensor on the current device, from its row-major bytes. Any byte but zero is true.
+#[track_caller]
+pub fn from_bytes(ty: TensorType, bytes: &[u8]) -> Result<Tensor> {
+    checked_elements("from_bytes", &ty.shape)?;
+    if ty.bytes() != bytes.len() {
+        let message = format!("{ty} takes {} bytes, but {} were given", ty.bytes(), bytes.len());
+        return Err(Error::invalid("from_bytes", message));
+    }
+    let normalised = (ty.dtype == DType::Bool).then(|| ty.dtype.encode(ty.dtype.decode(bytes)));
+    Tensor::upload(ty, normalised.as_deref().unwrap_or(bytes), Device::current()?)
+}
+
+/// A tensor on the current device, from values that are converted to its type.
+#[track_caller]
+pub fn from_scalars(ty: TensorType, values: impl IntoIterator<Item = Scalar>) -> Result<Tensor> {
+    let bytes = ty.dtype.encode(values);
+    from_bytes(ty, &bytes)
+}
+
+/// Computes a tensor, and gives its row-major bytes.
+pub fn to_bytes(tensor: &Tensor) -> Result<Vec<u8>> {
+    tensor.read(<[u8]>::to_vec)
+}
+
+/// Computes a tensor, and gives its elements.
+pub fn to_scalars(tensor: &Tensor) -> Result<Vec<Scalar>> {
+    tensor.read(|bytes| tensor.dtype().decode(bytes))
+}

@@ -48,18 +48,21 @@ pub(super) fn evaluate(
     Ok(())
 }
 
+/// Names the operator and the line behind a failure.
+pub(super) fn blame(snapshot: &Snapshot, failure: Failure) -> Error {
+    match failure {
+        Failure::Step { step, message } => {
+            let origin = snapshot.origin(step);
+            Error::invalid_at(origin.operator, message, origin.site)
+        }
+        Failure::Device(error) => error,
+    }
+}
+
 fn run(snapshot: Snapshot) -> Result<()> {
     let Some(device) = snapshot.targets.first().map(|target| target.device) else { return Ok(()) };
-    let buffers =
-        programs::find(device, &snapshot)?.run(&snapshot.inputs).map_err(
-            |failure| match failure {
-                Failure::Step { step, message } => {
-                    let origin = snapshot.origin(step);
-                    Error::invalid_at(origin.operator, message, origin.site)
-                }
-                Failure::Device(error) => error,
-            },
-        )?;
+    let program = programs::find(device, &snapshot)?;
+    let buffers = program.run(&snapshot.inputs).map_err(|failure| blame(&snapshot, failure))?;
     snapshot
         .targets
         .iter()

@@ -181,7 +181,11 @@ impl Lowering {
         let slots = self.definition.tensors.iter().enumerate();
         let outputs = slots.clone().filter(|(_, slot)| slot.role == Role::Output);
         for (position, slot) in slots.clone() {
-            if slot.role == Role::Random {
+            if slot.role == Role::Random && self.symbolic {
+                let extents = self.declared_extents(slot)?;
+                let numbers = self.formula.declare(slot.name, DType::F32, extents);
+                self.store_slot(Place::Slot(position), slot, &[numbers])?;
+            } else if slot.role == Role::Random {
                 let key = self.formula.input(slot.name, &TensorType::new(DType::I64, &[]));
                 let extents = self.declared_extents(slot)?;
                 self.store(Place::Slot(position), Source::Random(key), extents);

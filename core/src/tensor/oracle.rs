@@ -1,0 +1,98 @@
+//! Pending work as a function that the reference interpreter can evaluate again and again.
+
+use std::sync::Arc;
+
+use super::eval::blame;
+use super::{Tensor, snapshot, to_scalars};
+use crate::base::{Data, Result, Scalar};
+use crate::graph::{Snapshot, Step, Value};
+use crate::reference::Arithmetic;
+use crate::runtime::interpret_graph_with;
+
+/// The function from some computed tensors, on any device, to some that were made from them.
+pub struct Oracle {
+    snapshot: Snapshot,
+    leaves: Vec<Source>,
+    results: Vec<Source>,
+}
+
+enum Source {
+    Input(usize),
+    Constant(Vec<Scalar>),
+    /// An output of the graph.
+    Computed(usize),
+}
+
+impl Oracle {
+    /// Freezes the work behind `results`. It must be called before they are evaluated.
+    pub fn new(inputs: &[Tensor], results: &[Tensor]) -> Result<Self> {
+        // Inputs are known by their buffers, which the variables of a gradient call share.
+        let source = |tensor: &Tensor| {
+            let shares = |input: &Tensor| match (input.0.data(), tensor.0.data()) {
+                (Some(Data::Buffer(own)), Some(Data::Buffer(other))) => Arc::ptr_eq(&own, &other),
+                _ => false,
+            };
+            Ok(match (inputs.iter().position(shares), tensor.0.data()) {
+                (Some(input), _) => Source::Input(input),
+                (None, Some(Data::Scalar(value))) => Source::Constant(vec![value]),
+                (None, _) => Source::Constant(to_scalars(tensor)?),
+            })
+        };
+        let snapshot = snapshot(results);
+        let leaves = snapshot.graph.leaves.iter().zip(&snapshot.inputs).map(|(leaf, data)| {
+            source(&Tensor(Value::computed(leaf.ty.clone(), results[0].device(), data.clone())))
+        });
+        let leaves = leaves.collect::<Result<_>>()?;
+        let results = results.iter().map(|result| {
+            let output = snapshot.targets.iter().position(|target| Arc::ptr_eq(target, &result.0));
+            output.map_or_else(|| source(result), |output| Ok(Source::Computed(output)))
+        });
+        Ok(Self { leaves, results: results.collect::<Result<_>>()?, snapshot })
+    }
+
+    /// The results for these values of the inputs.
+    pub fn run(
+        &self,
+        inputs: &[Vec<Scalar>],
+        arithmetic: &mut Arithmetic,
+    ) -> Result<Vec<Vec<Scalar>>> {
+        let values = |sources: &[Source], outputs: &[Vec<Scalar>]| {
+            Vec::from_iter(sources.iter().map(|source| match source {
+                Source::Input(input) => inputs[*input].clone(),
+                Source::Constant(values) => values.clone(),
+                Source::Computed(output) => outputs[*output].clone(),
+            }))
+        };
+        let outputs =
+            interpret_graph_with(&self.snapshot.graph, &values(&self.leaves, &[]), arithmetic)
+                .map_err(|failure| blame(&self.snapshot, failure))?;
+        Ok(values(&self.results, &outputs))
+    }
+
+    /// The operations, producers first.
+    pub fn steps(&self) -> &[Step] {
+        &self.snapshot.graph.steps
+    }
+
+    /// Whether some step is a native task, which computes in the types of its tensors and not in f64.
+    pub fn is_native(&self) -> bool {
+        self.steps().iter().any(|step| step.operation.native.is_some())
+    }
+
+    /// Whether some step is a native task that has no backward.
+    pub fn lacks_backward(&self) -> bool {
+        let mut tasks = self.steps().iter().filter_map(|step| step.operation.native.as_ref());
+        tasks.any(|task| task.call.backward.is_none())
+    }
+
+    /// How many points one run visits, counting one for each leaf element.
+    pub fn work(&self) -> usize {
+        let formulas = self.steps().iter().map(|step| &step.operation.formula);
+        let domains = formulas.flat_map(|formula| {
+            formula.statements.iter().map(|statement| formula.domain(statement))
+        });
+        let points = domains.map(|domain| domain.into_iter().fold(1, usize::saturating_mul));
+        let leaves = self.snapshot.graph.leaves.iter().map(|leaf| leaf.ty.elements());
+        points.chain(leaves).fold(0, usize::saturating_add)
+    }
+}

@@ -1,0 +1,71 @@
+//! `optask run`
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{Arguments, DeviceChoice, files};
+use crate::__private::{find_operator, nearest};
+use crate::named::{Call, GRADIENT, Named};
+use crate::{Error, Result, Tensor};
+
+#[derive(Args)]
+pub struct Run {
+    /// The operator
+    #[arg(value_name = "OP")]
+    operator: String,
+    /// Tensors named after the slots (xs.0, xs.1 for a list); grad.<output> asks for gradients
+    #[arg(long, value_name = "IN")]
+    inputs: PathBuf,
+    /// Where to write the outputs, and any gradients as grad.<slot>
+    #[arg(long, value_name = "OUT")]
+    outputs: PathBuf,
+    /// The seed of any random numbers
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    #[command(flatten)]
+    arguments: Arguments,
+    #[command(flatten)]
+    device: DeviceChoice,
+}
+
+impl Run {
+    pub fn execute(self) -> Result<()> {
+        let operator = find_operator(&self.operator)?;
+        self.device.scope(|| {
+            let (seeds, tensors): (Named, Named) = files::read(&self.inputs)?
+                .into_iter()
+                .partition(|(name, _)| name.starts_with(GRADIENT));
+            let call = Call { operator, tensors, arguments: self.arguments.pairs };
+            crate::seed(self.seed);
+            let results =
+                if seeds.is_empty() { call.apply() } else { with_gradients(&call, &seeds) };
+            files::write(&self.outputs, &results?)
+        })
+    }
+}
+
+/// The outputs, then the gradients of the operands, given those of some outputs in `seeds`.
+fn with_gradients(call: &Call, seeds: &Named) -> Result<Named> {
+    let refusal = |why| Error::message(format!("{}: {why}", call.operator.definition.name));
+    let mut known = Vec::new();
+    let (outputs, gradients) = call.differentiate(|output, tensor| {
+        let name = format!("{GRADIENT}{output}");
+        let seed = seeds.iter().find(|(given, _)| *given == name).map(|(_, seed)| seed.clone());
+        let type_of = |tensor: &Tensor| format!("{}{:?}", tensor.dtype(), tensor.shape());
+        if let Some(given) = seed.as_ref().map(type_of).filter(|given| *given != type_of(tensor)) {
+            return Err(refusal(format!(
+                "`{name}` is {given}, but `{output}` is {}",
+                type_of(tensor)
+            )));
+        }
+        known.push(name);
+        Ok(seed)
+    })?;
+    if let Some((name, _)) = seeds.iter().find(|(name, _)| !known.contains(name)) {
+        let near = nearest(name, known.iter().map(String::as_str));
+        let hint = near.map(|near| format!("; the nearest name is `{near}`")).unwrap_or_default();
+        return Err(refusal(format!("`{name}` is not the gradient of an output{hint}")));
+    }
+    Ok([outputs, gradients].concat())
+}

@@ -1,0 +1,5 @@
+//! The `optask` command.
+
+fn main() -> std::process::ExitCode {
+    optask::cli::main()
+}

@@ -2,8 +2,13 @@
 
 mod support;
 
+mod manager;
 mod math;
 mod operations;
+mod pass_files;
+mod random;
 mod reductions;
 mod shared_memory;
+mod text;
 mod vector_loops;
+mod verifier;

@@ -7,6 +7,7 @@ mod dead_functions;
 mod hoist;
 mod manager;
 mod merge_shared;
+mod opt;
 mod order;
 mod plan_barriers;
 mod simplify;
@@ -20,4 +21,5 @@ pub use manager::{
     Analysis, FunctionContext, FunctionPass, FunctionPipeline, ModuleContext, ModulePass, Outcome,
     PassManager, Pipeline, Registry, Report, Timing,
 };
+pub use opt::opt;
 pub use order::{lower, lowering, registry};

@@ -46,6 +46,10 @@ impl FunctionPass {
     ) -> Self {
         Self { name, run: Arc::new(run) }
     }
+
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
 }
 
 /// A pass that sees the whole module.
@@ -61,6 +65,10 @@ impl ModulePass {
         run: impl Fn(&mut Module, &mut ModuleContext) -> Result<Outcome> + Send + Sync + 'static,
     ) -> Self {
         Self { name, run: Arc::new(run) }
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.name
     }
 }
 

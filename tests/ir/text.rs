@@ -156,8 +156,10 @@ fn damaged_text_never_causes_a_panic() {
             Err(error) => {
                 let error = error.to_string();
                 // A buffer near the limit may rightly pass it once each warp or lane has a copy.
-let broken = error.contains("invalid IR") && !error.contains("at most 2^28 elements");
-let our_fault = error.contains("internal error") || (error.starts_with("pass") && broken);
+                let broken =
+                    error.contains("invalid IR") && !error.contains("at most 2^28 elements");
+                let our_fault =
+                    error.contains("internal error") || (error.starts_with("pass") && broken);
                 assert!(!our_fault, "{error}\n{damaged}");
             }
         }

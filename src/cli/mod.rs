@@ -4,6 +4,7 @@ mod check;
 mod describe;
 mod files;
 mod ops;
+mod opt;
 mod run;
 
 use std::io::{self, Write};
@@ -32,6 +33,8 @@ enum Command {
     Run(run::Run),
     /// Compares values with the reference interpreter, and gradients with finite differences
     Check(check::Check),
+    /// Parses and verifies kernel IR, runs passes on it, and prints it
+    Opt(opt::Opt),
 }
 
 /// Runs the command that the process was given. It is the whole of the `optask` binary, so a crate
@@ -55,6 +58,7 @@ pub fn main() -> ExitCode {
         Command::Describe(command) => command.execute(),
         Command::Run(command) => command.execute(),
         Command::Check(command) => command.execute(),
+        Command::Opt(command) => command.execute(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -196,7 +196,7 @@ fn window(space: Space) -> u64 {
     }
 }
 
-/// Drops the modifiers that only advise caches or name a scope, and the operand that comes with one.
+/// Drops the modifiers that only advise caches or name a scope, and a cache policy's operand.
 fn without_cache_policy<'a>(opcode: &mut Opcode, operands: &'a [Operand<'a>]) -> &'a [Operand<'a>] {
     let has_policy = opcode.take("L2::cache_hint");
     opcode.ignore(&["ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak", "cta", "gpu", "sys"]);

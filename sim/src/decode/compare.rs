@@ -91,7 +91,9 @@ impl<'a> Decoder<'a> {
     pub(super) fn select(&mut self, opcode: &mut Opcode, operands: &'a [Operand<'a>]) -> Decoded {
         let ty = opcode.ty()?;
         let registers = self.registers(operands, ty)?;
-        self.compute(with_bits!(ty, T => ternary(registers, |a: T, b: T, first: bool| if first { a } else { b })))
+        self.compute(with_bits!(ty, T => ternary(registers, |a: T, b: T, first: bool| {
+            if first { a } else { b }
+        })))
     }
 
     pub(super) fn classify(&mut self, opcode: &mut Opcode, operands: &'a [Operand<'a>]) -> Decoded {

@@ -61,8 +61,13 @@ impl<'a> Decoder<'a> {
             return Err(opcode.unimplemented());
         };
         let finish = Finish::take(opcode);
-        let (count, operation) =
-            operation(opcode, format, finish.rounding).ok_or_else(|| opcode.unimplemented())?;
+        let variant = opcode.take_any(if matches!(opcode.name, "min" | "max") {
+            &["NaN"]
+        } else {
+            &["approx", "full"]
+        });
+        let (count, operation) = operation(opcode.name, variant, format, finish.rounding)
+            .ok_or_else(|| opcode.unimplemented())?;
         if operands.len() != count + 1 {
             return Err(opcode.unimplemented());
         }
@@ -70,6 +75,7 @@ impl<'a> Decoder<'a> {
         let sources = self.sources(&operands[1..], ty)?;
         if ty == Type::F32
             && finish == Finish::PLAIN
+            && matches!(variant, None | Some("full"))
             && let Some(compute) = native(opcode.name, result, &sources)
         {
             return self.compute(compute);
@@ -95,6 +101,13 @@ fn native(name: &str, result: Register, sources: &[Register]) -> Option<Compute>
         ("sub", &[a, b]) => binary([result, a, b], |a: f32, b: f32| a - b),
         ("mul", &[a, b]) => binary([result, a, b], |a: f32, b: f32| a * b),
         ("fma" | "mad", &[a, b, c]) => ternary([result, a, b, c], f32::mul_add),
+        ("div", &[a, b]) => binary([result, a, b], |a: f32, b: f32| a / b),
+        ("min", &[a, b]) => {
+            binary([result, a, b], |a: f32, b: f32| minimum(a.into(), b.into()) as f32)
+        }
+        ("max", &[a, b]) => {
+            binary([result, a, b], |a: f32, b: f32| maximum(a.into(), b.into()) as f32)
+        }
         ("neg", &[a]) => unary([result, a], |a: f32| -a),
         ("abs", &[a]) => unary([result, a], f32::abs),
         ("copysign", &[a, b]) => binary([result, a, b], |a: u32, b: u32| a & SIGN | b & !SIGN),
@@ -104,13 +117,13 @@ fn native(name: &str, result: Register, sources: &[Register]) -> Option<Compute>
 
 /// The number of sources, and the result before it is rounded.
 fn operation(
-    opcode: &mut Opcode,
+    name: &str,
+    variant: Option<&str>,
     format: Format,
     rounding: Rounding,
 ) -> Option<(usize, Operation)> {
-    let approximate = opcode.take("approx");
-    let keeps_nan = matches!(opcode.name, "min" | "max") && opcode.take("NaN");
-    Some(match opcode.name {
+    let (approximate, keeps_nan) = (variant == Some("approx"), variant == Some("NaN"));
+    Some(match name {
         "add" => (2, |[a, b, _], rounding| Real::sum(a, b, rounding)),
         "sub" => (2, |[a, b, _], rounding| Real::sum(a, -b, rounding)),
         "mul" => (2, |[a, b, _], _| Real { nearest: a * b, remainder: a.mul_add(b, -(a * b)) }),
@@ -123,10 +136,7 @@ fn operation(
         }
         // The fast division multiplies by a reciprocal, which underflows for a huge divisor.
         "div" if approximate => (2, |[a, b, _], _| Real::exactly(a * Format::F32.flush(b.recip()))),
-        "div" => {
-            opcode.ignore(&["full"]);
-            (2, |[a, b, _], _| quotient(a, b))
-        }
+        "div" => (2, |[a, b, _], _| quotient(a, b)),
         "rcp" => (1, |[a, ..], _| quotient(1.0, a)),
         "sqrt" => (1, |[a, ..], _| Real {
             nearest: a.sqrt(),

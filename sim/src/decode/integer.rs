@@ -219,22 +219,22 @@ fn two_operands(name: &str, ty: Type, registers: [Register; 3]) -> Compute {
             // In two steps, because a shift by the whole width is defined in PTX.
             a >> by.min(last_bit) >> u32::from(by > last_bit)
         })),
-        // The hardware gives all ones for a zero divisor, and does not trap.
-        "div" => {
-            with_integer!(ty, T => binary(registers, |a: T, b: T| if b == 0 { !0 } else { a.wrapping_div(b) }))
-        }
-        _ => {
-            with_integer!(ty, T => binary(registers, |a: T, b: T| if b == 0 { !0 } else { a.wrapping_rem(b) }))
-        }
+        // A zero divisor gives an unspecified value, and does not trap.
+        "div" => with_integer!(ty, T => binary(registers, |a: T, b: T| {
+            if b == 0 { !0 } else { a.wrapping_div(b) }
+        })),
+        _ => with_integer!(ty, T => binary(registers, |a: T, b: T| {
+            if b == 0 { !0 } else { a.wrapping_rem(b) }
+        })),
     }
 }
 
 fn multiply_add(opcode: &mut Opcode, ty: Type, registers: [Register; 4]) -> Decoded<Compute> {
     let bits = ty.bits();
     Ok(match opcode.require(&["lo", "hi", "wide"])? {
-        "lo" => {
-            with_bits!(ty, T => ternary(registers, |a: T, b: T, c: T| a.wrapping_mul(b).wrapping_add(c)))
-        }
+        "lo" => with_bits!(ty, T => ternary(registers, |a: T, b: T, c: T| {
+            a.wrapping_mul(b).wrapping_add(c)
+        })),
         "wide" => with_integer!(ty, T => ternary(registers, |a: T, b: T, c: u64| {
             (i128::from(a).wrapping_mul(b.into()) as u64).wrapping_add(c)
         })),

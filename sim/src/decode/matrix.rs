@@ -1,7 +1,8 @@
 //! Tensor cores: `mma`, `ldmatrix` and `stmatrix`.
 //!
 //! Every operand of `mma` is a stack of tiles of 8 rows, one tile to a register (or to two, for f32
-//! sums). Lane `l` holds part `l % 4` of row `l / 4`. B is stored transposed, so its rows run along k.
+//! sums). Lane `l` holds part `l % 4` of row `l / 4`. B is stored transposed, so that its
+//! rows run along k.
 
 use super::access::space;
 use super::opcode::Opcode;

@@ -170,7 +170,10 @@ export! { with_blas(driver):
     fn cublasSetWorkspace_v2(handle: Handle, address: u64, size: usize) {
         driver.blas.get(handle)?;
         if !address.is_multiple_of(WORKSPACE_ALIGNMENT) {
-            return refuse(Code::INVALID_VALUE, format!("the workspace must be aligned to {WORKSPACE_ALIGNMENT} bytes"));
+            return refuse(
+                Code::INVALID_VALUE,
+                format!("the workspace must be aligned to {WORKSPACE_ALIGNMENT} bytes"),
+            );
         }
         if size > 0 {
             driver.device.memory.span(address, size)?;
@@ -184,9 +187,14 @@ export! { with_blas(driver):
         b: u64, ldb: i32, beta: Option<&f32>,
         c: u64, ldc: i32,
     ) {
-        let matrices = [Given(op_a, a, R_32F, lda, 0), Given(op_b, b, R_32F, ldb, 0), Given(0, c, R_32F, ldc, 0)];
+        let matrices = [
+            Given(op_a, a, R_32F, lda, 0),
+            Given(op_b, b, R_32F, ldb, 0),
+            Given(0, c, R_32F, ldc, 0),
+        ];
         let (extents, scalars) = ([m, n, k], [alpha, beta]);
-        driver.multiply(handle, Call { extents, batches: 1, scalars, matrices, compute: COMPUTE_32F })
+        driver
+            .multiply(handle, Call { extents, batches: 1, scalars, matrices, compute: COMPUTE_32F })
     }
 
     fn cublasSgemmStridedBatched(

@@ -75,14 +75,29 @@ export! { with_context(driver):
         put(out, driver.executables.insert(ExecutableGraph { nodes }))
     }
 
-    fn cuGraphExecKernelNodeSetParams_v2(executable: Handle, node: Handle, call: Option<&KernelCall>) {
+    fn cuGraphExecKernelNodeSetParams_v2(
+        executable: Handle,
+        node: Handle,
+        call: Option<&KernelCall>,
+    ) {
         let Some(call) = call else {
             return refuse(Code::INVALID_VALUE, "the parameters are null");
         };
         // SAFETY: the caller passes the kernel's arguments.
         let new = unsafe { driver.prepare(call) }?;
-        let alive = driver.graphs.items.values().flat_map(|graph| &graph.nodes).any(|(handle, _)| *handle == node);
-        match driver.executables.get(executable)?.nodes.iter_mut().find(|(handle, _)| *handle == node) {
+        let alive = driver
+            .graphs
+            .items
+            .values()
+            .flat_map(|graph| &graph.nodes)
+            .any(|(handle, _)| *handle == node);
+        match driver
+            .executables
+            .get(executable)?
+            .nodes
+            .iter_mut()
+            .find(|(handle, _)| *handle == node)
+        {
             Some((_, work @ Work::Kernel { .. })) if alive => *work = new,
             _ => return unknown_node(node),
         }

@@ -84,7 +84,9 @@ export! { with_context(driver):
         driver.forbid_during_own_capture()?;
         match driver.pinned.remove(&address) {
             Some(_) => Ok(()),
-            None => refuse(Code::INVALID_VALUE, format!("no host allocation starts at {address:#x}")),
+            None => {
+                refuse(Code::INVALID_VALUE, format!("no host allocation starts at {address:#x}"))
+            }
         }
     }
 

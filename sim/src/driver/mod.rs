@@ -121,7 +121,10 @@ fn put<T>(out: Out<T>, value: T) -> Outcome {
 
 /// Exports C functions whose bodies run under `$wrapper`.
 macro_rules! export {
-    ($wrapper:ident($driver:pat_param): $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block)*) => {$(
+    (
+        $wrapper:ident($driver:pat_param):
+        $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block)*
+    ) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),*) -> $crate::driver::status::Status {
             $crate::driver::$wrapper(stringify!($name), |$driver| $body)

@@ -94,7 +94,8 @@ impl Driver {
             (launch.threads(), function.threads_that_fit(), function.registers);
         if threads > fit {
             let message = format!(
-                "bad launch in kernel `{name}`\n  at {registers} registers each, {fit} threads fit in a block, not {threads}"
+                "bad launch in kernel `{name}`\n  at {registers} registers each, \
+                 {fit} threads fit in a block, not {threads}"
             );
             return refuse(Code::LAUNCH_OUT_OF_RESOURCES, message);
         }
@@ -145,7 +146,8 @@ export! { with_context(driver):
     fn cuModuleLoad(out: Out<Handle>, path: *const c_char) {
         // SAFETY: the caller passes a C string.
         let path = unsafe { text(path) }?;
-        let bytes = std::fs::read(&path).map_err(|error| Error::new(Code::FILE_NOT_FOUND, format!("{path}: {error}")))?;
+        let bytes = std::fs::read(&path)
+            .map_err(|error| Error::new(Code::FILE_NOT_FOUND, format!("{path}: {error}")))?;
         put(out, driver.load(cubin::parse(&bytes)?)?)
     }
 
@@ -154,14 +156,24 @@ export! { with_context(driver):
         for function in loaded.functions.into_values() {
             driver.functions.remove(function)?;
         }
-        Ok(loaded.module.variables.iter().try_for_each(|(_, address, _)| driver.device.free(*address))?)
+        Ok(loaded
+            .module
+            .variables
+            .iter()
+            .try_for_each(|(_, address, _)| driver.device.free(*address))?)
     }
 
-    fn cuModuleGetGlobal_v2(address: Out<u64>, size: Out<usize>, module: Handle, name: *const c_char) {
+    fn cuModuleGetGlobal_v2(
+        address: Out<u64>,
+        size: Out<usize>,
+        module: Handle,
+        name: *const c_char,
+    ) {
         // SAFETY: the caller passes a C string.
         let name = unsafe { text(name) }?;
         let variables = &driver.modules.get(module)?.module.variables;
-        let variable = variables.iter().find(|variable| variable.0 == name).ok_or_else(|| not_found(&name))?;
+        let variable =
+            variables.iter().find(|variable| variable.0 == name).ok_or_else(|| not_found(&name))?;
         address.map(|address| address.write(variable.1));
         size.map(|size| size.write(variable.2));
         Ok(())
@@ -175,7 +187,9 @@ export! { with_context(driver):
     ) {
         let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
         // SAFETY: the caller passes the kernel's arguments.
-        let work = unsafe { driver.prepare(&KernelCall { function, grid, block, shared_bytes, arguments, extra }) }?;
+        let work = unsafe {
+            driver.prepare(&KernelCall { function, grid, block, shared_bytes, arguments, extra })
+        }?;
         driver.submit(stream, work)
     }
 }
@@ -196,27 +210,47 @@ export! { with_driver(driver):
     fn cuFuncGetAttribute(out: Out<u32>, attribute: u32, function: Handle) {
         let function = driver.functions.get(function)?;
         let kernel = &function.kernel;
-        put(out, match attribute {
-            MAX_THREADS_PER_BLOCK => kernel.max_threads.map_or(MAX_THREADS, volume).min(function.threads_that_fit()),
-            SHARED_SIZE_BYTES => kernel.static_shared_bytes() as u32,
-            LOCAL_SIZE_BYTES => total_bytes(&kernel.local) as u32,
-            NUM_REGS if function.registers > 0 => function.registers,
-            MAX_DYNAMIC_SHARED_SIZE_BYTES => function.shared_limit as u32,
-            _ => return refuse(Code::NOT_SUPPORTED, format!("function attribute {attribute} is not simulated")),
-        })
+        put(
+            out,
+            match attribute {
+                MAX_THREADS_PER_BLOCK => {
+                    kernel.max_threads.map_or(MAX_THREADS, volume).min(function.threads_that_fit())
+                }
+                SHARED_SIZE_BYTES => kernel.static_shared_bytes() as u32,
+                LOCAL_SIZE_BYTES => total_bytes(&kernel.local) as u32,
+                NUM_REGS if function.registers > 0 => function.registers,
+                MAX_DYNAMIC_SHARED_SIZE_BYTES => function.shared_limit as u32,
+                _ => {
+                    return refuse(
+                        Code::NOT_SUPPORTED,
+                        format!("function attribute {attribute} is not simulated"),
+                    );
+                }
+            },
+        )
     }
 
     fn cuFuncSetAttribute(function: Handle, attribute: u32, value: i32) {
         let function = driver.functions.get(function)?;
         let most = driver.settings.shared_bytes - function.kernel.static_shared_bytes();
         match (attribute, usize::try_from(value)) {
-            (MAX_DYNAMIC_SHARED_SIZE_BYTES, Ok(bytes)) if bytes <= most => function.shared_limit = bytes,
+            (MAX_DYNAMIC_SHARED_SIZE_BYTES, Ok(bytes)) if bytes <= most => {
+                function.shared_limit = bytes
+            }
             (MAX_DYNAMIC_SHARED_SIZE_BYTES, _) => {
-                let message = format!("kernel `{}` can have {most} bytes of dynamic shared memory, not {value}", function.kernel.name);
+                let message = format!(
+                    "kernel `{}` can have {most} bytes of dynamic shared memory, not {value}",
+                    function.kernel.name
+                );
                 return refuse(Code::INVALID_VALUE, message);
             }
             (PREFERRED_SHARED_MEMORY_CARVEOUT, _) if (-1..=100).contains(&value) => {}
-            _ => return refuse(Code::INVALID_VALUE, format!("function attribute {attribute} cannot be set to {value}")),
+            _ => {
+                return refuse(
+                    Code::INVALID_VALUE,
+                    format!("function attribute {attribute} cannot be set to {value}"),
+                );
+            }
         }
         Ok(())
     }

@@ -117,7 +117,8 @@ export! { with_driver(driver):
         if out.is_null() || capacity < 1 {
             return refuse(Code::INVALID_VALUE, "there is no room for the name");
         }
-        let mut name = format!("optask simulator (sm_{})", driver.settings.architecture).into_bytes();
+        let mut name =
+            format!("optask simulator (sm_{})", driver.settings.architecture).into_bytes();
         name.truncate(capacity as usize - 1);
         name.push(0);
         // SAFETY: the caller gives room for `capacity` bytes.
@@ -129,7 +130,10 @@ export! { with_driver(driver):
         check_device(device)?;
         match driver.settings.attribute(attribute as usize) {
             Some(value) => put(out, value),
-            None => refuse(Code::NOT_SUPPORTED, format!("device attribute {attribute} is not simulated")),
+            None => refuse(
+                Code::NOT_SUPPORTED,
+                format!("device attribute {attribute} is not simulated"),
+            ),
         }
     }
 

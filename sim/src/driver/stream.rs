@@ -112,7 +112,10 @@ impl Driver {
 
 export! { with_context(driver):
     fn cuStreamCreate(out: Out<Handle>, flags: u32) {
-        put(out, driver.streams.insert(Stream { blocking: flags & NON_BLOCKING == 0, capture: None }))
+        put(
+            out,
+            driver.streams.insert(Stream { blocking: flags & NON_BLOCKING == 0, capture: None }),
+        )
     }
 
     fn cuStreamDestroy_v2(stream: Handle) {
@@ -130,8 +133,14 @@ export! { with_context(driver):
     fn cuStreamWaitEvent(stream: Handle, event: Handle, _flags: u32) {
         let captured = driver.events.get(event)?.captured;
         match driver.capture(stream)? {
-            Some(capture) if !captured => capture.spoil(Code::STREAM_CAPTURE_UNSUPPORTED, "a capture may not wait for work outside it"),
-            None if captured => refuse(Code::NOT_SUPPORTED, "a wait for a captured event from outside its stream's capture"),
+            Some(capture) if !captured => capture.spoil(
+                Code::STREAM_CAPTURE_UNSUPPORTED,
+                "a capture may not wait for work outside it",
+            ),
+            None if captured => refuse(
+                Code::NOT_SUPPORTED,
+                "a wait for a captured event from outside its stream's capture",
+            ),
             _ => Ok(()),
         }
     }
@@ -153,8 +162,12 @@ export! { with_context(driver):
         let elsewhere = |owner| owner != thread::current().id();
         match driver.streams.get(stream)?.capture.take() {
             None => refuse(Code::ILLEGAL_STATE, "the stream is not capturing"),
-            Some(capture) if capture.owner.is_some_and(elsewhere) => refuse(Code::STREAM_CAPTURE_WRONG_THREAD, "another thread began the capture"),
-            Some(capture) if capture.spoiled => refuse(Code::STREAM_CAPTURE_INVALIDATED, "an earlier error spoiled the capture"),
+            Some(capture) if capture.owner.is_some_and(elsewhere) => {
+                refuse(Code::STREAM_CAPTURE_WRONG_THREAD, "another thread began the capture")
+            }
+            Some(capture) if capture.spoiled => {
+                refuse(Code::STREAM_CAPTURE_INVALIDATED, "an earlier error spoiled the capture")
+            }
             Some(capture) => put(out, driver.graphs.insert(Graph::new(capture.work))),
         }
     }

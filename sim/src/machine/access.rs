@@ -6,12 +6,10 @@ use crate::fault::FaultKind;
 use crate::kernel::{Address, MemoryAction, Space, Transfer};
 use crate::launch::coordinates;
 use crate::memory::{
-    Access, Intent, LOCAL_WINDOW, Memory, PARAMETER_WINDOW, Problem, SHARED_WINDOW,
+    Access, Intent, LOCAL_WINDOW, PARAMETER_WINDOW, Payload, Problem, SHARED_WINDOW, Sharing,
 };
+use crate::numbers::Type;
 use crate::registers::{Lanes, Mask, WARP, first_lane, lanes_in};
-
-/// The bytes that one lane moves; the widest access has 16.
-pub(super) type Payload = [u8; 16];
 
 /// One instruction's accesses.
 #[derive(Clone, Copy)]
@@ -28,8 +26,8 @@ pub(super) struct Request {
 impl Request {
     pub fn new(warp: &Warp, address: Address, lanes: Mask, size: usize, intent: Intent) -> Self {
         let width = if address.base.wide { u64::MAX } else { u32::MAX.into() };
-        let bases = warp.registers.read::<u64>(address.base);
-        let addresses = bases.map(|base| base.wrapping_add(address.offset) & width);
+        let mut addresses = warp.registers.read::<u64>(address.base);
+        addresses.iter_mut().for_each(|base| *base = base.wrapping_add(address.offset) & width);
         Self { space: address.space, addresses, lanes, size, intent, padding: None }
     }
 
@@ -64,30 +62,19 @@ impl Machine<'_> {
                 let padding = (*padding != 0).then_some((element.bytes(), *padding));
                 self.transfer(warp, &Request { padding, ..request }, &mut data)?;
                 for (index, register) in registers.iter().enumerate() {
-                    let shift = index as u32 * element.bits();
-                    let values = data
-                        .map(|bytes| element.extend((u128::from_le_bytes(bytes) >> shift) as u64));
-                    warp.registers.write(*register, lanes, &values);
+                    warp.registers.write(*register, lanes, &unpack(&data, index, *element));
                 }
             }
             MemoryAction::Store(Transfer { address, element, registers, .. }) => {
-                let mut packed = [0_u128; WARP];
-                for register in registers.iter().rev() {
-                    for (packed, value) in
-                        packed.iter_mut().zip(warp.registers.read::<u64>(*register))
-                    {
-                        *packed = *packed << element.bits()
-                            | u128::from(value & u64::MAX >> (64 - element.bits()));
-                    }
+                for (index, register) in registers.iter().enumerate() {
+                    pack(&mut data, index, *element, &warp.registers.read(*register));
                 }
-                let request = Request::new(
+                let size = element.bytes() * registers.len();
+                self.transfer(
                     warp,
-                    *address,
-                    lanes,
-                    element.bytes() * registers.len(),
-                    Intent::Write,
-                );
-                self.transfer(warp, &request, &mut packed.map(u128::to_le_bytes))?;
+                    &Request::new(warp, *address, lanes, size, Intent::Write),
+                    &mut data,
+                )?;
             }
             MemoryAction::Atomic { address, ty, old, operands, update } => {
                 let request = Request::new(warp, *address, lanes, ty.bytes(), Intent::Atomic);
@@ -291,34 +278,26 @@ impl Machine<'_> {
         request: &Request,
         data: &mut Lanes<Payload>,
     ) -> Stepped {
+        let shared = Sharing::Shared { clock: &self.clock, first_thread: warp.first_thread as u16 };
         let detect_races = self.device.detect_races;
         let detect_uninitialised =
             self.device.detect_uninitialised && request.space != Space::Argument;
-        let (memory, clock, private): (&mut Memory, _, _) = match request.space {
-            Space::Global | Space::Generic => (&mut self.device.memory, Some(&self.clock), false),
-            Space::Shared => (&mut self.shared, Some(&self.clock), false),
-            Space::Parameter => (&mut self.parameters, None, false),
-            Space::Local | Space::Argument => (&mut warp.local, None, true),
+        let (memory, sharing) = match request.space {
+            Space::Global | Space::Generic => (&mut self.device.memory, shared),
+            Space::Shared => (&mut self.shared, shared),
+            Space::Parameter => (&mut self.parameters, Sharing::ReadOnly),
+            Space::Local | Space::Argument => (&mut warp.local, Sharing::Private),
         };
-        for lane in lanes_in(request.lanes) {
-            let access = Access {
-                address: request.addresses[lane],
-                intent: request.intent,
-                copy: if private { lane } else { 0 },
-                accessor: clock.map(|clock| (clock, (warp.first_thread + lane) as u16)),
-            };
-            let value = data[lane].first_chunk_mut().expect("no access is wider than a payload");
-            match memory.access::<SIZE>(access, value) {
-                Ok(()) => {}
-                Err(Problem::Uninitialised) if !detect_uninitialised => {}
-                Err(Problem::Race(_)) if !detect_races => {}
-                Err(problem) => {
-                    let place = memory.describe(access.address, SIZE);
-                    return self.refuse(lane, problem, request, &place);
-                }
-            }
-        }
-        Ok(())
+        let Request { ref addresses, lanes, intent, .. } = *request;
+        let access =
+            Access { addresses, lanes, intent, sharing, detect_uninitialised, detect_races };
+        let outcome = match intent {
+            Intent::Write | Intent::Atomic => memory.access::<SIZE, true>(&access, data),
+            _ => memory.access::<SIZE, false>(&access, data),
+        };
+        let Err((lane, problem)) = outcome else { return Ok(()) };
+        let place = memory.describe(addresses[lane], SIZE);
+        self.refuse(lane, problem, request, &place)
     }
 
     #[cold]
@@ -349,5 +328,25 @@ impl Machine<'_> {
             }
         };
         fault(lane, kind, format!("{access} of {place}{reason}"))
+    }
+}
+
+/// Each lane's `index`th element, extended to 64 bits.
+fn unpack(data: &Lanes<Payload>, index: usize, element: Type) -> Lanes<u64> {
+    let (word, shift) = (index * element.bytes() / 8 % 2, index as u32 * element.bits() % 64);
+    let mut values = [0; WARP];
+    for (value, payload) in values.iter_mut().zip(data) {
+        *value = element.extend(u64::from_le_bytes(payload.as_chunks().0[word]) >> shift);
+    }
+    values
+}
+
+/// Sets each lane's `index`th element, which must be zero.
+fn pack(data: &mut Lanes<Payload>, index: usize, element: Type, values: &Lanes<u64>) {
+    let (word, shift) = (index * element.bytes() / 8 % 2, index as u32 * element.bits() % 64);
+    let mask = u64::MAX >> (64 - element.bits());
+    for (value, payload) in values.iter().zip(data) {
+        let word = &mut payload.as_chunks_mut().0[word];
+        *word = (u64::from_le_bytes(*word) | (value & mask) << shift).to_le_bytes();
     }
 }

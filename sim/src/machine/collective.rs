@@ -1,11 +1,11 @@
 //! Instructions that the lanes of a warp execute together.
 
-use super::access::{Payload, Request};
+use super::access::Request;
 use super::warp::Warp;
 use super::{Machine, Stepped, fault};
 use crate::fault::FaultKind;
 use crate::kernel::{Address, Collective, Shuffle, ShuffleMode};
-use crate::memory::Intent;
+use crate::memory::{Intent, Payload};
 use crate::registers::{Lanes, Mask, Register, Registers, WARP, first_lane, lanes_in};
 
 impl Machine<'_> {
@@ -139,7 +139,8 @@ fn shuffle(
         if in_range[lane] {
             if members[lane] & lanes & 1 << source == 0 {
                 let detail = format!(
-                    "lane {lane} reads lane {source}, which takes no part: the mask is {:#010x}, and lanes {lanes:#010x} execute this",
+                    "lane {lane} reads lane {source}, which takes no part: \
+                     the mask is {:#010x}, and lanes {lanes:#010x} execute this",
                     members[lane]
                 );
                 return fault(lane, FaultKind::WrongMask, detail);

@@ -116,7 +116,8 @@ impl Machine<'_> {
         }
         if let Some(&(Path { step, lanes }, missing)) = warp.gathering.first() {
             let detail = format!(
-                "the mask names lanes {missing:#010x}, which wait elsewhere; only lanes {lanes:#010x} arrive"
+                "the mask names lanes {missing:#010x}, which wait elsewhere; \
+                 only lanes {lanes:#010x} arrive"
             );
             let fault = LaneFault { lane: first_lane(lanes), kind: FaultKind::WrongMask, detail };
             return Err(self.locate(&warp, step, fault));

@@ -9,6 +9,7 @@ mod races;
 use std::ops::Range;
 
 use crate::fault::{Fault, FaultKind};
+use crate::registers::{Lanes, Mask, first_lane};
 pub(crate) use races::{Clock, Conflict};
 use races::{History, PAGE_BYTES, Page};
 
@@ -70,15 +71,86 @@ pub(crate) struct Memory {
     pub history: History,
 }
 
-/// One thread's access to `Memory`.
-#[derive(Clone, Copy)]
+/// The bytes that one lane moves; the widest access has 16.
+pub(crate) type Payload = [u8; 16];
+
+/// One warp's access to `Memory`.
 pub(crate) struct Access<'a> {
-    pub address: u64,
+    pub addresses: &'a Lanes<u64>,
+    pub lanes: Mask,
     pub intent: Intent,
-    /// Which copy of the region.
-    pub copy: usize,
-    /// The time and the thread, unless the memory is private or read-only.
-    pub accessor: Option<(&'a Clock, u16)>,
+    pub sharing: Sharing<'a>,
+    pub detect_uninitialised: bool,
+    pub detect_races: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Sharing<'a> {
+    /// Each lane has its own copy.
+    Private,
+    ReadOnly,
+    Shared {
+        clock: &'a Clock,
+        first_thread: u16,
+    },
+}
+
+impl Region {
+    /// Serves `lanes` in order until one points outside this region, and returns those left.
+    #[inline(always)]
+    fn access<const SIZE: usize, const WRITES: bool>(
+        &mut self,
+        history: &mut History,
+        access: &Access,
+        mut lanes: Mask,
+        data: &mut Lanes<Payload>,
+    ) -> Result<Mask, (usize, Problem)> {
+        let Access { addresses, intent, sharing, detect_uninitialised, detect_races, .. } = *access;
+        let (base, last_offset) = (self.address, self.length - SIZE);
+        let lane_stride = if matches!(sharing, Sharing::Private) { self.length } else { 0 };
+        let (bytes, written, pages) =
+            (&mut self.bytes[..], &mut self.written[..], &mut self.pages[..]);
+        let mut previous = [usize::MAX; 2];
+        while lanes != 0 {
+            let lane = first_lane(lanes);
+            let offset = addresses[lane].wrapping_sub(base) as usize;
+            if offset > last_offset {
+                break;
+            }
+            if !addresses[lane].is_multiple_of(SIZE as u64) {
+                return Err((lane, Problem::Misaligned));
+            }
+            let start = offset + lane * lane_stride;
+            let (bytes, written) =
+                (&mut bytes[start..start + SIZE], &mut written[start..start + SIZE]);
+            let value = &mut data[lane][..SIZE];
+            let changes_bytes = WRITES && bytes != value;
+            if WRITES {
+                bytes.copy_from_slice(value);
+                written.copy_from_slice(&[1; SIZE]);
+            } else {
+                value.copy_from_slice(bytes);
+            }
+            // The history keeps two readers at most, so a broadcast's others tell it nothing.
+            if let Sharing::Shared { clock, first_thread } = sharing
+                && (WRITES || previous != [offset; 2])
+            {
+                let accessor = (clock, first_thread + lane as u16);
+                let page = &mut pages[offset / PAGE_BYTES];
+                let conflict =
+                    history.record::<SIZE, WRITES>(page, offset, accessor, intent, changes_bytes);
+                if let Some(conflict) = conflict.filter(|_| detect_races) {
+                    return Err((lane, Problem::Race(conflict)));
+                }
+            }
+            if written != [1; SIZE] && detect_uninitialised {
+                return Err((lane, Problem::Uninitialised));
+            }
+            previous = [previous[1], offset];
+            lanes &= lanes - 1;
+        }
+        Ok(lanes)
+    }
 }
 
 impl Memory {
@@ -130,45 +202,26 @@ impl Memory {
         Some((slot, start..end))
     }
 
-    /// Reads into `value` or writes from it. An access that is uninitialised or races still
-    /// happens, so that the caller may choose to go on.
-    #[inline(always)]
-    pub fn access<const SIZE: usize>(
+    /// Reads into `data` or writes from it, and stops at the first lane that has a problem.
+    pub fn access<const SIZE: usize, const WRITES: bool>(
         &mut self,
-        access: Access,
-        value: &mut [u8; SIZE],
-    ) -> Result<(), Problem> {
-        let (slot, range) = self.locate(access.address, SIZE).ok_or(Problem::OutOfBounds)?;
-        if !access.address.is_multiple_of(SIZE as u64) {
-            return Err(Problem::Misaligned);
+        access: &Access,
+        data: &mut Lanes<Payload>,
+    ) -> Result<(), (usize, Problem)> {
+        let mut lanes = access.lanes;
+        while lanes != 0 {
+            // Lanes nearly always share a region, so it is looked up once for all that follow.
+            let first = first_lane(lanes);
+            let (slot, _) =
+                self.locate(access.addresses[first], SIZE).ok_or((first, Problem::OutOfBounds))?;
+            lanes = self.regions[slot].access::<SIZE, WRITES>(
+                &mut self.history,
+                access,
+                lanes,
+                data,
+            )?;
         }
-        let region = &mut self.regions[slot];
-        let start = range.start + access.copy * region.length;
-        let bytes = &mut region.bytes[start..start + SIZE];
-        let written = &mut region.written[start..start + SIZE];
-        let (mut changes_bytes, mut initialised) = (false, true);
-        if matches!(access.intent, Intent::Write | Intent::Atomic) {
-            changes_bytes = bytes != value;
-            bytes.copy_from_slice(value);
-            written.copy_from_slice(&[1; SIZE]);
-        } else {
-            value.copy_from_slice(bytes);
-            initialised = written == [1; SIZE];
-        }
-        if let Some(accessor) = access.accessor {
-            let page = &mut region.pages[range.start / PAGE_BYTES];
-            let conflict = self.history.record::<SIZE>(
-                page,
-                range.start,
-                accessor,
-                access.intent,
-                changes_bytes,
-            );
-            if let Some(conflict) = conflict {
-                return Err(Problem::Race(conflict));
-            }
-        }
-        if initialised { Ok(()) } else { Err(Problem::Uninitialised) }
+        Ok(())
     }
 
     /// The bytes and their written flags, for transfers that no thread makes.

@@ -41,20 +41,22 @@ impl Clock {
     /// The thread behind `earlier`, if nothing orders it before `thread`.
     #[inline(always)]
     fn rival(&self, earlier: Stamp, thread: u16) -> Option<u16> {
+        if earlier.time == 0 {
+            return None;
+        }
         if earlier.time == self.now {
             return [earlier.thread, earlier.companion()]
                 .into_iter()
                 .find(|other| *other != thread);
         }
-        let other_block = (1..self.block_start).contains(&earlier.time);
+        let other_block = earlier.time < self.block_start;
         let other_warp = (self.last_barrier..self.warp_start).contains(&earlier.time);
         (other_block || other_warp).then_some(earlier.thread)
     }
 
     #[cold]
-    fn conflict(&self, earlier: Stamp, thread: u16, wrote: bool) -> Conflict {
-        let block = self.block_starts.partition_point(|start| *start <= earlier.time) - 1;
-        Conflict { block: block as u64, thread, wrote }
+    fn block_at(&self, time: u32) -> u64 {
+        self.block_starts.partition_point(|start| *start <= time) as u64 - 1
     }
 }
 
@@ -117,7 +119,7 @@ impl History {
 
     /// Records an aligned access of `SIZE` bytes, and returns what it races with.
     #[inline(always)]
-    pub(super) fn record<const SIZE: usize>(
+    pub(super) fn record<const SIZE: usize, const WRITES: bool>(
         &mut self,
         page: &mut Page,
         offset: usize,
@@ -133,31 +135,35 @@ impl History {
         let now = Stamp { time: clock.now, thread, other_lane: (thread % 32) as u8, atomic };
         let mut found = None;
         for cell in &mut self.cells[first..first + (SIZE >> page.cell_shift)] {
-            let writer = clock.rival(cell.write, thread);
-            let reader = clock.rival(cell.read, thread);
-            // Threads that store the same value leave the same result in any order.
-            let repeats = intent == Intent::Write && !changes_bytes && !cell.write.atomic;
-            if let Some(writer) = writer.filter(|_| !(repeats || atomic && cell.write.atomic)) {
-                found = Some(clock.conflict(cell.write, writer, true));
-            } else if intent == Intent::CachedRead && cell.write.time != 0 {
-                found = Some(clock.conflict(cell.write, cell.write.thread, true));
-            }
-            let (stamp, rival, distinct) = if matches!(intent, Intent::Write | Intent::Atomic) {
-                if let Some(reader) = reader.filter(|_| !(atomic && cell.read.atomic)) {
-                    found = Some(clock.conflict(cell.read, reader, false));
+            let (writer, reader) =
+                (clock.rival(cell.write, thread), clock.rival(cell.read, thread));
+            if let Some(writer) = writer {
+                // Threads that store the same value leave the same result in any order.
+                let repeats = WRITES && !changes_bytes && !atomic && !cell.write.atomic;
+                if !(repeats || atomic && cell.write.atomic) {
+                    found = Some((cell.write.time, writer, true));
                 }
+            } else if !WRITES && intent == Intent::CachedRead && cell.write.time != 0 {
+                found = Some((cell.write.time, cell.write.thread, true));
+            }
+            if let Some(reader) = reader.filter(|_| WRITES && !(atomic && cell.read.atomic)) {
+                found = Some((cell.read.time, reader, false));
+            }
+            let (stamp, rival, distinct) = if WRITES {
                 (&mut cell.write, writer, &mut self.distinct_written)
             } else {
                 (&mut cell.read, reader, &mut self.distinct_read)
             };
-            *distinct += u64::from(stamp.time == 0) << page.cell_shift;
+            if stamp.time == 0 {
+                *distinct += 1 << page.cell_shift;
+            }
             if rival.is_none() {
                 *stamp = now;
             } else if stamp.time == now.time && stamp.thread != thread {
                 stamp.other_lane = now.other_lane;
             }
         }
-        found
+        found.map(|(time, thread, wrote)| Conflict { block: clock.block_at(time), thread, wrote })
     }
 
     /// Gives a page smaller cells, which inherit what the larger ones knew.

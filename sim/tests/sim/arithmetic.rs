@@ -183,7 +183,8 @@ fn conversions_round_and_saturate() {
         CONVERT(from_f16, float, "f", unsigned short, "h", "cvt.f32.f16")
         CONVERT(from_bf16, float, "f", unsigned short, "h", "cvt.f32.bf16")
         __device__ unsigned pack(float high, float low) {
-            unsigned y; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y;
+            unsigned y; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low));
+            return y;
         }
         __device__ float high_square(unsigned x) {
             float y;

@@ -17,7 +17,10 @@ fn calls_local_arrays_and_divergent_loops() {
         __constant__ int weights[3] = {2, 3, 5};
         __device__ __noinline__ Orbit collatz(long long n) {
             Orbit orbit = {0, n};
-            for (; n > 1; orbit.steps++) { n = n % 2 ? 3 * n + 1 : n / 2; orbit.peak = max(orbit.peak, n); }
+            for (; n > 1; orbit.steps++) {
+                n = n % 2 ? 3 * n + 1 : n / 2;
+                orbit.peak = max(orbit.peak, n);
+            }
             return orbit;
         }
         __device__ __noinline__ void bump(int* anywhere, int by) { *anywhere += by; }
@@ -27,8 +30,10 @@ fn calls_local_arrays_and_divergent_loops() {
             for (int j = 0; j < 16; j++) squares[j] = j * j + t;
             mine[t] = 1; out[t] = 2;
             Orbit orbit = collatz(t + 1);
-            bump(t % 3 == 0 ? mine + t : t % 3 == 1 ? out + t : squares + (in[t] & 15), orbit.steps);
-            out[t] += mine[t] + squares[in[t] & 15] + weights[t % 3] * orbit.peak + collatz(t % 5).steps;
+            int* target = t % 3 == 0 ? mine + t : t % 3 == 1 ? out + t : squares + (in[t] & 15);
+            bump(target, orbit.steps);
+            out[t] += mine[t] + squares[in[t] & 15];
+            out[t] += weights[t % 3] * orbit.peak + collatz(t % 5).steps;
         }"#;
     let orbit = |start: i32| {
         let next = |n: &i32| (*n > 1).then(|| if n % 2 == 1 { 3 * n + 1 } else { n / 2 });
@@ -89,7 +94,10 @@ fn shuffles_votes_and_barrier_reductions() {
     let stores: String =
         cases.iter().map(|case| format!("out[t] = {}; out += 32;", case.0)).collect();
     let source = format!(
-        r#"extern "C" __global__ void k(int* out, const int* in) {{ int t = threadIdx.x, x = in[t]; {stores} }}"#
+        r#"extern "C" __global__ void k(int* out, const int* in) {{
+            int t = threadIdx.x, x = in[t];
+            {stores}
+        }}"#
     );
     let input = small_integers(32);
     let results: Vec<i32> = run(&source, shape(1, 32, 0), &input, 32 * cases.len());

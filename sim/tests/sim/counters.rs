@@ -65,7 +65,8 @@ fn bank_conflicts() {
 #[ignore = "needs NVRTC"]
 fn diverged_lanes_rejoin_before_the_next_store() {
     // Each lane leaves the loop at its own time, and `sinf` has a slow path placed out of line.
-    let body = "float x = t; for (int i = 0; i < in[t]; i++) { if (i % 3 == t % 3) continue; x += sinf(x * 1e4f * i); }
+    let body = "float x = t; for (int i = 0; i < in[t]; i++) {
+        if (i % 3 == t % 3) continue; x += sinf(x * 1e4f * i); }
         out[t] = x;";
     let counters = count(body, 1);
     assert_eq!((counters.written.requests, counters.written.sectors), (1, 4));

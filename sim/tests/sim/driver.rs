@@ -33,12 +33,9 @@ fn code<T>(outcome: Result<T, DriverError>) -> sys::CUresult {
 }
 
 pub fn counter(name: &CStr) -> u64 {
+    type Counter = unsafe extern "C" fn(*const c_char) -> u64;
     // SAFETY: this is the documented signature.
-    unsafe {
-        sys::culib().get::<unsafe extern "C" fn(*const c_char) -> u64>(b"optaskSimCounter").unwrap()(
-            name.as_ptr(),
-        )
-    }
+    unsafe { sys::culib().get::<Counter>(b"optaskSimCounter").unwrap()(name.as_ptr()) }
 }
 
 #[test]
@@ -67,7 +64,8 @@ fn in_subprocess(variable: &str, value: &str) -> (bool, String) {
 fn the_terminal_gets_reports_and_the_environment_is_obeyed() {
     let (passed, terminal) = in_subprocess("OPTASK_SIM_COUNTERS", "/dev/stderr");
     for expected in [
-        "optask-sim: cuLaunchKernel: out-of-bounds access in kernel `k`, block [0, 0, 0], thread [4, 0, 0]\n",
+        "optask-sim: cuLaunchKernel: out-of-bounds access in kernel `k`, block [0, 0, 0], \
+         thread [4, 0, 0]\n",
         "race in kernel `k`, block [1, 0, 0]",
         r#"{"kernel": "k", "grid": [1, 1, 1], "block": [4, 1, 1], "#,
         r#""write_bytes": 16, "#,

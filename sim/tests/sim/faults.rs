@@ -77,9 +77,11 @@ fn uninitialised() {
     let one_byte =
         "((volatile <<char ## int>>*)(out + b * 64 + t))[0] = 1; in[b * 64 + t] = out[b * 64 + t];";
     planted(Uninitialised, one_byte, [0, 0], "nothing has written");
-    let earlier_block = "if (<<b == 0 || t != 5 ## true>>) dynamic[t] = 1; __syncthreads(); out[b * 64 + t] = dynamic[t];";
+    let earlier_block = "if (<<b == 0 || t != 5 ## true>>) dynamic[t] = 1;
+        __syncthreads(); out[b * 64 + t] = dynamic[t];";
     planted(Uninitialised, earlier_block, [1, 5], "shared");
-    let local = "int mine[8]; mine[in[t] % 8] = t; out[b * 64 + t] = mine[in[t <<+ (t == 40) ## + 8>>] % 8];";
+    let local = "int mine[8]; mine[in[t] % 8] = t;
+        out[b * 64 + t] = mine[in[t <<+ (t == 40) ## + 8>>] % 8];";
     planted(Uninitialised, local, [0, 40], "local");
     planted(Uninitialised, "atomicAdd(<<out ## in>>, 1);", [0, 0], "global");
 }
@@ -110,13 +112,14 @@ fn shared_races() {
     race("s[t] = -t; << ## __syncwarp();>> x = s[t ^ 1];", 0, &by("write", 1));
     race("s[t] = -t; <<__syncwarp(); ## __syncthreads();>> x = s[t ^ 32];", 32, &by("read", 0));
     // The writer is one of the readers, so remembering a single reader would not be enough.
-    race("if (t < 32) x = s[0]; << ## __syncwarp();>> if (t == 0) s[0] = 7;", 0, &by("read", 31));
+    race("if (t < 32) x = s[0]; << ## __syncwarp();>> if (t == 0) s[0] = 7;", 0, &by("read", 1));
     race(
         "x = s[0]; <<__syncwarp(); ## __syncthreads();>> if (t == 63) s[0] = 7;",
         63,
         &by("read", 0),
     );
-    let back_edge = "for (int i = 0; i < in[2]; i++) { s[t] = i; __syncthreads(); x += s[63 - t]; << ## __syncthreads();>> }";
+    let back_edge = "for (int i = 0; i < in[2]; i++) {
+        s[t] = i; __syncthreads(); x += s[63 - t]; << ## __syncthreads();>> }";
     race(back_edge, 32, &by("write", 31));
 }
 
@@ -134,11 +137,13 @@ fn global_races() {
     );
     planted(Race, "if (t == 0) <<*in += 1 ## atomicAdd(in, 1)>>;", [1, 0], first);
     planted(Race, "if (b == 0) atomicMin(in + 5, t); else out[t] = in[<<5 ## 6>>];", [1, 0], first);
-    let wide_then_narrow = "if (b == 0) ((int4*)out)[t] = make_int4(1, 1, 1, 1); else ((char*)out)[<<1023 ## 1024>> + t] = 9;";
+    let wide_then_narrow = "if (b == 0) ((int4*)out)[t] = make_int4(1, 1, 1, 1);
+        else ((char*)out)[<<1023 ## 1024>> + t] = 9;";
     planted(Race, wide_then_narrow, [1, 0], "thread [63, 0, 0]");
     planted(Race, "((char*)out)[b * 64 + t <</ 2 ## >>] = t + 1;", [0, 1], first);
     let stale_cache = r#"int* p = in + b * 64 + t; *(volatile int*)p = -1; int x;
-        asm volatile("ld.global<<.nc##>>.b32 %0, [%1];" : "=r"(x) : "l"(p) : "memory"); out[b * 64 + t] = x;"#;
+        asm volatile("ld.global<<.nc##>>.b32 %0, [%1];" : "=r"(x) : "l"(p) : "memory");
+        out[b * 64 + t] = x;"#;
     planted(Race, stale_cache, [0, 0], "read-only cache");
 }
 
@@ -152,7 +157,8 @@ fn divergent_barriers() {
         [1, 32],
         "exited",
     );
-    let two = "if (in[t] < <<32 ## 64>>) { __syncthreads(); out[b * 64 + t] = 1; } else in[b * 64 + t + 64] = __syncthreads_count(t);";
+    let two = "if (in[t] < <<32 ## 64>>) { __syncthreads(); out[b * 64 + t] = 1; }
+        else in[b * 64 + t + 64] = __syncthreads_count(t);";
     planted(DivergentBarrier, two, [0, 0], "others wait at PTX line");
 }
 
@@ -189,7 +195,8 @@ fn wrong_masks() {
         "whose mask is",
     );
     let matrix = r#"dynamic[t] = t; __syncthreads(); if (x >= <<60 ## 64>>) return;
-        asm volatile("ldmatrix.sync.aligned.m8n8.x1.b16 {%0}, [%1];" : "=r"(x) : "l"(dynamic + t % 8 * 4));"#;
+        asm volatile("ldmatrix.sync.aligned.m8n8.x1.b16 {%0}, [%1];"
+        : "=r"(x) : "l"(dynamic + t % 8 * 4));"#;
     shuffle(matrix, 32, "all 32 lanes");
 }
 
@@ -209,8 +216,8 @@ fn traps_and_endless_loops() {
 #[ignore = "needs NVRTC"]
 fn a_report_gives_all_three_coordinates() {
     let launch = Launch { grid: [2, 3, 4], block: [5, 6, 7], ..Launch::default() };
-    let body = "if (t == 4 && threadIdx.y == 2 && threadIdx.z == 6 && b == 1 && blockIdx.y == 2 && blockIdx.z == 3
-        && gridDim.z == 4 && blockDim.y == 6) __trap();";
+    let body = "if (t == 4 && threadIdx.y == 2 && threadIdx.z == 6 && b == 1 
+        && blockIdx.y == 2 && blockIdx.z == 3 && gridDim.z == 4 && blockDim.y == 6) __trap();";
     let site = run_body(body, launch).err().unwrap().site.unwrap();
     assert_eq!((site.block, site.thread), ([1, 2, 3], [4, 2, 6]));
 }

@@ -7,7 +7,8 @@ use crate::direct::{Argument, run, shape};
 fn module(attributes: &str, body: &str) -> String {
     format!(
         ".version 8.0\n.target sm_80\n.address_size 64
-        .entry k(.param .u64 out) {attributes} {{ .reg .b32 %r<4>; .reg .b64 %rd<2>; .reg .pred %p<3>;
+        .entry k(.param .u64 out) {attributes} {{
+        .reg .b32 %r<4>; .reg .b64 %rd<2>; .reg .pred %p<3>;
         {body} }}"
     )
 }
@@ -15,7 +16,7 @@ fn module(attributes: &str, body: &str) -> String {
 #[test]
 fn what_is_not_implemented_is_an_error() {
     for (body, words) in [
-        ("tex.1d.v4.s32.s32 %r1, %r2;", "line 5: tex"),
+        ("tex.1d.v4.s32.s32 %r1, %r2;", "line 6: tex"),
         ("frobnicate.b32 %r1, %r2;", "`frobnicate` is not implemented"),
         ("add.sat.s32 %r1, %r2, 1;", "`.sat` is not implemented"),
         ("add.s32 %r1, %r2;", "expected 3 operands"),
@@ -24,7 +25,7 @@ fn what_is_not_implemented_is_an_error() {
         ("bra nowhere;", "`nowhere`"),
         ("call vprintf;", "does not define `vprintf`"),
         (".shared .b8 big[49153];", "static shared memory"),
-        ("mov.u32 %r1, ?;", "line 5: expected an operand"),
+        ("mov.u32 %r1, ?;", "line 6: expected an operand"),
         (&"{".repeat(100_000), "nested too deeply"),
     ] {
         let fault = Device::default().load(&module("", body)).err().unwrap();
@@ -101,7 +102,8 @@ fn edge_cases_follow_the_instruction_set_manual() {
         ("div.approx.f32 %r0, 0f7F000000, 0f7F000000;", 0),
         ("set.lt.f32.s32 %r0, -1, 0;", 0x3f80_0000),
         (
-            "mov.pred %p1, -1; setp.lt.and.u32 %p1|%p2, 2, 1, %p1; selp.b32 %r0, 5, 6, %p2; @%p1 trap;",
+            "mov.pred %p1, -1; setp.lt.and.u32 %p1|%p2, 2, 1, %p1;
+             selp.b32 %r0, 5, 6, %p2; @%p1 trap;",
             5,
         ),
     ] {

@@ -63,7 +63,9 @@ def attention(out: tl.tensor, q: tl.tensor, k: tl.tensor, v: tl.tensor) -> None:
     tl.store(out + at, tl.dot(weights.to(tl.float16), tl.load(v + at)))
 
 
-def write(name: str, kernel: Any, types: list[str], architecture: int = 80, stages: int = 1) -> None:
+def write(
+    name: str, kernel: Any, types: list[str], architecture: int = 80, stages: int = 1
+) -> None:
     """Every argument is declared a multiple of 16, which lets Triton use its widest accesses."""
     aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(types))}
     source = ASTSource(kernel, dict(zip(kernel.arg_names, types, strict=True)), attrs=aligned)

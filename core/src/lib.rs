@@ -10,6 +10,8 @@ mod base;
 #[allow(missing_docs)]
 mod emit;
 #[allow(missing_docs)]
+mod fuse;
+#[allow(missing_docs)]
 mod graph;
 #[allow(missing_docs)]
 mod index;
@@ -21,6 +23,8 @@ mod passes;
 mod reference;
 #[allow(missing_docs)]
 mod runtime;
+#[allow(missing_docs)]
+mod schedule;
 #[allow(missing_docs)]
 mod task;
 mod tensor;
@@ -57,7 +61,7 @@ pub mod __private {
     pub use crate::graph::{Graph, Snapshot, ValueId};
     pub use crate::index::describe_backward;
     pub use crate::reference::{Arithmetic, Detached, Rounding};
-    pub use crate::runtime::{Failure, interpret_graph};
+    pub use crate::runtime::{Failure, Stage, interpret_graph};
     pub use crate::task::sample::sample_shape;
     pub use crate::task::{
         binding::Bindings, binding::OpTaskBinding, native::*, signature::ArgumentSignature,
@@ -71,6 +75,7 @@ pub mod __private {
         snapshot, vjp,
     };
     pub use crate::tensor::{Oracle, from_bytes, from_scalars, to_bytes, to_scalars};
+    pub use crate::tensor::{placeholder, render};
     pub use inventory;
 
     pub mod emit {

@@ -88,6 +88,7 @@ fn run(
     let mut target = match statement.action {
         Action::Reduce(op) => vec![op.identity(kind); count],
         Action::Scatter { base: Some(base), .. } => memory[base].clone(),
+        Action::Await(_) => return Err("a native task is no formula".to_owned()),
         Action::Scatter { base: None, .. } | Action::Define | Action::Check(_) => {
             vec![Scalar::zero(kind); count]
         }
@@ -99,6 +100,7 @@ fn run(
         evaluator.evaluate(&point, memory, arithmetic);
         let (guard, value) = (evaluator.root(0), evaluator.root(1));
         let position = match &statement.action {
+            Action::Await(_) => None,
             _ if !guard.truth() => None,
             Action::Define | Action::Reduce(_) => offset(&shape, point.iter().copied()),
             Action::Scatter { .. } => {
@@ -110,7 +112,7 @@ fn run(
             target[position] = arithmetic.round(match statement.action {
                 Action::Reduce(op) => op.step().apply(target[position], value),
                 Action::Scatter { .. } => BinaryOp::Add.apply(target[position], value),
-                Action::Define | Action::Check(_) => value,
+                Action::Define | Action::Check(_) | Action::Await(_) => value,
             });
         }
         advance(&mut point, &domain);

@@ -60,4 +60,6 @@ pub enum Data {
     Buffer(Arc<Buffer>),
     /// A launch parameter, such as a float argument or a random key.
     Scalar(Scalar),
+    /// Nothing, for a value that is compiled against and never read.
+    Absent,
 }

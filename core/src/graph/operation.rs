@@ -134,6 +134,11 @@ impl Operation {
         })
     }
 
+    /// The operator's name, with a prime for each time it was differentiated.
+    pub fn label(&self) -> String {
+        format!("{}{}", self.name, "'".repeat(self.order))
+    }
+
     /// The backward of the application that `origin` made.
     pub fn backward(&self, request: GradientRequest, origin: Origin) -> Result<Arc<Derived>> {
         let mut backwards = lock(&self.backwards);

@@ -185,7 +185,7 @@ impl Tape {
                     value: self.formula.load(gradient, indices),
                 }
             }
-            Action::Check(_) => return,
+            Action::Check(_) | Action::Await(_) => return,
         };
         for (read, adjoint) in adjoints_of_reads(&mut self.formula.exprs, value, stored, seed) {
             if let Node::Load { array, indices, .. } = self.formula.exprs.node(read).clone()

@@ -4,6 +4,7 @@
 //! expression is pure and total: a read outside its array gives zero, and so does an integer
 //! division by zero. Whatever must be an error is a separate check statement.
 
+use std::hash::{Hash, Hasher};
 use std::ops::{BitAnd, BitOr};
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -156,7 +157,26 @@ pub struct Exprs {
     ids: FxHashMap<Node, Expr>,
 }
 
+/// Arenas are equal if they were filled in the same order.
+impl PartialEq for Exprs {
+    fn eq(&self, other: &Self) -> bool {
+        self.nodes().eq(other.nodes())
+    }
+}
+
+impl Eq for Exprs {}
+
+impl Hash for Exprs {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.nodes().for_each(|node| node.hash(state));
+    }
+}
+
 impl Exprs {
+    fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.entries.iter().map(|(_, entry)| &entry.node)
+    }
+
     /// Stores `node` exactly as it is.
     pub(super) fn intern(&mut self, node: Node) -> Expr {
         if let Some(&expr) = self.ids.get(&node) {
@@ -247,6 +267,25 @@ impl Exprs {
             }
         }
         order
+    }
+
+    /// Roughly how many simple instructions the node itself takes. Index arithmetic counts as free,
+    /// since most of it leaves the inner loop.
+    pub fn cost(&self, expr: Expr) -> usize {
+        use UnaryOp::{Abs, Ceil, Floor, IsNan, Neg, Not, Round, Rsqrt, Sqrt};
+        match self.node(expr) {
+            Node::Binary(BinaryOp::Random | BinaryOp::Pow, ..) => 24,
+            _ if !self.reads_memory(expr) => 0,
+            Node::Load { indices, .. } if indices.iter().any(|&index| self.reads_memory(index)) => {
+                2
+            }
+            Node::Load { .. } | Node::Detach(_) => 0,
+            Node::Binary(BinaryOp::Div | BinaryOp::Rem, ..) | Node::Unary(Sqrt | Rsqrt, _) => 4,
+            Node::Unary(op, _) if !matches!(op, Neg | Not | Abs | Floor | Ceil | Round | IsNan) => {
+                12
+            }
+            _ => 1,
+        }
     }
 
     /// The distinct reads under `roots`.

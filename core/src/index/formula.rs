@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Expr, Exprs, Node};
+use super::{Expr, Exprs, Memo, Node, VarSet};
 use crate::base::{DType, IdVec, ReduceOp, Shape, TensorType, define_id};
 
 define_id! {
@@ -15,7 +15,7 @@ define_id! {
     ArrayId
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Array {
     pub name: Arc<str>,
     pub dtype: DType,
@@ -26,7 +26,7 @@ pub struct Array {
 }
 
 /// One loop of a statement.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Axis {
     pub name: &'static str,
     pub extent: Expr,
@@ -56,9 +56,11 @@ pub enum Action {
     Scatter { base: Option<ArrayId>, indices: SmallVec<[Expr; 4]> },
     /// Fails, and reports the value. The target is a placeholder that is never stored.
     Check(Arc<Fault>),
+    /// Nothing: a native task makes the target, once these arrays are in memory. It has no axes.
+    Await(Vec<ArrayId>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Statement {
     pub target: ArrayId,
     pub axes: Vec<Axis>,
@@ -83,8 +85,13 @@ impl Statement {
         }
     }
 
-    pub fn base(&self) -> Option<ArrayId> {
-        if let Action::Scatter { base, .. } = self.action { base } else { None }
+    /// The arrays that must be in memory as they are, since no expression reads them.
+    pub fn needs_whole(&self) -> &[ArrayId] {
+        match &self.action {
+            Action::Scatter { base, .. } => base.as_slice(),
+            Action::Await(arrays) => arrays,
+            Action::Define | Action::Reduce(_) | Action::Check(_) => &[],
+        }
     }
 
     pub fn is_check(&self) -> bool {
@@ -94,7 +101,7 @@ impl Statement {
     /// The arrays that it reads, once each.
     pub fn reads(&self, exprs: &Exprs) -> Vec<ArrayId> {
         let loaded = exprs.loads(&self.roots()).into_iter().map(|(array, _)| array);
-        let mut arrays: Vec<_> = loaded.chain(self.base()).collect();
+        let mut arrays: Vec<_> = loaded.chain(self.needs_whole().iter().copied()).collect();
         arrays.sort_unstable();
         arrays.dedup();
         arrays
@@ -102,7 +109,7 @@ impl Statement {
 }
 
 /// Gradients that the author wrote, which overrule the derived ones.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct WrittenGradients {
     /// For each output, the array that stands for its gradient.
     pub of_outputs: Vec<ArrayId>,
@@ -112,7 +119,7 @@ pub struct WrittenGradients {
 }
 
 /// Statements, in an order that defines each array before it is read.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Formula {
     pub exprs: Exprs,
     pub arrays: IdVec<ArrayId, Array>,
@@ -162,6 +169,45 @@ impl Formula {
     /// The extents of a statement's axes.
     pub fn domain(&self, statement: &Statement) -> Shape {
         statement.axes.iter().map(|axis| self.size(axis.extent)).collect()
+    }
+
+    /// How many points a statement visits.
+    pub fn points(&self, statement: &Statement) -> usize {
+        statement.axes.iter().map(|axis| self.size(axis.extent)).product()
+    }
+
+    /// How many values some of a statement's variables take together.
+    pub fn points_of(&self, statement: &Statement, vars: VarSet) -> usize {
+        vars.iter().map(|position| self.size(statement.axes[position].extent)).product()
+    }
+
+    /// Copies a statement of `source` here. `arrays` says what each of its arrays is called here.
+    /// Gradients are no concern of the copy, so `detach` is dropped.
+    pub fn import(
+        &mut self,
+        source: &Self,
+        statement: &Statement,
+        arrays: impl Fn(ArrayId) -> ArrayId,
+    ) -> Statement {
+        let (mut copy, mut memo) = (statement.clone(), Memo::default());
+        let mut import = |root| {
+            self.exprs.import(&source.exprs, root, &mut memo, &mut |exprs, node| match node {
+                Node::Load { array, dtype, .. } if source.elements(*array) == 0 => {
+                    Some(exprs.zero(dtype.kind()))
+                }
+                Node::Load { array, dtype, indices } => {
+                    Some(exprs.load(arrays(*array), *dtype, indices))
+                }
+                Node::Detach(value) => Some(*value),
+                _ => None,
+            })
+        };
+        copy.axes.iter_mut().for_each(|axis| axis.extent = import(axis.extent));
+        copy.map_roots(import);
+        if let Action::Scatter { base: Some(base), .. } = &mut copy.action {
+            *base = arrays(*base);
+        }
+        copy
     }
 
     /// Unnamed axes that run over `array`.

@@ -6,7 +6,7 @@
 use smallvec::SmallVec;
 
 use super::{Expr, Exprs, Node};
-use crate::base::{BinaryOp, floor_div, floor_rem, strides};
+use crate::base::{BinaryOp, Kind, floor_div, floor_rem, strides};
 
 /// `constant` plus each term times its factor. Terms are sorted, distinct, and no sums themselves.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -84,12 +84,16 @@ impl Exprs {
         }
     }
 
+    /// Whether `expr` is an integer quotient or remainder.
+    pub fn is_division(&self, expr: Expr) -> bool {
+        self.kind(expr) == Kind::Int
+            && matches!(self.node(expr), Node::Binary(BinaryOp::Div | BinaryOp::Rem, ..))
+    }
+
     /// Rewrites one `x % d` as `x - x / d * d`, if that cancels a quotient.
     fn rejoin_digits(&mut self, sum: &Sum) -> Option<Sum> {
         let digits = |exprs: &Self, sum: &Sum| {
-            let is_digit =
-                |term| matches!(exprs.node(term), Node::Binary(BinaryOp::Div | BinaryOp::Rem, ..));
-            sum.terms.iter().filter(|&&(term, _)| is_digit(term)).count()
+            sum.terms.iter().filter(|&&(term, _)| exprs.is_division(term)).count()
         };
         let before = digits(self, sum);
         if before < 2 {

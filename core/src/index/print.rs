@@ -90,6 +90,10 @@ impl Formula {
                     guarded(Scalar::zero(kind))
                 )
             }
+            Action::Await(arrays) => {
+                let arrays: Vec<_> = arrays.iter().map(|&array| names[array].as_str()).collect();
+                format!("{keyword}{target} = native({})", arrays.join(", "))
+            }
             Action::Check(_) => format!("fail(|{}| {guard})", vars.join(", ")),
         };
         writeln!(lines, "{line};").expect("a string takes any text");

@@ -31,6 +31,7 @@ impl Executable for Graph {
         let decode = |(data, leaf): (&Data, &Leaf)| match data {
             Data::Buffer(buffer) => leaf.ty.dtype.decode(host::contents(buffer)),
             Data::Scalar(value) => vec![*value],
+            Data::Absent => Vec::new(),
         };
         let outputs =
             interpret_graph(self, &Vec::from_iter(inputs.iter().zip(&self.leaves).map(decode)))?;

@@ -1,14 +1,22 @@
 //! Devices, and the programs that run on them.
 
 mod allocator;
+mod arena;
+mod cache;
+mod compile;
+mod cpu;
+mod frame;
 mod host;
 mod interpreter;
 mod native;
+mod plan;
+mod settings;
 
 use std::sync::{Arc, LazyLock};
 
 use crate::base::{Buffer, Data, Device, Error, Result};
 use crate::graph::Graph;
+pub use compile::{Stage, render};
 pub use interpreter::{interpret_graph, interpret_graph_with};
 
 /// What the front door needs of a device.
@@ -48,8 +56,7 @@ pub fn backend(device: Device) -> Result<&'static dyn Backend> {
     static REFERENCE: LazyLock<interpreter::Interpreter> = LazyLock::new(Default::default);
     match device {
         Device::Reference => Ok(&*REFERENCE),
-        Device::Cpu | Device::Cuda(_) => {
-            Err(Error::Device(format!("the device {device} is not available")))
-        }
+        Device::Cpu => Ok(cpu::backend()?),
+        Device::Cuda(_) => Err(Error::Device(format!("the device {device} is not available"))),
     }
 }

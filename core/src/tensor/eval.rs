@@ -61,6 +61,9 @@ pub(super) fn blame(snapshot: &Snapshot, failure: Failure) -> Error {
 
 fn run(snapshot: Snapshot) -> Result<()> {
     let Some(device) = snapshot.targets.first().map(|target| target.device) else { return Ok(()) };
+    if snapshot.inputs.iter().any(|input| matches!(input, Data::Absent)) {
+        return Err(Error::message("a placeholder has no contents to compute with"));
+    }
     let program = programs::find(device, &snapshot)?;
     let buffers = program.run(&snapshot.inputs).map_err(|failure| blame(&snapshot, failure))?;
     snapshot

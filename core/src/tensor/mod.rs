@@ -13,6 +13,7 @@ mod oracle;
 mod param;
 mod programs;
 mod random;
+mod render;
 mod views;
 
 use std::fmt;
@@ -29,6 +30,7 @@ pub use oracle::Oracle;
 pub use param::{Param, assign_all};
 pub use programs::programs_compiled;
 pub use random::seed;
+pub use render::{placeholder, render};
 
 use crate::base::{DType, Device};
 use crate::graph::Value;

@@ -1,0 +1,190 @@
+//! Joins the formulas of a graph's steps, and gives equal statements one array.
+//!
+//! This is also how a backward finds what its forward computed: it has its own copy of every
+//! temporary, and the small ones merge with the forward's. The large ones are kept apart, so they are
+//! recomputed and never outlive their kernel.
+
+use rustc_hash::FxHashMap;
+
+use super::{NativeStep, Provenance, Whole};
+use crate::base::{DType, Id, IdVec, TensorType};
+use crate::graph::{Graph, ValueId};
+use crate::index::{Action, ArrayId, Expr, Formula, Statement};
+
+/// What makes two statements compute the same array.
+type Signature = (Action, Vec<Expr>, Expr, Expr, DType, Vec<Expr>);
+
+#[derive(Default)]
+struct Assembler {
+    formula: Formula,
+    provenance: IdVec<ArrayId, Provenance>,
+    /// For each array, the first one that was found to have the same contents.
+    number: IdVec<ArrayId, ArrayId>,
+    numbers: FxHashMap<Signature, ArrayId>,
+    /// The array that holds each number: for everyone, or for one step alone.
+    holders: FxHashMap<(ArrayId, Option<usize>), ArrayId>,
+    natives: FxHashMap<ArrayId, NativeStep>,
+}
+
+pub fn assemble(graph: &Graph) -> Whole {
+    let mut assembler = Assembler::default();
+    for leaf in &graph.leaves {
+        let array = assembler.formula.input("", &leaf.ty);
+        assembler.provenance.push(Provenance::default());
+        assembler.number.push(array);
+    }
+    let mut results: Vec<Vec<ArrayId>> = Vec::new();
+    let array_of = |results: &[Vec<ArrayId>], id| match id {
+        ValueId::Leaf(leaf) => ArrayId::from_index(leaf as usize),
+        ValueId::Result { step, result } => results[step as usize][result as usize],
+    };
+    for (step, work) in graph.steps.iter().enumerate() {
+        let operands = work.operands.iter().map(|&id| array_of(&results, id));
+        results.push(match work.operation.native {
+            Some(_) => assembler.append_native(step, &work.operation.formula, operands.collect()),
+            None => assembler.append(step, &work.operation.formula, operands),
+        });
+    }
+
+    let Assembler { mut formula, mut provenance, natives, .. } = assembler;
+    let mut is_output = formula.arrays.map(|_| false);
+    for &id in &graph.outputs {
+        let mut array = array_of(&results, id);
+        // Each output gets a buffer of its own, so that it can be overwritten one day.
+        if std::mem::replace(&mut is_output[array], true) {
+            let (like, value) = (formula.arrays[array].clone(), formula.load_in_place(array));
+            provenance.push(provenance[array]);
+            array = formula.define_as(&like.name, like.dtype, formula.axes_of(array), value);
+        }
+        formula.outputs.push(array);
+    }
+    formula.remove_dead_statements();
+    Whole { formula, provenance, natives }
+}
+
+impl Assembler {
+    /// Adds the statements of one step, and returns the arrays of its results.
+    fn append(
+        &mut self,
+        step: usize,
+        source: &Formula,
+        operands: impl Iterator<Item = ArrayId>,
+    ) -> Vec<ArrayId> {
+        let mut arrays = source.arrays.map(|_| None);
+        for (&input, operand) in source.inputs.iter().zip(operands) {
+            arrays[input] = Some(operand);
+            if self.formula.arrays[operand].name.is_empty() {
+                self.formula.arrays[operand].name = source.arrays[input].name.clone();
+            }
+        }
+        let largest_slot = source
+            .inputs
+            .iter()
+            .chain(&source.outputs)
+            .map(|&slot| source.elements(slot))
+            .max()
+            .unwrap_or(0);
+        for statement in &source.statements {
+            let held = |array| arrays[array].expect("a statement reads only what is defined");
+            let (like, size) =
+                (&source.arrays[statement.target], source.elements(statement.target));
+            let is_result = source.outputs.contains(&statement.target);
+            let oversized = size > largest_slot;
+            let cheaper_to_recompute =
+                statement.action == Action::Define && size == largest_slot && !is_result;
+            let owner = (oversized || cheaper_to_recompute || like.recomputed).then_some(step);
+
+            let extents = source
+                .shape(statement.target)
+                .iter()
+                .map(|&extent| self.formula.exprs.int(extent as i64))
+                .collect();
+            let numbered = self.formula.import(source, statement, |array| self.number[held(array)]);
+            let domain = numbered.axes.iter().map(|axis| axis.extent).collect();
+            let signature =
+                (numbered.action, domain, numbered.guard, numbered.value, like.dtype, extents);
+            let known = self.numbers.get(&signature).copied().filter(|_| !like.recomputed);
+            if let Some(&holder) = known.and_then(|number| self.holders.get(&(number, owner))) {
+                arrays[statement.target] = Some(holder);
+                continue;
+            }
+
+            let target = self.formula.declare(&like.name, like.dtype, signature.5.clone());
+            self.provenance.push(Provenance { step, oversized });
+            self.number.push(known.unwrap_or(target));
+            self.holders.insert((self.number[target], owner), target);
+            self.numbers.entry(signature).or_insert(target);
+            let statement_here =
+                Statement { target, ..self.formula.import(source, statement, held) };
+            self.push(statement_here);
+            arrays[statement.target] = Some(target);
+        }
+        source.outputs.iter().filter_map(|&output| arrays[output]).collect()
+    }
+
+    /// Adds a token that waits for the operands of a native task, and results that wait for the token.
+    fn append_native(
+        &mut self,
+        step: usize,
+        source: &Formula,
+        operands: Vec<ArrayId>,
+    ) -> Vec<ArrayId> {
+        let mut after = |like: ArrayId, ty: &TensorType, arrays: Vec<ArrayId>| {
+            let target = self.formula.declare_tensor(&source.arrays[like].name, ty);
+            self.provenance.push(Provenance { step, oversized: false });
+            self.number.push(target);
+            let always = self.formula.exprs.bool(true);
+            self.formula.statements.push(Statement {
+                target,
+                axes: Vec::new(),
+                action: Action::Await(arrays),
+                guard: always,
+                value: always,
+            });
+            target
+        };
+        let token = after(source.outputs[0], &TensorType::new(DType::Bool, &[]), operands.clone());
+        let results: Vec<_> = source
+            .outputs
+            .iter()
+            .map(|&output| after(output, &source.type_of(output), vec![token]))
+            .collect();
+        self.natives.insert(token, NativeStep { step, operands, results: results.clone() });
+        results
+    }
+
+    /// Adds a statement in its plainest form. No statement that is left has an empty axis.
+    fn push(&mut self, mut statement: Statement) {
+        let formula = &mut self.formula;
+        let (size, points) = (formula.elements(statement.target), formula.points(&statement));
+        let (idle, kind) = (
+            points == 0 || formula.exprs.is(statement.guard, false),
+            formula.exprs.kind(statement.value),
+        );
+        let plain = match statement.action {
+            _ if size == 0 => return,
+            Action::Check(_) if idle => return,
+            Action::Reduce(op) if idle || points == size => {
+                let identity = formula.exprs.constant(op.identity(kind));
+                Some(if idle {
+                    identity
+                } else {
+                    formula.exprs.select(statement.guard, statement.value, identity)
+                })
+            }
+            Action::Scatter { base: Some(base), .. } if idle => Some(formula.load_in_place(base)),
+            Action::Scatter { base: None, .. } if idle => Some(formula.exprs.zero(kind)),
+            Action::Define
+            | Action::Reduce(_)
+            | Action::Scatter { .. }
+            | Action::Check(_)
+            | Action::Await(_) => None,
+        };
+        if let Some(value) = plain {
+            let (axes, guard) = (formula.axes_of(statement.target), formula.exprs.bool(true));
+            statement =
+                Statement { target: statement.target, axes, action: Action::Define, guard, value };
+        }
+        formula.statements.push(statement);
+    }
+}

@@ -1,0 +1,94 @@
+//! Substitutes definitions into their readers, where that is cheaper than storing them.
+//!
+//! It works from the last statement to the first, so each decision sees its final readers.
+
+use std::collections::BTreeSet;
+
+use super::Contraction;
+use crate::base::IdVec;
+use crate::index::{Action, ArrayId, Formula, Memo, Node, Statement};
+
+/// Work of at most this cost for each element is repeated, to spare a trip to memory.
+const CHEAP: f64 = 3.5;
+
+/// No statement grows past this many nodes, which bounds recursion and the size of a kernel.
+const MOST_NODES: usize = 256;
+
+pub fn inline(formula: &mut Formula) {
+    let mut readers: IdVec<ArrayId, BTreeSet<usize>> = formula.arrays.map(|_| BTreeSet::new());
+    let mut is_output = formula.arrays.map(|_| false);
+    formula.outputs.iter().for_each(|&output| is_output[output] = true);
+    for position in (0..formula.statements.len()).rev() {
+        let statement = formula.statements[position].clone();
+        let own_readers = std::mem::take(&mut readers[statement.target]);
+        let is_output = is_output[statement.target];
+        let inlined = statement.action == Action::Define
+            && is_worth_inlining(formula, &statement, &own_readers, is_output);
+        if inlined {
+            own_readers.iter().for_each(|&reader| substitute(formula, &statement, reader));
+        }
+        let stays = is_output || statement.is_check() || !inlined && !own_readers.is_empty();
+        for array in statement.reads(&formula.exprs) {
+            readers[array].extend(own_readers.iter().filter(|_| inlined));
+            readers[array].extend(stays.then_some(position));
+        }
+    }
+    formula.remove_dead_statements();
+}
+
+fn is_worth_inlining(
+    formula: &mut Formula,
+    definition: &Statement,
+    readers: &BTreeSet<usize>,
+    is_output: bool,
+) -> bool {
+    let exprs = &formula.exprs;
+    let nodes = exprs.reachable(&[definition.value]);
+    let size = formula.points(definition) as f64;
+    // What does not vary along every axis is computed, or read, that much less often.
+    let share = |node| formula.points_of(definition, exprs.vars(node)) as f64 / size;
+    let cost: f64 = nodes.iter().map(|&node| exprs.cost(node) as f64 * share(node)).sum();
+    let traffic: f64 = nodes
+        .iter()
+        .filter(|&&node| matches!(exprs.node(node), Node::Load { .. }))
+        .map(|&node| share(node))
+        .sum();
+
+    let mut evaluations = 0.0;
+    for reader in readers.iter().map(|&reader| &formula.statements[reader]) {
+        let inside = exprs.reachable(&reader.roots());
+        let is_use = |&&node: &&_| matches!(exprs.node(node), Node::Load { array, .. } if *array == definition.target);
+        let uses = inside.iter().filter(is_use).count();
+        if reader.needs_whole().contains(&definition.target)
+            || inside.len() + uses * nodes.len() > MOST_NODES
+        {
+            return false;
+        }
+        evaluations += uses as f64 * formula.points(reader) as f64;
+    }
+    if cost == 0.0 {
+        return true;
+    }
+    // A contraction reads each operand once for every tile, and fastest when it is plain memory.
+    let mut contracts = |&reader: &usize| Contraction::of(formula, reader).is_some();
+    !is_output
+        && (evaluations <= size || cost < CHEAP && traffic < 1.5)
+        && !readers.iter().any(&mut contracts)
+}
+
+fn substitute(formula: &mut Formula, definition: &Statement, reader: usize) {
+    let Formula { exprs, arrays, statements, .. } = formula;
+    let mut memo = Memo::default();
+    statements[reader].map_roots(|root| {
+        exprs.rewrite(root, &mut memo, &mut |exprs, node| match node {
+            Node::Load { array, indices, .. } if *array == definition.target => {
+                let (inside, value) = (
+                    exprs.inside(indices, &arrays[*array].extents),
+                    exprs.substitute(definition.value, indices),
+                );
+                Some(exprs.guarded(inside, value))
+            }
+            _ => None,
+        })
+    });
+}

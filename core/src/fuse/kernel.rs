@@ -1,0 +1,108 @@
+//! Cuts each group out of the whole formula, so that equal groups become one kernel.
+
+use rustc_hash::FxHashMap;
+
+use super::group::Group;
+use super::{Whole, Work};
+use crate::base::IdVec;
+use crate::index::{Action, ArrayId, Formula, Statement};
+
+/// An axis along which all statements of a group run together.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SharedAxis {
+    pub extent: usize,
+    /// Which of its own axes this is, for each statement. A reduction may fold over it, and then
+    /// nothing in the group reads that result.
+    pub axes: Vec<usize>,
+}
+
+/// Statements that run together, and nothing about the program around them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    /// Its inputs are read from memory, and its outputs are stored there. A check is alone in its
+    /// kernel.
+    pub formula: Formula,
+    pub shared: Vec<SharedAxis>,
+    /// Outputs that overwrite an input of the program, and that input if this kernel reads it.
+    pub in_place: Vec<(ArrayId, Option<ArrayId>)>,
+}
+
+/// One use of a kernel.
+pub struct Call {
+    pub kernel: usize,
+    /// What each of the kernel's arrays is in the whole formula.
+    pub arrays: IdVec<ArrayId, ArrayId>,
+    /// Where the kernel's statements are in the whole formula.
+    pub statements: Vec<usize>,
+}
+
+pub fn extract(
+    whole: &Whole,
+    groups: &[Group],
+    in_place: &[(ArrayId, ArrayId)],
+) -> (Vec<Kernel>, Vec<Work>) {
+    let Whole { formula: whole, natives, .. } = whole;
+    let mut stored = whole.arrays.map(|_| false);
+    whole.outputs.iter().for_each(|&output| stored[output] = true);
+    for group in groups {
+        let statements = || group.members.iter().map(|&member| &whole.statements[member]);
+        for array in statements().flat_map(|statement| statement.reads(&whole.exprs)) {
+            stored[array] |= statements().all(|statement| statement.target != array);
+        }
+    }
+
+    let overwritten: FxHashMap<_, _> = in_place.iter().copied().collect();
+    let (mut known, mut kernels, mut work) = (FxHashMap::default(), Vec::new(), Vec::new());
+    for group in groups {
+        if let Statement { action: Action::Await(_), target, .. } =
+            &whole.statements[group.members[0]]
+        {
+            work.extend(natives.get(target).cloned().map(Work::Native));
+            continue;
+        }
+        let (mut kernel, arrays) = cut_out(whole, group, &stored, &overwritten);
+        // Names help readers of the source, but must not keep equal kernels apart.
+        let named = kernel.clone();
+        kernel.formula.arrays.ids().for_each(|array| kernel.formula.arrays[array].name = "".into());
+        let kernel = *known.entry(kernel).or_insert_with(|| {
+            kernels.push(named);
+            kernels.len() - 1
+        });
+        work.push(Work::Kernel(Call { kernel, arrays, statements: group.members.clone() }));
+    }
+    (kernels, work)
+}
+
+fn cut_out(
+    whole: &Formula,
+    group: &Group,
+    stored: &IdVec<ArrayId, bool>,
+    overwritten: &FxHashMap<ArrayId, ArrayId>,
+) -> (Kernel, IdVec<ArrayId, ArrayId>) {
+    let mut kernel = Kernel { shared: group.shared.clone(), ..Kernel::default() };
+    let formula = &mut kernel.formula;
+    let (mut arrays, mut local) = (IdVec::default(), FxHashMap::default());
+    for statement in group.members.iter().map(|&member| &whole.statements[member]) {
+        // In order of appearance, which equal groups have in common.
+        let loads = whole.exprs.loads(&statement.roots()).into_iter().map(|(array, _)| array);
+        for array in loads.chain(statement.needs_whole().iter().copied()).chain([statement.target])
+        {
+            local.entry(array).or_insert_with(|| {
+                let own = formula.declare_tensor(&whole.arrays[array].name, &whole.type_of(array));
+                if array != statement.target {
+                    formula.inputs.push(own);
+                } else if stored[array] {
+                    formula.outputs.push(own);
+                }
+                arrays.push(array)
+            });
+        }
+        let copy = formula.import(whole, statement, |array| local[&array]);
+        formula.statements.push(Statement { target: local[&statement.target], ..copy });
+    }
+    let pair = |&output: &ArrayId| {
+        overwritten.get(&arrays[output]).map(|input| (output, local.get(input).copied()))
+    };
+    kernel.in_place = kernel.formula.outputs.iter().filter_map(pair).collect();
+    (kernel, arrays)
+}

@@ -1,0 +1,128 @@
+//! Decides which statements share a kernel, what is stored and what is recomputed.
+//!
+//! Fusion sees statements, not operators, and no operator's name. Its steps, in order:
+//!
+//! 1. `assemble` lays every operation's statements end to end, and merges equal ones.
+//! 2. `inline` substitutes views, and cheap or single-use definitions, into their readers.
+//! 3. `group` joins statements that can run tile by tile along common axes.
+//! 4. `order` sequences the groups so that parameters can be updated in place.
+//! 5. `kernel` cuts each group out, so that equal groups are compiled once.
+
+mod access;
+mod acyclic;
+mod assemble;
+mod contraction;
+mod group;
+mod inline;
+mod kernel;
+mod order;
+
+use std::fmt;
+
+use rustc_hash::FxHashMap;
+
+pub use contraction::Contraction;
+pub use kernel::{Call, Kernel, SharedAxis};
+
+use crate::base::IdVec;
+use crate::graph::Graph;
+use crate::index::{ArrayId, Formula};
+
+/// Where an array came from, and what that says about storing it.
+#[derive(Clone, Copy, Default)]
+pub struct Provenance {
+    /// The step of the graph that defines it.
+    pub step: usize,
+    /// Whether it is larger than every slot of its operator, as attention's scores are. The author
+    /// of such a formula counts on it never being stored.
+    pub oversized: bool,
+}
+
+/// A whole graph as one formula.
+pub struct Whole {
+    /// Its inputs are the graph's leaves, and its outputs the graph's.
+    pub formula: Formula,
+    pub provenance: IdVec<ArrayId, Provenance>,
+    /// Each native task, by the token that stands for it among the statements.
+    pub natives: FxHashMap<ArrayId, NativeStep>,
+}
+
+/// A step of the graph that a hand-written task computes. Nothing fuses with it.
+#[derive(Clone)]
+pub struct NativeStep {
+    pub step: usize,
+    pub operands: Vec<ArrayId>,
+    pub results: Vec<ArrayId>,
+}
+
+pub enum Work {
+    Kernel(Call),
+    Native(NativeStep),
+}
+
+/// A graph as a sequence of kernel calls.
+pub struct Fused {
+    pub whole: Whole,
+    /// The distinct kernels.
+    pub kernels: Vec<Kernel>,
+    pub work: Vec<Work>,
+    /// Outputs, and the inputs whose buffers they take.
+    pub in_place: Vec<(ArrayId, ArrayId)>,
+}
+
+pub fn fuse(graph: &Graph) -> Fused {
+    let mut whole = assemble::assemble(graph);
+    inline::inline(&mut whole.formula);
+    let groups = group::group(&mut whole);
+    let formula = &whole.formula;
+    let offered: Vec<_> = graph
+        .overwrites
+        .iter()
+        .map(|&(output, leaf)| (formula.outputs[output], formula.inputs[leaf]))
+        .collect();
+    let (groups, in_place) = order::order(formula, groups, &offered);
+    let (kernels, work) = kernel::extract(&whole, &groups, &in_place);
+    Fused { whole, kernels, work, in_place }
+}
+
+/// Lists the statements of each call in index notation.
+impl fmt::Display for Fused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let formula = &self.whole.formula;
+        let names = formula.names();
+        for work in &self.work {
+            let call = match work {
+                Work::Kernel(call) => call,
+                Work::Native(task) => {
+                    let [operands, results] = [&task.operands, &task.results].map(|arrays| {
+                        arrays
+                            .iter()
+                            .map(|&array| names[array].as_str())
+                            .collect::<Vec<_>>()
+                            .join(", ")
+                    });
+                    writeln!(f, "native ({operands}) -> ({results})")?;
+                    continue;
+                }
+            };
+            let kernel = &self.kernels[call.kernel];
+            let list = |arrays: &[ArrayId]| {
+                let typed = |&array| {
+                    format!("{}: {}", names[call.arrays[array]], kernel.formula.type_of(array))
+                };
+                arrays.iter().map(typed).collect::<Vec<_>>().join(", ")
+            };
+            let shared: Vec<_> = kernel.shared.iter().map(|axis| axis.extent).collect();
+            let (inputs, outputs) = (list(&kernel.formula.inputs), list(&kernel.formula.outputs));
+            writeln!(f, "kernel {} ({inputs}) -> ({outputs}) over {shared:?} {{", call.kernel)?;
+            for &statement in &call.statements {
+                formula
+                    .show(&formula.statements[statement], &names)
+                    .lines()
+                    .try_for_each(|line| writeln!(f, "    {line}"))?;
+            }
+            writeln!(f, "}}")?;
+        }
+        Ok(())
+    }
+}

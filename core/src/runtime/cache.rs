@@ -1,0 +1,197 @@
+//! The disk cache of compiled kernels.
+//!
+//! An entry is named by a hash of everything that shaped it. It is renamed into place whole, and has a
+//! checksum beside it, so a damaged one is built again and never loaded. The cache holds code that
+//! will run, so a directory that others can write to is not used.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Once};
+
+use tempfile::{NamedTempFile, TempDir};
+
+use crate::base::{Error, Result};
+
+/// When the cache is larger than this, its oldest entries go until it is half as large.
+const MOST_BYTES: u64 = 1 << 30;
+
+/// A file of compiled code, which exists at least as long as this does.
+pub struct Entry {
+    pub path: PathBuf,
+    _temporary: Option<TempDir>,
+}
+
+/// The code that `key` stands for. If the cache lacks it, `build` writes it to the path it is given.
+pub fn fetch(key: &[&str], build: impl Fn(&Path) -> Result<()>) -> Result<Entry> {
+    static DIRECTORY: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+        let chosen =
+            std::env::var_os("OPTASK_CACHE_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let directory = chosen.or_else(|| Some(dirs::cache_dir()?.join("optask")))?;
+        open(&directory).inspect_err(|error| warn(&directory, error)).ok()
+    });
+    fetch_from(DIRECTORY.as_deref(), key, build)
+}
+
+fn fetch_from(
+    directory: Option<&Path>,
+    key: &[&str],
+    build: impl Fn(&Path) -> Result<()>,
+) -> Result<Entry> {
+    let mut hasher = blake3::Hasher::new();
+    key.iter()
+        .for_each(|part| _ = hasher.update(&part.len().to_le_bytes()).update(part.as_bytes()));
+    let name = format!("{}.kernel", hasher.finalize().to_hex());
+    if let Some(path) =
+        directory.map(|directory| directory.join(&name)).filter(|path| is_intact(path))
+    {
+        return Ok(Entry { path, _temporary: None });
+    }
+
+    let temporary = tempfile::Builder::new().prefix("optask").tempdir();
+    let temporary = temporary.map_err(|error| {
+        Error::Compile(format!("cannot make a temporary directory for a kernel: {error}"))
+    })?;
+    let built = temporary.path().join(&name);
+    build(&built)?;
+    let kept = directory.and_then(|directory| {
+        keep(&built, directory, &name).inspect_err(|error| warn(directory, error)).ok()
+    });
+    Ok(match kept {
+        Some(path) => Entry { path, _temporary: None },
+        None => Entry { path: built, _temporary: Some(temporary) },
+    })
+}
+
+fn warn(directory: &Path, error: &io::Error) {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        eprintln!("optask: warning: kernels are not cached in {}: {error}. OPTASK_CACHE_DIR moves the cache.", directory.display());
+    });
+}
+
+/// Creates the directory if it is missing, and makes sure that only this user can write to it.
+fn open(directory: &Path) -> io::Result<PathBuf> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(directory)?;
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        let metadata = fs::metadata(directory)?;
+        if metadata.uid() != rustix::process::geteuid().as_raw() || metadata.mode() & 0o022 != 0 {
+            return Err(io::Error::other("other users can write to it"));
+        }
+    }
+    fs::canonicalize(directory)
+}
+
+fn checksum_path(path: &Path) -> PathBuf {
+    path.with_extension("blake3")
+}
+
+fn is_intact(path: &Path) -> bool {
+    let both = fs::read(path).ok().zip(fs::read(checksum_path(path)).ok());
+    both.is_some_and(|(code, checksum)| blake3::hash(&code).as_bytes()[..] == checksum)
+}
+
+fn keep(built: &Path, directory: &Path, name: &str) -> io::Result<PathBuf> {
+    static PRUNED: Once = Once::new();
+    // Failing to prune loses nothing, and another process may be at it too.
+    PRUNED.call_once(|| _ = prune(directory, MOST_BYTES));
+    let (code, path) = (fs::read(built)?, directory.join(name));
+    for (path, contents) in
+        [(&path, &code[..]), (&checksum_path(&path), blake3::hash(&code).as_bytes())]
+    {
+        let mut file = NamedTempFile::new_in(directory)?;
+        io::Write::write_all(&mut file, contents)?;
+        file.persist(path)?;
+    }
+    Ok(path)
+}
+
+fn prune(directory: &Path, most_bytes: u64) -> io::Result<()> {
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "kernel")
+            && checksum_path(&path).exists()
+        {
+            let metadata = fs::metadata(&path)?;
+            entries.push((metadata.modified()?, metadata.len(), path));
+        }
+    }
+    let mut bytes: u64 = entries.iter().map(|&(_, bytes, _)| bytes).sum();
+    let goal = if bytes > most_bytes { most_bytes / 2 } else { bytes };
+    entries.sort();
+    for (_, size, path) in entries {
+        if bytes <= goal {
+            break;
+        }
+        fs::remove_file(checksum_path(&path))?;
+        fs::remove_file(path)?;
+        bytes -= size;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    /// Fetches an entry whose code is its key, and says whether it had to be built.
+    fn fetch(directory: &Path, key: &str) -> (Entry, bool) {
+        let built = Cell::new(false);
+        let build = |path: &Path| {
+            built.set(true);
+            fs::write(path, key).map_err(Error::message)
+        };
+        let entry = fetch_from(Some(directory), &[key], build).unwrap();
+        assert_eq!(fs::read_to_string(&entry.path).unwrap(), key);
+        (entry, built.get())
+    }
+
+    #[test]
+    fn an_entry_is_built_once_and_again_if_damaged() {
+        let directory = TempDir::new().unwrap();
+        let (entry, built) = fetch(directory.path(), "first");
+        assert!(
+            built && !fetch(directory.path(), "first").1 && fetch(directory.path(), "second").1
+        );
+        fs::write(&entry.path, "fir").unwrap();
+        assert!(fetch(directory.path(), "first").1 && !fetch(directory.path(), "first").1);
+    }
+
+    #[test]
+    fn code_is_still_delivered_when_it_cannot_be_kept() {
+        let directory = TempDir::new().unwrap();
+        assert!(fetch(&directory.path().join("missing"), "code").1);
+    }
+
+    #[test]
+    fn pruning_halves_the_cache_and_spares_other_files() {
+        let directory = TempDir::new().unwrap();
+        let entries = ["aaaa", "bbbb", "cccc", "dddd"].map(|key| fetch(directory.path(), key).0);
+        fs::write(directory.path().join("notes.kernel"), "not ours").unwrap();
+        prune(directory.path(), 15).unwrap();
+        assert_eq!(entries.iter().filter(|entry| entry.path.exists()).count(), 1);
+        assert!(directory.path().join("notes.kernel").exists());
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_directory_that_others_can_write_to_is_refused() {
+        use std::os::unix::fs::PermissionsExt;
+        let directory = TempDir::new().unwrap();
+        let cache = directory.path().join("a b/größe");
+        assert_eq!(
+            fs::metadata(open(&cache).unwrap()).unwrap().permissions().mode() & 0o777,
+            0o700
+        );
+        fs::set_permissions(&cache, fs::Permissions::from_mode(0o777)).unwrap();
+        assert!(open(&cache).is_err());
+    }
+}

@@ -1,0 +1,109 @@
+//! Takes kernels from statements to source, and shows each stage on request.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::settings;
+use crate::base::{Error, Result, lock};
+use crate::fuse::{Fused, Kernel, fuse};
+use crate::graph::Graph;
+use crate::ir::Module;
+use crate::schedule::{Machine, Schedule, schedule};
+use crate::{emit, passes};
+
+/// A point on the way from a graph to machine code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// The statements of each kernel, after fusion.
+    Graph,
+    /// Kernel IR for this CPU, as the schedules write it.
+    Ir,
+    C,
+    Cuda,
+    Ptx,
+}
+
+/// The text of `graph` at `stage`. All of its kernels are in one module.
+pub fn render(graph: &Graph, stage: Stage) -> Result<String> {
+    let fused = fuse(graph);
+    let machine = match stage {
+        Stage::Graph => return Ok(fused.to_string()),
+        Stage::Ir | Stage::C => {
+            Machine::Cpu { unit: settings::vector_unit()?, threads: settings::threads()? }
+        }
+        Stage::Cuda | Stage::Ptx => {
+            return Err(Error::Device("this build has no CUDA back end".to_owned()));
+        }
+    };
+    let mut module = Module { target: machine.target(), functions: Vec::new() };
+    for (position, kernel) in fused.kernels.iter().enumerate() {
+        module
+            .functions
+            .extend(schedule(&format!("kernel_{position}"), kernel, machine)?.module.functions);
+    }
+    if stage == Stage::Ir {
+        return Ok(module.to_string());
+    }
+    passes::lower(&mut module)?;
+    Ok(emit::source(&module))
+}
+
+/// A kernel that is ready to launch.
+pub struct Built<Code> {
+    /// Its module has been lowered.
+    pub schedule: Schedule,
+    pub code: Code,
+}
+
+/// The kernels that one device has loaded. Each lives as long as some program uses it.
+pub struct Kernels<Code> {
+    machine: Machine,
+    loaded: Mutex<FxHashMap<Kernel, Weak<Built<Code>>>>,
+}
+
+impl<Code: Send + Sync> Kernels<Code> {
+    pub fn new(machine: Machine) -> Self {
+        Self { machine, loaded: Mutex::default() }
+    }
+
+    /// Fuses `graph`, and builds its kernels side by side. `load` turns source into code.
+    pub fn compile(
+        &self,
+        graph: &Graph,
+        load: impl Fn(&Schedule, &str) -> Result<Code> + Sync,
+    ) -> Result<(Fused, Vec<Arc<Built<Code>>>)> {
+        let (debug, fused) = (settings::debug_level()?, fuse(graph));
+        if debug >= 2 {
+            eprint!("{fused}");
+        }
+        lock(&self.loaded).retain(|_, built| built.strong_count() > 0);
+        let build = |(position, kernel): (usize, &Kernel)| {
+            if let Some(built) = lock(&self.loaded).get(kernel).and_then(Weak::upgrade) {
+                return Ok(built);
+            }
+            // Every kernel has the same name, so that its source is the same in every program.
+            let mut schedule = schedule("kernel", kernel, self.machine)?;
+            if debug >= 3 {
+                eprint!("// kernel {position}\n{}", schedule.module);
+            }
+            passes::lower(&mut schedule.module)?;
+            let source = emit::source(&schedule.module);
+            if debug >= 4 {
+                eprint!("// kernel {position}\n{source}");
+            }
+            let built = Arc::new(Built { code: load(&schedule, &source)?, schedule });
+            lock(&self.loaded).insert(kernel.clone(), Arc::downgrade(&built));
+            Ok(built)
+        };
+        let kernels = fused
+            .kernels
+            .par_iter()
+            .with_max_len(1)
+            .enumerate()
+            .map(build)
+            .collect::<Result<_>>()?;
+        Ok((fused, kernels))
+    }
+}

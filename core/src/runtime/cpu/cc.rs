@@ -1,0 +1,71 @@
+//! Builds shared libraries with the system's C compiler.
+
+use std::path::Path;
+use std::process::{Command, Output};
+use std::sync::LazyLock;
+
+use crate::base::{Error, Result};
+use crate::emit::c_flags;
+use crate::ir::VectorUnit;
+use crate::runtime::cache::{self, Entry};
+use crate::runtime::settings;
+
+/// Kernels need no start-up code, and linking is faster without it where that is allowed.
+const LINK_FLAGS: &[&str] = if cfg!(target_os = "linux") {
+    &["-shared", "-fPIC", "-pipe", "-nostartfiles"]
+} else {
+    &["-shared", "-fPIC"]
+};
+
+fn compiler() -> String {
+    settings::variable("OPTASK_CC").unwrap_or_else(|| "cc".to_owned())
+}
+
+fn run(command: &mut Command, purpose: &str) -> Result<Output> {
+    let name = compiler();
+    let advice = "Install gcc or clang, name another compiler in OPTASK_CC, or use the slow `reference` device, which needs none";
+    let output = command.output().map_err(|error| {
+        Error::Compile(format!(
+            "the cpu device needs a C compiler, but `{name}` cannot be run: {error}. {advice}"
+        ))
+    })?;
+    if output.status.success() {
+        return Ok(output);
+    }
+    let complaint: Vec<_> = String::from_utf8_lossy(&output.stderr)
+        .lines()
+        .take(12)
+        .map(|line| format!("\n  {line}"))
+        .collect();
+    Err(Error::Compile(format!(
+        "`{name}` failed to {purpose} ({}). {advice}{}",
+        output.status,
+        complaint.concat()
+    )))
+}
+
+/// The library that `source` compiles to.
+pub fn build(source: &str, unit: VectorUnit) -> Result<Entry> {
+    static VERSION: LazyLock<Result<String>> = LazyLock::new(|| {
+        let output = run(Command::new(compiler()).arg("--version"), "tell its version")?;
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    });
+    let flags = [c_flags(unit), LINK_FLAGS].concat();
+    let key = [
+        source,
+        VERSION.as_ref().map_err(Clone::clone)?,
+        &flags.join(" "),
+        std::env::consts::ARCH,
+        std::env::consts::OS,
+    ];
+    cache::fetch(&key, |library: &Path| {
+        let file = library.with_file_name("kernel.c");
+        std::fs::write(&file, source)
+            .map_err(|error| Error::Compile(format!("cannot write {}: {error}", file.display())))?;
+        run(
+            Command::new(compiler()).args(&flags).arg(&file).arg("-o").arg(library),
+            "build a kernel",
+        )
+        .map(drop)
+    })
+}

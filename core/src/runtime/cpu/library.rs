@@ -1,0 +1,68 @@
+//! Loads compiled kernels, and calls them.
+#![allow(unsafe_code)]
+
+use smallvec::SmallVec;
+
+use super::pool::Team;
+use crate::base::{Error, Result};
+use crate::emit::symbol;
+use crate::runtime::cache::Entry;
+use crate::runtime::plan::Location;
+use crate::schedule::Schedule;
+
+/// Takes the address of each argument, and the number of the block.
+type EntryPoint = unsafe extern "C" fn(*const usize, i64);
+
+pub struct Library {
+    /// For each invocation of the schedule, its function and how many blocks it has.
+    functions: Vec<(EntryPoint, usize)>,
+    _code: libloading::Library,
+}
+
+impl Library {
+    pub fn load(entry: &Entry, schedule: &Schedule) -> Result<Self> {
+        let failed = |error: libloading::Error| {
+            let cause = std::error::Error::source(&error)
+                .map(|cause| format!(": {cause}"))
+                .unwrap_or_default();
+            Error::Compile(format!(
+                "cannot load the kernel {}: {error}{cause}",
+                entry.path.display()
+            ))
+        };
+        // SAFETY: the file was built from our source, which has no initialisers, and has been checked.
+        let code = unsafe { libloading::Library::new(&entry.path) }.map_err(failed)?;
+        let mut functions = Vec::new();
+        for invocation in &schedule.invocations {
+            // SAFETY: the emitter gives every kernel this signature.
+            let function =
+                unsafe { code.get::<EntryPoint>(symbol(&invocation.function).as_bytes()) }
+                    .map_err(failed)?;
+            functions.push((*function, invocation.launch.blocks as usize));
+        }
+        Ok(Self { functions, _code: code })
+    }
+
+    /// Runs every block of one invocation. `address` must resolve the arguments that the plan has for
+    /// it, for each thread, in a frame of that plan.
+    pub fn launch(
+        &self,
+        invocation: usize,
+        team: &mut Team<'_>,
+        arguments: &[Location],
+        address: impl Fn(&Location, usize) -> usize,
+    ) {
+        let (function, blocks) = self.functions[invocation];
+        let (threads, count) = (if blocks == 1 { 1 } else { team.threads() }, arguments.len());
+        let addresses = (0..threads)
+            .flat_map(|thread| arguments.iter().map(move |argument| (argument, thread)));
+        let addresses: SmallVec<[usize; 32]> =
+            addresses.map(|(argument, thread)| address(argument, thread)).collect();
+        team.run(blocks, move |thread, block| {
+            // SAFETY: the plan gives each argument as much memory as the schedule asked for, blocks write
+            // to different places, and `run` makes no call after it returns, so the frame and this
+            // library outlive them all.
+            unsafe { function(addresses[thread * count..].as_ptr(), block as i64) }
+        });
+    }
+}

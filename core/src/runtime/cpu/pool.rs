@@ -1,0 +1,176 @@
+//! Spreads the blocks of a kernel over threads.
+//!
+//! Kernels follow each other within microseconds, less than it takes to wake a thread, so helpers are
+//! woken once for a program and poll between its kernels. The caller never waits for one to turn up:
+//! it takes whatever blocks are left, so a busy machine or pool only costs parallelism.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use crate::base::{Error, Result, lock};
+
+pub struct Pool {
+    /// The calling thread is the first of the threads, so there are none of these for one.
+    helpers: Option<rayon::ThreadPool>,
+}
+
+impl Pool {
+    pub fn new(threads: usize) -> Result<Self> {
+        let build = || {
+            rayon::ThreadPoolBuilder::new()
+                .num_threads(threads - 1)
+                .thread_name(|helper| format!("optask-{}", helper + 1))
+                .build()
+        };
+        let helpers = (threads > 1).then(build).transpose();
+        Ok(Self {
+            helpers: helpers.map_err(|error| {
+                Error::Device(format!("cannot start {threads} threads: {error}"))
+            })?,
+        })
+    }
+
+    pub fn threads(&self) -> usize {
+        1 + self.helpers.as_ref().map_or(0, rayon::ThreadPool::current_num_threads)
+    }
+
+    /// The threads for one run of a program. They are called only when a kernel has several blocks.
+    pub fn team(&self) -> Team<'_> {
+        Team { pool: self, board: None }
+    }
+}
+
+pub struct Team<'a> {
+    pool: &'a Pool,
+    board: Option<Arc<Board>>,
+}
+
+/// Where the caller posts each kernel.
+#[derive(Default)]
+struct Board {
+    job: Mutex<Option<Arc<Job>>>,
+    posted: AtomicUsize,
+    closed: AtomicBool,
+}
+
+struct Job {
+    run: Box<dyn Fn(usize, usize) + Send + Sync>,
+    /// Each thread starts on its own run of blocks, so that from one kernel to the next it tends to
+    /// find its data in its own cache.
+    shares: Vec<Share>,
+    unfinished: AtomicUsize,
+}
+
+/// Aligned so that the counters of two threads are never in one cache line.
+#[repr(align(128))]
+struct Share {
+    next: AtomicUsize,
+    end: usize,
+}
+
+impl Team<'_> {
+    pub fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+
+    /// Calls `run(thread, block)` once for each block. Every call has ended when this returns.
+    pub fn run(&mut self, blocks: usize, run: impl Fn(usize, usize) + Send + Sync + 'static) {
+        let Some(helpers) = self.pool.helpers.as_ref().filter(|_| blocks > 1) else {
+            return (0..blocks).for_each(|block| run(0, block));
+        };
+        let threads = self.threads();
+        let board = self.board.get_or_insert_with(|| {
+            let board = Arc::new(Board::default());
+            for thread in 1..threads {
+                let board = board.clone();
+                helpers.spawn(move || board.serve(thread));
+            }
+            board
+        });
+        let share = |thread| Share {
+            next: AtomicUsize::new(blocks * thread / threads),
+            end: blocks * (thread + 1) / threads,
+        };
+        let job = Arc::new(Job {
+            run: Box::new(run),
+            shares: (0..threads).map(share).collect(),
+            unfinished: AtomicUsize::new(blocks),
+        });
+        *lock(&board.job) = Some(job.clone());
+        board.posted.fetch_add(1, Ordering::Release);
+        job.work(0);
+        wait_until(|| job.unfinished.load(Ordering::Acquire) == 0);
+    }
+}
+
+impl Drop for Team<'_> {
+    fn drop(&mut self) {
+        self.board.iter().for_each(|board| board.closed.store(true, Ordering::Release));
+    }
+}
+
+impl Board {
+    fn serve(&self, thread: usize) {
+        let mut seen = 0;
+        loop {
+            wait_until(|| {
+                self.closed.load(Ordering::Acquire) || self.posted.load(Ordering::Acquire) != seen
+            });
+            if self.closed.load(Ordering::Acquire) {
+                return;
+            }
+            seen = self.posted.load(Ordering::Acquire);
+            let job = lock(&self.job).clone();
+            job.iter().for_each(|job| job.work(thread));
+        }
+    }
+}
+
+impl Job {
+    /// Runs this thread's share, and then whatever the others have not yet begun.
+    fn work(&self, thread: usize) {
+        let mut finished = 0;
+        for share in self.shares.iter().cycle().skip(thread).take(self.shares.len()) {
+            while let block = share.next.fetch_add(1, Ordering::Relaxed)
+                && block < share.end
+            {
+                (self.run)(thread, block);
+                finished += 1;
+            }
+        }
+        self.unfinished.fetch_sub(finished, Ordering::Release);
+    }
+}
+
+/// Spins for a few microseconds, and then lets other threads have the core between looks.
+fn wait_until(done: impl Fn() -> bool) {
+    const SPINS: usize = 256;
+    let mut looks = 0;
+    while !done() {
+        looks += 1;
+        if looks < SPINS { std::hint::spin_loop() } else { std::thread::yield_now() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_block_runs_once_when_callers_compete_for_the_helpers() {
+        let pool = Pool::new(3).unwrap();
+        let call = || {
+            let mut team = pool.team();
+            for blocks in 0..200 {
+                let runs = Arc::new(Vec::from_iter((0..blocks).map(|_| AtomicUsize::new(0))));
+                let counted = runs.clone();
+                team.run(blocks, move |thread, block| {
+                    assert!(thread < 3);
+                    counted[block].fetch_add(1, Ordering::Relaxed);
+                });
+                assert!(runs.iter().all(|count| count.load(Ordering::Relaxed) == 1));
+            }
+        };
+        std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(call)));
+    }
+}

@@ -1,0 +1,72 @@
+//! The environment variables that the runtime reads, once each.
+
+use std::sync::LazyLock;
+
+use crate::base::{Error, Result};
+use crate::ir::VectorUnit;
+
+/// The value of a variable, unless it is unset or empty.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(|value| value.to_string_lossy().into_owned())
+}
+
+fn number(name: &str, range: std::ops::RangeInclusive<usize>) -> Result<Option<usize>> {
+    let parse = |text: String| {
+        text.trim().parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
+            Error::message(format!(
+                "{name} must be a number from {} to {}, but it is `{text}`",
+                range.start(),
+                range.end()
+            ))
+        })
+    };
+    variable(name).map(parse).transpose()
+}
+
+/// `OPTASK_DEBUG`: from 1, kernels and their times; from 2, the fused graph; from 3, the IR; at 4, the
+/// source.
+pub fn debug_level() -> Result<usize> {
+    static LEVEL: LazyLock<Result<usize>> =
+        LazyLock::new(|| Ok(number("OPTASK_DEBUG", 0..=4)?.unwrap_or(0)));
+    LEVEL.clone()
+}
+
+/// `OPTASK_THREADS`, or else one for each core.
+pub fn threads() -> Result<usize> {
+    Ok(number("OPTASK_THREADS", 1..=1024)?
+        .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)))
+}
+
+/// The vector units that this processor has, widest first, with their names in `OPTASK_VECTOR`.
+pub fn vector_units() -> Vec<(&'static str, VectorUnit)> {
+    let mut units = Vec::new();
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::is_x86_feature_detected as has;
+        let avx2 = has!("avx2") && has!("fma") && has!("f16c");
+        let avx512 =
+            avx2 && has!("avx512f") && has!("avx512vl") && has!("avx512bw") && has!("avx512dq");
+        units.extend(avx512.then_some(("avx512", VectorUnit::Avx512)));
+        units.extend(avx2.then_some(("avx2", VectorUnit::Avx2)));
+    }
+    units.extend(cfg!(target_arch = "aarch64").then_some(("neon", VectorUnit::Neon)));
+    units.push(("portable", VectorUnit::Portable));
+    units
+}
+
+/// The unit that `OPTASK_VECTOR` names, or else the widest.
+pub fn vector_unit() -> Result<VectorUnit> {
+    let (units, wanted) = (vector_units(), variable("OPTASK_VECTOR"));
+    let found =
+        units.iter().find(|(name, _)| wanted.as_deref().is_none_or(|wanted| wanted == *name));
+    found.map(|&(_, unit)| unit).ok_or_else(|| {
+        let names: Vec<_> = units.iter().map(|&(name, _)| name).collect();
+        Error::Device(format!(
+            "OPTASK_VECTOR is `{}`, but this processor has only {}",
+            wanted.unwrap_or_default(),
+            names.join(", ")
+        ))
+    })
+}

@@ -1,0 +1,279 @@
+//! Writes a loop nest as vector code.
+
+use super::Context;
+use super::lanes::{Block, LANE, Lanes, best_loop};
+use crate::base::{BinaryOp, DType, Kind, ReduceOp};
+use crate::index::{Expr, Exprs};
+use crate::ir::{LoopKind, Space, Var};
+use crate::schedule::nest::{Loop, Nest, Write};
+use crate::schedule::tiling::Role;
+use crate::schedule::writer::Writer;
+
+/// The first position for the loops that break up a long sum. Products use those just before it.
+pub const PARTS: usize = LANE + 4;
+
+/// The most terms that one f32 accumulator takes before it is added to another. Error then grows with
+/// the logarithm of a sum's length.
+const LONGEST_RUN: usize = 256;
+
+pub fn write(writer: &mut Writer, context: &Context, nest: Nest) {
+    let (exprs, width) = (&mut writer.exprs, context.unit.lanes());
+    let (mut nest, vector) = coalesce(exprs, nest, width);
+    // Kept loops go outside, and the vector loop last among its kind.
+    let vector = vector.map(|which| nest.loops[which].position);
+    nest.loops.sort_by_key(|range| (range.role == Role::Folded, Some(range.position) == vector));
+
+    let nodes =
+        exprs.reachable(&nest.roots()).into_iter().map(|node| exprs.cost(node)).sum::<usize>();
+    let folds = nest.writes.iter().filter(|write| write.fold.is_some()).count();
+    let abreast = match () {
+        () if folds == 0 || nest.only_if.is_some() => 1,
+        () if nodes <= 12 && folds <= 2 => 4,
+        () if nodes <= 24 => 2,
+        () => 1,
+    };
+    let restarts = break_up_long_sums(exprs, &mut nest, vector, width * abreast);
+    let lanes = nest.loops.iter().position(|range| Some(range.position) == vector).map(|which| {
+        let lanes = Lanes::new(exprs, &nest.loops.remove(which), width, abreast);
+        nest.substitute(exprs, &[(lanes.range.position, lanes.var)]);
+        lanes
+    });
+    let condition = nest.only_if.unwrap_or_else(|| exprs.bool(true));
+    let plan = Plan { roots: nest.roots(), nest, lanes, restarts, check: context.check };
+    writer.provided(condition, |writer| plan.kept_loops(writer, &plan.nest.loops));
+}
+
+/// Joins neighbouring loops wherever that makes vectors no dearer, and picks the vector loop.
+fn coalesce(exprs: &mut Exprs, mut nest: Nest, width: usize) -> (Nest, Option<usize>) {
+    nest.loops.retain(|range| range.longest() > 1);
+    let mut best = best_loop(exprs, &nest, width);
+    for inner in (1..nest.loops.len()).rev() {
+        let Some(joined) = nest.coalesced(exprs, inner - 1, inner) else { continue };
+        let divisions = |exprs: &Exprs, nest: &Nest| {
+            exprs
+                .reachable(&nest.roots())
+                .into_iter()
+                .filter(|&node| exprs.is_division(node))
+                .count()
+        };
+        let candidate = best_loop(exprs, &joined, width);
+        if candidate.1 < best.1 * 0.8
+            || candidate.1 <= best.1 && divisions(exprs, &joined) <= divisions(exprs, &nest)
+        {
+            (nest, best) = (joined, candidate);
+        }
+    }
+    (nest, best.0)
+}
+
+/// Splits folded loops so that no run of additions is too long. Returns the positions of the loops
+/// whose every iteration starts new accumulators.
+fn break_up_long_sums(
+    exprs: &mut Exprs,
+    nest: &mut Nest,
+    vector: Option<usize>,
+    block: usize,
+) -> Vec<usize> {
+    let mut restarts = Vec::new();
+    if !nest
+        .writes
+        .iter()
+        .any(|write| write.fold == Some(ReduceOp::Sum) && exprs.kind(write.value) == Kind::Float)
+    {
+        return restarts;
+    }
+    let (mut run, mut which) = (1, nest.loops.len());
+    while which > 0 && nest.loops[which - 1].role == Role::Folded {
+        let range = &nest.loops[which - 1];
+        let step = if Some(range.position) == vector { block } else { 1 };
+        let trips = range.longest().div_ceil(step);
+        if run * trips <= 2 * LONGEST_RUN {
+            (run, which) = (run * trips, which - 1);
+            continue;
+        }
+        let size = (LONGEST_RUN / run).max(1) * step;
+        if size > 1 {
+            nest.split(exprs, which - 1, size, PARTS + restarts.len());
+        }
+        restarts.push(nest.loops[which - 1].position);
+        run = 1;
+    }
+    restarts
+}
+
+/// A nest whose vector loop has been taken out of its list of loops.
+struct Plan {
+    nest: Nest,
+    roots: Vec<Expr>,
+    lanes: Option<Lanes>,
+    restarts: Vec<usize>,
+    check: Option<(Var, Var)>,
+}
+
+/// Local memory for each fold, which ends up in registers.
+struct Accumulators {
+    buffers: Vec<Var>,
+    /// The vectors in each, or none if it holds a scalar.
+    vectors: Option<usize>,
+}
+
+impl Plan {
+    fn folds(&self) -> impl Iterator<Item = (ReduceOp, &Write)> {
+        self.nest.writes.iter().filter_map(|write| Some((write.fold?, write)))
+    }
+
+    fn lanes_with(&self, role: Role) -> Option<&Lanes> {
+        self.lanes.as_ref().filter(|lanes| lanes.range.role == role)
+    }
+
+    fn width(&self) -> usize {
+        self.lanes.as_ref().map_or(1, |lanes| lanes.width)
+    }
+
+    fn kept_loops(&self, writer: &mut Writer, loops: &[Loop]) {
+        writer.hoist(&self.roots);
+        match (loops.split_first(), self.lanes_with(Role::Kept)) {
+            (Some((range, inner)), _) if range.role != Role::Folded => {
+                writer.repeat("i", range, |writer| self.kept_loops(writer, inner))
+            }
+            (_, Some(lanes)) => lanes.for_each_block(writer, |writer, block| {
+                let totals = self.start(writer, Some(block.count));
+                self.folded_loops(writer, loops, Some(block), &totals);
+                if !totals.buffers.is_empty() {
+                    block.for_each_lane(writer, |writer, slot| {
+                        self.finish(writer, &totals, |writer, _, buffer| {
+                            writer.ir.load(buffer, slot, None)
+                        })
+                    });
+                }
+            }),
+            (_, None) => {
+                let totals = self.start(writer, self.lanes.as_ref().map(|lanes| lanes.abreast));
+                self.folded_loops(writer, loops, None, &totals);
+                self.finish(writer, &totals, |writer, op, buffer| {
+                    self.across_lanes(writer, op, buffer, totals.vectors)
+                });
+            }
+        }
+    }
+
+    /// `block` is set if the vectors run along a kept loop.
+    fn folded_loops(
+        &self,
+        writer: &mut Writer,
+        loops: &[Loop],
+        block: Option<&Block<'_>>,
+        totals: &Accumulators,
+    ) {
+        writer.hoist(&self.roots);
+        let point = |writer: &mut Writer, slot| self.point(writer, totals, slot);
+        match (loops.split_first(), block, self.lanes_with(Role::Folded)) {
+            (Some((range, inner)), ..) => writer.repeat("k", range, |writer| {
+                if !self.restarts.contains(&range.position) {
+                    return self.folded_loops(writer, inner, block, totals);
+                }
+                let parts = self.start(writer, totals.vectors);
+                self.folded_loops(writer, inner, block, &parts);
+                self.for_each_slot(writer, totals.vectors, |writer, slot| {
+                    for (((op, _), &total), &part) in
+                        self.folds().zip(&totals.buffers).zip(&parts.buffers)
+                    {
+                        let (so_far, more) =
+                            (writer.ir.load(total, slot, None), writer.ir.load(part, slot, None));
+                        let sum = writer.ir.binary(op.step(), so_far, more);
+                        writer.ir.store(total, slot, sum);
+                    }
+                });
+            }),
+            (None, Some(block), _) => block.for_each_lane(writer, point),
+            (None, None, Some(lanes)) => {
+                lanes.for_each_block(writer, |writer, block| block.for_each_lane(writer, point))
+            }
+            (None, None, None) => self.for_each_slot(writer, None, point),
+        }
+    }
+
+    /// The work at one point. Its accumulators are at `slot`.
+    fn point(&self, writer: &mut Writer, totals: &Accumulators, slot: Var) {
+        if let Some((status, check)) = self.check.zip(self.nest.check) {
+            writer.report(status, check);
+        }
+        for ((op, write), &buffer) in self.folds().zip(&totals.buffers) {
+            let total = writer.ir.load(buffer, slot, None);
+            let total = writer.accumulate(op, write, total);
+            writer.ir.store(buffer, slot, total);
+        }
+        let maps = self.nest.writes.iter().filter(|write| write.fold.is_none());
+        let values: Vec<_> = maps.map(|write| (write, writer.stored_value(write))).collect();
+        values.into_iter().for_each(|(write, value)| writer.store(write, value));
+    }
+
+    fn for_each_slot(
+        &self,
+        writer: &mut Writer,
+        vectors: Option<usize>,
+        body: impl FnOnce(&mut Writer, Var),
+    ) {
+        let Some(vectors) = vectors else {
+            let only = writer.int(0);
+            return body(writer, only);
+        };
+        writer.count_to("", LoopKind::Unrolled, vectors, |writer, nth| {
+            let before = writer.ir.binary_int(BinaryOp::Mul, nth, self.width() as i64);
+            writer.count_to("lane", LoopKind::Vector, self.width(), |writer, lane| {
+                let lane = writer.ir.cast(DType::I64, lane);
+                let slot = writer.ir.binary(BinaryOp::Add, before, lane);
+                body(writer, slot);
+            });
+        });
+    }
+
+    fn start(&self, writer: &mut Writer, vectors: Option<usize>) -> Accumulators {
+        let mut buffers = Vec::new();
+        for (op, write) in self.folds() {
+            let dtype = writer.accumulator_type(write);
+            let buffer = writer.ir.alloc(
+                "total",
+                dtype,
+                Space::Local,
+                vectors.map_or(1, |vectors| vectors * self.width()),
+            );
+            let identity = writer.ir.constant(dtype, op.identity(dtype.kind()));
+            self.for_each_slot(writer, vectors, |writer, slot| {
+                writer.ir.store(buffer, slot, identity)
+            });
+            buffers.push(buffer);
+        }
+        Accumulators { buffers, vectors }
+    }
+
+    fn across_lanes(
+        &self,
+        writer: &mut Writer,
+        op: ReduceOp,
+        buffer: Var,
+        vectors: Option<usize>,
+    ) -> Var {
+        let first = writer.int(0);
+        let Some(vectors) = vectors else { return writer.ir.load(buffer, first, None) };
+        let mut total = writer.ir.load_vector(buffer, first, self.width() as u16);
+        for nth in 1..vectors {
+            let start = writer.int(nth * self.width());
+            let more = writer.ir.load_vector(buffer, start, self.width() as u16);
+            total = writer.ir.binary(op.step(), total, more);
+        }
+        writer.ir.fold(op, total)
+    }
+
+    fn finish(
+        &self,
+        writer: &mut Writer,
+        totals: &Accumulators,
+        result: impl Fn(&mut Writer, ReduceOp, Var) -> Var,
+    ) {
+        for ((op, write), &buffer) in self.folds().zip(&totals.buffers) {
+            let value = result(writer, op, buffer);
+            writer.store(write, value);
+        }
+    }
+}

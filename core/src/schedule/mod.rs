@@ -1,0 +1,140 @@
+//! Turns a kernel's statements into loops: tiles, vectors and threads.
+//!
+//! Both targets take the same route. A `Tiling` cuts the shared axes, and each block of the launch
+//! takes some tiles. `stages` restates the statements for one tile, as loop nests and matrix
+//! products over plain buffers. The target's folder chooses the tiling and writes the stages as IR.
+
+mod cpu;
+mod nest;
+mod stages;
+mod tiling;
+mod writer;
+
+use crate::base::{IdVec, Result, TensorType};
+use crate::fuse::{Kernel, SharedAxis};
+use crate::index::{ArrayId, Formula};
+use crate::ir::{Function, Launch, Module, Target, VectorUnit};
+use stages::Partial;
+
+/// What a schedule is made for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Machine {
+    /// The thread count shapes tiles, but never the order of a sum.
+    Cpu { unit: VectorUnit, threads: usize },
+}
+
+impl Machine {
+    pub fn target(self) -> Target {
+        match self {
+            Self::Cpu { unit, .. } => Target::Cpu(unit),
+        }
+    }
+}
+
+/// What to pass for one parameter of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Binding {
+    /// One of the kernel's inputs or outputs.
+    Array(ArrayId),
+    /// Memory that lasts from the kernel's first launch to its last, by its position in
+    /// [`Schedule::workspaces`].
+    Workspace(usize),
+    /// On the CPU, the running thread's own memory, this many bytes in.
+    Scratch(usize),
+    /// The two i64s in which a failed check leaves its code and the offending value.
+    Status,
+    /// The i64 by which the program knows this kernel's check.
+    CheckCode,
+}
+
+/// One launch of a function of the module.
+#[derive(Clone, Debug)]
+pub struct Invocation {
+    pub function: String,
+    pub launch: Launch,
+    pub bindings: Vec<Binding>,
+    /// The bytes of scratch that each CPU thread needs.
+    pub scratch: usize,
+}
+
+/// How to run one kernel.
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    pub module: Module,
+    /// The kernel itself, then one launch for each reduction whose partial results must be combined.
+    pub invocations: Vec<Invocation>,
+    /// Sizes in bytes.
+    pub workspaces: Vec<usize>,
+}
+
+impl Schedule {
+    /// Adds a launch of `function`.
+    fn launch(&mut self, function: Function, bindings: Vec<Binding>, scratch: usize) {
+        let launch = function.launch.expect("only kernels are launched");
+        self.invocations.push(Invocation {
+            function: function.name.clone(),
+            launch,
+            bindings,
+            scratch,
+        });
+        self.module.functions.push(function);
+    }
+
+    fn workspace(&mut self, bytes: usize) -> Binding {
+        self.workspaces.push(bytes);
+        Binding::Workspace(self.workspaces.len() - 1)
+    }
+
+    /// Adds the launches of `kernel`, whose inputs and outputs are at `bindings`.
+    fn add(
+        &mut self,
+        name: &str,
+        kernel: &Kernel,
+        machine: Machine,
+        bindings: IdVec<ArrayId, Binding>,
+    ) -> Result<()> {
+        let partials = match machine {
+            Machine::Cpu { unit, threads } => {
+                cpu::schedule(self, name, kernel, &bindings, unit, threads)?
+            }
+        };
+        for (position, (partial, workspace)) in partials.into_iter().enumerate() {
+            let combined = IdVec::from_iter([workspace, bindings[partial.target]]);
+            self.add(
+                &format!("{name}_combine{position}"),
+                &combining_kernel(&kernel.formula, &partial),
+                machine,
+                combined,
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// Schedules `kernel`. The names of its functions start with `name`.
+pub fn schedule(name: &str, kernel: &Kernel, machine: Machine) -> Result<Schedule> {
+    let module = Module { target: machine.target(), functions: Vec::new() };
+    let mut schedule = Schedule { module, invocations: Vec::new(), workspaces: Vec::new() };
+    schedule.add(
+        name,
+        kernel,
+        machine,
+        kernel.formula.arrays.ids().map(Binding::Array).collect(),
+    )?;
+    Ok(schedule)
+}
+
+/// The kernel that folds the partial results of all blocks, always in the same order.
+fn combining_kernel(source: &Formula, partial: &Partial) -> Kernel {
+    let mut formula = Formula::default();
+    let (dtype, size) = (source.arrays[partial.target].dtype, source.elements(partial.target));
+    let parts = formula.input("parts", &TensorType::new(dtype, &[partial.count, size]));
+    let axes: Vec<_> = formula.axes_of(parts).into_iter().rev().collect();
+    let (vars, always) = (formula.vars(&axes), formula.exprs.bool(true));
+    let value = formula.load(parts, &[vars[1], vars[0]]);
+    let total =
+        formula.reduce(&source.arrays[partial.target].name, partial.op, axes, 1, always, value);
+    formula.outputs.push(total);
+    let shared = Vec::from_iter((size > 1).then(|| SharedAxis { extent: size, axes: vec![0] }));
+    Kernel { formula, shared, in_place: Vec::new() }
+}

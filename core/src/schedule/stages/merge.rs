@@ -1,0 +1,112 @@
+//! Lets statements with the same loops share one nest, and pass values in registers.
+
+use super::{Stage, Stager, Storage};
+use crate::index::{ArrayId, Exprs, Memo, Node};
+use crate::schedule::nest::Nest;
+use crate::schedule::tiling::Role;
+
+impl Stage {
+    /// The buffers that it loads from.
+    pub fn reads(&self, exprs: &Exprs) -> Vec<ArrayId> {
+        let roots = match self {
+            Self::Nest(nest) => nest.roots().into_iter().chain(nest.only_if).collect(),
+            Self::Product(product) => vec![product.left, product.right],
+        };
+        exprs.loads(&roots).into_iter().map(|(buffer, _)| buffer).collect()
+    }
+
+    /// The buffers that it stores to.
+    pub fn writes(&self) -> Vec<ArrayId> {
+        match self {
+            Self::Nest(nest) => nest.writes.iter().map(|write| write.buffer).collect(),
+            Self::Product(product) => vec![product.result],
+        }
+    }
+}
+
+impl Stager<'_> {
+    /// Adds the work of `nest` to the first nest that can take it, or else as a stage of its own.
+    pub(super) fn place(&mut self, nest: Nest) {
+        let exprs = &mut self.survey.formula.exprs;
+        let stage = Stage::Nest(nest.clone());
+        let (reads, writes) = (stage.reads(exprs), stage.writes());
+        let is_clobbered = |buffer| match self.storage[buffer] {
+            Storage::Overwritten(by) => writes.contains(&by),
+            _ => writes.contains(&buffer),
+        };
+        let must_follow = |earlier: &Stage| {
+            earlier.writes().iter().any(|buffer| reads.contains(buffer))
+                || earlier.reads(exprs).into_iter().any(is_clobbered)
+        };
+        let first = self.stages.iter().rposition(must_follow).unwrap_or(0);
+        for earlier in &mut self.stages[first..] {
+            if let Stage::Nest(host) = earlier
+                && absorb(exprs, host, &nest)
+            {
+                return;
+            }
+        }
+        self.stages.push(stage);
+    }
+
+    /// Removes the stores to tiles whose every reader got its value in a register.
+    pub(super) fn drop_unread_tiles(&mut self) {
+        let read: Vec<_> =
+            self.stages.iter().flat_map(|stage| stage.reads(&self.survey.formula.exprs)).collect();
+        for stage in &mut self.stages {
+            let Stage::Nest(nest) = stage else { continue };
+            for write in nest
+                .writes
+                .extract_if(.., |write| {
+                    matches!(self.storage[write.buffer], Storage::Tile(_))
+                        && !read.contains(&write.buffer)
+                })
+                .collect::<Vec<_>>()
+            {
+                self.storage[write.buffer] = Storage::None;
+            }
+        }
+    }
+}
+
+fn absorb(exprs: &mut Exprs, host: &mut Nest, guest: &Nest) -> bool {
+    let folds = |nest: &Nest| nest.loops.iter().any(|range| range.role == Role::Folded);
+    let same_points = host.loops.len() == guest.loops.len()
+        && host
+            .loops
+            .iter()
+            .zip(&guest.loops)
+            .all(|(a, b)| (a.position, a.len) == (b.position, b.len));
+    if !same_points
+        || host.only_if.is_some()
+        || folds(host) && folds(guest) && host.loops != guest.loops
+    {
+        return false;
+    }
+
+    let (mut guest, mut memo) = (guest.clone(), Memo::default());
+    let (mut related, mut blocked) = (false, false);
+    let hosts_loads = exprs.loads(&host.roots());
+    guest.map_roots(|root| {
+        exprs.rewrite(root, &mut memo, &mut |exprs, node| {
+            let Node::Load { array, indices, .. } = node else { return None };
+            related |= !exprs.vars(indices[0]).is_empty()
+                && hosts_loads.iter().any(|(other, at)| other == array && at == indices);
+            let write = host.writes.iter().rfind(|write| write.buffer == *array)?;
+            let is_at_hand = write.offset == indices[0]
+                && exprs.is(indices[1], true)
+                && write.fold.is_none()
+                && write.merge.is_none();
+            (related, blocked) = (true, blocked || !is_at_hand);
+            Some(write.value)
+        })
+    });
+    if blocked || !related {
+        return false;
+    }
+    if folds(&guest) {
+        host.loops = guest.loops;
+    }
+    host.writes.extend(guest.writes);
+    true
+}

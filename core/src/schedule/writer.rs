@@ -1,0 +1,410 @@
+//! Writes index expressions as kernel IR.
+
+use rustc_hash::FxHashMap;
+
+use super::nest::{Loop, Write, position};
+use super::stages::{Partial, Storage, Tiled};
+use super::tiling::{Role, Tiling};
+use super::{Binding, Schedule};
+use crate::base::{BinaryOp, DType, Error, IdVec, Kind, ReduceOp, Result};
+use crate::index::{ArrayId, Expr, Exprs, Formula, Interval, Node, Sum, VarSet};
+use crate::ir::{Builder, Launch, LoopKind, Stmt, Var};
+
+/// A kernel function under construction, and the IR value of each expression that is in scope.
+pub struct Writer {
+    pub ir: Builder,
+    pub exprs: Exprs,
+    /// What to pass for each parameter so far.
+    pub bindings: Vec<Binding>,
+    pub buffers: FxHashMap<ArrayId, Var>,
+    /// The variable of the enclosing vector loop. What depends on it is kept to 32 bits if it fits.
+    pub lane: Option<usize>,
+    /// The type of loop counters. If it is i32, all integers are kept to 32 bits where they fit.
+    index_type: DType,
+    /// The variables in scope, outermost first.
+    bound: Vec<(usize, Var)>,
+    known: FxHashMap<Expr, Var>,
+    /// The keys of `known`, oldest first.
+    learned: Vec<Expr>,
+}
+
+impl Writer {
+    /// Starts a kernel function for `tiled`, with no parameters yet.
+    pub fn new(
+        name: &str,
+        tiled: &Tiled,
+        blocks: usize,
+        threads: [u32; 3],
+        index_type: DType,
+    ) -> Result<Self> {
+        let blocks = i32::try_from(blocks).map_err(|_| {
+            Error::Compile(format!("a kernel would need {blocks} blocks, which is too many"))
+        })?;
+        Ok(Self {
+            ir: Builder::new(name, Some(Launch { blocks: blocks as u32, threads })),
+            exprs: tiled.formula.exprs.clone(),
+            bindings: Vec::new(),
+            buffers: FxHashMap::default(),
+            lane: None,
+            index_type,
+            bound: Vec::new(),
+            known: FxHashMap::default(),
+            learned: Vec::new(),
+        })
+    }
+
+    pub fn param(&mut self, name: &str, dtype: DType, writable: bool, binding: Binding) -> Var {
+        self.bindings.push(binding);
+        self.ir.global_param(name, dtype, writable)
+    }
+
+    /// Declares a parameter for every buffer but the tiles, and returns the partial results.
+    pub fn declare_arrays(
+        &mut self,
+        schedule: &mut Schedule,
+        tiled: &Tiled,
+        bindings: &IdVec<ArrayId, Binding>,
+    ) -> Vec<(Partial, Binding)> {
+        let (formula, mut partials): (&Formula, _) = (&tiled.formula, Vec::new());
+        for (buffer, &storage) in tiled.storage.iter() {
+            let array = &formula.arrays[buffer];
+            let binding = match storage {
+                Storage::Input | Storage::Output => bindings[buffer],
+                Storage::Partial(position) => {
+                    let partial = tiled.partials[position];
+                    let workspace =
+                        schedule.workspace(partial.count * formula.type_of(buffer).bytes());
+                    partials.push((partial, workspace));
+                    workspace
+                }
+                Storage::Overwritten(_) | Storage::Tile(_) | Storage::None => continue,
+            };
+            let pointer = self.param(&array.name, array.dtype, storage != Storage::Input, binding);
+            self.buffers.insert(buffer, pointer);
+        }
+        for (buffer, &storage) in tiled.storage.iter() {
+            if let Storage::Overwritten(by) = storage {
+                self.buffers.insert(buffer, self.buffers[&by]);
+            }
+        }
+        partials
+    }
+
+    /// Runs `body` for each tile of the block numbered `block`.
+    pub fn for_each_tile(&mut self, tiling: &Tiling, mut block: Var, body: impl FnOnce(&mut Self)) {
+        block = self.ir.cast(self.index_type, block);
+        for dim in (0..tiling.dims.len()).rev() {
+            let count = tiling.blocks_along(dim) as i64;
+            let own = self.ir.binary_int(BinaryOp::Rem, block, count);
+            block = self.ir.binary_int(BinaryOp::Div, block, count);
+            self.bound.extend([(position::BLOCK + dim, own), (position::TILE + dim, own)]);
+        }
+        let Some((dim, each)) = tiling.sequence.filter(|&(_, each)| each > 1) else {
+            return body(self);
+        };
+        let all =
+            Loop::fixed(&mut self.exprs, position::STEP, tiling.dims[dim].tiles(), Role::Kept);
+        let (_, steps, tile) = all.split(&mut self.exprs, each, position::BLOCK + dim);
+        self.repeat("step", &steps, |writer| {
+            let tile = writer.index(tile);
+            writer.bind(position::TILE + dim, tile);
+            body(writer);
+        });
+    }
+
+    /// Gives a variable its value until the end of the current scope.
+    pub fn bind(&mut self, position: usize, value: Var) {
+        self.bound.push((position, value));
+    }
+
+    /// Forgets, afterwards, the variables and values that `body` introduces.
+    pub fn scoped<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
+        let (bound, learned, lane) = (self.bound.len(), self.learned.len(), self.lane);
+        let result = body(self);
+        self.bound.truncate(bound);
+        self.learned.drain(learned..).for_each(|expr| _ = self.known.remove(&expr));
+        self.lane = lane;
+        result
+    }
+
+    /// A loop whose counter has the type of `end`.
+    pub fn count(
+        &mut self,
+        hint: &str,
+        kind: LoopKind,
+        start: Var,
+        end: Var,
+        body: impl FnOnce(&mut Self, Var),
+    ) {
+        let var = self.ir.declare(hint, self.ir.type_of(end).clone());
+        self.ir.open_block();
+        self.scoped(|writer| body(writer, var));
+        let body = self.ir.close_block();
+        self.ir.push(Stmt::For { var, start, end, kind, body });
+    }
+
+    /// A loop from 0 to a constant.
+    pub fn count_to(
+        &mut self,
+        hint: &str,
+        kind: LoopKind,
+        end: usize,
+        body: impl FnOnce(&mut Self, Var),
+    ) {
+        let dtype = if kind == LoopKind::Vector { DType::I32 } else { self.index_type };
+        let (start, end) = (self.ir.int(dtype, 0), self.ir.int(dtype, end as i64));
+        self.count(hint, kind, start, end, body);
+    }
+
+    /// A serial loop that binds the variable of `range`.
+    pub fn repeat(&mut self, hint: &str, range: &Loop, body: impl FnOnce(&mut Self)) {
+        let end = self.index(range.len);
+        let start = self.ir.int_like(end, 0);
+        self.count(hint, LoopKind::Serial, start, end, |writer, var| {
+            writer.bind(range.position, var);
+            body(writer);
+        });
+    }
+
+    pub fn when(&mut self, condition: Var, body: impl FnOnce(&mut Self)) {
+        self.ir.open_block();
+        self.scoped(body);
+        let then = self.ir.close_block();
+        self.ir.push(Stmt::If { condition, then, otherwise: Vec::new() });
+    }
+
+    /// Runs `body` where `condition` holds.
+    pub fn provided(&mut self, condition: Expr, body: impl FnOnce(&mut Self)) {
+        match self.mask(condition) {
+            Some(condition) => self.when(condition, body),
+            None => body(self),
+        }
+    }
+
+    fn mask(&mut self, condition: Expr) -> Option<Var> {
+        (!self.exprs.is(condition, true)).then(|| self.value(condition))
+    }
+
+    /// Computes now whatever under `roots` needs no further variable. The passes cannot move a load
+    /// from a tile out of a loop, since they do not know that the loop leaves it alone.
+    pub fn hoist(&mut self, roots: &[Expr]) {
+        let bound: VarSet = self.bound.iter().map(|&(position, _)| position).collect();
+        for expr in self.exprs.reachable(roots) {
+            if self.exprs.reads_memory(expr) && self.exprs.vars(expr).without(bound).is_empty() {
+                self.value(expr);
+            }
+        }
+    }
+
+    /// An integer in the type of loop counters, or wider if it must be.
+    pub fn index(&mut self, expr: Expr) -> Var {
+        let value = self.value(expr);
+        if self.index_type == DType::I64 { self.ir.cast(DType::I64, value) } else { value }
+    }
+
+    pub fn int(&mut self, value: usize) -> Var {
+        let value = self.exprs.int(value as i64);
+        self.index(value)
+    }
+
+    /// The type in which to compute `expr` from `operands`.
+    fn int_type(&self, expr: Expr, operands: &[Expr]) -> DType {
+        let wants_narrow = self.index_type == DType::I32
+            || self.lane.is_some_and(|lane| {
+                self.exprs.vars_of(operands).contains(lane) || self.exprs.vars(expr).contains(lane)
+            });
+        let fits = operands
+            .iter()
+            .chain([&expr])
+            .all(|&expr| self.exprs.bounds(expr).within(Interval::of(DType::I32)));
+        if wants_narrow && fits { DType::I32 } else { DType::I64 }
+    }
+
+    /// The values of `operands`, in one type that suits `expr`.
+    fn operands<const N: usize>(&mut self, expr: Expr, operands: [Expr; N]) -> [Var; N] {
+        let dtype =
+            (self.exprs.kind(operands[0]) == Kind::Int).then(|| self.int_type(expr, &operands));
+        operands.map(|operand| {
+            let value = self.value(operand);
+            dtype.map_or(value, |dtype| self.ir.cast(dtype, value))
+        })
+    }
+
+    /// The value of `expr`: an f32, a bool, or an integer of a type that holds it.
+    pub fn value(&mut self, expr: Expr) -> Var {
+        if let Some(&known) = self.known.get(&expr) {
+            return known;
+        }
+        let value = match self.exprs.node(expr).clone() {
+            Node::Const(value) if value.kind() == Kind::Int => {
+                self.ir.constant(self.int_type(expr, &[]), value)
+            }
+            Node::Const(value) => self.ir.constant(value.kind().dtype(), value),
+            Node::Var { position, .. } => {
+                // It is not remembered, because a position can be bound again in an inner scope.
+                return self
+                    .bound
+                    .iter()
+                    .rfind(|(bound, _)| *bound == position)
+                    .expect("a variable is used inside its loop")
+                    .1;
+            }
+            Node::Load { array, indices, .. } => {
+                let mask = self.mask(indices[1]);
+                let (pointer, index) = self.address(array, indices[0]);
+                let stored = self.ir.load(pointer, index, mask);
+                self.widen(stored)
+            }
+            Node::Sum(sum) => self.sum(expr, sum),
+            Node::Unary(op, operand) => {
+                let [operand] = self.operands(expr, [operand]);
+                self.ir.unary(op, operand)
+            }
+            Node::Binary(BinaryOp::Random, key, index) => {
+                let [key, index] = [key, index].map(|operand| self.value_as(DType::I64, operand));
+                self.ir.binary(BinaryOp::Random, key, index)
+            }
+            Node::Binary(op, left, right) => {
+                let [left, right] = self.operands(expr, [left, right]);
+                self.ir.binary(op, left, right)
+            }
+            Node::Select { condition, then, otherwise } => {
+                let (condition, [then, otherwise]) =
+                    (self.value(condition), self.operands(expr, [then, otherwise]));
+                self.ir.select(condition, then, otherwise)
+            }
+            Node::Convert(DType::I64, operand) if self.exprs.kind(operand) == Kind::Bool => {
+                self.value_as(self.int_type(expr, &[]), operand)
+            }
+            Node::Convert(dtype, operand) => {
+                let stored = self.value_as(dtype, operand);
+                self.widen(stored)
+            }
+            Node::Detach(operand) => self.value(operand),
+        };
+        self.known.insert(expr, value);
+        self.learned.push(expr);
+        value
+    }
+
+    pub fn value_as(&mut self, dtype: DType, expr: Expr) -> Var {
+        let mut value = self.value(expr);
+        if dtype.is_float() {
+            value = self.ir.cast(DType::F32, value);
+        }
+        self.ir.cast(dtype, value)
+    }
+
+    /// A stored value in a type that can be computed with.
+    fn widen(&mut self, stored: Var) -> Var {
+        match self.ir.dtype_of(stored) {
+            DType::F16 | DType::BF16 => self.ir.cast(DType::F32, stored),
+            DType::U8 => self.ir.cast(DType::I32, stored),
+            DType::F32 | DType::I32 | DType::I64 | DType::Bool => stored,
+        }
+    }
+
+    /// Adds the terms of outer loops first, so that the partial sums can leave the inner ones.
+    fn sum(&mut self, expr: Expr, mut sum: Sum) -> Var {
+        let depth = |term| {
+            self.bound.iter().rposition(|&(position, _)| self.exprs.vars(term).contains(position))
+        };
+        sum.terms.sort_by_key(|&(term, _)| depth(term));
+        let dtype = self.int_type(expr, &Vec::from_iter(sum.terms.iter().map(|&(term, _)| term)));
+        let mut total = (sum.constant != 0).then(|| self.ir.int(dtype, sum.constant));
+        for (term, factor) in sum.terms {
+            let mut term = self.value_as(dtype, term);
+            if factor != 1 {
+                term = self.ir.binary_int(BinaryOp::Mul, term, factor);
+            }
+            total = Some(total.map_or(term, |total| self.ir.binary(BinaryOp::Add, total, term)));
+        }
+        total.expect("a sum has a term")
+    }
+
+    /// A pointer and an index. In a vector loop, the index is only what differs between lanes.
+    pub fn address(&mut self, buffer: ArrayId, offset: Expr) -> (Var, Var) {
+        let pointer = self.buffers[&buffer];
+        let Some(lane) = self.lane.filter(|&lane| {
+            self.exprs.vars(offset).contains(lane) && self.index_type == DType::I64
+        }) else {
+            return (pointer, self.index(offset));
+        };
+        let varying: Vec<_> = self
+            .exprs
+            .as_sum(offset)
+            .terms
+            .into_iter()
+            .filter(|&(term, _)| self.exprs.vars(term).contains(lane))
+            .collect();
+        let varying = self.exprs.linear(&varying, 0);
+        let common = self.exprs.sub(offset, varying);
+        let common = self.index(common);
+        (self.ir.offset(pointer, common), self.value(varying))
+    }
+
+    /// A pointer to one element of a buffer.
+    pub fn pointer(&mut self, buffer: ArrayId, offset: Expr) -> Var {
+        let offset = self.index(offset);
+        self.ir.offset(self.buffers[&buffer], offset)
+    }
+
+    /// The value of a write that does not fold, in the type of its buffer.
+    pub fn stored_value(&mut self, write: &Write) -> Var {
+        let dtype = self.ir.dtype_of(self.buffers[&write.buffer]);
+        match *self.exprs.node(write.value) {
+            Node::Convert(stored, value) if stored == dtype => self.value_as(dtype, value),
+            _ => self.value_as(dtype, write.value),
+        }
+    }
+
+    /// Stores `value`, which has the type of the buffer, as `write` says.
+    pub fn store(&mut self, write: &Write, mut value: Var) {
+        self.provided(write.valid, |writer| {
+            let (pointer, index) = writer.address(write.buffer, write.offset);
+            if let Some((op, when)) = write.merge {
+                let mask = writer.mask(when);
+                let earlier = writer.ir.load(pointer, index, mask);
+                let merged = writer.ir.binary(op.step(), earlier, value);
+                value = mask.map_or(merged, |mask| writer.ir.select(mask, merged, value));
+            }
+            writer.ir.store(pointer, index, value);
+        });
+    }
+
+    /// The type in which a write's fold accumulates.
+    pub fn accumulator_type(&self, write: &Write) -> DType {
+        self.exprs.kind(write.value).dtype()
+    }
+
+    /// `total` with the current point of `write` folded in.
+    pub fn accumulate(&mut self, op: ReduceOp, write: &Write, total: Var) -> Var {
+        match *self.exprs.node(write.value) {
+            Node::Binary(BinaryOp::Mul, a, b)
+                if op == ReduceOp::Sum && self.exprs.kind(a) == Kind::Float =>
+            {
+                let (a, b) = (self.value(a), self.value(b));
+                self.ir.mul_add(a, b, total)
+            }
+            _ => {
+                let value = self.value_as(self.accumulator_type(write), write.value);
+                self.ir.binary(op.step(), total, value)
+            }
+        }
+    }
+
+    /// Declares the parameters that a check needs: the status, and its code.
+    pub fn declare_check(&mut self) -> (Var, Var) {
+        let status = self.param("status", DType::I64, true, Binding::Status);
+        let (code, first) =
+            (self.param("check", DType::I64, false, Binding::CheckCode), self.int(0));
+        (status, self.ir.load(code, first, None))
+    }
+
+    pub fn report(&mut self, (status, code): (Var, Var), (failed, offender): (Expr, Expr)) {
+        self.provided(failed, |writer| {
+            let value = writer.value_as(DType::I64, offender);
+            writer.ir.push(Stmt::Report { status, code, value });
+        });
+    }
+}

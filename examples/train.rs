@@ -1,0 +1,199 @@
+//! Trains a small byte-level GPT, with one operator of its own.
+//!
+//! ```text
+//! cargo run --example train -- --text FILE --steps 1000
+//! ```
+
+mod support;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use optask::nn::{Embedding, LayerNorm, Linear};
+use optask::ops::Attention;
+use optask::optim::AdamW;
+use optask::prelude::*;
+use support::{Batch, Corpus, Progress, at_least_one, draw_byte};
+
+/// Blends each position with the one before it, by a learned amount for each feature.
+///
+/// This is the whole operator. Its shape checks, its gradient and its CPU and CUDA kernels all follow
+/// from the formula, and it fuses with its neighbours like a standard one.
+#[op_task(forward {
+    y[b, t, d] = x[b, t, d] + blend[d] * (x[b, t - 1, d].or(0.0) - x[b, t, d]);
+})]
+struct TokenShift {
+    #[input([B, T, D])]
+    x: Tensor,
+    #[weight([D])]
+    blend: Tensor,
+    #[output([B, T, D])]
+    y: Tensor,
+}
+
+/// A model is a struct of parameters and other modules.
+#[derive(Module)]
+struct Block {
+    heads: usize,
+    attention_norm: LayerNorm,
+    qkv: Linear,
+    project: Linear,
+    feed_norm: LayerNorm,
+    blend: Param,
+    up: Linear,
+    down: Linear,
+}
+
+impl Block {
+    fn new(width: usize, heads: usize) -> Result<Self> {
+        Ok(Self {
+            heads,
+            attention_norm: LayerNorm::new(width)?,
+            qkv: Linear::new(width, 3 * width)?,
+            project: Linear::new(width, width)?,
+            feed_norm: LayerNorm::new(width)?,
+            blend: Param::new(Tensor::rand(&[width])?)?,
+            up: Linear::new(width, 4 * width)?,
+            down: Linear::new(4 * width, width)?,
+        })
+    }
+
+    /// Nothing is computed here: each call adds to a graph, and views such as `reshape` cost nothing.
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let (batch, length, width) = (x.shape()[0], x.shape()[1], x.shape()[2]);
+        let qkv = self.qkv.forward(&self.attention_norm.forward(x)?)?;
+        let heads = |part: usize| {
+            let part = qkv.slice(-1, part * width..(part + 1) * width)?;
+            part.reshape(&[batch, length, self.heads, width / self.heads])?.move_axis(2, 1)
+        };
+        let seen = Attention::new(&heads(0)?, &heads(1)?, &heads(2)?).causal(true).apply()?;
+        let x = (x + self.project.forward(&seen.move_axis(1, 2)?.reshape(x.shape())?)?)?;
+
+        let shifted = TokenShift::new(&self.feed_norm.forward(&x)?, &self.blend.value()).apply()?;
+        &x + self.down.forward(&self.up.forward(&shifted)?.gelu()?)?
+    }
+}
+
+#[derive(Module)]
+struct Gpt {
+    tokens: Embedding,
+    places: Param,
+    blocks: Vec<Block>,
+    norm: LayerNorm,
+    head: Linear,
+}
+
+impl Gpt {
+    fn new(options: &Options) -> Result<Self> {
+        let Options { layers, width, heads, context, .. } = *options;
+        Ok(Self {
+            tokens: Embedding::new(256, width)?,
+            places: Param::new((Tensor::randn(&[context, width])? * 0.02)?)?,
+            blocks: (0..layers).map(|_| Block::new(width, heads)).collect::<Result<_>>()?,
+            norm: LayerNorm::new(width)?,
+            head: Linear::new(width, 256)?,
+        })
+    }
+
+    /// Scores for the byte after each of `bytes`.
+    fn logits(&self, bytes: &Tensor) -> Result<Tensor> {
+        let start = (self.tokens.forward(bytes)? + self.places.value())?;
+        let x = self.blocks.iter().try_fold(start, |x, block| block.forward(&x))?;
+        self.head.forward(&self.norm.forward(&x)?)
+    }
+
+    fn loss(&self, batch: &Batch) -> Result<Tensor> {
+        self.logits(&batch.inputs)?.cross_entropy(&batch.targets)
+    }
+
+    /// Continues `text` a byte at a time. The window keeps its shape, so it is compiled once.
+    fn sample(&self, mut text: Vec<u8>, context: usize, rng: &mut fastrand::Rng) -> Result<String> {
+        for _ in 0..240 {
+            let mut window = text[text.len().saturating_sub(context)..].to_vec();
+            let last = window.len() - 1;
+            window.resize(context, 0);
+            let logits = self.logits(&Tensor::from_slice(&window, &[1, context])?)?.to_vec()?;
+            text.push(draw_byte(&logits[256 * last..][..256], rng));
+        }
+        Ok(String::from_utf8_lossy(&text)
+            .replace(|c: char| c.is_control() && !"\n\t".contains(c), "?"))
+    }
+}
+
+/// Trains a byte-level GPT, and prints a sample and the loss on the last tenth of the text.
+#[derive(Parser)]
+struct Options {
+    /// The text to learn [default: optask's documentation]
+    #[arg(long, value_name = "FILE")]
+    text: Option<PathBuf>,
+    /// How many updates to make
+    #[arg(long, value_name = "N", default_value_t = 400)]
+    steps: usize,
+    /// Decides the initial weights, the batches and the sample
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// cpu, cuda, cuda:N or reference [default: cuda if it works, else cpu]
+    #[arg(long, value_name = "D")]
+    device: Option<Device>,
+    /// Transformer blocks
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    layers: usize,
+    /// Features for each byte
+    #[arg(long, value_name = "N", default_value_t = 128, value_parser = at_least_one)]
+    width: usize,
+    /// Attention heads, which must divide the width
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = at_least_one)]
+    heads: usize,
+    /// Bytes in one window
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = at_least_one)]
+    context: usize,
+    /// Windows in one step
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = at_least_one)]
+    batch: usize,
+    /// AdamW's learning rate
+    #[arg(long, value_name = "RATE", default_value_t = 2e-3)]
+    lr: f64,
+}
+
+fn train(options: &Options) -> Result<()> {
+    let Options { steps, seed, width, heads, context, batch, .. } = *options;
+    if width % heads != 0 {
+        return Err(optask::Error::message(format!(
+            "--heads {heads} does not divide --width {width}"
+        )));
+    }
+    let corpus = Corpus::read(options.text.as_deref(), context)?;
+    options.device.map_or(Ok(()), Device::set_default)?;
+    optask::seed(seed);
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut model = Gpt::new(options)?;
+    let mut optimizer = AdamW::new(options.lr);
+
+    let mut progress = Progress::start(&model, &corpus, steps, batch * context)?;
+    for _ in 0..steps {
+        let batch = corpus.training_batch(batch, &mut rng)?;
+        // Forward, backward and update are one program, compiled on the first pass and found again on
+        // every later one.
+        let loss = optimizer.step(&mut model, |model| model.loss(&batch))?;
+        progress.step(loss.item()?);
+    }
+    progress.finish();
+
+    println!("{}\n", model.sample(corpus.prompt(), context, &mut rng)?);
+    println!(
+        "validation loss {:.4}",
+        corpus.held_out_loss(batch, |batch| model.loss(batch)?.item())?
+    );
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    match train(&Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

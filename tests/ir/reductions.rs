@@ -9,10 +9,10 @@ const WIDTHS: [u32; 18] =
     [1, 2, 3, 4, 8, 12, 16, 32, 33, 48, 64, 100, 128, 160, 201, 256, 512, 1024];
 const ROUNDS: usize = 2;
 
-/// Each width, with rows along y, z and both.
+/// Each width, with up to 4 rows along each of y and z.
 fn blocks() -> impl Iterator<Item = [u32; 3]> {
-    let rows = [[1, 1], [2, 1], [3, 1], [1, 4], [2, 2], [4, 4]];
-    let all = WIDTHS.into_iter().flat_map(move |x| rows.map(|[y, z]| [x, y, z]));
+    let rows = || (1..=4).flat_map(|y| (1..=4).map(move |z| [y, z]));
+    let all = WIDTHS.into_iter().flat_map(move |x| rows().map(move |[y, z]| [x, y, z]));
     all.filter(|[x, y, z]| x * y * z <= 1024)
 }
 

@@ -100,9 +100,12 @@ impl<'a> Name<'a> {
     }
 }
 
-/// Whether the language or the prelude has a use for `name`.
+/// Whether the language, the prelude or a variable may have `name`.
 pub(super) fn is_reserved(name: &str) -> bool {
-    KEYWORDS.split_whitespace().any(|keyword| keyword == name)
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    stem == "V"
+        || stem.ends_with("_V")
+        || KEYWORDS.split_whitespace().any(|keyword| keyword == name)
         || Name::parse(name).is_some_and(|name| name.snippets().next().is_some())
 }
 

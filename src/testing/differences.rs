@@ -39,19 +39,17 @@ pub(super) fn check(trial: &Trial, plan: &Plan, report: &mut Report) -> Result<(
     let mut is_true_gradient = true;
     for (gradient, &input) in variables.iter().enumerate() {
         let slot = slot_of(&tensors[input].0);
-        let problem = function.compare(input, gradient, GRADIENT)?;
+        let verdict = function.compare(input, gradient, GRADIENT)?;
         // A step function has no slope to learn from, so a written gradient is there to replace it.
         let replaces_nothing =
-            || problem.as_ref().is_some_and(|problem| problem.is_flat && is_written);
-        if trial.case.surrogates.contains(slot) || replaces_nothing() {
+            is_written && matches!(verdict, Verdict::Wrong { is_flat: true, .. });
+        if trial.case.surrogates.contains(slot) || replaces_nothing {
             report.notes.insert(format!(
-                "the gradient of `{slot}` is a surrogate, not compared with finite differences"
+                "the gradient of `{slot}` is a surrogate, so finite differences are no test of it"
             ));
             is_true_gradient = false;
-        } else if let Some(problem) = problem {
-            return Err(Error::message(problem.message));
         } else {
-            report.gradients += 1;
+            verdict.record(report)?;
         }
     }
     if plan.is_plain() && is_true_gradient && !function.oracle.is_native() {
@@ -78,18 +76,36 @@ fn check_second_order(trial: &Trial, variables: &[usize], report: &mut Report) -
         .map(|&at| second[at].clone().map_or_else(|| operands[at].zeros_like(), Ok));
     let function = Function::new(trial, &terms, &second.collect::<Result<Vec<_>>>()?)?;
     for (gradient, &input) in variables.iter().enumerate() {
-        if let Some(problem) = function.compare(input, gradient, "grad.grad.")? {
-            return Err(Error::message(format!("in the second derivative, {}", problem.message)));
-        }
-        report.gradients += 1;
+        let verdict = function.compare(input, gradient, "grad.grad.")?;
+        verdict
+            .record(report)
+            .map_err(|error| Error::message(format!("in the second derivative, {error}")))?;
     }
     Ok(())
 }
 
-struct Problem {
-    message: String,
-    /// Whether the function did not move at all.
-    is_flat: bool,
+enum Verdict {
+    Right,
+    /// A small step leaves the function's domain.
+    Unknown,
+    Wrong {
+        message: String,
+        /// Whether the function did not move at all.
+        is_flat: bool,
+    },
+}
+
+impl Verdict {
+    fn record(self, report: &mut Report) -> Result<()> {
+        match self {
+            Self::Right => report.gradients += 1,
+            Self::Unknown => {
+                drop(report.notes.insert("finite differences left its domain in a call".to_owned()))
+            }
+            Self::Wrong { message, .. } => return Err(Error::message(message)),
+        }
+        Ok(())
+    }
 }
 
 /// A weighted sum of some results, as a function of a trial's tensors, and its claimed gradients.
@@ -161,19 +177,22 @@ impl<'a> Function<'a> {
         let allowed = tolerance * (measured.abs() + size_of(gradient) * length)
             + kink
             + noise * size.max(1.0) / step;
-        let agrees = (claimed - measured).abs() <= allowed;
+        let agrees = measured.is_finite() && (claimed - measured).abs() <= allowed;
         Ok((!agrees).then_some(measured))
     }
 
     /// Tests a whole gradient at once along random directions, and only then element by element.
-    fn compare(&self, input: usize, gradient: usize, prefix: &str) -> Result<Option<Problem>> {
+    fn compare(&self, input: usize, gradient: usize, prefix: &str) -> Result<Verdict> {
         let (name, tensor) = &self.trial.call.tensors[input];
         let (gradient, mut dice) = (&self.gradients[gradient], Dice(input as u64));
         let mut probe = || {
             let direction = Vec::from_iter(gradient.iter().map(|_| 2.0 * dice.unit() - 1.0));
             self.other_slope(input, gradient, &direction)
         };
-        let Some(slope) = probe()?.or(probe()?) else { return Ok(None) };
+        let Some(slope) = probe()?.or(probe()?) else { return Ok(Verdict::Right) };
+        if !slope.is_finite() {
+            return Ok(Verdict::Unknown);
+        }
         for at in 0..gradient.len() {
             let axis = Vec::from_iter((0..gradient.len()).map(|other| f64::from(other == at)));
             if let Some(measured) = self.other_slope(input, gradient, &axis)? {
@@ -181,10 +200,10 @@ impl<'a> Function<'a> {
                 let (claimed, measured) = (gradient[at].float() as f32, measured as f32);
                 let message =
                     format!("`{element}` is {claimed:?}, but finite differences give {measured:?}");
-                return Ok(Some(Problem { message, is_flat: slope == 0.0 }));
+                return Ok(Verdict::Wrong { message, is_flat: slope == 0.0 });
             }
         }
         // The direction crossed several kinks at once.
-        Ok(None)
+        Ok(Verdict::Right)
     }
 }

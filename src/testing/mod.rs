@@ -93,7 +93,8 @@ impl fmt::Display for Report {
     }
 }
 
-pub(crate) fn check_registered(operator: &'static Registration) -> Result<Report> {
+#[doc(hidden)]
+pub fn check_registered(operator: &'static Registration) -> Result<Report> {
     check(operator, &case::cases_of(operator))
 }
 

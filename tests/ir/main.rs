@@ -9,6 +9,7 @@ mod pass_files;
 mod random;
 mod reductions;
 mod shared_memory;
+mod source;
 mod text;
 mod vector_loops;
 mod verifier;

@@ -137,7 +137,7 @@ fn lookup(lanes: i64) -> Case {
 }
 
 /// A kernel that calls a register tile of 3 rows and 2 vectors, over a depth of 5.
-fn matrix_product(lanes: i64) -> Case {
+pub fn matrix_product(lanes: i64) -> Case {
     let mut b = Builder::new("tile", None);
     let [out, left, right] =
         [true, false, false].map(|writable| b.global_param("p", F32, writable));

@@ -69,6 +69,16 @@ pub fn run(
     cases.iter().map(|case| case.buffers.iter().map(&mut read).collect()).collect()
 }
 
+#[cfg(target_arch = "x86_64")]
+pub fn assembly(module: &Module) -> String {
+    let super::Target::Cpu(unit) = module.target else { panic!("{} is not a CPU", module.target) };
+    let file = tempfile::NamedTempFile::with_suffix(".c").unwrap();
+    fs::write(&file, emit::source(module)).unwrap();
+    let mut compiler = Command::new("cc");
+    compiler.args(emit::c_flags(unit)).args(["-S", "-o", "-"]).arg(file.path());
+    String::from_utf8(output_of(&mut compiler)).unwrap()
+}
+
 fn output_of(command: &mut Command) -> Vec<u8> {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     let errors = String::from_utf8_lossy(&output.stderr);

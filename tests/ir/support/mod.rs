@@ -1,7 +1,7 @@
 //! Builds small kernels, and runs them on each machine and on an interpreter.
 
 mod buffer;
-mod cpu;
+pub mod cpu;
 pub mod gpu;
 mod interpreter;
 

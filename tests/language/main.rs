@@ -14,9 +14,10 @@ fn mistakes_get_their_messages() {
     trybuild::TestCases::new().compile_fail("ui/*.rs");
 }
 
-/// Runs `test` on the reference device, and on the default one.
+/// Runs `test` on the reference device, the CPU and, if the default device is a GPU, on that.
 fn on_devices(test: impl Fn() -> Result<()>) {
-    for device in [Device::Reference] {
+    let gpu = Some(Device::current().unwrap()).filter(|device| matches!(device, Device::Cuda(_)));
+    for device in [Device::Reference, Device::Cpu].into_iter().chain(gpu) {
         device.scope(&test).unwrap_or_else(|error| panic!("on {device}: {error}"));
     }
 }

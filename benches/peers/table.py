@@ -1,0 +1,97 @@
+"""Runs optask and its peers in turn on each workload, and prints the table of ratios."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from chart import draw
+
+HERE = Path(__file__).parent
+WORKLOADS = "tiny mlp cnn gpt lstm rmsnorm swiglu xent attention matmul".split()
+PEERS = {
+    "eager": [sys.executable, str(HERE / "with_torch.py"), "eager"],
+    "compile": [sys.executable, str(HERE / "with_torch.py"), "compile"],
+    "jax": [sys.executable, str(HERE / "with_jax.py")],
+}
+# With these glibc keeps freed memory, which makes the peers several times faster on large tensors.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}
+
+
+@dataclass
+class Timing:
+    step_ms: float
+    first_s: float
+
+
+def build_benchmark() -> str:
+    """The path of the `steps` executable."""
+    command = ["cargo", "bench", "--bench", "steps", "--no-run", "--message-format", "json"]
+    output = subprocess.run(command, cwd=HERE, stdout=subprocess.PIPE, check=True).stdout
+    artifacts = [json.loads(line) for line in output.splitlines()]
+    return next(
+        str(artifact["executable"])
+        for artifact in artifacts
+        if artifact.get("executable") and artifact["target"]["name"] == "steps"
+    )
+
+
+def measure(command: list[str], variables: dict[str, str]) -> Timing:
+    environment = os.environ | variables
+    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    line = json.loads(output.splitlines()[-1])
+    return Timing(line["step_ms"], line["first_s"])
+
+
+def compare(workload: str, commands: dict[str, list[str]], rounds: int) -> dict[str, Timing]:
+    """Each side's median over the rounds, and its first step when its cache is empty."""
+    timings: dict[str, list[Timing]] = {side: [] for side in commands}
+    with tempfile.TemporaryDirectory() as cache:
+        caches = {"OPTASK_CACHE_DIR": f"{cache}/optask", "TORCHINDUCTOR_CACHE_DIR": f"{cache}/peer"}
+        for _ in range(rounds):
+            for side, command in commands.items():
+                variables = caches if side == "optask" else caches | KEEP_MEMORY
+                timings[side].append(measure([*command, workload], variables))
+    return {
+        side: Timing(statistics.median(run.step_ms for run in runs), runs[0].first_s)
+        for side, runs in timings.items()
+    }
+
+
+def row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="benches/compare", description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="default: all")
+    parser.add_argument("--peer", action="append", choices=PEERS, help="default: all")
+    parser.add_argument("--rounds", type=int, default=3, help="default: 3")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios as SVG")
+    options = parser.parse_args()
+    for workload in options.workloads:
+        if workload not in WORKLOADS:
+            parser.error(f"no workload is called {workload}; there are {', '.join(WORKLOADS)}")
+
+    peers = {name: PEERS[name] for name in options.peer or PEERS}
+    commands = {"optask": [build_benchmark(), "--json"]} | peers
+    row("Workload", *commands, "Best peer / optask", f"First step in s: {', '.join(commands)}")
+    row("---", *["---:"] * (len(commands) + 2))
+    ratios = {}
+    for workload in options.workloads or WORKLOADS:
+        timings = compare(workload, commands, options.rounds)
+        ratios[workload] = min(timings[peer].step_ms for peer in peers) / timings["optask"].step_ms
+        steps = [f"{timing.step_ms:#.3g}".rstrip(".") for timing in timings.values()]
+        firsts = ", ".join(f"{timing.first_s:.1f}" for timing in timings.values())
+        row(f"`{workload}`", *steps, f"{ratios[workload]:.2f}×", firsts)
+    if options.chart:
+        options.chart.write_text(draw(ratios), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

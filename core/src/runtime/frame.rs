@@ -2,45 +2,64 @@
 
 use std::sync::Arc;
 
-use super::Failure;
-use super::plan::{Location, Plan, STATUS_WORDS};
-use crate::base::{Buffer, Data, Result, Scalar};
+use smallvec::SmallVec;
+
+use super::arena::ALIGNMENT;
+use super::engine::ResourceRequests;
+use super::plan::{Plan, STATUS_WORDS};
+use super::thunk::Location;
+use crate::base::{Allocator, Buffer, Data, Result, Scalar};
+
+const WORD: usize = size_of::<i64>();
 
 pub struct Frame<'a> {
     plan: &'a Plan,
     inputs: &'a [Data],
     outputs: Vec<Arc<Buffer>>,
+    /// The planned buffers, the scratch of one thunk, that of each thread, and the parameter block.
     arena: Buffer,
-    /// The parameter block, which the device must fill from [`Self::words`].
-    pub parameters: Buffer,
+    scratch: usize,
+    thread_scratch: usize,
+    thread_stride: usize,
+    parameters: usize,
 }
 
 impl<'a> Frame<'a> {
     pub fn new(
         plan: &'a Plan,
+        requests: &ResourceRequests,
         inputs: &'a [Data],
-        allocate: impl Fn(usize) -> Result<Buffer>,
+        allocator: &Arc<dyn Allocator>,
+        threads: usize,
     ) -> Result<Self> {
+        let aligned = |bytes: usize| bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(bytes);
+        let (scratch, thread_stride) = (plan.arena_bytes, aligned(requests.thread_scratch));
+        let thread_scratch = scratch.saturating_add(aligned(requests.scratch));
+        let parameters = thread_scratch.saturating_add(thread_stride.saturating_mul(threads));
+        let words = STATUS_WORDS + plan.scalars.len() + plan.checks.len();
+        let arena = Buffer::new(allocator, parameters.saturating_add(words * WORD))?;
         let outputs =
             plan.outputs.iter().map(|output| match output.overwrites.map(|input| &inputs[input]) {
                 Some(Data::Buffer(buffer)) => Ok(buffer.clone()),
-                _ => allocate(output.ty.bytes()).map(Arc::new),
+                _ => Buffer::new(allocator, output.ty.bytes()).map(Arc::new),
             });
-        let parameters =
-            allocate(size_of::<i64>() * (STATUS_WORDS + plan.scalars.len() + plan.checks.len()))?;
+        let outputs = outputs.collect::<Result<_>>()?;
         Ok(Self {
             plan,
             inputs,
-            outputs: outputs.collect::<Result<_>>()?,
-            arena: allocate(plan.arena_bytes)?,
+            outputs,
+            arena,
+            scratch,
+            thread_scratch,
+            thread_stride,
             parameters,
         })
     }
 
     /// What the parameter block starts as. Each value is in the first bytes of its word.
-    pub fn words(&self) -> Vec<[u8; 8]> {
+    pub fn words(&self) -> SmallVec<[[u8; WORD]; 32]> {
         let scalars = (0..self.plan.scalars.len()).map(|position| {
-            let mut word = [0; 8];
+            let mut word = [0; WORD];
             match self.scalar(Location::Word(STATUS_WORDS + position)) {
                 Scalar::Float(value) => word[..4].copy_from_slice(&(value as f32).to_ne_bytes()),
                 Scalar::Int(value) => word = value.to_ne_bytes(),
@@ -49,7 +68,7 @@ impl<'a> Frame<'a> {
             word
         });
         let codes = (1..=self.plan.checks.len() as i64).map(i64::to_ne_bytes);
-        [[0; 8]; STATUS_WORDS].into_iter().chain(scalars).chain(codes).collect()
+        [[0; WORD]; STATUS_WORDS].into_iter().chain(scalars).chain(codes).collect()
     }
 
     /// The launch parameter at `location`.
@@ -62,8 +81,13 @@ impl<'a> Frame<'a> {
         unreachable!("the graph says which leaves are scalars")
     }
 
-    /// The address of `location`, for a thread whose scratch starts at `scratch`.
-    pub fn address(&self, location: Location, scratch: usize) -> usize {
+    pub fn address(&self, location: Location) -> usize {
+        self.address_for(location, 0)
+    }
+
+    /// The address of `location` for one of the host threads of a launch.
+    pub fn address_for(&self, location: Location, thread: usize) -> usize {
+        let arena = self.arena.address();
         match location {
             Location::Input(input) => match &self.inputs[input] {
                 Data::Buffer(buffer) => buffer.address(),
@@ -72,22 +96,17 @@ impl<'a> Frame<'a> {
                 }
             },
             Location::Output(output) => self.outputs[output].address(),
-            Location::Arena(buffer) => self.arena.address() + self.plan.offsets[buffer],
-            Location::Word(word) => self.parameters.address() + word * size_of::<i64>(),
-            Location::Scratch(offset) => scratch + offset,
+            Location::Arena(buffer) => arena + self.plan.offsets[buffer],
+            Location::Word(word) => arena + self.parameters + word * WORD,
+            Location::Scratch(offset) => {
+                arena + self.thread_scratch + thread * self.thread_stride + offset
+            }
         }
     }
 
-    /// Fails if `status`, the start of the parameter block, says that a check did.
-    pub fn verdict(&self, status: &[u8]) -> Result<(), Failure> {
-        let [code, offender]: [i64; STATUS_WORDS] =
-            bytemuck::pod_read_unaligned(&status[..size_of::<[i64; STATUS_WORDS]>()]);
-        match usize::try_from(code - 1).ok().and_then(|check| self.plan.checks.get(check)) {
-            Some((step, fault)) => {
-                Err(Failure::Step { step: *step, message: fault.message(offender) })
-            }
-            None => Ok(()),
-        }
+    /// The address of the scratch that native tasks and library calls asked for.
+    pub fn scratch(&self) -> usize {
+        self.arena.address() + self.scratch
     }
 
     pub fn into_outputs(self) -> Vec<Arc<Buffer>> {

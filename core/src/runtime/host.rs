@@ -41,11 +41,15 @@ impl Allocator for HostAllocator {
     }
 }
 
-/// A buffer that must be written before it is read.
-pub fn allocate(bytes: usize) -> Result<Buffer> {
+pub fn allocator() -> &'static Arc<dyn Allocator> {
     static ALLOCATOR: LazyLock<Arc<dyn Allocator>> =
         LazyLock::new(|| Arc::new(CachingAllocator::new(HostAllocator)));
-    Buffer::new(&ALLOCATOR, bytes)
+    &ALLOCATOR
+}
+
+/// A buffer that must be written before it is read.
+pub fn allocate(bytes: usize) -> Result<Buffer> {
+    Buffer::new(allocator(), bytes)
 }
 
 /// Copies `bytes` into a host buffer that nothing else is using, `offset` bytes in.

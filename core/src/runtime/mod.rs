@@ -5,12 +5,16 @@ mod arena;
 mod cache;
 mod compile;
 mod cpu;
+mod engine;
+mod execute;
 mod frame;
 mod host;
 mod interpreter;
 mod native;
 mod plan;
+mod program;
 mod settings;
+mod thunk;
 
 use std::sync::{Arc, LazyLock};
 

@@ -3,54 +3,16 @@
 use std::sync::Arc;
 
 use super::arena::{self, Lifetime};
+pub use super::thunk::Location;
+use super::thunk::{LaunchThunk, NativeThunk, Thunk};
 use crate::base::{Id, IdVec, TensorType};
 use crate::fuse::{Fused, Work};
-use crate::graph::{Graph, Operation};
+use crate::graph::Graph;
 use crate::index::{Action, ArrayId, Fault};
 use crate::schedule::{Binding, Schedule};
-use crate::task::native::NativeTask;
 
 /// The words at the start of the parameter block, in which a failed check reports.
 pub const STATUS_WORDS: usize = 2;
-
-/// Where an argument points.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Location {
-    Input(usize),
-    Output(usize),
-    /// The buffer at this position in [`Plan::offsets`].
-    Arena(usize),
-    /// An 8-byte word of the parameter block: the status, each scalar input, then each check's code.
-    /// Whatever changes between runs without changing the code arrives this way.
-    Word(usize),
-    /// This many bytes into the scratch of the CPU thread that runs the block.
-    Scratch(usize),
-}
-
-pub enum Thunk {
-    /// One invocation of one of the program's kernels.
-    Launch {
-        kernel: usize,
-        invocation: usize,
-        arguments: Vec<Location>,
-        can_fail: bool,
-    },
-    Native(NativeThunk),
-}
-
-pub struct NativeThunk {
-    pub step: usize,
-    pub operation: Arc<Operation>,
-    /// The task's tensors, then its scalars.
-    pub operands: Vec<Location>,
-    pub results: Vec<Location>,
-}
-
-impl NativeThunk {
-    pub fn task(&self) -> &NativeTask {
-        self.operation.native.as_ref().expect("only a native operation gets a native thunk")
-    }
-}
 
 pub struct Output {
     pub ty: TensorType,
@@ -60,8 +22,6 @@ pub struct Output {
 
 pub struct Plan {
     pub thunks: Vec<Thunk>,
-    /// What each thunk computes, in a few words.
-    pub labels: Vec<String>,
     pub outputs: Vec<Output>,
     /// The inputs that are launch parameters, in the order of their words.
     pub scalars: Vec<usize>,
@@ -69,8 +29,6 @@ pub struct Plan {
     pub checks: Vec<(usize, Arc<Fault>)>,
     pub offsets: Vec<usize>,
     pub arena_bytes: usize,
-    /// What each CPU thread needs.
-    pub scratch_bytes: usize,
 }
 
 /// Gives arrays their locations, and stretches the lives of those in the arena.
@@ -125,7 +83,7 @@ impl Plan {
             outputs.push(Output { ty: formula.type_of(output), overwrites: overwritten[output] });
         }
 
-        let (mut thunks, mut labels, mut checks) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut thunks, mut checks) = (Vec::new(), Vec::new());
         for work in &fused.work {
             let call = match work {
                 Work::Kernel(call) => call,
@@ -137,7 +95,6 @@ impl Plan {
                             .collect()
                     });
                     let operation = graph.steps[task.step].operation.clone();
-                    labels.push(operation.label());
                     thunks.push(Thunk::Native(NativeThunk {
                         step: task.step,
                         operation,
@@ -180,21 +137,18 @@ impl Plan {
                     launch.bindings.iter().map(argument).collect(),
                     launch.bindings.contains(&Binding::CheckCode),
                 );
-                labels.push(format!(
-                    "kernel {}.{invocation}: {}",
-                    call.kernel,
-                    operators.join(", ")
-                ));
-                thunks.push(Thunk::Launch { kernel: call.kernel, invocation, arguments, can_fail });
+                let (kernel, names) = (call.kernel, operators.join(", "));
+                let label = format!("kernel {kernel}.{invocation}: {names}");
+                thunks.push(Thunk::Launch(LaunchThunk {
+                    kernel,
+                    invocation,
+                    arguments,
+                    can_fail,
+                    label,
+                }));
             }
         }
         let (offsets, arena_bytes) = arena::place(&memory.lives);
-        let scratch = schedules
-            .iter()
-            .flat_map(|schedule| &schedule.invocations)
-            .map(|launch| launch.scratch)
-            .max();
-        let scratch_bytes = scratch.unwrap_or(0).next_multiple_of(arena::ALIGNMENT);
-        Self { thunks, labels, outputs, scalars, checks, offsets, arena_bytes, scratch_bytes }
+        Self { thunks, outputs, scalars, checks, offsets, arena_bytes }
     }
 }

@@ -2,22 +2,19 @@
 
 mod cc;
 mod library;
-mod native;
 mod pool;
+mod queue;
 
 use std::sync::{Arc, LazyLock};
-use std::time::Instant;
 
-use super::compile::{Built, Kernels};
-use super::frame::Frame;
-use super::plan::{Location, Plan, Thunk};
-use super::{Backend, Executable, Failure, host, settings};
-use crate::base::{Buffer, Data, Result};
-use crate::graph::Graph;
+use super::compile::Kernels;
+use super::engine::{Engine, ResourceRequests};
+use super::{host, settings};
+use crate::base::{Allocator, Buffer, Device, Result};
 use crate::ir::VectorUnit;
-use crate::schedule::Machine;
+use crate::schedule::{Machine, Schedule};
 use library::Library;
-use pool::Pool;
+use pool::{Pool, Team};
 
 pub struct Cpu {
     unit: VectorUnit,
@@ -37,66 +34,49 @@ pub fn backend() -> Result<&'static Cpu> {
     CPU.as_ref().map_err(Clone::clone)
 }
 
-impl Backend for Cpu {
-    fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
-        host::upload(bytes)
+impl Engine for Cpu {
+    type Code = Library;
+    type Resources = ();
+    type Queue<'a> = Team<'a>;
+
+    const IS_SYNCHRONOUS: bool = true;
+    const ALIGNMENT: usize = 1;
+
+    fn device(&self) -> Device {
+        Device::Cpu
     }
 
-    fn download(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()> {
+    fn allocator(&self) -> &Arc<dyn Allocator> {
+        host::allocator()
+    }
+
+    fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+
+    fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
+        host::write(buffer, 0, bytes);
+        Ok(())
+    }
+
+    fn read(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()> {
         read(host::contents(buffer));
         Ok(())
     }
 
-    fn compile(&'static self, graph: &Graph) -> Result<Arc<dyn Executable>> {
-        let (fused, kernels) = self.kernels.compile(graph, |schedule, source| {
-            Library::load(&cc::build(source, self.unit)?, schedule)
-        })?;
-        let plan = Plan::new(
-            graph,
-            &fused,
-            &Vec::from_iter(kernels.iter().map(|kernel| &kernel.schedule)),
-        );
-        Ok(Arc::new(Program {
-            plan,
-            kernels,
-            pool: &self.pool,
-            timed: settings::debug_level()? >= 1,
-        }))
+    fn kernels(&self) -> &Kernels<Library> {
+        &self.kernels
     }
-}
 
-struct Program {
-    plan: Plan,
-    kernels: Vec<Arc<Built<Library>>>,
-    pool: &'static Pool,
-    timed: bool,
-}
+    fn load(&self, schedule: &Schedule, source: &str) -> Result<Library> {
+        Library::load(&cc::build(source, self.unit)?, schedule)
+    }
 
-impl Executable for Program {
-    fn run(&self, inputs: &[Data]) -> Result<Vec<Arc<Buffer>>, Failure> {
-        let frame = Frame::new(&self.plan, inputs, host::allocate)?;
-        let scratch = host::allocate(self.plan.scratch_bytes.saturating_mul(self.pool.threads()))?;
-        host::write(&frame.parameters, 0, frame.words().as_flattened());
-        let mut team = self.pool.team();
-        for (thunk, label) in self.plan.thunks.iter().zip(&self.plan.labels) {
-            let start = self.timed.then(Instant::now);
-            match thunk {
-                Thunk::Launch { kernel, invocation, arguments, can_fail } => {
-                    let address = |&location: &Location, thread| {
-                        frame
-                            .address(location, scratch.address() + thread * self.plan.scratch_bytes)
-                    };
-                    self.kernels[*kernel].code.launch(*invocation, &mut team, arguments, address);
-                    if *can_fail {
-                        frame.verdict(host::contents(&frame.parameters))?;
-                    }
-                }
-                Thunk::Native(task) => native::run(task, &frame)?,
-            }
-            if let Some(start) = start {
-                eprintln!("optask: {:10.1} us  {label}", start.elapsed().as_secs_f64() * 1e6);
-            }
-        }
-        Ok(frame.into_outputs())
+    fn serve(&self, _: &ResourceRequests) -> Result<()> {
+        Ok(())
+    }
+
+    fn queue<'a>(&'a self, (): &'a ()) -> Result<Team<'a>> {
+        Ok(self.pool.team())
     }
 }

@@ -1,0 +1,113 @@
+//! What a device must do for programs to run on it. The rest of the runtime is the same on all.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::compile::{Built, Kernels};
+use super::frame::Frame;
+use super::thunk::{Location, NativeThunk};
+use crate::base::{Allocator, Buffer, Device, Result};
+use crate::schedule::Schedule;
+
+/// What the thunks of a program need, beside the buffers that the plan gives them.
+#[derive(Debug, Default)]
+pub struct ResourceRequests {
+    /// The bytes that each host thread may use during one launch.
+    pub thread_scratch: usize,
+    /// The bytes that one native task or library call may use while it runs.
+    pub scratch: usize,
+    /// The libraries for which the device must have handles, by the names that it knows them by.
+    pub libraries: BTreeSet<&'static str>,
+}
+
+impl ResourceRequests {
+    /// Thunks run one at a time, so the largest request serves them all.
+    pub fn request_scratch(&mut self, bytes: usize) {
+        self.scratch = self.scratch.max(bytes);
+    }
+}
+
+/// A device that runs compiled kernels.
+pub trait Engine: Send + Sync + Sized + 'static {
+    /// The loaded functions of one schedule.
+    type Code: Send + Sync;
+    /// What one program keeps on the device between runs, such as handles and recordings.
+    type Resources: Send + Sync;
+    type Queue<'a>: Queue<'a, Self>;
+
+    /// Whether work is done by the time that it has been queued. Otherwise, looking at its results
+    /// stalls the device, so checks are looked at only before a native task and at the end.
+    const IS_SYNCHRONOUS: bool;
+
+    /// Kernels need an argument of more than one element to start at a multiple of this many bytes.
+    const ALIGNMENT: usize;
+
+    fn device(&self) -> Device;
+
+    fn allocator(&self) -> &Arc<dyn Allocator>;
+
+    /// How many host threads may run the blocks of one launch.
+    fn threads(&self) -> usize;
+
+    /// Fills a buffer that no queued work uses.
+    fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()>;
+
+    /// Shows the contents of a buffer to `read`, once all work on it is done.
+    fn read(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()>;
+
+    fn kernels(&self) -> &Kernels<Self::Code>;
+
+    /// Turns the source of a lowered schedule into code.
+    fn load(&self, schedule: &Schedule, source: &str) -> Result<Self::Code>;
+
+    /// Declares what one invocation needs if it is a library call.
+    fn prepare(
+        &self,
+        _kernel: &Built<Self::Code>,
+        _invocation: usize,
+        _requests: &mut ResourceRequests,
+    ) {
+    }
+
+    /// Makes what a program asked for, before its first run. Scratch comes with each frame.
+    fn serve(&self, requests: &ResourceRequests) -> Result<Self::Resources>;
+
+    /// Builds whatever code a native task has for this device, before a program's first run.
+    fn initialize(&self, _native: &NativeThunk) -> Result<()> {
+        Ok(())
+    }
+
+    /// Starts one run of the program that has these resources. Several threads may run it at once.
+    fn queue<'a>(&'a self, resources: &'a Self::Resources) -> Result<Self::Queue<'a>>;
+}
+
+/// Takes the work of one run, in order.
+///
+/// Loops arrive unrolled and slices as addresses, so a queue knows of neither. Runs of one program
+/// make the same calls and differ only in addresses and written bytes, so a queue may hold work back
+/// until `read`, `native` or `finish`, and replay a recording of it.
+pub trait Queue<'a, E: Engine> {
+    /// Runs one invocation: a kernel or a library call. `frame` has the addresses of the arguments,
+    /// and they may have moved by the next call.
+    fn launch(
+        &mut self,
+        kernel: &'a Built<E::Code>,
+        invocation: usize,
+        arguments: &[Location],
+        frame: &Frame<'_>,
+    ) -> Result<()>;
+
+    /// Runs a native task. Its errors are blamed on its operator.
+    fn native(&mut self, thunk: &NativeThunk, frame: &Frame<'_>) -> Result<()>;
+
+    /// Copies between two ranges of the device's memory that do not overlap.
+    fn copy(&mut self, from: usize, to: usize, bytes: usize) -> Result<()>;
+
+    fn write(&mut self, address: usize, bytes: &[u8]) -> Result<()>;
+
+    /// Waits for the work so far, and fills `bytes` from `address`.
+    fn read(&mut self, address: usize, bytes: &mut [u8]) -> Result<()>;
+
+    /// Sends off what has been held back. It need not wait for it.
+    fn finish(self) -> Result<()>;
+}

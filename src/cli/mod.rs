@@ -2,6 +2,7 @@
 
 mod check;
 mod describe;
+mod emit;
 mod files;
 mod ops;
 mod opt;
@@ -31,6 +32,8 @@ enum Command {
     Describe(describe::Describe),
     /// Applies an operator to a safetensors file, and writes one
     Run(run::Run),
+    /// Prints a stage of compiling an operator for given shapes
+    Emit(emit::Emit),
     /// Compares values with the reference interpreter, and gradients with finite differences
     Check(check::Check),
     /// Parses and verifies kernel IR, runs passes on it, and prints it
@@ -57,6 +60,7 @@ pub fn main() -> ExitCode {
         Command::Ops => ops::execute(),
         Command::Describe(command) => command.execute(),
         Command::Run(command) => command.execute(),
+        Command::Emit(command) => command.execute(),
         Command::Check(command) => command.execute(),
         Command::Opt(command) => command.execute(),
     };

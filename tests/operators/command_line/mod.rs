@@ -1,12 +1,22 @@
 //! The command line, run as a process.
 
+mod emit;
 mod run;
 
+use std::io::{Seek, Write};
 use std::process::Command;
 
 /// Runs the command, and gives its exit code, standard output and standard error.
 fn optask(arguments: &[&str]) -> (i32, String, String) {
-    let output = Command::new(env!("CARGO_BIN_EXE_command-line")).args(arguments).output().unwrap();
+    optask_reading("", arguments)
+}
+
+/// Like [`optask`], with `input` on standard input.
+fn optask_reading(input: &str, arguments: &[&str]) -> (i32, String, String) {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(input.as_bytes()).and_then(|()| file.rewind()).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_command-line"));
+    let output = command.args(arguments).stdin(file).output().unwrap();
     let [stdout, stderr] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     (output.status.code().unwrap(), stdout, stderr)

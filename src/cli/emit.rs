@@ -1,0 +1,85 @@
+//! `optask emit`
+
+use clap::{Args, ValueEnum};
+
+use super::{Arguments, assignment};
+use crate::__private::{Stage, TensorType, element_count, find_operator, placeholder, render};
+use crate::named::{Call, tensors_of};
+use crate::{Device, Error, Result};
+
+#[derive(Args)]
+pub struct Emit {
+    /// The operator
+    #[arg(value_name = "OP")]
+    operator: String,
+    /// The type of each tensor, as in x=f32[4,8]; the members of a list are xs.0, xs.1
+    #[arg(long = "shape", value_name = "SLOT=TYPE", num_args = 1.., value_parser = typed_slot)]
+    shapes: Vec<(String, TensorType)>,
+    /// The stage to print
+    #[arg(long)]
+    target: Target,
+    /// Adds the gradient of every trainable tensor, as a training step would compute it
+    #[arg(long)]
+    backward: bool,
+    #[command(flatten)]
+    arguments: Arguments,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Target {
+    /// The statements of each kernel, after fusion
+    Graph,
+    /// Kernel IR for this processor, which `opt` reads
+    Ir,
+    /// C for this processor
+    C,
+    /// CUDA C, which needs no GPU and no include path
+    Cuda,
+    /// What NVRTC makes of that
+    Ptx,
+}
+
+impl Emit {
+    pub fn execute(self) -> Result<()> {
+        let operator = find_operator(&self.operator)?;
+        let stage = match self.target {
+            Target::Graph => Stage::Graph,
+            Target::Ir => Stage::Ir,
+            Target::C => Stage::C,
+            Target::Cuda => Stage::Cuda,
+            Target::Ptx => Stage::Ptx,
+        };
+        // Nothing runs, so the default device need not exist.
+        let results = Device::Reference.scope(|| {
+            let tensors = self.shapes.into_iter().map(|(name, ty)| (name, placeholder(ty)));
+            let call =
+                Call { operator, tensors: tensors.collect(), arguments: self.arguments.pairs };
+            if !self.backward {
+                return call.apply();
+            }
+            let (outputs, gradients) = call.differentiate(|_, output| {
+                Ok(Some(placeholder(TensorType::new(output.dtype(), output.shape()))))
+            })?;
+            Ok([outputs, gradients].concat())
+        })?;
+        super::print(&render(&tensors_of(&results), stage)?)
+    }
+}
+
+/// Reads `x=f32[4,8]`.
+fn typed_slot(text: &str) -> Result<(String, TensorType), String> {
+    let (name, ty) = assignment(text)?;
+    let parts = ty.trim().strip_suffix(']').and_then(|rest| rest.split_once('['));
+    let (dtype, extents) =
+        parts.ok_or("a type is written as `f32[4,8]`, and a scalar as `f32[]`")?;
+    let dtype = dtype.trim().parse().map_err(|error: Error| error.to_string())?;
+    let extent = |text: &str| text.trim().parse().map_err(|_| format!("`{text}` is not an extent"));
+    let shape: Vec<usize> = match extents.trim() {
+        "" => Vec::new(),
+        extents => extents.split(',').map(extent).collect::<Result<_, _>>()?,
+    };
+    match element_count(&shape) {
+        Some(_) => Ok((name, TensorType::new(dtype, &shape))),
+        None => Err("the shape has too many elements".to_owned()),
+    }
+}

@@ -86,11 +86,11 @@ fn run(
     let (shape, kind) = (formula.shape(statement.target), formula.exprs.kind(statement.value));
     let count = formula.elements(statement.target);
     let mut target = match statement.action {
-        Action::Reduce(op) => vec![op.identity(kind); count],
+        Action::Reduce(op) => filled(op.identity(kind), count)?,
         Action::Scatter { base: Some(base), .. } => memory[base].clone(),
         Action::Await(_) => return Err("a native task is no formula".to_owned()),
         Action::Scatter { base: None, .. } | Action::Define | Action::Check(_) => {
-            vec![Scalar::zero(kind); count]
+            filled(Scalar::zero(kind), count)?
         }
     };
     let domain = formula.domain(statement);
@@ -118,6 +118,16 @@ fn run(
         advance(&mut point, &domain);
     }
     Ok(target)
+}
+
+/// Like `vec![value; count]`, which would abort the process if there were no room.
+fn filled(value: Scalar, count: usize) -> Result<Vec<Scalar>, String> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(count).map_err(|_| {
+        format!("out of memory: the reference interpreter cannot hold {count} elements")
+    })?;
+    values.resize(count, value);
+    Ok(values)
 }
 
 /// The row-major position of an element, if the indices are in range.

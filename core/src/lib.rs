@@ -33,7 +33,8 @@ pub use base::{DType, Device, Element, Error, Result};
 pub use half::{bf16, f16};
 pub use task::operator::{Compose, Operator};
 pub use tensor::{
-    Grads, Loss, Module, Param, Tensor, Variables, Visitor, arithmetic, eval, seed, value_and_grad,
+    Grads, Loss, Mode, Module, Nested, Param, State, Tensor, Variables, Visitor, arithmetic, eval,
+    mixed_precision, seed, value_and_grad,
 };
 
 /// Operators whose tasks are written by hand: the traits to implement, and the fields of accessors.
@@ -75,6 +76,7 @@ pub mod __private {
         snapshot, vjp,
     };
     pub use crate::tensor::{Oracle, from_bytes, from_scalars, to_bytes, to_scalars};
+    pub use crate::tensor::{narrowed, next_key, random_state, set_random_state, stored_tensors};
     pub use crate::tensor::{placeholder, render};
     pub use inventory;
 

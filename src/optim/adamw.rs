@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use super::Optimizer;
-use crate::__private::assign_all;
 use crate::{DType, Error, Grads, Param, Result, Tensor, op_task};
 
 /// One AdamW update of a parameter and its two moments.
@@ -127,16 +126,16 @@ impl AdamW {
 impl Optimizer for AdamW {
     fn update(&mut self, grads: Grads) -> Result<()> {
         self.check_settings()?;
-        let (gradients, alongside) = grads.into_parts();
-        let mut updates = Vec::with_capacity(3 * gradients.len());
-        for (param, gradient) in gradients {
-            if !self.moments.contains_key(&param) {
-                self.moments.insert(param.clone(), Moments::zeros(&gradient)?);
+        let params = Vec::from_iter(grads.iter().map(|(param, _)| param.clone()));
+        let mut updates = Vec::with_capacity(3 * params.len());
+        for (param, gradient) in grads.iter() {
+            if !self.moments.contains_key(param) {
+                self.moments.insert(param.clone(), Moments::zeros(gradient)?);
             }
-            let Moments { mean, square, steps } = &self.moments[&param];
+            let Moments { mean, square, steps } = &self.moments[param];
             let correction = |beta: f64| 1.0 - beta.powf((steps + 1) as f64);
             let (new_param, new_mean, new_square) =
-                AdamWUpdate::new(&param.value(), &gradient, &mean.value(), &square.value())
+                AdamWUpdate::new(&param.value(), gradient, &mean.value(), &square.value())
                     .step_size((self.learning_rate / correction(self.betas.0)) as f32)
                     .keep((1.0 - self.learning_rate * self.weight_decay) as f32)
                     .mean_rate((1.0 - self.betas.0) as f32)
@@ -145,13 +144,13 @@ impl Optimizer for AdamW {
                     .eps(self.eps as f32)
                     .apply()?;
             updates.extend([
-                (param, new_param),
+                (param.clone(), new_param),
                 (mean.clone(), new_mean),
                 (square.clone(), new_square),
             ]);
         }
-        assign_all(&updates, &alongside)?;
-        for (param, _) in &updates {
+        grads.apply(|_| Ok(updates))?;
+        for param in &params {
             self.moments.entry(param.clone()).and_modify(|moments| moments.steps += 1);
         }
         Ok(())

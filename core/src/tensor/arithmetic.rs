@@ -3,7 +3,7 @@
 use optask_macros::op_task;
 
 use super::Tensor;
-use crate::base::Result;
+use crate::base::{Error, Result, Scalar, TensorType};
 
 /// Adds two tensors, with broadcasting.
 #[op_task(forward { y[..] = a[..] + b[..]; })]
@@ -87,6 +87,16 @@ pub struct DivScalar {
     inverted: bool,
 }
 
+/// `number` as a scalar of the same type as `like`, which holds no floats.
+#[track_caller]
+fn whole_number(like: &Tensor, number: i64) -> Result<Tensor> {
+    let (dtype, value) = (like.dtype(), Scalar::Int(number));
+    if value.convert(dtype).int() != number {
+        return Err(Error::invalid("arithmetic", format!("{number} does not fit in {dtype}")));
+    }
+    Tensor::filled(TensorType::new(dtype, &[]), value.convert(dtype), like.device())
+}
+
 /// Implements one binary operator for each pair of operand types.
 macro_rules! implement {
     ($operator:ident, $method:ident, [$($left:ty, $right:ty);*], |$a:ident, $b:ident| $call:expr) => {$(
@@ -96,7 +106,7 @@ macro_rules! implement {
             #[track_caller]
             fn $method(self, other: $right) -> Result<Tensor> {
                 let ($a, $b) = (&self, &other);
-                $call.apply()
+                $call
             }
         }
     )*};
@@ -109,10 +119,22 @@ macro_rules! arithmetic {
             $operator,
             $method,
             [Tensor, Tensor; Tensor, &Tensor; &Tensor, Tensor; &Tensor, &Tensor],
-            |a, b| $operator::new(a, b)
+            |a, b| $operator::new(a, b).apply()
         );
-        implement!($operator, $method, [Tensor, f32; &Tensor, f32], |$x, $number| $after);
-        implement!($operator, $method, [f32, Tensor; f32, &Tensor], |$number, $x| $before);
+        implement!($operator, $method, [Tensor, f32; &Tensor, f32], |$x, $number| $after.apply());
+        implement!($operator, $method, [f32, Tensor; f32, &Tensor], |$number, $x| $before.apply());
+        implement!($operator, $method, [Tensor, i64; &Tensor, i64], |x, number| {
+            match x.dtype().is_float() {
+                true => std::ops::$operator::$method(x as &Tensor, *number as f32),
+                false => $operator::new(x, &whole_number(x, *number)?).apply(),
+            }
+        });
+        implement!($operator, $method, [i64, Tensor; i64, &Tensor], |number, x| {
+            match x.dtype().is_float() {
+                true => std::ops::$operator::$method(*number as f32, x as &Tensor),
+                false => $operator::new(&whole_number(x, *number)?, x).apply(),
+            }
+        });
     };
 }
 

@@ -25,7 +25,51 @@ pub(super) fn checked_elements(function: &'static str, shape: &[usize]) -> Resul
     }
 }
 
+/// An element, or arrays of them nested to any depth: what [`Tensor::new`] takes.
+pub trait Nested {
+    #[doc(hidden)]
+    type Element: Element;
+
+    #[doc(hidden)]
+    fn extents() -> Vec<usize>;
+
+    #[doc(hidden)]
+    fn append_to(&self, elements: &mut Vec<Self::Element>);
+}
+
+impl<T: Element> Nested for T {
+    type Element = T;
+
+    fn extents() -> Vec<usize> {
+        Vec::new()
+    }
+
+    fn append_to(&self, elements: &mut Vec<T>) {
+        elements.push(*self);
+    }
+}
+
+impl<T: Nested, const N: usize> Nested for [T; N] {
+    type Element = T::Element;
+
+    fn extents() -> Vec<usize> {
+        [vec![N], T::extents()].concat()
+    }
+
+    fn append_to(&self, elements: &mut Vec<T::Element>) {
+        self.iter().for_each(|item| item.append_to(elements));
+    }
+}
+
 impl Tensor {
+    /// A scalar, or a tensor shaped like nested arrays: `Tensor::new([[1f32, 2.0], [3.0, 4.0]])`.
+    #[track_caller]
+    pub fn new<T: Nested>(nested: T) -> Result<Self> {
+        let mut elements = Vec::new();
+        nested.append_to(&mut elements);
+        Self::from_slice(&elements, &T::extents())
+    }
+
     /// A copy of row-major `elements` on the [current device](Device::current).
     #[track_caller]
     pub fn from_slice<T: Element>(elements: &[T], shape: &[usize]) -> Result<Self> {
@@ -57,7 +101,7 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn filled(ty: TensorType, value: Scalar, device: Device) -> Result<Self> {
+    pub(super) fn filled(ty: TensorType, value: Scalar, device: Device) -> Result<Self> {
         checked_elements("full", &ty.shape)?;
         Value::filled(ty, value, device, origin("full")).map(Self)
     }
@@ -80,8 +124,14 @@ impl Tensor {
         Self::filled(self.0.ty.clone(), Scalar::zero(self.dtype().kind()), self.device())
     }
 
+    /// Ones of the same shape and type as this tensor, on its device.
+    #[track_caller]
+    pub fn ones_like(&self) -> Result<Self> {
+        Self::filled(self.0.ty.clone(), Scalar::Int(1).convert(self.dtype()), self.device())
+    }
+
     /// Computes the tensor, and shows its row-major bytes to `read`.
-    fn read<R>(&self, read: impl Fn(&[u8]) -> R) -> Result<R> {
+    pub(super) fn read<R>(&self, read: impl Fn(&[u8]) -> R) -> Result<R> {
         self.eval()?;
         let mut result = None;
         if let Some(Data::Buffer(buffer)) = self.0.data() {
@@ -94,7 +144,10 @@ impl Tensor {
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         self.expect_dtype("to_vec", T::DTYPE)?;
-        self.read(|bytes| bytes.chunks_exact(size_of::<T>()).map(T::from_bytes).collect())
+        self.read(|bytes| match bytemuck::checked::try_cast_slice(bytes) {
+            Ok(elements) => elements.to_vec(),
+            Err(_) => bytes.chunks_exact(size_of::<T>()).map(T::from_bytes).collect(),
+        })
     }
 
     /// The only element. `T` must be its type.

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::apply::origin;
-use super::module::for_each_parameter;
-use super::{Module, Param, Tensor};
+use super::module::{Part, for_each_distinct};
+use super::state::Deferral;
+use super::{Grads, Module, Tensor};
 use crate::base::{Error, Result, Scalar};
 use crate::graph::{Origin, Value, Watch, gradients};
 
@@ -97,18 +98,22 @@ impl<M: Module + ?Sized> Variables for M {
         loss: impl FnOnce(&Self) -> Result<L>,
         origin: Origin,
     ) -> Result<(L, Grads)> {
-        let mut params = Vec::new();
-        for_each_parameter(self, |_, param| {
-            params.extend((!param.is_frozen()).then(|| param.clone()))
+        let (mut params, mut states) = (Vec::new(), Vec::new());
+        for_each_distinct(self, |_, part| match part {
+            Part::Param(param) if !param.is_frozen() => params.push(param.clone()),
+            Part::State(state) => states.push(state.clone()),
+            Part::Param(_) | Part::Mode(_) => {}
         });
-        let watch = Watch::new(params.iter().map(|param| param.value().0).collect());
+        let deferral = Deferral::begin(&states)?;
+        let watch = Watch::new(params.iter().map(|param| param.stored_value().0).collect());
         let result = loss(self)?;
         let alongside = result.tensors();
         let gradients = complete_gradients(&watch, &alongside[0], origin, |position| {
             let path = self.parameters().into_iter().find(|(_, param)| *param == params[position]);
             format!("the parameter `{}`", path.map(|(path, _)| path).unwrap_or_default())
         })?;
-        Ok((result, Grads { entries: params.into_iter().zip(gradients).collect(), alongside }))
+        deferral.succeed();
+        Ok((result, Grads::new(params.into_iter().zip(gradients).collect(), alongside, states)))
     }
 }
 
@@ -193,29 +198,4 @@ pub fn vjp(
         .into_iter()
         .map(|gradient| gradient.map(Tensor))
         .collect())
-}
-
-/// The lazy gradients of a module's trainable parameters.
-#[derive(Clone, Debug)]
-pub struct Grads {
-    entries: Vec<(Param, Tensor)>,
-    /// What the closure returned. An update computes these too, while the old parameters exist.
-    alongside: Vec<Tensor>,
-}
-
-impl Grads {
-    /// The gradient of `param`, unless it is frozen or belongs to another model.
-    pub fn get(&self, param: &Param) -> Option<&Tensor> {
-        self.iter().find(|(own, _)| *own == param).map(|(_, gradient)| gradient)
-    }
-
-    /// Each parameter and its gradient, in the model's order.
-    pub fn iter(&self) -> impl Iterator<Item = (&Param, &Tensor)> {
-        self.entries.iter().map(|(param, gradient)| (param, gradient))
-    }
-
-    #[doc(hidden)]
-    pub fn into_parts(self) -> (Vec<(Param, Tensor)>, Vec<Tensor>) {
-        (self.entries, self.alongside)
-    }
 }

@@ -1,10 +1,14 @@
 //! Models: trees of parameters.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Param;
+use super::state::settle;
+use super::{Param, State};
+use crate::base::{DType, Device, Result};
 
 /// Something that holds parameters. Derive it: `#[derive(Module)]`.
 pub trait Module {
@@ -15,29 +19,104 @@ pub trait Module {
     /// held in several places has the first of its paths.
     fn parameters(&self) -> Vec<(String, Param)> {
         let mut found = Vec::new();
-        for_each_parameter(self, |path, param| found.push((path.to_owned(), param.clone())));
+        for_each_distinct(self, |path, part| {
+            if let Part::Param(param) = part {
+                found.push((path.to_owned(), param.clone()));
+            }
+        });
         found
+    }
+
+    /// Switches every [`Mode`] inside between training, which is how they start, and evaluation.
+    fn set_training(&self, training: bool) {
+        for_each_part(self, |_, part| {
+            if let Part::Mode(mode) = part {
+                mode.evaluating.store(!training, Ordering::Relaxed);
+            }
+        });
+    }
+
+    /// Makes gradients and optimizers skip every parameter inside, or stop skipping them.
+    fn set_frozen(&self, frozen: bool) {
+        self.parameters().iter().for_each(|(_, param)| param.set_frozen(frozen));
     }
 }
 
-pub(super) fn for_each_parameter(
+/// The field of a module that behaves differently in training and in evaluation. It starts in
+/// training, [`Module::set_training`] switches it, and its clones switch with it.
+#[derive(Clone, Debug, Default)]
+pub struct Mode {
+    evaluating: Arc<AtomicBool>,
+}
+
+impl Mode {
+    /// Whether the module is being trained.
+    pub fn is_training(&self) -> bool {
+        !self.evaluating.load(Ordering::Relaxed)
+    }
+}
+
+/// A leaf of a model.
+#[derive(Clone, Copy)]
+pub(super) enum Part<'a> {
+    Param(&'a Param),
+    State(&'a State),
+    Mode(&'a Mode),
+}
+
+impl<'a> Part<'a> {
+    fn storage(self) -> Option<&'a Param> {
+        match self {
+            Self::Param(param) => Some(param),
+            Self::State(state) => Some(state.storage()),
+            Self::Mode(_) => None,
+        }
+    }
+}
+
+fn for_each_part(module: &(impl Module + ?Sized), mut action: impl FnMut(&str, Part<'_>)) {
+    module.visit(&mut Visitor { path: String::new(), found: &mut action });
+}
+
+/// Visits each parameter and state at the first of its paths.
+pub(super) fn for_each_distinct(
     module: &(impl Module + ?Sized),
-    mut action: impl FnMut(&str, &Param),
+    mut action: impl FnMut(&str, Part<'_>),
 ) {
     #[expect(clippy::mutable_key_type, reason = "a parameter hashes by its identity")]
     let mut seen = FxHashSet::default();
-    let mut once = |path: &str, param: &Param| {
-        if seen.insert(param.clone()) {
-            action(path, param);
+    for_each_part(module, |path, part| {
+        if part.storage().is_some_and(|storage| seen.insert(storage.clone())) {
+            action(path, part);
         }
-    };
-    module.visit(&mut Visitor { path: String::new(), found: &mut once });
+    });
+}
+
+/// What a file holds of a module: each parameter, and the up-to-date storage of each state, with all
+/// of its paths.
+pub fn stored_tensors(module: &(impl Module + ?Sized)) -> Result<Vec<(Vec<String>, Param)>> {
+    #[expect(clippy::mutable_key_type, reason = "a parameter hashes by its identity")]
+    let mut positions = FxHashMap::default();
+    let (mut found, mut states) = (Vec::new(), Vec::new());
+    for_each_part(module, |path, part| {
+        let Some(storage) = part.storage() else { return };
+        let position = *positions.entry(storage.clone()).or_insert_with(|| {
+            found.push((Vec::new(), storage.clone()));
+            found.len() - 1
+        });
+        found[position].0.push(path.to_owned());
+        if let Part::State(state) = part {
+            states.push(state.clone());
+        }
+    });
+    settle(&states)?;
+    Ok(found)
 }
 
 /// Walks the fields of a [`Module`].
 pub struct Visitor<'a> {
     path: String,
-    found: &'a mut dyn FnMut(&str, &Param),
+    found: &'a mut dyn FnMut(&str, Part<'_>),
 }
 
 impl Visitor<'_> {
@@ -73,7 +152,19 @@ impl<M: Module + ?Sized> ModuleField for M {
 
 impl Module for Param {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        (visitor.found)(&visitor.path, self);
+        (visitor.found)(&visitor.path, Part::Param(self));
+    }
+}
+
+impl Module for State {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        (visitor.found)(&visitor.path, Part::State(self));
+    }
+}
+
+impl Module for Mode {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        (visitor.found)(&visitor.path, Part::Mode(self));
     }
 }
 
@@ -103,17 +194,33 @@ impl<M: Module> Module for Option<M> {
     }
 }
 
-impl<M: Module + ?Sized> Module for Box<M> {
+impl<M: Module> Module for BTreeMap<String, M> {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        (**self).visit(visitor);
+        self.iter().for_each(|(name, module)| visitor.field(name, module));
     }
 }
 
-impl<M: Module + ?Sized> Module for Arc<M> {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        (**self).visit(visitor);
-    }
+macro_rules! pointers {
+    ($($pointer:ty),*) => {$(
+        impl<M: Module + ?Sized> Module for $pointer {
+            fn visit(&self, visitor: &mut Visitor<'_>) {
+                (**self).visit(visitor);
+            }
+        }
+    )*};
 }
+pointers!(&M, Box<M>, Arc<M>);
+
+macro_rules! tuples {
+    ($(($($position:tt $item:ident),*))*) => {$(
+        impl<$($item: Module),*> Module for ($($item,)*) {
+            fn visit(&self, visitor: &mut Visitor<'_>) {
+                $(visitor.field(stringify!($position), &self.$position);)*
+            }
+        }
+    )*};
+}
+tuples!((0 A, 1 B) (0 A, 1 B, 2 C));
 
 /// Settings hold no parameters, so a model can have them as fields.
 macro_rules! settings {
@@ -123,4 +230,4 @@ macro_rules! settings {
         }
     )*};
 }
-settings!(bool, u8, u32, u64, usize, i32, i64, f32, f64, String);
+settings!((), bool, u8, u32, u64, usize, i32, i64, f32, f64, String, DType, Device);

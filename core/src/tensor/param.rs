@@ -1,4 +1,4 @@
-//! Parameters: the only things that change.
+//! Parameters: the tensors that training replaces.
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::Tensor;
 use super::apply::origin;
 use super::eval::evaluate;
+use super::precision::narrowed;
 use crate::base::{Error, Result, lock};
 
 /// A tensor that training replaces. Its clones are the same parameter: their gradients add up, and
@@ -36,11 +37,25 @@ impl Param {
                 format!("only floats can be trained, not {}", value.dtype()),
             ));
         }
-        Ok(Self(Arc::new(Mutex::new(Slot { value: owned(&value)?, frozen: false }))))
+        Self::of_any_type(&value)
     }
 
-    /// What it holds now. Later updates do not change the tensor that this returns.
+    #[track_caller]
+    pub(super) fn of_any_type(value: &Tensor) -> Result<Self> {
+        Ok(Self(Arc::new(Mutex::new(Slot { value: owned(value)?, frozen: false }))))
+    }
+
+    /// What it holds now, to compute with: inside [`mixed_precision`](super::mixed_precision), f32
+    /// comes as the narrower type. Later updates do not change the tensor that this returns.
+    #[track_caller]
     pub fn value(&self) -> Tensor {
+        // A cast has no preconditions, so it fails only where the next operator will too.
+        let stored = self.stored_value();
+        narrowed(&stored).unwrap_or(stored)
+    }
+
+    /// What it holds now, in the type that it is stored in.
+    pub fn stored_value(&self) -> Tensor {
         lock(&self.0).value.clone()
     }
 
@@ -51,6 +66,11 @@ impl Param {
         slot.expect_fit(&value)?;
         slot.value = owned(&value)?;
         Ok(())
+    }
+
+    #[track_caller]
+    pub(super) fn expect_fit(&self, value: &Tensor) -> Result<()> {
+        lock(&self.0).expect_fit(value)
     }
 
     /// Whether gradients and optimizers skip it.
@@ -98,7 +118,7 @@ impl std::hash::Hash for Param {
 
 impl fmt::Debug for Param {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Param").field(&self.value()).finish()
+        f.debug_tuple("Param").field(&self.stored_value()).finish()
     }
 }
 

@@ -19,15 +19,28 @@ thread_local! {
 /// Each thread has a stream of its own. One that never calls this derives its seed from the latest
 /// that any thread gave, or from 0.
 pub fn seed(seed: u64) {
-    SEED.store(seed, Ordering::Relaxed);
-    STREAM.set(Some((seed, 0)));
+    set_random_state((seed, 0));
 }
 
-pub(super) fn next_key() -> u64 {
+/// The calling thread's seed, and how many keys it has drawn.
+pub fn random_state() -> (u64, u64) {
     static THREADS: AtomicU64 = AtomicU64::new(0);
     let unseeded =
         || (mix_bits(!SEED.load(Ordering::Relaxed), THREADS.fetch_add(1, Ordering::Relaxed)), 0);
-    let (seed, drawn) = STREAM.get().unwrap_or_else(unseeded);
-    STREAM.set(Some((seed, drawn + 1)));
+    let state = STREAM.get().unwrap_or_else(unseeded);
+    STREAM.set(Some(state));
+    state
+}
+
+/// Takes the calling thread's random numbers back to what [`random_state`] gave.
+pub fn set_random_state((seed, drawn): (u64, u64)) {
+    SEED.store(seed, Ordering::Relaxed);
+    STREAM.set(Some((seed, drawn)));
+}
+
+/// Draws the key of one application's random numbers.
+pub fn next_key() -> u64 {
+    let (seed, drawn) = random_state();
+    STREAM.set(Some((seed, drawn.wrapping_add(1))));
     mix_bits(seed, drawn)
 }

@@ -1,0 +1,155 @@
+//! The gradients of a model, between the backward and the update.
+
+use optask_macros::op_task;
+use rustc_hash::FxHashMap;
+
+use super::state::take_proposals;
+use super::{Param, State, Tensor, assign_all};
+use crate::base::{Error, Result};
+
+/// The lazy gradients of a module's trainable parameters. The default has none, and starts a sum.
+#[derive(Clone, Debug, Default)]
+pub struct Grads {
+    entries: Vec<(Param, Tensor)>,
+    /// What the closure returned. An update computes these too, while the old parameters exist.
+    alongside: Vec<Tensor>,
+    /// The module's states, whose new values an update computes too.
+    states: Vec<State>,
+}
+
+/// The sum of the squares of all elements, in f32.
+#[op_task(forward { y[] = sum(|..| x[..] * x[..]); })]
+struct SumOfSquares {
+    #[input([..])]
+    x: Tensor,
+    #[output([], f32)]
+    y: Tensor,
+}
+
+/// A norm from its square, and the factor that brings it down to `limit`.
+#[op_task(forward {
+    norm[] = sqrt(square[]);
+    factor[] = min(limit / (norm[] + 1e-6), 1.0);
+})]
+struct ClipFactor {
+    #[input([])]
+    square: Tensor,
+    #[output([])]
+    norm: Tensor,
+    #[output([])]
+    factor: Tensor,
+    /// The largest norm that is left as it is.
+    #[arg(default = 1.0)]
+    limit: f32,
+}
+
+/// Multiplies each element by one f32.
+#[op_task(forward { y[..] = x[..] * factor[]; })]
+struct Rescale {
+    #[input([..])]
+    x: Tensor,
+    #[input([], f32)]
+    factor: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
+impl Grads {
+    pub(super) fn new(
+        entries: Vec<(Param, Tensor)>,
+        alongside: Vec<Tensor>,
+        states: Vec<State>,
+    ) -> Self {
+        Self { entries, alongside, states }
+    }
+
+    /// The gradient of `param`, unless it is frozen or belongs to another model.
+    pub fn get(&self, param: &Param) -> Option<&Tensor> {
+        self.iter().find(|(own, _)| *own == param).map(|(_, gradient)| gradient)
+    }
+
+    /// Each parameter and its gradient, in the model's order.
+    pub fn iter(&self) -> impl Iterator<Item = (&Param, &Tensor)> {
+        self.entries.iter().map(|(param, gradient)| (param, gradient))
+    }
+
+    /// Adds `other`, lazily. A parameter that only one side has keeps its gradient.
+    #[track_caller]
+    pub fn add(&mut self, other: Self) -> Result<()> {
+        #[expect(clippy::mutable_key_type, reason = "a parameter hashes by its identity")]
+        let positions: FxHashMap<_, _> = self.iter().map(|(param, _)| param).zip(0..).collect();
+        let mut entries = self.entries.clone();
+        for (param, gradient) in other.entries {
+            match positions.get(&param).map(|&position: &usize| &mut entries[position].1) {
+                Some(total) => *total = (&*total + gradient)?,
+                None => entries.push((param, gradient)),
+            }
+        }
+        self.entries = entries;
+        self.alongside.extend(other.alongside);
+        self.states.extend(other.states);
+        Ok(())
+    }
+
+    /// Adds `other` and computes the sum, with the loss behind it. Unlike with [`add`](Self::add),
+    /// the activations of only one batch exist at a time. If it fails, the sum is as it was.
+    #[track_caller]
+    pub fn accumulate(&mut self, other: Self) -> Result<()> {
+        let mut total = self.clone();
+        total.add(other)?;
+        let mut wanted = total.alongside;
+        wanted.extend(total.entries.iter().map(|(_, gradient)| gradient.clone()));
+        assign_all(&take_proposals(&total.states), &wanted)?;
+        *self = Self { entries: total.entries, ..Self::default() };
+        Ok(())
+    }
+
+    /// Multiplies every gradient by `factor`, lazily.
+    #[track_caller]
+    pub fn scale(&mut self, factor: f32) -> Result<()> {
+        for (_, gradient) in &mut self.entries {
+            *gradient = (&*gradient * factor)?;
+        }
+        Ok(())
+    }
+
+    /// Scales the gradients down, lazily, if their norm as one long vector is above `limit`.
+    ///
+    /// Returns that norm from before, as an f32 scalar which the update computes.
+    #[track_caller]
+    pub fn clip_norm(&mut self, limit: f32) -> Result<Tensor> {
+        if limit.is_nan() || limit <= 0.0 {
+            let message = format!("the limit must be above 0, but it is {limit}");
+            return Err(Error::invalid("clip_norm", message));
+        }
+        let Some(((_, first), rest)) = self.entries.split_first() else {
+            return Tensor::zeros(&[]);
+        };
+        let mut square = SumOfSquares::new(first).apply()?;
+        for (_, gradient) in rest {
+            square = (square + SumOfSquares::new(gradient).apply()?)?;
+        }
+        let (norm, factor) = ClipFactor::new(&square).limit(limit).apply()?;
+        for (_, gradient) in &mut self.entries {
+            *gradient = Rescale::new(gradient, &factor).apply()?;
+        }
+        self.alongside.push(norm.clone());
+        Ok(norm)
+    }
+
+    /// Runs the updates that `plan` makes of these gradients as one program, with the loss and the
+    /// module's states. If anything fails, nothing has changed.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn apply(
+        mut self,
+        plan: impl FnOnce(&mut Self) -> Result<Vec<(Param, Tensor)>>,
+    ) -> Result<()> {
+        let proposals = take_proposals(&self.states);
+        let mut updates = plan(&mut self)?;
+        updates.extend(proposals);
+        // A gradient that is still held would keep its parameter from being updated in place.
+        self.entries.clear();
+        assign_all(&updates, &self.alongside)
+    }
+}

@@ -1,0 +1,106 @@
+//! The tensors of a model that its forward replaces, such as running statistics.
+//!
+//! A new value is a proposal until it has been computed. So it can run in the program of a training
+//! step, and the old value is still there if that fails.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use super::{Param, Tensor, assign_all};
+use crate::base::{Result, lock};
+
+/// A tensor that is saved with a model and gets no gradient: what PyTorch calls a buffer. Its clones
+/// are the same state.
+#[derive(Clone)]
+pub struct State {
+    storage: Param,
+    change: Arc<Mutex<Change>>,
+}
+
+#[derive(Default)]
+struct Change {
+    proposal: Option<Tensor>,
+    /// How many gradient calls on its model are running. They leave the proposal lazy.
+    deferrals: usize,
+}
+
+impl State {
+    /// A state that starts as `value`, which may hold any type.
+    #[track_caller]
+    pub fn new(value: Tensor) -> Result<Self> {
+        Ok(Self { storage: Param::of_any_type(&value)?, change: Arc::default() })
+    }
+
+    /// What it holds now.
+    ///
+    /// Outside a gradient call, this computes what was last [`set`](Self::set). If that fails, it
+    /// returns the error and goes back to the value before.
+    #[track_caller]
+    pub fn value(&self) -> Result<Tensor> {
+        if let Change { proposal: Some(proposal), deferrals: 1.. } = &*lock(&self.change) {
+            return Ok(proposal.clone());
+        }
+        settle(std::slice::from_ref(self))?;
+        Ok(self.storage.stored_value())
+    }
+
+    /// Replaces what it holds by a tensor of the same shape and type. In a training step, that is
+    /// computed with the update, and is undone if the step fails.
+    #[track_caller]
+    pub fn set(&self, value: Tensor) -> Result<()> {
+        self.storage.expect_fit(&value)?;
+        lock(&self.change).proposal = Some(value.detach()?);
+        Ok(())
+    }
+
+    pub(super) fn storage(&self) -> &Param {
+        &self.storage
+    }
+}
+
+impl fmt::Debug for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("State").field(&self.storage.stored_value()).finish()
+    }
+}
+
+/// Removes the proposals of `states`, as updates for [`assign_all`].
+pub(super) fn take_proposals(states: &[State]) -> Vec<(Param, Tensor)> {
+    let take = |state: &State| Some((state.storage.clone(), lock(&state.change).proposal.take()?));
+    states.iter().filter_map(take).collect()
+}
+
+/// Computes the proposals of `states` as one program, and stores them.
+#[track_caller]
+pub(super) fn settle(states: &[State]) -> Result<()> {
+    let proposals = take_proposals(states);
+    if proposals.is_empty() { Ok(()) } else { assign_all(&proposals, &[]) }
+}
+
+/// Keeps proposals lazy during a gradient call, and withdraws them unless the call succeeds.
+pub(super) struct Deferral<'a> {
+    states: &'a [State],
+    succeeded: bool,
+}
+
+impl<'a> Deferral<'a> {
+    pub fn begin(states: &'a [State]) -> Result<Self> {
+        let is_idle = |state: &&State| lock(&state.change).deferrals == 0;
+        settle(&Vec::from_iter(states.iter().filter(is_idle).cloned()))?;
+        states.iter().for_each(|state| lock(&state.change).deferrals += 1);
+        Ok(Self { states, succeeded: false })
+    }
+
+    pub fn succeed(mut self) {
+        self.succeeded = true;
+    }
+}
+
+impl Drop for Deferral<'_> {
+    fn drop(&mut self) {
+        self.states.iter().for_each(|state| lock(&state.change).deferrals -= 1);
+        if !self.succeeded {
+            take_proposals(self.states);
+        }
+    }
+}

@@ -66,7 +66,7 @@ fn normal(shape: &[usize]) -> Result<Tensor> {
 fn labels(classes: i64, shape: &[usize]) -> Result<Tensor> {
     let mut rng = fastrand::Rng::with_seed(Tensor::rand(&[])?.item::<f32>()?.to_bits().into());
     Tensor::from_slice(
-        &Vec::from_iter((0..shape.iter().product()).map(|_: usize| rng.i64(..classes))),
+        &Vec::from_iter((0..shape.iter().product()).map(|_: usize| rng.i64(0..classes))),
         shape,
     )
 }

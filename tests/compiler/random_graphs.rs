@@ -48,7 +48,7 @@ fn step(rng: &mut Rng, values: &[Tensor], inputs: &[Tensor]) -> Result<Tensor> {
         4 => x.mean_over(&[axis as i64])?.reshape(&kept)? + 1.0,
         5 => x + x.log_sum_exp_over(&[axis as i64])?.reshape(&kept)?.sin()?,
         6 => x.softmax(axis as i64)? + x,
-        7 => x.move_axis(axis as i64, rng.i64(..rank as i64)),
+        7 => x.move_axis(axis as i64, rng.i64(0..rank as i64)),
         8 => x.reshape(&[extent, x.elements() / extent]),
         9 => x
             .slice_step(axis as i64, rng.usize(..extent)..extent, rng.usize(1..3))?
@@ -60,7 +60,7 @@ fn step(rng: &mut Rng, values: &[Tensor], inputs: &[Tensor]) -> Result<Tensor> {
             x.linear(&fitted(input, &[17, last])?, None)? / (last as f32).sqrt()
         }
         12 => {
-            let ids = Vec::from_iter((0..x.elements()).map(|_| rng.i64(..extent as i64)));
+            let ids = Vec::from_iter((0..x.elements()).map(|_| rng.i64(0..extent as i64)));
             x.gather(axis as i64, &Tensor::from_slice(&ids, x.shape())?)
         }
         _ => RmsNorm::new(x, &fitted(input, &[last])?).eps(1.0).apply(),

@@ -100,7 +100,7 @@ impl Verdict {
         match self {
             Self::Right => report.gradients += 1,
             Self::Unknown => {
-                drop(report.notes.insert("finite differences left its domain in a call".to_owned()))
+                report.notes.insert("finite differences left its domain in a call".to_owned());
             }
             Self::Wrong { message, .. } => return Err(Error::message(message)),
         }

@@ -10,6 +10,7 @@ fn x(shape: &[usize]) -> Case {
 
 check_cases!(Cast, ["bf16", "f32", "i32", "bool"].map(|dtype| Case::new().arg("dtype", dtype)));
 check_cases!(Reshape, [x(&[2, 3, 4]).arg("shape", "4,-1"), x(&[17, 15]).arg("shape", "3,17,5")]);
+check_cases!(Flatten, [x(&[2, 3, 4]), Case::new()]);
 check_cases!(Broadcast, [x(&[3, 1]).arg("shape", "2,3,17"), x(&[1, 5]).arg("shape", "0,5")]);
 check_cases!(Transpose, [x(&[2, 3, 4]).arg("axes", "2,0,1"), Case::new().arg("axes", "-1,0")]);
 check_cases!(Slice, [Case::new().arg("axis", -1).arg("start", 1).arg("end", 99), Case::new()]);

@@ -234,7 +234,7 @@ fn bad_calls_are_refused_by_the_operator_that_was_called() {
     assert_refused(Reshape::new(&x, [4, -1]).apply(), "decide no -1");
     assert_refused(Reshape::new(&x, [0, -1]).apply(), "decide no -1");
     assert_refused(Slice::new(&x, 0, 0, 1).step(0).apply(), "Slice: the step");
-    assert_refused(x.split(1, &[usize::MAX, 4]).map(|_| x.clone()), "Split: `x` has shape [2, 3]");
+    assert_refused(x.split(1, &[1 << 62, 4]).map(|_| x.clone()), "Split: `x` has shape [2, 3]");
     assert_refused(x.gather(0, &integers(&[0])), "Gather: `ids` has shape [1]");
     assert_refused(x.scatter_add(0, &tensor(&[0; 9], &[3, 3]), &x), "as many axes as `src`");
     assert_refused(
@@ -252,5 +252,5 @@ fn bad_calls_are_refused_by_the_operator_that_was_called() {
     );
     assert_refused(x.rope(10.0), "Rope: the last axis must be even");
     assert_refused(x.dropout(f32::NAN), "Dropout: `p` must be between 0 and 1");
-    assert_refused(Tensor::randn(&[usize::MAX, 2]), "Randn: the shape");
+    assert_refused(Tensor::randn(&[1 << 62, 2]), "Randn: the shape");
 }

@@ -36,7 +36,8 @@ fn opt_points_at_bad_text_and_lists_the_passes() {
     let ir = output_of(&format!("{NORM} --target ir"));
     assert_failure(optask_reading("target cuda\nkernel 7", &["opt", "-"]), "line 2, column 8");
     for pipeline in ["func(simplfy)", "func(cse", "cse,,"] {
-        assert_failure(optask_reading(&ir, &["opt", "-", "--pipeline", pipeline]), "dead-code");
+        let (code, _, message) = optask_reading(&ir, &["opt", "-", "--pipeline", pipeline]);
+        assert!(code == 1 && message.contains("dead-code, hoist"), "{message}");
     }
 }
 
@@ -45,7 +46,7 @@ fn a_wrong_call_is_named() {
     let emit = |shape: &str| optask(&["emit", "Relu", "--target", "c", "--shape", shape]);
     assert_failure(emit("z=f32[2]"), "no tensor `z`; the nearest name is `x`");
     assert_failure(emit("x=i32[2]"), "Relu: `x`");
-    assert_failure(emit(&format!("x=f32[{}]", ["1"; 200].join(","))), "axes");
+    assert_failure(emit(&format!("x=f32[{}]", ["1"; 200].join(","))), "at most");
     assert_failure(optask(&["emit", "Relu", "--target", "c"]), "the tensor `x` is missing");
     for (shape, words) in [
         ("x", "`=`"),

@@ -137,7 +137,7 @@ fn a_wrong_call_gets_one_message_and_no_file() {
         &file(&[("x", Dtype::F64, vec![], vec![0; 8])]),
         "holds f64; the types are",
     );
-    let huge = "Broadcast --arg shape=1000000000,1000000";
+    let huge = "Broadcast --arg shape=1000000,1000000";
     assert_refuses(huge, &only_x, "out of memory");
     assert_refuses(&format!("{huge} --device reference"), &only_x, "out of memory");
 }

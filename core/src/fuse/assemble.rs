@@ -54,7 +54,10 @@ pub fn assemble(graph: &Graph) -> Whole {
         if std::mem::replace(&mut is_output[array], true) {
             let (like, value) = (formula.arrays[array].clone(), formula.load_in_place(array));
             provenance.push(provenance[array]);
-            array = formula.define_as(&like.name, like.dtype, formula.axes_of(array), value);
+            array = match formula.elements(array) {
+                0 => formula.declare(&like.name, like.dtype, like.extents),
+                _ => formula.define_as(&like.name, like.dtype, formula.axes_of(array), value),
+            };
         }
         formula.outputs.push(array);
     }

@@ -5,7 +5,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::base::{BinaryOp, DType, IdVec, Scalar, Shape};
-use crate::index::{Action, ArrayId, Expr, Formula, Node, Statement};
+use crate::index::{Action, ArrayId, Expr, Formula, Node, Statement, Sweep};
 
 /// Where floats are rounded.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -70,7 +70,7 @@ pub fn interpret(
     let mut memory = formula.arrays.map(|_| Vec::new());
     formula.inputs.iter().zip(inputs).for_each(|(&array, values)| memory[array] = values);
     for statement in &formula.statements {
-        memory[statement.target] = run(formula, statement, &memory, arithmetic)?;
+        run(formula, statement, &mut memory, arithmetic)?;
     }
     Ok(formula.outputs.iter().map(|&array| std::mem::take(&mut memory[array])).collect())
 }
@@ -80,44 +80,57 @@ type Memory = IdVec<ArrayId, Vec<Scalar>>;
 fn run(
     formula: &Formula,
     statement: &Statement,
-    memory: &Memory,
+    memory: &mut Memory,
     arithmetic: &mut Arithmetic,
-) -> Result<Vec<Scalar>, String> {
+) -> Result<(), String> {
     let (shape, kind) = (formula.shape(statement.target), formula.exprs.kind(statement.value));
     let count = formula.elements(statement.target);
-    let mut target = match statement.action {
+    memory[statement.target] = match statement.action {
         Action::Reduce(op) => filled(op.identity(kind), count)?,
-        Action::Scatter { base: Some(base), .. } => memory[base].clone(),
+        Action::Scatter { base: Some(base), .. } | Action::Update { base, .. } => {
+            memory[base].clone()
+        }
         Action::Await(_) => return Err("a native task is no formula".to_owned()),
-        Action::Scatter { base: None, .. } | Action::Define | Action::Check(_) => {
+        Action::Scatter { base: None, .. } | Action::Define | Action::Recur | Action::Check(_) => {
             filled(Scalar::zero(kind), count)?
         }
     };
     let domain = formula.domain(statement);
     let mut evaluator = Evaluator::new(formula, &statement.roots());
-    let mut point = vec![0; domain.len()];
+    let is_down = |&axis: &usize| formula.sweep(statement, axis) == Some(Sweep::Down);
+    let down: Vec<_> = (0..domain.len()).filter(is_down).collect();
+    let (mut visited, mut point) = (vec![0; domain.len()], vec![0; domain.len()]);
     for _ in 0..domain.iter().product::<usize>() {
+        point.copy_from_slice(&visited);
+        down.iter().for_each(|&axis| point[axis] = domain[axis] as i64 - 1 - point[axis]);
         evaluator.evaluate(&point, memory, arithmetic);
         let (guard, value) = (evaluator.root(0), evaluator.root(1));
         let position = match &statement.action {
             Action::Await(_) => None,
             _ if !guard.truth() => None,
-            Action::Define | Action::Reduce(_) => offset(&shape, point.iter().copied()),
-            Action::Scatter { .. } => {
+            Action::Define | Action::Recur | Action::Reduce(_) => {
+                offset(&shape, point.iter().copied())
+            }
+            Action::Scatter { .. } | Action::Update { .. } => {
                 offset(&shape, (0..shape.len()).map(|axis| evaluator.root(2 + axis).int()))
             }
             Action::Check(fault) => return Err(fault.message(value.int())),
         };
         if let Some(position) = position {
+            let target = &mut memory[statement.target];
             target[position] = arithmetic.round(match statement.action {
                 Action::Reduce(op) => op.step().apply(target[position], value),
                 Action::Scatter { .. } => BinaryOp::Add.apply(target[position], value),
-                Action::Define | Action::Check(_) | Action::Await(_) => value,
+                Action::Define
+                | Action::Recur
+                | Action::Update { .. }
+                | Action::Check(_)
+                | Action::Await(_) => value,
             });
         }
-        advance(&mut point, &domain);
+        advance(&mut visited, &domain);
     }
-    Ok(target)
+    Ok(())
 }
 
 /// Like `vec![value; count]`, which would abort the process if there were no room.

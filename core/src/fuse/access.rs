@@ -28,13 +28,15 @@ impl Access {
         let whole =
             statement.needs_whole().iter().map(|&array| Self { array, axes: SmallVec::new() });
         loads
+            .filter(|(array, _)| *array != statement.target)
             .map(|(array, indices)| Self::new(formula, statement, array, &indices))
             .chain(whole)
             .collect()
     }
 
     pub fn write(formula: &Formula, statement: &Statement) -> Self {
-        if let Action::Scatter { indices, .. } = &statement.action {
+        if let Action::Scatter { indices, .. } | Action::Update { indices, .. } = &statement.action
+        {
             return Self::new(formula, statement, statement.target, indices);
         }
         let shape = formula.shape(statement.target);

@@ -40,9 +40,9 @@ pub fn assemble(graph: &Graph) -> Whole {
     };
     for (step, work) in graph.steps.iter().enumerate() {
         let operands = work.operands.iter().map(|&id| array_of(&results, id));
-        results.push(match work.operation.native {
-            Some(_) => assembler.append_native(step, &work.operation.formula, operands.collect()),
-            None => assembler.append(step, &work.operation.formula, operands),
+        results.push(match work.operation.is_opaque() {
+            true => assembler.append_native(step, &work.operation.formula, operands.collect()),
+            false => assembler.append(step, &work.operation.formula, operands),
         });
     }
 
@@ -102,7 +102,12 @@ impl Assembler {
                 .iter()
                 .map(|&extent| self.formula.exprs.int(extent as i64))
                 .collect();
-            let numbered = self.formula.import(source, statement, |array| self.number[held(array)]);
+            // A recurrence has no number yet by which to read itself.
+            let number = |array| match array == statement.target {
+                true => ArrayId::from_index(u32::MAX as usize),
+                false => self.number[held(array)],
+            };
+            let numbered = self.formula.import(source, statement, number);
             let domain = numbered.axes.iter().map(|axis| axis.extent).collect();
             let signature =
                 (numbered.action, domain, numbered.guard, numbered.value, like.dtype, extents);
@@ -117,8 +122,9 @@ impl Assembler {
             self.number.push(known.unwrap_or(target));
             self.holders.insert((self.number[target], owner), target);
             self.numbers.entry(signature).or_insert(target);
+            let here = |array| if array == statement.target { target } else { held(array) };
             let statement_here =
-                Statement { target, ..self.formula.import(source, statement, held) };
+                Statement { target, ..self.formula.import(source, statement, here) };
             self.push(statement_here);
             arrays[statement.target] = Some(target);
         }
@@ -175,11 +181,15 @@ impl Assembler {
                     formula.exprs.select(statement.guard, statement.value, identity)
                 })
             }
-            Action::Scatter { base: Some(base), .. } if idle => Some(formula.load_in_place(base)),
+            Action::Scatter { base: Some(base), .. } | Action::Update { base, .. } if idle => {
+                Some(formula.load_in_place(base))
+            }
             Action::Scatter { base: None, .. } if idle => Some(formula.exprs.zero(kind)),
             Action::Define
             | Action::Reduce(_)
+            | Action::Recur
             | Action::Scatter { .. }
+            | Action::Update { .. }
             | Action::Check(_)
             | Action::Await(_) => None,
         };

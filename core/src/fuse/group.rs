@@ -135,8 +135,10 @@ fn facts(whole: &mut Whole, position: usize) -> Facts {
     let kind = match statement.action {
         Action::Define => Kind::Map,
         Action::Reduce(_) if contracts && !touches_oversized => Kind::Product,
-        Action::Reduce(_) => Kind::Reduction,
-        Action::Scatter { .. } | Action::Check(_) | Action::Await(_) => Kind::Solitary,
+        Action::Reduce(_) | Action::Recur => Kind::Reduction,
+        Action::Scatter { .. } | Action::Update { .. } | Action::Check(_) | Action::Await(_) => {
+            Kind::Solitary
+        }
     };
     let (write, points) = (Access::write(formula, statement), formula.points(statement));
     Facts { reads, write, points, step: provenance.step, kind, oversized: provenance.oversized }
@@ -145,9 +147,9 @@ fn facts(whole: &mut Whole, position: usize) -> Facts {
 /// A group of one, which shares every axis that can be cut into independent tiles.
 fn alone(whole: &Whole, position: usize, facts: &Facts) -> Group {
     let statement = &whole.formula.statements[position];
-    let can_tile = |axis| {
-        !matches!(statement.action, Action::Scatter { .. })
-            || facts.write.position_of(axis).is_some()
+    let can_tile = |axis| match statement.action {
+        Action::Scatter { .. } => facts.write.position_of(axis).is_some(),
+        _ => whole.formula.sweep(statement, axis).is_none(),
     };
     let axes = whole
         .formula

@@ -86,6 +86,10 @@ fn is_safe_within(formula: &Formula, group: &Group, output: ArrayId, input: Arra
         return false;
     };
     let (exprs, shape) = (&formula.exprs, formula.shape(input));
+    if let Action::Update { base, .. } = statements[writer].action {
+        let loads = exprs.loads(&statements[writer].roots());
+        return base == input && loads.iter().all(|(array, _)| *array != input);
+    }
     let is_in_place = |indices: &[_]| {
         indices
             .iter()

@@ -134,6 +134,11 @@ impl Operation {
         })
     }
 
+    /// Whether its formula only declares its operands and results, so that nothing fuses with it.
+    pub fn is_opaque(&self) -> bool {
+        self.native.is_some()
+    }
+
     /// The operator's name, with a prime for each time it was differentiated.
     pub fn label(&self) -> String {
         format!("{}{}", self.name, "'".repeat(self.order))

@@ -159,11 +159,14 @@ impl Tape {
         if !self.active[target] || shares.gathered.is_empty() && shares.scattered.is_empty() {
             return;
         }
-        let gradient = self.total(target, self.formula.axes_of(target));
+        let mut gradient = self.total(target, self.formula.axes_of(target));
+        if statement.action == Action::Recur {
+            gradient = self.formula.gradient_through_recurrence(statement, gradient);
+        }
         let whole = self.formula.load_in_place(gradient);
         let mut stored = None;
         let seed = match &statement.action {
-            Action::Define => {
+            Action::Define | Action::Recur => {
                 stored = Some(self.formula.load_in_place(target));
                 Adjoint { guard, value: whole }
             }
@@ -185,11 +188,17 @@ impl Tape {
                     value: self.formula.load(gradient, indices),
                 }
             }
+            Action::Update { base, indices } => {
+                let kept = self.formula.is_outside_window(statement, indices);
+                self.shares[*base].gathered.push(self.formula.exprs.guarded(kept, whole));
+                Adjoint { guard, value: self.formula.load(gradient, indices) }
+            }
             Action::Check(_) | Action::Await(_) => return,
         };
         for (read, adjoint) in adjoints_of_reads(&mut self.formula.exprs, value, stored, seed) {
             if let Node::Load { array, indices, .. } = self.formula.exprs.node(read).clone()
                 && self.active[array]
+                && array != target
             {
                 self.reverse_read(statement, array, &indices, adjoint);
             }

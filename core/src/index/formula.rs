@@ -54,6 +54,11 @@ pub enum Action {
     Reduce(ReduceOp),
     /// Adds it at `indices`, if they are in range, to a copy of `base` or to zeros.
     Scatter { base: Option<ArrayId>, indices: SmallVec<[Expr; 4]> },
+    /// Stores it, like `Define`, but may read the target a constant step away: one way along each axis.
+    Recur,
+    /// Stores it at `indices`, which are in range and all different, in a copy of `base`. The guard is
+    /// true. The kernel writes only these elements; the runtime puts `base` in the target first.
+    Update { base: ArrayId, indices: SmallVec<[Expr; 4]> },
     /// Fails, and reports the value. The target is a placeholder that is never stored.
     Check(Arc<Fault>),
     /// Nothing: a native task makes the target, once these arrays are in memory. It has no axes.
@@ -72,7 +77,7 @@ pub struct Statement {
 impl Statement {
     pub fn roots(&self) -> SmallVec<[Expr; 4]> {
         let mut roots = SmallVec::from_slice(&[self.guard, self.value]);
-        if let Action::Scatter { indices, .. } = &self.action {
+        if let Action::Scatter { indices, .. } | Action::Update { indices, .. } = &self.action {
             roots.extend_from_slice(indices);
         }
         roots
@@ -80,7 +85,7 @@ impl Statement {
 
     pub fn map_roots(&mut self, mut replace: impl FnMut(Expr) -> Expr) {
         (self.guard, self.value) = (replace(self.guard), replace(self.value));
-        if let Action::Scatter { indices, .. } = &mut self.action {
+        if let Action::Scatter { indices, .. } | Action::Update { indices, .. } = &mut self.action {
             indices.iter_mut().for_each(|index| *index = replace(*index));
         }
     }
@@ -89,8 +94,9 @@ impl Statement {
     pub fn needs_whole(&self) -> &[ArrayId] {
         match &self.action {
             Action::Scatter { base, .. } => base.as_slice(),
+            Action::Update { base, .. } => std::slice::from_ref(base),
             Action::Await(arrays) => arrays,
-            Action::Define | Action::Reduce(_) | Action::Check(_) => &[],
+            Action::Define | Action::Recur | Action::Reduce(_) | Action::Check(_) => &[],
         }
     }
 
@@ -98,10 +104,11 @@ impl Statement {
         matches!(self.action, Action::Check(_))
     }
 
-    /// The arrays that it reads, once each.
+    /// The other arrays that it reads, once each.
     pub fn reads(&self, exprs: &Exprs) -> Vec<ArrayId> {
         let loaded = exprs.loads(&self.roots()).into_iter().map(|(array, _)| array);
         let mut arrays: Vec<_> = loaded.chain(self.needs_whole().iter().copied()).collect();
+        arrays.retain(|&array| array != self.target);
         arrays.sort_unstable();
         arrays.dedup();
         arrays
@@ -204,7 +211,9 @@ impl Formula {
         };
         copy.axes.iter_mut().for_each(|axis| axis.extent = import(axis.extent));
         copy.map_roots(import);
-        if let Action::Scatter { base: Some(base), .. } = &mut copy.action {
+        if let Action::Scatter { base: Some(base), .. } | Action::Update { base, .. } =
+            &mut copy.action
+        {
             *base = arrays(*base);
         }
         copy

@@ -9,8 +9,10 @@ mod integer;
 mod lower;
 mod primitive;
 mod print;
+mod recurrence;
 mod simplify;
 mod solve;
+mod window;
 
 pub use bounds::Interval;
 pub use differentiate::{GradientRequest, Operand, differentiate};
@@ -19,3 +21,4 @@ pub use formula::{Action, ArrayId, Axis, Fault, Formula, Statement};
 pub use integer::Sum;
 pub use lower::{describe_backward, lower};
 pub use primitive::Primitive;
+pub use recurrence::Sweep;

@@ -1,5 +1,6 @@
 //! The formulas of the operations that index notation cannot say for every rank.
 
+use super::window::{dynamic_slice, dynamic_update};
 use super::{ArrayId, Axis, Expr, Formula};
 use crate::base::{DType, Shape, TensorType};
 
@@ -29,6 +30,15 @@ pub enum Primitive {
     Cast(DType),
     /// Spreads its only input, a scalar, over a tensor of this type.
     Fill(TensorType),
+    /// Takes `x` and `starts`, an integer for each of the `moving` axes.
+    DynamicSlice {
+        moving: Shape,
+        sizes: Shape,
+    },
+    /// Takes `x`, `starts` and `update`.
+    DynamicUpdate {
+        moving: Shape,
+    },
     /// Adds its inputs, which have one shape. It joins the gradients of a value's several uses.
     Total,
 }
@@ -45,6 +55,8 @@ impl Primitive {
             Self::Concat { .. } => "concat",
             Self::Cast(_) => "cast",
             Self::Fill(_) => "full",
+            Self::DynamicSlice { .. } => "dynamic_slice",
+            Self::DynamicUpdate { .. } => "dynamic_update_slice",
             Self::Total => "total",
         }
     }
@@ -52,7 +64,9 @@ impl Primitive {
     fn result(&self, inputs: &[TensorType]) -> TensorType {
         let mut result = inputs[0].clone();
         match self {
-            Self::Reshape(shape) | Self::Broadcast(shape) => result.shape = shape.clone(),
+            Self::Reshape(shape)
+            | Self::Broadcast(shape)
+            | Self::DynamicSlice { sizes: shape, .. } => result.shape = shape.clone(),
             Self::Permute(axes) => {
                 result.shape = axes.iter().map(|&axis| inputs[0].shape[axis]).collect()
             }
@@ -65,7 +79,7 @@ impl Primitive {
             }
             Self::Cast(dtype) => result.dtype = *dtype,
             Self::Fill(ty) => result = ty.clone(),
-            Self::Flip(_) | Self::Total => {}
+            Self::Flip(_) | Self::DynamicUpdate { .. } | Self::Total => {}
         }
         result
     }
@@ -121,6 +135,8 @@ impl Primitive {
                 f.exprs.select(inside, value, border)
             }
             Self::Concat { axis } => concatenated(&mut f, &arrays, *axis, 0, &at),
+            Self::DynamicSlice { moving, sizes } => return dynamic_slice(inputs, moving, sizes),
+            Self::DynamicUpdate { moving } => return dynamic_update(inputs, moving),
             Self::Cast(_) => f.load(x, &at),
             Self::Fill(_) => f.load(x, &[]),
             Self::Total => {

@@ -72,7 +72,7 @@ impl Formula {
             _ => format!("{target}[{}]", vars.join(", ")),
         };
         let line = match &statement.action {
-            Action::Define => format!("{keyword}{} = {value}", defined(vars)),
+            Action::Define | Action::Recur => format!("{keyword}{} = {value}", defined(vars)),
             Action::Reduce(op) => {
                 let (kept, folded) = (defined(&vars[..rank]), vars[rank..].join(", "));
                 format!(
@@ -89,6 +89,10 @@ impl Formula {
                     printer.list(indices),
                     guarded(Scalar::zero(kind))
                 )
+            }
+            Action::Update { base, indices } => {
+                let (base, indices) = (&names[*base], printer.list(indices));
+                format!("{keyword}{target} = {base};\n{target}[{indices}] = {value}")
             }
             Action::Await(arrays) => {
                 let arrays: Vec<_> = arrays.iter().map(|&array| names[array].as_str()).collect();

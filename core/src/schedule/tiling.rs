@@ -51,7 +51,8 @@ pub enum Role {
     Kept,
     /// A reduction folds over it.
     Folded,
-    /// A scatter may hit one element from several points along it, so they go in order.
+    /// Points along it go in order: a scatter may hit one element from several of them, and a
+    /// recurrence reads what earlier ones stored.
     Ordered,
     /// Kept, as one of the classes of a contraction.
     Batch,
@@ -79,7 +80,9 @@ impl<'a> Survey<'a> {
         let mut largest = vec![(0, usize::MAX); kernel.shared.len()];
         for (position, statement) in kernel.formula.statements.iter().enumerate() {
             let written: Vec<Expr> = match &statement.action {
-                Action::Scatter { indices, .. } => indices.to_vec(),
+                Action::Scatter { indices, .. } | Action::Update { indices, .. } => {
+                    indices.to_vec()
+                }
                 _ => formula.vars(&formula.axes_of(statement.target)),
             };
             let touched = formula
@@ -125,6 +128,7 @@ impl<'a> Survey<'a> {
             {
                 Role::Ordered
             }
+            (Action::Recur, _) if self.formula.sweep(own, axis).is_some() => Role::Ordered,
             _ => Role::Kept,
         }
     }

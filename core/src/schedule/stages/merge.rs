@@ -79,6 +79,7 @@ fn absorb(exprs: &mut Exprs, host: &mut Nest, guest: &Nest) -> bool {
             .all(|(a, b)| (a.position, a.len) == (b.position, b.len));
     if !same_points
         || host.only_if.is_some()
+        || folds(guest) && host.loops.iter().any(|range| range.role == Role::Ordered)
         || folds(host) && folds(guest) && host.loops != guest.loops
     {
         return false;

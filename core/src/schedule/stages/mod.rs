@@ -2,6 +2,7 @@
 
 mod merge;
 mod product;
+mod recurrence;
 
 pub use product::Product;
 
@@ -293,6 +294,9 @@ impl Stager<'_> {
         if let Some(contraction) = self.survey.contractions[position].clone() {
             return self.product(position, &contraction, &spans);
         }
+        if statement.action == Action::Recur {
+            return self.recurrence(position, &spans);
+        }
         let [guard, value] = [statement.guard, statement.value].map(|root| self.addressed(root));
         let mut nest = Nest {
             loops: spans.iter().map(|span| span.range.clone()).collect(),
@@ -300,6 +304,18 @@ impl Stager<'_> {
         };
         match statement.action {
             Action::Await(_) => unreachable!("a native task is in no kernel"),
+            Action::Recur => unreachable!("a recurrence has a stage of its own"),
+            Action::Update { ref indices, .. } => {
+                let indices: Vec<_> = indices.iter().map(|&index| self.addressed(index)).collect();
+                let home = self.whole(target);
+                let offset = self.offset(&home, &indices);
+                nest.writes.push(Write::plain(
+                    &mut self.survey.formula.exprs,
+                    target,
+                    offset,
+                    value,
+                ));
+            }
             Action::Check(_) => nest.check = Some((guard, value)),
             Action::Scatter { base, ref indices } => {
                 self.start_scatter(position, base, indices, &spans);

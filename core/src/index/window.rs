@@ -1,0 +1,73 @@
+//! The formulas that read and write a window whose position is known only when the program runs.
+
+use super::{Action, ArrayId, Axis, Expr, Formula, Statement};
+use crate::base::{BinaryOp, DType, TensorType};
+
+/// Where each element of a window lies in `x`. Each of `moving` takes its start from `starts`, in
+/// turn, and is clamped so that the window stays inside.
+fn window(
+    f: &mut Formula,
+    x: ArrayId,
+    starts: ArrayId,
+    moving: &[usize],
+    own: &[Axis],
+) -> Vec<Expr> {
+    let mut indices = f.vars(own);
+    for (position, &axis) in moving.iter().enumerate() {
+        let at = vec![f.exprs.int(position as i64); f.rank(starts)];
+        let start = f.load(starts, &at);
+        let exprs = &mut f.exprs;
+        let (first, last) = (exprs.int(0), exprs.sub(f.arrays[x].extents[axis], own[axis].extent));
+        if first != last {
+            let start = exprs.convert(DType::I64, start);
+            let start = exprs.binary(BinaryOp::Max, start, first);
+            let start = exprs.binary(BinaryOp::Min, start, last);
+            indices[axis] = exprs.add(indices[axis], start);
+        }
+    }
+    indices
+}
+
+/// Takes `x` and `starts`, and gives the window of shape `sizes`.
+pub fn dynamic_slice(inputs: &[TensorType], moving: &[usize], sizes: &[usize]) -> Formula {
+    let mut f = Formula::default();
+    let (x, starts) = (f.input("x", &inputs[0]), f.input("starts", &inputs[1]));
+    let axes: Vec<_> =
+        sizes.iter().map(|&size| Axis { name: "", extent: f.exprs.int(size as i64) }).collect();
+    let indices = window(&mut f, x, starts, moving, &axes);
+    let value = f.load(x, &indices);
+    let y = f.define_as("window", inputs[0].dtype, axes, value);
+    f.outputs.push(y);
+    f
+}
+
+/// Takes `x`, `starts` and `update`, and gives `x` with `update` in the window.
+pub fn dynamic_update(inputs: &[TensorType], moving: &[usize]) -> Formula {
+    let mut f = Formula::default();
+    let (x, starts) = (f.input("x", &inputs[0]), f.input("starts", &inputs[1]));
+    let update = f.input("update", &inputs[2]);
+    let (axes, target) = (f.axes_of(update), f.declare_tensor("updated", &inputs[0]));
+    let indices = window(&mut f, x, starts, moving, &axes).into();
+    let (guard, value) = (f.exprs.bool(true), f.load_in_place(update));
+    let action = Action::Update { base: x, indices };
+    f.statements.push(Statement { target, axes, action, guard, value });
+    f.outputs.push(target);
+    f
+}
+
+impl Formula {
+    /// Whether an update leaves the element at its target's variables as it was.
+    pub(super) fn is_outside_window(&mut self, update: &Statement, indices: &[Expr]) -> Expr {
+        let (own, element) = (self.vars(&update.axes), self.vars(&self.axes_of(update.target)));
+        let exprs = &mut self.exprs;
+        let within: Vec<_> = (0..own.len())
+            .map(|axis| {
+                let start = exprs.sub(indices[axis], own[axis]);
+                exprs.sub(element[axis], start)
+            })
+            .collect();
+        let extents: Vec<_> = update.axes.iter().map(|axis| axis.extent).collect();
+        let inside = exprs.inside(&within, &extents);
+        exprs.not(inside)
+    }
+}

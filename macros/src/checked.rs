@@ -1,6 +1,6 @@
 //! What validation hands to expansion. It mirrors `task::syntax` in `optask-core`, with owned data.
 
-use crate::ast::Kind;
+use crate::ast::{Element, Kind};
 
 #[derive(Default)]
 pub struct Checked {
@@ -65,5 +65,6 @@ pub struct Assignment {
     pub place: Place,
     pub binders: Vec<Binder>,
     pub scatter: Option<Vec<Subscript>>,
+    pub recurrence: Option<Element>,
     pub value: Term,
 }

@@ -1,7 +1,11 @@
 use optask::prelude::*;
 
 #[op_task(forward {
-    y[t] = y[t - 1].or(0.0) + x[t];
+    let both[t] = both[t - 1].or(0.0) + both[t + 1].or(0.0) + x[t];
+    let same[t] = same[t] + x[t];
+    let half[t] = half[t / 2] + x[t];
+    let wide[t] = wide[t - 1, 0].or(0.0) + x[t];
+    y[t] = sum(|k| y[t - 1].or(0.0) * x[k]);
 })]
 pub struct Example {
     #[input([N])]

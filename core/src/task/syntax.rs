@@ -2,6 +2,7 @@
 //!
 //! It is plain constant data, and says nothing of shapes or ranks; `index` gives it those.
 
+use super::definition::ElementRule;
 use crate::base::{BinaryOp, UnaryOp};
 
 /// An expression of a body, an extent or a requirement.
@@ -113,5 +114,7 @@ pub struct Assignment {
     pub binders: &'static [Binder],
     /// Where `+=` adds. `=` and `let` have none.
     pub scatter: Option<&'static [Subscript]>,
+    /// If `value` reads the place itself, the type that it finds there.
+    pub recurrence: Option<ElementRule>,
     pub value: Term,
 }

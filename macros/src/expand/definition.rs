@@ -59,15 +59,7 @@ fn tensor(slot: &TensorSlot, shape: Option<&[Subscript]>) -> TokenStream {
     let TensorSlot { field, untrainable, broadcast, .. } = slot;
     let (name, docs) = (field.text(), &field.docs);
     let (role, arity) = (variant(slot.role), variant(slot.arity));
-    let element = match slot.element {
-        Element::Float => quote!(Float),
-        Element::Int => quote!(Int),
-        Element::Any => quote!(Any),
-        Element::Fixed(dtype) => {
-            let dtype = variant(dtype);
-            quote!(Fixed(__optask::DType::#dtype))
-        }
-    };
+    let element = element_rule(slot.element);
     let shape = option(shape.map(|axes| quote!(&[#(#axes),*])));
     let axis_texts = slot.shape.iter().flat_map(|shape| &shape.axes).map(ToString::to_string);
     quote! {
@@ -76,7 +68,7 @@ fn tensor(slot: &TensorSlot, shape: Option<&[Subscript]>) -> TokenStream {
             docs: #docs,
             role: __optask::Role::#role,
             arity: __optask::Arity::#arity,
-            element: __optask::ElementRule::#element,
+            element: #element,
             untrainable: #untrainable,
             broadcast: #broadcast,
             shape: #shape,
@@ -105,4 +97,17 @@ fn argument(argument: &Argument) -> TokenStream {
             default: #default,
         }
     }
+}
+
+pub fn element_rule(element: Element) -> TokenStream {
+    let rule = match element {
+        Element::Float => quote!(Float),
+        Element::Int => quote!(Int),
+        Element::Any => quote!(Any),
+        Element::Fixed(dtype) => {
+            let dtype = variant(dtype);
+            quote!(Fixed(__optask::DType::#dtype))
+        }
+    };
+    quote!(__optask::ElementRule::#rule)
 }

@@ -94,10 +94,17 @@ impl ToTokens for Binder {
 
 impl ToTokens for Assignment {
     fn to_tokens(&self, tokens: &mut TokenStream) {
-        let Self { place, binders, scatter, value } = self;
+        let Self { place, binders, scatter, recurrence, value } = self;
+        let recurrence = option(recurrence.map(super::definition::element_rule));
         let scatter = option(scatter.as_ref().map(|subscripts| quote!(&[#(#subscripts),*])));
         tokens.extend(quote! {
-            __optask::Assignment { place: #place, binders: &[#(#binders),*], scatter: #scatter, value: #value }
+            __optask::Assignment {
+                place: #place,
+                binders: &[#(#binders),*],
+                scatter: #scatter,
+                recurrence: #recurrence,
+                value: #value,
+            }
         });
     }
 }

@@ -6,6 +6,7 @@ mod calls;
 mod expressions;
 mod indices;
 mod reads;
+mod recurrence;
 mod slots;
 mod statements;
 mod types;
@@ -32,6 +33,7 @@ pub fn operator(operator: &Operator, diagnostics: &mut Diagnostics) -> Checked {
         temporaries: Vec::new(),
         written: Vec::new(),
         target: None,
+        recurrence: None,
         indices: Vec::new(),
         scatter_indices: None,
         present: Vec::new(),
@@ -62,6 +64,7 @@ struct Checker<'a> {
     written: Vec<Place>,
     /// What the current statement writes, and whether it does so with `+=`.
     target: Option<(Place, bool)>,
+    recurrence: Option<recurrence::Recurrence>,
     /// The indices in scope, innermost last.
     indices: Vec<Index>,
     /// Inside a `+=`, the indices that it has introduced by using them.

@@ -52,6 +52,9 @@ impl Checker<'_> {
             return self.refuse(access.location, message);
         }
         self.mentions.local = true;
+        if let Some(place) = self.being_defined(access) {
+            return self.read_recurrence(access, place);
+        }
         let indexed =
             self.lookup(access).filter(|indexed| self.is_readable(indexed, access, fallback));
         let axes = indexed.as_ref().and_then(|indexed| self.matching_axes(access, indexed));
@@ -60,6 +63,19 @@ impl Checker<'_> {
             Some(Indexed { place, ty, .. }) => Value { term: Term::Read(place, subscripts), ty },
             None => Value::unknown(),
         }
+    }
+
+    /// The place that `access` names, if the current `=` or `let` is its first definition.
+    fn being_defined(&self, access: &Access) -> Option<Place> {
+        let name = text(&access.name);
+        let place = match self.operator.tensor(&name) {
+            _ if self.temporary(&name).is_some() => return None,
+            Some(slot) if access.gradient => Place::Gradient(slot),
+            Some(slot) => Place::Slot(slot),
+            None => Place::Temporary(name),
+        };
+        let is_target = self.recurrence.is_some() && self.target == Some((place.clone(), false));
+        (is_target && !self.written.contains(&place)).then_some(place)
     }
 
     /// What `access` names.
@@ -88,8 +104,6 @@ impl Checker<'_> {
             }
         } else if temporary.is_some() {
             format!("`{name}` is a temporary, and only slots have a `.grad`")
-        } else if self.target == Some((Place::Temporary(name.clone()), false)) {
-            recurrence(&name)
         } else if self.index(&name).is_some() || self.checked.extents.contains(&name) {
             format!("`{name}` is an integer, so it takes no indices")
         } else if self.first_report(&name) {
@@ -125,7 +139,7 @@ impl Checker<'_> {
                 "`{shown}` is read while `+=` adds to it, so the result would depend on the order; \
                  add to a temporary instead"
             ),
-            Some((target, false)) if *target == indexed.place && is_pending => recurrence(&shown),
+
             _ if is_pending => format!("`{shown}` is read before any statement has written it"),
             _ if slot.is_some_and(|slot| slot.arity == Arity::Optional) => {
                 self.check_presence(access, fallback, indexed.ty);
@@ -299,8 +313,4 @@ impl Checker<'_> {
         }
         term
     }
-}
-
-fn recurrence(name: &str) -> String {
-    format!("`{name}` reads itself, and recurrences are not supported yet")
 }

@@ -80,13 +80,14 @@ impl Checker<'_> {
             );
             self.diagnostics.error(target.location, message);
         }
-        let value = self.expression(expr);
+        let (value, recurs) = self.definition(expr, None);
         let indices = self.indices.split_off(first);
         let (binders, axes) = self.close_indices(indices, |index| {
             format!("write its range, as in `let {name}[{index}: N]`")
         });
         self.temporaries.push(Temporary { name, axes, ty: value.ty, context: self.context });
-        Some(Assignment { place, binders, scatter: None, value: value.term })
+        let recurrence = recurs.map(Type::element);
+        Some(Assignment { place, binders, scatter: None, recurrence, value: value.term })
     }
 
     fn assignment(&mut self, target: &Access, expr: &Expr) -> Option<Assignment> {
@@ -112,12 +113,13 @@ impl Checker<'_> {
                 index.given = Some(span.clone());
             }
         }
-        let value = self.expression(expr);
+        let (value, recurs) = self.definition(expr, Some(indexed.ty));
         self.store(target, &indexed, expr, &value, true);
         let indices = self.indices.split_off(first);
         let (binders, _) = self.close_indices(indices, str::to_owned);
         self.written.push(indexed.place.clone());
-        Some(Assignment { place: indexed.place, binders, scatter: None, value: value.term })
+        let (place, recurrence) = (indexed.place, recurs.map(Type::element));
+        Some(Assignment { place, binders, scatter: None, recurrence, value: value.term })
     }
 
     /// Whether each subscript of the target of `=` is `..` or a new name.
@@ -189,6 +191,7 @@ impl Checker<'_> {
             place: indexed.place,
             binders,
             scatter: Some(scatter),
+            recurrence: None,
             value: value.term,
         })
     }

@@ -31,6 +31,17 @@ impl From<Element> for Type {
     }
 }
 
+impl Type {
+    pub fn element(self) -> Element {
+        match self {
+            Self::Of(Kind::Float) | Self::Unknown => Element::Float,
+            Self::Of(Kind::Int) => Element::Int,
+            Self::Of(Kind::Bool) => Element::Fixed(DType::Bool),
+            Self::Any => Element::Any,
+        }
+    }
+}
+
 fn noun(kind: Kind) -> &'static str {
     match kind {
         Kind::Float => "a float",

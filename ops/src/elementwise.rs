@@ -84,7 +84,11 @@ pub struct Erf {
 }
 
 /// Keeps each element between two bounds. Its gradient at a bound is 0.
-#[op_task(forward { y[..] = clamp(x[..], min.or(-INFINITY), max.or(INFINITY)); })]
+#[op_task(forward {
+    // Not `clamp`: an infinite element would be at a bound that is absent.
+    let raised[..] = if min.is_some() && (x[..] <= min || is_nan(min)) { min } else { x[..] };
+    y[..] = if max.is_some() && (raised[..] >= max || is_nan(max)) { max } else { raised[..] };
+})]
 pub struct Clamp {
     #[input([..])]
     x: Tensor,

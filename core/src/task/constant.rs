@@ -22,6 +22,7 @@ impl Constants<'_> {
             Term::Extent(extent) => Scalar::Int(self.extents[extent] as i64),
             Term::HasTensor(slot) => Scalar::Bool(!self.tensors[slot].is_empty()),
             Term::HasArgument(argument) => Scalar::Bool(!self.arguments[argument].is_empty()),
+            Term::Length(argument) => Scalar::Int(self.arguments[argument].len() as i64),
             Term::Argument { argument, element } => {
                 self.argument(argument, element)?.ok_or_else(|| {
                     format!("reads past the end of `{}`", self.definition.arguments[argument].name)
@@ -82,9 +83,9 @@ impl Constants<'_> {
                     let state = if self.tensors[slot].is_empty() { "absent" } else { "given" };
                     format!("{} {state}", self.definition.tensors[slot].name)
                 }
-                Term::Argument { argument, .. } | Term::HasArgument(argument) => {
-                    self.argument_text(argument)
-                }
+                Term::Argument { argument, .. }
+                | Term::HasArgument(argument)
+                | Term::Length(argument) => self.argument_text(argument),
                 _ => continue,
             };
             if !values.contains(&value) {

@@ -24,6 +24,8 @@ pub enum Term {
     HasTensor(usize),
     /// Whether an optional argument is given.
     HasArgument(usize),
+    /// How many elements a list argument has.
+    Length(usize),
     Read {
         place: Place,
         subscripts: &'static [Subscript],

@@ -22,6 +22,11 @@ impl Lowering {
             Term::HasArgument(argument) => {
                 exprs.bool(self.symbolic || !self.arguments[argument].is_empty())
             }
+            Term::Length(argument) if self.symbolic => {
+                let name = self.definition.arguments[argument].name;
+                self.symbol(&format!("{name}.len()"), Kind::Int)
+            }
+            Term::Length(argument) => exprs.int(self.arguments[argument].len() as i64),
             Term::Argument { argument, element } => self.argument(argument, element, scope)?,
             Term::Read { place, subscripts } => self.read(place, subscripts, scope)?,
             Term::Or { value, fallback } => self.with_fallback(value, fallback, scope)?,

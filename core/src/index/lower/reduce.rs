@@ -135,12 +135,14 @@ impl Lowering {
         }
         let (equal, is_nan) = (exprs.equal(value, extreme), exprs.unary(UnaryOp::IsNan, value));
         let attains = exprs.or(equal, is_nan);
-        let attaining = Scope { guard: exprs.and(inner.guard, attains), ..inner.clone() };
+        // Some point attains it, so the others may say the last place, which keeps the bounds tight.
+        let last = exprs.int(exprs.bounds(place).max);
+        let place = exprs.select(attains, place, last);
         let fault = Fault {
             before: "an `argmax` or `argmin` over ".to_owned(),
             after: " elements has no answer".to_owned(),
         };
         self.check(inhabited, count, fault, outer);
-        Ok(self.lift(ReduceOp::Min, place, outer, &attaining))
+        Ok(self.lift(ReduceOp::Min, place, outer, inner))
     }
 }

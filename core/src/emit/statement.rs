@@ -4,7 +4,8 @@ use super::expression::{Binding, Expr};
 use super::{Prelude, symbol};
 use crate::base::{DType, Id, IdVec};
 use crate::ir::{
-    Bounds, Function, Launch, Op, Scope, Space, Stmt, Target, Type, Var, WARP_SIZE, word,
+    Bounds, Function, Launch, Op, Pointers, Scope, Space, Stmt, Target, Type, Var, WARP_SIZE,
+    any_stmt, for_each_stmt, word,
 };
 
 /// A value that is used once and is no longer than this is written where it is used.
@@ -103,9 +104,10 @@ impl<'a> Printer<'a> {
 
     pub(super) fn signature(&mut self) -> String {
         let restrict = if self.cuda { "__restrict__ " } else { "restrict " };
-        let mut params = Vec::new();
+        let (exchanged, mut params) = (exchanged(self.function), Vec::new());
         for &param in &self.function.params {
-            let restrict = if self.ty(param).scope().is_some() { restrict } else { "" };
+            let is_private = self.ty(param).scope().is_some() && !exchanged.contains(&param);
+            let restrict = if is_private { restrict } else { "" };
             params.push(format!(
                 "{}{restrict}{}",
                 self.type_prefix(param),
@@ -202,6 +204,15 @@ impl<'a> Printer<'a> {
                 let call = self.call("report", DType::I64, 1, &[status, code, value]);
                 self.line(&(call.text + ";"));
             }
+            Stmt::LoadMatrix { fragment, line, transposed } => {
+                let stem = if transposed { "load_columns" } else { "load_rows" };
+                let call = self.call(stem, self.ty(line).dtype(), 1, &[fragment, line]);
+                self.line(&(call.text + ";"));
+            }
+            Stmt::MatrixMulAdd { dtype, sums, left, right } => {
+                let call = self.call("matrix_mul_add", dtype, 1, &[sums, left, right]);
+                self.line(&(call.text + ";"));
+            }
             Stmt::ThreadReduce(_) => self.line("#error a thread reduction was not lowered"),
         }
     }
@@ -239,6 +250,23 @@ impl<'a> Printer<'a> {
         };
         self.line(&line);
     }
+}
+
+/// The buffers through which threads may pass values across a barrier. `restrict` would let the
+/// compiler assume that no other thread changes them.
+fn exchanged(function: &Function) -> Vec<Var> {
+    let mut buffers = Vec::new();
+    if any_stmt(&function.body, |stmt| matches!(stmt, Stmt::Barrier | Stmt::WarpBarrier)) {
+        let pointers = Pointers::of(function);
+        for_each_stmt(&function.body, &mut |stmt| {
+            if let Stmt::Let { op: Op::Load { pointer, .. }, .. } = *stmt
+                && !function.vars[pointer].ty.is_read_only()
+            {
+                buffers.extend(pointers.root(pointer));
+            }
+        });
+    }
+    buffers
 }
 
 /// The lanes that exist in the running thread's warp. Only a block's last warp can be short.

@@ -135,6 +135,23 @@ pub enum Stmt {
     },
     /// Combines values across the x axis of a block, for each y and z. All threads must reach it.
     ThreadReduce(Box<ThreadReduce>),
+    /// The threads of a warp load a 16 x 16 square of 16-bit floats from shared memory, each into 4
+    /// local i32s. Thread `8 * quarter + n` points at line `n` of that quarter, which is 8 aligned
+    /// elements. The quarters are the top left, bottom left, top right and bottom right.
+    LoadMatrix {
+        fragment: Var,
+        line: Var,
+        /// Whether a line is a column of its quarter, and not a row.
+        transposed: bool,
+    },
+    /// The threads of a warp add `left` times the transpose of `right` to `sums`, on the tensor cores.
+    /// Thread `4 * row + pair` has 8 local f32s: that pair of that row in each quarter.
+    MatrixMulAdd {
+        dtype: DType,
+        sums: Var,
+        left: Var,
+        right: Var,
+    },
 }
 
 /// A reduction of one tuple from each thread. All of its lists have one length.
@@ -263,6 +280,8 @@ impl Stmt {
             Self::Barrier
                 | Self::WarpBarrier
                 | Self::ThreadReduce(_)
+                | Self::LoadMatrix { .. }
+                | Self::MatrixMulAdd { .. }
                 | Self::Let { op: Op::WarpShuffle { .. }, .. }
         )
     }

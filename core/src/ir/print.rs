@@ -212,6 +212,13 @@ impl<'a> Printer<'a> {
             Stmt::Report { status, code, value } => {
                 format!("report {}", self.list(&[*status, *code, *value]))
             }
+            Stmt::LoadMatrix { fragment, line, transposed } => {
+                let how = if *transposed { " transposed" } else { "" };
+                format!("load_matrix {}{how}", self.list(&[*fragment, *line]))
+            }
+            Stmt::MatrixMulAdd { dtype, sums, left, right } => {
+                format!("matrix_mul_add {dtype} {}", self.list(&[*sums, *left, *right]))
+            }
             Stmt::ThreadReduce(reduce) => {
                 let ThreadReduce { results, values, left, right, .. } = &**reduce;
                 let [results, left, right] =

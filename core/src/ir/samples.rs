@@ -10,7 +10,7 @@ use super::{Bounds, Divergence, Function, Op, Stmt, Var, for_each_stmt};
 use crate::base::{BinaryOp, DType, IdVec, Scalar, UnaryOp};
 
 /// The most combinations of a thread and values of the unknowns that are tried.
-const MAX_SAMPLES: i128 = 1 << 16;
+const MAX_SAMPLES: i128 = 1 << 18;
 const MAX_EXPRESSION_DEPTH: usize = 64;
 
 /// One thread's address in one case.

@@ -57,8 +57,12 @@ macro_rules! visitors {
                     }
                     Stmt::If { condition, .. } => visit(condition),
                     Stmt::Call { args, .. } => args.into_iter().for_each(visit),
-                    Stmt::Report { status, code, value } => {
-                        [status, code, value].into_iter().for_each(visit);
+                    Stmt::Report { status: a, code: b, value: c }
+                    | Stmt::MatrixMulAdd { sums: a, left: b, right: c, .. } => {
+                        [a, b, c].into_iter().for_each(visit);
+                    }
+                    Stmt::LoadMatrix { fragment, line, .. } => {
+                        [fragment, line].into_iter().for_each(visit);
                     }
                     Stmt::ThreadReduce(reduce) => {
                         let lists = [&$($mut)? reduce.values, &$($mut)? reduce.combined];
@@ -81,6 +85,7 @@ macro_rules! visitors {
                     Stmt::Store { .. }
                     | Stmt::If { .. }
                     | Stmt::Call { .. }
+                    | Stmt::LoadMatrix { .. } | Stmt::MatrixMulAdd { .. }
                     | Stmt::Barrier | Stmt::WarpBarrier
                     | Stmt::Report { .. } => {}
                 }
@@ -98,6 +103,7 @@ macro_rules! visitors {
                     | Stmt::Alloc { .. }
                     | Stmt::Store { .. }
                     | Stmt::Call { .. }
+                    | Stmt::LoadMatrix { .. } | Stmt::MatrixMulAdd { .. }
                     | Stmt::Barrier | Stmt::WarpBarrier
                     | Stmt::Report { .. } => {}
                 }

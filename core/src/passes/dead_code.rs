@@ -52,7 +52,12 @@ impl Sweep {
                 }
                 needed
             }
-            Stmt::Call { .. } | Stmt::Barrier | Stmt::WarpBarrier | Stmt::Report { .. } => true,
+            Stmt::Call { .. }
+            | Stmt::Barrier
+            | Stmt::WarpBarrier
+            | Stmt::Report { .. }
+            | Stmt::LoadMatrix { .. }
+            | Stmt::MatrixMulAdd { .. } => true,
         };
         if needed {
             stmt.uses(|&var| self.live[var] = true);

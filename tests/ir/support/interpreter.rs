@@ -118,7 +118,11 @@ impl Frame<'_> {
                     self.memory[buffer].values[..2].copy_from_slice(&report);
                 }
             }
-            Stmt::Barrier | Stmt::WarpBarrier | Stmt::ThreadReduce(_) => {
+            Stmt::Barrier
+            | Stmt::WarpBarrier
+            | Stmt::ThreadReduce(_)
+            | Stmt::LoadMatrix { .. }
+            | Stmt::MatrixMulAdd { .. } => {
                 panic!("the interpreter has one thread")
             }
         }

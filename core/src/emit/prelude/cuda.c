@@ -59,3 +59,29 @@ INLINE i64 to_i64_f32(f32 x) { return x != x ? 0 : __float2ll_rz(x); }
 INLINE void report_i64(i64 *status, i64 code, i64 value) {
   if (atomicCAS((u64 *)status, 0ULL, (u64)code) == 0) status[1] = value;
 }
+
+//# load_rows_T if cuda
+INLINE void load_rows_T(i32 *to, const T *line) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"((u32)__cvta_generic_to_shared(line)) : "memory");
+}
+
+//# load_columns_T if cuda
+INLINE void load_columns_T(i32 *to, const T *line) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"((u32)__cvta_generic_to_shared(line)) : "memory");
+}
+
+//# matrix_mul_add_OP for f16 bf16 if cuda
+// One instruction makes 8 of the 16 columns.
+INLINE void matrix_mul_add_OP(f32 *sums, const i32 *left, const i32 *right) {
+#pragma unroll
+  for (int half = 0; half < 2; half++, sums += 4)
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.OP.OP.f32 "
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                 : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]),
+                   "r"(right[half]), "r"(right[half + 2]));
+}

@@ -204,6 +204,17 @@ impl Parser<'_, '_> {
                 code: self.var_after(",")?,
                 value: self.var_after(",")?,
             },
+            "load_matrix" => Stmt::LoadMatrix {
+                fragment: self.var()?,
+                line: self.var_after(",")?,
+                transposed: self.tokens.eat("transposed"),
+            },
+            "matrix_mul_add" => Stmt::MatrixMulAdd {
+                dtype: self.tokens.read("an element type", |text| text.parse().ok())?,
+                sums: self.var()?,
+                left: self.var_after(",")?,
+                right: self.var_after(",")?,
+            },
             "thread_reduce" => Stmt::ThreadReduce(Box::new(self.thread_reduce()?)),
             _ => return Err(self.tokens.expected(keyword, "a statement or `}`")),
         })

@@ -2,7 +2,7 @@
 
 use super::{Fault, invalid};
 use crate::base::Result;
-use crate::ir::{Divergence, Function, Op, Stmt};
+use crate::ir::{Divergence, Function, Op, Stmt, WARP_SIZE};
 
 pub(super) fn check(function: &Function) -> Result<()> {
     let (Some(launch), mut result) = (function.launch, Ok(())) else { return Ok(()) };
@@ -14,7 +14,17 @@ pub(super) fn check(function: &Function) -> Result<()> {
             Stmt::ThreadReduce(_) if !control.is_uniform() => {
                 "a thread reduction is under divergent control flow"
             }
-            Stmt::WarpBarrier | Stmt::Let { op: Op::WarpShuffle { .. }, .. } if !whole_warps => {
+            Stmt::LoadMatrix { .. } | Stmt::MatrixMulAdd { .. }
+                if !launch.thread_count().is_multiple_of(WARP_SIZE) =>
+            {
+                "a matrix statement needs all 32 threads of a warp"
+            }
+            Stmt::WarpBarrier
+            | Stmt::Let { op: Op::WarpShuffle { .. }, .. }
+            | Stmt::LoadMatrix { .. }
+            | Stmt::MatrixMulAdd { .. }
+                if !whole_warps =>
+            {
                 "the threads of a warp are joined under control flow that divides them"
             }
             _ => return,

@@ -11,8 +11,8 @@
 //!    allocates global memory, and only kernels know their block or thread, or allocate `shared`
 //!    and `warp` memory.
 //! 5. All threads of a block reach a barrier or a thread reduction together, and all threads of a
-//!    warp a warp shuffle or warp barrier. The latter is also enough for a reduction whose rows
-//!    each lie in one warp (`convergence.rs`).
+//!    warp a warp shuffle, a warp barrier or a matrix statement. The latter is also enough for a
+//!    reduction whose rows each lie in one warp (`convergence.rs`).
 
 mod convergence;
 mod types;

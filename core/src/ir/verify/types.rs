@@ -1,7 +1,7 @@
 //! The types that each statement and operation takes and gives.
 
 use super::{Check, Fault, MAX_BUFFER_LEN, Verifier, require};
-use crate::base::DType::{self, Bool, F32, I32, I64};
+use crate::base::DType::{self, BF16, Bool, F16, F32, I32, I64};
 use crate::base::{BinaryOp, ReduceOp, Scalar, UnaryOp};
 use crate::ir::{Op, Space, Stmt, Type, Var};
 
@@ -57,6 +57,14 @@ impl Verifier<'_> {
         }
     }
 
+    fn points_to(&self, pointer: Var, space: Space, dtypes: &[DType]) -> Check {
+        let ty = self.ty(pointer);
+        if ty.space() == Some(space) && dtypes.contains(&ty.dtype()) {
+            return Ok(());
+        }
+        Err(Fault::Var(pointer, "has the wrong scope or element type here"))
+    }
+
     pub(super) fn stmt_types(&self, stmt: &Stmt) -> Check {
         match *stmt {
             Stmt::Let { var, ref op } => self.op_types(var, op),
@@ -80,6 +88,18 @@ impl Verifier<'_> {
                 require(global, "a status is a pointer to global i64")?;
                 self.is(code, I64, 1)?;
                 self.is(value, I64, 1)
+            }
+            Stmt::LoadMatrix { fragment, line, .. } => {
+                self.points_to(fragment, Space::Local, &[I32])?;
+                self.points_to(line, Space::Shared, &[F16, BF16])?;
+                self.writable(fragment)
+            }
+            Stmt::MatrixMulAdd { dtype, sums, left, right } => {
+                require(matches!(dtype, F16 | BF16), WRONG_OPERAND)?;
+                self.points_to(left, Space::Local, &[I32])?;
+                self.points_to(right, Space::Local, &[I32])?;
+                self.points_to(sums, Space::Local, &[F32])?;
+                self.writable(sums)
             }
             Stmt::ThreadReduce(ref reduce) => {
                 for list in [&reduce.results, &reduce.left, &reduce.right, &reduce.combined] {

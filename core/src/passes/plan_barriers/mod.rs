@@ -209,19 +209,13 @@ impl Planner<'_> {
             Stmt::Call { ref function, ref args } => {
                 for (&arg, param) in args.iter().zip(&self.signatures[function].params) {
                     if is_planned(self.function, arg) {
-                        let origin = self.pointers.get(arg).clone();
-                        self.record(
-                            &mut touched,
-                            Access::new(
-                                origin,
-                                None,
-                                !param.is_read_only(),
-                                Vec::new(),
-                                self.bounds,
-                            ),
-                        );
+                        self.anywhere(&mut touched, arg, !param.is_read_only());
                     }
                 }
+            }
+            // A thread gets elements that others point at.
+            Stmt::LoadMatrix { line, .. } if is_planned(self.function, line) => {
+                self.anywhere(&mut touched, line, false)
             }
             _ => {}
         }
@@ -279,6 +273,12 @@ impl Planner<'_> {
                 self.bounds,
             ),
         );
+    }
+
+    /// An access to any part of the buffer that `pointer` points into.
+    fn anywhere(&mut self, set: &mut Set, pointer: Var, writes: bool) {
+        let origin = self.pointers.get(pointer).clone();
+        self.record(set, Access::new(origin, None, writes, Vec::new(), self.bounds));
     }
 
     fn record(&mut self, set: &mut Set, access: Access) {

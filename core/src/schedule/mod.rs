@@ -5,6 +5,7 @@
 //! products over plain buffers. The target's folder chooses the tiling and writes the stages as IR.
 
 mod cpu;
+mod gpu;
 mod nest;
 mod stages;
 mod tiling;
@@ -14,19 +15,25 @@ use crate::base::{IdVec, Result, TensorType};
 use crate::fuse::{Kernel, SharedAxis};
 use crate::index::{ArrayId, Formula};
 use crate::ir::{Function, Launch, Module, Target, VectorUnit};
+pub use gpu::Gpu;
 use stages::Partial;
 
 /// What a schedule is made for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Machine {
     /// The thread count shapes tiles, but never the order of a sum.
-    Cpu { unit: VectorUnit, threads: usize },
+    Cpu {
+        unit: VectorUnit,
+        threads: usize,
+    },
+    Cuda(Gpu),
 }
 
 impl Machine {
     pub fn target(self) -> Target {
         match self {
             Self::Cpu { unit, .. } => Target::Cpu(unit),
+            Self::Cuda(_) => Target::Cuda,
         }
     }
 }
@@ -97,6 +104,7 @@ impl Schedule {
             Machine::Cpu { unit, threads } => {
                 cpu::schedule(self, name, kernel, &bindings, unit, threads)?
             }
+            Machine::Cuda(gpu) => gpu::schedule(self, name, kernel, &bindings, gpu)?,
         };
         for (position, (partial, workspace)) in partials.into_iter().enumerate() {
             let combined = IdVec::from_iter([workspace, bindings[partial.target]]);

@@ -1,0 +1,182 @@
+//! The `cuda` devices: kernels built by NVRTC, and run through NVIDIA's driver.
+//!
+//! The libraries are loaded when a device is first asked for, so one binary serves machines with and
+//! without them.
+
+mod driver;
+mod module;
+mod native;
+pub mod nvrtc;
+mod queue;
+mod stream;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
+
+use super::allocator::CachingAllocator;
+use super::compile::Kernels;
+use super::engine::{Engine, ResourceRequests};
+use super::host;
+use super::thunk::NativeThunk;
+use crate::base::{Allocator, Buffer, Device, Error, Result, lock};
+use crate::emit::{NVRTC_FLAGS, dynamic_shared_bytes, symbol};
+use crate::schedule::{Gpu, Machine, Schedule};
+use crate::task::native::Launch;
+use driver::Properties;
+use module::{Function, Module};
+use queue::Batch;
+use stream::Stream;
+
+/// A major and a minor number: of CUDA, or of a GPU's compute capability.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(i32, i32);
+
+impl Version {
+    const OLDEST_CUDA: Self = Self(12, 0);
+    /// Older GPUs cannot convert to bf16.
+    const OLDEST_GPU: Self = Self(8, 0);
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
+}
+
+pub struct Cuda {
+    stream: &'static Stream,
+    capability: Version,
+    allocator: Arc<dyn Allocator>,
+    kernels: Kernels<Code>,
+    /// The modules of native tasks, by their source.
+    natives: Mutex<FxHashMap<&'static str, Arc<Module>>>,
+}
+
+/// The loaded kernels of one schedule.
+pub struct Code {
+    /// One for each invocation.
+    launches: Vec<(Function, Launch)>,
+    _module: Module,
+}
+
+pub fn backend(ordinal: usize) -> Result<&'static Cuda> {
+    static OPEN: Mutex<Vec<&'static Cuda>> = Mutex::new(Vec::new());
+    let (device, mut open) = (Device::Cuda(ordinal), lock(&OPEN));
+    if let Some(cuda) = open.iter().find(|cuda| cuda.stream.device == device) {
+        return Ok(cuda);
+    }
+    let cuda = Cuda::open(ordinal)
+        .map_err(|error| Error::Device(format!("the device {device} is not available: {error}")))?;
+    Ok(open.push_mut(Box::leak(Box::new(cuda))))
+}
+
+/// Fails unless NVRTC can make code that this GPU and its driver can run.
+fn check_compatible(properties: &Properties) -> Result<()> {
+    let Properties { name, capability, .. } = properties;
+    let (driver, compiler) = (driver::version()?, nvrtc::version()?);
+    let problem = if *capability < Version::OLDEST_GPU {
+        format!(
+            "the {name} has compute capability {capability}, and optask needs {} or later",
+            Version::OLDEST_GPU
+        )
+    } else if driver.0 < compiler.0 {
+        format!(
+            "NVIDIA's driver is too old for NVRTC {compiler}: it supports CUDA {driver}. Update the \
+             driver, or use NVRTC {} (`pip install nvidia-cuda-nvrtc-cu{0}`)",
+            driver.0
+        )
+    } else if !nvrtc::supports(*capability)? {
+        format!("NVRTC {compiler} is too old for the {name}. {}", nvrtc::HOW_TO_GET)
+    } else {
+        return Ok(());
+    };
+    Err(Error::Device(problem))
+}
+
+impl Cuda {
+    fn open(ordinal: usize) -> Result<Self> {
+        let properties = Properties::of(ordinal)?;
+        check_compatible(&properties)?;
+        let stream: &Stream =
+            Box::leak(Box::new(Stream::open(Device::Cuda(ordinal), &properties)?));
+        let Properties { capability, multiprocessors, shared_bytes, .. } = properties;
+        Ok(Self {
+            stream,
+            capability,
+            allocator: Arc::new(CachingAllocator::new(stream)),
+            kernels: Kernels::new(Machine::Cuda(Gpu { multiprocessors, shared_bytes })),
+            natives: Mutex::default(),
+        })
+    }
+
+    /// A copy in host memory of what will be at `address` when the work so far is done.
+    fn fetch(&self, address: usize, bytes: usize) -> Result<Buffer> {
+        let mut copy = host::allocate(bytes)?;
+        self.stream.turn()?.download(address, host::zeroed(&mut copy))?;
+        Ok(copy)
+    }
+}
+
+impl Engine for Cuda {
+    type Code = Code;
+    type Resources = ();
+    type Queue<'a> = Batch<'a>;
+
+    const IS_SYNCHRONOUS: bool = false;
+    const ALIGNMENT: usize = 16;
+
+    fn device(&self) -> Device {
+        self.stream.device
+    }
+
+    fn allocator(&self) -> &Arc<dyn Allocator> {
+        &self.allocator
+    }
+
+    fn threads(&self) -> usize {
+        1
+    }
+
+    fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
+        self.stream.turn()?.upload(buffer.address(), bytes)
+    }
+
+    fn read(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()> {
+        read(host::contents(&self.fetch(buffer.address(), buffer.bytes())?));
+        Ok(())
+    }
+
+    fn kernels(&self) -> &Kernels<Code> {
+        &self.kernels
+    }
+
+    fn load(&self, schedule: &Schedule, source: &str) -> Result<Code> {
+        let module =
+            Module::load(self.stream, &nvrtc::cubin(source, NVRTC_FLAGS, self.capability)?)?;
+        let launches = schedule.invocations.iter().map(|invocation| {
+            let mut functions = schedule.module.functions.iter();
+            let function = functions.find(|function| function.name == invocation.function);
+            let launch = Launch {
+                grid: [invocation.launch.blocks as usize, 1, 1],
+                block: invocation.launch.threads.map(|count| count as usize),
+                shared_bytes: function.map_or(0, dynamic_shared_bytes),
+            };
+            Ok((module.function(&symbol(&invocation.function), launch.shared_bytes)?, launch))
+        });
+        Ok(Code { launches: launches.collect::<Result<_>>()?, _module: module })
+    }
+
+    fn serve(&self, _: &ResourceRequests) -> Result<()> {
+        Ok(())
+    }
+
+    fn initialize(&self, thunk: &NativeThunk) -> Result<()> {
+        thunk.task().entry.cuda.map_or(Ok(()), |source| native::module(self, source).map(drop))
+    }
+
+    fn queue<'a>(&'a self, (): &'a ()) -> Result<Batch<'a>> {
+        Ok(Batch::new(self))
+    }
+}

@@ -1,0 +1,145 @@
+//! The one stream of a GPU, and its memory.
+//!
+//! All work goes to this stream in order, so memory can be handed out again as soon as it is freed,
+//! while kernels that use it are still queued.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::sync::{Mutex, MutexGuard};
+
+use cudarc::driver::result::{self as cuda, DriverError};
+use cudarc::driver::sys::{CUcontext, CUresult, CUstream};
+use smallvec::SmallVec;
+
+use super::driver::{Properties, failure};
+use super::module::Function;
+use crate::base::{Allocator, Device, Error, Result, lock};
+use crate::task::native::Launch;
+
+/// A pointer that only a CUDA library looks behind.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Handle<T>(pub T);
+
+// SAFETY: CUDA's handles may be used from any thread, and those that may not be used by two at once
+// are used only under the lock of a `Stream`.
+unsafe impl<T> Send for Handle<*mut T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Handle<*mut T> {}
+
+pub struct Stream {
+    pub device: Device,
+    context: Handle<CUcontext>,
+    stream: Mutex<Handle<CUstream>>,
+}
+
+/// The stream, for one thread alone, whose current context is the GPU's. While a graph is being
+/// recorded, other threads must neither add work nor wait.
+pub struct Turn<'a>(MutexGuard<'a, Handle<CUstream>>);
+
+impl Stream {
+    /// The context and the stream last as long as the process.
+    pub fn open(device: Device, properties: &Properties) -> Result<Self> {
+        let open = || {
+            // SAFETY: the handle is the driver's own, and the context is never released.
+            let context = unsafe { cuda::primary_ctx::retain(properties.handle) }?;
+            // SAFETY: the context is alive.
+            unsafe { cuda::ctx::set_current(context) }?;
+            let stream = cuda::stream::create(cuda::stream::StreamKind::NonBlocking)?;
+            Ok(Self { device, context: Handle(context), stream: Mutex::new(Handle(stream)) })
+        };
+        open().map_err(|error| failure("open the GPU", error))
+    }
+
+    pub fn turn(&self) -> Result<Turn<'_>> {
+        // SAFETY: the context is alive.
+        unsafe { cuda::ctx::set_current(self.context.0) }
+            .map_err(|error| failure("select the GPU", error))?;
+        Ok(Turn(lock(&self.stream)))
+    }
+
+    /// Runs `destroy` once no queued work can use what it destroys. A failure only leaks it.
+    pub fn release(&self, destroy: impl FnOnce() -> Result<(), DriverError>) {
+        _ = self.turn().and_then(|turn| turn.wait().map(|()| destroy()));
+    }
+}
+
+impl Allocator for &'static Stream {
+    fn allocate(&self, bytes: usize) -> Result<usize> {
+        let _turn = self.turn()?;
+        // SAFETY: the memory is not read before it is written.
+        match unsafe { cuda::malloc_sync(bytes) } {
+            Ok(address) => Ok(address as usize),
+            Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => {
+                Err(Error::OutOfMemory { device: self.device.to_string(), bytes })
+            }
+            Err(error) => Err(failure("allocate memory", error)),
+        }
+    }
+
+    fn free(&self, address: usize, _: usize) {
+        // SAFETY: `allocate` gave this address.
+        self.release(|| unsafe { cuda::free_sync(address as u64) });
+    }
+}
+
+/// Every address must be of memory of this GPU that stays allocated until the call returns.
+impl Turn<'_> {
+    pub fn raw(&self) -> CUstream {
+        self.0.0
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: the stream is alive.
+        unsafe { cuda::stream::synchronize(self.raw()) }
+            .map_err(|error| failure("finish its work", error))
+    }
+
+    pub fn upload(&self, address: usize, bytes: &[u8]) -> Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: the driver has taken its copy of pageable memory by the time that it returns.
+        unsafe { cuda::memcpy_htod_async(address as u64, bytes, self.raw()) }
+            .map_err(|error| failure("copy to the GPU", error))
+    }
+
+    /// Waits for the work so far.
+    pub fn download(&self, address: usize, bytes: &mut [u8]) -> Result<()> {
+        if !bytes.is_empty() {
+            // SAFETY: `bytes` stays borrowed until the stream has been waited for.
+            unsafe { cuda::memcpy_dtoh_async(bytes, address as u64, self.raw()) }
+                .map_err(|error| failure("copy from the GPU", error))?;
+        }
+        self.wait()
+    }
+
+    pub fn copy(&self, from: usize, to: usize, bytes: usize) -> Result<()> {
+        // SAFETY: only the GPU's memory is touched.
+        unsafe { cuda::memcpy_dtod_async(to as u64, from as u64, bytes, self.raw()) }
+            .map_err(|error| failure("copy within the GPU", error))
+    }
+
+    pub fn zero(&self, address: usize, bytes: usize) -> Result<()> {
+        // SAFETY: only the GPU's memory is touched.
+        unsafe { cuda::memset_d8_async(address as u64, 0, bytes, self.raw()) }
+            .map_err(|error| failure("clear memory", error))
+    }
+
+    /// # Safety
+    ///
+    /// The module of `function` must be loaded, and it must take one parameter from each of `words`.
+    pub unsafe fn launch(&self, function: Function, launch: Launch, words: &[u64]) -> Result<()> {
+        // What is too large for the driver's types is too large for the driver, which says so.
+        let narrow = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
+        let [grid, block] = [launch.grid, launch.block].map(|counts| counts.map(narrow).into());
+        let (shared, mut pointers) = (narrow(launch.shared_bytes), pointers_to(words));
+        // SAFETY: the caller promises that these are the function's parameters.
+        unsafe { cuda::launch_kernel(function.0, grid, block, shared, self.raw(), &mut pointers) }
+            .map_err(|error| failure("launch a kernel", error))
+    }
+}
+
+/// Parameters as the driver takes them. It only reads through the pointers.
+pub fn pointers_to(words: &[u64]) -> SmallVec<[*mut c_void; 16]> {
+    words.iter().map(|word| std::ptr::from_ref(word).cast_mut().cast()).collect()
+}

@@ -1,0 +1,80 @@
+//! GPU schedules: the threads of a block take a tile through its stages together, in shared memory.
+//!
+//! `tiles` chooses the tiling. `running`, `staging` and `scatter` rearrange the stages, `layout` and
+//! `product` deal each out to the threads, and `kernel` joins them.
+
+mod block;
+mod kernel;
+mod layout;
+mod multiply;
+mod nest;
+mod product;
+mod running;
+mod scatter;
+mod staging;
+mod tiles;
+
+use super::stages::{Partial, stage};
+use super::tiling::Survey;
+use super::{Binding, Machine, Schedule};
+use crate::base::{IdVec, Result};
+use crate::fuse::Kernel;
+use crate::index::{Action, ArrayId};
+use block::Block;
+
+/// What a schedule needs to know of a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gpu {
+    pub multiprocessors: usize,
+    /// The most shared memory that one block may have.
+    pub shared_bytes: usize,
+}
+
+impl Gpu {
+    /// What source is shown for when no GPU is involved.
+    pub const H100: Self = Self { multiprocessors: 132, shared_bytes: 227 << 10 };
+}
+
+/// Adds the launches of `kernel`, and returns the partial results that they leave.
+pub(super) fn schedule(
+    schedule: &mut Schedule,
+    name: &str,
+    kernel: &Kernel,
+    bindings: &IdVec<ArrayId, Binding>,
+    gpu: Gpu,
+) -> Result<Vec<(Partial, Binding)>> {
+    let mut block = fit(kernel, gpu);
+    let first = &kernel.formula.statements[0];
+    if let Action::Scatter { base, .. } = first.action {
+        let filling = scatter::filling_kernel(kernel, first.target, base);
+        schedule.add(&format!("{name}_fill"), &filling, Machine::Cuda(gpu), bindings.clone())?;
+        scatter::share_out(&mut block, gpu);
+    }
+    kernel::write(schedule, name, kernel, bindings, block, gpu)
+}
+
+/// The stages for the first tiling whose tiles fit in shared memory, or else for the last.
+fn fit(kernel: &Kernel, gpu: Gpu) -> Block {
+    /// What is left for reductions to exchange their results, and for the slabs of products.
+    const EXCHANGES: usize = 16 << 10;
+    const SLABS: usize = 36 << 10;
+    let mut tilings = tiles::candidates(&mut Survey::new(kernel), gpu).into_iter().peekable();
+    loop {
+        let survey = Survey::new(kernel);
+        let multiplies = survey.contractions.iter().any(Option::is_some);
+        let budget = gpu.shared_bytes.saturating_sub(if multiplies { SLABS } else { EXCHANGES });
+        let tiling = tilings.next().expect("the last tiling is taken");
+        let mut block = Block::new(stage(survey, tiling, &product::row_stride));
+        let is_scatter = matches!(kernel.formula.statements[0].action, Action::Scatter { .. });
+        if !is_scatter {
+            running::keep_running_results(&mut block);
+        }
+        if block.tile_bytes() <= budget || tilings.peek().is_none() {
+            // Around a product, a copy would save little and leave room for fewer blocks.
+            if !multiplies && !is_scatter {
+                staging::stage_inputs(&mut block, budget);
+            }
+            return block;
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Writes a matrix product: slabs of both operands go to shared memory, and the threads multiply
+//! them into sums that stay in registers.
+
+use super::block::Block;
+use super::layout::{FREE, Layout, Threads, spread};
+use super::multiply::{Multiplier, Operand};
+use super::nest;
+use crate::base::{BinaryOp, DType};
+use crate::index::{Expr, Exprs, Memo, Node};
+use crate::ir::{Op, Space, Stmt, Type, Var};
+use crate::schedule::nest::{Loop, Nest, Write};
+use crate::schedule::stages::Product;
+use crate::schedule::tiling::Role;
+use crate::schedule::writer::Writer;
+
+pub const THREADS: usize = 256;
+
+/// The variables of the patch of rows and of columns, of the run of slabs and the slab within it, and
+/// of an operand's element within its slab.
+const ROW_PATCH: usize = FREE;
+const COLUMN_PATCH: usize = FREE + 1;
+const RUN: usize = FREE + 2;
+const SLAB: usize = FREE + 3;
+const ACROSS: usize = FREE + 4;
+const ALONG: usize = FREE + 5;
+
+/// The most terms that one f32 sum takes before it is added to another.
+const LONGEST_RUN: usize = 1024;
+
+/// The bytes of a slab along the depth: one request to global memory.
+const SLAB_BYTES: usize = 128;
+
+/// Rows of a tile start in different banks, and on a vector.
+pub fn row_stride(columns: usize) -> usize {
+    columns.next_multiple_of(8) | 8
+}
+
+/// How many rows or columns are multiplied at once.
+fn patch_size(range: &Loop) -> usize {
+    range.longest().next_power_of_two().clamp(16, 128)
+}
+
+pub struct Plan {
+    product: Product,
+    /// Over patches of rows and of columns, then over runs and their slabs.
+    patches: [Loop; 2],
+    runs: Loop,
+    slabs: Loop,
+    packs: [Layout; 2],
+    multiplier: Multiplier,
+}
+
+impl Plan {
+    pub fn new(block: &mut Block, product: Product, threads: Threads) -> Self {
+        let dtype = operand_type(block, &product);
+        let depth = &product.depth;
+        let deep = depth
+            .longest()
+            .next_power_of_two()
+            .clamp(Multiplier::step(dtype), SLAB_BYTES / dtype.size());
+        let exprs = &mut block.tiled.formula.exprs;
+        let (runs, run, _) = depth.split(exprs, LONGEST_RUN, RUN);
+        let (slabs, ..) = run.split(exprs, deep, SLAB);
+        let done = [(runs.var(exprs), LONGEST_RUN as i64), (slabs.var(exprs), deep as i64)];
+        let done = exprs.linear(&done, 0);
+
+        let sides = [(&product.rows, product.left), (&product.columns, product.right)];
+        let [left, right] = [0, 1].map(|side| {
+            let (range, value) = sides[side];
+            let size = patch_size(range);
+            let exprs = &mut block.tiled.formula.exprs;
+            let (patches, ..) = range.split(exprs, size, [ROW_PATCH, COLUMN_PATCH][side]);
+            let patch = patches.var(exprs);
+            let first = exprs.linear(&[(patch, size as i64)], 0);
+            let across =
+                Span { range, first, within: Loop::fixed(exprs, ACROSS, size, Role::Kept) };
+            let along = Span {
+                range: depth,
+                first: done,
+                within: Loop::fixed(exprs, ALONG, deep, Role::Kept),
+            };
+            let (operand, nest) = pack(block, side, dtype, value, [across, along]);
+            (patches, operand, Layout::new(&mut block.tiled, nest, threads))
+        });
+        Self {
+            product,
+            patches: [left.0, right.0],
+            runs,
+            slabs,
+            packs: [left.2, right.2],
+            multiplier: Multiplier { operands: [left.1, right.1], depth: deep, dtype, threads },
+        }
+    }
+
+    pub fn write(&self, writer: &mut Writer) {
+        writer.repeat("batch", &self.product.batch, |writer| {
+            writer.repeat("rows", &self.patches[0], |writer| {
+                writer.repeat("columns", &self.patches[1], |writer| {
+                    writer.repeat("run", &self.runs, |writer| self.run(writer));
+                });
+            });
+        });
+    }
+
+    fn run(&self, writer: &mut Writer) {
+        let count = self.multiplier.sums();
+        let sums = writer.ir.alloc("sums", DType::F32, Space::Local, count);
+        let zero = writer.exprs.float(0.0);
+        let zero = writer.value(zero);
+        for slot in 0..count {
+            let slot = writer.int(slot);
+            writer.ir.store(sums, slot, zero);
+        }
+        writer.repeat("slab", &self.slabs, |writer| {
+            self.packs
+                .iter()
+                .for_each(|pack| writer.scoped(|writer| nest::write(writer, pack, None)));
+            self.multiplier.multiply(writer, sums);
+        });
+        for piece in self.multiplier.pieces(&mut writer.exprs) {
+            let values = piece.slots.map(|slot| {
+                let slot = writer.int(slot);
+                writer.ir.load(sums, slot, None)
+            });
+            let values: Vec<_> = values.collect();
+            self.store(writer, piece.place, piece.is_own, &values);
+        }
+    }
+
+    /// Stores some neighbouring sums of a row of the patch, or adds them to those of earlier runs.
+    fn store(&self, writer: &mut Writer, place: [Expr; 2], is_own: Expr, values: &[Var]) {
+        let (Product { start, result, row_stride, .. }, exprs) = (&self.product, &mut writer.exprs);
+        let [row, column] = [0, 1].map(|side| {
+            let patch = self.patches[side].var(exprs);
+            exprs
+                .linear(&[(patch, self.multiplier.operands[side].size as i64), (place[side], 1)], 0)
+        });
+        let ends = [self.product.rows.longest(), *row_stride].map(|end| exprs.int(end as i64));
+        let fits = exprs.inside(&[row, column], &ends);
+        let (stores, zero, run) = (exprs.and(is_own, fits), exprs.int(0), self.runs.var(exprs));
+        let is_later = exprs.less(zero, run);
+        let adds = exprs.and(stores, is_later);
+        let offset = exprs.linear(&[(*start, 1), (row, *row_stride as i64), (column, 1)], 0);
+
+        let (pointer, index) = writer.address(*result, offset);
+        let ty = Type::Value { dtype: DType::F32, lanes: values.len() as u16 };
+        let mut value = match values {
+            [only] => *only,
+            _ => writer.ir.define(ty.clone(), Op::Pack(values.to_vec())),
+        };
+        if self.runs.longest() > 1 {
+            let mask = Some(writer.value(adds));
+            let earlier = writer.ir.define(ty, Op::Load { pointer, index, mask });
+            value = writer.ir.binary(BinaryOp::Add, earlier, value);
+        }
+        let mask = Some(writer.value(stores));
+        writer.ir.push(Stmt::Store { pointer, index, value, mask });
+    }
+}
+
+/// The type in which the operands are multiplied. Tensor cores take the 16-bit ones.
+fn operand_type(block: &Block, product: &Product) -> DType {
+    let exprs = &block.tiled.formula.exprs;
+    match [product.left, product.right].map(|operand| exact_type(exprs, operand)) {
+        [left @ (DType::F16 | DType::BF16), right] if left == right => left,
+        _ => block.rounds_to.unwrap_or(DType::F32),
+    }
+}
+
+/// A type that holds every value of `value` exactly.
+fn exact_type(exprs: &Exprs, value: Expr) -> DType {
+    match *exprs.node(value) {
+        Node::Load { dtype, .. } | Node::Convert(dtype, _) => dtype,
+        Node::Select { then, otherwise, .. }
+            if exprs.as_const(otherwise).is_some_and(|constant| constant.float() == 0.0) =>
+        {
+            exact_type(exprs, then)
+        }
+        _ => DType::F32,
+    }
+}
+
+/// The part of one of a product's loops that a slab covers, which may reach past its end.
+struct Span<'a> {
+    range: &'a Loop,
+    first: Expr,
+    within: Loop,
+}
+
+impl Span<'_> {
+    /// The variable of the whole loop, and whether it is inside the loop.
+    fn place(&self, exprs: &mut Exprs) -> (Expr, Expr) {
+        let within = self.within.var(exprs);
+        let var = exprs.add(self.first, within);
+        if self.range.is_multiple_of(self.within.longest()) {
+            return (var, exprs.bool(true));
+        }
+        // Counted in whole vectors, the test is the same for all lanes.
+        let unit = [8, 4, 2].into_iter().find(|&unit| self.range.is_multiple_of(unit)).unwrap_or(1);
+        let [vector, end] = [var, self.range.len].map(|value| exprs.quotient(value, unit as i64));
+        (var, exprs.less(vector, end))
+    }
+}
+
+/// The nest that copies a slab of `value` to shared memory, padded with zeros. The slab keeps the
+/// orientation that `value` has in memory.
+fn pack(
+    block: &mut Block,
+    side: usize,
+    dtype: DType,
+    value: Expr,
+    spans: [Span<'_>; 2],
+) -> (Operand, Nest) {
+    let (exprs, storage) = (&mut block.tiled.formula.exprs, &block.tiled.storage);
+    let reads: Vec<_> =
+        exprs.loads(&[value]).into_iter().map(|(buffer, at)| (buffer, at[0])).collect();
+    let [across, along] = [0, 1].map(|at| spread(exprs, storage, &reads, spans[at].range.position));
+    let places = [0, 1].map(|at| spans[at].place(exprs));
+    let inside = exprs.and(places[0].1, places[1].1);
+    let value = exprs.substitute_with(value, |position| {
+        (0..2).find(|&at| spans[at].range.position == position).map(|at| places[at].0)
+    });
+    let value = exprs.rewrite(value, &mut Memo::default(), &mut |exprs, node| {
+        let Node::Load { array, dtype, indices } = node else { return None };
+        let exists = exprs.and(indices[1], inside);
+        Some(exprs.load(*array, *dtype, &[indices[0], exists]))
+    });
+    let is_masked = matches!(exprs.node(value), Node::Load { .. });
+    let value = if is_masked { value } else { exprs.guarded(inside, value) };
+
+    let loops = spans.map(|span| span.within);
+    let ([size, deep], depth_last) = (loops.each_ref().map(Loop::longest), along <= across);
+    let (lines, line) = if depth_last { (size, deep) } else { (deep, size) };
+    // Eight lines then start in different banks.
+    let stride = line + 16 / dtype.size();
+    let tile = block.operand_tile(side, dtype, lines * stride);
+    let (operand, exprs) =
+        (Operand { tile, size, depth_last, stride }, &mut block.tiled.formula.exprs);
+    let place = loops.each_ref().map(|range| range.var(exprs));
+    let offset = operand.offset(exprs, place);
+    let writes = vec![Write::plain(exprs, tile, offset, value)];
+    (operand, Nest { loops: loops.into(), writes, ..Nest::default() })
+}

@@ -144,5 +144,5 @@ fn combining_kernel(source: &Formula, partial: &Partial) -> Kernel {
         formula.reduce(&source.arrays[partial.target].name, partial.op, axes, 1, always, value);
     formula.outputs.push(total);
     let shared = Vec::from_iter((size > 1).then(|| SharedAxis { extent: size, axes: vec![0] }));
-    Kernel { formula, shared, in_place: Vec::new() }
+    Kernel { formula, shared, ..Kernel::default() }
 }

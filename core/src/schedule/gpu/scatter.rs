@@ -24,7 +24,7 @@ pub fn filling_kernel(kernel: &Kernel, target: ArrayId, base: Option<ArrayId>) -
     formula.inputs = Vec::from_iter(base);
     let long = formula.shape(target).into_iter().enumerate().filter(|&(_, extent)| extent > 1);
     let shared = long.map(|(axis, extent)| SharedAxis { extent, axes: vec![axis] }).collect();
-    Kernel { formula, shared, in_place: Vec::new() }
+    Kernel { formula, shared, ..Kernel::default() }
 }
 
 /// Drops the stage that fills the target, and gives the scatter as many owners as are of use.

@@ -2,17 +2,21 @@
 
 extern crate self as optask;
 
+mod batches;
 pub mod cli;
+pub mod io;
 mod named;
 pub mod nn;
 pub mod optim;
 pub mod testing;
 
+pub use batches::Batches;
 #[doc(hidden)]
 pub use optask_core::__private;
 pub use optask_core::{
-    Compose, DType, Device, Element, Error, Grads, Loss, Module, Operator, Param, Result, Tensor,
-    Variables, Visitor, bf16, eval, f16, seed, value_and_grad,
+    Compose, DType, Device, Element, Error, Grads, Loss, Mode, Module, Nested, Operator, Param,
+    Result, State, Tensor, Variables, Visitor, bf16, eval, f16, mixed_precision, seed,
+    value_and_grad,
 };
 pub use optask_core::{native, tasks};
 pub use optask_macros::{Module, op_task};
@@ -25,6 +29,6 @@ pub mod prelude {
     pub use crate::ops::TensorOps;
     pub use crate::optim::Optimizer;
     pub use crate::{
-        Compose, DType, Device, Module, Param, Result, Tensor, op_task, value_and_grad,
+        Compose, DType, Device, Module, Param, Result, State, Tensor, op_task, value_and_grad,
     };
 }

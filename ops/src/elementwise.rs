@@ -113,6 +113,18 @@ pub struct Pow {
     y: Tensor,
 }
 
+/// Raises each element to one power.
+#[op_task(forward { y[..] = powf(x[..], exponent); })]
+pub struct PowScalar {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+    /// The power.
+    #[arg]
+    exponent: f32,
+}
+
 /// The larger of each pair, with broadcasting. A tied pair shares the gradient.
 #[op_task(forward { y[..] = max(a[..], b[..]); })]
 pub struct Maximum {

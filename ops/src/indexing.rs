@@ -133,3 +133,35 @@ struct RowScatterAdd {
     #[output([.., N], any)]
     y: Tensor,
 }
+
+/// Picks whole slices along one axis: with `axis` 0, `y[i, j]` is `x[ids[i], j]`.
+#[op_task(compose)]
+pub struct IndexSelect {
+    #[input(any)]
+    x: Tensor,
+    #[input([K], int)]
+    ids: Tensor,
+    #[output(any)]
+    y: Tensor,
+    /// The axis that the ids count along.
+    #[arg(default = 0)]
+    axis: i64,
+}
+
+impl Compose for IndexSelect {
+    fn compose(&self) -> Result<Tensor> {
+        let x = self.x.move_axis(self.axis, 0)?;
+        SelectRows::new(&x, &self.ids).apply()?.move_axis(0, self.axis)
+    }
+}
+
+/// Picks slices along the first axis: the formula of `IndexSelect`.
+#[op_task(forward { y[k, ..] = x[ids[k], ..]; })]
+struct SelectRows {
+    #[input([N, ..], any)]
+    x: Tensor,
+    #[input([K], int)]
+    ids: Tensor,
+    #[output([K, ..], any)]
+    y: Tensor,
+}

@@ -16,29 +16,34 @@ mod methods;
 mod movement;
 mod normalization;
 mod random;
+mod ranges;
 mod reduction;
 mod softmax;
+mod subscript;
 mod top_k;
 
 pub use activation::{Elu, Gelu, LeakyRelu, Relu, Sigmoid, Silu, Softplus, SwiGlu};
 pub use attention::{Attention, Rope};
 pub use convolution::{AvgPool2d, Conv2d, MaxPool2d};
 pub use elementwise::{
-    Abs, Clamp, Cos, Equal, Erf, Exp, Greater, Less, Log, Maximum, Minimum, Pow, Rsqrt, Sin, Sqrt,
-    Tanh, Where,
+    Abs, Clamp, Cos, Equal, Erf, Exp, Greater, Less, Log, Maximum, Minimum, Pow, PowScalar, Rsqrt,
+    Sin, Sqrt, Tanh, Where,
 };
-pub use indexing::{Aggregate, Embedding, Gather, ScatterAdd};
+pub use indexing::{Aggregate, Embedding, Gather, IndexSelect, ScatterAdd};
 pub use linear::{Linear, Matmul};
 pub use loss::{BceWithLogits, CrossEntropy, MseLoss};
 pub use methods::TensorOps;
 pub use movement::{
-    Broadcast, Cast, Concat, Flatten, Pad, Reshape, Reverse, Slice, Split, Transpose,
+    Broadcast, Cast, Concat, Flatten, Pad, Reshape, Reverse, Slice, Split, Squeeze, Stack,
+    Transpose, Unsqueeze,
 };
 pub use normalization::{BatchNorm, LayerNorm, RmsNorm};
 pub use optask::arithmetic::{Add, Div, Mul, Neg, Sub};
-pub use random::{Dropout, Rand, Randn};
+pub use random::{Dropout, Rand, RandInt, Randn};
+pub use ranges::{Arange, Eye, Linspace};
 pub use reduction::{ArgMax, LogSumExp, Max, Mean, Min, Prod, Sum, Variance};
 pub use softmax::{LogSoftmax, Softmax};
+pub use subscript::Subscript;
 pub use top_k::TopK;
 
 /// The part of `optask::prelude` that operators need.

@@ -1,5 +1,7 @@
 //! The standard operators as methods.
 
+use std::ops::Range;
+
 use crate::prelude::*;
 use crate::*;
 
@@ -10,23 +12,32 @@ mod sealed {
 
 /// Declares the trait and implements it from one list. `$x` names the receiver in the bodies.
 macro_rules! methods {
-    ($x:ident; $($(#[$doc:meta])* fn $name:ident($($parameter:ident: $ty:ty),*) $(-> $output:ty)? = $call:expr;)*) => {
+    (
+        constructors {
+            $($(#[$maker_doc:meta])* fn $maker:ident($($setting:ident: $setting_ty:ty),*) = $make:expr;)*
+        }
+        $x:ident;
+        $($(#[$doc:meta])* fn $name:ident($($parameter:ident: $ty:ty),*) $(-> $output:ty)? = $call:expr;)*
+    ) => {
         /// The standard operators as methods of [`Tensor`], with their default arguments.
         ///
         /// For the other arguments and optional slots, use the operator itself:
         /// `Gelu::new(&x).tanh(true).apply()`.
         pub trait TensorOps: sealed::Sealed {
-            /// Uniform f32 numbers in [0, 1), on the current device: [`Rand`].
-            #[track_caller]
-            fn rand(shape: &[usize]) -> Result<Tensor> {
-                Rand::new(shape).apply()
-            }
+            $(
+                $(#[$maker_doc])*
+                #[track_caller]
+                fn $maker($($setting: $setting_ty),*) -> Result<Tensor> {
+                    $make
+                }
+            )*
 
-            /// Standard normal f32 numbers, on the current device: [`Randn`].
+            /// A part of the tensor, by NumPy's rules: `x.at((0, .., -3..))` is `x[0, :, -3:]`.
+            ///
+            /// A position removes its axis, and a negative one counts from the end. A range is cut
+            /// to its axis, and axes that are left out stay whole.
             #[track_caller]
-            fn randn(shape: &[usize]) -> Result<Tensor> {
-                Randn::new(shape).apply()
-            }
+            fn at(&self, subscript: impl Subscript) -> Result<Tensor>;
 
             $(
                 $(#[$doc])*
@@ -35,12 +46,16 @@ macro_rules! methods {
             )*
         }
 
-        impl TensorOps for Tensor {$(
-            fn $name(&self, $($parameter: $ty),*) -> Result<output!($($output)?)> {
+        impl TensorOps for Tensor {
+            fn at(&self, subscript: impl Subscript) -> Result<Tensor> {
+                subscript::at(self, &subscript.picks())
+            }
+
+            $(fn $name(&self, $($parameter: $ty),*) -> Result<output!($($output)?)> {
                 let $x = self;
                 $call.apply()
-            }
-        )*}
+            })*
+        }
     };
 }
 
@@ -54,7 +69,33 @@ macro_rules! output {
     };
 }
 
+/// The order of the axes of `x` in which `a` and `b` have changed places.
+#[track_caller]
+fn swapped(x: &Tensor, a: i64, b: i64) -> Result<Vec<i64>> {
+    let mut order = Vec::from_iter(0..x.rank() as i64);
+    order.swap(x.axis(a)?, x.axis(b)?);
+    Ok(order)
+}
+
 methods! {
+    constructors {
+        /// Uniform f32 numbers in [0, 1), on the current device: [`Rand`].
+        fn rand(shape: &[usize]) = Rand::new(shape).apply();
+        /// Uniform f32 numbers between `low` and `high`.
+        fn uniform(shape: &[usize], low: f32, high: f32) = (Self::rand(shape)? * (high - low))? + low;
+        /// Standard normal f32 numbers: [`Randn`].
+        fn randn(shape: &[usize]) = Randn::new(shape).apply();
+        /// Uniform i64 numbers in `range`: [`RandInt`].
+        fn randint(shape: &[usize], range: Range<i64>) = RandInt::new(shape, range.start, range.end).apply();
+        /// The i64 numbers from 0 up to `count`: [`Arange`].
+        fn arange(count: usize) = Arange::new(count).apply();
+        /// `count` evenly spaced f32 numbers from `start` to `end`: [`Linspace`].
+        fn linspace(start: f32, end: f32, count: usize) = Linspace::new(start, end, count).apply();
+        /// The f32 identity matrix: [`Eye`].
+        fn eye(size: usize) = Eye::new(size).apply();
+        /// Joins tensors of one shape along a new axis: [`Stack`].
+        fn stack(tensors: &[Tensor], axis: i64) = Stack::new(tensors).axis(axis).apply();
+    }
     x;
     /// [`Abs`] of each element.
     fn abs() = Abs::new(x);
@@ -95,6 +136,8 @@ methods! {
 
     /// Raises each element to a power: [`Pow`].
     fn pow(exponent: &Tensor) = Pow::new(x, exponent);
+    /// Raises each element to one power: [`PowScalar`].
+    fn powf(exponent: f32) = PowScalar::new(x, exponent);
     /// The larger of each pair: [`Maximum`].
     fn maximum(other: &Tensor) = Maximum::new(x, other);
     /// The smaller of each pair: [`Minimum`].
@@ -147,10 +190,18 @@ methods! {
 
     /// Merges the axes from `start` on: [`Flatten`].
     fn flatten(start: i64) = Flatten::new(x).start(start);
+    /// Adds an axis of extent 1: [`Unsqueeze`].
+    fn unsqueeze(axis: i64) = Unsqueeze::new(x).axis(axis);
+    /// Removes an axis of extent 1: [`Squeeze`].
+    fn squeeze(axis: i64) = Squeeze::new(x).axis(axis);
+    /// Swaps two axes: [`Transpose`].
+    fn transpose(a: i64, b: i64) = Transpose::new(x, swapped(x, a, b)?);
     /// Cuts `axis` into pieces of these sizes: [`Split`].
     fn split(axis: i64, sizes: &[usize]) -> Vec<Tensor> = Split::new(x, sizes).axis(axis);
     /// Picks elements along `axis`: [`Gather`].
     fn gather(axis: i64, ids: &Tensor) = Gather::new(x, ids).axis(axis);
+    /// Picks whole slices along `axis`: [`IndexSelect`].
+    fn index_select(axis: i64, ids: &Tensor) = IndexSelect::new(x, ids).axis(axis);
     /// Adds `src` at `ids` along `axis`: [`ScatterAdd`].
     fn scatter_add(axis: i64, ids: &Tensor, src: &Tensor) = ScatterAdd::new(x, ids, src).axis(axis);
     /// The rows of `table` that these ids name: [`Embedding`].

@@ -229,3 +229,70 @@ impl Compose for Split {
         sizes.iter().map(piece).collect()
     }
 }
+
+/// Adds an axis of extent 1.
+#[op_task(compose)]
+pub struct Unsqueeze {
+    #[input(any)]
+    x: Tensor,
+    #[output(any)]
+    y: Tensor,
+    /// Where the new axis is in the result.
+    #[arg(default = 0)]
+    axis: i64,
+}
+
+impl Compose for Unsqueeze {
+    fn compose(&self) -> Result<Tensor> {
+        let mut shape = self.x.shape().to_vec();
+        let places = shape.len() as i64 + 1;
+        if !(-places..places).contains(&self.axis) {
+            let expected = format!("a new axis cannot go at {}", self.axis);
+            return Err(Error::shape("Unsqueeze", "x", &shape, expected));
+        }
+        shape.insert(self.axis.rem_euclid(places) as usize, 1);
+        self.x.reshape(&shape)
+    }
+}
+
+/// Removes an axis of extent 1.
+#[op_task(compose)]
+pub struct Squeeze {
+    #[input(any)]
+    x: Tensor,
+    #[output(any)]
+    y: Tensor,
+    /// The axis to remove.
+    #[arg(default = 0)]
+    axis: i64,
+}
+
+impl Compose for Squeeze {
+    fn compose(&self) -> Result<Tensor> {
+        let mut shape = self.x.shape().to_vec();
+        if shape.remove(self.x.axis(self.axis)?) != 1 {
+            let expected = format!("axis {} must have extent 1", self.axis);
+            return Err(Error::shape("Squeeze", "x", self.x.shape(), expected));
+        }
+        self.x.reshape(&shape)
+    }
+}
+
+/// Joins tensors of one shape along a new axis.
+#[op_task(compose)]
+pub struct Stack {
+    #[input([N, ..], any)]
+    xs: Vec<Tensor>,
+    #[output(any)]
+    y: Tensor,
+    /// Where the new axis is in the result.
+    #[arg(default = 0)]
+    axis: i64,
+}
+
+impl Compose for Stack {
+    fn compose(&self) -> Result<Tensor> {
+        let layers = self.xs.iter().map(|x| Unsqueeze::new(x).axis(self.axis).apply());
+        Tensor::concat(&layers.collect::<Result<Vec<_>>>()?, self.axis)
+    }
+}

@@ -73,3 +73,54 @@ struct NormalLike {
     #[output([..], f32)]
     y: Tensor,
 }
+
+/// Uniform whole numbers from `low` up to but not including `high`, as i64.
+#[op_task(compose)]
+pub struct RandInt {
+    #[output(i64)]
+    y: Tensor,
+    /// The shape of the result.
+    #[arg]
+    shape: Vec<usize>,
+    /// The least number.
+    #[arg]
+    low: i64,
+    /// One more than the greatest.
+    #[arg]
+    high: i64,
+}
+
+impl Compose for RandInt {
+    fn compose(&self) -> Result<Tensor> {
+        let Self { shape, low, high } = self;
+        let Some(count @ 1..) = high.checked_sub(*low) else {
+            let message =
+                format!("{low}..{high} must hold at least one number, and fewer than 2^63");
+            return Err(Error::invalid("RandInt", message));
+        };
+        IntegerLike::new(&Tensor::zeros(shape)?, *low, count).apply()
+    }
+}
+
+/// Uniform whole numbers in the shape of `x`, from 21 bits of each draw: the formula of `RandInt`.
+#[op_task(require(count >= 1), forward {
+    let bits[..] = (int(u[..] * 2097152.0) * 2097152 + int(v[..] * 2097152.0)) * 2097152
+        + int(w[..] * 2097152.0);
+    y[..] = low + bits[..] % count;
+})]
+struct IntegerLike {
+    #[input([..], untrainable)]
+    x: Tensor,
+    #[random([..])]
+    u: Tensor,
+    #[random([..])]
+    v: Tensor,
+    #[random([..])]
+    w: Tensor,
+    #[output([..], i64)]
+    y: Tensor,
+    #[arg(dynamic)]
+    low: i64,
+    #[arg(dynamic)]
+    count: i64,
+}

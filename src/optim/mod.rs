@@ -1,8 +1,17 @@
-//! Optimizers.
+//! Optimizers, with PyTorch's formulas and defaults. The guide is `docs/training.md`.
 
-mod adamw;
+mod adam;
+mod schedule;
+mod settings;
+mod sgd;
+mod state;
 
-pub use adamw::AdamW;
+pub use adam::{Adam, AdamW};
+pub use schedule::Schedule;
+pub use settings::Group;
+pub use sgd::Sgd;
+pub(crate) use state::Memory;
+pub use state::{OptimizerState, Update};
 
 use crate::{Grads, Loss, Module, Result, value_and_grad};
 
@@ -11,9 +20,15 @@ pub trait Optimizer {
     /// Updates the parameters that `grads` has gradients for. This is where the pending forward and
     /// backward run, in one program with the update.
     ///
-    /// If it fails, the parameters and the optimizer are as they were.
+    /// If it fails, the model and the optimizer are as they were.
     #[track_caller]
     fn update(&mut self, grads: Grads) -> Result<()>;
+
+    /// What it has gathered from its updates, which is what a checkpoint saves.
+    fn state(&self) -> &OptimizerState;
+
+    /// The same, for a checkpoint to restore.
+    fn state_mut(&mut self) -> &mut OptimizerState;
 
     /// One training step: [`value_and_grad`], then [`update`](Self::update). Returns what `loss`
     /// returned, already computed.

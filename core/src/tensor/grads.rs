@@ -137,19 +137,25 @@ impl Grads {
         Ok(norm)
     }
 
-    /// Runs the updates that `plan` makes of these gradients as one program, with the loss and the
-    /// module's states. If anything fails, nothing has changed.
+    /// Takes the new values of the module's states out, so that they last only if the update does.
     #[doc(hidden)]
+    pub fn begin_update(self) -> PendingUpdate {
+        PendingUpdate { values: take_proposals(&self.states), grads: self }
+    }
+}
+
+/// An update that is being put together. Dropping it changes nothing.
+pub struct PendingUpdate {
+    pub grads: Grads,
+    pub values: Vec<(Param, Tensor)>,
+}
+
+impl PendingUpdate {
+    /// Computes and stores the values, in one program with the loss.
     #[track_caller]
-    pub fn apply(
-        mut self,
-        plan: impl FnOnce(&mut Self) -> Result<Vec<(Param, Tensor)>>,
-    ) -> Result<()> {
-        let proposals = take_proposals(&self.states);
-        let mut updates = plan(&mut self)?;
-        updates.extend(proposals);
+    pub fn commit(mut self) -> Result<()> {
         // A gradient that is still held would keep its parameter from being updated in place.
-        self.entries.clear();
-        assign_all(&updates, &self.alongside)
+        self.grads.entries.clear();
+        assign_all(&self.values, &self.grads.alongside)
     }
 }

@@ -1,0 +1,43 @@
+//! Tensors that are made from their own positions.
+
+use crate::prelude::*;
+
+/// The whole numbers from 0 up to `count`, as i64.
+#[op_task(forward { y[i] = i; })]
+pub struct Arange {
+    #[output([count], i64)]
+    y: Tensor,
+    /// How many there are.
+    #[arg]
+    count: usize,
+}
+
+/// Evenly spaced f32 numbers, with both ends.
+#[op_task(forward {
+    let step = (end - start) / float(max(count - 1, 1));
+    // Counting from the nearer end makes both ends exact.
+    y[i] = if 2 * i < count { start + step * float(i) } else { end - step * float(count - 1 - i) };
+})]
+pub struct Linspace {
+    #[output([count], f32)]
+    y: Tensor,
+    /// The first number.
+    #[arg]
+    start: f32,
+    /// The last number.
+    #[arg]
+    end: f32,
+    /// How many there are.
+    #[arg]
+    count: usize,
+}
+
+/// The identity matrix, in f32.
+#[op_task(forward { y[i, j] = if i == j { 1.0 } else { 0.0 }; })]
+pub struct Eye {
+    #[output([size, size], f32)]
+    y: Tensor,
+    /// The number of rows, and of columns.
+    #[arg]
+    size: usize,
+}

@@ -1,0 +1,150 @@
+//! All that a run needs in order to go on exactly where it stopped.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::Weights;
+use super::fit::Fit;
+use crate::__private::{random_state, set_random_state, stored_tensors};
+use crate::optim::{Memory, Optimizer};
+use crate::{DType, Error, Module, Param, Result, Tensor};
+
+/// What precedes the names of an optimizer's tensors. No path of a field has a slash.
+pub(super) const OPTIMIZER: &str = "optimizer/";
+
+/// The name, after a parameter's path, of its count of updates.
+const UPDATES: &str = "step";
+
+/// Keys of the metadata.
+const KIND: &str = "optask.optimizer";
+const NUMBERS: [&str; 3] = ["optask.step", "optask.random.seed", "optask.random.drawn"];
+
+/// A model, its optimizer's state, the step, and the calling thread's random state.
+///
+/// Settings, such as sizes and learning rates, stay in your code. Put those that a resumed run must
+/// share in the [`metadata`](Weights::metadata) of its weights.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    /// The model's tensors under their paths, and the optimizer's as `optimizer/PATH.NAME`.
+    pub weights: Weights,
+    optimizer: String,
+    step: u64,
+    random: (u64, u64),
+}
+
+fn memory_name(path: &str, name: &str) -> String {
+    format!("{OPTIMIZER}{path}.{name}")
+}
+
+impl Checkpoint {
+    /// The run as it is now. It shares the tensors' memory, and later steps do not change it.
+    ///
+    /// `model` must hold every parameter that the optimizer has updated.
+    pub fn of(
+        model: &(impl Module + ?Sized),
+        optimizer: &(impl Optimizer + ?Sized),
+    ) -> Result<Self> {
+        let (mut weights, state) = (Weights::of(model)?, optimizer.state());
+        let mut strangers = state.memories.len();
+        for (path, param) in model.parameters() {
+            let Some(memory) = state.memories.get(&param) else { continue };
+            let names = state.names.iter().chain([&UPDATES]).map(|name| memory_name(&path, name));
+            let tensors = memory.tensors.iter().map(Param::stored_value);
+            weights.tensors.extend(names.zip(tensors.chain([Tensor::new(memory.updates as i64)?])));
+            strangers -= 1;
+        }
+        if strangers > 0 {
+            return Err(Error::message(format!(
+                "the optimizer has updated {strangers} parameters that the model does not hold; pass a module that holds them all, such as a tuple"
+            )));
+        }
+        Ok(Self {
+            weights,
+            optimizer: state.optimizer.to_owned(),
+            step: state.steps,
+            random: random_state(),
+        })
+    }
+
+    /// Reads what [`write`](Self::write) wrote, onto the current device.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let weights = Weights::read(&path)?;
+        let lacks = |key| {
+            Error::message(format!(
+                "`{}` holds weights, but is not a checkpoint: its metadata has no valid `{key}`",
+                path.as_ref().display()
+            ))
+        };
+        let number = |key| {
+            weights.metadata.get(key).and_then(|text| text.parse().ok()).ok_or_else(|| lacks(key))
+        };
+        let [step, seed, drawn] = NUMBERS.map(number);
+        let (step, random) = (step?, (seed?, drawn?));
+        let optimizer = weights.metadata.get(KIND).ok_or_else(|| lacks(KIND))?.clone();
+        Ok(Self { weights, optimizer, step, random })
+    }
+
+    /// Writes one safetensors file, as [`Weights::write`] does.
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
+        let mut weights = self.weights.clone();
+        let numbers = [self.step, self.random.0, self.random.1].map(|number| number.to_string());
+        weights.metadata.extend(NUMBERS.map(str::to_owned).into_iter().zip(numbers));
+        weights.metadata.insert(KIND.to_owned(), self.optimizer.clone());
+        weights.write(path)
+    }
+
+    /// How many updates had been made.
+    pub fn step(&self) -> u64 {
+        self.step
+    }
+
+    /// Puts the model, the optimizer and the calling thread's random numbers back as they were.
+    ///
+    /// The error lists every missing, unexpected and misshapen tensor, and nothing has changed.
+    pub fn restore(
+        self,
+        model: &(impl Module + ?Sized),
+        optimizer: &mut (impl Optimizer + ?Sized),
+    ) -> Result<()> {
+        let state = optimizer.state_mut();
+        if self.optimizer != state.optimizer {
+            let (saved, given) = (self.optimizer, state.optimizer);
+            return Err(Error::message(format!("the checkpoint is of {saved}, not of {given}")));
+        }
+        let mut fit = Fit::new(self.weights.tensors);
+        fit.model(&stored_tensors(model)?)?;
+        #[expect(clippy::mutable_key_type, reason = "a parameter hashes by its identity")]
+        let mut memories = HashMap::new();
+        for (path, param) in model.parameters() {
+            let memory = claim_memory(&mut fit, &path, &param, state.names)?;
+            memories.extend(memory.map(|memory| (param, memory)));
+        }
+        fit.commit("the checkpoint does not fit the model and the optimizer")?;
+        (state.memories, state.steps) = (memories, self.step);
+        set_random_state(self.random);
+        Ok(())
+    }
+}
+
+/// What the optimizer kept for `param`, if it had been updated. Faults are left with `fit`.
+fn claim_memory(
+    fit: &mut Fit,
+    path: &str,
+    param: &Param,
+    names: &[&str],
+) -> Result<Option<Memory>> {
+    if !names.iter().chain([&UPDATES]).any(|name| fit.has(&memory_name(path, name))) {
+        return Ok(None);
+    }
+    let like = param.stored_value().cast(DType::F32)?;
+    let mut tensors = Vec::new();
+    for name in names {
+        tensors.extend(fit.claim(&memory_name(path, name), &like)?.map(Param::new).transpose()?);
+    }
+    let Some(updates) = fit.claim(&memory_name(path, UPDATES), &Tensor::full(&[], 0i64)?)? else {
+        return Ok(None);
+    };
+    let updates = u64::try_from(updates.item::<i64>()?)
+        .map_err(|_| Error::message(format!("the checkpoint gives `{path}` a negative step")))?;
+    Ok(Some(Memory { tensors, updates }))
+}

@@ -1,0 +1,75 @@
+//! Matches the tensors of a file with those of a model, before anything is changed.
+
+use std::collections::BTreeMap;
+
+use crate::__private::{assign_all, to_bytes};
+use crate::{DType, Error, Param, Result, Tensor};
+
+/// A load in preparation, which gathers every fault so that they can be reported together.
+pub struct Fit {
+    /// What nothing has asked for yet.
+    unclaimed: BTreeMap<String, Tensor>,
+    values: Vec<(Param, Tensor)>,
+    faults: Vec<String>,
+}
+
+fn type_of(tensor: &Tensor) -> String {
+    format!("{}{:?}", tensor.dtype(), tensor.shape())
+}
+
+impl Fit {
+    pub fn new(tensors: BTreeMap<String, Tensor>) -> Self {
+        Self { unclaimed: tensors, values: Vec::new(), faults: Vec::new() }
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.unclaimed.contains_key(name)
+    }
+
+    /// Takes the tensor called `name`, with the device and type of `like`, or notes why it cannot.
+    pub fn claim(&mut self, name: &str, like: &Tensor) -> Result<Option<Tensor>> {
+        let Some(tensor) = self.unclaimed.remove(name) else {
+            self.faults.push(format!("missing: `{name}`, {}", type_of(like)));
+            return Ok(None);
+        };
+        let (from, to) = (tensor.dtype(), like.dtype());
+        let converts =
+            from == to || from.is_float() && to.is_float() || !from.is_float() && to == DType::I64;
+        if tensor.shape() != like.shape() || !converts {
+            let (found, needed) = (type_of(&tensor), type_of(like));
+            self.faults.push(format!("misshapen: `{name}` is {found}, but must be {needed}"));
+            return Ok(None);
+        }
+        tensor.to_device(like.device())?.cast(to).map(Some)
+    }
+
+    /// Claims a value for each of a model's tensors, under any of its paths.
+    pub fn model(&mut self, tensors: &[(Vec<String>, Param)]) -> Result<()> {
+        for (paths, param) in tensors {
+            let like = param.stored_value();
+            let given = Vec::from_iter(paths.iter().filter(|path| self.has(path)));
+            let first = given.first().copied().unwrap_or(&paths[0]);
+            let value = self.claim(first, &like)?;
+            for other in given.iter().skip(1) {
+                if let (Some(value), Some(twin)) = (&value, self.claim(other, &like)?)
+                    && to_bytes(value)? != to_bytes(&twin)?
+                {
+                    self.faults
+                        .push(format!("different: `{first}` and `{other}`, which the model ties"));
+                }
+            }
+            self.values.extend(value.map(|value| (param.clone(), value)));
+        }
+        Ok(())
+    }
+
+    /// Changes the model, unless there was any fault. `headline` starts the error.
+    pub fn commit(mut self, headline: &str) -> Result<()> {
+        let unexpected = |(name, tensor)| format!("unexpected: `{name}`, {}", type_of(tensor));
+        self.faults.extend(self.unclaimed.iter().map(unexpected));
+        if self.faults.is_empty() {
+            return assign_all(&self.values, &[]);
+        }
+        Err(Error::message(format!("{headline}:\n  {}", self.faults.join("\n  "))))
+    }
+}

@@ -1,0 +1,154 @@
+//! Attention with learned projections.
+
+use super::{Linear, constant, optional, uniform};
+use crate::__private::narrowed;
+use crate::prelude::*;
+use crate::{Error, ops};
+
+/// Projects to queries, keys and values, attends with several heads, and projects back.
+///
+/// Sequences are `[batch, positions, width]`, as with PyTorch's `batch_first`.
+#[derive(Clone, Debug, Module)]
+#[non_exhaustive]
+pub struct MultiHeadAttention {
+    /// The three projections stacked, `[3 * width, width]`, unless the memory has another width.
+    pub in_proj_weight: Option<Param>,
+    /// `[width, width]`, if the memory has another width.
+    pub q_proj_weight: Option<Param>,
+    /// `[width, memory_width]`, if those differ.
+    pub k_proj_weight: Option<Param>,
+    /// `[width, memory_width]`, if those differ.
+    pub v_proj_weight: Option<Param>,
+    /// Of shape `[3 * width]`.
+    pub in_proj_bias: Option<Param>,
+    /// Mixes the heads.
+    pub out_proj: Linear,
+    width: usize,
+    heads: usize,
+    causal: bool,
+}
+
+/// The projections, in the order in which they are stacked.
+#[derive(Clone, Copy)]
+enum Projection {
+    Query,
+    Key,
+    Value,
+}
+
+impl MultiHeadAttention {
+    /// A layer with Xavier-uniform input projections and zero biases. `heads` must divide `width`.
+    #[track_caller]
+    pub fn new(width: usize, heads: usize) -> Result<Self> {
+        Self::with_memory_width(width, heads, width)
+    }
+
+    /// The same for a memory of another width: PyTorch's `kdim` and `vdim`.
+    #[track_caller]
+    pub fn with_memory_width(width: usize, heads: usize, memory_width: usize) -> Result<Self> {
+        if heads == 0 || !width.is_multiple_of(heads) {
+            let message = format!("{heads} heads do not divide a width of {width}");
+            return Err(Error::invalid("MultiHeadAttention", message));
+        }
+        let out_proj = Linear { bias: Some(constant(width, 0.0)?), ..Linear::new(width, width)? };
+        let stacked = memory_width == width;
+        let xavier = |wanted: bool, outputs: usize, inputs: usize| {
+            wanted
+                .then(|| uniform(&[outputs, inputs], 6.0, inputs.saturating_add(outputs)))
+                .transpose()
+        };
+        Ok(Self {
+            in_proj_weight: xavier(stacked, 3 * width, width)?,
+            q_proj_weight: xavier(!stacked, width, width)?,
+            k_proj_weight: xavier(!stacked, width, memory_width)?,
+            v_proj_weight: xavier(!stacked, width, memory_width)?,
+            in_proj_bias: Some(constant(3 * width, 0.0)?),
+            out_proj,
+            width,
+            heads,
+            causal: false,
+        })
+    }
+
+    /// Whether position `i` sees only the positions up to `i`. By default it sees all.
+    pub fn causal(self, causal: bool) -> Self {
+        Self { causal, ..self }
+    }
+
+    /// Drops all biases.
+    pub fn without_bias(self) -> Self {
+        Self { in_proj_bias: None, out_proj: self.out_proj.without_bias(), ..self }
+    }
+
+    /// Self-attention, which keeps the shape.
+    #[track_caller]
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.attend(x, x, None)
+    }
+
+    /// Lets each position of `x` look at `memory`, which may be `x` again or of another length.
+    ///
+    /// `mask` broadcasts to `[batch, heads, positions of x, positions of memory]`. Floats are added
+    /// to the scores. Of truth values, true hides a position, as in PyTorch's layer.
+    #[track_caller]
+    pub fn attend(&self, x: &Tensor, memory: &Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
+        let q = self.project(x, Projection::Query)?;
+        let (k, v) =
+            (self.project(memory, Projection::Key)?, self.project(memory, Projection::Value)?);
+        let mask = additive(mask, q.dtype())?;
+        self.mix(&ops::Attention::new(&q, &k, &v).mask(mask.as_ref()).causal(self.causal).apply()?)
+    }
+
+    /// Maps `[batch, positions, _]` to `[batch, heads, positions, width / heads]`.
+    #[track_caller]
+    fn project(&self, x: &Tensor, projection: Projection) -> Result<Tensor> {
+        let (slot, separate) = match projection {
+            Projection::Query => ("x", &self.q_proj_weight),
+            Projection::Key => ("memory", &self.k_proj_weight),
+            Projection::Value => ("memory", &self.v_proj_weight),
+        };
+        let start = projection as usize * self.width;
+        let rows = |stacked: Tensor| stacked.slice(0, start..start + self.width);
+        let weight = match (optional(separate), optional(&self.in_proj_weight)) {
+            (Some(weight), _) => weight,
+            (None, Some(stacked)) => rows(stacked)?,
+            (None, None) => {
+                return Err(Error::invalid("MultiHeadAttention", "it has no input weights"));
+            }
+        };
+        let &[batch, length, _] = x.shape() else {
+            let expected = "it must be [batch, positions, width]";
+            return Err(Error::shape("MultiHeadAttention", slot, x.shape(), expected));
+        };
+        let bias = optional(&self.in_proj_bias).map(rows).transpose()?;
+        let projected = narrowed(x)?.linear(&weight, bias.as_ref())?;
+        projected.reshape(&[batch, length, self.heads, self.width / self.heads])?.move_axis(2, 1)
+    }
+
+    #[track_caller]
+    fn mix(&self, heads: &Tensor) -> Result<Tensor> {
+        self.out_proj.forward(&heads.move_axis(1, 2)?.flatten(2)?)
+    }
+}
+
+/// Turns truth values into what is added to the scores.
+#[op_task(forward { y[..] = if hidden[..] { -INFINITY } else { 0.0 }; })]
+struct HidingMask {
+    #[input([..], bool)]
+    hidden: Tensor,
+    #[output([..], f32)]
+    y: Tensor,
+}
+
+#[track_caller]
+fn additive(mask: Option<&Tensor>, dtype: DType) -> Result<Option<Tensor>> {
+    let Some(mask) = mask else { return Ok(None) };
+    match mask.dtype() {
+        DType::Bool => HidingMask::new(mask).apply()?.cast(dtype).map(Some),
+        float if float.is_float() => mask.cast(dtype).map(Some),
+        other => {
+            let message = format!("`mask` must hold floats or truth values, not {other}");
+            Err(Error::invalid("MultiHeadAttention", message))
+        }
+    }
+}

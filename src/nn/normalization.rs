@@ -1,0 +1,142 @@
+//! Layers that normalise, and then scale by what they have learned.
+
+use super::{constant, optional};
+use crate::__private::narrowed;
+use crate::prelude::*;
+use crate::{Error, Mode, ops};
+
+/// Normalises the last axis, with a learned scale and shift.
+#[derive(Clone, Debug, Module)]
+#[non_exhaustive]
+pub struct LayerNorm {
+    /// The scale, of shape `[width]`.
+    pub weight: Param,
+    /// The shift, of shape `[width]`.
+    pub bias: Option<Param>,
+    eps: f32,
+}
+
+impl LayerNorm {
+    /// A layer that starts by scaling by 1 and shifting by 0.
+    #[track_caller]
+    pub fn new(width: usize) -> Result<Self> {
+        Ok(Self { weight: constant(width, 1.0)?, bias: Some(constant(width, 0.0)?), eps: 1e-5 })
+    }
+
+    /// Sets what is added to the variance. The default is 1e-5.
+    pub fn eps(self, eps: f32) -> Self {
+        Self { eps, ..self }
+    }
+
+    /// Drops the shift.
+    pub fn without_bias(self) -> Self {
+        Self { bias: None, ..self }
+    }
+
+    /// Maps `[.., width]` to the same shape.
+    #[track_caller]
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let (gain, bias) = (self.weight.value(), optional(&self.bias));
+        ops::LayerNorm::new(&narrowed(x)?).gain(&gain).bias(bias.as_ref()).eps(self.eps).apply()
+    }
+}
+
+/// Scales the last axis to unit root mean square, and then by a learned factor.
+#[derive(Clone, Debug, Module)]
+#[non_exhaustive]
+pub struct RmsNorm {
+    /// The factor, of shape `[width]`.
+    pub weight: Param,
+    eps: f32,
+}
+
+impl RmsNorm {
+    /// A layer whose factor starts as 1.
+    #[track_caller]
+    pub fn new(width: usize) -> Result<Self> {
+        Ok(Self { weight: constant(width, 1.0)?, eps: f32::EPSILON })
+    }
+
+    /// Sets what is added to the mean square. The default is [`f32::EPSILON`].
+    pub fn eps(self, eps: f32) -> Self {
+        Self { eps, ..self }
+    }
+
+    /// Maps `[.., width]` to the same shape.
+    #[track_caller]
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        ops::RmsNorm::new(&narrowed(x)?, &self.weight.value()).eps(self.eps).apply()
+    }
+}
+
+/// Normalises each channel: by the batch's statistics in training, and in evaluation by running
+/// averages of them. It stands for PyTorch's `BatchNorm1d`, `2d` and `3d`.
+#[derive(Clone, Debug, Module)]
+#[non_exhaustive]
+pub struct BatchNorm {
+    /// The scale, of shape `[channels]`.
+    pub weight: Param,
+    /// The shift, of shape `[channels]`.
+    pub bias: Param,
+    /// The running mean, of shape `[channels]`.
+    pub running_mean: State,
+    /// The running variance, of shape `[channels]`.
+    pub running_var: State,
+    /// How many batches it has been trained on, as an i64 scalar.
+    pub num_batches_tracked: State,
+    momentum: f32,
+    eps: f32,
+    mode: Mode,
+}
+
+impl BatchNorm {
+    /// A layer that starts by scaling by 1 and shifting by 0, with mean 0 and variance 1.
+    #[track_caller]
+    pub fn new(channels: usize) -> Result<Self> {
+        Ok(Self {
+            weight: constant(channels, 1.0)?,
+            bias: constant(channels, 0.0)?,
+            running_mean: State::new(Tensor::zeros(&[channels])?)?,
+            running_var: State::new(Tensor::ones(&[channels])?)?,
+            num_batches_tracked: State::new(Tensor::new(0i64)?)?,
+            momentum: 0.1,
+            eps: 1e-5,
+            mode: Mode::default(),
+        })
+    }
+
+    /// Sets the weight of each batch in the running statistics. The default is 0.1.
+    pub fn momentum(self, momentum: f32) -> Self {
+        Self { momentum, ..self }
+    }
+
+    /// Sets what is added to the variance. The default is 1e-5.
+    pub fn eps(self, eps: f32) -> Self {
+        Self { eps, ..self }
+    }
+
+    /// Maps `[batch, channels, ..]` to the same shape.
+    #[track_caller]
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let training = self.mode.is_training();
+        if training && x.rank() >= 2 && x.elements() <= x.shape()[1] {
+            let expected = "training needs more than one value for each channel";
+            return Err(Error::shape("BatchNorm", "x", x.shape(), expected));
+        }
+        // Sixteen bits would round most updates of the statistics away, so all of it is in f32.
+        let wide = if x.dtype().is_float() { x.cast(DType::F32)? } else { x.clone() };
+        let (gain, bias) = (self.weight.stored_value(), self.bias.stored_value());
+        let (mean, var) = (self.running_mean.value()?, self.running_var.value()?);
+        let (y, mean, var) = ops::BatchNorm::new(&wide, &gain, &bias, &mean, &var)
+            .training(training)
+            .momentum(self.momentum)
+            .eps(self.eps)
+            .apply()?;
+        if training {
+            self.running_mean.set(mean)?;
+            self.running_var.set(var)?;
+            self.num_batches_tracked.set((self.num_batches_tracked.value()? + 1)?)?;
+        }
+        narrowed(&y.cast(x.dtype())?)
+    }
+}

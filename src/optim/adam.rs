@@ -1,0 +1,147 @@
+//! Adam, with weight decay in the gradient or apart from it.
+
+use super::settings::{Limit, Rates, Settings, standard_optimizer};
+use super::{OptimizerState, Update};
+use crate::{Grads, Result, Tensor, op_task};
+
+/// One Adam or AdamW update of a parameter and its two moments.
+#[op_task(forward {
+    let pull[..] = if decay.is_some() { grad[..] + decay.or(0.0) * param[..] } else { grad[..] };
+    new_mean[..] = mean[..] + (pull[..] - mean[..]) * mean_rate;
+    new_square[..] = square[..] + (pull[..] * pull[..] - square[..]) * square_rate;
+    let spread[..] = sqrt(new_square[..] * square_scale) + eps;
+    new_param[..] = param[..] * keep - step_size * new_mean[..] / spread[..];
+})]
+struct AdamUpdate {
+    #[weight([..])]
+    param: Tensor,
+    #[input([..])]
+    grad: Tensor,
+    #[input([..], f32)]
+    mean: Tensor,
+    #[input([..], f32)]
+    square: Tensor,
+    #[output([..])]
+    new_param: Tensor,
+    #[output([..], f32)]
+    new_mean: Tensor,
+    #[output([..], f32)]
+    new_square: Tensor,
+    /// The learning rate, divided by the first moment's bias correction.
+    #[arg(default = 1e-3)]
+    step_size: f32,
+    /// The share of the parameter that is added to the gradient: Adam's weight decay.
+    #[arg]
+    decay: Option<f32>,
+    /// The share of the parameter that AdamW's weight decay leaves.
+    #[arg(default = 1.0)]
+    keep: f32,
+    /// One minus the first beta.
+    #[arg(default = 0.1)]
+    mean_rate: f32,
+    /// One minus the second beta.
+    #[arg(default = 1e-3)]
+    square_rate: f32,
+    /// One over the second moment's bias correction.
+    #[arg(default = 1.0)]
+    square_scale: f32,
+    #[arg(default = 1e-8)]
+    eps: f32,
+}
+
+/// PyTorch's names for the running averages of the gradient and of its square.
+const MOMENTS: &[&str] = &["exp_avg", "exp_avg_sq"];
+
+#[derive(Debug)]
+struct Rule {
+    betas: [f64; 2],
+    eps: f64,
+    /// Whether weight decay shrinks the parameter itself, and stays out of the moments.
+    decoupled: bool,
+}
+
+impl Rule {
+    fn limits(&self) -> [Limit; 3] {
+        let [first, second] = self.betas;
+        [
+            ("the first beta", first, 1.0),
+            ("the second beta", second, 1.0),
+            ("eps", self.eps, f64::INFINITY),
+        ]
+    }
+
+    fn apply(&self, update: Update<'_>, rates: Rates) -> Result<Vec<Tensor>> {
+        let Update { param, gradient, memory, count } = update;
+        let Rates { learning_rate, weight_decay } = rates;
+        let [first, second] = self.betas;
+        let correction = |beta: f64| 1.0 - beta.powf(count as f64);
+        let (decay, keep) = match self.decoupled {
+            true => (None, 1.0 - learning_rate * weight_decay),
+            false => (Some(weight_decay as f32), 1.0),
+        };
+        let new = AdamUpdate::new(&param.stored_value(), gradient, &memory[0], &memory[1])
+            .step_size((learning_rate / correction(first)) as f32)
+            .decay(decay)
+            .keep(keep as f32)
+            .mean_rate((1.0 - first) as f32)
+            .square_rate((1.0 - second) as f32)
+            .square_scale(correction(second).recip() as f32)
+            .eps(self.eps as f32)
+            .apply()?;
+        Ok(vec![new.0, new.1, new.2])
+    }
+}
+
+macro_rules! adam {
+    ($(#[$doc:meta])* $name:ident { weight_decay: $decay:expr, decoupled: $decoupled:expr }) => {
+        $(#[$doc])*
+        #[derive(Debug)]
+        pub struct $name {
+            settings: Settings,
+            state: OptimizerState,
+            rule: Rule,
+        }
+
+        standard_optimizer!($name);
+
+        impl $name {
+            /// An optimizer with this learning rate.
+            pub fn new(learning_rate: f64) -> Self {
+                Self {
+                    settings: Settings::new(learning_rate, $decay),
+                    state: OptimizerState::new(stringify!($name), MOMENTS),
+                    rule: Rule { betas: [0.9, 0.999], eps: 1e-8, decoupled: $decoupled },
+                }
+            }
+
+            /// How slowly the two moments forget. The default is 0.9 and 0.999.
+            pub fn betas(mut self, first: f64, second: f64) -> Self {
+                self.rule.betas = [first, second];
+                self
+            }
+
+            /// What is added to the denominator. The default is 1e-8.
+            pub fn eps(mut self, eps: f64) -> Self {
+                self.rule.eps = eps;
+                self
+            }
+
+            #[track_caller]
+            fn descend(&mut self, grads: Grads) -> Result<()> {
+                let Self { settings, state, rule } = self;
+                settings.update(state, grads, &rule.limits(), |update, rates| rule.apply(update, rates))
+            }
+        }
+    };
+}
+
+adam! {
+    /// Adam. Weight decay is added to the gradient, and is 0 by default.
+    Adam { weight_decay: 0.0, decoupled: false }
+}
+
+adam! {
+    /// Adam with decoupled weight decay, which is 0.01 by default: each update shrinks a parameter
+    /// by that times the learning rate.
+    AdamW { weight_decay: 0.01, decoupled: true }
+}

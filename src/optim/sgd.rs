@@ -1,0 +1,110 @@
+//! Stochastic gradient descent.
+
+use super::OptimizerState;
+use super::settings::{Settings, standard_optimizer};
+use crate::{Grads, Result, Tensor, op_task};
+
+/// One step of a parameter down its gradient.
+#[op_task(forward { new_param[..] = param[..] - rate * (grad[..] + decay * param[..]); })]
+struct SgdUpdate {
+    #[weight([..])]
+    param: Tensor,
+    #[input([..])]
+    grad: Tensor,
+    #[output([..])]
+    new_param: Tensor,
+    /// The learning rate.
+    #[arg(default = 1e-3)]
+    rate: f32,
+    /// The weight decay.
+    #[arg(default = 0.0)]
+    decay: f32,
+}
+
+/// One step of a parameter and of its velocity.
+#[op_task(forward {
+    let pull[..] = grad[..] + decay * param[..];
+    new_velocity[..] = momentum * velocity[..] + pull[..];
+    new_param[..] = param[..]
+        - rate * if nesterov { pull[..] + momentum * new_velocity[..] } else { new_velocity[..] };
+})]
+struct MomentumUpdate {
+    #[weight([..])]
+    param: Tensor,
+    #[input([..])]
+    grad: Tensor,
+    #[input([..], f32)]
+    velocity: Tensor,
+    #[output([..])]
+    new_param: Tensor,
+    #[output([..], f32)]
+    new_velocity: Tensor,
+    /// The learning rate.
+    #[arg(default = 1e-3)]
+    rate: f32,
+    /// The weight decay.
+    #[arg(default = 0.0)]
+    decay: f32,
+    /// The share of the velocity that is kept.
+    #[arg(default = 0.9)]
+    momentum: f32,
+    /// Whether the step looks ahead along the velocity.
+    #[arg(default = false)]
+    nesterov: bool,
+}
+
+/// Stochastic gradient descent, with momentum if it is asked for.
+///
+/// Weight decay is added to the gradient, and is 0 by default.
+#[derive(Debug)]
+pub struct Sgd {
+    settings: Settings,
+    state: OptimizerState,
+    momentum: f64,
+    nesterov: bool,
+}
+
+standard_optimizer!(Sgd);
+
+impl Sgd {
+    /// An optimizer with this learning rate, and no momentum.
+    pub fn new(learning_rate: f64) -> Self {
+        let (settings, state) =
+            (Settings::new(learning_rate, 0.0), OptimizerState::new("Sgd", &[]));
+        Self { settings, state, momentum: 0.0, nesterov: false }
+    }
+
+    /// Follows a velocity, of which each update keeps this share.
+    pub fn momentum(mut self, momentum: f64) -> Self {
+        let names: &[_] = if momentum == 0.0 { &[] } else { &["momentum_buffer"] };
+        if names != self.state.names {
+            self.state.names = names;
+            self.state.memories.clear();
+        }
+        Self { momentum, ..self }
+    }
+
+    /// Whether the momentum is Nesterov's. By default it is not.
+    pub fn nesterov(self, nesterov: bool) -> Self {
+        Self { nesterov, ..self }
+    }
+
+    #[track_caller]
+    fn descend(&mut self, grads: Grads) -> Result<()> {
+        let limits = [("the momentum", self.momentum, f64::INFINITY)];
+        self.settings.update(&mut self.state, grads, &limits, |update, rates| {
+            let (param, grad) = (update.param.stored_value(), update.gradient);
+            let (rate, decay) = (rates.learning_rate as f32, rates.weight_decay as f32);
+            let [velocity] = update.memory else {
+                return Ok(vec![SgdUpdate::new(&param, grad).rate(rate).decay(decay).apply()?]);
+            };
+            let new = MomentumUpdate::new(&param, grad, velocity)
+                .rate(rate)
+                .decay(decay)
+                .momentum(self.momentum as f32)
+                .nesterov(self.nesterov)
+                .apply()?;
+            Ok(vec![new.0, new.1])
+        })
+    }
+}

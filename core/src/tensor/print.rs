@@ -29,7 +29,7 @@ impl fmt::Display for Tensor {
                 let words = words(&shown, dtype, f.precision().unwrap_or(DEFAULT_PRECISION));
                 match self.rank() {
                     0 if words[0].ends_with('.') => write!(f, "{}0", words[0]),
-                    0 => f.write_str(words[0].trim_start()),
+                    0 => f.write_str(&words[0].trim_start().replace(".e", "e")),
                     _ => f.write_str(&layout.nest(0, &mut words.into_iter())),
                 }
             }

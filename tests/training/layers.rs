@@ -1,0 +1,148 @@
+//! The layers against PyTorch's: names, values, gradients and initialisation.
+
+use std::collections::BTreeMap;
+
+use optask::io::Weights;
+use optask::mixed_precision;
+use optask::nn::*;
+use optask::optim::Sgd;
+use optask::prelude::*;
+
+use crate::{assert_close, assert_error, assert_within, floats, recorded};
+
+type Given = BTreeMap<String, Tensor>;
+
+/// Loads PyTorch's `state_dict` of `case`, and compares the output, the gradients and the states.
+fn compare<M: Module>(
+    case: &str,
+    layer: M,
+    forward: impl Fn(&M, &Given) -> Result<Tensor>,
+) -> Result<()> {
+    let part = |kind| recorded("layers", &format!("{case}/{kind}"));
+    part("before").load_into(&layer)?;
+    let ((_, y), grads) = value_and_grad(&layer, |layer| {
+        let y = forward(layer, &part("given").tensors)?;
+        Ok((y.sin()?.sum()?, y))
+    })?;
+    optask::eval(grads.iter().map(|(_, gradient)| gradient).chain([&y]))?;
+    assert_close(case, &y, &part("result").tensors["y"]);
+    let expected = part("grad").tensors;
+    assert_eq!(layer.parameters().len(), expected.len());
+    for (name, param) in layer.parameters() {
+        assert_close(&format!("{case}: {name}"), grads.get(&param).unwrap(), &expected[&name]);
+    }
+    let after = Weights::of(&layer)?.tensors;
+    for (name, expected) in part("after").tensors {
+        assert_close(&format!("{case}: {name}"), &after[&name], &expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn simple_layers_follow_pytorch() -> Result<()> {
+    compare("linear", Linear::new(6, 3)?, |layer, given| layer.forward(&given["x"]))?;
+    compare("embedding", Embedding::new(5, 3)?, |layer, given| layer.forward(&given["x"]))?;
+    let conv = Conv2d::grouped(4, 6, [3, 2], 2)?.stride([2, 1]).pad([1, 2]).dilation([1, 2]);
+    compare("conv", conv, |layer, given| layer.forward(&given["x"]))?;
+    compare("layer_norm", LayerNorm::new(6)?.eps(0.1), |layer, given| layer.forward(&given["x"]))?;
+    compare("rms_norm", RmsNorm::new(6)?, |layer, given| layer.forward(&given["x"]))
+}
+
+#[test]
+fn batch_norm_follows_pytorch_when_used_twice_and_in_evaluation() -> Result<()> {
+    let norm = BatchNorm::new(4)?.momentum(0.3);
+    compare("batch_norm", norm.clone(), |norm, given| {
+        norm.forward(&norm.forward(&given["x"])?.powf(2.0)?)
+    })?;
+    norm.set_training(false);
+    compare("batch_norm_eval", norm, |norm, given| norm.forward(&given["x"]))
+}
+
+#[test]
+fn attention_follows_pytorch() -> Result<()> {
+    let causal = MultiHeadAttention::new(6, 2)?.causal(true);
+    compare("causal", causal, |layer, given| layer.forward(&given["x"]))?;
+    compare("cross", MultiHeadAttention::with_memory_width(6, 3, 4)?, |layer, given| {
+        layer.attend(&given["x"], &given["memory"], Some(&given["mask"]))
+    })
+}
+
+#[test]
+fn random_weights_fill_pytorchs_bounds() -> Result<()> {
+    let fills = |param: &Param, bound: f32| {
+        let values = floats(&param.value());
+        let reach = |sign: f32| values.iter().fold(0f32, |most, x| most.max(sign * x)) / bound;
+        assert!(
+            [reach(1.0), reach(-1.0)].iter().all(|reach| (0.9..=1.0).contains(reach)),
+            "{param:?}"
+        );
+    };
+    optask::seed(0);
+    let conv = Conv2d::grouped(8, 200, [2, 2], 2)?;
+    fills(&conv.weight, 0.25);
+    fills(&conv.bias.unwrap(), 0.25);
+    let attention = MultiHeadAttention::new(24, 2)?;
+    fills(&attention.in_proj_weight.unwrap(), 0.25);
+    fills(&attention.out_proj.weight, 24f32.powf(-0.5));
+    assert_eq!(floats(&attention.in_proj_bias.unwrap().value()), [0.0; 72]);
+    assert_eq!(floats(&attention.out_proj.bias.unwrap().value()), [0.0; 24]);
+    fills(&MultiHeadAttention::with_memory_width(8, 2, 88)?.k_proj_weight.unwrap(), 0.25);
+    Ok(())
+}
+
+#[test]
+fn dropout_acts_in_training_only() -> Result<()> {
+    let (model, x) = (vec![Dropout::new(0.75)?], Tensor::ones(&[400])?);
+    let kept = floats(&model[0].forward(&x)?).into_iter().filter(|&y| y == 4.0).count();
+    assert!((60..140).contains(&kept), "{kept}");
+    model.set_training(false);
+    assert_eq!(floats(&model[0].forward(&x)?), [1.0; 400]);
+    Ok(())
+}
+
+#[test]
+fn impossible_layers_and_inputs_are_named() -> Result<()> {
+    assert_error(Conv2d::grouped(4, 6, [1, 1], 4), "4 groups do not divide 4 inputs and 6 outputs");
+    assert_error(MultiHeadAttention::new(6, 4), "4 heads do not divide a width of 6");
+    assert_error(Dropout::new(1.5), "between 0 and 1");
+    let (attention, row) = (MultiHeadAttention::new(6, 2)?, Tensor::ones(&[1, 6])?);
+    assert_error(attention.forward(&row), "it must be [batch, positions, width]");
+    assert_error(attention.forward(&Tensor::ones(&[1, 2, 5])?), file!());
+    assert_error(BatchNorm::new(6)?.forward(&row), "more than one value for each channel");
+    Ok(())
+}
+
+#[test]
+fn mixed_precision_computes_in_bf16_and_keeps_f32() -> Result<()> {
+    optask::seed(1);
+    let model =
+        (Conv2d::new(2, 4, [3, 3])?.without_bias(), BatchNorm::new(4)?, Linear::new(36, 3)?);
+    let (x, targets) = (Tensor::randn(&[4, 2, 5, 5])?, Tensor::new([0, 2, 1, 2])?);
+    let gradients = |dtype| {
+        value_and_grad(&model, |(conv, norm, head)| {
+            let logits = mixed_precision(dtype, || {
+                head.forward(&norm.forward(&conv.forward(&x)?)?.flatten(1)?)
+            })?;
+            assert_eq!(logits.dtype(), dtype);
+            logits.cast(DType::F32)?.cross_entropy(&targets)
+        })
+    };
+    let ((_, exact), (_, mixed)) = (gradients(DType::F32)?, gradients(DType::BF16)?);
+    optask::eval(exact.iter().chain(mixed.iter()).map(|(_, gradient)| gradient))?;
+    for (name, param) in model.parameters() {
+        let (mixed, exact) = (mixed.get(&param).unwrap(), exact.get(&param).unwrap());
+        assert_eq!(mixed.dtype(), DType::F32);
+        assert_within(3e-2, &name, mixed, exact);
+        assert_ne!(floats(mixed), floats(exact));
+    }
+    Ok(())
+}
+
+#[test]
+fn mixed_precision_keeps_updates_too_small_for_bf16_even_around_the_whole_step() -> Result<()> {
+    let (mut weight, mut optimizer) = (Param::new(Tensor::new(1f32)?)?, Sgd::new(1.0 / 4096.0));
+    mixed_precision(DType::BF16, || optimizer.step(&mut weight, |weight| weight.value() * 1.0))?;
+    assert_eq!(weight.value().item::<f32>()?, 1.0 - 1.0 / 4096.0);
+    assert_error(mixed_precision(DType::I32, || Ok(())), "i32 is not a float type");
+    Ok(())
+}

@@ -1,0 +1,137 @@
+"""Records what PyTorch's layers and optimizers compute, for the tests in the folder above.
+
+Needs `torch` and `safetensors`. It rewrites the two safetensors files beside it, in which a tensor
+is called CASE/KIND/NAME. Everything is computed in f64, from starting values that f32 can hold.
+"""
+
+import copy
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from safetensors.torch import save_file
+from torch import Tensor, nn, optim
+from torch.optim import lr_scheduler
+
+Record = dict[str, Tensor]
+STEPS = 20
+
+
+def named(prefix: str, tensors: Record) -> Record:
+    copies = {name: x.detach().clone().contiguous() for name, x in tensors.items()}
+    return {f"{prefix}/{n}": x.float() if x.is_floating_point() else x for n, x in copies.items()}
+
+
+def normal(*shape: int) -> Tensor:
+    return torch.randn(shape).double()
+
+
+def layer(case: str, module: nn.Module, call: Callable[..., Tensor], **inputs: Tensor) -> Record:
+    """A layer's weights, its output, the gradients of sum(sin(output)), and its state afterwards."""
+    with torch.no_grad():
+        # Biases start as zeros, and scales as ones, which would hide their being misplaced.
+        for parameter in module.parameters():
+            parameter += 0.2 * torch.randn_like(parameter)
+    record = named(f"{case}/before", module.double().state_dict()) | named(f"{case}/given", inputs)
+    y = call(module, **inputs)
+    y.sin().sum().backward()
+    gradients = {name: parameter.grad for name, parameter in module.named_parameters()}
+    record |= named(f"{case}/result", {"y": y}) | named(f"{case}/grad", gradients)
+    return record | named(f"{case}/after", dict(module.named_buffers()))
+
+
+def plain(module: nn.Module, x: Tensor) -> Tensor:
+    return module(x)
+
+
+def attend(module: nn.Module, x: Tensor, memory: Tensor, mask: Tensor) -> Tensor:
+    return module(x, memory, memory, key_padding_mask=mask.flatten(1))[0]
+
+
+def attend_causally(module: nn.Module, x: Tensor) -> Tensor:
+    return module(x, x, x, attn_mask=torch.ones(5, 5).triu(1).bool())[0]
+
+
+def recur(module: nn.Module, x: Tensor, **start: Tensor) -> Tensor:
+    y, (h, c) = module(x, tuple(start.values()) or None)
+    return torch.cat([y.flatten(), h.flatten(), c.flatten()])
+
+
+def layers() -> Iterator[Record]:
+    rows, images = normal(2, 5, 6), normal(2, 4, 5, 6)
+    yield layer("linear", nn.Linear(6, 3), plain, x=rows)
+    yield layer("embedding", nn.Embedding(5, 3), plain, x=torch.tensor([[4, 0], [4, 2]]))
+    yield layer("conv", nn.Conv2d(4, 6, (3, 2), (2, 1), (1, 2), (1, 2), 2), plain, x=images)
+    yield layer("layer_norm", nn.LayerNorm(6, eps=0.1), plain, x=rows)
+    yield layer("rms_norm", nn.RMSNorm(6), plain, x=rows)
+    norm = nn.BatchNorm2d(4, momentum=0.3)
+    yield layer("batch_norm", norm, lambda norm, x: norm(norm(x) ** 2), x=images)
+    norm = copy.deepcopy(norm).float().eval()
+    norm.zero_grad()
+    yield layer("batch_norm_eval", norm, plain, x=images)
+    yield layer("causal", nn.MultiheadAttention(6, 2, batch_first=True), attend_causally, x=rows)
+    cross = nn.MultiheadAttention(6, 3, kdim=4, vdim=4, batch_first=True)
+    padding = torch.tensor([[False, False, True], [False, False, False]]).reshape(2, 1, 1, 3)
+    yield layer("cross", cross, attend, x=rows, memory=normal(2, 3, 4), mask=padding)
+    yield layer("lstm", nn.LSTM(6, 3), recur, x=rows)
+    deep = nn.LSTM(6, 3, num_layers=2, bidirectional=True, batch_first=True)
+    yield layer("deep_lstm", deep, recur, x=rows, h=normal(4, 2, 3), c=normal(4, 2, 3))
+
+
+def grouped(parameters: Any) -> optim.Optimizer:
+    first, first_bias, second, second_bias = parameters
+    biases = {"params": [first_bias, second_bias], "weight_decay": 0.0}
+    groups = [{"params": [first]}, {"params": [second], "lr": 0.01}, biases]
+    return optim.AdamW(groups, lr=0.05, weight_decay=0.2)
+
+
+def warm_cosine(optimizer: optim.Optimizer) -> lr_scheduler.LRScheduler:
+    rise = lr_scheduler.LinearLR(optimizer, 1 / 4, total_iters=3)
+    fall = lr_scheduler.CosineAnnealingLR(optimizer, STEPS - 4)
+    return lr_scheduler.SequentialLR(optimizer, [rise, fall], [4])
+
+
+OPTIMIZERS: dict[str, Callable[[Any], optim.Optimizer]] = {
+    "sgd": lambda p: optim.SGD(p, 0.1, weight_decay=0.05),
+    "momentum": lambda p: optim.SGD(p, 0.05, momentum=0.9, weight_decay=0.05),
+    "nesterov": lambda p: optim.SGD(p, 0.05, momentum=0.8, nesterov=True),
+    "adam": lambda p: optim.Adam(p, 0.02, betas=(0.8, 0.95), eps=1e-3, weight_decay=0.1),
+    "adamw": lambda p: optim.AdamW(p, 0.02),
+    "scheduled": grouped,
+    "clipped": lambda p: optim.SGD(p, 0.3),
+}
+
+
+def optimizers() -> Iterator[Record]:
+    start = nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 3)).double()
+    x, targets = normal(8, 4), torch.randint(3, (8,))
+    yield named("start/before", start.state_dict())
+    yield named("start/given", {"x": x, "targets": targets})
+    for case, make in OPTIMIZERS.items():
+        model, losses, norms = copy.deepcopy(start), [], []
+        optimizer = make(model.parameters())
+        schedule = warm_cosine(optimizer) if case == "scheduled" else None
+        for _ in range(STEPS):
+            optimizer.zero_grad()
+            losses.append(F.cross_entropy(model(x), targets))
+            losses[-1].backward()
+            limit = 0.3 if case == "clipped" else torch.inf
+            norms.append(nn.utils.clip_grad_norm_(model.parameters(), limit))
+            optimizer.step()
+            if schedule:
+                schedule.step()
+        results = {"losses": torch.stack(losses), "norms": torch.stack(norms)}
+        yield named(f"{case}/result", results) | named(f"{case}/after", model.state_dict())
+
+
+def main() -> None:
+    for records in [layers, optimizers]:
+        torch.manual_seed(0)
+        tensors = {name: x for record in records() for name, x in record.items()}
+        save_file(tensors, Path(__file__).with_name(f"{records.__name__}.safetensors"))
+
+
+if __name__ == "__main__":
+    main()

@@ -34,6 +34,11 @@ impl From<Space> for Scope {
 }
 
 impl Scope {
+    /// Memory that is written once and not read soon, so that stores may bypass the caches.
+    pub fn streaming() -> Self {
+        Self { space: Space::Global, tag: Some("stream".into()) }
+    }
+
     /// The shared memory whose size is given at launch.
     pub fn dynamic_shared() -> Self {
         Self { space: Space::Shared, tag: Some("dyn".into()) }

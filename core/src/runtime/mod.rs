@@ -5,6 +5,7 @@ mod arena;
 mod cache;
 mod compile;
 mod cpu;
+mod cuda;
 mod engine;
 mod execute;
 mod frame;
@@ -61,6 +62,6 @@ pub fn backend(device: Device) -> Result<&'static dyn Backend> {
     match device {
         Device::Reference => Ok(&*REFERENCE),
         Device::Cpu => Ok(cpu::backend()?),
-        Device::Cuda(_) => Err(Error::Device(format!("the device {device} is not available"))),
+        Device::Cuda(ordinal) => Ok(cuda::backend(ordinal)?),
     }
 }

@@ -32,6 +32,7 @@ pub enum Term {
     Argument(usize, Option<Box<Term>>),
     HasTensor(usize),
     HasArgument(usize),
+    Length(usize),
     Read(Place, Vec<Subscript>),
     Or(Box<Term>, Box<Term>),
     Unary(Variant, Box<Term>),

@@ -49,7 +49,12 @@ pub(super) fn check(trial: &Trial, plan: &Plan, report: &mut Report) -> Result<(
             ));
             is_true_gradient = false;
         } else {
-            verdict.record(report)?;
+            verdict.record(report).map_err(|error| match is_written {
+                true => Error::message(format!(
+                    "{error}. If that is meant, say so with `Case::surrogate_gradient`"
+                )),
+                false => error,
+            })?;
         }
     }
     if plan.is_plain() && is_true_gradient && !function.oracle.is_native() {

@@ -277,9 +277,12 @@ impl Draw<'_> {
     }
 }
 
-/// The integers and truth values in an argument's text or default, which are all that extents use.
+/// The literals in an argument's text or default.
 fn scalars(text: &str) -> ArgumentValue {
-    let words = text.split(|c: char| !c.is_alphanumeric() && c != '-');
-    let parse = |word: &str| word.parse().map(Scalar::Int).or(word.parse().map(Scalar::Bool)).ok();
+    let words = text.split(|c: char| !c.is_alphanumeric() && c != '-' && c != '.');
+    let parse = |word: &str| {
+        let number = word.parse().map(Scalar::Int).or(word.parse().map(Scalar::Float));
+        number.or(word.parse().map(Scalar::Bool)).ok()
+    };
     words.filter_map(parse).collect()
 }

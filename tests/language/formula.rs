@@ -5,7 +5,7 @@ use optask::ops::Aggregate;
 use optask::prelude::*;
 use optask::tasks::{SlotName, TaskKind, ValueId, infer_bwd_binding};
 
-use crate::{on_devices, vector, weighted};
+use crate::{failure, on_devices, vector, weighted};
 
 #[op_task(forward {
     let c = 2.0;
@@ -166,4 +166,30 @@ fn aggregate_binds_a_gradient_for_each_expert_and_none_for_the_assignment() {
         assert_eq!(backward.tensors(SlotName::gradient_of("assign")), []);
         Ok(())
     });
+}
+
+/// A filter whose taps are a setting.
+#[op_task(require(taps.len() <= T, "too many taps"), forward {
+    y[t] = sum(|k| taps[k] * x[t + k]) / float(taps.len());
+})]
+struct Smooth {
+    #[input([T])]
+    x: Tensor,
+    #[output([T - taps.len() + 1])]
+    y: Tensor,
+    #[arg]
+    taps: Vec<f32>,
+}
+
+#[test]
+fn a_list_argument_has_a_length_that_an_index_can_run_over() {
+    on_devices(|| {
+        let x = vector(&[2.0, 4.0, 8.0])?;
+        assert_eq!(Smooth::new(&x, [1.0, 3.0]).apply()?.to_vec::<f32>()?, [7.0, 14.0]);
+        assert_eq!(Smooth::new(&x, [0.5]).apply()?.to_vec::<f32>()?, [1.0, 2.0, 4.0]);
+        let message = failure(Smooth::new(&x, [1.0; 4]).apply());
+        assert!(message.contains("too many taps") && message.contains("T = 3"), "{message}");
+        Ok(())
+    });
+    optask::testing::check_op::<Smooth>().unwrap();
 }

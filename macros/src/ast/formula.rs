@@ -4,9 +4,13 @@ use syn::{Ident, LitFloat, LitInt};
 
 use crate::diagnostics::Location;
 
+/// Every later stage recurses over an expression, so this keeps them all within their stacks.
+const MOST_LEVELS: usize = 128;
+
 pub struct Expr {
     pub kind: ExprKind,
     pub location: Location,
+    levels: usize,
 }
 
 pub enum ExprKind {
@@ -37,7 +41,35 @@ pub enum ExprKind {
     },
 }
 
+impl ExprKind {
+    /// The expressions directly inside this one, with those of its subscripts and ranges.
+    pub fn children(&self) -> Vec<&Expr> {
+        match self {
+            Self::Int(_) | Self::Float(_) | Self::Bool(_) | Self::Name(_) => Vec::new(),
+            Self::Read(access) => access.subscripts.iter().flat_map(Subscript::parts).collect(),
+            Self::Parenthesized(inner) | Self::Negate(inner) | Self::Not(inner) => vec![inner],
+            Self::Binary(_, left, right) => vec![left, right],
+            Self::Call { arguments, .. } => arguments.iter().collect(),
+            Self::Reduce { indices, body, .. } => {
+                indices.iter().flat_map(Subscript::parts).chain([&**body]).collect()
+            }
+            Self::If { condition, then, otherwise } => vec![condition, then, otherwise],
+        }
+    }
+}
+
 impl Expr {
+    pub fn new(kind: ExprKind, location: Location) -> syn::Result<Self> {
+        let levels = 1 + kind.children().iter().map(|child| child.levels).max().unwrap_or(0);
+        if levels > MOST_LEVELS {
+            return Err(Location::from(location.last).error(format!(
+                "an expression may be at most {MOST_LEVELS} operations deep; name a part of this \
+                 one with `let`"
+            )));
+        }
+        Ok(Self { kind, location, levels })
+    }
+
     pub fn without_parentheses(&self) -> &Self {
         match &self.kind {
             ExprKind::Parenthesized(inner) => inner.without_parentheses(),
@@ -90,6 +122,10 @@ impl Infix {
         }
     }
 
+    pub fn compares(self) -> bool {
+        self.precedence() == Self::Less.precedence()
+    }
+
     /// As in Rust: a higher one binds tighter.
     pub fn precedence(self) -> u8 {
         match self {
@@ -125,6 +161,14 @@ impl Subscript {
             Self::Rest(location) => *location,
             Self::At(expr) => expr.location,
             Self::Ranged(name, range) => Location::from(name).to(range.end.location),
+        }
+    }
+
+    fn parts(&self) -> Vec<&Expr> {
+        match self {
+            Self::Rest(_) => Vec::new(),
+            Self::At(expr) => vec![expr],
+            Self::Ranged(_, range) => range.start.iter().chain([&range.end]).collect(),
         }
     }
 

@@ -27,6 +27,7 @@ impl ToTokens for Term {
             }
             Self::HasTensor(slot) => quote!(HasTensor(#slot)),
             Self::HasArgument(argument) => quote!(HasArgument(#argument)),
+            Self::Length(argument) => quote!(Length(#argument)),
             Self::Read(place, subscripts) => {
                 quote!(Read { place: #place, subscripts: &[#(#subscripts),*] })
             }

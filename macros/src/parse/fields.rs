@@ -109,7 +109,7 @@ fn state(
 }
 
 fn tensor(
-    field: Field,
+    mut field: Field,
     role: Role,
     attribute: &Attribute,
     diagnostics: &mut Diagnostics,
@@ -130,6 +130,10 @@ fn tensor(
         let message =
             format!("`{}` is {}, so its type must be {types}{advice}", field.name, role.noun());
         diagnostics.error(Location::of(&field.ty), message);
+    }
+    // The struct has no lifetime, which would be a second error.
+    if let Type::Reference(reference) = field.ty {
+        field.ty = *reference.elem;
     }
     let element = if role == Role::Random { Element::Fixed(DType::F32) } else { Element::Float };
     let (untrainable, broadcast, faulty) = (false, false, false);
@@ -180,6 +184,14 @@ fn tensor_option(input: ParseStream, slot: &mut TensorSlot) -> syn::Result<()> {
             ("optional" | "variadic", _) => {
                 let ty = if text == "optional" { "Option" } else { "Vec" };
                 return refuse(format!("to make `{name}` {text}, give it the type `{ty}<Tensor>`"));
+            }
+            ("f64" | "float", _) => {
+                return refuse(format!(
+                    "there is no element type `{text}`; with none, `{name}` takes f32, f16 or bf16"
+                ));
+            }
+            _ if text == "shape" || text.starts_with(char::is_uppercase) && text.len() <= 2 => {
+                return refuse("a shape stands alone in square brackets, as in `[N, D]`".into());
             }
             _ => {
                 let mut options = vec!["untrainable", "broadcast"];

@@ -19,6 +19,9 @@ pub fn statement(input: ParseStream) -> Result<Statement> {
              over `k`",
         ));
     }
+    if input.peek(Token![if]) {
+        return Err(input.error("`if` chooses a value: write `y[i] = if … { a } else { b };`"));
+    }
     if !input.peek(Ident) {
         return Err(
             input.error("expected a statement: `y[i] = …;`, `y[i] += …;` or `let t[i] = …;`")
@@ -30,8 +33,12 @@ pub fn statement(input: ParseStream) -> Result<Statement> {
     } else if input.parse::<Option<Token![=]>>()?.is_some() {
         if is_let { StatementKind::Let } else { StatementKind::Assign }
     } else {
-        let expected = if is_let { "`=`" } else { "`=` or `+=`" };
-        return Err(input.error(format!("expected {expected} after `{target}`")));
+        let message = if is_let && input.peek(Token![:]) {
+            "a temporary has the type of its value, so it is written without one".to_owned()
+        } else {
+            format!("expected {} after `{target}`", if is_let { "`=`" } else { "`=` or `+=`" })
+        };
+        return Err(input.error(message));
     };
     let value = expression(input)?;
     if !input.is_empty() && input.parse::<Option<Token![;]>>()?.is_none() {
@@ -60,6 +67,16 @@ fn subscript(input: ParseStream) -> Result<Subscript> {
     if input.peek(Token![...]) {
         let dots = input.parse::<Token![...]>()?;
         return Err(Location::of(&dots).error("write `..`, with two dots, for any number of axes"));
+    }
+    if input.peek(Token![:]) || input.peek(Token![_]) {
+        return Err(input.error(
+            "every axis needs a name, as in `[N, D]` and `x[i, j]`; `..` stands for any number of \
+             them",
+        ));
+    }
+    if input.peek(Ident) && input.peek2(Token![in]) {
+        let name: Ident = input.parse()?;
+        return Err(input.error(format!("a range follows a colon, as in `|{name}: 0..N|`")));
     }
     if let Some(dots) = input.parse::<Option<Token![..]>>()? {
         let location = Location::of(&dots);
@@ -122,7 +139,16 @@ fn binary(input: ParseStream, above: u8) -> Result<Expr> {
         }
         let right = binary(input, infix.precedence())?;
         let location = left.location.to(right.location);
-        left = Expr { kind: ExprKind::Binary(infix, left.into(), right.into()), location };
+        if let ExprKind::Binary(first, _, middle) = &left.kind
+            && first.compares()
+            && infix.compares()
+        {
+            let symbol = infix.symbol();
+            return Err(location.error(format!(
+                "comparisons cannot be chained; write `{left} && {middle} {symbol} {right}`"
+            )));
+        }
+        left = Expr::new(ExprKind::Binary(infix, left.into(), right.into()), location)?;
     }
     Ok(left)
 }
@@ -133,6 +159,13 @@ fn peek_infix(input: ParseStream) -> Result<Option<Infix>> {
     }
     if input.peek(Token![^]) || input.peek(Token![*]) && input.peek2(Token![*]) {
         return Err(input.error("write a power as `powf(x, 0.5)` or `powi(x, 2)`"));
+    }
+    let is_and = input.peek(Token![&]) && !input.peek(Token![&&]);
+    if is_and || input.peek(Token![<<]) || input.peek(Token![>>]) {
+        return Err(input.error(
+            "index notation has no bit operators; join conditions with `&&`, and take bits out of \
+             an integer as in `n / 16 % 16`",
+        ));
     }
     // A symbol comes before any that is a prefix of it.
     let found = [
@@ -165,7 +198,8 @@ fn unary(input: ParseStream) -> Result<Expr> {
         return postfix(input);
     };
     let operand = unary(input)?;
-    Ok(Expr { location: start.to(operand.location), kind: wrap(operand.into()) })
+    let location = start.to(operand.location);
+    Expr::new(wrap(operand.into()), location)
 }
 
 fn postfix(input: ParseStream) -> Result<Expr> {
@@ -178,6 +212,9 @@ fn postfix(input: ParseStream) -> Result<Expr> {
                 ExprKind::Read(access) if name == "grad" => {
                     format!("`.grad` comes before the indices: `{}.grad[…]`", access.name)
                 }
+                _ if name == "shape" => {
+                    "the extents of a tensor have the names in its declared shape".to_owned()
+                }
                 _ => format!("expected `(` after `.{name}`; the only field is `.grad`"),
             };
             return Err(Error::new(name.span(), message));
@@ -187,7 +224,7 @@ fn postfix(input: ParseStream) -> Result<Expr> {
         let location = expr.location.to(parentheses.span.join());
         let mut arguments = vec![expr];
         arguments.extend(content.parse_terminated(expression, Token![,])?);
-        expr = Expr { kind: ExprKind::Call { name, arguments, method: true }, location };
+        expr = Expr::new(ExprKind::Call { name, arguments, method: true }, location)?;
     }
     if input.peek(token::Bracket) {
         return Err(input.error("all indices go in one pair of brackets after a name: `x[i, j]`"));
@@ -223,10 +260,12 @@ fn primary(input: ParseStream) -> Result<Expr> {
         return named(input);
     } else if input.peek(Token![let]) {
         return Err(input.error("`let` cannot stand inside an expression; move it to its own line"));
+    } else if input.peek(Token![match]) {
+        return Err(input.error("index notation has no `match`; choose with `if` and `else if`"));
     } else {
         return Err(input.error("expected an expression"));
     };
-    Ok(Expr { kind, location })
+    Expr::new(kind, location)
 }
 
 /// An expression that `macro_rules!` put in, which binds as if it were in parentheses.
@@ -236,12 +275,11 @@ fn substituted(input: ParseStream) -> Result<Expr> {
         None => Err(cursor.error("expected an expression")),
     })?;
     let expr = whole.parse2(tokens)?;
-    Ok(match expr.kind {
-        ExprKind::Binary(..) => {
-            Expr { location: expr.location, kind: ExprKind::Parenthesized(expr.into()) }
-        }
-        _ => expr,
-    })
+    let location = expr.location;
+    match expr.kind {
+        ExprKind::Binary(..) => Expr::new(ExprKind::Parenthesized(expr.into()), location),
+        _ => Ok(expr),
+    }
 }
 
 /// An expression that fills its brackets.
@@ -249,6 +287,8 @@ fn whole(input: ParseStream) -> Result<Expr> {
     let expr = expression(input)?;
     if input.is_empty() {
         Ok(expr)
+    } else if input.peek(Token![;]) {
+        Err(input.error("remove this `;`: the braces hold one value, and no statement"))
     } else {
         Err(input.error("expected an operator or a closing bracket"))
     }
@@ -262,14 +302,14 @@ fn named(input: ParseStream) -> Result<Expr> {
         let location = access.location;
         let kind =
             if access.bracketed { ExprKind::Read(access) } else { ExprKind::Name(access.name) };
-        return Ok(Expr { kind, location });
+        return Expr::new(kind, location);
     }
     let content;
     let parentheses = parenthesized!(content in input);
     let location = Location::from(&name).to(parentheses.span.join());
     if content.parse::<Option<Token![|]>>()?.is_none() {
         let arguments = content.parse_terminated(expression, Token![,])?.into_iter().collect();
-        return Ok(Expr { kind: ExprKind::Call { name, arguments, method: false }, location });
+        return Expr::new(ExprKind::Call { name, arguments, method: false }, location);
     }
     let mut indices = Vec::new();
     while !content.peek(Token![|]) {
@@ -284,12 +324,17 @@ fn named(input: ParseStream) -> Result<Expr> {
     if !content.is_empty() {
         return Err(content.error("expected an operator, or `)` to end the reduction"));
     }
-    Ok(Expr { kind: ExprKind::Reduce { name, indices, body: body.into() }, location })
+    Expr::new(ExprKind::Reduce { name, indices, body: body.into() }, location)
 }
 
 fn selection(input: ParseStream) -> Result<Expr> {
     let keyword = input.parse::<Token![if]>()?;
     let condition = expression(input)?.into();
+    if !input.peek(token::Brace) {
+        return Err(input.error(
+            "expected `{` after the condition; conditions are made with `==`, `<`, `&&`, `||` and `!`",
+        ));
+    }
     let then = branch(input)?.0.into();
     if input.parse::<Option<Token![else]>>()?.is_none() {
         let message = "this `if` needs an `else`, because every element needs a value";
@@ -303,7 +348,7 @@ fn selection(input: ParseStream) -> Result<Expr> {
         branch(input)?
     };
     let kind = ExprKind::If { condition, then, otherwise: otherwise.into() };
-    Ok(Expr { kind, location: Location::from(keyword.span).to(end) })
+    Expr::new(kind, Location::from(keyword.span).to(end))
 }
 
 fn branch(input: ParseStream) -> Result<(Expr, Span)> {

@@ -4,7 +4,7 @@ use syn::Ident;
 
 use super::types::{ALL, NUMBERS, Type};
 use super::{Checker, Value};
-use crate::ast::{Arity, Expr, ExprKind, Kind, Subscript, text};
+use crate::ast::{Arity, Expr, ExprKind, Kind, Repetition, Subscript, text};
 use crate::checked::{Term, Variant};
 use crate::diagnostics::{counted, hint};
 
@@ -82,7 +82,11 @@ const REDUCTIONS: [(&str, Variant, &[Kind], Option<Kind>); 7] = [
 ];
 
 /// What other libraries call a function, and how it is written here.
-const SYNONYMS: [(&str, &str); 9] = [
+const SYNONYMS: [(&str, &str); 13] = [
+    ("clip", "clamp"),
+    ("isnan", "is_nan"),
+    ("ln_1p", "ln1p"),
+    ("exp_m1", "expm1"),
     ("log", "ln"),
     ("log1p", "ln1p"),
     ("pow", "powf"),
@@ -106,11 +110,12 @@ impl Checker<'_> {
                 let Value { term, ty } = self.presence(slot);
                 return Value { term: Term::Unary("Not", term.into()), ty };
             }
+            ("len", [list], _) => return self.length(list),
             (_, _, Some(function)) if function.parameters.len() == arguments.len() => {
                 return self.function(function, arguments);
             }
             ("or", ..) => "`.or` takes one value, as in `x[i - 1].or(0.0)`".to_owned(),
-            ("is_some" | "is_none", ..) => format!("`.{written}()` takes no arguments"),
+            ("is_some" | "is_none" | "len", ..) => format!("`.{written}()` takes no arguments"),
             (_, [_], _) if is_reduction => {
                 format!(
                     "`{written}` needs the indices to reduce over, as in `{written}(|k| x[i, k])`"
@@ -222,6 +227,23 @@ impl Checker<'_> {
                     format!("`{written}` is not an `Option` slot, so it cannot be absent{hint}");
                 self.refuse(slot.location, message)
             }
+        }
+    }
+
+    fn length(&mut self, list: &Expr) -> Value {
+        let argument = list.name().and_then(|name| self.operator.argument(&text(name)));
+        let is_list = |&position: &usize| {
+            !matches!(self.operator.arguments[position].repetition, Repetition::Single)
+        };
+        match argument.filter(is_list) {
+            Some(position) => Value { term: Term::Length(position), ty: Type::Of(Kind::Int) },
+            None => self.refuse(
+                list.location,
+                format!(
+                    "`.len()` is for a list argument, and `{list}` is not one; the extents of a \
+                     tensor have the names in its shape"
+                ),
+            ),
         }
     }
 

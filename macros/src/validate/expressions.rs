@@ -155,16 +155,26 @@ impl Checker<'_> {
         let written = text(name);
         let mut names = self.value_names();
         let constant = near(&written, &CONSTANTS.map(|(name, _)| name)).filter(|_| self.in_body());
-        let message = if let Some(constant) = constant {
+        let message = if written == "NEG_INFINITY" {
+            format!("unknown name `{written}`; write `-INFINITY`")
+        } else if written == "usize" || written == "i64" {
+            "an index has no type; what follows its colon is a range, as in `|k: N|`".to_owned()
+        } else if let Some(constant) = constant {
             format!("unknown name `{written}`; did you mean `{constant}`?")
         } else if is_capitalised(&written) {
             if self.extents_are_uncertain() {
                 return;
             }
+            let advice = match near(&written, &self.checked.extents) {
+                None if written.len() > 2 => {
+                    "; a formula cannot name a Rust constant, but an `#[arg]` can default to one"
+                        .to_owned()
+                }
+                _ => hint(&written, "extents", &self.checked.extents),
+            };
             format!(
                 "the extent `{written}` is unbound, because it stands alone in the shape of no \
-                 input or weight{}",
-                hint(&written, "extents", &self.checked.extents)
+                 input or weight{advice}"
             )
         } else if self.context == Context::Shape {
             names.retain(|name| !is_capitalised(name));

@@ -33,13 +33,15 @@ pub struct Index {
     pub given: Option<Span>,
     /// The axes where it stands alone, each with the access that it does so in.
     pub uses: Vec<(Span, String, Location)>,
+    /// The first list argument of unknown length that it indexes. Any axis comes before this.
+    pub list: Option<Span>,
     /// Whether it stands alone somewhere that has a mistake, which may have hidden its range.
     pub excused: bool,
 }
 
 impl Index {
     pub fn new(name: String, location: Location) -> Self {
-        Self { name, location, given: None, uses: Vec::new(), excused: false }
+        Self { name, location, given: None, uses: Vec::new(), list: None, excused: false }
     }
 }
 
@@ -146,7 +148,7 @@ impl Checker<'_> {
     fn infer(&mut self, index: &Index, example: impl Fn(&str) -> String) -> Option<Span> {
         let name = &index.name;
         let Some((span, access, _)) = index.uses.first() else {
-            if !index.excused {
+            if !index.excused && index.list.is_none() {
                 let mut message = format!(
                     "the index `{name}` has no range, because it stands alone on no axis; {}",
                     example(name)
@@ -156,7 +158,7 @@ impl Checker<'_> {
                 }
                 self.diagnostics.error(index.location, message);
             }
-            return None;
+            return index.list.clone();
         };
         let differs = |other: &Span| other.start != span.start || other.end != span.end;
         match index.uses.iter().find(|(other, ..)| differs(other)) {

@@ -59,6 +59,9 @@ impl Checker<'_> {
             self.lookup(access).filter(|indexed| self.is_readable(indexed, access, fallback));
         let axes = indexed.as_ref().and_then(|indexed| self.matching_axes(access, indexed));
         let subscripts = self.subscripts(access, axes);
+        if let Some(axes) = axes.filter(|_| !fallback) {
+            self.check_fixed_positions(access, axes, &subscripts);
+        }
         match indexed {
             Some(Indexed { place, ty, .. }) => Value { term: Term::Read(place, subscripts), ty },
             None => Value::unknown(),
@@ -76,6 +79,33 @@ impl Checker<'_> {
         };
         let is_target = self.recurrence.is_some() && self.target == Some((place.clone(), false));
         (is_target && !self.written.contains(&place)).then_some(place)
+    }
+
+    /// Reports each subscript that is out of range whatever the call.
+    pub(super) fn check_fixed_positions(
+        &mut self,
+        access: &Access,
+        axes: &[Axis],
+        subscripts: &[Subscript],
+    ) {
+        for ((axis, subscript), written) in axes.iter().zip(subscripts).zip(&access.subscripts) {
+            let (Axis::One(span), Subscript::At(term)) = (axis, subscript) else { continue };
+            let is_outside = match (&span.start, term, &span.end) {
+                (Term::Int(start), Term::Int(at), _) if at < start => true,
+                (_, Term::Int(at), Term::Int(end)) => at >= end,
+                (_, Term::Extent(at), Term::Extent(end)) => at == end,
+                _ => false,
+            };
+            if is_outside {
+                let range = if span.start == Term::Int(0) { "0.." } else { "" };
+                let message = format!(
+                    "`{access}` is always out of range: `{written}` is not in `{range}{}`, and no \
+                     index counts from the end",
+                    span.text
+                );
+                self.diagnostics.error(written.location(), message);
+            }
+        }
     }
 
     /// What `access` names.
@@ -110,10 +140,14 @@ impl Checker<'_> {
             let slots = self.operator.tensors.iter().map(|slot| slot.field.text());
             let names: Vec<_> =
                 slots.chain(self.temporaries.iter().map(|other| other.name.clone())).collect();
-            format!(
-                "there is no slot or temporary called `{name}`{}",
-                hint(&name, "tensors", &names)
-            )
+            let primal = name.strip_prefix("grad_").or(name.strip_prefix('d'));
+            let advice = match primal.filter(|primal| self.operator.tensor(primal).is_some()) {
+                Some(primal) if self.context == Context::Backward => {
+                    format!("; did you mean `{primal}.grad`?")
+                }
+                _ => hint(&name, "tensors", &names),
+            };
+            format!("there is no slot or earlier temporary called `{name}`{advice}")
         } else {
             return None;
         };
@@ -274,11 +308,7 @@ impl Checker<'_> {
                     format!("`{name}` is a single value, so it takes no indices"),
                 );
             }
-            (repetition, [ast::Subscript::At(index)]) => {
-                let length =
-                    if let Repetition::Array(length) = repetition { *length } else { None };
-                Some(self.element(access, index, length).into())
-            }
+            (_, [ast::Subscript::At(index)]) => Some(self.element(position, access, index).into()),
             _ => {
                 let message =
                     format!("`{name}` is a list, so it takes one index, as in `{name}[0]`");
@@ -291,10 +321,17 @@ impl Checker<'_> {
         Value { term: Term::Argument(position, element), ty: Type::Of(kind) }
     }
 
-    /// The index into a list argument, which has `length` elements if that is known.
-    fn element(&mut self, access: &Access, index: &ast::Expr, length: Option<usize>) -> Term {
+    /// The index into the list argument at `position`.
+    fn element(&mut self, position: usize, access: &Access, index: &ast::Expr) -> Term {
         let term = self.of_kind(index, Kind::Int, "an index");
-        let Some(length) = length else { return term };
+        let from_zero = |end, text| Span { start: Term::Int(0), end, text, portable: true };
+        let Repetition::Array(Some(length)) = self.operator.arguments[position].repetition else {
+            if let Some(index) = index.name().and_then(|name| self.index(&text(name))) {
+                let text = format!("{}.len()", access.name);
+                index.list.get_or_insert(from_zero(Term::Length(position), text));
+            }
+            return term;
+        };
         let end = length as i64;
         if matches!(term, Term::Int(position) if !(0..end).contains(&position)) {
             let elements = counted(length, "element", "elements");
@@ -303,12 +340,7 @@ impl Checker<'_> {
             self.diagnostics.error(index.location, message);
         }
         if let Some(name) = index.name() {
-            let span = Span {
-                start: Term::Int(0),
-                end: Term::Int(end),
-                text: end.to_string(),
-                portable: true,
-            };
+            let span = from_zero(Term::Int(end), end.to_string());
             self.stands_alone(name, Some(&span), &access.to_string());
         }
         term

@@ -36,7 +36,7 @@ fn step(checker: &Checker<'_>, term: &Term, index: &str) -> Option<Option<i64>> 
 
 fn is_constant(checker: &Checker<'_>, term: &Term) -> bool {
     match term {
-        Term::Int(_) | Term::Extent(_) => true,
+        Term::Int(_) | Term::Extent(_) | Term::Length(_) => true,
         Term::Argument(argument, element) => {
             !checker.operator.arguments[*argument].is_dynamic()
                 && element.iter().all(|element| is_constant(checker, element))

@@ -151,7 +151,12 @@ impl Checker<'_> {
         let axes = shape.axes.iter().map(|axis| match axis {
             ast::Subscript::Rest(_) => Subscript::Rest,
             ast::Subscript::At(extent) => {
-                Subscript::At(self.of_kind(extent, Kind::Int, "an extent"))
+                let term = self.of_kind(extent, Kind::Int, "an extent");
+                if matches!(term, Term::Int(..0)) {
+                    let message = "an extent cannot be negative; give it a name, or compute it";
+                    self.diagnostics.error(extent.location, message);
+                }
+                Subscript::At(term)
             }
             ast::Subscript::Ranged(_, range) => {
                 let message = format!("a shape lists extents only; write `{}`", range.end);

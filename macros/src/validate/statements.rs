@@ -165,6 +165,7 @@ impl Checker<'_> {
             }
         }
         let scatter = self.subscripts(target, axes);
+        self.check_fixed_positions(target, axes.unwrap_or_default(), &scatter);
         if !matches!(indexed.place, Place::Temporary(_)) {
             // An output's own axes decide the range of the indices that stand alone on them.
             for index in self.scatter_indices.iter_mut().flatten() {
@@ -208,8 +209,7 @@ impl Checker<'_> {
 
     /// Makes an index of the current `+=` from each free name in `expr`. `bound` are not free.
     fn introduce_all(&mut self, expr: &Expr, bound: &[String]) {
-        let children: Vec<&Expr> = match &expr.kind {
-            ExprKind::Int(_) | ExprKind::Float(_) | ExprKind::Bool(_) => return,
+        match &expr.kind {
             ExprKind::Name(name) => {
                 // Outside a subscript, a tensor's name is more likely a read that lacks its indices.
                 let written = text(name);
@@ -218,9 +218,8 @@ impl Checker<'_> {
                 if !is_tensor && !bound.contains(&written) {
                     self.introduce(name);
                 }
-                return;
             }
-            ExprKind::Read(access) => return self.introduce_subscripts(&access.subscripts, bound),
+            ExprKind::Read(access) => self.introduce_subscripts(&access.subscripts, bound),
             ExprKind::Reduce { indices, body, .. } => {
                 let mut bound = bound.to_vec();
                 for index in indices {
@@ -235,17 +234,9 @@ impl Checker<'_> {
                         }
                     }
                 }
-                return self.introduce_all(body, &bound);
+                self.introduce_all(body, &bound);
             }
-            ExprKind::Parenthesized(inner) | ExprKind::Negate(inner) | ExprKind::Not(inner) => {
-                vec![inner]
-            }
-            ExprKind::Binary(_, left, right) => vec![left, right],
-            ExprKind::Call { arguments, .. } => arguments.iter().collect(),
-            ExprKind::If { condition, then, otherwise } => vec![condition, then, otherwise],
-        };
-        for child in children {
-            self.introduce_all(child, bound);
+            other => other.children().iter().for_each(|child| self.introduce_all(child, bound)),
         }
     }
 

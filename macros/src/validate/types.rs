@@ -60,6 +60,9 @@ pub fn conversion(expr: &Expr, from: Type, to: Kind) -> String {
     match (to, &expr.kind) {
         (Kind::Float, ExprKind::Int(literal)) => format!("write `{}.0`", literal.base10_digits()),
         (Kind::Float, _) => format!("write `float({expr})`"),
+        (Kind::Int, ExprKind::Float(literal)) if literal.base10_digits().ends_with(".0") => {
+            format!("write `{}`", literal.base10_digits().trim_end_matches(".0"))
+        }
         (Kind::Int, _) => format!("write `int({expr})`"),
         (Kind::Bool, _) if from == Type::Of(Kind::Int) => {
             format!("compare it, as in `{expr} != 0`")

@@ -1,0 +1,17 @@
+use optask::prelude::*;
+
+#[op_task(forward {
+    y[i] = x[i] + w[i] + b[i];
+})]
+pub struct Example {
+    #[input([N])]
+    x: &Tensor,
+    #[weight(shape = [N])]
+    w: Tensor,
+    #[weight([N], f64)]
+    b: Tensor,
+    #[output([-1])]
+    y: Tensor,
+}
+
+fn main() {}

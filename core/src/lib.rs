@@ -36,6 +36,7 @@ pub use tensor::{
     Grads, Loss, Mode, Module, Nested, Param, State, Tensor, Variables, Visitor, arithmetic, eval,
     mixed_precision, seed, value_and_grad,
 };
+pub use tensor::{Start, Tensors, checkpoint, repeat, scan};
 
 /// Operators whose tasks are written by hand: the traits to implement, and the fields of accessors.
 pub mod native {

@@ -15,7 +15,7 @@ pub use device::Device;
 pub use dtype::{DType, Element, Kind};
 pub use error::{Error, Result, Site};
 pub(crate) use id::define_id;
-pub use id::{Id, IdVec};
+pub use id::{Id, IdVec, TensorId};
 pub use scalar::{BinaryOp, ReduceOp, Scalar, UnaryOp, floor_div, floor_rem, mix_bits, uniform};
 pub use shape::{Shape, TensorType, element_count, strides};
 pub use suggest::nearest;

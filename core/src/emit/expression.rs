@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use super::Printer;
 use crate::base::DType::{self, BF16, Bool, F16, F32, I32, I64, U8};
 use crate::base::{BinaryOp, Scalar, UnaryOp};
-use crate::ir::{Scope, BitOp, Op, Var};
+use crate::ir::{BitOp, Op, Scope, Var};
 
 /// How tightly an expression holds together, tightest first.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -329,7 +329,10 @@ impl Printer<'_> {
                 let args = format!("{}, {value}, {mask}", self.address(pointer, index, stored));
                 self.call_with(&stem, stored, lanes, &args).text
             }
-            None if !self.cuda && lanes > 1 && self.ty(pointer).scope() == Some(&Scope::streaming()) => {
+            None if !self.cuda
+                && lanes > 1
+                && self.ty(pointer).scope() == Some(&Scope::streaming()) =>
+            {
                 let args = format!("{}, {value}", self.address(pointer, index, stored));
                 self.call_with("stream", stored, lanes, &args).text
             }

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::{Application, Origin, Value, Watch};
-use crate::base::{Result, Scalar};
+use crate::base::Result;
 use crate::index::{GradientRequest, Operand, Primitive};
 
 /// The gradient of each of the watch's variables, given those of some results. A variable that no
@@ -138,12 +138,9 @@ impl Sweep<'_> {
         let inputs = backward.operands.iter().map(|operand| match *operand {
             Operand::Input(position) => Ok(operands[position].clone()),
             Operand::Output(result) => Ok(application.result(result, device)),
-            // Only a native backward takes the gradient of a result that has none.
+            // A native task, or a loop that carries it, takes the gradient of a result that has none.
             Operand::OutputGradient(result) => gradients[result].clone().map_or_else(
-                || {
-                    let ty = &operation.results[result];
-                    Value::filled(ty.clone(), Scalar::zero(ty.dtype.kind()), device, *origin)
-                },
+                || Value::zeros(operation.results[result].clone(), device, *origin),
                 Ok,
             ),
         });

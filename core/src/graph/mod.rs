@@ -1,14 +1,18 @@
 //! Applications of operators, and reverse-mode differentiation across them.
 
+mod frozen;
 mod gradient;
 mod native;
 mod operation;
+mod region;
 mod snapshot;
 mod value;
 mod watch;
 
+pub use frozen::{Blame, Graph, Leaf, Results, Step, Table, ValueId};
 pub use gradient::gradients;
 pub use operation::Operation;
-pub use snapshot::{Graph, Leaf, Snapshot, Step, ValueId};
+pub use region::{Control, Feed, Region, Trace, Yield, lower_regions};
+pub use snapshot::Snapshot;
 pub use value::{Application, Origin, Value};
 pub use watch::Watch;

@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::Origin;
+use super::{Origin, Region};
 use crate::base::{Error, Result, Shape, Site, TensorType, lock};
 use crate::index::{Formula, GradientRequest, Operand, Primitive, differentiate, lower};
 use crate::task::binding::{Bindings, ValueId};
@@ -38,6 +38,9 @@ pub struct Operation {
     pub bindings: Option<Bindings>,
     /// The hand-written task that computes the results, in place of the formula's statements.
     pub native: Option<NativeTask>,
+    /// The loop or checkpoint that does so.
+    pub region: Option<Region>,
+    pub primitive: Option<Primitive>,
     backwards: Mutex<FxHashMap<GradientRequest, Arc<Derived>>>,
 }
 
@@ -54,6 +57,8 @@ pub(super) enum Key {
     /// Also has the shapes that the operator computed, and its arguments of the author's own types.
     Native(usize, SmallVec<[u64; 32]>, Vec<Vec<Shape>>, Settings),
     Primitive(Primitive, SmallVec<[TensorType; 1]>),
+    /// With its name and order.
+    Region(&'static str, usize, Region),
 }
 
 impl Operation {
@@ -73,6 +78,8 @@ impl Operation {
             call: None,
             bindings: None,
             native: None,
+            region: None,
+            primitive: None,
             backwards: Mutex::default(),
         }
     }
@@ -111,7 +118,12 @@ impl Operation {
         inputs: impl Iterator<Item = &'a TensorType> + Clone,
     ) -> Result<Arc<Self>> {
         Self::cached(Key::Primitive(primitive.clone(), inputs.clone().cloned().collect()), || {
-            Ok(Self::new(primitive.name(), 0, primitive.formula(&Vec::from_iter(inputs.cloned()))))
+            let formula = primitive.formula(&Vec::from_iter(inputs.cloned()));
+            let mut operation = Self::new(primitive.name(), 0, formula);
+            if primitive == Primitive::Detach {
+                operation.trainable_operands[0] = false;
+            }
+            Ok(Self { primitive: Some(primitive), ..operation })
         })
     }
 
@@ -136,7 +148,12 @@ impl Operation {
 
     /// Whether its formula only declares its operands and results, so that nothing fuses with it.
     pub fn is_opaque(&self) -> bool {
-        self.native.is_some()
+        self.native.is_some() || self.region.is_some()
+    }
+
+    /// Whether it replaces a window of its first operand.
+    pub fn is_update(&self) -> bool {
+        matches!(self.primitive, Some(Primitive::DynamicUpdate { .. }))
     }
 
     /// The operator's name, with a prime for each time it was differentiated.
@@ -150,11 +167,12 @@ impl Operation {
         if let Some(derived) = backwards.get(&request) {
             return Ok(derived.clone());
         }
-        let derived = match &self.native {
-            Some(task) => self
+        let derived = match (&self.native, &self.region) {
+            (Some(task), _) => self
                 .native_backward(task, &request)
                 .map_err(|why| Error::invalid_at(self.name, why, origin.site))?,
-            None => self.derive(&request),
+            (_, Some(region)) => region.backward(self, &request, origin)?,
+            (None, None) => self.derive(&request),
         };
         Ok(backwards.entry(request).or_insert(Arc::new(derived)).clone())
     }

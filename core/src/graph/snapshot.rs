@@ -5,51 +5,8 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::{Application, Operation, Origin, Value};
-use crate::base::{Data, TensorType};
-
-/// A value of a [`Graph`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum ValueId {
-    Leaf(u32),
-    Result { step: u32, result: u32 },
-}
-
-/// A value that is already computed.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Leaf {
-    pub ty: TensorType,
-    /// Whether it is a launch parameter, and not a buffer.
-    pub is_scalar: bool,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Step {
-    pub operation: Arc<Operation>,
-    pub operands: SmallVec<[ValueId; 4]>,
-}
-
-/// Everything that shapes a program, and nothing else.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Graph {
-    pub leaves: Vec<Leaf>,
-    /// Producers come first.
-    pub steps: Vec<Step>,
-    pub outputs: Vec<ValueId>,
-    /// Pairs of an output and a leaf, of one type, where the output may take the leaf's buffer.
-    pub overwrites: Vec<(usize, usize)>,
-}
-
-impl Graph {
-    pub fn type_of(&self, id: ValueId) -> &TensorType {
-        match id {
-            ValueId::Leaf(leaf) => &self.leaves[leaf as usize].ty,
-            ValueId::Result { step, result } => {
-                &self.steps[step as usize].operation.results[result as usize]
-            }
-        }
-    }
-}
+use super::{Application, Blame, Graph, Leaf, Origin, Step, Table, Value, ValueId};
+use crate::base::Data;
 
 /// A value as the walk found it.
 struct Found {
@@ -79,7 +36,7 @@ impl Snapshot {
         let mut snapshot = Self::default();
         let mut targeted = FxHashSet::default();
         for root in roots {
-            let Some((application, _)) = pending_source(root) else { continue };
+            let Some((application, _)) = root.pending_source() else { continue };
             // A backward's other results are held by the rest of the backward, not by the user.
             let siblings = application.live_results().filter(|_| application.operation.order == 0);
             for value in std::iter::once(root.clone()).chain(siblings) {
@@ -91,6 +48,9 @@ impl Snapshot {
                     snapshot.targets.push(value);
                 }
             }
+        }
+        if snapshot.graph.steps.iter().any(|step| step.operation.is_update()) {
+            snapshot.keep_updates();
         }
         snapshot.lasting.retain(|value| !targeted.contains(&Arc::as_ptr(value)));
         snapshot
@@ -155,10 +115,59 @@ impl Snapshot {
                 .iter()
                 .map(|operand| self.found[&Arc::as_ptr(operand)].id)
                 .collect();
-            self.graph.steps.push(Step { operation: application.operation.clone(), operands });
+            let blame = Blame::Application(self.applications.len() as u32);
+            self.graph.steps.push(Step {
+                operation: application.operation.clone(),
+                operands,
+                blame,
+            });
             self.applications.push(application);
             self.applications.len() as u32 - 1
         })
+    }
+
+    /// How many times each value is an operand of the graph.
+    fn uses(&self) -> Table<usize> {
+        let mut uses = self.graph.table(|_| 0);
+        self.graph.steps.iter().flat_map(|step| &step.operands).for_each(|&id| uses[id] += 1);
+        uses
+    }
+
+    /// Makes a target of each updated tensor that someone still holds. A cache is only read on the way
+    /// to something else, and would otherwise be built anew, from its first position, every time.
+    fn keep_updates(&mut self) {
+        let uses = self.uses();
+        let is_kept = |found: &&Found| {
+            self.graph.producer(found.id).is_some_and(|step| step.operation.is_update())
+                && Arc::strong_count(&found.value) > 1 + uses[found.id]
+                && !self.graph.outputs.contains(&found.id)
+        };
+        let mut kept: Vec<_> = self.found.values().filter(is_kept).collect();
+        kept.sort_unstable_by_key(|found| found.id);
+        self.graph.outputs.extend(kept.iter().map(|found| found.id));
+        self.targets.extend(kept.iter().map(|found| found.value.clone()));
+    }
+
+    /// Lets each target that is an update take the buffer of what it updates, if only the update holds
+    /// that. Doing an update twice changes nothing, so no one can tell, not even after a failure.
+    pub fn allow_updates_in_place(&mut self) {
+        for (output, &id) in self.graph.outputs.iter().enumerate() {
+            let ValueId::Result { step, .. } = id else { continue };
+            let (application, step) =
+                (&self.applications[step as usize], &self.graph.steps[step as usize]);
+            if step.operation.is_update()
+&& let ValueId::Leaf(leaf) = step.operands[0]
+&& let Data::Buffer(buffer) = &self.inputs[leaf as usize]
+// The snapshot holds each of these once more.
+&& Arc::strong_count(buffer) == 2
+&& Arc::strong_count(&application.operands[0]) == 2
+&& Arc::strong_count(application) == 2
+&& !self.targets[output].is_watched()
+&& self.graph.overwrites.iter().all(|&(taken, _)| taken != output)
+            {
+                self.graph.overwrites.push((output, leaf as usize));
+            }
+        }
     }
 
     /// Lets each new value take the buffer of the old one that it replaces, where no one could see
@@ -211,9 +220,4 @@ impl Snapshot {
             }
         }
     }
-}
-
-fn pending_source(value: &Value) -> Option<(Arc<Application>, usize)> {
-    let state = value.state();
-    state.source.clone().filter(|_| state.data.is_none())
 }

@@ -6,11 +6,11 @@ use smallvec::SmallVec;
 
 use super::Operation;
 use super::watch::Watchers;
-use crate::base::{Data, Device, Result, Scalar, Site, TensorType, lock};
+use crate::base::{Data, Device, Result, Scalar, Site, TensorId, TensorType, lock};
 use crate::index::Primitive;
 
 /// Whom to blame when an application fails.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub operator: &'static str,
     pub site: Site,
@@ -18,6 +18,7 @@ pub struct Origin {
 
 /// A tensor's identity. Its contents are fixed, though they may not have been computed yet.
 pub struct Value {
+    pub id: TensorId,
     pub ty: TensorType,
     pub device: Device,
     state: Mutex<State>,
@@ -44,7 +45,7 @@ pub struct Application {
 
 impl Value {
     fn new(ty: TensorType, device: Device, state: State) -> Arc<Self> {
-        Arc::new(Self { ty, device, state: Mutex::new(state) })
+        Arc::new(Self { id: TensorId::fresh(), ty, device, state: Mutex::new(state) })
     }
 
     pub fn computed(ty: TensorType, device: Device, data: Data) -> Arc<Self> {
@@ -70,6 +71,16 @@ impl Value {
         )
     }
 
+    /// The result of a primitive that has no operands.
+    pub fn made(primitive: Primitive, device: Device, origin: Origin) -> Result<Arc<Self>> {
+        let operation = Operation::primitive(primitive, [].into_iter())?;
+        Ok(Application::apply(operation, SmallVec::new(), device, origin).swap_remove(0))
+    }
+
+    pub fn zeros(ty: TensorType, device: Device, origin: Origin) -> Result<Arc<Self>> {
+        Self::made(Primitive::Zeros(ty), device, origin)
+    }
+
     pub fn primitive(
         primitive: Primitive,
         operands: SmallVec<[Arc<Self>; 4]>,
@@ -88,7 +99,7 @@ impl Value {
             [self.clone()].into_iter().collect(),
             origin,
         )?;
-        if let Some(data) = self.data() {
+        if let Some(data) = self.contents() {
             alias.fulfil(data);
         }
         Ok(alias)
@@ -96,10 +107,11 @@ impl Value {
 
     /// The same contents under a new identity, which no gradient call sees.
     pub fn detached(self: &Arc<Self>, origin: Origin) -> Result<Arc<Self>> {
-        if let Some(data) = self.data() {
+        if let Some(data) = self.contents() {
             return Ok(Self::computed(self.ty.clone(), self.device, data));
         }
-        let copy = self.alias(origin)?;
+        let copy =
+            Self::primitive(Primitive::Detach, [self.clone()].into_iter().collect(), origin)?;
         copy.state().watchers = Watchers::default();
         Ok(copy)
     }
@@ -110,6 +122,21 @@ impl Value {
 
     pub fn data(&self) -> Option<Data> {
         self.state().data.clone()
+    }
+
+    /// Its data, unless it only stands for something else.
+    fn contents(&self) -> Option<Data> {
+        self.data().filter(|data| !matches!(data, Data::Absent))
+    }
+
+    pub(super) fn is_scalar(&self) -> bool {
+        matches!(self.state().data, Some(Data::Scalar(_)))
+    }
+
+    /// The application that is to compute it, and which of its results it is.
+    pub(super) fn pending_source(&self) -> Option<(Arc<Application>, usize)> {
+        let state = self.state();
+        state.source.clone().filter(|_| state.data.is_none())
     }
 
     pub fn is_watched(&self) -> bool {

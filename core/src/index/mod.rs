@@ -7,11 +7,13 @@ mod expr;
 mod formula;
 mod integer;
 mod lower;
+mod pieces;
 mod primitive;
 mod print;
 mod recurrence;
 mod simplify;
 mod solve;
+mod widen;
 mod window;
 
 pub use bounds::Interval;

@@ -28,6 +28,14 @@ pub enum Primitive {
         axis: usize,
     },
     Cast(DType),
+    /// A copy that passes no gradient.
+    Detach,
+    /// It has no inputs.
+    Zeros(TensorType),
+    /// The i64s from 0 up to this. It has no inputs.
+    Count(usize),
+    /// Makes a random key from another and the index of a loop.
+    Rekey,
     /// Spreads its only input, a scalar, over a tensor of this type.
     Fill(TensorType),
     /// Takes `x` and `starts`, an integer for each of the `moving` axes.
@@ -54,6 +62,10 @@ impl Primitive {
             Self::Pad { .. } => "pad",
             Self::Concat { .. } => "concat",
             Self::Cast(_) => "cast",
+            Self::Detach => "detach",
+            Self::Zeros(_) => "zeros",
+            Self::Count(_) => "count",
+            Self::Rekey => "key",
             Self::Fill(_) => "full",
             Self::DynamicSlice { .. } => "dynamic_slice",
             Self::DynamicUpdate { .. } => "dynamic_update_slice",
@@ -62,7 +74,11 @@ impl Primitive {
     }
 
     fn result(&self, inputs: &[TensorType]) -> TensorType {
-        let mut result = inputs[0].clone();
+        let mut result = match self {
+            Self::Zeros(ty) | Self::Fill(ty) => ty.clone(),
+            Self::Count(count) => TensorType::new(DType::I64, &[*count]),
+            _ => inputs[0].clone(),
+        };
         match self {
             Self::Reshape(shape)
             | Self::Broadcast(shape)
@@ -78,23 +94,47 @@ impl Primitive {
                 result.shape[*axis] = inputs.iter().map(|input| input.shape[*axis]).sum()
             }
             Self::Cast(dtype) => result.dtype = *dtype,
-            Self::Fill(ty) => result = ty.clone(),
-            Self::Flip(_) | Self::DynamicUpdate { .. } | Self::Total => {}
+            Self::Flip(_)
+            | Self::Detach
+            | Self::Zeros(_)
+            | Self::Count(_)
+            | Self::Rekey
+            | Self::Fill(_)
+            | Self::DynamicUpdate { .. }
+            | Self::Total => {}
         }
         result
     }
 
     pub fn formula(&self, inputs: &[TensorType]) -> Formula {
         let mut f = Formula::default();
-        let arrays: Vec<_> = inputs.iter().map(|ty| f.input("x", ty)).collect();
-        let (x, shape, result) = (arrays[0], &inputs[0].shape, self.result(inputs));
+        inputs.iter().for_each(|ty| _ = f.input("x", ty));
+        let result = self.result(inputs);
         let axes: Vec<_> = result
             .shape
             .iter()
             .map(|&extent| Axis { name: "", extent: f.exprs.int(extent as i64) })
             .collect();
-        let mut at = f.vars(&axes);
+        let at = f.vars(&axes);
         let value = match self {
+            Self::Zeros(ty) => f.exprs.zero(ty.dtype.kind()),
+            Self::Count(_) => at[0],
+            Self::DynamicSlice { moving, sizes } => return dynamic_slice(inputs, moving, sizes),
+            Self::DynamicUpdate { moving } => return dynamic_update(inputs, moving),
+            _ => self.element(&mut f, &result, at),
+        };
+        let y = f.define_as(self.name(), result.dtype, axes, value);
+        f.outputs.push(y);
+        if matches!(self, Self::Reshape(_)) {
+            write_reshape_gradient(&mut f, &result);
+        }
+        f
+    }
+
+    /// The element at `at` of the result, from the inputs of `f`.
+    fn element(&self, f: &mut Formula, result: &TensorType, mut at: Vec<Expr>) -> Expr {
+        let (arrays, x, shape) = (f.inputs.clone(), f.inputs[0], &f.shape(f.inputs[0]));
+        match self {
             Self::Reshape(_) => {
                 let offset = f.exprs.flatten(&at, &result.shape);
                 let indices = f.exprs.unflatten(offset, shape);
@@ -134,22 +174,29 @@ impl Primitive {
                 let border = f.exprs.convert(result.dtype, border);
                 f.exprs.select(inside, value, border)
             }
-            Self::Concat { axis } => concatenated(&mut f, &arrays, *axis, 0, &at),
-            Self::DynamicSlice { moving, sizes } => return dynamic_slice(inputs, moving, sizes),
-            Self::DynamicUpdate { moving } => return dynamic_update(inputs, moving),
+            Self::Concat { axis } => concatenated(f, &arrays, *axis, 0, &at),
             Self::Cast(_) => f.load(x, &at),
+            Self::Detach => {
+                let value = f.load(x, &at);
+                f.exprs.detach(value)
+            }
+            Self::Rekey => {
+                // Odd, so that different pairs give different keys.
+                const MULTIPLIER: i64 = 0x2545_f491_4f6c_dd1d;
+                let (key, index) = (f.load(x, &[]), f.load(arrays[1], &[]));
+                let both = f.exprs.add(key, index);
+                f.exprs.linear(&[(both, MULTIPLIER)], 0)
+            }
+            Self::Zeros(_)
+            | Self::Count(_)
+            | Self::DynamicSlice { .. }
+            | Self::DynamicUpdate { .. } => unreachable!("`formula` makes these itself"),
             Self::Fill(_) => f.load(x, &[]),
             Self::Total => {
                 let terms: Vec<_> = arrays.iter().map(|&array| f.load(array, &at)).collect();
                 terms[1..].iter().fold(terms[0], |sum, &term| f.exprs.add(sum, term))
             }
-        };
-        let y = f.define_as(self.name(), result.dtype, axes, value);
-        f.outputs.push(y);
-        if matches!(self, Self::Reshape(_)) {
-            write_reshape_gradient(&mut f, &result);
         }
-        f
     }
 }
 

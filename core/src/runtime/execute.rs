@@ -4,9 +4,10 @@ use std::time::Instant;
 
 use super::engine::{Engine, Queue};
 use super::frame::Frame;
+use super::offset::{Module, Offset};
 use super::plan::STATUS_WORDS;
 use super::program::Program;
-use super::thunk::{Location, Thunk};
+use super::thunk::{DynamicSliceThunk, Location, LoopThunk, Task, Thunk};
 use super::{Failure, settings};
 
 pub fn execute<'a, E: Engine>(
@@ -17,7 +18,7 @@ pub fn execute<'a, E: Engine>(
     queue.write(frame.address(Location::Word(0)), frame.words().as_flattened())?;
     let timed = settings::debug_level()? >= 1;
     let mut run = Run { program, queue, frame, unchecked: false, timed };
-    program.plan.thunks.iter().try_for_each(|thunk| run.thunk(thunk))?;
+    run.thunks(&program.plan.thunks, 0)?;
     run.check()?;
     Ok(run.queue.finish()?)
 }
@@ -32,10 +33,19 @@ struct Run<'a, 'f, E: Engine> {
 }
 
 impl<E: Engine> Run<'_, '_, E> {
-    fn thunk(&mut self, thunk: &Thunk) -> Result<(), Failure> {
-        let start = self.timed.then(Instant::now);
-        match thunk {
-            Thunk::Launch(launch) => {
+    /// `induction` is the variable of the innermost loop.
+    fn thunks(&mut self, thunks: &[Thunk], induction: i64) -> Result<(), Failure> {
+        thunks.iter().try_for_each(|thunk| match thunk {
+            Thunk::Task(task, moment) if self.timed => self.timed_task(task, *moment),
+            Thunk::Task(task, _) => self.task(task),
+            Thunk::Loop(thunk) => self.repeat(thunk),
+            Thunk::DynamicSlice(thunk) => self.slice(thunk, induction),
+        })
+    }
+
+    fn task(&mut self, task: &Task) -> Result<(), Failure> {
+        match task {
+            Task::Launch(launch) => {
                 let kernel = &self.program.kernels[launch.kernel];
                 self.queue.launch(kernel, launch.invocation, &launch.arguments, self.frame)?;
                 self.unchecked |= launch.can_fail;
@@ -43,23 +53,72 @@ impl<E: Engine> Run<'_, '_, E> {
                     self.check()?;
                 }
             }
-            Thunk::Native(native) => {
+            Task::Native(native) => {
                 self.check()?;
-                self.queue.native(native, self.frame).map_err(|error| Failure::Step {
-                    step: native.step,
-                    message: error.to_string(),
-                })?;
+                let outcome = self.queue.native(native, self.frame);
+                outcome.map_err(|error| Failure::of(native.blame, error.to_string()))?;
+            }
+            Task::Copy { bytes: 0, .. } => {}
+            Task::Copy { from, to, bytes } => {
+                self.queue.copy(self.frame.address(*from), self.frame.address(*to), *bytes)?;
             }
         }
-        if let Some(start) = start {
-            self.status()?;
-            let label = match thunk {
-                Thunk::Launch(launch) => launch.label.clone(),
-                Thunk::Native(native) => native.operation.label(),
-            };
-            eprintln!("optask: {:10.1} us  {label}", start.elapsed().as_secs_f64() * 1e6);
+        Ok(())
+    }
+
+    fn timed_task(&mut self, task: &Task, moment: usize) -> Result<(), Failure> {
+        let start = Instant::now();
+        self.task(task)?;
+        self.status()?;
+        let label = self.program.plan.moments[moment].label();
+        eprintln!("optask: {:10.1} us  {label}", start.elapsed().as_secs_f64() * 1e6);
+        Ok(())
+    }
+
+    fn evaluate(&self, module: &Module, induction: i64) -> i64 {
+        module.evaluate(induction, &|location| self.frame.scalar(location)).int()
+    }
+
+    fn repeat(&mut self, thunk: &LoopThunk) -> Result<(), Failure> {
+        let (frame, mut induction) = (self.frame, self.evaluate(&thunk.init, 0));
+        for carry in &thunk.carries {
+            frame.point(carry.written, frame.address(carry.initial));
+        }
+        for remaining in (0..thunk.trips).rev() {
+            for carry in &thunk.carries {
+                frame.point(carry.read, frame.address(Location::View(carry.written)));
+                frame.point(carry.written, frame.address(carry.buffers[remaining % 2]));
+            }
+            self.thunks(&thunk.body, induction)?;
+            induction = self.evaluate(&thunk.update, induction);
         }
         Ok(())
+    }
+
+    fn slice(&mut self, thunk: &DynamicSliceThunk, induction: i64) -> Result<(), Failure> {
+        for slice in &thunk.slices {
+            let mut address = self.frame.address(slice.base);
+            for start in &slice.starts {
+                let offset = self.offset(&start.offset, induction)?.clamp(0, start.last);
+                address += offset as usize * start.stride_bytes;
+            }
+            self.frame.point(slice.view, address);
+        }
+        self.thunks(&thunk.body, induction)
+    }
+
+    fn offset(&mut self, offset: &Offset, induction: i64) -> Result<i64, Failure> {
+        Ok(match *offset {
+            Offset::Constant(offset) => offset,
+            Offset::Module(ref module) => self.evaluate(module, induction),
+            Offset::Device { buffer, element, dtype } => {
+                // After a failed check, the device may never have written it.
+                self.check()?;
+                let bytes = &mut [0; size_of::<i64>()][..dtype.size()];
+                self.queue.read(self.frame.address(buffer) + element * dtype.size(), bytes)?;
+                dtype.decode(bytes)[0].int()
+            }
+        })
     }
 
     /// Waits for the work so far.
@@ -78,9 +137,7 @@ impl<E: Engine> Run<'_, '_, E> {
         let [code, offender] = self.status()?;
         let checks = &self.program.plan.checks;
         match usize::try_from(code - 1).ok().and_then(|check| checks.get(check)) {
-            Some((step, fault)) => {
-                Err(Failure::Step { step: *step, message: fault.message(offender) })
-            }
+            Some((blame, fault)) => Err(Failure::of(*blame, fault.message(offender))),
             None => Ok(()),
         }
     }

@@ -1,5 +1,6 @@
 //! The memory of one run of a plan. All of it is allocated before the first thunk starts.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -22,6 +23,7 @@ pub struct Frame<'a> {
     thread_scratch: usize,
     thread_stride: usize,
     parameters: usize,
+    views: Vec<Cell<usize>>,
 }
 
 impl<'a> Frame<'a> {
@@ -53,6 +55,7 @@ impl<'a> Frame<'a> {
             thread_scratch,
             thread_stride,
             parameters,
+            views: vec![Cell::new(0); plan.views],
         })
     }
 
@@ -96,12 +99,17 @@ impl<'a> Frame<'a> {
                 }
             },
             Location::Output(output) => self.outputs[output].address(),
-            Location::Arena(buffer) => arena + self.plan.offsets[buffer],
+            Location::Arena(buffer) => arena + self.plan.buffers[buffer].offset,
+            Location::View(view) => self.views[view].get(),
             Location::Word(word) => arena + self.parameters + word * WORD,
             Location::Scratch(offset) => {
                 arena + self.thread_scratch + thread * self.thread_stride + offset
             }
         }
+    }
+
+    pub fn point(&self, view: usize, address: usize) {
+        self.views[view].set(address);
     }
 
     /// The address of the scratch that native tasks and library calls asked for.

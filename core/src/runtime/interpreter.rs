@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::native::interpret_native;
 use super::{Backend, Executable, Failure, host};
-use crate::base::{Buffer, Data, Result, Scalar};
-use crate::graph::{Graph, Leaf, ValueId};
+use crate::base::{BinaryOp, Buffer, Data, Result, Scalar};
+use crate::graph::{Feed, Graph, Leaf, Region, Step, Table, ValueId, Yield};
 use crate::reference::{Arithmetic, interpret};
 
 #[derive(Default)]
@@ -53,18 +53,54 @@ pub fn interpret_graph_with(
     leaves: &[Vec<Scalar>],
     arithmetic: &mut Arithmetic,
 ) -> Result<Vec<Vec<Scalar>>, Failure> {
-    let mut results: Vec<Vec<Vec<Scalar>>> = Vec::new();
-    let value = |results: &[Vec<Vec<Scalar>>], id| match id {
-        ValueId::Leaf(leaf) => leaves[leaf as usize].clone(),
-        ValueId::Result { step, result } => results[step as usize][result as usize].clone(),
-    };
-    for (step, work) in graph.steps.iter().enumerate() {
-        let inputs = work.operands.iter().map(|&id| value(&results, id)).collect();
-        let outputs = match &work.operation.native {
-            Some(task) => interpret_native(task, inputs).map_err(|error| error.to_string()),
-            None => interpret(&work.operation.formula, inputs, arithmetic),
+    let mut values = Table::of_leaves(leaves.iter().cloned());
+    for Step { operation, operands, blame } in &graph.steps {
+        let inputs = operands.iter().map(|&id| values[id].clone()).collect();
+        let outputs = match (&operation.native, &operation.region) {
+            (Some(task), _) => interpret_native(task, inputs).map_err(|error| error.to_string()),
+            (_, Some(region)) => Ok(interpret_region(region, inputs, arithmetic)?),
+            (None, None) => interpret(&operation.formula, inputs, arithmetic),
         };
-        results.push(outputs.map_err(|message| Failure::Step { step, message })?);
+        values.results.push(outputs.map_err(|message| Failure::of(*blame, message))?);
     }
-    Ok(graph.outputs.iter().map(|&id| value(&results, id)).collect())
+    Ok(graph.outputs.iter().map(|&id| values[id].clone()).collect())
+}
+
+/// Runs the body for one trip after another.
+fn interpret_region(
+    region: &Region,
+    operands: Vec<Vec<Scalar>>,
+    arithmetic: &mut Arithmetic,
+) -> Result<Vec<Vec<Scalar>>, Failure> {
+    let (body, mut leaves) = (&region.body, operands.clone());
+    let start = |(output, how)| {
+        let ty = body.type_of(output);
+        let trips = if how == Yield::Stack { region.trips() } else { 1 };
+        match how {
+            Yield::Carry(leaf) => operands[leaf].clone(),
+            Yield::Stack | Yield::Sum => vec![Scalar::zero(ty.dtype.kind()); trips * ty.elements()],
+        }
+    };
+    let mut results: Vec<_> = region.outputs().map(start).collect();
+    for (trip, position) in region.positions().enumerate() {
+        let part = |size: usize| position * size..(position + 1) * size;
+        for (leaf, feed) in region.feeds.iter().enumerate() {
+            if matches!(feed, Feed::Slice | Feed::Index) {
+                leaves[leaf] = operands[leaf][part(body.leaves[leaf].ty.elements())].to_vec();
+            }
+        }
+        let outputs = interpret_graph_with(body, &leaves, arithmetic)?;
+        for ((values, how), result) in outputs.into_iter().zip(&region.yields).zip(&mut results) {
+            match *how {
+                Yield::Carry(leaf) => (leaves[leaf], *result) = (values.clone(), values),
+                Yield::Stack => result[part(values.len())].copy_from_slice(&values),
+                Yield::Sum if trip == 0 => *result = values,
+                Yield::Sum => result
+                    .iter_mut()
+                    .zip(values)
+                    .for_each(|(total, value)| *total = BinaryOp::Add.apply(*total, value)),
+            }
+        }
+    }
+    Ok(results)
 }

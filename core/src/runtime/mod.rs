@@ -12,16 +12,18 @@ mod frame;
 mod host;
 mod interpreter;
 mod native;
+mod offset;
 mod plan;
 mod program;
 mod settings;
 mod thunk;
+mod unit;
 
 use std::sync::{Arc, LazyLock};
 
 use crate::base::{Buffer, Data, Device, Error, Result};
-use crate::graph::Graph;
-pub use compile::{Stage, render};
+use crate::graph::{Blame, Graph, Step, lower_regions};
+pub use compile::Stage;
 pub use interpreter::{interpret_graph, interpret_graph_with};
 
 /// What the front door needs of a device.
@@ -50,6 +52,17 @@ pub enum Failure {
     Device(Error),
 }
 
+impl Failure {
+    fn of(blame: Blame, message: String) -> Self {
+        match blame {
+            Blame::Application(step) => Self::Step { step: step as usize, message },
+            Blame::Origin(origin) => {
+                Error::invalid_at(origin.operator, message, origin.site).into()
+            }
+        }
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::Device(error)
@@ -64,4 +77,19 @@ pub fn backend(device: Device) -> Result<&'static dyn Backend> {
         Device::Cpu => Ok(cpu::backend()?),
         Device::Cuda(ordinal) => Ok(cuda::backend(ordinal)?),
     }
+}
+
+/// The text of `graph` at `stage`, and then that of each region's body.
+pub fn render(graph: &Graph, stage: Stage) -> Result<String> {
+    fn with_bodies(graph: &Graph, stage: Stage) -> Result<String> {
+        let mut text = compile::render(graph, stage)?;
+        for Step { operation, .. } in &graph.steps {
+            if let Some(region) = &operation.region {
+                let body = with_bodies(&region.body, stage)?;
+                text += &format!("// The body of {}\n{body}", operation.label());
+            }
+        }
+        Ok(text)
+    }
+    with_bodies(&*lower_regions(graph)?, stage)
 }

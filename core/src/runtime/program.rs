@@ -10,10 +10,12 @@ use super::engine::{Engine, ResourceRequests};
 use super::execute::execute;
 use super::frame::Frame;
 use super::plan::Plan;
-use super::thunk::Thunk;
+use super::thunk::{Task, tasks};
+use super::unit::Unit;
 use super::{Backend, Executable, Failure};
 use crate::base::{Buffer, Data, Result};
-use crate::graph::Graph;
+use crate::graph::{Graph, lower_regions};
+use crate::schedule::Schedule;
 
 pub struct Program<E: Engine> {
     engine: &'static E,
@@ -35,10 +37,11 @@ impl<E: Engine> Backend for E {
     }
 
     fn compile(&'static self, graph: &Graph) -> Result<Arc<dyn Executable>> {
-        let (fused, kernels) =
-            self.kernels().compile(graph, |schedule, source| self.load(schedule, source))?;
+        let load = |schedule: &Schedule, source: &str| self.load(schedule, source);
+        let (graph, mut kernels) = (lower_regions(graph)?, Vec::new());
+        let unit = Unit::new(&graph, &|graph| self.kernels().compile(graph, load), &mut kernels)?;
         let schedules: Vec<_> = kernels.iter().map(|kernel| &kernel.schedule).collect();
-        let plan = Plan::new(graph, &fused, &schedules);
+        let plan = Plan::new(&unit, &schedules, E::ALIGNMENT);
         let (requests, resources) = (ResourceRequests::default(), OnceLock::new());
         let mut program = Program { engine: self, plan, kernels, requests, resources };
         program.requests = program.prepare();
@@ -49,15 +52,16 @@ impl<E: Engine> Backend for E {
 impl<E: Engine> Program<E> {
     fn prepare(&self) -> ResourceRequests {
         let mut requests = ResourceRequests::default();
-        for thunk in &self.plan.thunks {
-            match thunk {
-                Thunk::Launch(launch) => {
+        for task in tasks(&self.plan.thunks) {
+            match task {
+                Task::Launch(launch) => {
                     let kernel = &self.kernels[launch.kernel];
                     let scratch = kernel.schedule.invocations[launch.invocation].scratch;
                     requests.thread_scratch = requests.thread_scratch.max(scratch);
                     self.engine.prepare(kernel, launch.invocation, &mut requests);
                 }
-                Thunk::Native(native) => requests.request_scratch(native.task().entry.scratch),
+                Task::Copy { .. } => {}
+                Task::Native(native) => requests.request_scratch(native.task().entry.scratch),
             }
         }
         requests
@@ -68,12 +72,12 @@ impl<E: Engine> Program<E> {
         if let Some(resources) = self.resources.get() {
             return Ok(resources);
         }
-        for thunk in &self.plan.thunks {
-            if let Thunk::Native(native) = thunk {
+        for task in tasks(&self.plan.thunks) {
+            if let Task::Native(native) = task {
                 let state = native.task().state(self.engine.device());
-                state.and_then(|_| self.engine.initialize(native)).map_err(|error| {
-                    Failure::Step { step: native.step, message: error.to_string() }
-                })?;
+                state
+                    .and_then(|_| self.engine.initialize(native))
+                    .map_err(|error| Failure::of(native.blame, error.to_string()))?;
             }
         }
         let resources = self.engine.serve(&self.requests)?;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::graph::Operation;
+use super::offset::{Module, Offset};
+use crate::graph::{Blame, Operation};
 use crate::task::native::NativeTask;
 
 /// Where an argument points.
@@ -10,18 +11,28 @@ use crate::task::native::NativeTask;
 pub enum Location {
     Input(usize),
     Output(usize),
-    /// The buffer at this position in [`Plan::offsets`](super::plan::Plan::offsets).
+    /// The buffer at this position in [`Plan::buffers`](super::plan::Plan::buffers).
     Arena(usize),
     /// An 8-byte word of the parameter block: the status, each scalar input, then each check's code.
     /// Whatever changes between runs without changing the code arrives this way.
     Word(usize),
     /// This many bytes into the scratch of the CPU thread that runs the block.
     Scratch(usize),
+    /// An address that an enclosing thunk works out as the program runs.
+    View(usize),
 }
 
 pub enum Thunk {
+    /// Work for the device, and its position in [`Plan::moments`](super::plan::Plan::moments).
+    Task(Task, usize),
+    Loop(LoopThunk),
+    DynamicSlice(DynamicSliceThunk),
+}
+
+pub enum Task {
     Launch(LaunchThunk),
     Native(NativeThunk),
+    Copy { from: Location, to: Location, bytes: usize },
 }
 
 /// One invocation of one of the program's kernels: generated code, or a library call.
@@ -30,12 +41,10 @@ pub struct LaunchThunk {
     pub invocation: usize,
     pub arguments: Vec<Location>,
     pub can_fail: bool,
-    /// What it computes, in a few words.
-    pub label: String,
 }
 
 pub struct NativeThunk {
-    pub step: usize,
+    pub blame: Blame,
     pub operation: Arc<Operation>,
     /// The task's tensors, then its scalars.
     pub operands: Vec<Location>,
@@ -46,4 +55,59 @@ impl NativeThunk {
     pub fn task(&self) -> &NativeTask {
         self.operation.native.as_ref().expect("only a native operation gets a native thunk")
     }
+}
+
+/// Runs its body `trips` times. The induction variable lives on the host, so nothing waits for the
+/// device, and it starts afresh each time that the loop is entered.
+pub struct LoopThunk {
+    pub trips: usize,
+    pub init: Module,
+    /// Gives the next value of the induction variable from the current one.
+    pub update: Module,
+    pub carries: Vec<Carry>,
+    pub body: Vec<Thunk>,
+}
+
+/// A value that each trip hands to the next. Two buffers take turns, so it is never copied.
+pub struct Carry {
+    pub initial: Location,
+    /// The last trip writes to the first. They are the same where the body works in place.
+    pub buffers: [Location; 2],
+    /// The views through which the body reads and writes it.
+    pub read: usize,
+    pub written: usize,
+}
+
+/// Runs its body on views of larger buffers.
+pub struct DynamicSliceThunk {
+    /// A slice may be of a view that comes before it.
+    pub slices: Vec<Slice>,
+    pub body: Vec<Thunk>,
+}
+
+/// Points `view` at a contiguous part of `base`.
+#[derive(Clone)]
+pub struct Slice {
+    pub view: usize,
+    pub base: Location,
+    pub starts: Vec<Start>,
+}
+
+/// Where a slice starts along one axis.
+#[derive(Clone)]
+pub struct Start {
+    pub offset: Offset,
+    /// The offset is clamped to `0..=last`, which is the full extent less the slice's.
+    pub last: i64,
+    pub stride_bytes: usize,
+}
+
+/// Every task among `thunks`, however deep.
+pub fn tasks(thunks: &[Thunk]) -> Vec<&Task> {
+    let nested = thunks.iter().flat_map(|thunk| match thunk {
+        Thunk::Task(task, _) => vec![task],
+        Thunk::Loop(LoopThunk { body, .. })
+        | Thunk::DynamicSlice(DynamicSliceThunk { body, .. }) => tasks(body),
+    });
+    nested.collect()
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::control::key_for_each_trip;
 use super::{Tensor, random};
 use crate::base::{Device, Error, Result, Scalar, TensorType};
 use crate::graph::{Application, Operation, Origin, Value};
@@ -119,17 +120,13 @@ pub(super) fn record(
     let slots = || definition.tensors.iter().zip(&call.tensors);
     let dynamic =
         definition.arguments.iter().zip(arguments).filter(|(argument, _)| argument.dynamic);
-    let keys = slots()
-        .filter(|(slot, _)| slot.role == Role::Random)
-        .map(|_| Scalar::Int(random::next_key() as i64));
-    let scalars = dynamic.flat_map(|(_, values)| values.iter().copied()).chain(keys);
-    let operands = tensors
-        .iter()
-        .copied()
-        .flatten()
-        .map(|tensor| tensor.0.clone())
-        .chain(scalars.map(|scalar| Value::scalar(scalar, device)))
-        .collect();
+    let scalars = dynamic.flat_map(|(_, values)| values).map(|&value| Value::scalar(value, device));
+    let given = tensors.iter().copied().flatten().map(|tensor| tensor.0.clone());
+    let mut operands: SmallVec<_> = given.chain(scalars).collect();
+    for _ in slots().filter(|(slot, _)| slot.role == Role::Random) {
+        let key = Value::scalar(Scalar::Int(random::next_key() as i64), device);
+        operands.push(key_for_each_trip(key, origin)?);
+    }
     let counts: SmallVec<_> = slots()
         .filter(|(slot, _)| slot.role == Role::Output)
         .map(|(_, members)| members.len())

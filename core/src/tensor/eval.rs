@@ -7,6 +7,9 @@ use crate::base::{Data, Error, Result};
 use crate::graph::{Snapshot, Value};
 use crate::runtime::Failure;
 
+const NO_CONTENTS: &str = "this depends on a tensor that has no contents, such as those that the body of \
+    `scan` or `repeat` is given; a body cannot read them, and what it makes of them leaves it only by being returned";
+
 /// Computes several tensors as one program, so that the work they share is done once.
 pub fn eval<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
     evaluate(&Vec::from_iter(tensors.into_iter().map(|tensor| &tensor.0)), &[])
@@ -29,6 +32,9 @@ pub(super) fn evaluate(
     roots: &[&Arc<Value>],
     replacements: &[(&Arc<Value>, &Arc<Value>)],
 ) -> Result<()> {
+    if roots.iter().any(|root| matches!(root.data(), Some(Data::Absent))) {
+        return Err(Error::message(NO_CONTENTS));
+    }
     let mut devices: Vec<_> = roots.iter().map(|root| root.device).collect();
     while let Some(&device) = devices.first() {
         devices.retain(|&other| other != device);
@@ -43,6 +49,7 @@ pub(super) fn evaluate(
         if devices.is_empty() && !replacements.is_empty() {
             snapshot.allow_overwrites(replacements.iter().copied());
         }
+        snapshot.allow_updates_in_place();
         run(snapshot)?;
     }
     Ok(())
@@ -62,7 +69,7 @@ pub(super) fn blame(snapshot: &Snapshot, failure: Failure) -> Error {
 fn run(snapshot: Snapshot) -> Result<()> {
     let Some(device) = snapshot.targets.first().map(|target| target.device) else { return Ok(()) };
     if snapshot.inputs.iter().any(|input| matches!(input, Data::Absent)) {
-        return Err(Error::message("a placeholder has no contents to compute with"));
+        return Err(Error::message(NO_CONTENTS));
     }
     let program = programs::find(device, &snapshot)?;
     let buffers = program.run(&snapshot.inputs).map_err(|failure| blame(&snapshot, failure))?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::eval::blame;
 use super::{Tensor, snapshot, to_scalars};
 use crate::base::{Data, Result, Scalar};
-use crate::graph::{Snapshot, Step, Value};
+use crate::graph::{Graph, Snapshot, Step, Value};
 use crate::reference::Arithmetic;
 use crate::runtime::interpret_graph_with;
 
@@ -76,23 +76,33 @@ impl Oracle {
 
     /// Whether some step is a native task, which computes in the types of its tensors and not in f64.
     pub fn is_native(&self) -> bool {
-        self.steps().iter().any(|step| step.operation.native.is_some())
+        runs(&self.snapshot.graph, 1).iter().any(|(step, _)| step.operation.native.is_some())
     }
 
     /// Whether some step is a native task that has no backward.
     pub fn lacks_backward(&self) -> bool {
-        let mut tasks = self.steps().iter().filter_map(|step| step.operation.native.as_ref());
+        let runs = runs(&self.snapshot.graph, 1);
+        let mut tasks = runs.iter().filter_map(|(step, _)| step.operation.native.as_ref());
         tasks.any(|task| task.call.backward.is_none())
     }
 
     /// How many points one run visits, counting one for each leaf element.
     pub fn work(&self) -> usize {
-        let formulas = self.steps().iter().map(|step| &step.operation.formula);
-        let domains = formulas.flat_map(|formula| {
-            formula.statements.iter().map(|statement| formula.domain(statement))
+        let points = runs(&self.snapshot.graph, 1).into_iter().flat_map(|(step, times)| {
+            let formula = &step.operation.formula;
+            let domains = formula.statements.iter().map(|statement| formula.domain(statement));
+            domains.map(move |domain| domain.into_iter().fold(times, usize::saturating_mul))
         });
-        let points = domains.map(|domain| domain.into_iter().fold(1, usize::saturating_mul));
         let leaves = self.snapshot.graph.leaves.iter().map(|leaf| leaf.ty.elements());
         points.chain(leaves).fold(0, usize::saturating_add)
     }
+}
+
+/// The steps of `graph` and of its regions, and how often each runs if the graph does so `times` times.
+fn runs(graph: &Graph, times: usize) -> Vec<(&Step, usize)> {
+    let each = graph.steps.iter().flat_map(|step| match &step.operation.region {
+        Some(region) => runs(&region.body, times.saturating_mul(region.trips())),
+        None => vec![(step, times)],
+    });
+    each.collect()
 }

@@ -9,6 +9,9 @@ use crate::base::{DType, Error, Result, Scalar, Shape};
 use crate::graph::Value;
 use crate::index::Primitive;
 
+/// A slice that is a smaller part of its axis than one in this many may move without compiling anew.
+const MOST_FIXED_PARTS: usize = 8;
+
 impl Tensor {
     #[track_caller]
     fn view(&self, primitive: Primitive) -> Result<Self> {
@@ -28,7 +31,7 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn axis_for(&self, function: &'static str, axis: i64) -> Result<usize> {
+    pub(super) fn axis_for(&self, function: &'static str, axis: i64) -> Result<usize> {
         match usize::try_from(if axis < 0 { axis + self.rank() as i64 } else { axis }) {
             Ok(position) if position < self.rank() => Ok(position),
             _ => Err(Error::invalid(
@@ -136,6 +139,11 @@ impl Tensor {
         }
         if step == 0 {
             return Err(Error::invalid("slice", "the step must be at least 1"));
+        }
+        // Such a window is likely to move, so its start is a launch parameter. The few large parts of a
+        // tensor stay where they are, and kernels gain from knowing where.
+        if step == 1 && range.len() * MOST_FIXED_PARTS < self.shape()[axis] {
+            return self.slice_at(axis as i64, range.start, range.len());
         }
         let (count, step) = (range.len().div_ceil(step), step.min(range.len().max(1)));
         self.view(Primitive::Slice { axis, start: range.start, count, step })

@@ -2,6 +2,7 @@
 
 mod places;
 mod range;
+mod recurrence;
 mod reduce;
 mod terms;
 
@@ -111,6 +112,8 @@ struct Lowering {
     places: FxHashMap<Place, Stored>,
     /// The place that the current statement writes, after which its helpers are named.
     subject: String,
+    /// The array of the recurrence that is being lowered.
+    unfinished: Option<ArrayId>,
 }
 
 impl Lowering {
@@ -126,6 +129,7 @@ impl Lowering {
             symbols: FxHashMap::default(),
             places: FxHashMap::default(),
             subject: String::new(),
+            unfinished: None,
         }
     }
 
@@ -241,6 +245,9 @@ impl Lowering {
         self.subject = self.name_of(place);
         let outer = self.empty_scope();
         let (scope, origins) = self.bind(assignment.binders, &assignment.value, &outer)?;
+        if let Some(element) = assignment.recurrence {
+            return self.recurrence(assignment, element, dtypes, (scope, origins));
+        }
         let mut value = self.term(&assignment.value, &scope)?;
         if let Place::Slot(slot) | Place::Gradient(slot) = place
             && let Some(dtype) = dtypes[slot]

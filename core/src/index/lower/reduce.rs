@@ -55,11 +55,12 @@ impl Lowering {
             (exprs.vars(value) | exprs.vars_of(&conditions)) & (0..outer.axes.len()).collect();
 
         // Loads are safe anywhere, so the enclosing guard is needed only to keep the infinities of a
-        // branch not taken out of the gradient.
+        // branch not taken out of the gradient. What a recurrence has yet to compute cannot be asked.
         if exprs.kind(value) == Kind::Float {
             let (within, beyond): (Vec<_>, Vec<_>) = exprs
                 .conjuncts(outer.guard)
                 .into_iter()
+                .filter(|&part| !self.reads_unfinished(part))
                 .partition(|&part| exprs.vars(part).without(free).is_empty());
             conditions.extend(within);
             if !beyond.is_empty() {

@@ -1,0 +1,134 @@
+//! The backward of a region is a region, whose body is the backward of its body.
+//!
+//! A loop's runs the other way, and carries the gradients of the carries. It reads the forward's
+//! residuals, and computes the rest of each trip again. A checkpoint has no residuals.
+
+use std::sync::Arc;
+
+use super::{Control, Feed, Region, Trace, Yield};
+use crate::base::{Data, Device, Result, TensorId, TensorType};
+use crate::graph::operation::Derived;
+use crate::graph::{Application, Blame, Operation, Origin, Table, Value, Watch, gradients};
+use crate::index::{GradientRequest, Operand};
+
+/// Nothing is computed on it: the values only pass through the usual differentiation.
+const NOWHERE: Device = Device::Reference;
+
+fn placeholder(ty: &TensorType) -> Arc<Value> {
+    Value::computed(ty.clone(), NOWHERE, Data::Absent)
+}
+
+/// A leaf that the backward's body may have, and how it is fed.
+type Input = (Arc<Value>, Feed, Operand);
+
+impl Region {
+    /// `operation` is the one that runs this region.
+    pub(in crate::graph) fn backward(
+        &self,
+        operation: &Operation,
+        request: &GradientRequest,
+        origin: Origin,
+    ) -> Result<Derived> {
+        let (since, active) = (TensorId::fresh(), self.active_leaves(&request.wanted));
+        let leaves = Vec::from_iter(self.body.leaves.iter().map(|leaf| placeholder(&leaf.ty)));
+        let variables: Vec<_> = (0..leaves.len()).filter(|&leaf| active[leaf]).collect();
+        let watch = Watch::new(variables.iter().map(|&leaf| leaves[leaf].clone()).collect());
+        let values = self.replay(leaves, origin);
+
+        let (mut inputs, mut seeds, mut carried) = (self.kept(&values), Vec::new(), Vec::new());
+        for (result, (output, how)) in self.outputs().enumerate() {
+            let feed = match how {
+                Yield::Carry(leaf) if active[leaf] => Feed::Carry,
+                Yield::Stack if request.given[result] => Feed::Slice,
+                Yield::Sum if request.given[result] => Feed::Whole,
+                Yield::Carry(_) | Yield::Stack | Yield::Sum => continue,
+            };
+            let gradient = placeholder(self.body.type_of(output));
+            if let Yield::Carry(leaf) = how {
+                carried.push((leaf, gradient.clone()));
+            }
+            seeds.push((values[output].clone(), gradient.clone()));
+            inputs.push((gradient, feed, Operand::OutputGradient(result)));
+        }
+
+        let mut found =
+            Vec::from_iter(variables.into_iter().zip(gradients(&watch, &seeds, origin)?));
+        found.sort_by_key(|&(leaf, _)| !request.wanted[leaf]);
+        let (mut outputs, mut yields) = (Vec::new(), Vec::new());
+        for (leaf, gradient) in found {
+            let zeros = || Value::zeros(self.body.leaves[leaf].ty.clone(), NOWHERE, origin);
+            outputs.push(gradient.map_or_else(zeros, Ok)?);
+            yields.push(match carried.iter().position(|&(carry, _)| carry == leaf) {
+                Some(position) => Yield::Carry(position),
+                None if self.feeds[leaf] == Feed::Whole => Yield::Sum,
+                None => Yield::Stack,
+            });
+        }
+
+        let carried = Vec::from_iter(carried.into_iter().map(|(_, gradient)| gradient));
+        let given = Vec::from_iter(inputs.iter().map(|(value, ..)| value.clone()));
+        let Trace { mut body, leaves, .. } = Trace::of_all(&carried, &given, &outputs, since);
+        let input = |leaf: &Arc<Value>| {
+            let found = inputs.iter().find(|(value, ..)| value.id == leaf.id);
+            let &(_, feed, operand) = found.expect("a backward reads only what it is given");
+            (feed, operand)
+        };
+        let (feeds, operands): (_, Vec<_>) = leaves.iter().map(input).unzip();
+        for (leaf, operand) in body.leaves.iter_mut().zip(&operands) {
+            leaf.is_scalar =
+                matches!(*operand, Operand::Input(at) if self.body.leaves[at].is_scalar);
+        }
+        let control = match self.control {
+            Control::Loop { trips, reversed } => Control::Loop { trips, reversed: !reversed },
+            Control::Checkpoint => Control::Checkpoint,
+        };
+        let region = Self { control, body, feeds, yields };
+        let operation = Operation::region(operation.name, operation.order + 1, region)?;
+        Ok(Derived { operation, operands })
+    }
+
+    /// The leaves whose gradients are wanted, and the carries that come to depend on those.
+    fn active_leaves(&self, wanted: &[bool]) -> Vec<bool> {
+        let mut leaves = wanted.to_vec();
+        loop {
+            let mut active = Table::of_leaves(leaves.iter().copied());
+            for step in &self.body.steps {
+                let mut operands = step.operands.iter().zip(&step.operation.trainable_operands);
+                let is_fed = operands.any(|(&operand, &trainable)| trainable && active[operand]);
+                let results = step.operation.trainable_results.iter();
+                active.results.push(results.map(|&trainable| trainable && is_fed).collect());
+            }
+            for (output, how) in self.outputs() {
+                if let Yield::Carry(leaf) = how {
+                    leaves[leaf] |= active[output];
+                }
+            }
+            if leaves == active.leaves {
+                return leaves;
+            }
+        }
+    }
+
+    /// Applies the body's steps to `leaves`.
+    fn replay(&self, leaves: Vec<Arc<Value>>, origin: Origin) -> Table<Arc<Value>> {
+        let mut values = Table::of_leaves(leaves);
+        for step in &self.body.steps {
+            let operands = step.operands.iter().map(|&operand| values[operand].clone()).collect();
+            let origin = if let Blame::Origin(own) = step.blame { own } else { origin };
+            let results = Application::apply(step.operation.clone(), operands, NOWHERE, origin);
+            values.results.push(results.into_vec());
+        }
+        values
+    }
+
+    /// The values of a trip that the forward's operands and results still have.
+    fn kept(&self, values: &Table<Arc<Value>>) -> Vec<Input> {
+        let fed = self.feeds.iter().enumerate().filter(|(_, feed)| **feed != Feed::Carry);
+        let fed =
+            fed.map(|(leaf, &feed)| (values.leaves[leaf].clone(), feed, Operand::Input(leaf)));
+        let stored = self.residuals().into_iter().filter_map(|residual| {
+            Some((values[residual].clone(), Feed::Slice, Operand::Output(self.stack_of(residual)?)))
+        });
+        fed.chain(stored).collect()
+    }
+}

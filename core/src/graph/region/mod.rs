@@ -1,0 +1,153 @@
+//! Operations whose body is a graph: loops, and regions that a backward computes again.
+//!
+//! `trace` finds a body behind the values that a closure returned. `backward` differentiates a region
+//! into another. When a program is compiled, `lower` drops the results that nobody reads, and `hoist`
+//! moves out of each loop whatever can be done for all trips at once. The reference interpreter runs
+//! regions as they were traced, so it checks those two.
+
+mod backward;
+mod hoist;
+mod lower;
+mod split;
+mod trace;
+
+use std::sync::Arc;
+
+pub use lower::lower_regions;
+pub use trace::Trace;
+
+use super::operation::Key;
+use super::{Graph, Operation, ValueId};
+use crate::base::{Result, TensorType};
+use crate::index::Formula;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Control {
+    /// Runs the body for each position along the first axis of its slices.
+    Loop { trips: usize, reversed: bool },
+    /// Runs it once, and keeps nothing for the backward.
+    Checkpoint,
+}
+
+/// What a leaf of the body gets from its operand, on each trip.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Feed {
+    Whole,
+    /// The trip's position along the first axis.
+    Slice,
+    /// The same, of an operand that is known to count from 0.
+    Index,
+    /// The operand on the first trip, and then what the trip before yielded for this leaf.
+    Carry,
+}
+
+/// How the values of one output of the body, on all trips, make a result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Yield {
+    /// Each feeds this leaf on the next trip, and the last is the result.
+    Carry(usize),
+    /// Each goes to the trip's position along a new first axis.
+    Stack,
+    Sum,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Region {
+    pub control: Control,
+    pub body: Graph,
+    /// One for each leaf of the body, and so for each operand.
+    pub feeds: Vec<Feed>,
+    /// One for each output of the body, and so for each result.
+    pub yields: Vec<Yield>,
+}
+
+impl Region {
+    pub fn trips(&self) -> usize {
+        match self.control {
+            Control::Loop { trips, .. } => trips,
+            Control::Checkpoint => 1,
+        }
+    }
+
+    /// The position of each trip, in the order in which they run.
+    pub fn positions(&self) -> impl Iterator<Item = usize> + use<> {
+        let trips = self.trips();
+        let reversed = matches!(self.control, Control::Loop { reversed: true, .. });
+        (0..trips).map(move |trip| if reversed { trips - 1 - trip } else { trip })
+    }
+
+    pub fn outputs(&self) -> impl Iterator<Item = (ValueId, Yield)> {
+        self.body.outputs.iter().copied().zip(self.yields.iter().copied())
+    }
+
+    fn add_output(&mut self, value: ValueId, how: Yield) -> usize {
+        self.body.outputs.push(value);
+        self.yields.push(how);
+        self.yields.len() - 1
+    }
+
+    fn stacked(&self, ty: &TensorType) -> TensorType {
+        TensorType::new(ty.dtype, &[&[self.trips()], &ty.shape[..]].concat())
+    }
+
+    /// The result that has `value` from every trip, if there is one.
+    fn stack_of(&self, value: ValueId) -> Option<usize> {
+        self.outputs().position(|output| output == (value, Yield::Stack))
+    }
+
+    /// The values that the backward reads from this loop: the carries, and whatever is dear to compute
+    /// again.
+    fn residuals(&self) -> Vec<ValueId> {
+        if self.control == Control::Checkpoint {
+            return Vec::new();
+        }
+        let carries = (0..).zip(&self.feeds).filter(|(_, feed)| **feed == Feed::Carry);
+        let steps = self.body.steps.iter().enumerate();
+        let dear = steps.filter(|(_, step)| step.operation.is_dear());
+        let dear = dear.flat_map(|(position, _)| self.body.results_of(position));
+        carries.map(|(leaf, _)| ValueId::Leaf(leaf)).chain(dear).collect()
+    }
+}
+
+impl Operation {
+    /// An operation that runs `region`. After the region's own results come those that only its
+    /// backward needs, which cost nothing unless they are read.
+    pub fn region(name: &'static str, order: usize, region: Region) -> Result<Arc<Self>> {
+        Self::cached(Key::Region(name, order, region.clone()), || {
+            let mut region = region;
+            if region.control != Control::Checkpoint {
+                region.body = split::split_steps(&region.body);
+            }
+            for residual in region.residuals() {
+                if region.stack_of(residual).is_none() {
+                    region.add_output(residual, Yield::Stack);
+                }
+            }
+            Ok(Self::of_region(name, order, region))
+        })
+    }
+
+    fn of_region(name: &'static str, order: usize, region: Region) -> Self {
+        let mut formula = Formula::default();
+        for (leaf, feed) in region.body.leaves.iter().zip(&region.feeds) {
+            match feed {
+                Feed::Whole | Feed::Carry => formula.input(name, &leaf.ty),
+                Feed::Slice | Feed::Index => formula.input(name, &region.stacked(&leaf.ty)),
+            };
+        }
+        for (output, how) in region.outputs() {
+            let ty = region.body.type_of(output);
+            let ty = if how == Yield::Stack { &region.stacked(ty) } else { ty };
+            let result = formula.declare_tensor(name, ty);
+            formula.outputs.push(result);
+        }
+        let mut operation = Self::new(name, order, formula);
+        operation.region = Some(region);
+        operation
+    }
+
+    /// Whether it does more than a few instructions for each element of its results.
+    fn is_dear(&self) -> bool {
+        self.is_opaque() || self.formula.accumulates()
+    }
+}

@@ -1,0 +1,45 @@
+//! Gives each statement in a loop's body a step of its own.
+//!
+//! One operator may hold both work that needs the carry and work that does not, and a backward makes
+//! the gradients of inputs and of weights together. Apart, each can be kept or moved on its own merits.
+//! Fusion joins again whatever stays.
+
+use std::sync::Arc;
+
+use crate::base::IdVec;
+use crate::graph::{Graph, Operation, Step, Table, ValueId};
+use crate::index::ArrayId;
+
+pub fn split_steps(body: &Graph) -> Graph {
+    let mut split = Graph { leaves: body.leaves.clone(), ..Graph::default() };
+    let mut ids = Table::of_leaves((0..body.leaves.len() as u32).map(ValueId::Leaf));
+    for step in &body.steps {
+        let operands = step.operands.iter().map(|&operand| ids[operand]).collect();
+        ids.results.push(add_pieces(&mut split, &Step { operands, ..step.clone() }));
+    }
+    split.outputs = body.outputs.iter().map(|&output| ids[output]).collect();
+    split
+}
+
+fn add_pieces(graph: &mut Graph, Step { operation, operands, blame }: &Step) -> Vec<ValueId> {
+    let formula = &operation.formula;
+    let mut results = operation.results.iter().zip(&operation.trainable_results);
+    // The statements that read an untrainable result do get a gradient through it.
+    let is_plain = results.all(|(ty, &trainable)| trainable || !ty.dtype.is_float());
+    let Some(pieces) = formula.pieces().filter(|_| is_plain) else {
+        return graph.add_step(operation.clone(), operands.clone(), *blame).to_vec();
+    };
+    let mut ids: IdVec<ArrayId, _> = formula.arrays.map(|_| None);
+    formula.inputs.iter().zip(operands).for_each(|(&input, &operand)| ids[input] = Some(operand));
+    for piece in pieces {
+        let mut piece = Operation::new(operation.name, operation.order, piece);
+        for (trainable, input) in piece.trainable_operands.iter_mut().zip(&piece.formula.inputs) {
+            let position = formula.inputs.iter().position(|own| own == input);
+            *trainable &= position.is_none_or(|position| operation.trainable_operands[position]);
+        }
+        let operands = Vec::from_iter(piece.formula.inputs.iter().filter_map(|&input| ids[input]));
+        let target = piece.formula.outputs[0];
+        ids[target] = Some(graph.add_step(Arc::new(piece), operands, *blame)[0]);
+    }
+    formula.outputs.iter().filter_map(|&output| ids[output]).collect()
+}

@@ -1,0 +1,186 @@
+//! Turns the work of one fused graph into thunks, and gives its arrays their locations.
+
+use rustc_hash::FxHashMap;
+
+use super::{Location, Moment, Planner, STATUS_WORDS};
+use crate::base::{Id, IdVec};
+use crate::fuse::{Call, NativeStep, Work};
+use crate::graph::{Blame, Control};
+use crate::index::{Action, ArrayId, Formula, Statement};
+use crate::runtime::thunk::{LaunchThunk, NativeThunk, Slice, Task, Thunk};
+use crate::runtime::unit::Unit;
+use crate::schedule::Binding;
+
+pub(super) struct Scope<'a, 'p> {
+    pub planner: &'a mut Planner<'p>,
+    pub unit: &'a Unit<'a>,
+    pub formula: &'a Formula,
+    pub homes: IdVec<ArrayId, Option<Location>>,
+    /// The inputs that hold the induction variable of the loop whose body this is.
+    pub induction: Vec<ArrayId>,
+    /// The arrays that are parts of others: how to find each, and the arrays that this takes.
+    pub views: FxHashMap<ArrayId, (Slice, Vec<ArrayId>)>,
+}
+
+impl<'a, 'p> Scope<'a, 'p> {
+    /// `induction` has positions among the inputs.
+    pub fn new(
+        planner: &'a mut Planner<'p>,
+        unit: &'a Unit<'a>,
+        inputs: &[Location],
+        outputs: &[Location],
+        induction: &[usize],
+    ) -> Self {
+        let formula = &unit.fused.whole.formula;
+        let mut homes = formula.arrays.map(|_| None);
+        let given = formula.inputs.iter().zip(inputs).chain(formula.outputs.iter().zip(outputs));
+        given.for_each(|(&array, &location)| homes[array] = Some(location));
+        let induction = induction.iter().map(|&input| formula.inputs[input]).collect();
+        Self { planner, unit, formula, homes, induction, views: FxHashMap::default() }
+    }
+
+    pub fn thunks(mut self) -> Vec<Thunk> {
+        let (work, mut thunks) = (&self.unit.fused.work, Vec::new());
+        let mut last_readers = self.formula.arrays.map(|_| 0);
+        for (position, work) in work.iter().enumerate() {
+            self.reads(work).into_iter().for_each(|array| last_readers[array] = position);
+        }
+        for (position, work) in work.iter().enumerate() {
+            let (reads, first) = (self.reads(work), self.planner.now());
+            let inner = match work {
+                Work::Kernel(call) if self.make_view(call) => {
+                    let view = self.statements(call)[0].target;
+                    for &array in &reads {
+                        last_readers[array] = last_readers[array].max(last_readers[view]);
+                        self.extend_to_bases(&mut last_readers, array);
+                    }
+                    continue;
+                }
+                Work::Kernel(call) => self.kernel(call, |array| last_readers[array] == position),
+                Work::Native(step) => self.opaque(step),
+            };
+            thunks.extend(self.on_views(&reads, inner, first));
+        }
+        thunks
+    }
+
+    pub fn statements(&self, call: &Call) -> Vec<&'a Statement> {
+        call.statements.iter().map(|&statement| &self.formula.statements[statement]).collect()
+    }
+
+    fn reads(&self, work: &Work) -> Vec<ArrayId> {
+        match work {
+            Work::Native(step) => step.operands.clone(),
+            Work::Kernel(call) => {
+                let inputs = &self.unit.fused.kernels[call.kernel].formula.inputs;
+                inputs.iter().map(|&input| call.arrays[input]).collect()
+            }
+        }
+    }
+
+    pub fn maker(&self, array: ArrayId) -> (String, Blame) {
+        let step = &self.unit.graph.steps[self.unit.fused.whole.provenance[array].step];
+        (step.operation.label(), step.blame)
+    }
+
+    /// A new buffer like `array`.
+    pub fn reserve_like(&mut self, array: ArrayId) -> Location {
+        let ty = self.formula.type_of(array);
+        let name = format!("{}: {ty}", self.formula.arrays[array].name);
+        self.planner.reserve(ty.bytes(), name, self.maker(array))
+    }
+
+    pub fn locate(&mut self, array: ArrayId) -> Location {
+        let home = self.homes[array].unwrap_or_else(|| self.reserve_like(array));
+        *self.homes[array].insert(home)
+    }
+
+    pub fn locate_all(&mut self, arrays: &[ArrayId]) -> Vec<Location> {
+        arrays.iter().map(|&array| self.locate(array)).collect()
+    }
+
+    /// `is_last_reader` tells whether nothing after this call needs an array.
+    fn kernel(&mut self, call: &Call, is_last_reader: impl Fn(ArrayId) -> bool) -> Vec<Thunk> {
+        let (mut thunks, mut operators) = (Vec::new(), Vec::new());
+        for statement in self.statements(call) {
+            let maker = self.maker(statement.target);
+            match statement.action {
+                Action::Check(ref fault) => self.planner.plan.checks.push((maker.1, fault.clone())),
+                Action::Update { base, .. } => {
+                    thunks.extend(self.start_update(statement, base, is_last_reader(base)));
+                }
+                _ => {}
+            }
+            if !operators.contains(&maker) {
+                operators.push(maker);
+            }
+        }
+        let kernel = self.unit.first_kernel + call.kernel;
+        let schedule = self.planner.schedules[kernel];
+        let mut reserve =
+            |&bytes| self.planner.reserve(bytes, "workspace".to_owned(), operators[0].clone());
+        let workspaces: Vec<_> = schedule.workspaces.iter().map(&mut reserve).collect();
+        for (invocation, launch) in schedule.invocations.iter().enumerate() {
+            let argument = |binding: &Binding| match *binding {
+                Binding::Array(array) => self.locate(call.arrays[array]),
+                Binding::Workspace(position) => workspaces[position],
+                Binding::Scratch(offset) => Location::Scratch(offset),
+                Binding::Status => Location::Word(0),
+                Binding::CheckCode => {
+                    let plan = &self.planner.plan;
+                    Location::Word(STATUS_WORDS + plan.scalars.len() + plan.checks.len() - 1)
+                }
+            };
+            let arguments = launch.bindings.iter().map(argument).collect();
+            let can_fail = launch.bindings.contains(&Binding::CheckCode);
+            let source = (kernel, &self.unit.fused.kernels[call.kernel]);
+            thunks.push(self.planner.task(
+                Task::Launch(LaunchThunk { kernel, invocation, arguments, can_fail }),
+                Moment::of_launch(source, invocation, operators.clone()),
+            ));
+        }
+        thunks
+    }
+
+    /// Puts the base of an update in its target: by giving the target that buffer if possible, and
+    /// otherwise by a copy.
+    fn start_update(&mut self, update: &Statement, base: ArrayId, is_spent: bool) -> Option<Thunk> {
+        let (target, from) = (update.target, self.locate(base));
+        if self.unit.fused.in_place.contains(&(target, base)) {
+            return None;
+        }
+        let is_loaded = self
+            .formula
+            .exprs
+            .loads(&update.roots())
+            .iter()
+            .any(|(array, _)| *array == base || self.bases_of(&[*array]).contains(&base));
+        let is_temporary = base.index() >= self.formula.inputs.len()
+            && !self.formula.outputs.contains(&base)
+            && matches!(from, Location::Arena(_));
+        if is_spent && is_temporary && !is_loaded && self.homes[target].is_none() {
+            self.homes[target] = Some(from);
+            return None;
+        }
+        let (to, bytes) = (self.locate(target), self.formula.type_of(target).bytes());
+        Some(self.planner.copy(from, to, bytes, self.maker(target)))
+    }
+
+    fn opaque(&mut self, work: &NativeStep) -> Vec<Thunk> {
+        let step = &self.unit.graph.steps[work.step];
+        let (operands, results) = (self.locate_all(&work.operands), self.locate_all(&work.results));
+        match &step.operation.region {
+            Some(region) if region.control == Control::Checkpoint => {
+                let body = &self.unit.bodies[&work.step];
+                Scope::new(self.planner, body, &operands, &results, &[]).thunks()
+            }
+            Some(region) => self.repeat(region, work, &operands, &results),
+            None => {
+                let (operation, blame) = (step.operation.clone(), step.blame);
+                let moment = Moment::of_native(&operation.formula, (operation.label(), blame));
+                let task = Task::Native(NativeThunk { blame, operation, operands, results });
+                vec![self.planner.task(task, moment)]
+            }
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! A graph cut into kernels, together with the bodies of its regions.
+
+use rustc_hash::FxHashMap;
+
+use crate::base::Result;
+use crate::fuse::Fused;
+use crate::graph::Graph;
+
+pub struct Unit<'a> {
+    pub graph: &'a Graph,
+    pub fused: Fused,
+    /// Where the fused graph's kernels start among those of the program.
+    pub first_kernel: usize,
+    /// By step. A body is compiled once, however many trips it has.
+    pub bodies: FxHashMap<usize, Self>,
+}
+
+impl<'a> Unit<'a> {
+    /// `graph` has had its regions lowered. `build` fuses one graph and makes something of each of its
+    /// kernels, which is added to `kernels`.
+    pub fn new<K>(
+        graph: &'a Graph,
+        build: &impl Fn(&Graph) -> Result<(Fused, Vec<K>)>,
+        kernels: &mut Vec<K>,
+    ) -> Result<Self> {
+        let ((fused, built), first_kernel) = (build(graph)?, kernels.len());
+        kernels.extend(built);
+        let mut bodies = FxHashMap::default();
+        for (position, step) in graph.steps.iter().enumerate() {
+            if let Some(region) = &step.operation.region {
+                bodies.insert(position, Self::new(&region.body, build, kernels)?);
+            }
+        }
+        Ok(Self { graph, fused, first_kernel, bodies })
+    }
+}

@@ -1,0 +1,88 @@
+//! Operators whose every element depends on the one before it.
+
+use crate::prelude::*;
+
+/// The running sum along one axis.
+#[op_task(compose)]
+pub struct CumSum {
+    #[input([..], any)]
+    x: Tensor,
+    /// Integers and bools give i64.
+    #[output([..], any)]
+    y: Tensor,
+    /// The axis to sum along.
+    #[arg(default = -1)]
+    axis: i64,
+}
+
+impl Compose for CumSum {
+    fn compose(&self) -> Result<Tensor> {
+        let Self { x, axis } = self;
+        let (wide, result) = match x.dtype().is_float() {
+            true => (DType::F32, x.dtype()),
+            false => (DType::I64, DType::I64),
+        };
+        if x.rank() == 0 && matches!(axis, -1 | 0) {
+            return x.cast(result);
+        }
+        let (before, after) = x.shape().split_at(x.axis(*axis)?);
+        let shape = [before.iter().product(), after[0], after[1..].iter().product()];
+        running_sum(&x.cast(wide)?.reshape(&shape)?)?.reshape(x.shape())?.cast(result)
+    }
+}
+
+/// Sums along the middle axis. A long one is cut into blocks, which run side by side and keep the
+/// rounding error from growing with the length.
+fn running_sum(x: &Tensor) -> Result<Tensor> {
+    const BLOCK: usize = 256;
+    let &[rows, length, width] = x.shape() else { unreachable!("the caller gives three axes") };
+    if length <= 4 * BLOCK || x.elements() == 0 {
+        return RunningSum::new(x).apply();
+    }
+    let (blocks, padded) = (length.div_ceil(BLOCK), length.next_multiple_of(BLOCK));
+    let x = x.pad(&[0; 3], &[0, padded - length, 0], 0.0)?;
+    let within = RunningSum::new(&x.reshape(&[rows * blocks, BLOCK, width])?).apply()?;
+    let within = within.reshape(&[rows, blocks, BLOCK, width])?;
+    let totals = within.slice(2, BLOCK - 1..BLOCK)?.reshape(&[rows, blocks, width])?;
+    let sums = JoinBlocks::new(&within, &running_sum(&totals)?).apply()?;
+    sums.reshape(&[rows, padded, width])?.slice(1, 0..length)
+}
+
+/// The running sum along the middle axis: the formula of `CumSum`.
+#[op_task(forward {
+    y[r, t, w] = y[r, t - 1, w].or(0.0) + x[r, t, w];
+})]
+struct RunningSum {
+    #[input([R, T, W], any)]
+    x: Tensor,
+    #[output([R, T, W], any)]
+    y: Tensor,
+}
+
+/// Adds to each block's running sum the total of the blocks before it.
+#[op_task(forward {
+    y[r, b, t, w] = totals[r, b - 1, w].or(0.0) + within[r, b, t, w];
+})]
+struct JoinBlocks {
+    #[input([R, B, T, W], any)]
+    within: Tensor,
+    #[input([R, B, W], any)]
+    totals: Tensor,
+    #[output([R, B, T, W], any)]
+    y: Tensor,
+}
+
+/// A first-order linear recurrence along the last axis, from zero.
+#[op_task(forward {
+    y[.., t] = a[.., t] * y[.., t - 1].or(0.0) + b[.., t];
+})]
+pub struct LinearRecurrence {
+    /// How much of the previous element is kept.
+    #[input([.., T])]
+    a: Tensor,
+    /// What is added.
+    #[input([.., T])]
+    b: Tensor,
+    #[output([.., T])]
+    y: Tensor,
+}

@@ -44,20 +44,19 @@ fn run(command: &mut Command, purpose: &str) -> Result<Output> {
     )))
 }
 
-/// The library that `source` compiles to.
-pub fn build(source: &str, unit: VectorUnit) -> Result<Entry> {
+/// What the compiler says of itself.
+pub fn version() -> Result<&'static str> {
     static VERSION: LazyLock<Result<String>> = LazyLock::new(|| {
         let output = run(Command::new(compiler()).arg("--version"), "tell its version")?;
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     });
+    VERSION.as_deref().map_err(Clone::clone)
+}
+
+/// The library that `source` compiles to.
+pub fn build(source: &str, unit: VectorUnit) -> Result<Entry> {
     let flags = [c_flags(unit), LINK_FLAGS].concat();
-    let key = [
-        source,
-        VERSION.as_ref().map_err(Clone::clone)?,
-        &flags.join(" "),
-        std::env::consts::ARCH,
-        std::env::consts::OS,
-    ];
+    let key = [source, version()?, &flags.join(" "), std::env::consts::ARCH, std::env::consts::OS];
     cache::fetch(&key, |library: &Path| {
         let file = library.with_file_name("kernel.c");
         std::fs::write(&file, source)

@@ -4,7 +4,7 @@ use optask::__private::{Stage, TensorType, placeholder, render};
 use optask::ops::Attention;
 use optask::prelude::*;
 
-use crate::products::WindowAttention;
+use crate::masks::WindowAttention;
 
 fn inputs(shapes: &[&[usize]]) -> Vec<Tensor> {
     shapes.iter().map(|shape| placeholder(TensorType::new(DType::F32, shape))).collect()

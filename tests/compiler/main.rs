@@ -2,10 +2,12 @@
 //! device, so `OPTASK_DEVICE`, `OPTASK_VECTOR` and `OPTASK_THREADS` choose what is tested.
 
 mod fusion;
+mod masks;
 mod products;
 mod random_graphs;
 mod reductions;
 mod training;
+mod windows;
 
 use optask::__private::vjp;
 use optask::prelude::*;

@@ -15,11 +15,11 @@ pub struct Contraction {
     pub right: Expr,
     pub scale: Expr,
     pub guard: Expr,
-    /// Whether terms are left out by zeroing an operand. That is exact unless the other operand is
-    /// not finite there, so a result of NaN must be computed again, term by term.
-    pub zeroes_terms: bool,
+    /// Where this is false, terms are left out by zeroing an operand. That is exact unless the other
+    /// operand is not finite there, so a result of NaN must be computed again, term by term.
+    pub term_guard: Expr,
     pub rows: VarSet,
-    /// Holds the target's later axis, along which vectors should run.
+    /// Vectors run along these. They hold the target's later axis, unless the product is transposed.
     pub columns: VarSet,
     pub depth: VarSet,
 }
@@ -59,8 +59,20 @@ impl Contraction {
         });
         let (guard, scale) = combine(exprs, &outer);
         let Split { rows, columns, .. } = split;
-        let zeroes_terms = inner.iter().any(|&part| exprs.kind(part) == Kind::Bool);
-        Some(Self { left, right, scale, guard, zeroes_terms, rows, columns, depth })
+        let (term_guard, _) = combine(exprs, &inner);
+        Some(Self { left, right, scale, guard, term_guard, rows, columns, depth })
+    }
+
+    /// Whether a product with `size` results of `depth` terms each is best shared out along its depth,
+    /// as the gradient of a convolution's filters is. Nothing can then finish on its tiles.
+    pub fn is_deep(size: usize, depth: usize) -> bool {
+        size <= 1 << 15 && depth >= 1 << 11
+    }
+
+    /// The same sums, as the transposed product.
+    pub fn transposed(&self) -> Self {
+        let Self { left, right, rows, columns, .. } = *self;
+        Self { left: right, right: left, rows: columns, columns: rows, ..*self }
     }
 }
 

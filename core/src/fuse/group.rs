@@ -7,6 +7,7 @@
 
 use super::access::Access;
 use super::acyclic::Dependencies;
+use super::order::is_safe_within;
 use super::{Contraction, SharedAxis, Whole};
 use crate::base::IdVec;
 use crate::index::{Action, ArrayId};
@@ -68,7 +69,8 @@ struct Link<'a> {
     second: (usize, &'a Access),
 }
 
-pub fn group(whole: &mut Whole) -> Vec<Group> {
+/// `offered` has the outputs that may overwrite an input, each with that input.
+pub fn group(whole: &mut Whole, offered: &[(ArrayId, ArrayId)]) -> Vec<Group> {
     let facts: Vec<_> =
         (0..whole.formula.statements.len()).map(|statement| facts(whole, statement)).collect();
     let mut producers = whole.formula.arrays.map(|_| None);
@@ -96,7 +98,11 @@ pub fn group(whole: &mut Whole) -> Vec<Group> {
         }
     }
 
+    let mut overwritten = whole.formula.arrays.map(|_| None);
+    offered.iter().for_each(|&(output, input)| overwritten[output] = Some(input));
     let mut grouping = Grouping {
+        overwritten,
+        joins_leftovers: false,
         groups: facts
             .iter()
             .enumerate()
@@ -115,13 +121,13 @@ pub fn group(whole: &mut Whole) -> Vec<Group> {
     // would join the forward, which could supply it sooner, and be stored.
     let (inside, across): (Vec<_>, Vec<_>) =
         flows.iter().partition(|link| facts[link.first.0].step == facts[link.second.0].step);
-    inside
-        .iter()
-        .copied()
-        .chain(&siblings)
-        .chain(inside.iter().copied())
-        .chain(across)
-        .for_each(|link| grouping.try_merge(link));
+    let links = inside.iter().copied().chain(&siblings).chain(inside.iter().copied()).chain(across);
+    // Merges that save little more than a launch come last. They can tie what precedes a large kernel
+    // to what follows it, and so keep two large ones apart.
+    for joins_leftovers in [false, true] {
+        grouping.joins_leftovers = joins_leftovers;
+        links.clone().for_each(|link| grouping.try_merge(link));
+    }
     grouping.groups.into_iter().filter(|group| !group.members.is_empty()).collect()
 }
 
@@ -171,6 +177,9 @@ struct Grouping<'a> {
     /// The group of each statement.
     owner: Vec<usize>,
     dependencies: Dependencies,
+    /// The input that each output may overwrite.
+    overwritten: IdVec<ArrayId, Option<ArrayId>>,
+    joins_leftovers: bool,
 }
 
 impl Grouping<'_> {
@@ -187,6 +196,8 @@ impl Grouping<'_> {
         }
         let merged = self.union(&self.groups[a], &self.groups[b], link);
         if self.pays(&self.groups[a], &self.groups[b], &merged, link)
+            && self.overwrites(&merged)
+                >= self.overwrites(&self.groups[a]) + self.overwrites(&self.groups[b])
             && self.dependencies.merge(a, b)
         {
             merged.members.iter().for_each(|&member| self.owner[member] = a);
@@ -240,6 +251,15 @@ impl Grouping<'_> {
         merged
     }
 
+    /// How many of a group's outputs can overwrite their inputs.
+    fn overwrites(&self, group: &Group) -> usize {
+        let is_in_place = |&output: &ArrayId| {
+            self.overwritten[output]
+                .is_some_and(|input| is_safe_within(&self.whole.formula, group, output, input))
+        };
+        self.facts_of(group).map(|facts| facts.write.array).filter(is_in_place).count()
+    }
+
     fn facts_of(&self, group: &Group) -> impl Iterator<Item = &Facts> + Clone {
         group.members.iter().map(|&member| &self.facts[member])
     }
@@ -254,8 +274,14 @@ impl Grouping<'_> {
         if self.whole.provenance[link.first.1.array].oversized {
             return merged.points() > 1;
         }
+        let array = link.first.1.array;
+        let is_minor = |facts: &Facts| facts.points / 16 > self.whole.formula.elements(array);
+        let are_siblings = self.producers[array] != Some(link.first.0);
+        if are_siblings && !self.joins_leftovers && self.facts_of(merged).any(is_minor) {
+            return false;
+        }
         if work(merged) <= SMALL {
-            return true;
+            return self.joins_leftovers || merged.points() > 1;
         }
         let loses_rows = |big: &Group, small: &Group| {
             let several = self.facts_of(big).filter(|facts| facts.points > work(small)).count() > 1;
@@ -282,6 +308,7 @@ impl Grouping<'_> {
             })
         };
         group.points() == size
+            && !Contraction::is_deep(size, product.points / size)
             && !is_fed_from_inside
             && (0..group.members.len()).all(keeps)
             && self.facts_of(group).all(|facts| facts.kind != Kind::Map || facts.points == size)

@@ -79,10 +79,12 @@ fn cut_out(
     stored: &IdVec<ArrayId, bool>,
     overwritten: &FxHashMap<ArrayId, ArrayId>,
 ) -> (Kernel, IdVec<ArrayId, ArrayId>) {
-    let mut kernel = Kernel { shared: group.shared.clone(), ..Kernel::default() };
+    let mut kernel = Kernel::default();
     let formula = &mut kernel.formula;
     let (mut arrays, mut local) = (IdVec::default(), FxHashMap::default());
-    for statement in group.members.iter().map(|&member| &whole.statements[member]) {
+    let mut places = Vec::new();
+    for (place, &member) in group.members.iter().enumerate() {
+        let statement = &whole.statements[member];
         // In order of appearance, which equal groups have in common.
         let loads = whole.exprs.loads(&statement.roots()).into_iter().map(|(array, _)| array);
         for array in loads.chain(statement.needs_whole().iter().copied()).chain([statement.target])
@@ -98,11 +100,36 @@ fn cut_out(
             });
         }
         let copy = formula.import(whole, statement, |array| local[&array]);
-        formula.statements.push(Statement { target: local[&statement.target], ..copy });
+        let copy = Statement { target: local[&statement.target], ..copy };
+        // What a backward recomputes may have ended up beside the forward's own.
+        let twin = formula.statements.iter().zip(&places).find(|&(earlier, &at)| {
+            are_twins(formula, earlier, &copy)
+                && group.shared.iter().all(|axis| axis.axes[at] == axis.axes[place])
+        });
+        match twin
+            .filter(|(earlier, _)| !stored[statement.target] && !stored[arrays[earlier.target]])
+        {
+            Some((earlier, _)) => _ = local.insert(statement.target, earlier.target),
+            None => {
+                formula.statements.push(copy);
+                places.push(place);
+            }
+        }
     }
+    let kept = |axis: &SharedAxis| SharedAxis {
+        extent: axis.extent,
+        axes: places.iter().map(|&place| axis.axes[place]).collect(),
+    };
+    kernel.shared = group.shared.iter().map(kept).collect();
     let pair = |&output: &ArrayId| {
         overwritten.get(&arrays[output]).map(|input| (output, local.get(input).copied()))
     };
     kernel.in_place = kernel.formula.outputs.iter().filter_map(pair).collect();
     (kernel, arrays)
+}
+
+fn are_twins(formula: &Formula, a: &Statement, b: &Statement) -> bool {
+    (&a.action, a.guard, a.value) == (&b.action, b.guard, b.value)
+        && formula.domain(a) == formula.domain(b)
+        && formula.type_of(a.target) == formula.type_of(b.target)
 }

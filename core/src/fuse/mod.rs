@@ -3,26 +3,34 @@
 //! Fusion sees statements, not operators, and no operator's name. Its steps, in order:
 //!
 //! 1. `assemble` lays every operation's statements end to end, and merges equal ones.
-//! 2. `inline` substitutes views, and cheap or single-use definitions, into their readers.
-//! 3. `group` joins statements that can run tile by tile along common axes.
-//! 4. `order` sequences the groups so that parameters can be updated in place.
-//! 5. `kernel` cuts each group out, so that equal groups are compiled once.
+//! 2. `unroll` turns reductions over a few points into expressions.
+//! 3. `inline` substitutes views, and cheap or single-use definitions, into their readers.
+//! 4. `narrow` stores small integers in 32 bits, and `demand` masks what no reader uses.
+//! 5. `group` joins statements that can run tile by tile along common axes.
+//! 6. `order` sequences the groups so that parameters can be updated in place.
+//! 7. `kernel` cuts each group out, so that equal groups are compiled once.
 
 mod access;
 mod acyclic;
 mod assemble;
 mod contraction;
+mod demand;
 mod group;
 mod inline;
 mod kernel;
+mod mask;
+mod narrow;
 mod order;
+mod unroll;
 
 use std::fmt;
 
 use rustc_hash::FxHashMap;
 
 pub use contraction::Contraction;
+pub use demand::demand;
 pub use kernel::{Call, Kernel, SharedAxis};
+pub use mask::{Mask, outside, wide_parts};
 
 use crate::base::IdVec;
 use crate::graph::Graph;
@@ -72,15 +80,18 @@ pub struct Fused {
 
 pub fn fuse(graph: &Graph) -> Fused {
     let mut whole = assemble::assemble(graph);
+    unroll::unroll_short_reductions(&mut whole.formula);
     inline::inline(&mut whole.formula);
-    let groups = group::group(&mut whole);
+    narrow::narrow_integers(&mut whole.formula);
+    demand::guard_by_demand(&mut whole.formula);
     let formula = &whole.formula;
     let offered: Vec<_> = graph
         .overwrites
         .iter()
         .map(|&(output, leaf)| (formula.outputs[output], formula.inputs[leaf]))
         .collect();
-    let (groups, in_place) = order::order(formula, groups, &offered);
+    let groups = group::group(&mut whole, &offered);
+    let (groups, in_place) = order::order(&whole.formula, groups, &offered);
     let (kernels, work) = kernel::extract(&whole, &groups, &in_place);
     Fused { whole, kernels, work, in_place }
 }

@@ -79,7 +79,7 @@ fn can_fail(statement: &Statement) -> bool {
 
 /// Whether, inside `group`, each element of `input` is read only on the way to the same element of
 /// `output`.
-fn is_safe_within(formula: &Formula, group: &Group, output: ArrayId, input: ArrayId) -> bool {
+pub fn is_safe_within(formula: &Formula, group: &Group, output: ArrayId, input: ArrayId) -> bool {
     let statements: Vec<_> =
         group.members.iter().map(|&member| &formula.statements[member]).collect();
     let Some(writer) = statements.iter().position(|statement| statement.target == output) else {

@@ -139,6 +139,10 @@ pub struct Nest {
 }
 
 impl Nest {
+    pub fn folds(&self) -> impl Iterator<Item = (ReduceOp, &Write)> {
+        self.writes.iter().filter_map(|write| Some((write.fold?, write)))
+    }
+
     pub fn roots(&self) -> Vec<Expr> {
         let mut roots = Vec::new();
         self.clone().map_roots(|root| {

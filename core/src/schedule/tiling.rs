@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::nest::stride_along;
 use crate::fuse::{Contraction, Kernel};
 use crate::index::{Action, Expr, Formula};
 
@@ -69,6 +70,14 @@ pub struct Survey<'a> {
     /// For each shared axis, the distance in memory between neighbours along it, in the largest input
     /// or output that has one.
     strides: Vec<usize>,
+    accesses: Vec<Access>,
+}
+
+/// A read or write of an input or output, in terms of one statement's axes.
+struct Access {
+    statement: usize,
+    offset: Expr,
+    is_inside: Expr,
 }
 
 impl<'a> Survey<'a> {
@@ -77,6 +86,7 @@ impl<'a> Survey<'a> {
         let contractions = (0..formula.statements.len())
             .map(|position| Contraction::of(&mut formula, position))
             .collect();
+        let mut accesses = Vec::new();
         let mut largest = vec![(0, usize::MAX); kernel.shared.len()];
         for (position, statement) in kernel.formula.statements.iter().enumerate() {
             let written: Vec<Expr> = match &statement.action {
@@ -94,6 +104,8 @@ impl<'a> Survey<'a> {
                 kernel.formula.inputs.contains(array) || kernel.formula.outputs.contains(array)
             }) {
                 let offset = formula.exprs.flatten(&indices, &formula.shape(array));
+                let is_inside = formula.inside(array, &indices);
+                accesses.push(Access { statement: position, offset, is_inside });
                 for (term, stride) in formula.exprs.as_sum(offset).terms {
                     let axis = kernel
                         .shared
@@ -111,6 +123,7 @@ impl<'a> Survey<'a> {
             kernel,
             formula,
             contractions,
+            accesses,
             strides: largest.into_iter().map(|(_, stride)| stride).collect(),
         }
     }
@@ -205,6 +218,32 @@ impl<'a> Survey<'a> {
             .collect();
         axes.sort_by_key(own);
         self.dim(axes)
+    }
+
+    /// The same axes, in runs that can each be counted as one with no division in any index.
+    pub fn runs(&self, statement: usize, role: Role) -> Vec<TiledDim> {
+        let mut runs: Vec<Vec<usize>> = Vec::new();
+        for axis in self.dim_with_role(statement, role).axes {
+            match runs.last_mut().filter(|run| self.continues(run[run.len() - 1], axis)) {
+                Some(run) => run.push(axis),
+                None => runs.push(vec![axis]),
+            }
+        }
+        runs.into_iter().map(|run| self.dim(run)).collect()
+    }
+
+    /// Whether, in every input and output, a step along `outer` is a whole turn of `inner`.
+    fn continues(&self, outer: usize, inner: usize) -> bool {
+        let (exprs, [outer, inner]) =
+            (&self.formula.exprs, [outer, inner].map(|at| &self.kernel.shared[at]));
+        self.accesses.iter().all(|access| {
+            let [outer_axis, inner_axis] = [outer, inner].map(|axis| axis.axes[access.statement]);
+            let turn = stride_along(exprs, access.offset, inner_axis)
+                .and_then(|stride| stride.checked_mul(inner.extent as i64));
+            turn.is_some()
+                && turn == stride_along(exprs, access.offset, outer_axis)
+                && !exprs.vars(access.is_inside).contains(inner_axis)
+        })
     }
 
     /// Dimensions with tiles of 1, from the outermost shared axes inwards, until `is_enough` says so of

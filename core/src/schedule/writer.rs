@@ -8,7 +8,7 @@ use super::tiling::{Role, Tiling};
 use super::{Binding, Schedule};
 use crate::base::{BinaryOp, DType, Error, IdVec, Kind, ReduceOp, Result};
 use crate::index::{ArrayId, Expr, Exprs, Formula, Interval, Node, Sum, VarSet};
-use crate::ir::{Builder, Launch, LoopKind, Stmt, Var};
+use crate::ir::{Builder, Launch, LoopKind, Scope, Space, Stmt, Type, Var};
 
 /// A kernel function under construction, and the IR value of each expression that is in scope.
 pub struct Writer {
@@ -17,6 +17,8 @@ pub struct Writer {
     /// What to pass for each parameter so far.
     pub bindings: Vec<Binding>,
     pub buffers: FxHashMap<ArrayId, Var>,
+    /// The outputs to declare in the streaming scope.
+    pub streamed: Vec<ArrayId>,
     /// The variable of the enclosing vector loop. What depends on it is kept to 32 bits if it fits.
     pub lane: Option<usize>,
     /// The type of loop counters. If it is i32, all integers are kept to 32 bits where they fit.
@@ -45,6 +47,7 @@ impl Writer {
             exprs: tiled.formula.exprs.clone(),
             bindings: Vec::new(),
             buffers: FxHashMap::default(),
+            streamed: Vec::new(),
             lane: None,
             index_type,
             bound: Vec::new(),
@@ -79,7 +82,15 @@ impl Writer {
                 }
                 Storage::Overwritten(_) | Storage::Tile(_) | Storage::None => continue,
             };
-            let pointer = self.param(&array.name, array.dtype, storage != Storage::Input, binding);
+            let scope = if self.streamed.contains(&buffer) {
+                Scope::streaming()
+            } else {
+                Space::Global.into()
+            };
+            let ty =
+                Type::Pointer { dtype: array.dtype, scope, writable: storage != Storage::Input };
+            self.bindings.push(binding);
+            let pointer = self.ir.param(&array.name, ty);
             self.buffers.insert(buffer, pointer);
         }
         for (buffer, &storage) in tiled.storage.iter() {
@@ -167,10 +178,23 @@ impl Writer {
     }
 
     pub fn when(&mut self, condition: Var, body: impl FnOnce(&mut Self)) {
+        self.either(condition, body, |_| {});
+    }
+
+    pub fn either(
+        &mut self,
+        condition: Var,
+        then: impl FnOnce(&mut Self),
+        otherwise: impl FnOnce(&mut Self),
+    ) {
+        let (then, otherwise) = (self.branch(then), self.branch(otherwise));
+        self.ir.push(Stmt::If { condition, then, otherwise });
+    }
+
+    fn branch(&mut self, body: impl FnOnce(&mut Self)) -> Vec<Stmt> {
         self.ir.open_block();
         self.scoped(body);
-        let then = self.ir.close_block();
-        self.ir.push(Stmt::If { condition, then, otherwise: Vec::new() });
+        self.ir.close_block()
     }
 
     /// Runs `body` where `condition` holds.

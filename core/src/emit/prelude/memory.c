@@ -92,3 +92,26 @@ static inline void scatter_OP_TxN(T *p, OPxN at, TxN x, boolxN m) {
 #pragma GCC unroll 4
   for (int i = 0; i < N; i++) if (m[i]) p[at[i]] = x[i];
 }
+
+//# stream_pairs_f32xN
+// Only stores from the general registers can bypass the caches at any alignment.
+INLINE void stream_pairs_f32xN(f32 *p, f32xN x) {
+  union { f32xN whole; i64 pair[N / 2]; } v = {x};
+#pragma GCC unroll 8
+  for (int i = 0; i < N / 2; i++) __asm__("movnti %1, %0" : "=m"(((i64 *)p)[i]) : "r"(v.pair[i]));
+}
+
+//# stream_f32xN if avx512 16
+INLINE void stream_f32xN(f32 *p, f32xN x) {
+  if ((u64)p % sizeof x) stream_pairs_f32xN(p, x);
+  else __asm__("vmovntps %1, %0" : "=m"(*(f32xN *)p) : "v"(x));
+}
+
+//# stream_f32xN if avx2 8
+INLINE void stream_f32xN(f32 *p, f32xN x) {
+  if ((u64)p % sizeof x) stream_pairs_f32xN(p, x);
+  else __asm__("vmovntps %1, %0" : "=m"(*(f32xN *)p) : "x"(x));
+}
+
+//# stream_TxN
+INLINE void stream_TxN(T *p, TxN x) { *(unaligned_TxN *)p = x; }

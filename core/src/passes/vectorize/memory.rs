@@ -107,6 +107,8 @@ impl Vectorizer<'_> {
             });
             let scalar = self.b.load(pointer, index, any);
             self.b.splat(scalar, self.lanes)
+        } else if let Some(shuffled) = self.shuffled_load(pointer, index, mask) {
+            shuffled
         } else {
             let Place { pointer, index, private } = self.place(pointer, index);
             if !private {

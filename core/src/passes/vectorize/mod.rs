@@ -4,6 +4,7 @@
 //! inside a scalar branch on whether any lane is on, so scalar statements need no mask of their own.
 
 mod memory;
+mod patterns;
 mod values;
 
 use rustc_hash::FxHashMap;
@@ -21,7 +22,8 @@ pub(super) fn run(function: &mut Function, context: &mut FunctionContext) -> Res
     let bounds = Bounds::clone(&context.analysis(function));
     Builder::rebuild(function, |b, body| {
         let local_lens = (context.target() != Target::Cuda).then(FxHashMap::default);
-        Vectorizer { b, bounds, forms: Vec::new(), local_lens, lane: None, lanes: 1, mask: None }
+        let (forms, patterns) = Default::default();
+        Vectorizer { b, bounds, forms, patterns, local_lens, lane: None, lanes: 1, mask: None }
             .block(body)
     })?;
     Ok(Outcome::Changed)
@@ -44,6 +46,8 @@ struct Vectorizer<'a> {
     b: &'a mut Builder,
     bounds: Bounds,
     forms: Vec<Form>,
+    /// The lanes of the vectors that are constants.
+    patterns: FxHashMap<Var, Vec<i64>>,
     /// The lengths of local buffers. A GPU masks each lane by itself, and has no use for them.
     local_lens: Option<FxHashMap<Var, usize>>,
     /// The counter of the vector loop being replaced.

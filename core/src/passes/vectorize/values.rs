@@ -62,7 +62,10 @@ impl Vectorizer<'_> {
                 Some((first, stride)) => {
                     Form::Affine { base: self.compute(self.b.dtype_of(var), first)?, stride }
                 }
-                None => Form::Vector(self.lanewise(var, op)?),
+                None => {
+                    self.note_pattern(var, &op);
+                    Form::Vector(self.lanewise(var, op)?)
+                }
             },
         };
         if let Form::Vector(vector) = form {

@@ -62,7 +62,13 @@ impl Library {
             // SAFETY: the plan gives each argument as much memory as the schedule asked for, blocks write
             // to different places, and `run` makes no call after it returns, so the frame and this
             // library outlive them all.
-            unsafe { function(addresses[thread * count..].as_ptr(), block as i64) }
+            unsafe { function(addresses[thread * count..].as_ptr(), block as i64) };
+            // Streaming stores are ordered by nothing but this fence.
+            // SAFETY: every x86-64 processor has the instruction.
+            #[cfg(target_arch = "x86_64")]
+            unsafe {
+                std::arch::x86_64::_mm_sfence();
+            }
         });
     }
 }

@@ -1,18 +1,14 @@
-//! Runs one loop a vector at a time, and chooses which loop that should be.
+//! Runs one loop a vector at a time.
 
 use crate::base::{BinaryOp, DType};
 use crate::index::{Expr, Exprs};
 use crate::ir::{LoopKind, Var};
-use crate::schedule::nest::{Loop, Nest, position, stride_along};
-use crate::schedule::tiling::Role;
+use crate::schedule::nest::{Loop, position};
 use crate::schedule::writer::Writer;
 
 /// The variables of the vector within a loop, and of the lane within the vector.
 pub const VECTOR: usize = position::FREE;
 pub const LANE: usize = VECTOR + 1;
-
-/// What an access costs whose lanes are not adjacent, against 1 for one whose lanes are.
-const GATHER: f64 = 12.0;
 
 /// A loop whose variable has become `VECTOR * width + LANE`.
 pub struct Lanes {
@@ -96,46 +92,4 @@ impl Block<'_> {
             });
         });
     }
-}
-
-/// What it costs to touch each of `offsets` with a vector along `range`.
-pub fn access_cost(exprs: &mut Exprs, offsets: &[Expr], range: &Loop, width: usize) -> f64 {
-    let var = Lanes::new(exprs, range, width, 1).var;
-    let mut cost = |&offset| {
-        let offset =
-            exprs.substitute_with(offset, |position| (position == range.position).then_some(var));
-        match stride_along(exprs, offset, LANE) {
-            Some(0) => 0.5,
-            Some(1) => 1.0,
-            _ => GATHER,
-        }
-    };
-    offsets.iter().map(&mut cost).sum()
-}
-
-/// The loop along which vectors are cheapest, if any beats scalar code, and the cost of a point.
-pub fn best_loop(exprs: &mut Exprs, nest: &Nest, width: usize) -> (Option<usize>, f64) {
-    /// What it costs to fold the lanes of an accumulator at the end of a loop.
-    const FOLDING_LANES: f64 = 12.0;
-    let stored = nest.writes.iter().filter(|write| write.fold.is_none()).map(|write| write.offset);
-    let offsets: Vec<_> = nest.load_offsets(exprs).into_iter().chain(stored).collect();
-    let arithmetic = 1.0
-        + exprs.reachable(&nest.roots()).into_iter().map(|node| exprs.cost(node)).sum::<usize>()
-            as f64;
-    let folded: usize =
-        nest.loops.iter().filter(|range| range.role == Role::Folded).map(Loop::longest).product();
-    let mut best = (None, arithmetic + offsets.len() as f64);
-    for (which, range) in
-        nest.loops.iter().enumerate().filter(|(_, range)| range.role != Role::Ordered)
-    {
-        let per_vector = arithmetic + access_cost(exprs, &offsets, range, width);
-        let finishing =
-            if range.role == Role::Folded { FOLDING_LANES / folded as f64 } else { 0.0 };
-        let cost = per_vector * range.longest().div_ceil(width) as f64 / range.longest() as f64
-            + finishing;
-        if cost <= best.1 {
-            best = (Some(which), cost);
-        }
-    }
-    best
 }

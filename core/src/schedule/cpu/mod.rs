@@ -1,13 +1,17 @@
 //! CPU schedules: a block is one task for one thread, and its tiles live in that thread's scratch.
 
 mod lanes;
+mod loops;
 mod micro;
 mod nest;
 mod pack;
 mod product;
+mod product_tiles;
+mod region;
 mod tiles;
 
-use super::stages::{Partial, Stage, Storage, stage};
+use super::nest::{Loop, stride_along};
+use super::stages::{Partial, Stage, Storage, Tiled, stage};
 use super::tiling::Survey;
 use super::writer::Writer;
 use super::{Binding, Schedule};
@@ -53,6 +57,40 @@ fn row_stride(unit: VectorUnit, columns: usize) -> usize {
     if stride.is_multiple_of(256) { stride + CACHE_LINE / size_of::<f32>() } else { stride }
 }
 
+/// The outputs that would leave the last cache before anything reads them. Storing past the caches
+/// spares fetching each line just to overwrite it.
+fn streamed(kernel: &Kernel, tiled: &Tiled) -> Vec<ArrayId> {
+    const SMALLEST_OUTPUT: usize = 8 << 20;
+    const LEAST_TRAFFIC: usize = 32 << 20;
+    /// In shorter runs, too many lines would be written only in part.
+    const SHORTEST_RUN: usize = 256;
+    let Formula { inputs, outputs, .. } = &kernel.formula;
+    let (exprs, bytes) = (&tiled.formula.exprs, |array| kernel.formula.type_of(array).bytes());
+    if inputs.iter().chain(outputs).map(|&array| bytes(array)).sum::<usize>() < LEAST_TRAFFIC {
+        return Vec::new();
+    }
+    let read: Vec<_> = tiled.stages.iter().flat_map(|stage| stage.reads(exprs)).collect();
+    let mut streamed = Vec::new();
+    for stage in &tiled.stages {
+        let Stage::Nest(nest) = stage else { continue };
+        for write in nest.writes.iter().filter(|write| write.merge.is_none()) {
+            let is_long_run = |range: &Loop| {
+                range.longest() >= SHORTEST_RUN
+                    && stride_along(exprs, write.offset, range.position) == Some(1)
+            };
+            if outputs.contains(&write.buffer)
+                && bytes(write.buffer) >= SMALLEST_OUTPUT
+                && nest.loops.iter().any(is_long_run)
+                && !read.contains(&write.buffer)
+                && kernel.in_place.iter().all(|&(output, _)| output != write.buffer)
+            {
+                streamed.push(write.buffer);
+            }
+        }
+    }
+    streamed
+}
+
 /// Adds the launch of `kernel`, and returns the partial results that it leaves.
 pub(super) fn schedule(
     schedule: &mut Schedule,
@@ -62,12 +100,14 @@ pub(super) fn schedule(
     unit: VectorUnit,
     threads: usize,
 ) -> Result<Vec<(Partial, Binding)>> {
-    let survey = Survey::new(kernel);
+    let mut survey = Survey::new(kernel);
+    product_tiles::orient(&mut survey);
     let tiling = tiles::choose(&survey, unit, threads);
     let row_stride = |columns| row_stride(unit, columns);
     let tiled = stage(survey, tiling, &row_stride);
 
     let mut writer = Writer::new(name, &tiled, tiled.tiling.blocks(), [1; 3], DType::I64)?;
+    writer.streamed = streamed(kernel, &tiled);
     let partials = writer.declare_arrays(schedule, &tiled, bindings);
     let check =
         kernel.formula.statements.iter().any(Statement::is_check).then(|| writer.declare_check());

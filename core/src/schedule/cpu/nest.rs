@@ -1,11 +1,14 @@
 //! Writes a loop nest as vector code.
 
 use super::Context;
-use super::lanes::{Block, LANE, Lanes, best_loop};
+use super::lanes::{Block, LANE, Lanes, VECTOR};
+use super::loops::arrange;
+use super::region::Region;
 use crate::base::{BinaryOp, DType, Kind, ReduceOp};
+use crate::fuse::Mask;
 use crate::index::{Expr, Exprs};
 use crate::ir::{LoopKind, Space, Var};
-use crate::schedule::nest::{Loop, Nest, Write};
+use crate::schedule::nest::{Loop, Nest};
 use crate::schedule::tiling::Role;
 use crate::schedule::writer::Writer;
 
@@ -18,7 +21,7 @@ const LONGEST_RUN: usize = 256;
 
 pub fn write(writer: &mut Writer, context: &Context, nest: Nest) {
     let (exprs, width) = (&mut writer.exprs, context.unit.lanes());
-    let (mut nest, vector) = coalesce(exprs, nest, width);
+    let (mut nest, vector) = arrange(exprs, nest, width);
     // Kept loops go outside, and the vector loop last among its kind.
     let vector = vector.map(|which| nest.loops[which].position);
     nest.loops.sort_by_key(|range| (range.role == Role::Folded, Some(range.position) == vector));
@@ -39,31 +42,24 @@ pub fn write(writer: &mut Writer, context: &Context, nest: Nest) {
         lanes
     });
     let condition = nest.only_if.unwrap_or_else(|| exprs.bool(true));
-    let plan = Plan { roots: nest.roots(), nest, lanes, restarts, check: context.check };
+    let masked = lanes.as_ref().and_then(|lanes| masked(exprs, &nest, lanes));
+    let roots = masked.iter().map(|(_, rest)| rest).chain([&nest]).flat_map(Nest::roots).collect();
+    let plan = Plan { roots, nest, masked, lanes, restarts, check: context.check };
     writer.provided(condition, |writer| plan.kept_loops(writer, &plan.nest.loops));
 }
 
-/// Joins neighbouring loops wherever that makes vectors no dearer, and picks the vector loop.
-fn coalesce(exprs: &mut Exprs, mut nest: Nest, width: usize) -> (Nest, Option<usize>) {
-    nest.loops.retain(|range| range.longest() > 1);
-    let mut best = best_loop(exprs, &nest, width);
-    for inner in (1..nest.loops.len()).rev() {
-        let Some(joined) = nest.coalesced(exprs, inner - 1, inner) else { continue };
-        let divisions = |exprs: &Exprs, nest: &Nest| {
-            exprs
-                .reachable(&nest.roots())
-                .into_iter()
-                .filter(|&node| exprs.is_division(node))
-                .count()
-        };
-        let candidate = best_loop(exprs, &joined, width);
-        if candidate.1 < best.1 * 0.8
-            || candidate.1 <= best.1 && divisions(exprs, &joined) <= divisions(exprs, &nest)
-        {
-            (nest, best) = (joined, candidate);
-        }
+/// Where a mask leaves work to do, and what the nest comes to elsewhere: values that are the same in
+/// all lanes, and so are computed outside of the vector loop.
+fn masked(exprs: &mut Exprs, nest: &Nest, lanes: &Lanes) -> Option<(Expr, Nest)> {
+    let values: Vec<_> = nest.writes.iter().map(|write| write.value).collect();
+    let is_uniform = |exprs: &Exprs, values: &[Expr]| !exprs.vars_of(values).contains(LANE);
+    if lanes.range.longest() <= lanes.width || is_uniform(exprs, &values) {
+        return None;
     }
-    (nest, best.0)
+    let Mask { live, elsewhere } = Mask::find(exprs, &values, is_uniform)?;
+    let mut rest = nest.clone();
+    rest.writes.iter_mut().zip(elsewhere).for_each(|(write, value)| write.value = value);
+    Some((live, rest))
 }
 
 /// Splits folded loops so that no run of additions is too long. Returns the positions of the loops
@@ -104,6 +100,7 @@ fn break_up_long_sums(
 /// A nest whose vector loop has been taken out of its list of loops.
 struct Plan {
     nest: Nest,
+    masked: Option<(Expr, Nest)>,
     roots: Vec<Expr>,
     lanes: Option<Lanes>,
     restarts: Vec<usize>,
@@ -118,10 +115,6 @@ struct Accumulators {
 }
 
 impl Plan {
-    fn folds(&self) -> impl Iterator<Item = (ReduceOp, &Write)> {
-        self.nest.writes.iter().filter_map(|write| Some((write.fold?, write)))
-    }
-
     fn lanes_with(&self, role: Role) -> Option<&Lanes> {
         self.lanes.as_ref().filter(|lanes| lanes.range.role == role)
     }
@@ -166,7 +159,6 @@ impl Plan {
         totals: &Accumulators,
     ) {
         writer.hoist(&self.roots);
-        let point = |writer: &mut Writer, slot| self.point(writer, totals, slot);
         match (loops.split_first(), block, self.lanes_with(Role::Folded)) {
             (Some((range, inner)), ..) => writer.repeat("k", range, |writer| {
                 if !self.restarts.contains(&range.position) {
@@ -176,7 +168,7 @@ impl Plan {
                 self.folded_loops(writer, inner, block, &parts);
                 self.for_each_slot(writer, totals.vectors, |writer, slot| {
                     for (((op, _), &total), &part) in
-                        self.folds().zip(&totals.buffers).zip(&parts.buffers)
+                        self.nest.folds().zip(&totals.buffers).zip(&parts.buffers)
                     {
                         let (so_far, more) =
                             (writer.ir.load(total, slot, None), writer.ir.load(part, slot, None));
@@ -185,25 +177,47 @@ impl Plan {
                     }
                 });
             }),
-            (None, Some(block), _) => block.for_each_lane(writer, point),
+            (None, Some(block), _) => self.block(writer, block, totals),
             (None, None, Some(lanes)) => {
-                lanes.for_each_block(writer, |writer, block| block.for_each_lane(writer, point))
+                lanes.for_each_block(writer, |writer, block| self.block(writer, block, totals))
             }
-            (None, None, None) => self.for_each_slot(writer, None, point),
+            (None, None, None) => self.for_each_slot(writer, None, |writer, slot| {
+                self.point(writer, &self.nest, totals, slot)
+            }),
         }
     }
 
-    /// The work at one point. Its accumulators are at `slot`.
-    fn point(&self, writer: &mut Writer, totals: &Accumulators, slot: Var) {
-        if let Some((status, check)) = self.check.zip(self.nest.check) {
+    fn block(&self, writer: &mut Writer, block: &Block<'_>, totals: &Accumulators) {
+        let run = |writer: &mut Writer, nest| {
+            block.for_each_lane(writer, |writer, slot| self.point(writer, nest, totals, slot));
+        };
+        let Some(((live, rest), lanes)) = self.masked.as_ref().zip(self.lanes.as_ref()) else {
+            return run(writer, &self.nest);
+        };
+        let exprs = &mut writer.exprs;
+        let [vectors, across] =
+            [(VECTOR, lanes.range.longest().div_ceil(lanes.width)), (LANE, lanes.width)]
+                .map(|(position, len)| Loop::fixed(exprs, position, len, Role::Kept));
+        let region = Region::default().piece(exprs, &vectors, block.count).whole(exprs, &across);
+        let is_live = region.may_hold(exprs, *live);
+        let is_live = writer.scoped(|writer| {
+            writer.bind(VECTOR, block.first);
+            writer.value(is_live)
+        });
+        writer.either(is_live, |writer| run(writer, &self.nest), |writer| run(writer, rest));
+    }
+
+    /// The work of `nest` at one point. Its accumulators are at `slot`.
+    fn point(&self, writer: &mut Writer, nest: &Nest, totals: &Accumulators, slot: Var) {
+        if let Some((status, check)) = self.check.zip(nest.check) {
             writer.report(status, check);
         }
-        for ((op, write), &buffer) in self.folds().zip(&totals.buffers) {
+        for ((op, write), &buffer) in nest.folds().zip(&totals.buffers) {
             let total = writer.ir.load(buffer, slot, None);
             let total = writer.accumulate(op, write, total);
             writer.ir.store(buffer, slot, total);
         }
-        let maps = self.nest.writes.iter().filter(|write| write.fold.is_none());
+        let maps = nest.writes.iter().filter(|write| write.fold.is_none());
         let values: Vec<_> = maps.map(|write| (write, writer.stored_value(write))).collect();
         values.into_iter().for_each(|(write, value)| writer.store(write, value));
     }
@@ -230,7 +244,7 @@ impl Plan {
 
     fn start(&self, writer: &mut Writer, vectors: Option<usize>) -> Accumulators {
         let mut buffers = Vec::new();
-        for (op, write) in self.folds() {
+        for (op, write) in self.nest.folds() {
             let dtype = writer.accumulator_type(write);
             let buffer = writer.ir.alloc(
                 "total",
@@ -271,7 +285,7 @@ impl Plan {
         totals: &Accumulators,
         result: impl Fn(&mut Writer, ReduceOp, Var) -> Var,
     ) {
-        for ((op, write), &buffer) in self.folds().zip(&totals.buffers) {
+        for ((op, write), &buffer) in self.nest.folds().zip(&totals.buffers) {
             let value = result(writer, op, buffer);
             writer.store(write, value);
         }

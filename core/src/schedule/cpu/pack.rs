@@ -3,7 +3,9 @@
 //! An operand is any expression, so a view, a convolution's window or a cheap producer is applied
 //! while packing. One that is already plain memory in a good layout is read where it lies.
 
-use super::lanes::{LANE, Lanes, VECTOR, access_cost};
+use super::lanes::{LANE, Lanes, VECTOR};
+use super::loops::{cost_along, periods};
+use super::region::Region;
 use super::{Context, nest, row_stride};
 use crate::base::{BinaryOp, DType, Scalar};
 use crate::index::{ArrayId, Expr, Exprs, Node};
@@ -43,12 +45,8 @@ fn runs_along_depth(
     depth: &Loop,
     width: usize,
 ) -> bool {
-    let offsets: Vec<_> =
-        exprs.loads(&[value]).into_iter().map(|(_, indices)| indices[0]).collect();
-    let [along_depth, along_across] = [depth, across].map(|range| {
-        access_cost(exprs, &offsets, range, width) * range.longest().div_ceil(width) as f64
-            / range.longest() as f64
-    });
+    let [along_depth, along_across] =
+        [depth, across].map(|range| cost_along(exprs, value, range, width));
     along_depth < along_across
 }
 
@@ -94,27 +92,39 @@ pub fn left(
     packed
 }
 
-/// The right operand is read in whole vectors. It is packed in panels of `panel` columns, and the
-/// lanes past its last column are zero.
+/// How the right operand will be read.
+pub struct Panels {
+    /// The columns of one.
+    pub width: usize,
+    pub are_reused: bool,
+    /// Columns where this is false may be left as they are.
+    pub needed: Expr,
+}
+
+/// The right operand is read in whole vectors. It is packed panel by panel, and the lanes past its last
+/// column are zero.
 pub fn right(
     writer: &mut Writer,
     context: &mut Context,
     value: Expr,
     columns: &Loop,
     depth: &Loop,
-    panel: usize,
-    is_reused: bool,
+    panels: &Panels,
 ) -> Operand {
-    let width = context.unit.lanes();
+    let (width, panel) = (context.unit.lanes(), panels.width);
     let suits = |operand: &Operand| {
         operand.strides.0 == 1
             && columns.is_multiple_of(width)
-            && (!is_reused || operand.strides.1.abs() <= 2 * panel as i64)
+            && (!panels.are_reused || operand.strides.1.abs() <= 2 * panel as i64)
     };
     if let Some(operand) = in_place(&writer.exprs, value, columns, depth).filter(suits) {
         return operand;
     }
     let exprs = &mut writer.exprs;
+    let is_transposed = runs_along_depth(exprs, value, columns, depth, width);
+    // Columns that are several axes, as an image's are, get copied in runs that would straddle panels.
+    let is_one_panel = !is_transposed && !periods(exprs, &[value], columns).is_empty();
+    let panel = if is_one_panel { row_stride(context.unit, columns.longest()) } else { panel };
     let (column, step, height) =
         (columns.var(exprs), depth.var(exprs), depth.longest().next_multiple_of(width));
     let terms = [
@@ -128,8 +138,8 @@ pub fn right(
     let packed = Operand { buffer, offset, strides: (1, panel as i64) };
 
     let exprs = &mut writer.exprs;
-    if runs_along_depth(exprs, value, columns, depth, width) {
-        transpose(writer, width, value, columns, depth, &packed);
+    if is_transposed {
+        transpose(writer, width, value, [columns, depth], panels.needed, &packed);
         return packed;
     }
     if !columns.is_multiple_of(width) {
@@ -153,8 +163,8 @@ fn transpose(
     writer: &mut Writer,
     width: usize,
     value: Expr,
-    columns: &Loop,
-    depth: &Loop,
+    [columns, depth]: [&Loop; 2],
+    needed: Expr,
     packed: &Operand,
 ) {
     /// An operand of more nodes than this is computed in a loop, to keep the code small.
@@ -171,14 +181,17 @@ fn transpose(
     };
     let value = place(value, column, lanes.var);
     let offset = place(packed.offset, column, lanes.var);
+    let needed = place(needed, column, lanes.var);
+    let needed = Region::default().whole(exprs, &strip).may_hold(exprs, needed);
     let zero = exprs.int(0);
     let corner = exprs.substitute_with(offset, |position| {
         [LANE, strip.position].contains(&position).then_some(zero)
     });
     let is_whole = columns.is_multiple_of(width) && depth.is_multiple_of(width);
-    let is_small = is_whole && exprs.reachable(&[value]).len() <= UNROLLED_NODES;
+    let is_small =
+        columns.is_multiple_of(width) && exprs.reachable(&[value]).len() <= UNROLLED_NODES;
 
-    writer.repeat("strip", &strips, |writer| {
+    let pack_strip = |writer: &mut Writer| {
         lanes.for_each_block(writer, |writer, block| {
             let square = writer.ir.alloc("square", DType::F32, Space::Local, width * width);
             if !is_whole {
@@ -212,7 +225,8 @@ fn transpose(
                 writer.ir.store(corner, index, vector);
             }
         });
-    });
+    };
+    writer.repeat("strip", &strips, |writer| writer.provided(needed, pack_strip));
 }
 
 /// The columns of a square of vectors. Interleaving its upper half with its lower one rotates the bits

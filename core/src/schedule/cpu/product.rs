@@ -5,10 +5,12 @@
 
 use super::Context;
 use super::lanes::LANE;
+use super::loops::periods;
 use super::micro::{Shape, micro_kernel, register_tile};
-use super::pack::{self, Operand};
+use super::pack::{self, Operand, Panels};
+use super::region::Region;
 use crate::base::BinaryOp;
-use crate::index::Expr;
+use crate::index::{Expr, Exprs};
 use crate::ir::{LoopKind, Stmt};
 use crate::schedule::nest::Loop;
 use crate::schedule::stages::Product;
@@ -20,13 +22,26 @@ const SLAB: usize = LANE + 1;
 /// The deepest block. It is the same on every machine, so that sums are split in the same places.
 const DEEPEST: usize = 256;
 
+/// Under a mask, blocks are shallow, so that most of them lie wholly on one side of it.
+const DEEPEST_MASKED: usize = 64;
+
+fn slab_depth(exprs: &mut Exprs, product: &Product) -> usize {
+    let depth = product.depth.longest();
+    let is_masked = exprs.vars(product.counts).contains(product.depth.position);
+    let deepest = if is_masked && depth >= 2 * DEEPEST_MASKED { DEEPEST_MASKED } else { DEEPEST };
+    // Where the depth is several axes, a block holds the inner ones whole.
+    let periods = periods(exprs, &[product.left, product.right], &product.depth);
+    let unit = periods.into_iter().filter(|&period| period <= deepest).max().unwrap_or(16);
+    depth.div_ceil(depth.div_ceil(deepest)).next_multiple_of(unit)
+}
+
 pub fn write(writer: &mut Writer, context: &mut Context, product: &Product) {
-    let Product { batch, rows, columns, depth, .. } = product;
+    let (Product { batch, rows, columns, depth, .. }, needed) = (product, product.needed);
     let (exprs, width) = (&mut writer.exprs, context.unit.lanes());
     let (height, vectors) = register_tile(context.unit, columns.longest().div_ceil(width));
-    let deepest = depth.longest().div_ceil(depth.longest().div_ceil(DEEPEST)).next_multiple_of(16);
+    let deepest = slab_depth(exprs, product);
     let (slabs, slab, step) = depth.split(exprs, deepest, SLAB);
-    let [left, right] = [product.left, product.right].map(|root| {
+    let [left, right, counts] = [product.left, product.right, product.counts].map(|root| {
         exprs.substitute_with(root, |position| (position == depth.position).then_some(step))
     });
     let (zero, which) = (exprs.int(0), slabs.var(exprs));
@@ -39,33 +54,44 @@ pub fn write(writer: &mut Writer, context: &mut Context, product: &Product) {
         strides: (product.row_stride as i64, 1),
     };
 
-    writer.repeat("batch", batch, |writer| {
-        writer.repeat("slab", &slabs, |writer| {
-            let right = pack::right(
-                writer,
-                context,
-                right,
-                columns,
-                &slab,
-                vectors * width,
-                rows.longest() > 2 * height,
-            );
-            let left = pack::left(writer, context, left, rows, &slab);
-            let operands = [&left, &right, &result];
-            for_each_piece(writer, rows, height, 1, |writer, rows| {
-                for_each_piece(writer, columns, vectors, width, |writer, vectors| {
-                    let shape = Shape {
-                        rows,
-                        vectors,
-                        width,
-                        left_strides: left.strides,
-                        right_stride: right.strides.1,
-                        result_stride: result.strides.0,
-                    };
-                    call(writer, context, shape, operands, &slab, add);
+    // The first slab is never skipped, since it must at least clear the results.
+    let (is_first, in_slab) = (exprs.not(add), Region::default().whole(exprs, &slab));
+    let all_rows = in_slab.clone().whole(exprs, rows);
+    let any_counts = all_rows.clone().whole(exprs, columns).may_hold(exprs, counts);
+    let is_slab_due = exprs.or(any_counts, is_first);
+    let is_column_needed = all_rows.may_hold(exprs, needed);
+    let piece = in_slab.piece(exprs, rows, height).piece(exprs, columns, vectors * width);
+    let [is_needed, counts] = [needed, counts].map(|condition| piece.may_hold(exprs, condition));
+    let (terms, has_work) = (exprs.guarded(counts, slab.len), exprs.or(counts, is_first));
+    let is_piece_due = exprs.and(is_needed, has_work);
+
+    let multiply = |writer: &mut Writer| {
+        let panels = Panels {
+            width: vectors * width,
+            are_reused: rows.longest() > 2 * height,
+            needed: is_column_needed,
+        };
+        let right = pack::right(writer, context, right, columns, &slab, &panels);
+        let left = pack::left(writer, context, left, rows, &slab);
+        let operands = [&left, &right, &result];
+        for_each_piece(writer, rows, height, 1, |writer, rows| {
+            for_each_piece(writer, columns, vectors, width, |writer, vectors| {
+                let shape = Shape {
+                    rows,
+                    vectors,
+                    width,
+                    left_strides: left.strides,
+                    right_stride: right.strides.1,
+                    result_stride: result.strides.0,
+                };
+                writer.provided(is_piece_due, |writer| {
+                    call(writer, context, shape, operands, &slab, [terms, add]);
                 });
             });
         });
+    };
+    writer.repeat("batch", batch, |writer| {
+        writer.repeat("slab", &slabs, |writer| writer.provided(is_slab_due, multiply));
     });
 }
 
@@ -111,7 +137,7 @@ fn call(
     shape: Shape,
     operands: [&Operand; 3],
     slab: &Loop,
-    add: Expr,
+    [terms, add]: [Expr; 2],
 ) {
     let zero = writer.exprs.int(0);
     let pointers = operands.map(|operand| {
@@ -126,6 +152,6 @@ fn call(
         context.micro_kernels.push((shape, micro_kernel(&name, shape)));
         context.micro_kernels.len() - 1
     });
-    let args = [&pointers[..], &[writer.index(slab.len), writer.value(add)]].concat();
+    let args = [&pointers[..], &[writer.index(terms), writer.value(add)]].concat();
     writer.ir.push(Stmt::Call { function: context.micro_kernels[which].1.name.clone(), args });
 }

@@ -1,6 +1,7 @@
 //! Chooses tile sizes for the CPU's caches and threads.
 
 use super::micro::register_tile;
+use super::product_tiles;
 use crate::ir::VectorUnit;
 use crate::schedule::tiling::{Role, Survey, TiledDim, Tiling};
 
@@ -12,12 +13,12 @@ const SINGLE_TASK: usize = 1 << 14;
 
 /// The f32 elements that the tiles of one task may take, so that they fit the second cache beside
 /// the packed operands.
-const TILE_ELEMENTS: usize = 96 << 10;
+pub const TILE_ELEMENTS: usize = 96 << 10;
 
 pub fn choose(survey: &Survey<'_>, unit: VectorUnit, threads: usize) -> Tiling {
     if let Some((statement, product)) = survey.lone_product() {
         let depth = survey.formula.points_of(&survey.formula.statements[statement], product.depth);
-        product_tiles(survey, statement, depth, unit, threads)
+        product_tiles::choose(survey, statement, depth, unit, threads)
     } else if survey.contractions.iter().any(Option::is_some) {
         chain_tiles(survey, unit)
     } else if survey.points() <= SINGLE_TASK {
@@ -27,12 +28,12 @@ pub fn choose(survey: &Survey<'_>, unit: VectorUnit, threads: usize) -> Tiling {
     }
 }
 
-fn points_in(dims: &[TiledDim]) -> usize {
+pub fn points_in(dims: &[TiledDim]) -> usize {
     dims.iter().map(|dim| dim.extent).product()
 }
 
 /// The smallest multiple of `unit` that covers `extent` in `tiles` tiles.
-fn even_tile(extent: usize, tiles: usize, unit: usize) -> usize {
+pub fn even_tile(extent: usize, tiles: usize, unit: usize) -> usize {
     extent.div_ceil(tiles).next_multiple_of(unit).min(extent)
 }
 
@@ -75,49 +76,4 @@ fn chain_tiles(survey: &Survey<'_>, unit: VectorUnit) -> Tiling {
         );
     }
     survey.with_sequence(dims, BLOCKS)
-}
-
-/// A lone product takes the tile that a simple model of its time finds fastest.
-fn product_tiles(
-    survey: &Survey<'_>,
-    statement: usize,
-    depth: usize,
-    unit: VectorUnit,
-    threads: usize,
-) -> Tiling {
-    /// In cycles: what it costs to bring one operand element in, and to hand a task to a thread.
-    const PACKING: f64 = 0.4;
-    const HANDOVER: f64 = 4000.0;
-    const WIDEST: usize = 512;
-    const MOST_TILES: usize = 64;
-    let [batch, mut rows, mut columns] =
-        [Role::Batch, Role::Row, Role::Column].map(|role| survey.dim_with_role(statement, role));
-    let (height, vectors) = register_tile(unit, columns.extent.div_ceil(unit.lanes()));
-    let sizes = |extent: usize, unit: usize, largest: usize| {
-        let fewest = extent.div_ceil(largest);
-        let mut sizes: Vec<_> =
-            (fewest..fewest + MOST_TILES).map(|tiles| even_tile(extent, tiles, unit)).collect();
-        sizes.dedup();
-        sizes
-    };
-    let time = |&(tall, wide): &(usize, usize)| {
-        let tasks = batch.extent * rows.extent.div_ceil(tall) * columns.extent.div_ceil(wide);
-        let multiplying =
-            (tall * wide.next_multiple_of(unit.lanes())) as f64 / (2 * unit.lanes()) as f64;
-        let task = depth as f64 * (multiplying + PACKING * (tall + wide) as f64);
-        // The extra part of a task stands for threads that do not finish together.
-        (if tasks == 1 { task } else { (tasks.div_ceil(threads) as f64 + 0.1) * (task + HANDOVER) })
-            as u64
-    };
-    let candidates =
-        sizes(columns.extent, vectors * unit.lanes(), WIDEST).into_iter().flat_map(|wide| {
-            sizes(rows.extent, height, TILE_ELEMENTS / wide.max(unit.lanes()))
-                .into_iter()
-                .map(move |tall| (tall, wide))
-        });
-    (rows.tile, columns.tile) = candidates.min_by_key(time).expect("there is at least one size");
-    Tiling {
-        dims: [batch, rows, columns].into_iter().filter(|dim| !dim.axes.is_empty()).collect(),
-        sequence: None,
-    }
 }

@@ -10,7 +10,7 @@ impl Stage {
     pub fn reads(&self, exprs: &Exprs) -> Vec<ArrayId> {
         let roots = match self {
             Self::Nest(nest) => nest.roots().into_iter().chain(nest.only_if).collect(),
-            Self::Product(product) => vec![product.left, product.right],
+            Self::Product(product) => vec![product.left, product.right, product.counts],
         };
         exprs.loads(&roots).into_iter().map(|(buffer, _)| buffer).collect()
     }

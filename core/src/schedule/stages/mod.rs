@@ -1,5 +1,6 @@
 //! Restates a kernel's statements for one tile: loop nests and matrix products over plain buffers.
 
+mod masked;
 mod merge;
 mod product;
 mod recurrence;
@@ -232,6 +233,9 @@ impl Stager<'_> {
     fn addressed(&mut self, root: Expr) -> Expr {
         let (Formula { exprs, arrays, .. }, homes) = (&mut self.survey.formula, &self.homes);
         exprs.rewrite(root, &mut Memo::default(), &mut |exprs, node| {
+            if let Node::Select { condition, then, otherwise } = *node {
+                return masked_load(exprs, condition, then, otherwise);
+            }
             let Node::Load { array, dtype, indices } = node else { return None };
             let home = homes[*array].as_ref().expect("a statement reads only what is defined");
             let address =
@@ -400,6 +404,14 @@ impl Stager<'_> {
             ..Nest::default()
         }));
     }
+}
+
+/// `if condition { load } else { 0 }` as one load, if the load already tests all of the condition.
+fn masked_load(exprs: &mut Exprs, condition: Expr, load: Expr, otherwise: Expr) -> Option<Expr> {
+    let Node::Load { indices, .. } = exprs.node(load) else { return None };
+    let tested = exprs.conjuncts(indices[1]);
+    let is_tested = exprs.conjuncts(condition).iter().all(|part| tested.contains(part));
+    (is_tested && otherwise == exprs.zero(exprs.kind(load))).then_some(load)
 }
 
 fn offset_in(exprs: &mut Exprs, home: &Home, indices: &[Expr]) -> Expr {

@@ -1,8 +1,9 @@
 //! Restates a contraction as a matrix product into a tile, and the nests that finish it.
 
+use super::masked::Vanishing;
 use super::{Span, Stage, Stager, Storage};
 use crate::base::{DType, ReduceOp, UnaryOp, strides};
-use crate::fuse::Contraction;
+use crate::fuse::{Contraction, wide_parts};
 use crate::index::{ArrayId, Expr};
 use crate::schedule::nest::{Loop, Nest, Write};
 use crate::schedule::tiling::Role;
@@ -22,21 +23,16 @@ pub struct Product {
     pub row_stride: usize,
     /// Where the current batch's result starts.
     pub start: Expr,
+    /// A result where this is false is never used, so it need not be written.
+    pub needed: Expr,
+    /// A term where this is false adds nothing, so it may be skipped.
+    pub counts: Expr,
 }
 
 impl Stager<'_> {
     pub(super) fn product(&mut self, position: usize, contraction: &Contraction, spans: &[Span]) {
         let statement = self.survey.formula.statements[position].clone();
-        let roots = [
-            contraction.left,
-            contraction.right,
-            contraction.scale,
-            contraction.guard,
-            statement.guard,
-            statement.value,
-        ];
         let coordinates = self.coordinates(position, spans);
-        let roots = roots.map(|root| self.addressed(root));
 
         // Each class of loops is counted as one, at the position that the class has in this list.
         let classes = [Role::Batch, Role::Row, Role::Column, Role::Folded]
@@ -54,12 +50,28 @@ impl Stager<'_> {
             digits.extend(loops.iter().map(|range| range.position).zip(vars));
             flat
         });
-        let [left, right, scale, guard, term_guard, term] = roots.map(|root| {
-            [&coordinates, &digits].into_iter().fold(root, |root, values| {
-                exprs.substitute_with(root, |at| {
+        let in_tile = |stager: &mut Self, root| {
+            [&coordinates, &digits].into_iter().fold(stager.addressed(root), |root, values| {
+                stager.survey.formula.exprs.substitute_with(root, |at| {
                     values.iter().find(|(position, _)| *position == at).map(|&(_, value)| value)
                 })
             })
+        };
+        let [left, right] = [contraction.left, contraction.right].map(|side| self.unguarded(side));
+        let guard = self.beyond_demand(statement.target, contraction.guard);
+        let term = self.survey.formula.exprs.guarded(statement.guard, statement.value);
+        let [needed, counts] = [contraction.guard, contraction.term_guard]
+            .map(|condition| wide_parts(&mut self.survey.formula.exprs, condition));
+        let vanishing =
+            self.survey.formula.exprs.is(counts, true).then(|| self.vanishing(contraction));
+        let [left, right, scale, guard, needed, counts, term] =
+            [left, right, contraction.scale, guard, needed, counts, term]
+                .map(|root| in_tile(self, root));
+        let counts = vanishing.flatten().map_or(counts, |found| {
+            let [live, elsewhere, partner] =
+                [found.live, found.elsewhere, found.partner].map(|root| in_tile(self, root));
+            let loops = [&batch, &rows, &columns, &depth].map(Loop::clone);
+            self.counted(statement.target, Vanishing { live, elsewhere, partner }, &loops)
         });
 
         let row_stride = (self.row_stride)(columns.longest());
@@ -92,6 +104,8 @@ impl Stager<'_> {
             result,
             row_stride,
             start,
+            needed,
+            counts,
         }));
 
         let element = exprs.load(result, DType::F32, &[offset, always]);
@@ -101,8 +115,7 @@ impl Stager<'_> {
             let writes = vec![Write::plain(exprs, result, offset, finished)];
             self.stages.push(Stage::Nest(Nest { loops: loops.clone(), writes, ..Nest::default() }));
         }
-        if contraction.zeroes_terms {
-            let term = exprs.guarded(term_guard, term);
+        if !exprs.is(contraction.term_guard, true) {
             let exact = Write {
                 valid: exprs.unary(UnaryOp::IsNan, element),
                 fold: Some(ReduceOp::Sum),
@@ -138,19 +151,8 @@ impl Stager<'_> {
 
     /// Runs `exact` if the tile holds a NaN, which a term that should have been left out may have caused.
     fn repair(&mut self, target: ArrayId, element: Expr, mut exact: Nest) {
-        let total = self.new_buffer(target, Storage::Tile(1));
-        let exprs = &mut self.survey.formula.exprs;
-        let (zero, always) = (exprs.int(0), exprs.bool(true));
-        let loops = exact
-            .loops
-            .iter()
-            .filter(|range| range.role == Role::Kept)
-            .map(|range| Loop { role: Role::Folded, ..range.clone() })
-            .collect();
-        let writes =
-            vec![Write { fold: Some(ReduceOp::Sum), ..Write::plain(exprs, total, zero, element) }];
-        let sum = exprs.load(total, DType::F32, &[zero, always]);
-        exact.only_if = Some(exprs.unary(UnaryOp::IsNan, sum));
-        self.stages.extend([Nest { loops, writes, ..Nest::default() }, exact].map(Stage::Nest));
+        let sum = self.total(target, element, &exact.loops);
+        exact.only_if = Some(self.survey.formula.exprs.unary(UnaryOp::IsNan, sum));
+        self.stages.push(Stage::Nest(exact));
     }
 }

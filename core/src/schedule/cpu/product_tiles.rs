@@ -1,0 +1,133 @@
+//! Chooses the orientation and the tiles of a kernel that is one matrix product.
+
+use super::micro::register_tile;
+use super::tiles::{TILE_ELEMENTS, even_tile, points_in};
+use crate::fuse::Contraction;
+use crate::index::{Expr, Formula, Node, VarSet};
+use crate::ir::VectorUnit;
+use crate::schedule::tiling::{Role, Survey, TiledDim, Tiling};
+
+/// Transposes a deep product whose right operand is a sliding window.
+///
+/// The left operand may be packed in any layout and the right one may not, and the result is too small
+/// for its own layout to matter.
+pub fn orient(survey: &mut Survey<'_>) {
+    const SHALLOWEST: usize = 256;
+    let Some((statement, product)) = survey.lone_product() else { return };
+    let formula = &survey.formula;
+    let extents = formula.domain(&formula.statements[statement]);
+    let points = |vars: VarSet| vars.iter().map(|axis| extents[axis]).product::<usize>();
+    let is_window = |operand| is_window(formula, operand, product.depth);
+    if points(product.depth) >= SHALLOWEST
+        && is_window(product.right)
+        && !is_window(product.left)
+        && product.columns.iter().next_back().map(|last| extents[last])
+            < product.depth.iter().next_back().map(|last| extents[last])
+    {
+        survey.contractions[statement] = Some(product.transposed());
+    }
+}
+
+/// Whether the last index of some read adds a depth axis to another.
+fn is_window(formula: &Formula, operand: Expr, depth: VarSet) -> bool {
+    let exprs = &formula.exprs;
+    exprs.loads(&[operand]).into_iter().filter_map(|(_, indices)| indices.last().copied()).any(
+        |at| {
+            let vars = exprs.vars(at);
+            matches!(exprs.node(at), Node::Sum(_))
+                && vars.meets(depth)
+                && !vars.without(depth).is_empty()
+        },
+    )
+}
+
+/// One way to tile the axes that have one role. It cuts one run of them, takes those before it one
+/// point at a time, and holds those after it whole, so that no index needs a division.
+#[derive(Clone, Copy)]
+struct Cut<'a> {
+    runs: &'a [TiledDim],
+    run: usize,
+    tile: usize,
+}
+
+impl<'a> Cut<'a> {
+    /// Cuts into tiles of at most `largest` points, which are multiples of `unit` where that is easy.
+    fn all(runs: &'a [TiledDim], unit: usize, largest: usize) -> Vec<Self> {
+        const MOST_SIZES: usize = 64;
+        let mut cuts = Vec::new();
+        for (run, dim) in runs.iter().enumerate() {
+            let inner = points_in(&runs[run + 1..]);
+            if inner <= largest {
+                let fewest = dim.extent.div_ceil(largest / inner);
+                let unit = if inner == 1 { unit } else { 1 };
+                let tile = |tiles| Self { runs, run, tile: even_tile(dim.extent, tiles, unit) };
+                cuts.extend((fewest..fewest + MOST_SIZES).map(tile));
+            }
+        }
+        cuts.dedup_by_key(|cut| (cut.run, cut.tile));
+        cuts
+    }
+
+    fn size(&self) -> usize {
+        self.tile * points_in(&self.runs[self.run + 1..])
+    }
+
+    fn tiles(&self) -> usize {
+        points_in(&self.runs[..self.run]) * self.runs[self.run].extent.div_ceil(self.tile)
+    }
+
+    fn dims(&self, survey: &Survey<'_>) -> [TiledDim; 2] {
+        let outer = self.runs[..self.run].iter().flat_map(|run| run.axes.clone()).collect();
+        [survey.dim(outer), TiledDim { tile: self.tile, ..self.runs[self.run].clone() }]
+    }
+}
+
+/// Takes the tile that a simple model of its time finds fastest.
+pub fn choose(
+    survey: &Survey<'_>,
+    statement: usize,
+    depth: usize,
+    unit: VectorUnit,
+    threads: usize,
+) -> Tiling {
+    /// In cycles: what it costs to bring one operand element in, and to hand a task to a thread.
+    const PACKING: f64 = 0.4;
+    const HANDOVER: f64 = 4000.0;
+    const WIDEST: usize = 512;
+    let batch = survey.dim_with_role(statement, Role::Batch);
+    let [rows, columns, folded] =
+        [Role::Row, Role::Column, Role::Folded].map(|role| survey.runs(statement, role));
+    let size = survey.formula.elements(survey.formula.statements[statement].target);
+    let is_deep = Contraction::is_deep(size, depth) && !folded.is_empty();
+    let split = is_deep.then(|| split_depth(&folded));
+    let (parts, depth) = split.map_or((1, depth), |cut| (cut.tiles(), cut.size()));
+
+    let lanes = unit.lanes();
+    let (height, vectors) = register_tile(unit, points_in(&columns).div_ceil(lanes));
+    let time = |(rows, columns): &(Cut<'_>, Cut<'_>)| {
+        let tasks = batch.extent * parts * rows.tiles() * columns.tiles();
+        let (tall, wide) = (rows.size(), columns.size());
+        let multiplying = (tall * wide.next_multiple_of(lanes)) as f64 / (2 * lanes) as f64;
+        let task = depth as f64 * (multiplying + PACKING * (tall + wide) as f64);
+        // The extra part of a task stands for threads that do not finish together.
+        (if tasks == 1 { task } else { (tasks.div_ceil(threads) as f64 + 0.1) * (task + HANDOVER) })
+            as u64
+    };
+    let candidates = Cut::all(&columns, vectors * lanes, WIDEST).into_iter().flat_map(|columns| {
+        let tallest = TILE_ELEMENTS / columns.size().max(lanes);
+        Cut::all(&rows, height, tallest).into_iter().map(move |rows| (rows, columns))
+    });
+    let (rows, columns) = candidates.min_by_key(time).expect("the last run can always be cut");
+    let cuts = split.into_iter().chain([rows, columns]).flat_map(|cut| cut.dims(survey));
+    let dims = [batch].into_iter().chain(cuts).filter(|dim| !dim.axes.is_empty()).collect();
+    Tiling { dims, sequence: None }
+}
+
+/// Parts of the depth that blocks sum on their own. They follow from the shape alone, so that results
+/// do not depend on the thread count.
+fn split_depth(runs: &[TiledDim]) -> Cut<'_> {
+    const SHALLOWEST: usize = 1024;
+    const MOST_PARTS: usize = 64;
+    let deepest = SHALLOWEST.max(points_in(runs).div_ceil(MOST_PARTS));
+    Cut::all(runs, 16, deepest)[0]
+}

@@ -1,0 +1,87 @@
+//! Attention and other masked products, whose tiles are skipped where the mask allows.
+
+use optask::ops::Attention;
+use optask::prelude::*;
+
+use crate::{agree, agree_on, normal, tensor};
+
+#[test]
+fn attention_is_right_in_one_tile_and_in_several() {
+    let causal = |x: &[Tensor]| Attention::new(&x[0], &x[1], &x[2]).causal(true).apply();
+    agree(&[&[2, 2, 19, 5], &[2, 2, 19, 5], &[2, 2, 19, 7]], causal);
+    agree(&[&[1, 1, 205, 4], &[1, 1, 150, 4], &[1, 1, 150, 4]], causal);
+    agree(&[&[2, 4, 9, 4], &[2, 2, 17, 4], &[2, 2, 17, 4], &[9, 17]], |x| {
+        Attention::new(&x[0], &x[1], &x[2]).mask(&x[3]).apply()
+    });
+}
+
+/// Attention as a user might first write it: a window, a soft cap, no `detach`, normalised early.
+#[op_task(forward {
+    let s[.., i, j] = if j > i || i - j >= window { -INFINITY } else { 5.0 * tanh(sum(|d| q[.., i, d] * k[.., j, d]) / 5.0) };
+    let top[.., i] = max(|j| s[.., i, j]);
+    let p[.., i, j] = exp(s[.., i, j] - top[.., i]);
+    let share[.., i, j] = p[.., i, j] / sum(|l| p[.., i, l]);
+    y[.., i, e] = sum(|j| share[.., i, j] * v[.., j, e]);
+})]
+pub struct WindowAttention {
+    #[input([.., T, D])]
+    q: Tensor,
+    #[input([.., T, D])]
+    k: Tensor,
+    #[input([.., T, E])]
+    v: Tensor,
+    #[output([.., T, E])]
+    y: Tensor,
+    #[arg]
+    window: usize,
+}
+
+#[test]
+fn a_users_attention_is_right_too() {
+    agree(&[&[3, 21, 4], &[3, 21, 4], &[3, 21, 5]], |x| {
+        WindowAttention::new(&x[0], &x[1], &x[2], 6).apply()
+    });
+    agree(&[&[200, 4], &[200, 4], &[200, 4]], |x| {
+        WindowAttention::new(&x[0], &x[1], &x[2], 40).apply()
+    });
+}
+
+/// Multiplies by the lower triangle of `a`.
+#[op_task(forward { y[i, j] = sum(|k: 0..i + 1| a[i, k] * b[k, j]); })]
+struct LowerProduct {
+    #[input([N, N])]
+    a: Tensor,
+    #[input([N, M])]
+    b: Tensor,
+    #[output([N, M])]
+    y: Tensor,
+}
+
+#[test]
+fn a_term_that_is_left_out_spreads_no_nan() {
+    let mut b = normal(&[9, 20], 0);
+    (b[5 * 20 + 3], b[7 * 20 + 18]) = (f32::INFINITY, f32::NAN);
+    let inputs = [tensor(&[9, 9], 1), Tensor::from_slice(&b, &[9, 20]).unwrap()];
+    let y = LowerProduct::new(&inputs[0], &inputs[1]).apply().unwrap().to_vec::<f32>().unwrap();
+    assert!(y[..5 * 20].iter().all(|value| value.is_finite()) && y[7 * 20 + 18].is_nan());
+    agree_on(&inputs, |x| Ok(vec![LowerProduct::new(&x[0], &x[1]).apply()?]));
+}
+
+#[test]
+fn heads_that_share_keys_skip_only_their_own_tiles() {
+    agree(&[&[1, 3, 70, 4], &[1, 1, 135, 4], &[1, 1, 135, 4]], |x| {
+        Attention::new(&x[0], &x[1], &x[2]).causal(true).apply()
+    });
+}
+
+/// The formula multiplies a masked 0 by every value, so one that is not finite reaches every row.
+#[test]
+fn skipping_masked_tiles_hides_no_nan() {
+    const SHAPE: [usize; 2] = [140, 4];
+    for (slot, row, odd) in [(2, 139, f32::INFINITY), (0, 1, f32::NAN), (1, 130, f32::NAN)] {
+        let mut values = [0, 1, 2].map(|seed| normal(&SHAPE, seed));
+        values[slot][row * SHAPE[1]] = odd;
+        let inputs = values.map(|values| Tensor::from_slice(&values, &SHAPE).unwrap());
+        agree_on(&inputs, |x| Ok(vec![WindowAttention::new(&x[0], &x[1], &x[2], 40).apply()?]));
+    }
+}

@@ -1,0 +1,62 @@
+//! Convolutions, pooling and other reads at strided or divided indices.
+
+use optask::ops::{AvgPool2d, Conv2d, MaxPool2d};
+use optask::prelude::*;
+
+use crate::{agree, normal};
+
+#[test]
+fn convolutions_are_contractions_both_ways() {
+    agree(&[&[2, 4, 9, 8], &[6, 4, 3, 3], &[6]], |x| {
+        Conv2d::new(&x[0], &x[1]).bias(&x[2]).pad([1, 1]).apply()
+    });
+    agree(&[&[2, 8, 11, 7], &[8, 4, 2, 3]], |x| {
+        Conv2d::new(&x[0], &x[1]).stride([2, 3]).pad([3, 1]).dilation([2, 1]).groups(2).apply()
+    });
+}
+
+#[test]
+fn a_filters_gradient_is_summed_in_parts() {
+    agree(&[&[3, 1, 30, 27], &[4, 1, 2, 3]], |x| Conv2d::new(&x[0], &x[1]).pad([1, 0]).apply());
+}
+
+#[test]
+fn pooling_is_right_for_rows_around_the_vector_width() {
+    for width in [14, 33, 67] {
+        agree(&[&[3, 7, width]], |x| x[0].max_pool2d([2, 2], [2, 2]));
+        agree(&[&[3, 7, width]], |x| MaxPool2d::new(&x[0], [3, 3], [2, 3]).pad([1, 1]).apply());
+        agree(&[&[3, 7, width]], |x| AvgPool2d::new(&x[0], [2, 4], [1, 4]).pad([1, 2]).apply());
+    }
+}
+
+#[op_task(forward {
+    y[i] = x[i / 3] + x[4 * i - 5].or(2.0) * x[N - 1 - i] + x[2 * i + i % 2].or(-1.0);
+})]
+struct Patterns {
+    #[input([N])]
+    x: Tensor,
+    #[output([N])]
+    y: Tensor,
+}
+
+#[test]
+fn reads_in_fixed_patterns_stay_inside_the_tensor() {
+    for len in [5, 16, 47, 130] {
+        agree(&[&[len]], |x| Patterns::new(&x[0]).apply());
+    }
+}
+
+/// Large enough to be stored past the caches, in rows that start at every alignment.
+#[test]
+fn a_large_output_is_whole() {
+    const ROWS: usize = 8200;
+    const COLUMNS: usize = 1025;
+    let (down, across) = (normal(&[ROWS], 0), normal(&[COLUMNS], 1));
+    let sums = Device::Cpu.scope(|| {
+        Tensor::from_slice(&down, &[ROWS, 1])? + Tensor::from_slice(&across, &[COLUMNS])?
+    });
+    let sums = sums.unwrap().to_vec::<f32>().unwrap();
+    for (row, down) in sums.chunks(COLUMNS).zip(down) {
+        assert!(row.iter().zip(&across).all(|(&sum, across)| sum == down + across));
+    }
+}

@@ -65,6 +65,14 @@ pub fn assemble(graph: &Graph) -> Whole {
     Whole { formula, provenance, natives }
 }
 
+/// The 16-bit type that all float tensors of an operator have, if there is one.
+fn narrow_type(source: &Formula) -> Option<DType> {
+    let tensors = source.inputs.iter().filter(|&&input| source.rank(input) > 0);
+    let types = tensors.chain(&source.outputs).map(|&slot| source.arrays[slot].dtype);
+    let mut floats = types.filter(|dtype| dtype.is_float());
+    floats.next().filter(|&first| first != DType::F32 && floats.all(|other| other == first))
+}
+
 impl Assembler {
     /// Adds the statements of one step, and returns the arrays of its results.
     fn append(
@@ -87,6 +95,7 @@ impl Assembler {
             .map(|&slot| source.elements(slot))
             .max()
             .unwrap_or(0);
+        let rounds_to = narrow_type(source);
         for statement in &source.statements {
             let held = |array| arrays[array].expect("a statement reads only what is defined");
             let (like, size) =
@@ -118,7 +127,7 @@ impl Assembler {
             }
 
             let target = self.formula.declare(&like.name, like.dtype, signature.5.clone());
-            self.provenance.push(Provenance { step, oversized });
+            self.provenance.push(Provenance { step, oversized, rounds_to });
             self.number.push(known.unwrap_or(target));
             self.holders.insert((self.number[target], owner), target);
             self.numbers.entry(signature).or_insert(target);
@@ -140,7 +149,7 @@ impl Assembler {
     ) -> Vec<ArrayId> {
         let mut after = |like: ArrayId, ty: &TensorType, arrays: Vec<ArrayId>| {
             let target = self.formula.declare_tensor(&source.arrays[like].name, ty);
-            self.provenance.push(Provenance { step, oversized: false });
+            self.provenance.push(Provenance { step, ..Provenance::default() });
             self.number.push(target);
             let always = self.formula.exprs.bool(true);
             self.formula.statements.push(Statement {

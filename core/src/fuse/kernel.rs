@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::group::Group;
 use super::{Whole, Work};
-use crate::base::IdVec;
+use crate::base::{DType, IdVec};
 use crate::index::{Action, ArrayId, Formula, Statement};
 
 /// An axis along which all statements of a group run together.
@@ -25,6 +25,8 @@ pub struct Kernel {
     pub shared: Vec<SharedAxis>,
     /// Outputs that overwrite an input of the program, and that input if this kernel reads it.
     pub in_place: Vec<(ArrayId, Option<ArrayId>)>,
+    /// The 16-bit type to which all of its products may round their operands.
+    pub rounds_to: Option<DType>,
 }
 
 /// One use of a kernel.
@@ -41,7 +43,7 @@ pub fn extract(
     groups: &[Group],
     in_place: &[(ArrayId, ArrayId)],
 ) -> (Vec<Kernel>, Vec<Work>) {
-    let Whole { formula: whole, natives, .. } = whole;
+    let Whole { formula: whole, natives, provenance } = whole;
     let mut stored = whole.arrays.map(|_| false);
     whole.outputs.iter().for_each(|&output| stored[output] = true);
     for group in groups {
@@ -61,6 +63,12 @@ pub fn extract(
             continue;
         }
         let (mut kernel, arrays) = cut_out(whole, group, &stored, &overwritten);
+        let statements = group.members.iter().map(|&member| &whole.statements[member]);
+        let mut types = statements
+            .filter(|statement| matches!(statement.action, Action::Reduce(_)))
+            .map(|statement| provenance[statement.target].rounds_to);
+        kernel.rounds_to =
+            types.next().filter(|first| types.all(|other| other == *first)).flatten();
         // Names help readers of the source, but must not keep equal kernels apart.
         let named = kernel.clone();
         kernel.formula.arrays.ids().for_each(|array| kernel.formula.arrays[array].name = "".into());

@@ -32,7 +32,7 @@ pub use demand::demand;
 pub use kernel::{Call, Kernel, SharedAxis};
 pub use mask::{Mask, outside, wide_parts};
 
-use crate::base::IdVec;
+use crate::base::{DType, IdVec};
 use crate::graph::Graph;
 use crate::index::{ArrayId, Formula};
 
@@ -44,6 +44,9 @@ pub struct Provenance {
     /// Whether it is larger than every slot of its operator, as attention's scores are. The author
     /// of such a formula counts on it never being stored.
     pub oversized: bool,
+    /// The 16-bit type of all float tensors of its operator, if they have one. The operator is then
+    /// only that accurate, so its products may round their operands to it.
+    pub rounds_to: Option<DType>,
 }
 
 /// A whole graph as one formula.

@@ -14,6 +14,8 @@ from chart import draw
 
 HERE = Path(__file__).parent
 WORKLOADS = "tiny mlp cnn gpt lstm rmsnorm swiglu xent attention matmul".split()
+# Only PyTorch has these.
+USER_WORKLOADS = "user-bias user-cap user-window user-norm user-depthwise".split()
 PEERS = {
     "eager": [sys.executable, str(HERE / "with_torch.py"), "eager"],
     "compile": [sys.executable, str(HERE / "with_torch.py"), "compile"],
@@ -69,21 +71,25 @@ def row(*cells: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benches/compare", description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="default: all")
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="default: the ten")
+    parser.add_argument("--users", action="store_true", help="run the user-* workloads instead")
     parser.add_argument("--peer", action="append", choices=PEERS, help="default: all")
     parser.add_argument("--rounds", type=int, default=3, help="default: 3")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios as SVG")
     options = parser.parse_args()
+    known = USER_WORKLOADS if options.users else WORKLOADS
     for workload in options.workloads:
-        if workload not in WORKLOADS:
-            parser.error(f"no workload is called {workload}; there are {', '.join(WORKLOADS)}")
+        if workload not in known:
+            parser.error(f"no workload is called {workload}; there are {', '.join(known)}")
 
     peers = {name: PEERS[name] for name in options.peer or PEERS}
+    if options.users:
+        peers.pop("jax", None)
     commands = {"optask": [build_benchmark(), "--json"]} | peers
     row("Workload", *commands, "Best peer / optask", f"First step in s: {', '.join(commands)}")
     row("---", *["---:"] * (len(commands) + 2))
     ratios = {}
-    for workload in options.workloads or WORKLOADS:
+    for workload in options.workloads or known:
         timings = compare(workload, commands, options.rounds)
         ratios[workload] = min(timings[peer].step_ms for peer in peers) / timings["optask"].step_ms
         steps = [f"{timing.step_ms:#.3g}".rstrip(".") for timing in timings.values()]

@@ -88,6 +88,22 @@ def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
 
+def attend_with(adjust: Callable[[Tensor, Tensor], Tensor], window: int = 1024) -> Step:
+    """Causal attention as a formula. `adjust` sees the scores and the distance to each key."""
+
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        distance = torch.arange(1024)[:, None] - torch.arange(1024)
+        scores = adjust(q @ k.mT / 8, distance)
+        return scores.masked_fill((distance < 0) | (distance >= window), -torch.inf).softmax(-1) @ v
+
+    return both_ways(attend, *[(2, 8, 1024, 64)] * 3)
+
+
+def magnitude_norm(x: Tensor, gain: Tensor) -> Tensor:
+    centred = x - x.mean(-1, keepdim=True)
+    return centred / (centred.abs().mean(-1, keepdim=True) + 1e-5) * gain
+
+
 def xent() -> Step:
     targets = torch.tensor(labels(8192, 2048))
     return both_ways(lambda logits: F.cross_entropy(logits, targets), (2048, 8192))
@@ -111,6 +127,15 @@ WORKLOADS: Workloads = {
     "xent": xent,
     "attention": lambda: both_ways(attend, *[(2, 8, 1024, 64)] * 3),
     "matmul": matmul,
+    "user-bias": lambda: attend_with(
+        lambda scores, distance: scores - distance / (16 * torch.arange(1, 9)[:, None, None])
+    ),
+    "user-cap": lambda: attend_with(lambda scores, _: 30 * torch.tanh(scores / 30)),
+    "user-window": lambda: attend_with(lambda scores, _: scores, window=256),
+    "user-norm": lambda: both_ways(magnitude_norm, (4096, 1024), (1024,)),
+    "user-depthwise": lambda: both_ways(
+        lambda x, w: F.conv2d(x, w, padding=1, groups=64), (16, 64, 56, 56), (64, 1, 3, 3)
+    ),
 }
 
 if __name__ == "__main__":

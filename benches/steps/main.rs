@@ -5,6 +5,7 @@
 //! ```
 
 mod models;
+mod operators;
 mod workloads;
 
 use std::process::ExitCode;
@@ -66,7 +67,7 @@ fn main() -> ExitCode {
                 r#"{{"workload": "{name}", "step_ms": {step_ms:.4}, "first_s": {first_s:.2}}}"#
             );
         } else {
-            println!("{name:10} {step_ms:10.3} ms a step, and {first_s:.2} s for the first");
+            println!("{name:14} {step_ms:10.3} ms a step, and {first_s:.2} s for the first");
         }
     }
     ExitCode::SUCCESS

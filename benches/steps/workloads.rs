@@ -9,6 +9,7 @@ use optask::prelude::*;
 use optask::{Error, eval};
 
 use crate::models::{Cnn, Gpt, Mlp, Model};
+use crate::operators::{BiasedAttention, CappedAttention, Depthwise, MagnitudeNorm, WindowAttention};
 
 pub trait Workload {
     /// Builds the graph, and waits for its result.
@@ -19,7 +20,7 @@ pub trait Workload {
 
 type Build = fn() -> Result<Box<dyn Workload>>;
 
-pub const WORKLOADS: [(&str, Build); 9] = [
+pub const WORKLOADS: [(&str, Build); 14] = [
     ("tiny", || training(|| Mlp::new(&[64, 64, 10]), normal(&[32, 64])?, labels(10, &[32])?, &[2])),
     ("mlp", || {
         training(
@@ -49,14 +50,26 @@ pub const WORKLOADS: [(&str, Build); 9] = [
             results: None,
         }))
     }),
-    ("attention", || {
-        let attend = |x: &[Tensor]| Attention::new(&x[0], &x[1], &x[2]).causal(true).apply();
-        both_ways(attend, &[(&[2, 8, 1024, 64][..], &[1, 1, 100][..]); 3])
-    }),
+    ("attention", || attention(|x| Attention::new(&x[0], &x[1], &x[2]).causal(true).apply())),
     ("matmul", || {
         Ok(Box::new(Product { a: normal(&[1024, 1024])?, b: normal(&[1024, 1024])?, result: None }))
     }),
+    ("user-bias", || attention(|x| BiasedAttention::new(&x[0], &x[1], &x[2]).apply())),
+    ("user-cap", || attention(|x| CappedAttention::new(&x[0], &x[1], &x[2], 30.0).apply())),
+    ("user-window", || attention(|x| WindowAttention::new(&x[0], &x[1], &x[2], 256).apply())),
+    ("user-norm", || {
+        let norm = |x: &[Tensor]| MagnitudeNorm::new(&x[0], &x[1]).apply();
+        both_ways(norm, &[(&[4096, 1024], &[4]), (&[1024], &[])])
+    }),
+    ("user-depthwise", || {
+        let filter = |x: &[Tensor]| Depthwise::new(&x[0], &x[1]).apply();
+        both_ways(filter, &[(&[16, 64, 56, 56], &[1, 2]), (&[64, 3, 3], &[2])])
+    }),
 ];
+
+fn attention(function: Function) -> Result<Box<dyn Workload>> {
+    both_ways(function, &[(&[2, 8, 1024, 64][..], &[1, 1, 100][..]); 3])
+}
 
 fn normal(shape: &[usize]) -> Result<Tensor> {
     let tensor = Tensor::randn(shape)?;

@@ -7,7 +7,7 @@ use super::pool::Team;
 use crate::base::{Error, Result};
 use crate::emit::symbol;
 use crate::runtime::cache::Entry;
-use crate::runtime::plan::Location;
+use crate::runtime::thunk::Location;
 use crate::schedule::Schedule;
 
 /// Takes the address of each argument, and the number of the block.

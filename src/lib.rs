@@ -18,6 +18,7 @@ pub use optask_core::{
     Result, State, Tensor, Variables, Visitor, bf16, eval, f16, mixed_precision, seed,
     value_and_grad,
 };
+pub use optask_core::{Start, Tensors, checkpoint, repeat, scan};
 pub use optask_core::{native, tasks};
 pub use optask_macros::{Module, op_task};
 #[doc(inline)]

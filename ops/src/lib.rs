@@ -17,10 +17,12 @@ mod movement;
 mod normalization;
 mod random;
 mod ranges;
+mod recurrence;
 mod reduction;
 mod softmax;
 mod subscript;
 mod top_k;
+mod window;
 
 pub use activation::{Elu, Gelu, LeakyRelu, Relu, Sigmoid, Silu, Softplus, SwiGlu};
 pub use attention::{Attention, Rope};
@@ -41,10 +43,12 @@ pub use normalization::{BatchNorm, LayerNorm, RmsNorm};
 pub use optask::arithmetic::{Add, Div, Mul, Neg, Sub};
 pub use random::{Dropout, Rand, RandInt, Randn};
 pub use ranges::{Arange, Eye, Linspace};
+pub use recurrence::{CumSum, LinearRecurrence};
 pub use reduction::{ArgMax, LogSumExp, Max, Mean, Min, Prod, Sum, Variance};
 pub use softmax::{LogSoftmax, Softmax};
 pub use subscript::Subscript;
 pub use top_k::TopK;
+pub use window::{DynamicSlice, DynamicUpdateSlice};
 
 /// The part of `optask::prelude` that operators need.
 mod prelude {

@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex, Weak};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::settings;
-use crate::base::{Error, Result, lock};
+use super::{cuda, settings};
+use crate::base::{Result, lock};
 use crate::fuse::{Fused, Kernel, fuse};
 use crate::graph::Graph;
 use crate::ir::Module;
-use crate::schedule::{Machine, Schedule, schedule};
+use crate::schedule::{Gpu, Machine, Schedule, schedule};
 use crate::{emit, passes};
 
 /// A point on the way from a graph to machine code.
@@ -21,6 +21,7 @@ pub enum Stage {
     /// Kernel IR for this CPU, as the schedules write it.
     Ir,
     C,
+    /// One translation unit for an H100, in which every product is a generated kernel.
     Cuda,
     Ptx,
 }
@@ -33,9 +34,7 @@ pub fn render(graph: &Graph, stage: Stage) -> Result<String> {
         Stage::Ir | Stage::C => {
             Machine::Cpu { unit: settings::vector_unit()?, threads: settings::threads()? }
         }
-        Stage::Cuda | Stage::Ptx => {
-            return Err(Error::Device("this build has no CUDA back end".to_owned()));
-        }
+        Stage::Cuda | Stage::Ptx => Machine::Cuda(Gpu::H100),
     };
     let mut module = Module { target: machine.target(), functions: Vec::new() };
     for (position, kernel) in fused.kernels.iter().enumerate() {
@@ -47,7 +46,8 @@ pub fn render(graph: &Graph, stage: Stage) -> Result<String> {
         return Ok(module.to_string());
     }
     passes::lower(&mut module)?;
-    Ok(emit::source(&module))
+    let source = emit::source(&module);
+    if stage == Stage::Ptx { cuda::nvrtc::ptx(&source) } else { Ok(source) }
 }
 
 /// A kernel that is ready to launch.

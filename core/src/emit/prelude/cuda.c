@@ -85,3 +85,10 @@ INLINE void matrix_mul_add_OP(f32 *sums, const i32 *left, const i32 *right) {
                  : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]),
                    "r"(right[half]), "r"(right[half + 2]));
 }
+
+//# splat_TxN if cuda
+INLINE TxN splat_TxN(T x) {
+  TxN all;
+  for (int lane = 0; lane < N; lane++) all.lane[lane] = x;
+  return all;
+}

@@ -9,7 +9,9 @@ use optask::prelude::*;
 use optask::{Error, eval};
 
 use crate::models::{Cnn, Gpt, Mlp, Model};
-use crate::operators::{BiasedAttention, CappedAttention, Depthwise, MagnitudeNorm, WindowAttention};
+use crate::operators::{
+    BiasedAttention, CappedAttention, Depthwise, MagnitudeNorm, WindowAttention,
+};
 
 pub trait Workload {
     /// Builds the graph, and waits for its result.

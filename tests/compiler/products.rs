@@ -52,3 +52,37 @@ fn batches_broadcast_and_consumers_finish_on_the_tile() {
         x[0].relu()?.linear(&x[1], Some(&x[2]))? * &x[3]
     });
 }
+
+#[op_task(forward { y[b, o] = sum(|i, j| left[b, i] * w[o, i, j] * right[b, j]); })]
+struct Bilinear {
+    #[input([B, I])]
+    left: Tensor,
+    #[input([B, J])]
+    right: Tensor,
+    #[weight([O, I, J])]
+    w: Tensor,
+    #[output([B, O])]
+    y: Tensor,
+}
+
+#[op_task(forward { y[i] = sum(|d, j| a[i, d] * v[j, d] * p[i, j] / scale[i]); })]
+struct Trace {
+    #[input([I, D])]
+    a: Tensor,
+    #[input([J, D])]
+    v: Tensor,
+    #[input([I, J])]
+    p: Tensor,
+    #[input([I])]
+    scale: Tensor,
+    #[output([I])]
+    y: Tensor,
+}
+
+#[test]
+fn sums_of_three_factors_are_right() {
+    agree(&[&[9, 10], &[9, 12], &[5, 10, 12]], |x| Bilinear::new(&x[0], &x[1], &x[2]).apply());
+    agree(&[&[21, 9], &[30, 9], &[21, 30], &[21]], |x| {
+        Trace::new(&x[0], &x[1], &x[2], &x[3].exp()?).apply()
+    });
+}

@@ -43,6 +43,15 @@ fn long_sums_stay_accurate() {
 }
 
 #[test]
+fn transposes_are_right_across_blocks_and_their_edges() {
+    for [rows, columns] in [[8, 9], [70, 131], [130, 257]] {
+        agree(&[&[rows, columns], &[columns, rows]], |x| x[0].permute(&[1, 0])?.sin()? * &x[1]);
+    }
+    agree(&[&[3, 20, 9, 33]], |x| x[0].permute(&[0, 2, 3, 1])? * 2.0);
+    agree(&[&[140, 150]], |x| x[0].softmax(0));
+}
+
+#[test]
 fn views_of_any_layout_are_read_in_place() {
     agree(&[&[6, 35, 90]], |x| {
         x[0].permute(&[2, 0, 1])?.reshape(&[45, 420])?.slice_step(1, 3..400, 2)?.flip(&[0])?.tanh()

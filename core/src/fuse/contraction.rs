@@ -1,7 +1,7 @@
 //! Recognises a sum of products as a batch of matrix products, whatever its indices.
 
 use crate::base::{BinaryOp, Kind, ReduceOp, UnaryOp};
-use crate::index::{Action, Expr, Exprs, Formula, Node, VarSet};
+use crate::index::{Action, Expr, Exprs, Formula, Node, Statement, VarSet};
 
 /// With fewer rows or columns than this, a register tile reuses too little to pay for packing.
 const FEWEST: usize = 4;
@@ -41,9 +41,7 @@ impl Contraction {
         let size = |vars: VarSet| vars.iter().map(|axis| domain[axis]).product::<usize>();
 
         let exprs = &mut formula.exprs;
-        let mut parts = exprs.conjuncts(statement.guard);
-        let term = peel_conditions(exprs, statement.value, &mut parts);
-        collect_factors(exprs, term, &mut parts);
+        let parts = factors(exprs, statement);
         let (inner, outer): (Vec<_>, Vec<_>) =
             parts.into_iter().partition(|&part| exprs.vars(part).meets(depth));
         let pairs = kept.iter().flat_map(|row| kept.iter().map(move |column| (row, column)));
@@ -76,6 +74,14 @@ impl Contraction {
     }
 }
 
+/// The conditions under which a sum counts a term, and the factors of that term.
+pub fn factors(exprs: &mut Exprs, sum: &Statement) -> Vec<Expr> {
+    let mut parts = exprs.conjuncts(sum.guard);
+    let term = peel_conditions(exprs, sum.value, &mut parts);
+    collect_factors(exprs, term, &mut parts);
+    parts
+}
+
 /// The term inside any `if c { term } else { 0 }`, whose conditions go to `parts`.
 fn peel_conditions(exprs: &mut Exprs, mut term: Expr, parts: &mut Vec<Expr>) -> Expr {
     let zero = exprs.float(0.0);
@@ -97,7 +103,8 @@ fn collect_factors(exprs: &mut Exprs, value: Expr, parts: &mut Vec<Expr>) {
             [a, b].into_iter().for_each(|factor| collect_factors(exprs, factor, parts))
         }
         Node::Binary(BinaryOp::Div, product, divisor)
-            if matches!(exprs.node(product), Node::Binary(BinaryOp::Mul, ..)) =>
+            if matches!(exprs.node(product), Node::Binary(BinaryOp::Mul, ..))
+                || !exprs.vars(product).without(exprs.vars(divisor)).is_empty() =>
         {
             collect_factors(exprs, product, parts);
             let one = exprs.float(1.0);
@@ -112,7 +119,7 @@ fn collect_factors(exprs: &mut Exprs, value: Expr, parts: &mut Vec<Expr>) {
 }
 
 /// The conjunction of the conditions among `parts`, and the product of the rest.
-fn combine(exprs: &mut Exprs, parts: &[Expr]) -> (Expr, Expr) {
+pub fn combine(exprs: &mut Exprs, parts: &[Expr]) -> (Expr, Expr) {
     let (conditions, factors): (Vec<_>, Vec<_>) =
         parts.iter().partition(|&&part| exprs.kind(part) == Kind::Bool);
     let one = exprs.float(1.0);

@@ -3,7 +3,8 @@
 //! Fusion sees statements, not operators, and no operator's name. Its steps, in order:
 //!
 //! 1. `assemble` lays every operation's statements end to end, and merges equal ones.
-//! 2. `unroll` turns reductions over a few points into expressions.
+//! 2. `factor` splits a sum of three or more factors into matrix products, and `unroll` turns
+//!    reductions over a few points into expressions.
 //! 3. `inline` substitutes views, and cheap or single-use definitions, into their readers.
 //! 4. `narrow` stores small integers in 32 bits, and `demand` masks what no reader uses.
 //! 5. `group` joins statements that can run tile by tile along common axes.
@@ -15,6 +16,7 @@ mod acyclic;
 mod assemble;
 mod contraction;
 mod demand;
+mod factor;
 mod group;
 mod inline;
 mod kernel;
@@ -83,6 +85,7 @@ pub struct Fused {
 
 pub fn fuse(graph: &Graph) -> Fused {
     let mut whole = assemble::assemble(graph);
+    factor::factor_sums(&mut whole);
     unroll::unroll_short_reductions(&mut whole.formula);
     inline::inline(&mut whole.formula);
     narrow::narrow_integers(&mut whole.formula);

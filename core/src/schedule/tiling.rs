@@ -68,7 +68,7 @@ pub struct Survey<'a> {
     pub formula: Formula,
     pub contractions: Vec<Option<Contraction>>,
     /// For each shared axis, the distance in memory between neighbours along it, in the largest input
-    /// or output that has one.
+    /// or output that has one. Of equally large ones, any in which it is contiguous decides.
     strides: Vec<usize>,
     accesses: Vec<Access>,
 }
@@ -111,11 +111,13 @@ impl<'a> Survey<'a> {
                         .shared
                         .iter()
                         .position(|axis| formula.exprs.as_var(term) == Some(axis.axes[position]));
-                    if let Some(axis) =
-                        axis.filter(|&axis| formula.elements(array) > largest[axis].0)
-                    {
-                        largest[axis] = (formula.elements(array), stride.unsigned_abs() as usize);
-                    }
+                    let (size, stride) = (formula.elements(array), stride.unsigned_abs() as usize);
+                    let outranks = |&axis: &usize| {
+                        size > largest[axis].0 || size == largest[axis].0 && stride == 1
+                    };
+                    axis.filter(outranks)
+                        .into_iter()
+                        .for_each(|axis| largest[axis] = (size, stride));
                 }
             }
         }

@@ -177,6 +177,16 @@ impl Writer {
         });
     }
 
+    /// Serial loops, outermost first.
+    pub fn repeat_all(&mut self, hint: &str, loops: &[Loop], body: &mut dyn FnMut(&mut Self)) {
+        match loops.split_first() {
+            Some((range, inner)) => {
+                self.repeat(hint, range, |writer| writer.repeat_all(hint, inner, body));
+            }
+            None => body(self),
+        }
+    }
+
     pub fn when(&mut self, condition: Var, body: impl FnOnce(&mut Self)) {
         self.either(condition, body, |_| {});
     }
@@ -411,7 +421,7 @@ impl Writer {
                 self.ir.mul_add(a, b, total)
             }
             _ => {
-                let value = self.value_as(self.accumulator_type(write), write.value);
+                let value = self.value_as(self.ir.dtype_of(total), write.value);
                 self.ir.binary(op.step(), total, value)
             }
         }

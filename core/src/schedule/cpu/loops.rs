@@ -109,7 +109,10 @@ impl Arrangement {
 
     /// Splits loops that count several axes as one, wherever that spares divisions.
     fn separated(mut self, exprs: &mut Exprs, width: usize) -> Self {
-        for position in DIGITS..DIGITS + MOST_SPLITS {
+        let taken = exprs.vars_of(&self.nest.roots());
+        for position in
+            (DIGITS..DIGITS + 2 * MOST_SPLITS).filter(|&at| !taken.contains(at)).take(MOST_SPLITS)
+        {
             let (roots, mut candidates) = (self.nest.roots(), Vec::new());
             for (which, range) in self.nest.loops.iter().enumerate() {
                 let periods = periods(exprs, &roots, range);

@@ -9,6 +9,7 @@ mod product;
 mod product_tiles;
 mod region;
 mod tiles;
+mod transpose;
 
 use super::nest::{Loop, stride_along};
 use super::stages::{Partial, Stage, Storage, Tiled, stage};
@@ -19,6 +20,7 @@ use crate::base::{DType, IdVec, Result};
 use crate::fuse::Kernel;
 use crate::index::{ArrayId, Formula, Statement};
 use crate::ir::{Function, Var, VectorUnit};
+use transpose::Transposing;
 
 const CACHE_LINE: usize = 64;
 
@@ -128,7 +130,10 @@ pub(super) fn schedule(
     writer.for_each_tile(&tiled.tiling, block, |writer| {
         for stage in &tiled.stages {
             writer.scoped(|writer| match stage {
-                Stage::Nest(nest) => nest::write(writer, &context, nest.clone()),
+                Stage::Nest(nest) => match Transposing::of(&mut writer.exprs, nest, unit.lanes()) {
+                    Some(map) => map.write(writer, &mut context),
+                    None => nest::write(writer, &context, nest.clone()),
+                },
                 Stage::Product(product) => product::write(writer, &mut context, product),
             });
         }

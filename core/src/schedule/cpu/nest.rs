@@ -4,9 +4,9 @@ use super::Context;
 use super::lanes::{Block, LANE, Lanes, VECTOR};
 use super::loops::arrange;
 use super::region::Region;
-use crate::base::{BinaryOp, DType, Kind, ReduceOp};
+use crate::base::{BinaryOp, DType, Kind, ReduceOp, Scalar};
 use crate::fuse::Mask;
-use crate::index::{Expr, Exprs};
+use crate::index::{Expr, Exprs, Interval};
 use crate::ir::{LoopKind, Space, Var};
 use crate::schedule::nest::{Loop, Nest};
 use crate::schedule::tiling::Role;
@@ -242,17 +242,40 @@ impl Plan {
         });
     }
 
+    /// What a fold of integers starts from, if it fits 32 bits, of which a vector holds twice as many.
+    fn narrow_identity(&self, exprs: &Exprs, op: ReduceOp, value: Expr) -> Option<Scalar> {
+        let loops = self.nest.loops.iter().chain(self.lanes.as_ref().map(|lanes| &lanes.range));
+        let (terms, identity) = match op {
+            ReduceOp::Sum => {
+                let folded = loops.filter(|range| range.role == Role::Folded);
+                (folded.map(Loop::longest).product(), 0)
+            }
+            ReduceOp::Min => (1, i32::MAX),
+            ReduceOp::Max => (1, i32::MIN),
+            ReduceOp::Prod => return None,
+        };
+        let limit = i64::from(i32::MAX) / terms as i64;
+        let fits = exprs.bounds(value).within(Interval { min: -limit, max: limit });
+        (exprs.kind(value) == Kind::Int && fits).then_some(Scalar::Int(identity.into()))
+    }
+
     fn start(&self, writer: &mut Writer, vectors: Option<usize>) -> Accumulators {
         let mut buffers = Vec::new();
         for (op, write) in self.nest.folds() {
-            let dtype = writer.accumulator_type(write);
+            let (dtype, identity) = match self.narrow_identity(&writer.exprs, op, write.value) {
+                Some(identity) => (DType::I32, identity),
+                None => {
+                    let dtype = writer.accumulator_type(write);
+                    (dtype, op.identity(dtype.kind()))
+                }
+            };
             let buffer = writer.ir.alloc(
                 "total",
                 dtype,
                 Space::Local,
                 vectors.map_or(1, |vectors| vectors * self.width()),
             );
-            let identity = writer.ir.constant(dtype, op.identity(dtype.kind()));
+            let identity = writer.ir.constant(dtype, identity);
             self.for_each_slot(writer, vectors, |writer, slot| {
                 writer.ir.store(buffer, slot, identity)
             });
@@ -287,6 +310,7 @@ impl Plan {
     ) {
         for ((op, write), &buffer) in self.nest.folds().zip(&totals.buffers) {
             let value = result(writer, op, buffer);
+            let value = writer.ir.cast(writer.accumulator_type(write), value);
             writer.store(write, value);
         }
     }

@@ -210,7 +210,15 @@ impl Stager<'_> {
 
     /// A row-major tile, whose rows are padded if a product might read it.
     fn plain_tile(&mut self, target: ArrayId, spans: &[Span]) -> Home {
-        let kept: Vec<_> = spans.iter().filter(|span| span.role != Role::Folded).collect();
+        let mut kept: Vec<_> = spans.iter().filter(|span| span.role != Role::Folded).collect();
+        // Vectors will run along a dimension that is contiguous in memory, as in a softmax of columns.
+        let is_contiguous = |span: &Span| {
+            let dim = span.range.position.checked_sub(position::WITHIN);
+            dim.is_some_and(|dim| self.survey.is_contiguous(&self.tiling.dims[dim]))
+        };
+        if self.survey.contractions.iter().all(Option::is_none) {
+            kept.sort_by_key(|span| is_contiguous(span));
+        }
         let mut shape: Vec<_> = kept.iter().map(|span| span.range.longest()).collect();
         if let [_, .., row] = &mut shape[..]
             && self.survey.contractions.iter().any(Option::is_some)

@@ -1,1 +1,3 @@
-//! Stress tests.
+//! Right answers, or clear errors, under stress.
+
+mod differential;

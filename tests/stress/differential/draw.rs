@@ -1,0 +1,256 @@
+//! Draws programs: inputs, views, and formulas of each shape that the schedules treat apart.
+
+use fastrand::Rng;
+use optask::__private::BinaryOp::{Add, Div, Lt, Mul, Sub};
+use optask::__private::UnaryOp::{Exp, Tanh};
+use optask::__private::{Kind, Reduction};
+use optask::DType::{self, *};
+
+use super::expressions::{Scope, binary, float, int, pick, unary};
+use super::program::{Expr, Formula, Op, Program, Scatter, Source, Value, View};
+
+/// Either side of the widths of vectors, warps and tiles.
+const EXTENTS: [usize; 20] =
+    [1, 1, 2, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 32, 33, 64, 65, 130, 257, 1030];
+
+pub fn program(seed: u64) -> Program {
+    let mut drawer = Drawer { rng: Rng::with_seed(seed), values: Vec::new() };
+    drawer.input(F32);
+    for _ in 0..drawer.rng.usize(1..4) {
+        let dtype =
+            pick(&mut drawer.rng, &[F32, F32, F32, F32, F32, F32, F16, BF16, I32, I64, U8, Bool]);
+        drawer.input(dtype);
+    }
+    let inputs = drawer.values.len();
+    for _ in 0..drawer.rng.usize(1..6) {
+        drawer.step();
+    }
+    let Drawer { mut rng, values } = drawer;
+    let mut results = vec![rng.usize(inputs..values.len()), values.len() - 1];
+    results.dedup();
+    let (differentiated, fused) = (rng.usize(..4) > 0, rng.usize(..8) > 0);
+    let mut program = Program { extents: [0; 4], values, results, differentiated, fused }.pruned();
+
+    // A few programs are large enough for several tiles, blocks and threads.
+    let budget = pick(&mut rng, &[1e4, 3e4, 3e4, 1e5, 1e5, 3e5, 2e6]);
+    program.extents = [(); 4].map(|()| pick(&mut rng, &EXTENTS[4..]));
+    program.extents[rng.usize(..4)] = pick(&mut rng, &EXTENTS);
+    while work(&program) > budget && program.extents != [1; 4] {
+        let extent = &mut program.extents[rng.usize(..4)];
+        *extent = EXTENTS.into_iter().rfind(|smaller| smaller < extent).unwrap_or(1);
+    }
+    if rng.usize(..40) == 0 {
+        program.extents[rng.usize(..4)] = 0;
+    }
+    program
+}
+
+/// Roughly how many operations the forward takes.
+fn work(program: &Program) -> f64 {
+    fn cost(expr: &Expr, extents: &[usize]) -> f64 {
+        let inner: f64 = expr.operands.iter().map(|operand| cost(operand, extents)).sum();
+        1.0 + match expr.op {
+            Op::Reduce(..) => match expr.operands[1].op {
+                Op::Extent(extent) => inner * extents[extent] as f64,
+                Op::Int(_) => inner * 4.0,
+                _ => inner * *extents.iter().max().unwrap() as f64,
+            },
+            _ => inner,
+        }
+    }
+    let points = |axes| program.shape(axes).iter().map(|&extent| extent as f64).product::<f64>();
+    let of_value = |value| {
+        let Value { axes, source, .. }: &Value = value;
+        let Source::Formula(Formula { element, scatter, .. }) = source else {
+            return 4.0 * points(axes);
+        };
+        let scattered = scatter.iter().map(|Scatter { axes, at, term }| {
+            points(axes)
+                * at.iter().chain([term]).map(|expr| cost(expr, &program.extents)).sum::<f64>()
+        });
+        points(axes) * cost(element, &program.extents) + scattered.sum::<f64>()
+    };
+    program.values.iter().map(of_value).sum()
+}
+
+struct Drawer {
+    rng: Rng,
+    values: Vec<Value>,
+}
+
+fn plain(element: Expr) -> Formula {
+    Formula { element, scatter: None, reversed: Vec::new(), joined: false }
+}
+
+fn indices(all: impl IntoIterator<Item = usize>) -> Vec<Expr> {
+    all.into_iter().map(|index| Op::Index(index).leaf()).collect()
+}
+
+impl Drawer {
+    /// Often those of the latest value, or nearly so.
+    fn axes(&mut self) -> Vec<usize> {
+        let mut axes = self.values.last().map(|value| value.axes.clone()).unwrap_or_default();
+        let (at, other) = (self.rng.usize(..axes.len().max(1)), self.rng.usize(..4));
+        match self.rng.usize(..8) {
+            0..=2 if !axes.is_empty() => {}
+            3 if !axes.is_empty() => _ = axes.remove(at),
+            4 | 5 if !axes.is_empty() => axes[at] = other,
+            _ => {
+                axes = vec![0, 1, 2, 3];
+                self.rng.shuffle(&mut axes);
+                axes.truncate(pick(&mut self.rng, &[1, 2, 2, 2, 3, 3, 4]));
+            }
+        }
+        axes
+    }
+
+    fn scope(&mut self, axes: &[usize]) -> Scope<'_> {
+        let indices = axes.iter().copied().map(Some).collect();
+        Scope { rng: &mut self.rng, values: &self.values, indices }
+    }
+
+    fn push(&mut self, dtype: DType, axes: Vec<usize>, source: Source) -> usize {
+        self.values.push(Value { dtype, axes, source });
+        self.values.len() - 1
+    }
+
+    fn define(&mut self, dtype: DType, axes: Vec<usize>, formula: Formula) -> usize {
+        let joined = self.rng.bool();
+        self.push(dtype, axes, Source::Formula(Formula { joined, ..formula }))
+    }
+
+    fn input(&mut self, dtype: DType) -> usize {
+        let (axes, seed) = (self.axes(), self.rng.u64(..1000));
+        self.push(dtype, axes, Source::Input { seed })
+    }
+
+    fn step(&mut self) {
+        let (axes, depth) = (self.axes(), self.rng.usize(1..4));
+        let (dtype, formula) = match self.rng.usize(..20) {
+            0..=2 => return self.view(),
+            3 | 4 => return self.product(),
+            5 => return self.softmax(),
+            6 => {
+                self.product();
+                self.softmax();
+                return self.product();
+            }
+            7 | 8 => (F32, self.scatter(&axes)),
+            9 | 10 if !axes.is_empty() => (F32, self.recurrence(&axes)),
+            11 => (I64, plain(self.scope(&axes).integer(depth))),
+            12 => (Bool, plain(self.scope(&axes).condition(depth))),
+            _ => (F32, plain(self.scope(&axes).float(depth))),
+        };
+        self.define(dtype, axes, formula);
+    }
+
+    fn view(&mut self) {
+        let of = self.values.len() - 1 - self.rng.usize(..2);
+        let Value { mut dtype, mut axes, .. } = self.values[of].clone();
+        let axis = self.rng.usize(..axes.len().max(1));
+        let along = [View::Move(axis), View::Flip(axis), View::Delay(axis), View::Fold(axis)];
+        let view = match self.rng.usize(..7) {
+            choice @ 0..4 if !axes.is_empty() => along[choice],
+            4 => View::Reshape,
+            5 if axes.len() < 4 => View::Broadcast,
+            _ => View::Cast,
+        };
+        match view {
+            View::Move(axis) => axes[axis..].rotate_left(1),
+            View::Reshape => self.rng.shuffle(&mut axes),
+            View::Broadcast => axes.insert(0, self.rng.usize(..4)),
+            // A float that is cast to an integer could round either way.
+            View::Cast if dtype.is_float() => dtype = pick(&mut self.rng, &[F32, F16, BF16]),
+            View::Cast => dtype = pick(&mut self.rng, &[I32, I64, U8, Bool]),
+            View::Flip(_) | View::Delay(_) | View::Fold(_) => {}
+        }
+        self.push(dtype, axes, Source::View(view, of));
+    }
+
+    fn latest_floats(&self) -> usize {
+        self.values.iter().rposition(|value| value.dtype.is_float()).unwrap()
+    }
+
+    /// Sums the latest floats times new weights over one axis, as a matrix product or convolution does.
+    fn product(&mut self) {
+        let left = self.latest_floats();
+        let mut axes = self.values[left].axes.clone();
+        let summed = axes.pop().unwrap_or(0);
+        axes.push(self.rng.usize(..4));
+        let mut weight_axes = vec![summed, axes[axes.len() - 1]];
+        weight_axes.extend(axes.first().filter(|_| axes.len() > 2 && self.rng.bool()));
+        self.rng.shuffle(&mut weight_axes);
+        let (dtype, seed) = (self.values[left].dtype, self.rng.u64(..1000));
+        let right = self.push(dtype, weight_axes, Source::Input { seed });
+
+        let has_window = self.rng.usize(..4) == 0;
+        let mut scope = self.scope(&axes);
+        scope.indices.push(Some(summed));
+        scope.indices.extend(has_window.then_some(None));
+        let mut body = binary(scope.read_of(left, 0), Mul, scope.read_of(right, 0));
+        if has_window {
+            body = Op::Reduce(Reduction::Sum, axes.len() + 1).of([int(0), int(3), body]);
+        }
+        let sum =
+            Op::Reduce(Reduction::Sum, axes.len()).of([int(0), Op::Extent(summed).leaf(), body]);
+        self.define(F32, axes, plain(binary(sum, Mul, float(0.25))));
+    }
+
+    /// Normalises the last axis of the latest floats, perhaps under a causal mask.
+    fn softmax(&mut self) {
+        let mut scores = self.latest_floats();
+        let axes = self.values[scores].axes.clone();
+        let Some((&last, rows)) = axes.split_last() else { return self.product() };
+        let element = |value| Op::Read(value).of(indices(0..axes.len()));
+        let of_row = |value| Op::Read(value).of(indices(0..rows.len()));
+        let over_row = |reduction, value| {
+            plain(Op::Reduce(reduction, rows.len()).of([
+                int(0),
+                Op::Extent(last).leaf(),
+                element(value),
+            ]))
+        };
+        if !rows.is_empty() && self.rng.bool() {
+            let ahead = binary(Op::Index(rows.len() - 1).leaf(), Lt, Op::Index(rows.len()).leaf());
+            let masked = Op::If.of([ahead, float(-1e4), element(scores)]);
+            scores = self.define(F32, axes.clone(), plain(masked));
+        }
+        let top = self.define(F32, rows.to_vec(), over_row(Reduction::Max, scores));
+        let weights = unary(Exp, binary(element(scores), Sub, of_row(top)));
+        let weights = self.define(F32, axes.clone(), plain(weights));
+        let total = self.define(F32, rows.to_vec(), over_row(Reduction::Sum, weights));
+        self.define(F32, axes.clone(), plain(binary(element(weights), Div, of_row(total))));
+    }
+
+    fn scatter(&mut self, target: &[usize]) -> Formula {
+        let element = if self.rng.bool() { float(0.0) } else { self.scope(target).float(1) };
+        let axes = self.axes();
+        let (mut scope, mut at) = (self.scope(&axes), Vec::new());
+        for &extent in target {
+            at.push(scope.inside(extent, &at.clone(), 1));
+        }
+        let term = scope.float(1);
+        Formula { scatter: Some(Scatter { axes, at, term }), ..plain(element) }
+    }
+
+    /// What it carries fades, so rounding does not build up.
+    fn recurrence(&mut self, axes: &[usize]) -> Formula {
+        let own = self.values.len();
+        let reversed = Vec::from_iter((0..axes.len()).filter(|_| self.rng.usize(..3) == 0));
+        let mut scope = self.scope(axes);
+        let mut element = scope.float(1);
+        for _ in 0..scope.rng.usize(1..3) {
+            let (mut at, axis) = (indices(0..axes.len()), scope.rng.usize(..axes.len()));
+            let towards = if reversed.contains(&axis) { Add } else { Sub };
+            at[axis] = binary(at[axis].clone(), towards, int(pick(scope.rng, &[1, 1, 1, 2, 5])));
+            let start = if scope.rng.bool() { float(0.0) } else { scope.float(0) };
+            let mut carried = Op::Or.of([Op::Read(own).of(at), start]);
+            if scope.rng.bool() {
+                carried = unary(Tanh, carried);
+            }
+            let gate = binary(unary(Tanh, scope.read(Kind::Float, 0).unwrap()), Mul, float(0.45));
+            element = binary(binary(gate, Mul, carried), Add, element);
+        }
+        Formula { reversed, ..plain(element) }
+    }
+}

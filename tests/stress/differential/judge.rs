@@ -1,0 +1,193 @@
+//! Runs one program every way, and says where the ways part.
+
+use std::panic::catch_unwind;
+
+use fastrand::Rng;
+use optask::__private::{
+    Arithmetic, Kind, Oracle, Rounding, Scalar, TensorType, from_scalars, to_scalars, vjp,
+};
+use optask::{DType, Device, Error, Result, Tensor};
+
+use super::program::{Program, Source, kind_of};
+use super::{apply, meaning};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Agrees,
+    /// It reads out of range or the like, as it may when an extent is 0.
+    Invalid,
+    /// Rounding alone moves its results too far for any device to be blamed.
+    Sensitive,
+    Fault(Fault),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    Panic,
+    Refused,
+    /// The reference interpreter differs from the plain meaning.
+    Lowering,
+    /// Its gradient differs from finite differences of the meaning.
+    Gradient,
+    /// The device differs from the reference interpreter.
+    Device,
+}
+
+type Elements = Vec<Vec<Scalar>>;
+
+/// The verdict on `program` on the current device, and what was seen if it is a fault.
+pub fn judge(program: &Program) -> (Verdict, String) {
+    match catch_unwind(|| compare(program)) {
+        Ok(Ok(outcome)) => outcome,
+        // Some mistakes are refused even where an empty axis keeps them from happening.
+        Ok(Err(Error::Invalid { .. })) if program.extents.contains(&0) => {
+            (Verdict::Invalid, String::new())
+        }
+        Ok(Err(error)) => (Verdict::Fault(Fault::Refused), error.to_string()),
+        Err(_) => (Verdict::Fault(Fault::Panic), "it panics".to_owned()),
+    }
+}
+
+fn compare(program: &Program) -> Result<(Verdict, String)> {
+    let inputs = program.values.iter().filter_map(|value| match value.source {
+        Source::Input { seed } => Some(random(value.dtype, &program.shape(&value.axes), seed)),
+        _ => None,
+    });
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    let elements = inputs.iter().map(to_scalars).collect::<Result<Elements>>()?;
+    let Some(meant) = meant_results(program, &elements) else {
+        return Ok((Verdict::Invalid, String::new()));
+    };
+
+    let (pending, weights) = both_ways(program, &inputs, true)?;
+    let oracle = Oracle::new(&inputs, &pending)?;
+    let run = |rounding| oracle.run(&elements, &mut Arithmetic { rounding, ..Default::default() });
+    let (exact, expected, rounded) =
+        (run(Rounding::Never)?, run(Rounding::Stores)?, run(Rounding::Everywhere)?);
+    if difference(&rounded, &expected, tolerance(program) / 8.0).is_some() {
+        return Ok((Verdict::Sensitive, String::new()));
+    }
+    if let Some(seen) = difference(&exact, &meant, 1e-7) {
+        return Ok((Verdict::Fault(Fault::Lowering), seen));
+    }
+    if let Some(seen) = wrong_slope(program, &elements, &weights, &exact[meant.len()..]) {
+        return Ok((Verdict::Fault(Fault::Gradient), seen));
+    }
+    if Device::current()? == Device::Reference {
+        return Ok((Verdict::Agrees, String::new()));
+    }
+
+    let computed = if program.fused { pending } else { both_ways(program, &inputs, false)?.0 };
+    optask::eval(&computed)?;
+    let computed = computed.iter().map(to_scalars).collect::<Result<Elements>>()?;
+    Ok(match difference(&computed, &expected, tolerance(program)) {
+        Some(seen) => (Verdict::Fault(Fault::Device), seen),
+        None => (Verdict::Agrees, String::new()),
+    })
+}
+
+fn random(dtype: DType, shape: &[usize], seed: u64) -> Result<Tensor> {
+    let mut rng = Rng::with_seed(seed);
+    let element = |_| match kind_of(dtype) {
+        Kind::Float => Scalar::Float(3.0 * rng.f64() - 1.5),
+        Kind::Int => Scalar::Int(rng.i64(-3..20)),
+        Kind::Bool => Scalar::Bool(rng.bool()),
+    };
+    from_scalars(TensorType::new(dtype, shape), (0..shape.iter().product::<usize>()).map(element))
+}
+
+fn meant_results(program: &Program, inputs: &Elements) -> Option<Elements> {
+    let values = meaning::evaluate(program, inputs)?;
+    Some(program.results.iter().map(|&result| values[result].clone()).collect())
+}
+
+/// The results and then any gradient for each input, and the weight of each result in the gradients.
+fn both_ways(program: &Program, inputs: &[Tensor], fused: bool) -> Result<(Vec<Tensor>, Elements)> {
+    if !program.differentiated {
+        return Ok((apply::results(program, inputs, fused)?, Vec::new()));
+    }
+    let (mut results, mut weights) = (Vec::new(), Vec::new());
+    let gradients = vjp(inputs, |inputs| {
+        results = apply::results(program, inputs, fused)?;
+        let mut seeds = Vec::new();
+        for (seed, result) in (5000..).zip(&results) {
+            let weight = random(result.dtype(), result.shape(), seed)?;
+            weights.push(if result.dtype().is_float() { to_scalars(&weight)? } else { Vec::new() });
+            seeds.extend(result.dtype().is_float().then(|| (result.clone(), weight)));
+        }
+        Ok(seeds)
+    })?;
+    for (gradient, input) in gradients.into_iter().zip(inputs) {
+        results.push(gradient.map_or_else(|| input.zeros_like(), Ok)?);
+    }
+    Ok((results, weights))
+}
+
+/// That of the coarsest float type in the program.
+fn tolerance(program: &Program) -> f64 {
+    let has = |dtype| program.values.iter().any(|value| value.dtype == dtype);
+    match () {
+        () if has(DType::BF16) => 3e-2,
+        () if has(DType::F16) => 4e-3,
+        () => 2e-5,
+    }
+}
+
+/// The first element of `expected` that `actual` misses, relative to it plus the typical one.
+fn difference(actual: &[Vec<Scalar>], expected: &[Vec<Scalar>], tolerance: f64) -> Option<String> {
+    actual.iter().zip(expected).enumerate().find_map(|(result, (actual, expected))| {
+        let finite = expected.iter().map(|value| value.float()).filter(|value| value.is_finite());
+        let typical =
+            (finite.map(|value| value * value).sum::<f64>() / expected.len() as f64).sqrt();
+        // Where all terms cancel, what is left is the rounding of terms near 1.
+        let typical = if typical < 1e-9 { 1.0 } else { typical };
+        let at = actual.iter().zip(expected).position(|pair| match pair {
+            (&Scalar::Float(a), &Scalar::Float(e)) => {
+                let close = e.is_finite() && (a - e).abs() <= tolerance * (e.abs() + typical);
+                !(close || a == e || a.is_nan() && e.is_nan())
+            }
+            (a, e) => a != e,
+        })?;
+        Some(format!("element {at} of result {result} is {:?}, not {:?}", actual[at], expected[at]))
+    })
+}
+
+/// Compares each gradient with the slope of the meaning along a random direction.
+fn wrong_slope(
+    program: &Program,
+    inputs: &Elements,
+    weights: &Elements,
+    gradients: &[Vec<Scalar>],
+) -> Option<String> {
+    const STEP: f64 = 1e-7;
+    let mut rng = Rng::with_seed(1);
+    let dot = |a: &[Scalar], b: &[Scalar]| -> f64 {
+        a.iter().zip(b).map(|(a, b)| a.float() * b.float()).sum()
+    };
+    let centre = meant_results(program, inputs).filter(|_| !gradients.is_empty())?;
+    gradients.iter().enumerate().find_map(|(input, gradient)| {
+        gradient.first().filter(|first| first.kind() == Kind::Float)?;
+        let direction =
+            Vec::from_iter(gradient.iter().map(|_| Scalar::Float(2.0 * rng.f64() - 1.0)));
+        let slope = |step: f64| {
+            let mut moved = inputs.clone();
+            for (value, share) in moved[input].iter_mut().zip(&direction) {
+                *value = Scalar::Float(value.float() + step * share.float());
+            }
+            let results = meant_results(program, &moved)?;
+            let changes =
+                results.iter().zip(&centre).zip(weights).flat_map(|((new, old), weights)| {
+                    let elements = new.iter().zip(old).zip(weights);
+                    elements
+                        .map(|((new, old), weight)| (new.float() - old.float()) * weight.float())
+                });
+            Some(changes.sum::<f64>() / step)
+        };
+        let (ahead, behind, claimed) = (slope(STEP)?, slope(-STEP)?, dot(gradient, &direction));
+        // At a kink, anything between the two slopes is right.
+        let allowed = 1e-4 * (1.0 + dot(gradient, gradient).sqrt()) + (ahead - behind).abs();
+        let measured = (ahead + behind) / 2.0;
+        let agrees = !measured.is_finite() || (claimed - measured).abs() <= allowed;
+        (!agrees).then(|| format!("the slope for input {input} is {claimed}, not {measured}"))
+    })
+}

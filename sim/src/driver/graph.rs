@@ -3,7 +3,7 @@
 use super::module::KernelCall;
 use super::status::{Code, Outcome, refuse};
 use super::work::{Work, count};
-use super::{Handle, Out, export, new_handle, put};
+use super::{Handle, Out, export, put};
 
 /// Nodes in the order of their capture.
 pub(super) struct Graph {
@@ -11,8 +11,8 @@ pub(super) struct Graph {
 }
 
 impl Graph {
-    pub fn new(work: Vec<Work>) -> Self {
-        Self { nodes: work.into_iter().map(|work| (new_handle(), work)).collect() }
+    pub fn new(handles: Vec<Handle>, work: Vec<Work>) -> Self {
+        Self { nodes: handles.into_iter().zip(work).collect() }
     }
 }
 

@@ -96,7 +96,7 @@ pub(super) fn check_device(device: i32) -> Outcome {
 
 export! { call(_):
     fn cuDriverGetVersion(out: Out<i32>) {
-        put(out, DRIVER_VERSION)
+        put(out, number("OPTASK_SIM_DRIVER")?.map_or(DRIVER_VERSION, |version| version as i32))
     }
 }
 

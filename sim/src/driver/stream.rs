@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::graph::Graph;
 use super::status::{Code, Outcome, refuse};
 use super::work::Work;
-use super::{Driver, Handle, Out, export, put};
+use super::{Driver, Handle, Out, export, new_handle, put};
 
 /// Null, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
 const LAST_BUILT_IN: Handle = 2;
@@ -22,6 +22,7 @@ pub(super) struct Stream {
 }
 
 struct Capture {
+    nodes: Vec<Handle>,
     work: Vec<Work>,
     /// The thread that may not allocate or wait meanwhile, unless the mode is relaxed.
     owner: Option<ThreadId>,
@@ -66,6 +67,7 @@ impl Driver {
             }
             Some(capture) => {
                 capture.spoiled = capturable.is_err();
+                capture.nodes.push(new_handle());
                 capture.work.push(work);
                 capturable
             }
@@ -154,7 +156,7 @@ export! { with_context(driver):
             return refuse(Code::ILLEGAL_STATE, "the stream is already capturing");
         }
         let owner = (mode != RELAXED_CAPTURE).then(|| thread::current().id());
-        *capture = Some(Capture { work: Vec::new(), owner, spoiled: false });
+        *capture = Some(Capture { nodes: Vec::new(), work: Vec::new(), owner, spoiled: false });
         Ok(())
     }
 
@@ -168,12 +170,32 @@ export! { with_context(driver):
             Some(capture) if capture.spoiled => {
                 refuse(Code::STREAM_CAPTURE_INVALIDATED, "an earlier error spoiled the capture")
             }
-            Some(capture) => put(out, driver.graphs.insert(Graph::new(capture.work))),
+            Some(capture) => put(out, driver.graphs.insert(Graph::new(capture.nodes, capture.work))),
         }
     }
 
     fn cuStreamIsCapturing(stream: Handle, out: Out<u32>) {
         put(out, driver.capture(stream)?.map_or(0, |capture| 1 + u32::from(capture.spoiled)))
+    }
+
+    fn cuStreamGetCaptureInfo_v3(
+        stream: Handle,
+        status: Out<u32>,
+        id: Out<u64>,
+        graph: Out<Handle>,
+        nodes: Out<*const Handle>,
+        edges: Out<usize>,
+        count: Out<usize>,
+    ) {
+        if id.is_some() || graph.is_some() || edges.is_some() {
+            return refuse(Code::NOT_SUPPORTED, "only the status and the last nodes are simulated");
+        }
+        let Some(capture) = driver.capture(stream)? else { return put(status, 0) };
+        // In one stream, the next node depends on the last alone.
+        let last = &capture.nodes[capture.nodes.len().saturating_sub(1)..];
+        nodes.map_or(Ok(()), |out| put(Some(out), last.as_ptr()))?;
+        count.map_or(Ok(()), |out| put(Some(out), last.len()))?;
+        put(status, 1 + u32::from(capture.spoiled))
     }
 
     fn cuEventCreate(out: Out<Handle>, flags: u32) {

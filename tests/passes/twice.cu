@@ -9,7 +9,7 @@ typedef unsigned char u8;
 struct __align__(sizeof(f32) * 2 < 16 ? sizeof(f32) * 2 : 16) f32x2 { f32 lane[2]; };
 
 
-extern "C" __global__ void __launch_bounds__(1) twice(f32 *__restrict__ y_V0, const f32 *__restrict__ x_V1) {
+extern "C" __global__ void __launch_bounds__(1, 1) twice(f32 *__restrict__ y_V0, const f32 *__restrict__ x_V1) {
   i32 block_V2 = (i32)blockIdx.x;
   i32 first_V3 = block_V2 * 2;
   f32x2 V4 = *(const f32x2 *)(x_V1 + first_V3);

@@ -118,8 +118,9 @@ impl<'a> Printer<'a> {
         let head = match (self.function.launch, self.cuda) {
             (None, _) => format!("OUTLINE void {name}"),
             (Some(launch), true) => {
+                // Unless told that one block at a time will do, ptxas spills to make room for more.
                 let threads = launch.thread_count();
-                format!("extern \"C\" __global__ void __launch_bounds__({threads}) {name}")
+                format!("extern \"C\" __global__ void __launch_bounds__({threads}, 1) {name}")
             }
             (Some(_), false) => {
                 params.push("i32 block".to_owned());

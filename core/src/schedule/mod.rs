@@ -15,7 +15,7 @@ use crate::base::{IdVec, Result, TensorType};
 use crate::fuse::{Kernel, SharedAxis};
 use crate::index::{ArrayId, Formula};
 use crate::ir::{Function, Launch, Module, Target, VectorUnit};
-pub use gpu::Gpu;
+pub use gpu::{Gemm, Gpu, Matrix};
 use stages::Partial;
 
 /// What a schedule is made for.
@@ -54,7 +54,7 @@ pub enum Binding {
     CheckCode,
 }
 
-/// One launch of a function of the module.
+/// One launch of a function of the module, or one call of a library.
 #[derive(Clone, Debug)]
 pub struct Invocation {
     pub function: String,
@@ -62,13 +62,15 @@ pub struct Invocation {
     pub bindings: Vec<Binding>,
     /// The bytes of scratch that each CPU thread needs.
     pub scratch: usize,
+    /// The product that a library computes in place of a function, on three bindings.
+    pub gemm: Option<Gemm>,
 }
 
 /// How to run one kernel.
 #[derive(Clone, Debug)]
 pub struct Schedule {
     pub module: Module,
-    /// The kernel itself, then one launch for each reduction whose partial results must be combined.
+    /// In order. After a function come those that combine its partial results.
     pub invocations: Vec<Invocation>,
     /// Sizes in bytes.
     pub workspaces: Vec<usize>,
@@ -83,8 +85,21 @@ impl Schedule {
             launch,
             bindings,
             scratch,
+            gemm: None,
         });
         self.module.functions.push(function);
+    }
+
+    /// Adds a call of the device's BLAS.
+    fn call(&mut self, gemm: Gemm, bindings: Vec<Binding>) {
+        let (function, launch) = (String::new(), Launch { blocks: 0, threads: [0; 3] });
+        self.invocations.push(Invocation {
+            function,
+            launch,
+            bindings,
+            scratch: 0,
+            gemm: Some(gemm),
+        });
     }
 
     fn workspace(&mut self, bytes: usize) -> Binding {

@@ -3,30 +3,37 @@
 //! The libraries are loaded when a device is first asked for, so one binary serves machines with and
 //! without them.
 
+mod blas;
+mod command;
 mod driver;
+mod graph;
 mod module;
 mod native;
 pub mod nvrtc;
 mod queue;
+mod report;
 mod stream;
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 
 use super::allocator::CachingAllocator;
-use super::compile::Kernels;
+use super::compile::{Built, Kernels};
 use super::engine::{Engine, ResourceRequests};
 use super::host;
 use super::thunk::NativeThunk;
 use crate::base::{Allocator, Buffer, Device, Error, Result, lock};
 use crate::emit::{NVRTC_FLAGS, dynamic_shared_bytes, symbol};
-use crate::schedule::{Gpu, Machine, Schedule};
+use crate::schedule::{Gpu, Invocation, Machine, Schedule};
 use crate::task::native::Launch;
+use blas::Blas;
+use command::Action;
 use driver::Properties;
-use module::{Function, Module};
-use queue::Batch;
+use module::Module;
+use queue::{Batch, Replays};
+pub use report::findings;
 use stream::Stream;
 
 /// A major and a minor number: of CUDA, or of a GPU's compute capability.
@@ -50,6 +57,9 @@ pub struct Cuda {
     capability: Version,
     allocator: Arc<dyn Allocator>,
     kernels: Kernels<Code>,
+    blas: OnceLock<Blas>,
+    /// Whether repeated work goes as CUDA graphs.
+    replays: bool,
     /// The modules of native tasks, by their source.
     natives: Mutex<FxHashMap<&'static str, Arc<Module>>>,
 }
@@ -57,8 +67,8 @@ pub struct Cuda {
 /// The loaded kernels of one schedule.
 pub struct Code {
     /// One for each invocation.
-    launches: Vec<(Function, Launch)>,
-    _module: Module,
+    actions: Vec<Action>,
+    _module: Option<Module>,
 }
 
 pub fn backend(ordinal: usize) -> Result<&'static Cuda> {
@@ -106,7 +116,13 @@ impl Cuda {
             stream,
             capability,
             allocator: Arc::new(CachingAllocator::new(stream)),
-            kernels: Kernels::new(Machine::Cuda(Gpu { multiprocessors, shared_bytes })),
+            kernels: Kernels::new(Machine::Cuda(Gpu {
+                multiprocessors,
+                shared_bytes,
+                has_blas: blas::is_present(),
+            })),
+            blas: OnceLock::new(),
+            replays: driver::version()? >= graph::OLDEST_DRIVER,
             natives: Mutex::default(),
         })
     }
@@ -121,7 +137,7 @@ impl Cuda {
 
 impl Engine for Cuda {
     type Code = Code;
-    type Resources = ();
+    type Resources = Replays;
     type Queue<'a> = Batch<'a>;
 
     const IS_SYNCHRONOUS: bool = false;
@@ -153,30 +169,50 @@ impl Engine for Cuda {
     }
 
     fn load(&self, schedule: &Schedule, source: &str) -> Result<Code> {
-        let module =
-            Module::load(self.stream, &nvrtc::cubin(source, NVRTC_FLAGS, self.capability)?)?;
-        let launches = schedule.invocations.iter().map(|invocation| {
-            let mut functions = schedule.module.functions.iter();
-            let function = functions.find(|function| function.name == invocation.function);
+        let functions = &schedule.module.functions;
+        let load =
+            || Module::load(self.stream, &nvrtc::cubin(source, NVRTC_FLAGS, self.capability)?);
+        let module = (!functions.is_empty()).then(load).transpose()?;
+        let action = |invocation: &Invocation| {
+            let function = functions.iter().find(|function| function.name == invocation.function);
+            let Some((module, function)) = module.as_ref().zip(function) else {
+                return Ok(Action::Multiply(
+                    invocation.gemm.expect("what is no function is a call"),
+                ));
+            };
             let launch = Launch {
                 grid: [invocation.launch.blocks as usize, 1, 1],
                 block: invocation.launch.threads.map(|count| count as usize),
-                shared_bytes: function.map_or(0, dynamic_shared_bytes),
+                shared_bytes: dynamic_shared_bytes(function),
             };
-            Ok((module.function(&symbol(&invocation.function), launch.shared_bytes)?, launch))
-        });
-        Ok(Code { launches: launches.collect::<Result<_>>()?, _module: module })
+            Ok(Action::Kernel(
+                module.function(&symbol(&function.name), launch.shared_bytes)?,
+                launch,
+            ))
+        };
+        let actions = schedule.invocations.iter().map(action).collect::<Result<_>>()?;
+        Ok(Code { actions, _module: module })
     }
 
-    fn serve(&self, _: &ResourceRequests) -> Result<()> {
-        Ok(())
+    fn prepare(&self, kernel: &Built<Code>, invocation: usize, requests: &mut ResourceRequests) {
+        let calls = matches!(kernel.code.actions[invocation], Action::Multiply(_));
+        requests.libraries.extend(calls.then_some(blas::LIBRARY));
+    }
+
+    fn serve(&self, requests: &ResourceRequests) -> Result<Replays> {
+        static STARTING: Mutex<()> = Mutex::new(());
+        let _alone = lock(&STARTING);
+        if requests.libraries.contains(blas::LIBRARY) && self.blas.get().is_none() {
+            _ = self.blas.set(Blas::new(self.stream, &self.allocator)?);
+        }
+        Ok(Replays::default())
     }
 
     fn initialize(&self, thunk: &NativeThunk) -> Result<()> {
         thunk.task().entry.cuda.map_or(Ok(()), |source| native::module(self, source).map(drop))
     }
 
-    fn queue<'a>(&'a self, (): &'a ()) -> Result<Batch<'a>> {
-        Ok(Batch::new(self))
+    fn queue<'a>(&'a self, replays: &'a Replays) -> Result<Batch<'a>> {
+        Ok(Batch::new(self, replays))
     }
 }

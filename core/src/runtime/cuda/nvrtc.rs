@@ -11,7 +11,7 @@ use cudarc::nvrtc::sys;
 use super::Version;
 use crate::base::{Error, Result};
 use crate::emit::NVRTC_FLAGS;
-use crate::runtime::cache;
+use crate::runtime::{cache, settings};
 
 pub const HOW_TO_GET: &str = "Install the CUDA toolkit, or `pip install nvidia-cuda-nvrtc` \
     (`nvidia-cuda-nvrtc-cu12` for a CUDA 12 driver), and put the folder of libnvrtc on \
@@ -62,10 +62,14 @@ pub fn supports(capability: Version) -> Result<bool> {
 pub fn cubin(source: &str, flags: &[&str], Version(major, minor): Version) -> Result<Vec<u8>> {
     let architecture = format!("-arch=sm_{major}{minor}");
     // Line numbers cost no speed. With them a cubin holds its PTX, for profilers and the simulator.
-    let flags = [flags, &[&architecture, "-lineinfo"]].concat();
+    let flags = [flags, &[&architecture, "-lineinfo", "--ptxas-options=-v"]].concat();
     let unusable = |error| Error::Compile(format!("cannot keep a kernel in a file: {error}"));
     let entry = cache::fetch(&[source, &version()?.to_string(), &flags.join(" ")], |path| {
-        fs::write(path, Program::compile(source, &flags)?.cubin()?).map_err(unusable)
+        let program = Program::compile(source, &flags)?;
+        if settings::debug_level()? >= 1 {
+            eprint!("{}", program.log());
+        }
+        fs::write(path, program.cubin()?).map_err(unusable)
     })?;
     fs::read(&entry.path).map_err(unusable)
 }
@@ -93,14 +97,19 @@ impl Program {
         let Err(error) = (unsafe { nvrtc::compile_program(program.0, flags) }) else {
             return Ok(program);
         };
-        // SAFETY: the program is alive.
-        let log = unsafe { nvrtc::get_program_log(program.0) }.map(text).unwrap_or_default();
-        let lines: Vec<_> = log.lines().take(12).map(|line| format!("\n  {line}")).collect();
+        let lines: Vec<_> =
+            program.log().lines().take(12).map(|line| format!("\n  {line}")).collect();
         Err(Error::Compile(format!(
             "NVRTC failed to build a kernel ({:?}){}",
             error.0,
             lines.concat()
         )))
+    }
+
+    /// Errors, or the registers and spills of each kernel.
+    fn log(&self) -> String {
+        // SAFETY: the program is alive.
+        unsafe { nvrtc::get_program_log(self.0) }.map(text).unwrap_or_default()
     }
 
     fn cubin(&self) -> Result<Vec<u8>> {

@@ -1,50 +1,85 @@
-//! Collects the work of a run, and sends it to the stream when the host needs a result.
-#![allow(unsafe_code)]
+//! Collects the work of a run, and sends it to the stream when the host needs a result. Work that a
+//! program has sent before goes as one CUDA graph.
 
-use smallvec::SmallVec;
+use std::collections::VecDeque;
+use std::sync::Mutex;
 
-use super::module::Function;
+use super::command::{Action, Command};
+use super::graph::{self, Graph};
 use super::stream::Turn;
 use super::{Code, Cuda, native};
-use crate::base::Result;
+use crate::base::{Result, lock};
 use crate::runtime::compile::Built;
 use crate::runtime::engine::Queue;
 use crate::runtime::frame::Frame;
 use crate::runtime::thunk::{Location, NativeThunk};
-use crate::task::native::Launch;
 
-/// Work for the GPU alone. The program whose run made it keeps its kernels loaded.
-pub enum Command {
-    Kernel { function: Function, launch: Launch, addresses: SmallVec<[u64; 8]> },
-    Copy { from: usize, to: usize, bytes: usize },
+/// Fewer commands than this cost less to launch one by one.
+const FEWEST_COMMANDS: usize = 4;
+
+/// A loop of steps takes turns among a few sets of addresses, since its results outlive the next run.
+const MOST_VARIANTS: usize = 4;
+
+/// What a program has sent for each stretch of its work. Native tasks lie between the stretches.
+#[derive(Default)]
+pub struct Replays(Mutex<Vec<Stretch>>);
+
+/// Both lists have the newest first.
+#[derive(Default)]
+struct Stretch {
+    seen_once: VecDeque<Vec<Command>>,
+    graphs: VecDeque<Graph>,
 }
 
-impl Command {
-    pub fn submit(&self, turn: &Turn<'_>) -> Result<()> {
-        match *self {
-            // SAFETY: a generated kernel takes one pointer for each binding of its invocation.
-            Self::Kernel { function, launch, ref addresses } => unsafe {
-                turn.launch(function, launch, addresses)
-            },
-            Self::Copy { from, to, bytes } => turn.copy(from, to, bytes),
+impl Stretch {
+    fn submit(&mut self, cuda: &Cuda, turn: &Turn<'_>, commands: Vec<Command>) -> Result<()> {
+        if let Some(graph) =
+            self.graphs.iter_mut().find(|own| graph::serves(own.commands(), &commands))
+        {
+            return graph.replay(turn, &commands);
         }
+        // Recording costs more than launching, and a library may load its kernels on first use, which
+        // a capture does not allow. So only the second time is recorded.
+        let Some(seen) = self.seen_once.iter().position(|seen| graph::serves(seen, &commands))
+        else {
+            commands.iter().try_for_each(|command| command.submit(cuda, turn))?;
+            self.seen_once.push_front(commands);
+            self.seen_once.truncate(MOST_VARIANTS);
+            return Ok(());
+        };
+        self.seen_once.remove(seen);
+        self.graphs.truncate(MOST_VARIANTS - 1);
+        self.graphs.push_front(Graph::record(cuda, turn, commands.clone())?);
+        self.graphs[0].replay(turn, &commands)
     }
 }
 
 pub struct Batch<'a> {
     cuda: &'a Cuda,
+    replays: &'a Replays,
     commands: Vec<Command>,
+    /// How many stretches this run has sent.
+    stretches: usize,
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(cuda: &'a Cuda) -> Self {
-        Self { cuda, commands: Vec::new() }
+    pub fn new(cuda: &'a Cuda, replays: &'a Replays) -> Self {
+        Self { cuda, replays, commands: Vec::new(), stretches: 0 }
     }
 
     /// Sends off the commands so far, and keeps the stream for what must follow them.
     fn flush(&mut self) -> Result<Turn<'a>> {
-        let turn = self.cuda.stream.turn()?;
-        self.commands.drain(..).try_for_each(|command| command.submit(&turn))?;
+        let (turn, commands) = (self.cuda.stream.turn()?, std::mem::take(&mut self.commands));
+        if commands.len() < FEWEST_COMMANDS || !self.cuda.replays {
+            commands.iter().try_for_each(|command| command.submit(self.cuda, &turn))?;
+            return Ok(turn);
+        }
+        let mut stretches = lock(&self.replays.0);
+        if stretches.len() == self.stretches {
+            stretches.push(Stretch::default());
+        }
+        stretches[self.stretches].submit(self.cuda, &turn, commands)?;
+        self.stretches += 1;
         Ok(turn)
     }
 }
@@ -58,8 +93,7 @@ impl<'a> Queue<'a, Cuda> for Batch<'a> {
         frame: &Frame<'_>,
     ) -> Result<()> {
         let addresses = arguments.iter().map(|&location| frame.address(location) as u64).collect();
-        let (function, launch) = kernel.code.launches[invocation];
-        self.commands.push(Command::Kernel { function, launch, addresses });
+        self.commands.push(Command { action: kernel.code.actions[invocation], addresses });
         Ok(())
     }
 
@@ -69,7 +103,9 @@ impl<'a> Queue<'a, Cuda> for Batch<'a> {
     }
 
     fn copy(&mut self, from: usize, to: usize, bytes: usize) -> Result<()> {
-        self.commands.extend((bytes > 0).then_some(Command::Copy { from, to, bytes }));
+        let addresses = [from as u64, to as u64].into_iter().collect();
+        self.commands
+            .extend((bytes > 0).then_some(Command { action: Action::Copy(bytes), addresses }));
         Ok(())
     }
 

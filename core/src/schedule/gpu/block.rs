@@ -16,8 +16,8 @@ pub struct Block {
 }
 
 impl Block {
-    pub fn new(tiled: Tiled) -> Self {
-        Self { tiled, carried: Vec::new(), operands: Vec::new(), rounds_to: None }
+    pub fn new(tiled: Tiled, rounds_to: Option<DType>) -> Self {
+        Self { tiled, carried: Vec::new(), operands: Vec::new(), rounds_to }
     }
 
     pub fn new_buffer(&mut self, name: &str, dtype: DType, storage: Storage) -> ArrayId {

@@ -200,6 +200,7 @@ impl Body<'_> {
         writer.for_each_tile(&self.block.tiled.tiling, index, |writer| {
             self.allocate(writer, false);
             let (mut read, mut written) = (FxHashSet::default(), FxHashSet::default());
+            let mut has_waited = false;
             for step in self.steps {
                 let (reads, writes) = (self.global(&step.reads), self.global(&step.writes));
                 if reads.iter().chain(&writes).any(|buffer| written.contains(buffer))
@@ -207,6 +208,7 @@ impl Body<'_> {
                 {
                     writer.ir.push(Stmt::Barrier);
                     (read, written) = Default::default();
+                    has_waited = true;
                 }
                 read.extend(reads);
                 written.extend(writes);
@@ -215,7 +217,9 @@ impl Body<'_> {
                     Work::Product(plan) => plan.write(writer),
                 });
             }
-            if !self.spilled.is_empty() {
+            // The next tile may use the same memory.
+            if has_waited && self.block.tiled.tiling.sequence.is_some() || !self.spilled.is_empty()
+            {
                 writer.ir.push(Stmt::Barrier);
             }
         });

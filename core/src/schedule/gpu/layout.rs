@@ -124,7 +124,10 @@ impl Layout {
     /// would leave gaps between the elements of neighbouring threads.
     fn moves_whole_vectors(&self, tiled: &Tiled) -> bool {
         let (exprs, width) = (&tiled.formula.exprs, self.width as i64);
-        accesses(exprs, &self.nest).into_iter().all(|(buffer, offset)| {
+        // Along kept loops, each lane has a result of its own to store.
+        let results = self.nest.writes.iter().filter(|_| self.sharing != Sharing::Row);
+        let results = results.map(|write| (write.buffer, write.offset));
+        accesses(exprs, &self.nest).into_iter().chain(results).all(|(buffer, offset)| {
             let sum = exprs.as_sum(offset);
             let is_aligned = |&(term, factor): &(Expr, i64)| {
                 factor % width == 0 || exprs.as_var(term) == Some(LANE)

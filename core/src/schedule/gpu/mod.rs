@@ -1,13 +1,19 @@
 //! GPU schedules: the threads of a block take a tile through its stages together, in shared memory.
 //!
-//! `tiles` chooses the tiling. `running`, `staging` and `scatter` rearrange the stages, `layout` and
-//! `product` deal each out to the threads, and `kernel` joins them.
+//! 1. `gemm` gives plain products to a library. `chain` and `parts` cut a kernel that suits no tiling.
+//! 2. `tiles` chooses the tiling, for which the kernel is restated as stages.
+//! 3. `running`, `online`, `staging` and `scatter` rearrange the stages.
+//! 4. `layout` and `product` deal each stage out to the threads, and `kernel` joins them.
 
 mod block;
+mod chain;
+mod gemm;
 mod kernel;
 mod layout;
 mod multiply;
 mod nest;
+mod online;
+mod parts;
 mod product;
 mod running;
 mod scatter;
@@ -21,6 +27,7 @@ use crate::base::{IdVec, Result};
 use crate::fuse::Kernel;
 use crate::index::{Action, ArrayId};
 use block::Block;
+pub use gemm::{Gemm, Matrix};
 
 /// What a schedule needs to know of a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,11 +35,13 @@ pub struct Gpu {
     pub multiprocessors: usize,
     /// The most shared memory that one block may have.
     pub shared_bytes: usize,
+    /// Whether a library is there for plain matrix products.
+    pub has_blas: bool,
 }
 
 impl Gpu {
     /// What source is shown for when no GPU is involved.
-    pub const H100: Self = Self { multiprocessors: 132, shared_bytes: 227 << 10 };
+    pub const H100: Self = Self { multiprocessors: 132, shared_bytes: 227 << 10, has_blas: false };
 }
 
 /// Adds the launches of `kernel`, and returns the partial results that they leave.
@@ -43,6 +52,15 @@ pub(super) fn schedule(
     bindings: &IdVec<ArrayId, Binding>,
     gpu: Gpu,
 ) -> Result<Vec<(Partial, Binding)>> {
+    let mut survey = Survey::new(kernel);
+    if let Some((gemm, arrays)) = gemm::of_kernel(&mut survey).filter(|_| gpu.has_blas) {
+        schedule.call(gemm, arrays.map(|array| bindings[array]).into());
+        return Ok(Vec::new());
+    }
+    if let Some(parts) = cut(&mut survey, gpu) {
+        parts::add(schedule, name, (kernel, &parts), bindings.clone(), gpu)?;
+        return Ok(Vec::new());
+    }
     let mut block = fit(kernel, gpu);
     let first = &kernel.formula.statements[0];
     if let Action::Scatter { base, .. } = first.action {
@@ -53,21 +71,34 @@ pub(super) fn schedule(
     kernel::write(schedule, name, kernel, bindings, block, gpu)
 }
 
+/// The parts of a kernel that is better run as several.
+fn cut(survey: &mut Survey<'_>, gpu: Gpu) -> Option<Vec<parts::Part>> {
+    if gpu.has_blas && gemm::of_product(survey).is_some() {
+        return parts::product_first(survey.kernel, survey.lone_product()?.0);
+    }
+    chain::cut(survey).or_else(|| parts::spread_out(survey, gpu))
+}
+
 /// The stages for the first tiling whose tiles fit in shared memory, or else for the last.
 fn fit(kernel: &Kernel, gpu: Gpu) -> Block {
     /// What is left for reductions to exchange their results, and for the slabs of products.
     const EXCHANGES: usize = 16 << 10;
     const SLABS: usize = 36 << 10;
     let mut tilings = tiles::candidates(&mut Survey::new(kernel), gpu).into_iter().peekable();
+    let maxima = online::running_maxima(kernel);
     loop {
         let survey = Survey::new(kernel);
         let multiplies = survey.contractions.iter().any(Option::is_some);
         let budget = gpu.shared_bytes.saturating_sub(if multiplies { SLABS } else { EXCHANGES });
-        let tiling = tilings.next().expect("the last tiling is taken");
-        let mut block = Block::new(stage(survey, tiling, &product::row_stride));
+        let mut tiling = tilings.next().expect("the last tiling is taken");
+        // A running maximum is right only once one block has seen all of its tiles.
+        if let Some((dim, each)) = tiling.sequence.as_mut().filter(|_| !maxima.is_empty()) {
+            *each = tiling.dims[*dim].tiles();
+        }
+        let mut block = Block::new(stage(survey, tiling, &product::row_stride), kernel.rounds_to);
         let is_scatter = matches!(kernel.formula.statements[0].action, Action::Scatter { .. });
         if !is_scatter {
-            running::keep_running_results(&mut block);
+            running::keep_running_results(&mut block, &maxima);
         }
         if block.tile_bytes() <= budget || tilings.peek().is_none() {
             // Around a product, a copy would save little and leave room for fewer blocks.

@@ -1,29 +1,56 @@
 //! Keeps on the chip the results that a block builds up over its tiles, and stores them once.
 
 use super::block::Block;
-use crate::index::ArrayId;
+use super::online;
+use crate::index::{ArrayId, Expr};
 use crate::schedule::nest::{Loop, Nest, Write};
 use crate::schedule::stages::Stage;
 use crate::schedule::tiling::Role;
 
-pub fn keep_running_results(block: &mut Block) {
+/// A result that has been moved to a tile.
+pub struct Running {
+    /// The stage that adds to it.
+    stage: usize,
+    pub tile: ArrayId,
+    /// Its place in the tile, in terms of the loops of `store`.
+    pub offset: Expr,
+    /// Copies the tile to where the result belongs.
+    pub store: Nest,
+}
+
+impl Running {
+    fn output(&self) -> ArrayId {
+        self.store.writes[0].buffer
+    }
+}
+
+/// `maxima` are the results that are read on the way, each with the sums that depend on it.
+pub fn keep_running_results(block: &mut Block, maxima: &[(ArrayId, Vec<ArrayId>)]) {
     let Some((_, [_, last])) = block.sequence() else { return };
+    let (mut stages, mut results) = (std::mem::take(&mut block.tiled.stages), Vec::new());
+    for (position, stage) in stages.iter_mut().enumerate() {
+        let Stage::Nest(nest) = stage else { continue };
+        let merging = nest.writes.iter_mut().filter(|write| write.merge.is_some());
+        results.extend(merging.map(|write| move_to_tile(block, position, &nest.loops, write)));
+    }
     let mut stores = Vec::new();
-    for stage in 0..block.tiled.stages.len() {
-        let Stage::Nest(nest) = &block.tiled.stages[stage] else { continue };
-        let mut nest = nest.clone();
-        for write in nest.writes.iter_mut().filter(|write| write.merge.is_some()) {
-            let (store, tile) = move_to_tile(block, &nest.loops, write);
-            block.carried.push(tile);
-            stores.push(Stage::Nest(Nest { only_if: Some(last), ..store }));
+    for (position, stage) in stages.into_iter().enumerate() {
+        block.tiled.stages.push(stage);
+        for result in results.iter().filter(|result| result.stage == position) {
+            let Some((_, sums)) = maxima.iter().find(|(top, _)| *top == result.output()) else {
+                stores.push(Stage::Nest(Nest { only_if: Some(last), ..result.store.clone() }));
+                continue;
+            };
+            let sums: Vec<_> = results.iter().filter(|sum| sums.contains(&sum.output())).collect();
+            let corrections = online::corrections(block, result, &sums);
+            block.tiled.stages.extend(corrections);
         }
-        block.tiled.stages[stage] = Stage::Nest(nest);
     }
     block.tiled.stages.extend(stores);
 }
 
-/// Points `write` at a new tile. Returns the nest that copies the tile to where it pointed before.
-fn move_to_tile(block: &mut Block, loops: &[Loop], write: &mut Write) -> (Nest, ArrayId) {
+/// Points `write`, which belongs to a nest with these loops, at a new tile.
+fn move_to_tile(block: &mut Block, stage: usize, loops: &[Loop], write: &mut Write) -> Running {
     let exprs = &mut block.tiled.formula.exprs;
     let used = loops.iter().filter(|range| exprs.vars(write.offset).contains(range.position));
     let loops: Vec<_> = used.map(|range| Loop { role: Role::Kept, ..range.clone() }).collect();
@@ -31,8 +58,9 @@ fn move_to_tile(block: &mut Block, loops: &[Loop], write: &mut Write) -> (Nest, 
     let vars: Vec<_> = loops.iter().map(|range| range.var(exprs)).collect();
     let offset = exprs.flatten(&vars, &shape);
     let tile = block.new_tile(write.buffer, shape.iter().product());
+    block.carried.push(tile);
     let value = block.load(tile, offset);
     let store = Write::plain(&mut block.tiled.formula.exprs, write.buffer, write.offset, value);
     (write.buffer, write.offset) = (tile, offset);
-    (Nest { loops, writes: vec![store], ..Nest::default() }, tile)
+    Running { stage, tile, offset, store: Nest { loops, writes: vec![store], ..Nest::default() } }
 }

@@ -1,0 +1,39 @@
+//! Says which of NVIDIA's libraries and GPUs this machine has.
+
+use super::driver::{self, Properties};
+use super::{backend, blas, graph, nvrtc};
+use crate::base::{Device, Error, Result};
+
+pub fn findings() -> Vec<(String, Result<String>)> {
+    let driver = driver::version().map(|version| match version < graph::OLDEST_DRIVER {
+        true => format!("CUDA {version}; steps replay as graphs from {} on", graph::OLDEST_DRIVER),
+        false => format!("CUDA {version}"),
+    });
+    let blas = blas::is_present().then(|| "found".to_owned()).ok_or_else(|| {
+        Error::message(
+            "cuBLAS was not found, so plain matrix products use slower, generated kernels. Install \
+             the CUDA toolkit, or `pip install nvidia-cublas`, and put the folder of libcublas on \
+             LD_LIBRARY_PATH",
+        )
+    });
+    let mut findings = vec![
+        ("NVIDIA driver".to_owned(), driver),
+        ("NVRTC".to_owned(), nvrtc::version().map(|version| version.to_string())),
+        ("cuBLAS".to_owned(), blas),
+    ];
+    // With a driver and no GPU, the attempt to open the first says why.
+    let count = driver::device_count().map_or(0, |count| count.max(1));
+    findings
+        .extend((0..count).map(|ordinal| (Device::Cuda(ordinal).to_string(), describe(ordinal))));
+    findings
+}
+
+fn describe(ordinal: usize) -> Result<String> {
+    backend(ordinal)?;
+    let Properties { name, capability, memory_bytes, multiprocessors, .. } =
+        Properties::of(ordinal)?;
+    let gibibytes = memory_bytes as f64 / f64::from(1 << 30);
+    Ok(format!(
+        "{name}, compute capability {capability}, {multiprocessors} multiprocessors, {gibibytes:.0} GiB"
+    ))
+}

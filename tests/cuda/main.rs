@@ -1,1 +1,16 @@
-//! CUDA tests.
+//! The CUDA back end. Nearly everything here needs the simulator:
+//!
+//! ```text
+//! sim/run cargo test -p optask-tests --test cuda -- --ignored
+//! ```
+
+mod attention;
+mod example;
+mod machines;
+mod operators;
+mod products;
+mod replay;
+mod schedules;
+mod spills;
+mod support;
+mod traffic;

@@ -1,0 +1,68 @@
+//! Which products go to cuBLAS, and which to the tensor cores.
+
+use optask::ops::Conv2d;
+use optask::prelude::*;
+
+use crate::support::{agree, counted, hide, optask, output_of};
+
+const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
+
+#[test]
+#[ignore = "needs sim/run"]
+fn plain_products_go_to_cublas_in_every_layout() {
+    for dtype in FLOATS {
+        let check = |shapes: &[&[usize]], function: &dyn Fn(&[Tensor]) -> Result<Tensor>| {
+            let [calls] =
+                counted(["cublas_calls"], || agree(Device::Reference, dtype, shapes, function));
+            assert_eq!(calls, 3, "{dtype} {shapes:?}");
+        };
+        check(&[&[5, 9], &[9, 7]], &|x| x[0].matmul(&x[1]));
+        check(&[&[2, 3, 9, 5], &[2, 3, 7, 9]], &|x| {
+            x[0].permute(&[0, 1, 3, 2])?.matmul(&x[1].permute(&[0, 1, 3, 2])?)
+        });
+        check(&[&[2, 5, 9], &[7, 9], &[7]], &|x| x[0].linear(&x[1], Some(&x[2]))?.gelu());
+        check(&[&[6, 20], &[9, 7]], &|x| x[0].slice(1, 3..12)?.matmul(&x[1]));
+    }
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn without_cublas_products_are_generated() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let mut check = optask("check --device cuda Linear Matmul");
+    output_of(hide(&mut check, "libcublas.so").env("OPTASK_SIM_COUNTERS", log.path()));
+    let launches = std::fs::read_to_string(log.path()).unwrap();
+    let mut launches =
+        launches.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    assert!(launches.any(|launch| launch["mma"].as_u64().unwrap() > 0));
+}
+
+/// No strides describe a flipped operand, so these products are generated.
+#[test]
+#[ignore = "needs sim/run"]
+fn only_16_bit_products_use_the_tensor_cores() {
+    for dtype in FLOATS {
+        for [rows, depth, columns] in [[5, 9, 19], [70, 130, 40], [32, 2500, 16]] {
+            let [calls, mma] = counted(["cublas_calls", "mma"], || {
+                agree(Device::Cpu, dtype, &[&[rows, depth], &[depth, columns]], |x| {
+                    x[0].flip(&[0])?.matmul(&x[1].flip(&[0])?)? * 0.75
+                });
+            });
+            assert!(
+                calls < 3 && (mma > 0) == (dtype != DType::F32),
+                "{dtype}: {calls} calls, {mma} mma"
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn convolutions_are_right_in_tiles_of_every_size() {
+    let convolve = |x: &[Tensor]| Conv2d::new(&x[0], &x[1]).bias(&x[2]).pad([1, 1]).apply();
+    for dtype in [DType::F32, DType::BF16] {
+        agree(Device::Cpu, dtype, &[&[3, 5, 21, 17], &[20, 5, 3, 3], &[20]], convolve);
+        // There are enough pixels for the largest tile.
+        agree(Device::Cpu, dtype, &[&[5, 1, 60, 60], &[128, 1, 3, 3], &[128]], convolve);
+    }
+}

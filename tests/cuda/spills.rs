@@ -1,0 +1,95 @@
+//! At the sizes of real models, no standard kernel spills registers.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+
+use cudarc::nvrtc::result as nvrtc;
+use optask::__private::emit::NVRTC_FLAGS;
+use optask::__private::{Stage, TensorType, placeholder, render};
+use optask::ops::{Attention, BatchNorm, Conv2d, MaxPool2d, Rope, SwiGlu};
+use optask::prelude::*;
+
+use crate::support::both_ways;
+
+/// `log` is what `ptxas -v` has said of at least one kernel.
+#[track_caller]
+pub fn assert_no_spills(what: &str, log: &str) {
+    let clean = log.matches(" 0 bytes spill stores, 0 bytes spill loads").count();
+    assert!(clean > 0 && clean == log.matches("bytes spill stores").count(), "{what}:\n{log}");
+}
+
+fn compile(source: &str, architecture: &str) -> String {
+    let source = CString::new(source).unwrap();
+    let program = nvrtc::create_program(&source, None).unwrap();
+    let flags = [NVRTC_FLAGS, &[architecture, "--ptxas-options=-v"]].concat();
+    // SAFETY: the program and its source live until the end.
+    unsafe {
+        let outcome = nvrtc::compile_program(program, &flags);
+        let log = nvrtc::get_program_log(program).unwrap();
+        let log: String = log.into_iter().map(|byte| char::from(byte.to_ne_bytes()[0])).collect();
+        nvrtc::destroy_program(program).unwrap();
+        assert!(outcome.is_ok(), "{log}");
+        log
+    }
+}
+
+fn stand_in(dtype: DType, shape: &[usize]) -> Tensor {
+    placeholder(TensorType::new(dtype, shape))
+}
+
+fn check(what: &str, shapes: &[&[usize]], function: impl Fn(&[Tensor]) -> Result<Tensor>) {
+    for dtype in [DType::F32, DType::BF16] {
+        let inputs: Vec<_> = shapes.iter().map(|shape| stand_in(dtype, shape)).collect();
+        let gradient = |output: &Tensor| Ok(stand_in(output.dtype(), output.shape()));
+        let source = Device::Reference
+            .scope(|| render(&both_ways(&inputs, &function, gradient)?, Stage::Cuda));
+        for architecture in ["-arch=sm_80", "-arch=sm_90"] {
+            let log = compile(source.as_ref().unwrap(), architecture);
+            assert_no_spills(&format!("{what} in {dtype} with {architecture}"), &log);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn memory_bound_kernels_spill_nothing() {
+    let (rows, row, images) = (&[8192, 4096][..], &[4096][..], &[64, 64, 56, 56][..]);
+    let ids = stand_in(DType::I64, &[8192]);
+    check("RmsNorm", &[rows, row], |x| x[0].rms_norm(&x[1]));
+    check("LayerNorm", &[rows, row, row], |x| x[0].layer_norm(&x[1], &x[2]));
+    check("Softmax", &[rows], |x| x[0].softmax(-1));
+    check("SwiGlu", &[rows, rows], |x| SwiGlu::new(&x[0], &x[1]).apply());
+    check("Gelu and Dropout", &[rows], |x| x[0].gelu()?.dropout(0.1));
+    check("CrossEntropy", &[&[8192, 50304]], |x| x[0].cross_entropy(&ids));
+    check("Embedding", &[&[50304, 768]], |x| ids.embedding(&x[0]));
+    check("Rope", &[&[8, 12, 1024, 64]], |x| Rope::new(&x[0]).apply());
+    check("MaxPool2d", &[images], |x| MaxPool2d::new(&x[0], [3, 3], [2, 2]).apply());
+    check("BatchNorm", &[images, &[64], &[64]], |x| {
+        let running = stand_in(x[0].dtype(), &[64]);
+        Ok(BatchNorm::new(&x[0], &x[1], &x[2], &running, &running).apply()?.0)
+    });
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn products_spill_nothing() {
+    check("Linear", &[&[8192, 768], &[3072, 768], &[3072]], |x| {
+        x[0].linear(&x[1], Some(&x[2]))?.gelu()
+    });
+    check("Conv2d", &[&[64, 128, 28, 28], &[128, 128, 3, 3]], |x| {
+        Conv2d::new(&x[0], &x[1]).pad([1, 1]).apply()
+    });
+    for width in [64, 128] {
+        check("Attention", &[&[8, 12, 2048, width][..]; 3], |x| {
+            Attention::new(&x[0], &x[1], &x[2]).causal(true).apply()
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn ptx_is_shown_on_request() {
+    let x = stand_in(DType::F32, &[4096]);
+    let ptx = Device::Reference.scope(|| render(&[x.relu()?], Stage::Ptx)).unwrap();
+    assert!(ptx.contains(".entry kernel_0(") && ptx.contains("ld.global.nc.v4"), "{ptx}");
+}

@@ -183,6 +183,8 @@ methods! {
     fn argmax(axis: i64) = ArgMax::new(x).axis(axis);
     /// The `k` largest elements along the last axis, and their indices: [`TopK`].
     fn top_k(k: usize) -> (Tensor, Tensor) = TopK::new(x, k);
+    /// The running sum along `axis`: [`CumSum`].
+    fn cumsum(axis: i64) = CumSum::new(x).axis(axis);
     /// [`Softmax`] along `axis`.
     fn softmax(axis: i64) = Softmax::new(x).axis(axis);
     /// [`LogSoftmax`] along `axis`.

@@ -97,7 +97,7 @@ impl Weights {
     }
 }
 
-/// The one index in `folder`, or else its one safetensors file.
+/// The file that `transformers` would take from `folder`, or else its one index, or its one file.
 fn find_in(folder: &Path) -> Result<PathBuf> {
     let failure = |why| Error::message(format!("the folder `{}` {why}", folder.display()));
     let entries = folder.read_dir().map_err(|error| failure(format!("cannot be read: {error}")))?;
@@ -105,12 +105,14 @@ fn find_in(folder: &Path) -> Result<PathBuf> {
     // Copies from macOS have a hidden twin of each file.
     let names = BTreeSet::from_iter(names.filter(|name| !name.starts_with('.')));
     let ending = |end| Vec::from_iter(names.iter().filter(|name| name.ends_with(end)).cloned());
-    for end in [INDEX, ".safetensors"] {
-        let (found, usual) = (ending(end), format!("model{end}"));
+    let usual = [".safetensors", INDEX].map(|end| format!("model{end}"));
+    if let Some(name) = usual.iter().find(|name| names.contains(*name)) {
+        return Ok(folder.join(name));
+    }
+    for found in [INDEX, ".safetensors"].map(ending) {
         match &found[..] {
             [] => {}
             [only] => return Ok(folder.join(only)),
-            _ if found.contains(&usual) => return Ok(folder.join(usual)),
             _ => {
                 return Err(failure(format!(
                     "has {}, and no index of them; name one",

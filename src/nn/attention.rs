@@ -1,6 +1,6 @@
 //! Attention with learned projections.
 
-use super::{Linear, constant, optional, uniform};
+use super::{KeyValueCache, Linear, constant, optional, uniform};
 use crate::__private::narrowed;
 use crate::prelude::*;
 use crate::{Error, ops};
@@ -99,6 +99,42 @@ impl MultiHeadAttention {
         self.mix(&ops::Attention::new(&q, &k, &v).mask(mask.as_ref()).causal(self.causal).apply()?)
     }
 
+    /// Self-attention for the next positions of a sequence, whose earlier ones are in `cache`.
+    #[track_caller]
+    pub fn forward_cached(&self, x: &Tensor, cache: &mut KeyValueCache) -> Result<Tensor> {
+        self.remember(x, cache)?;
+        self.attend_cached(x, cache, None)
+    }
+
+    /// The keys and values of `memory`, computed once for many calls of
+    /// [`attend_cached`](Self::attend_cached).
+    #[track_caller]
+    pub fn cache(&self, memory: &Tensor) -> Result<KeyValueCache> {
+        let mut cache = KeyValueCache::new(memory.shape().get(1).copied().unwrap_or(0));
+        self.remember(memory, &mut cache)?;
+        cache.eval().map(|()| cache)
+    }
+
+    /// Adds the keys and values of `memory` to `cache`.
+    #[track_caller]
+    pub fn remember(&self, memory: &Tensor, cache: &mut KeyValueCache) -> Result<()> {
+        cache.append(
+            &self.project(memory, Projection::Key)?,
+            &self.project(memory, Projection::Value)?,
+        )
+    }
+
+    /// Lets each position of `x` look at what `cache` holds, as [`KeyValueCache::attend`] does.
+    #[track_caller]
+    pub fn attend_cached(
+        &self,
+        x: &Tensor,
+        cache: &KeyValueCache,
+        mask: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        self.mix(&cache.attend(&self.project(x, Projection::Query)?, self.causal, mask)?)
+    }
+
     /// Maps `[batch, positions, _]` to `[batch, heads, positions, width / heads]`.
     #[track_caller]
     fn project(&self, x: &Tensor, projection: Projection) -> Result<Tensor> {
@@ -141,7 +177,7 @@ struct HidingMask {
 }
 
 #[track_caller]
-fn additive(mask: Option<&Tensor>, dtype: DType) -> Result<Option<Tensor>> {
+pub(super) fn additive(mask: Option<&Tensor>, dtype: DType) -> Result<Option<Tensor>> {
     let Some(mask) = mask else { return Ok(None) };
     match mask.dtype() {
         DType::Bool => HidingMask::new(mask).apply()?.cast(dtype).map(Some),

@@ -4,15 +4,19 @@
 //! loads as it is.
 
 mod attention;
+mod cache;
 mod convolution;
 mod dropout;
 mod linear;
+mod lstm;
 mod normalization;
 
 pub use attention::MultiHeadAttention;
+pub use cache::KeyValueCache;
 pub use convolution::Conv2d;
 pub use dropout::Dropout;
 pub use linear::{Embedding, Linear};
+pub use lstm::Lstm;
 pub use normalization::{BatchNorm, LayerNorm, RmsNorm};
 
 use crate::prelude::*;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use optask::__private::programs_compiled;
 use optask::io::Weights;
 use optask::mixed_precision;
 use optask::nn::*;
@@ -65,6 +66,47 @@ fn attention_follows_pytorch() -> Result<()> {
     compare("cross", MultiHeadAttention::with_memory_width(6, 3, 4)?, |layer, given| {
         layer.attend(&given["x"], &given["memory"], Some(&given["mask"]))
     })
+}
+
+#[test]
+fn cached_attention_follows_pytorch_and_compiles_nothing_for_a_later_position() -> Result<()> {
+    let part = |prefix| recorded("layers", prefix);
+    let (layer, mut cache) = (MultiHeadAttention::new(6, 2)?.causal(true), KeyValueCache::new(6));
+    part("causal/before").load_into(&layer)?;
+    let (x, y) = (&part("causal/given").tensors["x"], &part("causal/result").tensors["y"]);
+    let mut compiled = Vec::new();
+    for next in [0..2, 2..3, 3..4, 4..5] {
+        let window = |all: &Tensor| all.slice_at(1, next.start, next.len());
+        assert_close("a step", &layer.forward_cached(&window(x)?, &mut cache)?, &window(y)?);
+        compiled.push(programs_compiled());
+    }
+    assert_eq!(compiled[1], compiled[3]);
+    assert_error(layer.forward_cached(x, &mut cache), "holds 5 of 6 positions, and cannot take 5");
+    assert_error(layer.forward_cached(&x.at((..1, ..1))?, &mut cache), "[1, 2, 1, 3]");
+    assert_eq!(cache.len(), 5);
+
+    let (layer, given) =
+        (MultiHeadAttention::with_memory_width(6, 3, 4)?, part("cross/given").tensors);
+    part("cross/before").load_into(&layer)?;
+    let y =
+        layer.attend_cached(&given["x"], &layer.cache(&given["memory"])?, Some(&given["mask"]))?;
+    assert_close("cross", &y, &part("cross/result").tensors["y"]);
+    Ok(())
+}
+
+#[test]
+fn lstms_follow_pytorch() -> Result<()> {
+    let joined = |(y, [hidden, cell]): (Tensor, [Tensor; 2])| {
+        Tensor::concat(&[y.flatten(0)?, hidden.flatten(0)?, cell.flatten(0)?], 0)
+    };
+    compare("lstm", Lstm::new(6, 3)?, |lstm, given| joined(lstm.forward(&given["x"])?))?;
+    compare("deep_lstm", Lstm::bidirectional(6, 3, 2)?.batch_first(true), |lstm, given| {
+        joined(lstm.forward_from(&given["x"], &[given["h"].clone(), given["c"].clone()])?)
+    })?;
+    let (lstm, x) = (Lstm::new(6, 3)?, Tensor::ones(&[2, 5, 6])?);
+    assert_error(lstm.forward(&x.at(0)?), "it must be [time, batch, 6]");
+    assert_error(lstm.forward_from(&x, &[x.clone(), x.clone()]), "it must be [1, 5, 3]");
+    Ok(())
 }
 
 #[test]

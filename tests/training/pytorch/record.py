@@ -29,15 +29,15 @@ def normal(*shape: int) -> Tensor:
 
 
 def layer(case: str, module: nn.Module, call: Callable[..., Tensor], **inputs: Tensor) -> Record:
-    """A layer's weights, its output, the gradients of sum(sin(output)), and its state afterwards."""
+    """A layer's weights, its output, the gradients of sum(sin(output)), and its later state."""
     with torch.no_grad():
         # Biases start as zeros, and scales as ones, which would hide their being misplaced.
         for parameter in module.parameters():
-            parameter += 0.2 * torch.randn_like(parameter)
+            parameter.add_(0.2 * torch.randn_like(parameter))
     record = named(f"{case}/before", module.double().state_dict()) | named(f"{case}/given", inputs)
     y = call(module, **inputs)
-    y.sin().sum().backward()
-    gradients = {name: parameter.grad for name, parameter in module.named_parameters()}
+    parameters = dict(module.named_parameters())
+    gradients = dict(zip(parameters, torch.autograd.grad(y.sin().sum(), [*parameters.values()])))
     record |= named(f"{case}/result", {"y": y}) | named(f"{case}/grad", gradients)
     return record | named(f"{case}/after", dict(module.named_buffers()))
 
@@ -69,7 +69,6 @@ def layers() -> Iterator[Record]:
     norm = nn.BatchNorm2d(4, momentum=0.3)
     yield layer("batch_norm", norm, lambda norm, x: norm(norm(x) ** 2), x=images)
     norm = copy.deepcopy(norm).float().eval()
-    norm.zero_grad()
     yield layer("batch_norm_eval", norm, plain, x=images)
     yield layer("causal", nn.MultiheadAttention(6, 2, batch_first=True), attend_causally, x=rows)
     cross = nn.MultiheadAttention(6, 3, kdim=4, vdim=4, batch_first=True)
@@ -83,7 +82,7 @@ def layers() -> Iterator[Record]:
 def grouped(parameters: Any) -> optim.Optimizer:
     first, first_bias, second, second_bias = parameters
     biases = {"params": [first_bias, second_bias], "weight_decay": 0.0}
-    groups = [{"params": [first]}, {"params": [second], "lr": 0.01}, biases]
+    groups: list[dict[str, Any]] = [{"params": [first]}, {"params": [second], "lr": 0.01}, biases]
     return optim.AdamW(groups, lr=0.05, weight_decay=0.2)
 
 
@@ -116,7 +115,7 @@ def optimizers() -> Iterator[Record]:
         for _ in range(STEPS):
             optimizer.zero_grad()
             losses.append(F.cross_entropy(model(x), targets))
-            losses[-1].backward()
+            torch.autograd.backward(losses[-1])
             limit = 0.3 if case == "clipped" else torch.inf
             norms.append(nn.utils.clip_grad_norm_(model.parameters(), limit))
             optimizer.step()

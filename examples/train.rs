@@ -10,11 +10,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use optask::Error;
 use optask::nn::{Embedding, LayerNorm, Linear};
 use optask::ops::Attention;
 use optask::optim::AdamW;
 use optask::prelude::*;
-use support::{Batch, Corpus, Progress, at_least_one, draw_byte};
+use support::{Batch, Corpus, Progress, Saver, at_least_one, draw};
 
 /// Blends each position with the one before it, by a learned amount for each feature.
 ///
@@ -108,13 +109,14 @@ impl Gpt {
     }
 
     /// Continues `text` a byte at a time. The window keeps its shape, so it is compiled once.
-    fn sample(&self, mut text: Vec<u8>, context: usize, rng: &mut fastrand::Rng) -> Result<String> {
+    fn sample(&self, mut text: Vec<u8>, context: usize, seed: u64) -> Result<String> {
+        let mut rng = fastrand::Rng::with_seed(seed);
         for _ in 0..240 {
             let mut window = text[text.len().saturating_sub(context)..].to_vec();
             let last = window.len() - 1;
             window.resize(context, 0);
             let logits = self.logits(&Tensor::from_slice(&window, &[1, context])?)?.to_vec()?;
-            text.push(draw_byte(&logits[256 * last..][..256], rng));
+            text.push(draw(&logits[256 * last..][..256], 0.8, &mut rng) as u8);
         }
         Ok(String::from_utf8_lossy(&text)
             .replace(|c: char| c.is_control() && !"\n\t".contains(c), "?"))
@@ -129,10 +131,13 @@ struct Options {
     text: Option<PathBuf>,
     /// How many updates to make
     #[arg(long, value_name = "N", default_value_t = 400)]
-    steps: usize,
+    steps: u64,
     /// Decides the initial weights, the batches and the sample
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
+    /// Saves the run here as it goes and on Ctrl-C, and resumes it if the file exists
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Option<PathBuf>,
     /// cpu, cuda, cuda:N or reference [default: cuda if it works, else cpu]
     #[arg(long, value_name = "D")]
     device: Option<Device>,
@@ -157,43 +162,37 @@ struct Options {
 }
 
 fn train(options: &Options) -> Result<()> {
-    let Options { steps, seed, width, heads, context, batch, .. } = *options;
+    let Options { steps, seed, layers, width, heads, context, batch, .. } = *options;
     if width % heads != 0 {
-        return Err(optask::Error::message(format!(
-            "--heads {heads} does not divide --width {width}"
-        )));
+        return Err(Error::message(format!("--heads {heads} does not divide --width {width}")));
     }
     let corpus = Corpus::read(options.text.as_deref(), context)?;
     options.device.map_or(Ok(()), Device::set_default)?;
     optask::seed(seed);
-    let mut rng = fastrand::Rng::with_seed(seed);
     let mut model = Gpt::new(options)?;
     let mut optimizer = AdamW::new(options.lr);
+    let sizes = format!("--layers {layers} --width {width} --heads {heads} --context {context}");
+    let mut saver = Saver::resume(options.checkpoint.clone(), sizes, &model, &mut optimizer)?;
 
-    let mut progress = Progress::start(&model, &corpus, steps, batch * context)?;
-    for _ in 0..steps {
-        let batch = corpus.training_batch(batch, &mut rng)?;
+    let remaining = optimizer.state().steps()..steps;
+    let mut progress = Progress::start(&model, &corpus, remaining.clone(), "tokens")?;
+    for _ in remaining {
+        let batch = corpus.training_batch(batch)?;
         // Forward, backward and update are one program, compiled on the first pass and found again on
         // every later one.
         let loss = optimizer.step(&mut model, |model| model.loss(&batch))?;
-        progress.step(loss.item()?);
+        progress.step(loss.item()?, batch.inputs.elements());
+        saver.after_step(&model, &optimizer)?;
     }
     progress.finish();
+    saver.finish(&model, &optimizer)?;
 
-    println!("{}\n", model.sample(corpus.prompt(), context, &mut rng)?);
-    println!(
-        "validation loss {:.4}",
-        corpus.held_out_loss(batch, |batch| model.loss(batch)?.item())?
-    );
+    println!("{}\n", model.sample(corpus.prompt(), context, seed)?);
+    let loss = corpus.held_out_loss(batch, |batch| model.loss(batch)?.item())?;
+    println!("validation loss {loss:.4}");
     Ok(())
 }
 
 fn main() -> ExitCode {
-    match train(&Options::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
-    }
+    support::exit(train(&Options::parse()))
 }

@@ -1,8 +1,10 @@
 //! A text, cut into windows for training and validation.
 
+use std::fmt;
 use std::path::Path;
 
-use optask::{Error, Result, Tensor};
+use optask::Error;
+use optask::prelude::*;
 
 use super::text::normalise;
 
@@ -19,9 +21,9 @@ pub struct Batch {
 }
 
 pub struct Corpus {
-    pub training: Vec<u8>,
+    training: Vec<u8>,
     /// The last tenth.
-    pub held_out: Vec<u8>,
+    held_out: Vec<u8>,
     context: usize,
 }
 
@@ -66,9 +68,10 @@ impl Corpus {
         })
     }
 
-    pub fn training_batch(&self, size: usize, rng: &mut fastrand::Rng) -> Result<Batch> {
-        let starts: Vec<_> =
-            (0..size).map(|_| rng.usize(..self.training.len() - self.context)).collect();
+    /// Windows at random. They come from optask's random numbers, which a checkpoint saves.
+    pub fn training_batch(&self, size: usize) -> Result<Batch> {
+        let starts = Tensor::randint(&[size], 0..(self.training.len() - self.context) as i64)?;
+        let starts = Vec::from_iter(starts.to_vec::<i64>()?.into_iter().map(|at| at as usize));
         self.batch(&self.training, &starts, size)
     }
 
@@ -86,6 +89,12 @@ impl Corpus {
     /// A few held-out bytes from which to start a sample.
     pub fn prompt(&self) -> Vec<u8> {
         self.held_out.iter().copied().take(8).collect()
+    }
+}
+
+impl fmt::Display for Corpus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes and {} held out", self.training.len(), self.held_out.len())
     }
 }
 

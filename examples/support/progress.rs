@@ -1,64 +1,59 @@
 //! Shows how training goes: a bar on a terminal, and plain lines in a log.
 
+use std::fmt::Display;
+use std::ops::Range;
 use std::time::Instant;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use optask::{Device, Error, Module, Result};
 
-use super::Corpus;
-
 /// How many lines a log gets.
-const LINES: usize = 20;
+const LINES: u64 = 20;
 
 pub struct Progress {
     /// It hides itself unless standard error is a terminal.
     bar: ProgressBar,
-    steps: usize,
-    tokens_per_step: usize,
-    done: usize,
+    /// The steps that are still to come.
+    steps: Range<u64>,
+    unit: &'static str,
     /// The end of the first step, which mostly compiles and so is left out of the rate.
     warm: Option<Instant>,
+    units_since: usize,
 }
 
 impl Progress {
+    /// `unit` is what the rate counts.
     pub fn start(
         model: &impl Module,
-        corpus: &Corpus,
-        steps: usize,
-        tokens_per_step: usize,
+        data: &impl Display,
+        steps: Range<u64>,
+        unit: &'static str,
     ) -> Result<Self> {
         let parameters: usize =
             model.parameters().iter().map(|(_, param)| param.value().elements()).sum();
-        let (device, training, held_out) =
-            (Device::current()?, corpus.training.len(), corpus.held_out.len());
-        eprintln!(
-            "training {parameters} parameters on {device}, with {training} bytes and {held_out} held out"
-        );
+        eprintln!("training {parameters} parameters on {}, with {data}", Device::current()?);
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len}  {msg}  {eta} left")
             .map_err(Error::message)?;
-        let bar = ProgressBar::new(steps as u64).with_style(style).with_message("compiling");
-        bar.tick();
-        Ok(Self { bar, steps, tokens_per_step, done: 0, warm: None })
+        let bar = ProgressBar::new(steps.end).with_style(style).with_position(steps.start);
+        bar.set_message("compiling");
+        Ok(Self { bar, steps, unit, warm: None, units_since: 0 })
     }
 
-    pub fn step(&mut self, loss: f32) {
-        let rate = self
-            .warm
-            .map(|warm| (self.done * self.tokens_per_step) as f64 / warm.elapsed().as_secs_f64());
-        let status = format!(
-            "loss {loss:.4}{}",
-            rate.map(|rate| format!("  {rate:.0} tokens/s")).unwrap_or_default()
-        );
-        if self.warm.is_none() {
+    pub fn step(&mut self, loss: f32, units: usize) {
+        self.steps.start += 1;
+        let Range { start: done, end } = self.steps;
+        let is_due = self.warm.is_none() || done == end || done.is_multiple_of(end.div_ceil(LINES));
+        let mut status = format!("loss {loss:.4}");
+        if let Some(warm) = self.warm {
+            self.units_since += units;
+            let rate = self.units_since as f64 / warm.elapsed().as_secs_f64();
+            status += &format!("  {rate:.0} {}/s", self.unit);
+        } else {
             self.warm = Some(Instant::now());
             self.bar.reset_eta();
         }
-        self.done += 1;
-        let is_due = self.done == 1
-            || self.done == self.steps
-            || self.done.is_multiple_of(self.steps.div_ceil(LINES));
         if self.bar.is_hidden() && is_due {
-            eprintln!("step {}/{}  {status}", self.done, self.steps);
+            eprintln!("step {done}/{end}  {status}");
         }
         self.bar.set_message(status);
         self.bar.inc(1);

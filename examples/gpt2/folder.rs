@@ -1,0 +1,112 @@
+//! The files of a model as `transformers` keeps them: its configuration, vocabulary and weights.
+
+use std::fmt::Display;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use optask::io::Weights;
+use optask::{Error, Result};
+use tokenizers::models::bpe::BPE;
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
+use tokenizers::{AddedToken, Tokenizer};
+
+use crate::model::{Config, Gpt2};
+use crate::text::normalise;
+
+/// What a model has beside its weights. Fine-tuning changes none of it.
+pub const COMPANIONS: [&str; 5] =
+    ["config.json", "tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"];
+
+pub struct Folder(pub PathBuf);
+
+fn fault(path: &Path, why: impl Display) -> Error {
+    Error::message(format!("{} {why}", path.display()))
+}
+
+impl Folder {
+    /// Parses one of the folder's text files.
+    fn parse<T, E: Display>(
+        &self,
+        name: &str,
+        parser: impl FnOnce(&[u8]) -> Result<T, E>,
+    ) -> Result<T> {
+        let path = &self.0.join(name);
+        let bytes =
+            fs::read(path).map_err(|error| fault(path, format!("cannot be read: {error}")))?;
+        if bytes.starts_with(b"version https://git-lfs") {
+            return Err(fault(
+                path,
+                "is a git LFS pointer, not the file itself; run `git lfs pull`",
+            ));
+        }
+        let text = normalise(&bytes).map_err(|why| fault(path, why))?;
+        parser(&text).map_err(|error| fault(path, format!("is not valid: {error}")))
+    }
+
+    pub fn config(&self) -> Result<Config> {
+        let config: Config = self.parse("config.json", |text| serde_json::from_slice(text))?;
+        config.fault().map_or(Ok(config), |why| Err(fault(&self.0.join("config.json"), why)))
+    }
+
+    /// Makes the folder for a fine-tuned copy. That comes before training, so a bad path costs nothing.
+    pub fn make_output(&self, path: &Path) -> Result<Self> {
+        let made = fs::create_dir_all(path).and_then(|()| tempfile::tempfile_in(path));
+        made.map_err(|error| fault(path, format!("cannot be written to: {error}")))?;
+        if path.canonicalize().ok() == self.0.canonicalize().ok() {
+            return Err(fault(
+                path,
+                "holds the model that is being tuned; choose another --output",
+            ));
+        }
+        Ok(Self(path.to_owned()))
+    }
+
+    /// Saves this folder's model in `output`, with the weights of `model`.
+    pub fn save_with(&self, model: &Gpt2, output: &Self) -> Result<()> {
+        Weights::of(model)?.write(output.0.join("model.safetensors"))?;
+        for name in COMPANIONS {
+            let (source, copy) = (self.0.join(name), output.0.join(name));
+            // What an earlier model left there would be taken for this one's.
+            let _ = fs::remove_file(&copy);
+            if source.exists() {
+                fs::copy(source, &copy)
+                    .map_err(|error| fault(&copy, format!("cannot be written: {error}")))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub struct Vocabulary(Tokenizer);
+
+impl Vocabulary {
+    /// Reads `tokenizer.json`, or else the two files that older models have in its place.
+    pub fn read(folder: &Folder) -> Result<Self> {
+        let has = |name| folder.0.join(name).exists();
+        if has("tokenizer.json") || !has("vocab.json") {
+            let mut tokenizer =
+                folder.parse("tokenizer.json", |text| Tokenizer::from_bytes(text))?;
+            tokenizer.with_padding(None).with_truncation(None).map_err(Error::message)?;
+            return Ok(Self(tokenizer));
+        }
+        let [tokens, merges] = ["vocab.json", "merges.txt"].map(|name| folder.0.join(name));
+        let model = BPE::from_file(&tokens.to_string_lossy(), &merges.to_string_lossy()).build();
+        let unusable =
+            |error| fault(&folder.0, format!("has no usable vocab.json and merges.txt: {error}"));
+        let mut tokenizer = Tokenizer::new(model.map_err(unusable)?);
+        let bytes = Some(ByteLevel::default().add_prefix_space(false));
+        tokenizer.with_pre_tokenizer(bytes).with_decoder(bytes);
+        tokenizer.add_special_tokens(&[AddedToken::from("<|endoftext|>", true)]);
+        Ok(Self(tokenizer))
+    }
+
+    pub fn encode(&self, text: &str) -> Result<Vec<i64>> {
+        let encoding = self.0.encode_fast(text, false).map_err(Error::message)?;
+        Ok(encoding.get_ids().iter().map(|&id| id.into()).collect())
+    }
+
+    pub fn decode(&self, ids: &[i64]) -> Result<String> {
+        let ids = Vec::from_iter(ids.iter().map(|&id| id as u32));
+        self.0.decode(&ids, false).map_err(Error::message)
+    }
+}

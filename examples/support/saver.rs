@@ -1,0 +1,156 @@
+//! Keeps a checkpoint of a run: resumes from it, and saves as it goes, at the end and on Ctrl-C.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use optask::Error;
+use optask::io::Checkpoint;
+use optask::prelude::*;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+
+/// The key, in the metadata, of the flags that decide the model. Some do not show in any shape.
+const SIZES: &str = "train.sizes";
+
+/// Training goes on between saves for at least this long, and for this many times the last save.
+const LEAST_PAUSE: Duration = Duration::from_secs(2);
+const PAUSE_PER_SAVE: u32 = 30;
+
+static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+
+/// The signal that asked the run to stop, if one did.
+pub fn signal() -> Option<u8> {
+    Some(SIGNAL.load(Ordering::Relaxed) as u8).filter(|&signal| signal != 0)
+}
+
+pub struct Saver {
+    /// With none, it does nothing.
+    path: Option<PathBuf>,
+    sizes: String,
+    due: Instant,
+    /// Once nothing is left to save, signals end the process at once again.
+    finished: Arc<AtomicBool>,
+}
+
+impl Saver {
+    /// Restores the run if `path` exists. If not, saves its start, so that a bad path fails at once.
+    pub fn resume(
+        path: Option<PathBuf>,
+        sizes: String,
+        model: &impl Module,
+        optimizer: &mut impl Optimizer,
+    ) -> Result<Self> {
+        let due = Instant::now() + LEAST_PAUSE;
+        let mut saver = Self { path, sizes, due, finished: Arc::default() };
+        let Some(path) = &saver.path else { return Ok(saver) };
+        for signal in [SIGINT, SIGTERM] {
+            flag::register_conditional_default(signal, saver.finished.clone())
+                .and_then(|_| flag::register_usize(signal, SIGNAL.clone(), signal as usize))
+                .map_err(Error::message)?;
+        }
+        let file = path.display();
+        if path.is_dir() {
+            return Err(Error::message(format!(
+                "--checkpoint needs a file, and `{file}` is a folder"
+            )));
+        }
+        // An empty file is what `mktemp` leaves, and holds nothing to lose.
+        if path.metadata().is_ok_and(|existing| existing.len() > 0) {
+            let checkpoint = Checkpoint::read(path)?;
+            let saved = checkpoint.weights.metadata.get(SIZES);
+            if let Some(saved) = saved.filter(|saved| **saved != saver.sizes) {
+                return Err(Error::message(format!(
+                    "`{file}` is of a model with {saved}, not {}",
+                    saver.sizes
+                )));
+            }
+            checkpoint.restore(model, optimizer)?;
+            eprintln!("resuming from step {} of `{file}`", optimizer.state().steps());
+        } else {
+            saver.save(model, optimizer)?;
+        }
+        Ok(saver)
+    }
+
+    /// Saves if it is time. After a signal, it saves and returns an error that ends the run.
+    pub fn after_step(&mut self, model: &impl Module, optimizer: &impl Optimizer) -> Result<()> {
+        let stops = signal().is_some();
+        if stops || Instant::now() >= self.due {
+            self.save(model, optimizer)?;
+        }
+        if stops { Err(Self::farewell(optimizer)) } else { Ok(()) }
+    }
+
+    pub fn finish(mut self, model: &impl Module, optimizer: &impl Optimizer) -> Result<()> {
+        self.save(model, optimizer)?;
+        self.finished.store(true, Ordering::SeqCst);
+        signal().map_or(Ok(()), |_| Err(Self::farewell(optimizer)))
+    }
+
+    fn farewell(optimizer: &impl Optimizer) -> Error {
+        let step = optimizer.state().steps();
+        Error::message(format!("step {step} is saved, and the same command resumes from there"))
+    }
+
+    fn save(&mut self, model: &impl Module, optimizer: &impl Optimizer) -> Result<()> {
+        let Some(path) = &self.path else { return Ok(()) };
+        let mut checkpoint = Checkpoint::of(model, optimizer)?;
+        checkpoint.weights.metadata.insert(SIZES.to_owned(), self.sizes.clone());
+        // The first save computes the initial weights, which is no cost of saving.
+        optask::eval(checkpoint.weights.tensors.values())?;
+        let start = Instant::now();
+        checkpoint.write(path)?;
+        self.due = Instant::now() + LEAST_PAUSE.max(PAUSE_PER_SAVE * start.elapsed());
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+    use std::{fs, thread};
+
+    use clap::Parser;
+
+    use super::*;
+
+    fn train(checkpoint: &Path, steps: u64, heads: usize) -> Result<()> {
+        let flags =
+            format!("train --layers 0 --width 8 --context 4 --heads {heads} --steps {steps}");
+        let mut options = crate::Options::parse_from(flags.split(' '));
+        options.checkpoint = Some(checkpoint.to_owned());
+        crate::train(&options)
+    }
+
+    /// It is one test, because signals belong to the whole process.
+    #[test]
+    fn a_run_saves_as_it_goes_and_on_ctrl_c_and_resumes_to_the_same_bytes() -> Result<()> {
+        let folder = tempfile::tempdir().unwrap();
+        let [broken, unbroken, notes] = ["a", "b", "c"].map(|name| folder.path().join(name));
+        let saved_step = || Checkpoint::read(&broken).map_or(0, |checkpoint| checkpoint.step());
+        let farewell = thread::scope(|scope| {
+            let run = scope.spawn(|| train(&broken, u64::MAX, 1));
+            while saved_step() == 0 && !run.is_finished() {
+                thread::sleep(Duration::from_millis(20));
+            }
+            signal_hook::low_level::raise(SIGINT).unwrap();
+            run.join().unwrap().unwrap_err().to_string()
+        });
+        assert_eq!(SIGNAL.swap(0, Ordering::Relaxed), SIGINT as usize);
+        let step = saved_step();
+        assert!(farewell.starts_with(&format!("step {step} is saved")), "{farewell}");
+
+        train(&broken, step + 3, 1)?;
+        train(&unbroken, step + 3, 1)?;
+        assert_eq!(saved_step(), step + 3);
+        assert!(fs::read(&broken).unwrap() == fs::read(&unbroken).unwrap());
+
+        assert!(train(&broken, 1, 2).unwrap_err().to_string().contains("--heads 1"));
+        fs::write(&notes, "not a checkpoint").unwrap();
+        assert!(train(&notes, 1, 1).unwrap_err().to_string().contains("not valid safetensors"));
+        assert_eq!(fs::read(&notes).unwrap(), b"not a checkpoint");
+        Ok(())
+    }
+}

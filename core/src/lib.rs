@@ -63,7 +63,7 @@ pub mod __private {
     pub use crate::graph::{Graph, Snapshot, ValueId};
     pub use crate::index::describe_backward;
     pub use crate::reference::{Arithmetic, Detached, Rounding};
-    pub use crate::runtime::{Failure, Stage, interpret_graph};
+    pub use crate::runtime::{Failure, Stage, findings, interpret_graph};
     pub use crate::task::sample::sample_shape;
     pub use crate::task::{
         binding::Bindings, binding::OpTaskBinding, native::*, signature::ArgumentSignature,

@@ -15,6 +15,7 @@ mod native;
 mod offset;
 mod plan;
 mod program;
+mod report;
 mod settings;
 mod thunk;
 mod unit;
@@ -25,6 +26,7 @@ use crate::base::{Buffer, Data, Device, Error, Result};
 use crate::graph::{Blame, Graph, Step, lower_regions};
 pub use compile::Stage;
 pub use interpreter::{interpret_graph, interpret_graph_with};
+pub use report::findings;
 
 /// What the front door needs of a device.
 pub trait Backend: Send + Sync {

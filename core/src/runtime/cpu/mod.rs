@@ -13,6 +13,7 @@ use super::{host, settings};
 use crate::base::{Allocator, Buffer, Device, Result};
 use crate::ir::VectorUnit;
 use crate::schedule::{Machine, Schedule};
+pub use cc::version as compiler_version;
 use library::Library;
 use pool::{Pool, Team};
 

@@ -68,6 +68,10 @@ impl<Code: Send + Sync> Kernels<Code> {
         Self { machine, loaded: Mutex::default() }
     }
 
+    pub fn machine(&self) -> Machine {
+        self.machine
+    }
+
     /// Fuses `graph`, and builds its kernels side by side. `load` turns source into code.
     pub fn compile(
         &self,

@@ -16,6 +16,15 @@ fn convolutions_are_contractions_both_ways() {
 }
 
 #[test]
+fn the_gradient_of_a_strided_convolution_is_right_in_every_phase() {
+    for (stride, pad, size) in [([2, 2], [1, 1], 3), ([3, 2], [2, 0], 4), ([2, 1], [5, 3], 2)] {
+        agree(&[&[2, 3, 10, 9], &[5, 3, size, size]], |x| {
+            Conv2d::new(&x[0], &x[1]).stride(stride).pad(pad).apply()
+        });
+    }
+}
+
+#[test]
 fn a_filters_gradient_is_summed_in_parts() {
     agree(&[&[3, 1, 30, 27], &[4, 1, 2, 3]], |x| Conv2d::new(&x[0], &x[1]).pad([1, 0]).apply());
 }

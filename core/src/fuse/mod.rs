@@ -3,8 +3,8 @@
 //! Fusion sees statements, not operators, and no operator's name. Its steps, in order:
 //!
 //! 1. `assemble` lays every operation's statements end to end, and merges equal ones.
-//! 2. `factor` splits a sum of three or more factors into matrix products, and `unroll` turns
-//!    reductions over a few points into expressions.
+//! 2. Reductions are reshaped: `phases` drops the terms that a stride rules out, `factor` splits a sum
+//!    of three factors into matrix products, and `unroll` writes a short one as an expression.
 //! 3. `inline` substitutes views, and cheap or single-use definitions, into their readers.
 //! 4. `narrow` stores small integers in 32 bits, and `demand` masks what no reader uses.
 //! 5. `group` joins statements that can run tile by tile along common axes.
@@ -23,6 +23,7 @@ mod kernel;
 mod mask;
 mod narrow;
 mod order;
+mod phases;
 mod unroll;
 
 use std::fmt;
@@ -85,6 +86,7 @@ pub struct Fused {
 
 pub fn fuse(graph: &Graph) -> Fused {
     let mut whole = assemble::assemble(graph);
+    phases::split_phases(&mut whole);
     factor::factor_sums(&mut whole);
     unroll::unroll_short_reductions(&mut whole.formula);
     inline::inline(&mut whole.formula);

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use optask::Result;
+use optask::{Result, Tensor};
 use workloads::{WORKLOADS, Workload};
 
 #[derive(Parser)]
@@ -33,9 +33,12 @@ fn measure(mut workload: Box<dyn Workload>) -> Result<(Duration, Duration)> {
     const WARM_UP: usize = 3;
     const FEWEST_STEPS: usize = 10;
     const MEASURED: Duration = Duration::from_secs(2);
+    // A GPU only queues a step. Reading any tensor waits for all that is queued.
+    let marker = Tensor::from_slice(&[0.0f32], &[])?;
     let mut step = || {
         let start = Instant::now();
-        workload.step().map(|()| start.elapsed())
+        workload.step()?;
+        marker.item::<f32>().map(|_| start.elapsed())
     };
     let first = step()?;
     (0..WARM_UP).try_for_each(|_| step().map(drop))?;

@@ -1,15 +1,11 @@
-//! The models of the training workloads. `benches/peers.py` has the same ones in PyTorch.
+//! The models of the training workloads. `benches/peers` has the same ones in PyTorch and JAX.
 
-use optask::nn::{Embedding, LayerNorm, Linear};
-use optask::ops::{Attention, Conv2d, Gelu};
+use optask::nn::{Conv2d, Embedding, LayerNorm, Linear, Lstm};
+use optask::ops::{Attention, Gelu};
 use optask::prelude::*;
 
 pub trait Model: Module {
     fn logits(&self, x: &Tensor) -> Result<Tensor>;
-}
-
-fn uniform(shape: &[usize], fan_in: usize) -> Result<Param> {
-    Param::new(((Tensor::rand(shape)? - 0.5)? * (2.0 / (fan_in as f32).sqrt()))?)
 }
 
 #[derive(Module)]
@@ -28,40 +24,24 @@ impl Model for Mlp {
 }
 
 #[derive(Module)]
-struct Stage {
-    weight: Param,
-    bias: Param,
-}
-
-#[derive(Module)]
 pub struct Cnn {
-    stages: [Stage; 2],
+    stages: [Conv2d; 2],
     head: Mlp,
 }
 
 impl Cnn {
     pub fn new() -> Result<Self> {
-        let stage = |inputs, outputs| -> Result<_> {
-            Ok(Stage {
-                weight: uniform(&[outputs, inputs, 3, 3], 9 * inputs)?,
-                bias: uniform(&[outputs], 9 * inputs)?,
-            })
-        };
+        let stage =
+            |inputs, outputs| Conv2d::new(inputs, outputs, [3, 3]).map(|layer| layer.pad([1, 1]));
         Ok(Self { stages: [stage(1, 32)?, stage(32, 64)?], head: Mlp::new(&[3136, 128, 10])? })
     }
 }
 
 impl Model for Cnn {
     fn logits(&self, x: &Tensor) -> Result<Tensor> {
-        let features = self.stages.iter().try_fold(x.clone(), |x, Stage { weight, bias }| {
-            Conv2d::new(&x, &weight.value())
-                .bias(&bias.value())
-                .pad([1, 1])
-                .apply()?
-                .relu()?
-                .max_pool2d([2, 2], [2, 2])
-        })?;
-        self.head.logits(&features.flatten(1)?)
+        let stage =
+            |x: Tensor, layer: &Conv2d| layer.forward(&x)?.relu()?.max_pool2d([2, 2], [2, 2]);
+        self.head.logits(&self.stages.iter().try_fold(x.clone(), stage)?.flatten(1)?)
     }
 }
 
@@ -124,5 +104,23 @@ impl Model for Gpt {
             x = (&x + block.down.forward(&hidden)?)?;
         }
         self.head.forward(&self.norm.forward(&x)?)
+    }
+}
+
+#[derive(Module)]
+pub struct Recurrent {
+    lstm: Lstm,
+    head: Linear,
+}
+
+impl Recurrent {
+    pub fn new() -> Result<Self> {
+        Ok(Self { lstm: Lstm::new(128, 256)?, head: Linear::new(256, 10)? })
+    }
+}
+
+impl Model for Recurrent {
+    fn logits(&self, x: &Tensor) -> Result<Tensor> {
+        self.head.forward(&self.lstm.forward(x)?.0)
     }
 }

@@ -8,7 +8,7 @@ use optask::optim::AdamW;
 use optask::prelude::*;
 use optask::{Error, eval};
 
-use crate::models::{Cnn, Gpt, Mlp, Model};
+use crate::models::{Cnn, Gpt, Mlp, Model, Recurrent};
 use crate::operators::{
     BiasedAttention, CappedAttention, Depthwise, MagnitudeNorm, WindowAttention,
 };
@@ -22,7 +22,7 @@ pub trait Workload {
 
 type Build = fn() -> Result<Box<dyn Workload>>;
 
-pub const WORKLOADS: [(&str, Build); 14] = [
+pub const WORKLOADS: [(&str, Build); 15] = [
     ("tiny", || training(|| Mlp::new(&[64, 64, 10]), normal(&[32, 64])?, labels(10, &[32])?, &[2])),
     ("mlp", || {
         training(
@@ -40,6 +40,9 @@ pub const WORKLOADS: [(&str, Build); 14] = [
             labels(256, &[8, 128])?,
             &[1, 3],
         )
+    }),
+    ("lstm", || {
+        training(Recurrent::new, normal(&[128, 32, 128])?, labels(10, &[128, 32])?, &[3, 1])
     }),
     ("rmsnorm", || both_ways(|x| x[0].rms_norm(&x[1]), &[(&[4096, 1024], &[4]), (&[1024], &[])])),
     ("swiglu", || {

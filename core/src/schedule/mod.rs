@@ -7,6 +7,7 @@
 mod cpu;
 mod gpu;
 mod nest;
+mod region;
 mod stages;
 mod tiling;
 mod writer;

@@ -7,7 +7,6 @@ mod nest;
 mod pack;
 mod product;
 mod product_tiles;
-mod region;
 mod tiles;
 mod transpose;
 

@@ -3,12 +3,12 @@
 use super::Context;
 use super::lanes::{Block, LANE, Lanes, VECTOR};
 use super::loops::arrange;
-use super::region::Region;
 use crate::base::{BinaryOp, DType, Kind, ReduceOp, Scalar};
 use crate::fuse::Mask;
 use crate::index::{Expr, Exprs, Interval};
 use crate::ir::{LoopKind, Space, Var};
 use crate::schedule::nest::{Loop, Nest};
+use crate::schedule::region::Region;
 use crate::schedule::tiling::Role;
 use crate::schedule::writer::Writer;
 

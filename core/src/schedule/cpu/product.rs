@@ -8,11 +8,11 @@ use super::lanes::LANE;
 use super::loops::periods;
 use super::micro::{Shape, micro_kernel, register_tile};
 use super::pack::{self, Operand, Panels};
-use super::region::Region;
 use crate::base::BinaryOp;
 use crate::index::{Expr, Exprs};
 use crate::ir::{LoopKind, Stmt};
 use crate::schedule::nest::Loop;
+use crate::schedule::region::Region;
 use crate::schedule::stages::Product;
 use crate::schedule::writer::Writer;
 

@@ -3,12 +3,12 @@
 use super::lanes::{LANE, Lanes, VECTOR};
 use super::loops::arrange;
 use super::pack::Operand;
-use super::region::Region;
 use super::{Context, nest, row_stride};
 use crate::base::{BinaryOp, DType, Scalar};
 use crate::index::{Expr, Exprs, Memo, Node};
 use crate::ir::{LoopKind, Space, Var};
 use crate::schedule::nest::{Loop, Nest, stride_along};
+use crate::schedule::region::Region;
 use crate::schedule::tiling::Role;
 use crate::schedule::writer::Writer;
 

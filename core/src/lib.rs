@@ -8,6 +8,8 @@ extern crate self as optask;
 #[allow(missing_docs)]
 mod base;
 #[allow(missing_docs)]
+mod capture;
+#[allow(missing_docs)]
 mod emit;
 #[allow(missing_docs)]
 mod fuse;
@@ -46,6 +48,15 @@ pub mod native {
     };
 }
 
+/// What a capture records.
+pub mod profile {
+    pub use crate::base::{BufferId, MemoryUsage, TensorId};
+    pub use crate::capture::{
+        BufferKind, BufferRecord, Caller, KernelRecord, LaunchRecord, MemoryEvent, OperatorRecord,
+        Records, TensorRecord, inherit,
+    };
+}
+
 /// The tasks of an operator: their signatures, and what a call binds to them.
 pub mod tasks {
     pub use crate::task::binding::{OpTaskBinding, ValueId, check_binding, infer_bwd_binding};
@@ -60,6 +71,7 @@ pub mod tasks {
 #[doc(hidden)]
 pub mod __private {
     pub use crate::base::*;
+    pub use crate::capture::{record, unrecorded};
     pub use crate::graph::{Graph, Snapshot, ValueId};
     pub use crate::index::describe_backward;
     pub use crate::reference::{Arithmetic, Detached, Rounding};

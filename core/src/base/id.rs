@@ -101,3 +101,9 @@ impl TensorId {
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
     }
 }
+
+impl From<TensorId> for u64 {
+    fn from(id: TensorId) -> Self {
+        id.0
+    }
+}

@@ -9,6 +9,7 @@ mod scalar;
 mod shape;
 mod suggest;
 mod sync;
+mod tracked;
 
 pub use buffer::{Allocator, Buffer, BufferId, Data};
 pub use device::Device;
@@ -20,3 +21,4 @@ pub use scalar::{BinaryOp, ReduceOp, Scalar, UnaryOp, floor_div, floor_rem, mix_
 pub use shape::{Shape, TensorType, element_count, strides};
 pub use suggest::nearest;
 pub use sync::lock;
+pub use tracked::{MemoryUsage, TrackedAllocator};

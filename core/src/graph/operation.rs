@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::{Origin, Region};
 use crate::base::{Error, Result, Shape, Site, TensorType, lock};
+use crate::capture::unrecorded;
 use crate::index::{Formula, GradientRequest, Operand, Primitive, differentiate, lower};
 use crate::task::binding::{Bindings, ValueId};
 use crate::task::definition::{ArgumentValue, Definition};
@@ -171,7 +172,7 @@ impl Operation {
             (Some(task), _) => self
                 .native_backward(task, &request)
                 .map_err(|why| Error::invalid_at(self.name, why, origin.site))?,
-            (_, Some(region)) => region.backward(self, &request, origin)?,
+            (_, Some(region)) => unrecorded(|| region.backward(self, &request, origin))?,
             (None, None) => self.derive(&request),
         };
         Ok(backwards.entry(request).or_insert(Arc::new(derived)).clone())

@@ -4,9 +4,10 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use smallvec::SmallVec;
 
-use super::Operation;
 use super::watch::Watchers;
+use super::{Operation, Reported};
 use crate::base::{Data, Device, Result, Scalar, Site, TensorId, TensorType, lock};
+use crate::capture::DryRun;
 use crate::index::Primitive;
 
 /// Whom to blame when an application fails.
@@ -48,8 +49,11 @@ impl Value {
         Arc::new(Self { id: TensorId::fresh(), ty, device, state: Mutex::new(state) })
     }
 
+    #[track_caller]
     pub fn computed(ty: TensorType, device: Device, data: Data) -> Arc<Self> {
-        Self::new(ty, device, State { data: Some(data), ..State::default() })
+        let value = Self::new(ty, device, State { data: Some(data), ..State::default() });
+        value.report_given(std::panic::Location::caller());
+        value
     }
 
     /// A launch parameter.
@@ -151,10 +155,25 @@ impl Value {
     pub fn fulfil(self: &Arc<Self>, data: Data) {
         let mut state = self.state();
         // Another thread may have been first, and someone may be reading its copy.
-        state.data.get_or_insert(data);
+        let phantom = state.data.take_if(|data| data.is_phantom());
+        state.data.get_or_insert_with(|| data.clone());
         let history = if state.watchers.remember(self) { None } else { state.source.take() };
+        // A buffer that is freed takes the lock of a capture, whose holder may wait for this value.
         drop(state);
-        drop(history);
+        drop((history, phantom, data));
+        self.report();
+    }
+
+    /// Makes it seem computed until `dry_run` ends. It keeps its history, to be computed for real.
+    pub fn pretend(self: &Arc<Self>, phantom: Data, dry_run: &DryRun) {
+        self.state().data.get_or_insert_with(|| phantom.clone());
+        self.report();
+        let value = Arc::downgrade(self);
+        dry_run.at_end(move || {
+            let phantom =
+                value.upgrade().map(|value| value.state().data.take_if(|data| data.is_phantom()));
+            drop(phantom);
+        });
     }
 }
 
@@ -173,6 +192,12 @@ impl Application {
             .map(|result| application.new_result(result, device, watchers.clone()))
             .collect();
         application.results.get_or_init(|| results.iter().map(Arc::downgrade).collect());
+        let Self { operation, operands, .. } = &*application;
+        // A region's forward is reported as it is traced, with its body inside it.
+        if operation.region.is_none() || operation.order > 0 {
+            let own = Origin { operator: operation.name, ..origin };
+            Reported::enter(own, operation.order, operands.iter()).leave(results.iter());
+        }
         results
     }
 

@@ -7,13 +7,13 @@ use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
 
-use crate::base::{Allocator, Result, lock};
+use crate::base::{Allocator, MemoryUsage, Result, TrackedAllocator, lock};
 
 /// This much may always be kept, however little is in use.
 const ALWAYS_KEPT: usize = 64 << 20;
 
 pub struct CachingAllocator<A> {
-    inner: A,
+    inner: TrackedAllocator<A>,
     state: Mutex<State>,
 }
 
@@ -33,7 +33,7 @@ fn size_class(bytes: usize) -> usize {
 
 impl<A: Allocator> CachingAllocator<A> {
     pub fn new(inner: A) -> Self {
-        Self { inner, state: Mutex::default() }
+        Self { inner: TrackedAllocator::new(inner), state: Mutex::default() }
     }
 
     fn release(&self, state: &mut State) {
@@ -71,5 +71,9 @@ impl<A: Allocator> Allocator for CachingAllocator<A> {
         state.spare.entry(size).or_default().push(address);
         state.spare_bytes += size;
         state.used_bytes -= size;
+    }
+
+    fn usage(&self) -> Option<MemoryUsage> {
+        self.inner.usage()
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::compile::{Built, Kernels};
 use super::frame::Frame;
-use super::thunk::{Location, NativeThunk};
+use super::plan::Plan;
+use super::thunk::{Location, NativeThunk, Task, tasks};
 use crate::base::{Allocator, Buffer, Device, Result};
 use crate::schedule::Schedule;
 
@@ -14,16 +15,30 @@ use crate::schedule::Schedule;
 pub struct ResourceRequests {
     /// The bytes that each host thread may use during one launch.
     pub thread_scratch: usize,
-    /// The bytes that one native task or library call may use while it runs.
+    /// The bytes that one native task may use while it runs.
     pub scratch: usize,
     /// The libraries for which the device must have handles, by the names that it knows them by.
     pub libraries: BTreeSet<&'static str>,
 }
 
 impl ResourceRequests {
-    /// Thunks run one at a time, so the largest request serves them all.
-    pub fn request_scratch(&mut self, bytes: usize) {
-        self.scratch = self.scratch.max(bytes);
+    /// The memory that the tasks of `plan` ask for. They run one at a time, so the largest request serves
+    /// them all.
+    pub fn of_memory(plan: &Plan, schedules: &[&Schedule]) -> Self {
+        let mut requests = Self::default();
+        for task in tasks(&plan.thunks) {
+            match task {
+                Task::Launch(launch) => {
+                    let bytes = schedules[launch.kernel].invocations[launch.invocation].scratch;
+                    requests.thread_scratch = requests.thread_scratch.max(bytes);
+                }
+                Task::Native(native) => {
+                    requests.scratch = requests.scratch.max(native.task().entry.scratch)
+                }
+                Task::Copy { .. } => {}
+            }
+        }
+        requests
     }
 }
 
@@ -60,7 +75,7 @@ pub trait Engine: Send + Sync + Sized + 'static {
     /// Turns the source of a lowered schedule into code.
     fn load(&self, schedule: &Schedule, source: &str) -> Result<Self::Code>;
 
-    /// Declares what one invocation needs if it is a library call.
+    /// Declares the library that one invocation calls, if any.
     fn prepare(
         &self,
         _kernel: &Built<Self::Code>,

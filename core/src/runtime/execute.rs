@@ -4,20 +4,24 @@ use std::time::Instant;
 
 use super::engine::{Engine, Queue};
 use super::frame::Frame;
+use super::observer::Observer;
 use super::offset::{Module, Offset};
 use super::plan::STATUS_WORDS;
 use super::program::Program;
 use super::thunk::{DynamicSliceThunk, Location, LoopThunk, Task, Thunk};
 use super::{Failure, settings};
+use crate::graph::Snapshot;
 
 pub fn execute<'a, E: Engine>(
     program: &'a Program<E>,
     mut queue: E::Queue<'a>,
     frame: &Frame<'_>,
+    snapshot: &Snapshot,
+    observer: Option<Observer<'_>>,
 ) -> Result<(), Failure> {
     queue.write(frame.address(Location::Word(0)), frame.words().as_flattened())?;
-    let timed = settings::debug_level()? >= 1;
-    let mut run = Run { program, queue, frame, unchecked: false, timed };
+    let prints = settings::debug_level()? >= 1;
+    let mut run = Run { program, queue, frame, snapshot, observer, prints, unchecked: false };
     run.thunks(&program.plan.thunks, 0)?;
     run.check()?;
     Ok(run.queue.finish()?)
@@ -27,16 +31,21 @@ struct Run<'a, 'f, E: Engine> {
     program: &'a Program<E>,
     queue: E::Queue<'a>,
     frame: &'f Frame<'f>,
+    snapshot: &'f Snapshot,
+    observer: Option<Observer<'f>>,
+    /// Whether each task's time goes to standard error.
+    prints: bool,
     /// Whether a check has been queued since the status was last read.
     unchecked: bool,
-    timed: bool,
 }
 
 impl<E: Engine> Run<'_, '_, E> {
     /// `induction` is the variable of the innermost loop.
     fn thunks(&mut self, thunks: &[Thunk], induction: i64) -> Result<(), Failure> {
         thunks.iter().try_for_each(|thunk| match thunk {
-            Thunk::Task(task, moment) if self.timed => self.timed_task(task, *moment),
+            Thunk::Task(task, moment) if self.prints || self.observer.is_some() => {
+                self.timed_task(task, *moment)
+            }
             Thunk::Task(task, _) => self.task(task),
             Thunk::Loop(thunk) => self.repeat(thunk),
             Thunk::DynamicSlice(thunk) => self.slice(thunk, induction),
@@ -66,12 +75,22 @@ impl<E: Engine> Run<'_, '_, E> {
         Ok(())
     }
 
+    /// Runs `task`, and waits for it.
     fn timed_task(&mut self, task: &Task, moment: usize) -> Result<(), Failure> {
+        self.observer.iter_mut().for_each(|observer| observer.reach(moment));
         let start = Instant::now();
         self.task(task)?;
         self.status()?;
-        let label = self.program.plan.moments[moment].label();
-        eprintln!("optask: {:10.1} us  {label}", start.elapsed().as_secs_f64() * 1e6);
+        let duration = start.elapsed();
+        self.observer.iter().for_each(|observer| observer.launched(moment, start, duration));
+        if self.prints {
+            let moment = &self.program.plan.moments[moment];
+            let callers = moment.callers(self.snapshot).into_iter();
+            let mut operators: Vec<_> = callers.map(|caller| caller.operator).collect();
+            operators.dedup();
+            let (micros, operators) = (duration.as_secs_f64() * 1e6, operators.join(", "));
+            eprintln!("optask: {micros:10.1} us  {}: {operators}", moment.name);
+        }
         Ok(())
     }
 

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::arena::ALIGNMENT;
-use super::engine::ResourceRequests;
+use super::engine::{Engine, ResourceRequests};
 use super::plan::{Plan, STATUS_WORDS};
 use super::thunk::Location;
-use crate::base::{Allocator, Buffer, Data, Result, Scalar};
+use crate::base::{Buffer, Data, Result, Scalar};
+use crate::capture::{self, BufferKind};
+use crate::graph::Snapshot;
 
 const WORD: usize = size_of::<i64>();
 
@@ -28,23 +30,32 @@ pub struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     pub fn new(
+        engine: &impl Engine,
         plan: &'a Plan,
         requests: &ResourceRequests,
-        inputs: &'a [Data],
-        allocator: &Arc<dyn Allocator>,
-        threads: usize,
+        snapshot: &'a Snapshot,
     ) -> Result<Self> {
+        let (allocator, threads, inputs) = (engine.allocator(), engine.threads(), &snapshot.inputs);
         let aligned = |bytes: usize| bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(bytes);
         let (scratch, thread_stride) = (plan.arena_bytes, aligned(requests.thread_scratch));
         let thread_scratch = scratch.saturating_add(aligned(requests.scratch));
         let parameters = thread_scratch.saturating_add(thread_stride.saturating_mul(threads));
         let words = STATUS_WORDS + plan.scalars.len() + plan.checks.len();
-        let arena = Buffer::new(allocator, parameters.saturating_add(words * WORD))?;
-        let outputs =
-            plan.outputs.iter().map(|output| match output.overwrites.map(|input| &inputs[input]) {
+        let bytes = parameters.saturating_add(words * WORD);
+        let arena =
+            capture::allocate(allocator, bytes, || (BufferKind::Arena, "arena".to_owned(), None))?;
+        let outputs = plan.outputs.iter().map(|output| {
+            let describe =
+                || (BufferKind::Tensor, output.name.clone(), Some(output.maker.caller(snapshot)));
+            match output.overwrites.map(|input| &inputs[input]) {
+                // A dry run must not pass off the old contents as the new.
+                Some(Data::Buffer(real)) if arena.is_phantom() && !real.is_phantom() => {
+                    capture::phantom(real.bytes()).map(Arc::new)
+                }
                 Some(Data::Buffer(buffer)) => Ok(buffer.clone()),
-                _ => Buffer::new(allocator, output.ty.bytes()).map(Arc::new),
-            });
+                _ => capture::allocate(allocator, output.ty.bytes(), describe).map(Arc::new),
+            }
+        });
         let outputs = outputs.collect::<Result<_>>()?;
         Ok(Self {
             plan,
@@ -112,9 +123,13 @@ impl<'a> Frame<'a> {
         self.views[view].set(address);
     }
 
-    /// The address of the scratch that native tasks and library calls asked for.
+    /// The address of the scratch that native tasks asked for.
     pub fn scratch(&self) -> usize {
         self.arena.address() + self.scratch
+    }
+
+    pub fn arena(&self) -> &Buffer {
+        &self.arena
     }
 
     pub fn into_outputs(self) -> Vec<Arc<Buffer>> {

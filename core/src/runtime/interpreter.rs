@@ -4,41 +4,64 @@ use std::sync::Arc;
 
 use super::native::interpret_native;
 use super::{Backend, Executable, Failure, host};
-use crate::base::{BinaryOp, Buffer, Data, Result, Scalar};
-use crate::graph::{Feed, Graph, Leaf, Region, Step, Table, ValueId, Yield};
+use crate::base::{Allocator, BinaryOp, Buffer, Data, Result, Scalar};
+use crate::capture::{self, BufferKind};
+use crate::graph::{Feed, Graph, Leaf, Region, Snapshot, Step, Table, ValueId, Yield};
 use crate::reference::{Arithmetic, interpret};
 
 #[derive(Default)]
 pub struct Interpreter;
 
 impl Backend for Interpreter {
-    fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
-        host::upload(bytes)
+    fn memory(&self) -> &Arc<dyn Allocator> {
+        host::allocator()
     }
 
-    fn download(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()> {
+    fn store(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
+        host::write(buffer, 0, bytes);
+        Ok(())
+    }
+
+    fn fetch(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()> {
         read(host::contents(buffer));
         Ok(())
     }
 
-    fn compile(&'static self, graph: &Graph) -> Result<Arc<dyn Executable>> {
-        Ok(Arc::new(graph.clone()))
+    fn compile(&'static self, _: &Graph) -> Result<Arc<dyn Executable>> {
+        Ok(Arc::new(Self))
+    }
+
+    fn compile_dry(&'static self, graph: &Graph) -> Result<Arc<dyn Executable>> {
+        self.compile(graph)
     }
 }
 
-impl Executable for Graph {
-    fn run(&self, inputs: &[Data]) -> Result<Vec<Arc<Buffer>>, Failure> {
+/// A capture sees the buffers of the results, and nothing of the interpreter's own memory.
+impl Executable for Interpreter {
+    fn run(&self, snapshot: &Snapshot) -> Result<Vec<Arc<Buffer>>, Failure> {
+        let graph = &snapshot.graph;
         let decode = |(data, leaf): (&Data, &Leaf)| match data {
             Data::Buffer(buffer) => leaf.ty.dtype.decode(host::contents(buffer)),
             Data::Scalar(value) => vec![*value],
             Data::Absent => Vec::new(),
         };
-        let outputs =
-            interpret_graph(self, &Vec::from_iter(inputs.iter().zip(&self.leaves).map(decode)))?;
-        let encode = |(values, &id): (Vec<Scalar>, &ValueId)| {
-            Ok(Arc::new(host::upload(&self.type_of(id).dtype.encode(values))?))
+        let leaves = snapshot.inputs.iter().zip(&graph.leaves).map(decode);
+        let values = match capture::dry_run() {
+            Some(_) => Vec::new(),
+            None => interpret_graph(graph, &Vec::from_iter(leaves))?,
         };
-        outputs.into_iter().zip(&self.outputs).map(encode).collect()
+        let mut values = values.into_iter();
+        let encode = |&id: &ValueId| {
+            let ty = graph.type_of(id);
+            let describe = || (BufferKind::Tensor, ty.to_string(), None);
+            let buffer = capture::allocate(host::allocator(), ty.bytes(), describe)?;
+            values
+                .next()
+                .into_iter()
+                .for_each(|values| host::write(&buffer, 0, &ty.dtype.encode(values)));
+            Ok(Arc::new(buffer))
+        };
+        graph.outputs.iter().map(encode).collect()
     }
 }
 

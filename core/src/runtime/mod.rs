@@ -6,12 +6,14 @@ mod cache;
 mod compile;
 mod cpu;
 mod cuda;
+mod dry;
 mod engine;
 mod execute;
 mod frame;
 mod host;
 mod interpreter;
 mod native;
+mod observer;
 mod offset;
 mod plan;
 mod program;
@@ -22,26 +24,60 @@ mod unit;
 
 use std::sync::{Arc, LazyLock};
 
-use crate::base::{Buffer, Data, Device, Error, Result};
-use crate::graph::{Blame, Graph, Step, lower_regions};
+use crate::base::{Allocator, Buffer, Device, Error, Result};
+use crate::capture::{self, BufferKind};
+use crate::graph::{Blame, Graph, Snapshot, Step, lower_regions};
 pub use compile::Stage;
 pub use interpreter::{interpret_graph, interpret_graph_with};
 pub use report::findings;
 
 /// What the front door needs of a device.
 pub trait Backend: Send + Sync {
-    fn upload(&self, bytes: &[u8]) -> Result<Buffer>;
+    fn memory(&self) -> &Arc<dyn Allocator>;
 
-    /// Shows the contents of one of this device's buffers to `read`.
-    fn download(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()>;
+    fn store(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()>;
+
+    /// Shows the contents of a buffer to `read`, once all work so far is done.
+    fn fetch(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()>;
 
     fn compile(&'static self, graph: &Graph) -> Result<Arc<dyn Executable>>;
+
+    /// A program that only goes through the motions, for a dry run.
+    fn compile_dry(&'static self, graph: &Graph) -> Result<Arc<dyn Executable>>;
+}
+
+impl dyn Backend {
+    pub fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
+        let unnamed = || (BufferKind::Tensor, String::new(), None);
+        let buffer = capture::allocate(self.memory(), bytes.len(), unnamed)?;
+        if !buffer.is_phantom() {
+            self.store(&buffer, bytes)?;
+        }
+        Ok(buffer)
+    }
+
+    /// Shows the contents of one of this device's buffers to `read`.
+    pub fn download(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()> {
+        if capture::dry_run().is_some() {
+            return Err(Error::message(
+                "a dry run computes nothing, so no tensor can be read in one",
+            ));
+        }
+        if buffer.is_phantom() {
+            return Err(made_in_dry_run());
+        }
+        self.fetch(buffer, read)
+    }
+}
+
+pub fn made_in_dry_run() -> Error {
+    Error::message("a tensor that was made in a dry run has no contents")
 }
 
 /// A graph that is ready to run.
 pub trait Executable: Send + Sync {
     /// Computes the graph's outputs from its leaves. If it fails, no leaf has been changed.
-    fn run(&self, inputs: &[Data]) -> Result<Vec<Arc<Buffer>>, Failure>;
+    fn run(&self, snapshot: &Snapshot) -> Result<Vec<Arc<Buffer>>, Failure>;
 }
 
 /// Why a run failed.

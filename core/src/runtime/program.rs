@@ -6,16 +6,19 @@
 use std::sync::{Arc, OnceLock};
 
 use super::compile::Built;
+use super::dry::DryProgram;
 use super::engine::{Engine, ResourceRequests};
 use super::execute::execute;
 use super::frame::Frame;
+use super::observer::Observer;
 use super::plan::Plan;
 use super::thunk::{Task, tasks};
 use super::unit::Unit;
 use super::{Backend, Executable, Failure};
-use crate::base::{Buffer, Data, Result};
-use crate::graph::{Graph, lower_regions};
+use crate::base::{Allocator, Buffer, Result};
+use crate::graph::{Graph, Snapshot, lower_regions};
 use crate::schedule::Schedule;
+use crate::{capture, emit};
 
 pub struct Program<E: Engine> {
     engine: &'static E,
@@ -26,13 +29,15 @@ pub struct Program<E: Engine> {
 }
 
 impl<E: Engine> Backend for E {
-    fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
-        let buffer = Buffer::new(self.allocator(), bytes.len())?;
-        self.write(&buffer, bytes)?;
-        Ok(buffer)
+    fn memory(&self) -> &Arc<dyn Allocator> {
+        self.allocator()
     }
 
-    fn download(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()> {
+    fn store(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
+        self.write(buffer, bytes)
+    }
+
+    fn fetch(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()> {
         self.read(buffer, read)
     }
 
@@ -42,31 +47,21 @@ impl<E: Engine> Backend for E {
         let unit = Unit::new(&graph, &|graph| self.kernels().compile(graph, load), &mut kernels)?;
         let schedules: Vec<_> = kernels.iter().map(|kernel| &kernel.schedule).collect();
         let plan = Plan::new(&unit, &schedules, E::ALIGNMENT);
-        let (requests, resources) = (ResourceRequests::default(), OnceLock::new());
-        let mut program = Program { engine: self, plan, kernels, requests, resources };
-        program.requests = program.prepare();
-        Ok(Arc::new(program))
+        let mut requests = ResourceRequests::of_memory(&plan, &schedules);
+        for task in tasks(&plan.thunks) {
+            if let Task::Launch(launch) = task {
+                self.prepare(&kernels[launch.kernel], launch.invocation, &mut requests);
+            }
+        }
+        Ok(Arc::new(Program { engine: self, plan, kernels, requests, resources: OnceLock::new() }))
+    }
+
+    fn compile_dry(&'static self, graph: &Graph) -> Result<Arc<dyn Executable>> {
+        Ok(Arc::new(DryProgram::new(self, graph)?))
     }
 }
 
 impl<E: Engine> Program<E> {
-    fn prepare(&self) -> ResourceRequests {
-        let mut requests = ResourceRequests::default();
-        for task in tasks(&self.plan.thunks) {
-            match task {
-                Task::Launch(launch) => {
-                    let kernel = &self.kernels[launch.kernel];
-                    let scratch = kernel.schedule.invocations[launch.invocation].scratch;
-                    requests.thread_scratch = requests.thread_scratch.max(scratch);
-                    self.engine.prepare(kernel, launch.invocation, &mut requests);
-                }
-                Task::Copy { .. } => {}
-                Task::Native(native) => requests.request_scratch(native.task().entry.scratch),
-            }
-        }
-        requests
-    }
-
     /// A failure is not remembered, so the next run tries again.
     fn initialize(&self) -> Result<&E::Resources, Failure> {
         if let Some(resources) = self.resources.get() {
@@ -86,11 +81,15 @@ impl<E: Engine> Program<E> {
 }
 
 impl<E: Engine> Executable for Program<E> {
-    fn run(&self, inputs: &[Data]) -> Result<Vec<Arc<Buffer>>, Failure> {
-        let (engine, resources) = (self.engine, self.initialize()?);
-        let frame =
-            Frame::new(&self.plan, &self.requests, inputs, engine.allocator(), engine.threads())?;
-        execute(self, engine.queue(resources)?, &frame)?;
+    fn run(&self, snapshot: &Snapshot) -> Result<Vec<Arc<Buffer>>, Failure> {
+        let resources = self.initialize()?;
+        let frame = Frame::new(self.engine, &self.plan, &self.requests, snapshot)?;
+        let observer = capture::is_active().then(|| {
+            let kernels = self.kernels.clone();
+            let source = move |kernel: usize| emit::source(&kernels[kernel].schedule.module);
+            Observer::new(&self.plan, snapshot, frame.arena(), source)
+        });
+        execute(self, self.engine.queue(resources)?, &frame, snapshot, observer)?;
         Ok(frame.into_outputs())
     }
 }

@@ -1,10 +1,11 @@
 //! A graph cut into kernels, together with the bodies of its regions.
 
-use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 
 use crate::base::Result;
 use crate::fuse::Fused;
 use crate::graph::Graph;
+use crate::index::Formula;
 
 pub struct Unit<'a> {
     pub graph: &'a Graph,
@@ -12,7 +13,7 @@ pub struct Unit<'a> {
     /// Where the fused graph's kernels start among those of the program.
     pub first_kernel: usize,
     /// By step. A body is compiled once, however many trips it has.
-    pub bodies: FxHashMap<usize, Self>,
+    pub bodies: BTreeMap<usize, Self>,
 }
 
 impl<'a> Unit<'a> {
@@ -25,12 +26,18 @@ impl<'a> Unit<'a> {
     ) -> Result<Self> {
         let ((fused, built), first_kernel) = (build(graph)?, kernels.len());
         kernels.extend(built);
-        let mut bodies = FxHashMap::default();
+        let mut bodies = BTreeMap::default();
         for (position, step) in graph.steps.iter().enumerate() {
             if let Some(region) = &step.operation.region {
                 bodies.insert(position, Self::new(&region.body, build, kernels)?);
             }
         }
         Ok(Self { graph, fused, first_kernel, bodies })
+    }
+
+    /// The statements of each kernel, in the order in which they were added.
+    pub fn formulas(&self) -> Vec<Formula> {
+        let own = self.fused.kernels.iter().map(|kernel| kernel.formula.clone());
+        own.chain(self.bodies.values().flat_map(Self::formulas)).collect()
     }
 }

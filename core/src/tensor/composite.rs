@@ -1,10 +1,20 @@
 //! Holds a composite operator to what its slots declare.
 
+use std::cell::Cell;
+
 use super::Tensor;
 use super::apply::{blame, common_device, origin, types_of};
 use crate::base::{Error, Result};
+use crate::graph::{Origin, Reported};
 use crate::task::definition::{ArgumentValue, Definition, Role};
 use crate::task::resolve::{Resolved, check_dynamic_requirements, resolve};
+
+/// A call of a composite operator, from before its body runs until after.
+#[doc(hidden)]
+pub struct Composing {
+    call: Resolved,
+    reported: Cell<Option<Reported>>,
+}
 
 /// Checks the shapes, types and requirements of a call, before its body runs.
 #[track_caller]
@@ -12,23 +22,30 @@ pub fn check_composite(
     definition: &'static Definition,
     tensors: &[&[Tensor]],
     arguments: &[ArgumentValue],
-) -> Result<Resolved> {
+) -> Result<Composing> {
     let origin = origin(definition.name);
     common_device(tensors.iter().copied().flatten(), origin)?;
     let checked =
         resolve(definition, &types_of(tensors), arguments, origin.site).and_then(|call| {
             check_dynamic_requirements(definition, &call, arguments, origin.site).map(|()| call)
         });
-    checked.map_err(|error| blame(error, origin))
+    let call = checked.map_err(|error| blame(error, origin))?;
+    let own = Origin { operator: definition.name, ..origin };
+    let reported =
+        Reported::enter(own, 0, tensors.iter().copied().flatten().map(|tensor| &tensor.0));
+    Ok(Composing { call, reported: Cell::new(Some(reported)) })
 }
 
 /// Checks what the body returned against the shapes that the output slots declare.
 #[track_caller]
 pub fn check_composed(
     definition: &'static Definition,
-    call: &Resolved,
+    Composing { call, reported }: &Composing,
     outputs: &[&[Tensor]],
 ) -> Result<()> {
+    if let Some(reported) = reported.take() {
+        reported.leave(outputs.iter().copied().flatten().map(|tensor| &tensor.0));
+    }
     let slots =
         definition.tensors.iter().zip(&call.tensors).filter(|(slot, _)| slot.role == Role::Output);
     for ((slot, declared), returned) in

@@ -10,7 +10,9 @@ use super::apply::{common_device, origin};
 use super::construct::checked_elements;
 use super::tensors::{Tensors, flatten, refill};
 use crate::base::{DType, Data, Device, Error, Result, TensorId, TensorType};
-use crate::graph::{Application, Control, Feed, Operation, Origin, Region, Trace, Value, Yield};
+use crate::graph::{
+    Application, Control, Feed, Operation, Origin, Region, Reported, Trace, Value, Yield,
+};
 use crate::index::Primitive;
 
 thread_local! {
@@ -64,6 +66,7 @@ pub fn repeat<C: Tensors>(
 #[track_caller]
 pub fn checkpoint<T: Tensors>(region: impl FnOnce() -> Result<T>) -> Result<T> {
     let (origin, since) = (origin("checkpoint"), TensorId::fresh());
+    let reported = Reported::enter(origin, 0, [].iter());
     let results = region()?;
     let outputs = flatten(&results);
     let device = common_device(outputs.iter(), origin)?;
@@ -73,7 +76,7 @@ pub fn checkpoint<T: Tensors>(region: impl FnOnce() -> Result<T>) -> Result<T> {
     }
     let (feeds, yields) = (vec![Feed::Whole; leaves.len()], vec![Yield::Sum; outputs.len()]);
     let region = Region { control: Control::Checkpoint, body, feeds, yields };
-    Ok(refill(&results, &mut apply_region(region, leaves, device, origin)?))
+    Ok(refill(&results, &mut apply_region(region, leaves, device, origin, reported)?))
 }
 
 fn values(tensors: &[Tensor]) -> Vec<Arc<Value>> {
@@ -85,9 +88,12 @@ fn apply_region(
     operands: Vec<Arc<Value>>,
     device: Device,
     origin: Origin,
+    reported: Reported,
 ) -> Result<impl Iterator<Item = Tensor>> {
-    let operation = Operation::region(origin.operator, 0, region)?;
-    Ok(Application::apply(operation, operands.into(), device, origin).into_iter().map(Tensor))
+    let (count, operation) = (region.yields.len(), Operation::region(origin.operator, 0, region)?);
+    let results = Application::apply(operation, operands.into(), device, origin);
+    reported.leave(results[..count].iter());
+    Ok(results.into_iter().map(Tensor))
 }
 
 #[track_caller]
@@ -100,6 +106,7 @@ fn trace_loop<C: Tensors, X: Tensors, Y: Tensors>(
 ) -> Result<(C, Y)> {
     let (initial, sequences) = (flatten(init), flatten(xs));
     let device = common_device(initial.iter().chain(&sequences), origin)?;
+    let reported = Reported::enter(origin, 0, initial.iter().chain(&sequences).map(|x| &x.0));
     let unknown = |dtype, shape: &[usize]| {
         Tensor(Value::computed(TensorType::new(dtype, shape), device, Data::Absent))
     };
@@ -129,7 +136,7 @@ fn trace_loop<C: Tensors, X: Tensors, Y: Tensors>(
     let operands = [values(&initial), values(&sequences), vec![counting], captured].concat();
 
     let region = Region { control: Control::Loop { trips, reversed: false }, body, feeds, yields };
-    let mut results = apply_region(region, operands, device, origin)?;
+    let mut results = apply_region(region, operands, device, origin, reported)?;
     Ok((refill(&carry, &mut results), refill(&ys, &mut results)))
 }
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::{LazyLock, Mutex};
 
-use crate::base::{Device, Error, Result, lock};
+use crate::base::{Buffer, Device, Error, MemoryUsage, Result, lock};
 use crate::runtime::backend;
 
 static CHOSEN: Mutex<Option<Device>> = Mutex::new(None);
@@ -37,6 +37,18 @@ impl Device {
     pub fn set_default(self) -> Result<()> {
         *lock(&CHOSEN) = Some(self.available()?);
         Ok(())
+    }
+
+    /// Waits until the device has done all that it was given. On a GPU, `eval` only queues the work.
+    pub fn wait(self) -> Result<()> {
+        let backend = backend(self)?;
+        backend.fetch(&Buffer::new(backend.memory(), 0)?, &mut |_| ())
+    }
+
+    /// The memory that this process has taken from the device for tensors and programs. Some of it may
+    /// be idle, since freed memory is kept for the next request.
+    pub fn memory_usage(self) -> Result<MemoryUsage> {
+        Ok(backend(self)?.memory().usage().unwrap_or_default())
     }
 
     /// Runs `body` with this as the calling thread's current device. Fails if the device is missing.

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::{Tensor, programs};
 use crate::base::{Data, Error, Result};
+use crate::capture::{self, BufferKind};
 use crate::graph::{Snapshot, Value};
-use crate::runtime::Failure;
+use crate::runtime::{Failure, backend, made_in_dry_run};
 
 const NO_CONTENTS: &str = "this depends on a tensor that has no contents, such as those that the body of \
     `scan` or `repeat` is given; a body cannot read them, and what it makes of them leaves it only by being returned";
@@ -34,6 +35,14 @@ pub(super) fn evaluate(
 ) -> Result<()> {
     if roots.iter().any(|root| matches!(root.data(), Some(Data::Absent))) {
         return Err(Error::message(NO_CONTENTS));
+    }
+    if !replacements.is_empty()
+        && let Some(dry_run) = capture::dry_run()
+        && replacements.iter().any(|(old, _)| old.id < dry_run.since)
+    {
+        return Err(Error::message(
+            "a dry run would destroy the parameters that it updates; make the model inside the dry run",
+        ));
     }
     let mut devices: Vec<_> = roots.iter().map(|root| root.device).collect();
     while let Some(&device) = devices.first() {
@@ -71,12 +80,32 @@ fn run(snapshot: Snapshot) -> Result<()> {
     if snapshot.inputs.iter().any(|input| matches!(input, Data::Absent)) {
         return Err(Error::message(NO_CONTENTS));
     }
-    let program = programs::find(device, &snapshot)?;
-    let buffers = program.run(&snapshot.inputs).map_err(|failure| blame(&snapshot, failure))?;
-    snapshot
-        .targets
-        .iter()
-        .zip(buffers)
-        .for_each(|(target, buffer)| target.fulfil(Data::Buffer(buffer)));
+    let dry_run = capture::dry_run();
+    if dry_run.is_none() && snapshot.inputs.iter().any(Data::is_phantom) {
+        return Err(made_in_dry_run());
+    }
+    if capture::is_active() {
+        show_inputs(&snapshot);
+    }
+    let program = match dry_run {
+        Some(_) => backend(device)?.compile_dry(&snapshot.graph)?,
+        None => programs::find(device, &snapshot)?,
+    };
+    let buffers = program.run(&snapshot).map_err(|failure| blame(&snapshot, failure))?;
+    for (target, data) in snapshot.targets.iter().zip(buffers.into_iter().map(Data::Buffer)) {
+        match &dry_run {
+            Some(dry_run) if target.id < dry_run.since => target.pretend(data, dry_run),
+            _ => target.fulfil(data),
+        }
+    }
     Ok(())
+}
+
+/// Tells captures of the buffers from before their start that a program reads.
+fn show_inputs(snapshot: &Snapshot) {
+    for (data, leaf) in snapshot.inputs.iter().zip(&snapshot.graph.leaves) {
+        if let Data::Buffer(buffer) = data {
+            capture::follow(buffer, || (BufferKind::Earlier, leaf.ty.to_string(), None));
+        }
+    }
 }

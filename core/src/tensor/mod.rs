@@ -45,7 +45,7 @@ pub use state::State;
 pub use tensors::Tensors;
 pub use windows::Start;
 
-use crate::base::{DType, Device};
+use crate::base::{DType, Device, TensorId};
 use crate::graph::Value;
 
 /// An immutable array on some device. Cloning it is cheap.
@@ -74,6 +74,11 @@ impl Tensor {
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.0.ty.dtype
+    }
+
+    /// How a capture knows it. Its clones have the same id, and no other tensor has.
+    pub fn id(&self) -> TensorId {
+        self.0.id
     }
 
     /// Where it lives.

@@ -1,17 +1,17 @@
 //! Plans a loop: a loop thunk around a dynamic-slice thunk around the body.
 
-use super::Location;
 use super::scope::Scope;
+use super::{Location, Maker};
 use crate::base::{Scalar, TensorType};
 use crate::fuse::NativeStep;
-use crate::graph::{Blame, Control, Feed, Region, Yield};
+use crate::graph::{Control, Feed, Region, Yield};
 use crate::runtime::offset::{Module, Offset};
 use crate::runtime::thunk::{Carry, DynamicSliceThunk, LoopThunk, Slice, Start, Thunk};
 
 /// What a loop's body needs around it on each trip.
 struct Trip {
     trips: usize,
-    maker: (String, Blame),
+    maker: Maker,
     slices: Vec<Slice>,
 }
 
@@ -33,7 +33,7 @@ impl Scope<'_, '_> {
             let written = body.fused.whole.formula.outputs[output];
             let spare = if body.fused.in_place.iter().any(|&(array, _)| array == written) {
                 let bytes = region.body.leaves[leaf].ty.bytes();
-                thunks.push(self.planner.copy(initial, result, bytes, trip.maker.clone()));
+                thunks.push(self.planner.copy(initial, result, bytes, trip.maker));
                 initial = result;
                 result
             } else {
@@ -50,7 +50,7 @@ impl Scope<'_, '_> {
                 let ty = &region.body.leaves[leaf].ty;
                 let (view, used) = self.slice_of_trip(&mut trip, operands[leaf], ty);
                 if view != used {
-                    inner.push(self.planner.copy(view, used, ty.bytes(), trip.maker.clone()));
+                    inner.push(self.planner.copy(view, used, ty.bytes(), trip.maker));
                 }
                 inputs[leaf] = used;
             }
@@ -67,7 +67,7 @@ impl Scope<'_, '_> {
             (0..inputs.len()).filter(|&leaf| region.feeds[leaf] == Feed::Index).collect();
         inner.extend(Scope::new(self.planner, body, &inputs, &outputs, &induction).thunks());
         for (from, to, bytes) in copies_out {
-            inner.push(self.planner.copy(from, to, bytes, trip.maker.clone()));
+            inner.push(self.planner.copy(from, to, bytes, trip.maker));
         }
 
         // What comes from outside is needed on every trip, and so through all of the body.
@@ -103,7 +103,7 @@ impl Scope<'_, '_> {
         trip.slices.push(Slice { view, base, starts: vec![Start { offset, last, stride_bytes }] });
         let used = match self.planner.is_aligned(ty, stride_bytes) {
             true => Location::View(view),
-            false => self.planner.reserve(stride_bytes, format!("slice: {ty}"), trip.maker.clone()),
+            false => self.planner.reserve(stride_bytes, format!("slice: {ty}"), trip.maker),
         };
         (Location::View(view), used)
     }

@@ -6,16 +6,16 @@ mod scope;
 mod views;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use super::thunk::Location;
-pub use moment::Moment;
+pub use moment::{Maker, Moment};
 
 use super::arena::{self, Lifetime};
-use super::thunk::{Task, Thunk};
+use super::thunk::{Location, Task, Thunk};
 use super::unit::Unit;
 use crate::base::{Id, TensorType};
 use crate::graph::Blame;
-use crate::index::Fault;
+use crate::index::{ArrayId, Fault, Formula};
 use crate::schedule::Schedule;
 use scope::Scope;
 
@@ -24,6 +24,8 @@ pub const STATUS_WORDS: usize = 2;
 
 pub struct Output {
     pub ty: TensorType,
+    pub name: String,
+    pub maker: Maker,
     /// The input whose buffer it takes.
     pub overwrites: Option<usize>,
 }
@@ -35,15 +37,19 @@ pub struct PlannedBuffer {
     pub life: Lifetime,
     /// The name and type of what it holds.
     pub name: String,
-    /// The operator that makes it, with a prime for each time it was differentiated.
-    pub maker: (String, Blame),
+
+    pub maker: Maker,
 }
 
 #[derive(Default)]
 pub struct Plan {
+    /// No other plan has it.
+    pub id: u64,
     pub thunks: Vec<Thunk>,
     /// One for each task, in the order of a run in which every loop has one trip.
     pub moments: Vec<Moment>,
+    /// The statements of each of the program's kernels.
+    pub formulas: Arc<[Formula]>,
     pub outputs: Vec<Output>,
     /// The inputs that are launch parameters, in the order of their words.
     pub scalars: Vec<usize>,
@@ -59,7 +65,10 @@ impl Plan {
     /// `schedules` has one entry for each of the program's kernels. A view is used in place of a copy
     /// only where it starts at a multiple of `alignment` bytes.
     pub fn new(unit: &Unit<'_>, schedules: &[&Schedule], alignment: usize) -> Self {
-        let (mut plan, formula) = (Self::default(), &unit.fused.whole.formula);
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let (id, formulas) = (NEXT.fetch_add(1, Ordering::Relaxed), unit.formulas().into());
+        let (mut plan, formula) =
+            (Self { id, formulas, ..Self::default() }, &unit.fused.whole.formula);
         let mut inputs = Vec::new();
         for (position, leaf) in unit.graph.leaves.iter().enumerate() {
             inputs.push(match leaf.is_scalar {
@@ -72,7 +81,12 @@ impl Plan {
         for &(output, input) in &unit.fused.in_place {
             overwritten[output] = Some(input.index());
         }
-        let output = |&array| Output { ty: formula.type_of(array), overwrites: overwritten[array] };
+        let output = |&array| Output {
+            ty: formula.type_of(array),
+            name: describe(formula, array),
+            maker: Maker::of(unit, array),
+            overwrites: overwritten[array],
+        };
         plan.outputs = formula.outputs.iter().map(output).collect();
         let outputs: Vec<_> = (0..plan.outputs.len()).map(Location::Output).collect();
 
@@ -86,6 +100,10 @@ impl Plan {
     }
 }
 
+fn describe(formula: &Formula, array: ArrayId) -> String {
+    format!("{}: {}", formula.arrays[array].name, formula.type_of(array))
+}
+
 /// What all the scopes of a program share.
 struct Planner<'a> {
     plan: Plan,
@@ -95,7 +113,7 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     /// A buffer whose life starts when it is first touched.
-    fn reserve(&mut self, bytes: usize, name: String, maker: (String, Blame)) -> Location {
+    fn reserve(&mut self, bytes: usize, name: String, maker: Maker) -> Location {
         let life = Lifetime { bytes, first: usize::MAX, last: 0 };
         self.plan.buffers.push(PlannedBuffer { offset: 0, life, name, maker });
         Location::Arena(self.plan.buffers.len() - 1)
@@ -125,13 +143,7 @@ impl Planner<'_> {
         Thunk::Task(task, self.now() - 1)
     }
 
-    fn copy(
-        &mut self,
-        from: Location,
-        to: Location,
-        bytes: usize,
-        maker: (String, Blame),
-    ) -> Thunk {
+    fn copy(&mut self, from: Location, to: Location, bytes: usize, maker: Maker) -> Thunk {
         self.task(Task::Copy { from, to, bytes }, Moment::of_copy(bytes, maker))
     }
 

@@ -1,13 +1,38 @@
 //! What a task is, for those who watch a program run.
 
-use crate::fuse::Kernel;
-use crate::graph::Blame;
-use crate::index::{Action, Formula, Statement};
+use crate::capture::Caller;
+use crate::graph::{Blame, Snapshot};
+use crate::index::{Action, ArrayId, Formula, Statement};
+use crate::runtime::thunk::LaunchThunk;
+use crate::runtime::unit::Unit;
+
+/// The step for whose sake something is done.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Maker {
+    pub blame: Blame,
+    /// How many times its operator was differentiated.
+    order: usize,
+}
+
+impl Maker {
+    pub(super) fn of(unit: &Unit<'_>, array: ArrayId) -> Self {
+        let step = &unit.graph.steps[unit.fused.whole.provenance[array].step];
+        Self { blame: step.blame, order: step.operation.order }
+    }
+
+    pub fn caller(self, snapshot: &Snapshot) -> Caller {
+        let origin = match self.blame {
+            Blame::Application(step) => snapshot.origin(step as usize),
+            Blame::Origin(origin) => origin,
+        };
+        origin.caller(self.order)
+    }
+}
 
 pub struct Moment {
     pub name: String,
-    /// The operators that it works for, with a prime for each time they were differentiated.
-    pub operators: Vec<(String, Blame)>,
+    pub kernel: Option<usize>,
+    makers: Vec<Maker>,
     /// Arithmetic operations, counted in the formulas. Points that a guard skips are counted too.
     pub operations: u64,
     /// The least traffic that it could cause: each element that it uses, once.
@@ -15,41 +40,49 @@ pub struct Moment {
 }
 
 impl Moment {
-    pub(super) fn of_copy(bytes: usize, maker: (String, Blame)) -> Self {
-        let name = "copy".to_owned();
-        Self { name, operators: vec![maker], operations: 0, bytes: 2 * bytes as u64 }
+    fn without_kernel(name: &str, maker: Maker, bytes: usize) -> Self {
+        Self {
+            name: name.to_owned(),
+            kernel: None,
+            makers: vec![maker],
+            operations: 0,
+            bytes: bytes as u64,
+        }
     }
 
-    pub(super) fn of_native(formula: &Formula, maker: (String, Blame)) -> Self {
+    pub(super) fn of_copy(bytes: usize, maker: Maker) -> Self {
+        Self::without_kernel("copy", maker, 2 * bytes)
+    }
+
+    pub(super) fn of_native(formula: &Formula, maker: Maker) -> Self {
         let slots = formula.inputs.iter().chain(&formula.outputs);
-        let bytes = slots.map(|&slot| formula.type_of(slot).bytes() as u64).sum();
-        Self { name: "native task".to_owned(), operators: vec![maker], operations: 0, bytes }
+        Self::without_kernel(
+            "native task",
+            maker,
+            slots.map(|&slot| formula.type_of(slot).bytes()).sum(),
+        )
     }
 
     /// The first invocation of a kernel is credited with all of its work.
-    pub(super) fn of_launch(
-        (position, kernel): (usize, &Kernel),
-        invocation: usize,
-        operators: Vec<(String, Blame)>,
-    ) -> Self {
-        let (formula, name) = (&kernel.formula, format!("kernel {position}.{invocation}"));
-        if invocation > 0 {
-            return Self { name, operators, operations: 0, bytes: 0 };
-        }
+    pub(super) fn of_launch(launch: &LaunchThunk, formula: &Formula, makers: Vec<Maker>) -> Self {
         let each = formula.statements.iter().map(|statement| operations(formula, statement));
-        Self {
-            name,
-            operators,
-            operations: each.fold(0, u64::saturating_add),
-            bytes: bytes(formula),
-        }
+        let (operations, bytes) = match launch.invocation {
+            0 => (each.fold(0, u64::saturating_add), bytes(formula)),
+            _ => (0, 0),
+        };
+        let name = format!("kernel {}.{}", launch.kernel, launch.invocation);
+        Self { name, kernel: Some(launch.kernel), makers, operations, bytes }
     }
 
-    /// The name, and the operators.
-    pub fn label(&self) -> String {
-        let mut operators: Vec<_> = self.operators.iter().map(|(name, _)| name.as_str()).collect();
-        operators.dedup();
-        format!("{}: {}", self.name, operators.join(", "))
+    /// The operators that it works for, as the user knows them.
+    pub fn callers(&self, snapshot: &Snapshot) -> Vec<Caller> {
+        let mut callers = Vec::new();
+        for caller in self.makers.iter().map(|maker| maker.caller(snapshot)) {
+            if !callers.contains(&caller) {
+                callers.push(caller);
+            }
+        }
+        callers
     }
 }
 

@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Location, Moment, Planner, STATUS_WORDS};
+use super::{Location, Maker, Moment, Planner, STATUS_WORDS, describe};
 use crate::base::{Id, IdVec};
 use crate::fuse::{Call, NativeStep, Work};
-use crate::graph::{Blame, Control};
+use crate::graph::Control;
 use crate::index::{Action, ArrayId, Formula, Statement};
 use crate::runtime::thunk::{LaunchThunk, NativeThunk, Slice, Task, Thunk};
 use crate::runtime::unit::Unit;
@@ -78,16 +78,17 @@ impl<'a, 'p> Scope<'a, 'p> {
         }
     }
 
-    pub fn maker(&self, array: ArrayId) -> (String, Blame) {
-        let step = &self.unit.graph.steps[self.unit.fused.whole.provenance[array].step];
-        (step.operation.label(), step.blame)
+    pub fn maker(&self, array: ArrayId) -> Maker {
+        Maker::of(self.unit, array)
     }
 
     /// A new buffer like `array`.
     pub fn reserve_like(&mut self, array: ArrayId) -> Location {
-        let ty = self.formula.type_of(array);
-        let name = format!("{}: {ty}", self.formula.arrays[array].name);
-        self.planner.reserve(ty.bytes(), name, self.maker(array))
+        self.planner.reserve(
+            self.formula.type_of(array).bytes(),
+            describe(self.formula, array),
+            self.maker(array),
+        )
     }
 
     pub fn locate(&mut self, array: ArrayId) -> Location {
@@ -105,7 +106,9 @@ impl<'a, 'p> Scope<'a, 'p> {
         for statement in self.statements(call) {
             let maker = self.maker(statement.target);
             match statement.action {
-                Action::Check(ref fault) => self.planner.plan.checks.push((maker.1, fault.clone())),
+                Action::Check(ref fault) => {
+                    self.planner.plan.checks.push((maker.blame, fault.clone()))
+                }
                 Action::Update { base, .. } => {
                     thunks.extend(self.start_update(statement, base, is_last_reader(base)));
                 }
@@ -118,7 +121,7 @@ impl<'a, 'p> Scope<'a, 'p> {
         let kernel = self.unit.first_kernel + call.kernel;
         let schedule = self.planner.schedules[kernel];
         let mut reserve =
-            |&bytes| self.planner.reserve(bytes, "workspace".to_owned(), operators[0].clone());
+            |&bytes| self.planner.reserve(bytes, "workspace".to_owned(), operators[0]);
         let workspaces: Vec<_> = schedule.workspaces.iter().map(&mut reserve).collect();
         for (invocation, launch) in schedule.invocations.iter().enumerate() {
             let argument = |binding: &Binding| match *binding {
@@ -133,11 +136,10 @@ impl<'a, 'p> Scope<'a, 'p> {
             };
             let arguments = launch.bindings.iter().map(argument).collect();
             let can_fail = launch.bindings.contains(&Binding::CheckCode);
-            let source = (kernel, &self.unit.fused.kernels[call.kernel]);
-            thunks.push(self.planner.task(
-                Task::Launch(LaunchThunk { kernel, invocation, arguments, can_fail }),
-                Moment::of_launch(source, invocation, operators.clone()),
-            ));
+            let launch = LaunchThunk { kernel, invocation, arguments, can_fail };
+            let moment =
+                Moment::of_launch(&launch, &self.planner.plan.formulas[kernel], operators.clone());
+            thunks.push(self.planner.task(Task::Launch(launch), moment));
         }
         thunks
     }
@@ -177,7 +179,7 @@ impl<'a, 'p> Scope<'a, 'p> {
             Some(region) => self.repeat(region, work, &operands, &results),
             None => {
                 let (operation, blame) = (step.operation.clone(), step.blame);
-                let moment = Moment::of_native(&operation.formula, (operation.label(), blame));
+                let moment = Moment::of_native(&operation.formula, self.maker(work.results[0]));
                 let task = Task::Native(NativeThunk { blame, operation, operands, results });
                 vec![self.planner.task(task, moment)]
             }

@@ -1,0 +1,54 @@
+//! A program for a dry run: planned like the real one, but with no code.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rayon::prelude::*;
+
+use super::engine::{Engine, ResourceRequests};
+use super::frame::Frame;
+use super::observer::Observer;
+use super::plan::Plan;
+use super::unit::Unit;
+use super::{Executable, Failure};
+use crate::base::{Buffer, Result};
+use crate::fuse::fuse;
+use crate::graph::{Graph, Snapshot, lower_regions};
+use crate::schedule::schedule;
+
+pub struct DryProgram<E: Engine> {
+    engine: &'static E,
+    plan: Plan,
+    requests: ResourceRequests,
+}
+
+impl<E: Engine> DryProgram<E> {
+    /// Kernels are scheduled, since that decides their workspaces and scratch.
+    pub fn new(engine: &'static E, graph: &Graph) -> Result<Self> {
+        let build = |graph: &Graph| {
+            let (fused, machine) = (fuse(graph), engine.kernels().machine());
+            let schedules =
+                fused.kernels.par_iter().map(|kernel| schedule("kernel", kernel, machine));
+            schedules.collect::<Result<_>>().map(|schedules| (fused, schedules))
+        };
+        let (graph, mut schedules) = (lower_regions(graph)?, Vec::new());
+        let unit = Unit::new(&graph, &build, &mut schedules)?;
+        let schedules: Vec<_> = schedules.iter().collect();
+        let plan = Plan::new(&unit, &schedules, E::ALIGNMENT);
+        Ok(Self { engine, requests: ResourceRequests::of_memory(&plan, &schedules), plan })
+    }
+}
+
+impl<E: Engine> Executable for DryProgram<E> {
+    /// One trip stands for each loop, since the others need no more memory.
+    fn run(&self, snapshot: &Snapshot) -> Result<Vec<Arc<Buffer>>, Failure> {
+        let frame = Frame::new(self.engine, &self.plan, &self.requests, snapshot)?;
+        let mut observer = Observer::new(&self.plan, snapshot, frame.arena(), |_| String::new());
+        for moment in 0..self.plan.moments.len() {
+            observer.reach(moment);
+            observer.launched(moment, Instant::now(), Duration::ZERO);
+        }
+        drop(observer);
+        Ok(frame.into_outputs())
+    }
+}

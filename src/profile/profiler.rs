@@ -1,0 +1,123 @@
+//! Times a function of tensors, forward and backward.
+
+use std::time::{Duration, Instant};
+
+use super::capture;
+use crate::__private::{snapshot, vjp};
+use crate::prelude::*;
+use crate::{Error, Tensors, eval};
+
+/// How often to run what is being measured.
+#[derive(Clone, Copy, Debug)]
+pub struct Profiler {
+    warm_up: usize,
+    runs: usize,
+}
+
+/// What a function costs. Times are medians, and include building the graph.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Profile {
+    /// To compute its results.
+    pub forward: Duration,
+    /// To compute the gradients of its inputs afterwards. It is zero if there are none.
+    pub backward: Duration,
+    /// The most memory that the two take: inputs, results, all their gradients, and scratch.
+    pub peak_bytes: usize,
+}
+
+impl Default for Profiler {
+    fn default() -> Self {
+        Self { warm_up: 3, runs: 15 }
+    }
+}
+
+impl Profiler {
+    /// One that measures 15 runs, after 3 to warm up.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How many runs go unmeasured. One more always does, because it compiles.
+    #[must_use]
+    pub fn warm_up(self, warm_up: usize) -> Self {
+        Self { warm_up, ..self }
+    }
+
+    /// How many runs are measured.
+    #[must_use]
+    pub fn runs(self, runs: usize) -> Self {
+        Self { runs, ..self }
+    }
+
+    /// Computes the results of `function`, and then the gradient of each of `inputs` for a random
+    /// gradient of the results, as in a network where other layers come between the two.
+    #[track_caller]
+    pub fn measure<T: Tensors>(
+        &self,
+        inputs: &[Tensor],
+        function: impl Fn(&[Tensor]) -> Result<T>,
+    ) -> Result<Profile> {
+        if self.runs == 0 {
+            return Err(Error::invalid("Profiler", "it needs at least one run to measure"));
+        }
+        let function = |inputs: &[Tensor]| {
+            let mut results = Vec::new();
+            function(inputs).map(|group| group.append_to(&mut results)).map(|()| results)
+        };
+        eval(inputs)?;
+        let seeds = seeds(&function(inputs)?)?;
+        let run = || both_ways(inputs, &seeds, &function);
+        let (_, first) = capture(run)?;
+        (0..self.warm_up).try_for_each(|_| run().map(drop))?;
+        let (forward, backward) = (0..self.runs).map(|_| run()).collect::<Result<_>>()?;
+
+        let held = inputs.iter().chain(seeds.iter().flatten());
+        let held: usize = held.map(|tensor| tensor.elements() * tensor.dtype().size()).sum();
+        let peak_bytes = held + first.peak_bytes();
+        Ok(Profile { forward: median(forward), backward: median(backward), peak_bytes })
+    }
+}
+
+/// A gradient for each result that can have one.
+fn seeds(results: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+    let steps = snapshot(results).graph.steps;
+    let mut natives = steps.iter().filter_map(|step| step.operation.native.as_ref());
+    let has_backward = natives.all(|task| task.call.backward.is_some());
+    let seed = |result: &Tensor| {
+        let noise = || Tensor::randn(result.shape())?.cast(result.dtype());
+        (has_backward && result.dtype().is_float())
+            .then(|| result.device().scope(noise))
+            .transpose()
+    };
+    let seeds = results.iter().map(seed).collect::<Result<Vec<_>>>()?;
+    eval(seeds.iter().flatten())?;
+    Ok(seeds)
+}
+
+fn both_ways(
+    inputs: &[Tensor],
+    seeds: &[Option<Tensor>],
+    function: &impl Fn(&[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<(Duration, Duration)> {
+    let finish = |tensors: &[Tensor]| {
+        eval(tensors)?;
+        tensors.first().map_or(Ok(()), |tensor| tensor.device().wait())
+    };
+    let (start, mut forward, mut results) = (Instant::now(), Duration::ZERO, Vec::new());
+    let gradients = vjp(inputs, |inputs| {
+        results = function(inputs)?;
+        finish(&results)?;
+        forward = start.elapsed();
+        let pairs = results.iter().zip(seeds);
+        Ok(pairs.filter_map(|(result, seed)| Some((result.clone(), seed.clone()?))).collect())
+    })?;
+    let gradients: Vec<_> = gradients.into_iter().flatten().collect();
+    finish(&gradients)?;
+    Ok((forward, if gradients.is_empty() { Duration::ZERO } else { start.elapsed() - forward }))
+}
+
+fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort_unstable();
+    times[times.len() / 2]
+}

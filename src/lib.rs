@@ -1,4 +1,41 @@
-//! Write a tensor operator once, as a formula.
+//! Write a tensor operator once, as a formula, and get its gradient and fused CPU and CUDA kernels.
+//!
+//! ```
+//! use optask::optim::Sgd;
+//! use optask::prelude::*;
+//!
+//! /// Scales each row to unit root mean square.
+//! #[op_task(forward {
+//!     let scale[..] = rsqrt(mean(|d| x[.., d] * x[.., d]) + 1e-5);
+//!     y[.., d] = x[.., d] * scale[..] * gain[d];
+//! })]
+//! struct Norm {
+//!     #[input([.., D])]
+//!     x: Tensor,
+//!     #[weight([D])]
+//!     gain: Tensor,
+//!     #[output([.., D])]
+//!     y: Tensor,
+//! }
+//!
+//! let (x, target) = (Tensor::new([[3f32, 4.0]])?, Tensor::new([[1f32, -1.0]])?);
+//! let (mut gain, mut optimizer) = (Param::new(Tensor::ones(&[2])?)?, Sgd::new(0.5));
+//! let loss = |gain: &Param| Norm::new(&x, &gain.value()).apply()?.mse_loss(&target);
+//! for _ in 0..20 {
+//!     optimizer.step(&mut gain, loss)?;
+//! }
+//! assert!(loss(&gain)?.item::<f32>()? < 1e-6);
+//! # Ok::<(), optask::Error>(())
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Define an operator, and check it | [`op_task`], [`testing`] |
+//! | Compute | [`Tensor`], [`ops`], [`value_and_grad`], [`scan`] |
+//! | Build and train a model | [`Module`](trait@Module), [`nn`], [`optim`], [`Batches`], [`mixed_precision`] |
+//! | Save and load | [`io`] |
+//!
+//! The manual is in the repository's `docs` folder.
 
 extern crate self as optask;
 

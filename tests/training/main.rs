@@ -3,6 +3,7 @@
 mod checkpoints;
 mod files;
 mod layers;
+mod manual;
 mod optimizers;
 mod printing;
 mod states;

@@ -15,6 +15,9 @@ struct Folding {
 
 const KEPT_AXES: usize = 3;
 
+/// More folded axes than this are merged, so that the padded shape is within the limit on rank.
+const MOST_FOLDED_AXES: usize = 8;
+
 impl Folding {
     fn new(x: &Tensor, axes: Option<&[i64]>, keep: bool) -> Result<Self> {
         let axes = axes.unwrap_or_default();
@@ -33,6 +36,8 @@ impl Folding {
         let mut arranged = vec![1; KEPT_AXES - separate.len()];
         arranged[0] = merged.iter().map(extent).product();
         arranged.extend(separate.iter().chain(&folded).map(extent));
+        let surplus = arranged.split_off(arranged.len().min(KEPT_AXES + MOST_FOLDED_AXES));
+        *arranged.last_mut().expect("it has the kept axes") *= surplus.iter().product::<usize>();
 
         let result = (0..x.rank()).filter_map(|axis| match is_folded[axis] {
             true => keep.then_some(1),

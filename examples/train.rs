@@ -15,7 +15,7 @@ use optask::nn::{Embedding, LayerNorm, Linear};
 use optask::ops::Attention;
 use optask::optim::AdamW;
 use optask::prelude::*;
-use support::{Batch, Corpus, Progress, Saver, at_least_one, draw};
+use support::{Batch, Corpus, Progress, Reporter, Saver, at_least_one, draw};
 
 /// Blends each position with the one before it, by a learned amount for each feature.
 ///
@@ -138,6 +138,9 @@ struct Options {
     /// Saves the run here as it goes and on Ctrl-C, and resumes it if the file exists
     #[arg(long, value_name = "FILE")]
     checkpoint: Option<PathBuf>,
+    /// Writes an HTML page on where one step's time and memory go
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     /// cpu, cuda, cuda:N or reference [default: cuda if it works, else cpu]
     #[arg(long, value_name = "D")]
     device: Option<Device>,
@@ -175,12 +178,14 @@ fn train(options: &Options) -> Result<()> {
     let mut saver = Saver::resume(options.checkpoint.clone(), sizes, &model, &mut optimizer)?;
 
     let remaining = optimizer.state().steps()..steps;
+    let reporter = Reporter::new(options.report.clone(), &remaining)?;
     let mut progress = Progress::start(&model, &corpus, remaining.clone(), "tokens")?;
-    for _ in remaining {
+    for step in remaining {
         let batch = corpus.training_batch(batch)?;
         // Forward, backward and update are one program, compiled on the first pass and found again on
         // every later one.
-        let loss = optimizer.step(&mut model, |model| model.loss(&batch))?;
+        let loss =
+            reporter.step(step, || optimizer.step(&mut model, |model| model.loss(&batch)))?;
         progress.step(loss.item()?, batch.inputs.elements());
         saver.after_step(&model, &optimizer)?;
     }

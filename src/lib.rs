@@ -45,6 +45,7 @@ pub mod io;
 mod named;
 pub mod nn;
 pub mod optim;
+pub mod profile;
 pub mod testing;
 
 pub use batches::Batches;

@@ -3,6 +3,7 @@
 mod command;
 mod corpus;
 mod progress;
+mod report;
 mod sampling;
 mod saver;
 mod text;
@@ -12,6 +13,7 @@ use std::process::ExitCode;
 pub use command::at_least_one;
 pub use corpus::{Batch, Corpus};
 pub use progress::Progress;
+pub use report::Reporter;
 pub use sampling::draw;
 pub use saver::Saver;
 

@@ -8,6 +8,7 @@ mod write;
 
 pub use checkpoint::Checkpoint;
 pub use weights::Weights;
+pub(crate) use write::replace;
 
 use safetensors::Dtype;
 

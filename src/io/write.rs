@@ -52,7 +52,7 @@ pub fn write(path: &Path, weights: &Weights) -> Result<()> {
 }
 
 /// Writes beside `path` and then renames, unless `path` is something like a pipe.
-fn replace(path: &Path, contents: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+pub fn replace(path: &Path, contents: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let existing = path.metadata().ok();
     if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
         return contents(&mut File::create(path)?);

@@ -88,6 +88,7 @@ impl Tensor {
         )
     }
 
+    #[track_caller]
     fn upload(ty: TensorType, bytes: &[u8], device: Device) -> Result<Self> {
         let buffer = backend(device)?.upload(bytes)?;
         Ok(Self(Value::computed(ty, device, Data::Buffer(Arc::new(buffer)))))

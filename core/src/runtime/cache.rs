@@ -7,14 +7,19 @@
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, Once};
+use std::time::SystemTime;
 
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::base::{Error, Result};
 
-/// When the cache is larger than this, its oldest entries go until it is half as large.
+/// When the cache is larger than this, the entries used longest ago go until it is half as large.
 const MOST_BYTES: u64 = 1 << 30;
+
+/// How much a process writes between two looks at the cache's size.
+const BYTES_BETWEEN_PRUNINGS: u64 = MOST_BYTES / 64;
 
 /// A file of compiled code, which exists at least as long as this does.
 pub struct Entry {
@@ -45,6 +50,8 @@ fn fetch_from(
     if let Some(path) =
         directory.map(|directory| directory.join(&name)).filter(|path| is_intact(path))
     {
+        // Pruning then spares it. A cache that is read-only is not pruned either.
+        _ = fs::File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
         return Ok(Entry { path, _temporary: None });
     }
 
@@ -91,19 +98,28 @@ fn checksum_path(path: &Path) -> PathBuf {
     path.with_extension("blake3")
 }
 
+/// It covers the name too, so that whole code in the wrong place is also found out.
+fn checksum(path: &Path, code: &[u8]) -> [u8; 32] {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    blake3::Hasher::new().update(name).update(code).finalize().into()
+}
+
 fn is_intact(path: &Path) -> bool {
     let both = fs::read(path).ok().zip(fs::read(checksum_path(path)).ok());
-    both.is_some_and(|(code, checksum)| blake3::hash(&code).as_bytes()[..] == checksum)
+    both.is_some_and(|(code, stored)| stored == checksum(path, &code))
 }
 
 fn keep(built: &Path, directory: &Path, name: &str) -> io::Result<PathBuf> {
-    static PRUNED: Once = Once::new();
-    // Failing to prune loses nothing, and another process may be at it too.
-    PRUNED.call_once(|| _ = prune(directory, MOST_BYTES));
+    static UNTIL_PRUNING: AtomicU64 = AtomicU64::new(0);
     let (code, path) = (fs::read(built)?, directory.join(name));
-    for (path, contents) in
-        [(&path, &code[..]), (&checksum_path(&path), blake3::hash(&code).as_bytes())]
-    {
+    let spend = |left: u64| left.checked_sub(code.len() as u64);
+    if UNTIL_PRUNING.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_err() {
+        UNTIL_PRUNING.store(BYTES_BETWEEN_PRUNINGS, Ordering::Relaxed);
+        // Failing to prune loses nothing, and another process may be at it too.
+        _ = prune(directory, MOST_BYTES);
+    }
+    // The checksum goes first, since code without one would never be pruned.
+    for (path, contents) in [(&checksum_path(&path), &checksum(&path, &code)[..]), (&path, &code)] {
         let mut file = NamedTempFile::new_in(directory)?;
         io::Write::write_all(&mut file, contents)?;
         file.persist(path)?;
@@ -129,8 +145,8 @@ fn prune(directory: &Path, most_bytes: u64) -> io::Result<()> {
         if bytes <= goal {
             break;
         }
+        fs::remove_file(&path)?;
         fs::remove_file(checksum_path(&path))?;
-        fs::remove_file(path)?;
         bytes -= size;
     }
     Ok(())
@@ -172,12 +188,16 @@ mod tests {
     }
 
     #[test]
-    fn pruning_halves_the_cache_and_spares_other_files() {
+    fn pruning_halves_the_cache_and_spares_the_latest_used_and_other_files() {
         let directory = TempDir::new().unwrap();
         let entries = ["aaaa", "bbbb", "cccc", "dddd"].map(|key| fetch(directory.path(), key).0);
         fs::write(directory.path().join("notes.kernel"), "not ours").unwrap();
+        for entry in &entries {
+            fs::File::open(&entry.path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        }
+        fetch(directory.path(), "bbbb");
         prune(directory.path(), 15).unwrap();
-        assert_eq!(entries.iter().filter(|entry| entry.path.exists()).count(), 1);
+        assert_eq!(entries.map(|entry| entry.path.exists()), [false, true, false, false]);
         assert!(directory.path().join("notes.kernel").exists());
     }
 

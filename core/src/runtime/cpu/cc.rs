@@ -53,18 +53,38 @@ pub fn version() -> Result<&'static str> {
     VERSION.as_deref().map_err(Clone::clone)
 }
 
+/// The range analysis of gcc takes exponential time on the long chains of conditions that guard a
+/// gradient. Other compilers, and older versions, do not know the flag that bounds it.
+fn time_limiting_flag() -> Option<&'static str> {
+    const FLAG: &str = "--param=ranger-logical-depth=1";
+    static IS_KNOWN: LazyLock<bool> = LazyLock::new(|| {
+        let arguments = [FLAG, "-Werror", "-fsyntax-only", "-x", "c", "-"];
+        run(Command::new(compiler()).args(arguments), "try a flag").is_ok()
+    });
+    IS_KNOWN.then_some(FLAG)
+}
+
 /// The library that `source` compiles to.
 pub fn build(source: &str, unit: VectorUnit) -> Result<Entry> {
     let flags = [c_flags(unit), LINK_FLAGS].concat();
-    let key = [source, version()?, &flags.join(" "), std::env::consts::ARCH, std::env::consts::OS];
+    // A wrapper tells the version of the compiler that it calls.
+    let command = format!("{} {}", compiler(), flags.join(" "));
+    let key = [source, version()?, &command, std::env::consts::ARCH, std::env::consts::OS];
     cache::fetch(&key, |library: &Path| {
         let file = library.with_file_name("kernel.c");
         std::fs::write(&file, source)
             .map_err(|error| Error::Compile(format!("cannot write {}: {error}", file.display())))?;
         run(
-            Command::new(compiler()).args(&flags).arg(&file).arg("-o").arg(library),
+            Command::new(compiler())
+                .args(&flags)
+                .args(time_limiting_flag())
+                .arg(&file)
+                .arg("-o")
+                .arg(library),
             "build a kernel",
-        )
-        .map(drop)
+        )?;
+        let missing =
+            || Error::Compile(format!("`{}` succeeded, but wrote no library", compiler()));
+        library.exists().then_some(()).ok_or_else(missing)
     })
 }

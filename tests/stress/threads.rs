@@ -1,0 +1,92 @@
+//! Many threads at once, on shared tensors.
+
+use std::sync::Barrier;
+use std::thread;
+
+use optask::optim::AdamW;
+use optask::prelude::*;
+
+const THREADS: usize = 8;
+
+fn wave(shape: &[usize], speed: f32) -> Result<Tensor> {
+    let elements = (0..shape.iter().product()).map(|n: usize| (n as f32 * speed).sin());
+    Tensor::from_slice(&Vec::from_iter(elements), shape)
+}
+
+/// What `work` gives on each of several threads that start together.
+fn together<T: Send>(work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+    let start = Barrier::new(THREADS);
+    let run = |number| {
+        start.wait();
+        work(number)
+    };
+    thread::scope(|scope| {
+        let threads = Vec::from_iter((0..THREADS).map(|number| scope.spawn(move || run(number))));
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+/// Trains from `start`, evaluates between steps, and fails a step now and then.
+fn train(x: &Tensor, start: &Tensor, rate: f64) -> Result<Vec<f32>> {
+    let (mut weight, mut optimizer) = (Param::new(start.clone())?, AdamW::new(rate));
+    let mut seen = Vec::new();
+    for step in 0..12 {
+        let targets = Tensor::from_slice(&[if step % 5 == 4 { 99 } else { step % 7 }; 48], &[48])?;
+        let loss =
+            optimizer.step(&mut weight, |w| x.linear(&w.value(), None)?.cross_entropy(&targets));
+        assert_eq!(loss.is_err(), step % 5 == 4);
+        seen.push(loss.map_or(Ok(-1.0), |loss| loss.item())?);
+        seen.push(x.linear(&weight.value(), None)?.max()?.item()?);
+    }
+    Ok(seen)
+}
+
+#[test]
+fn threads_that_train_from_shared_tensors_get_the_bits_of_one_thread() -> Result<()> {
+    // Both are still pending when the threads start.
+    let (x, start) = (wave(&[48, 40], 0.7)?.tanh()?, (wave(&[7, 40], 1.3)? * 0.1)?);
+    let rate = |number| 0.01 * (1 + number % 2) as f64;
+    let runs = together(|number| train(&x, &start, rate(number)))?;
+    assert_eq!(start.to_vec::<f32>()?, (wave(&[7, 40], 1.3)? * 0.1)?.to_vec::<f32>()?);
+    let alone = [train(&x, &start, rate(0))?, train(&x, &start, rate(1))?];
+    assert_ne!(alone[0], alone[1]);
+    runs.iter().zip(alone.iter().cycle()).for_each(|(run, alone)| assert_eq!(run, alone));
+    Ok(())
+}
+
+#[test]
+fn a_reader_never_sees_a_parameter_half_updated() -> Result<()> {
+    let weight = Param::new(Tensor::zeros(&[20_000])?)?;
+    together(|number| {
+        let mut optimizer = optask::optim::Sgd::new(1.0);
+        for _ in 0..40 {
+            if number == 0 {
+                optimizer.step(&mut weight.clone(), |w| w.value().sum())?;
+            } else {
+                let value = weight.value();
+                assert_eq!((value.max()? - value.min()?)?.item::<f32>()?, 0.0);
+            }
+        }
+        Ok(())
+    })?;
+    assert_eq!(weight.value().max()?.item::<f32>()?, -40.0);
+    Ok(())
+}
+
+#[test]
+fn threads_differentiate_one_model_at_once() -> Result<()> {
+    let weight = Param::new(Tensor::full(&[3], 2f32)?)?;
+    let shared = (weight.value() * 5.0)?;
+    together(|number| {
+        for _ in 0..50 {
+            let scale = number as f32;
+            let (loss, grads) = value_and_grad(&weight, |w| {
+                ((w.value() * w.value())? * (shared.detach()? * scale)?)?.sum()
+            })?;
+            assert_eq!(loss.item::<f32>()?, 120.0 * scale);
+            assert_eq!(grads.get(&weight).unwrap().to_vec::<f32>()?, [40.0 * scale; 3]);
+        }
+        Ok(())
+    })
+    .map(drop)
+}

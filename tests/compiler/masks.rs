@@ -68,6 +68,13 @@ fn a_term_that_is_left_out_spreads_no_nan() {
 }
 
 #[test]
+fn blocks_that_take_turns_cover_every_tile() {
+    agree(&[&[1, 1, 1250, 4], &[1, 1, 8, 4], &[1, 1, 8, 4]], |x| {
+        Attention::new(&x[0], &x[1], &x[2]).apply()
+    });
+}
+
+#[test]
 fn heads_that_share_keys_skip_only_their_own_tiles() {
     agree(&[&[1, 3, 70, 4], &[1, 1, 135, 4], &[1, 1, 135, 4]], |x| {
         Attention::new(&x[0], &x[1], &x[2]).causal(true).apply()

@@ -17,6 +17,8 @@ pub struct Writer {
     /// What to pass for each parameter so far.
     pub bindings: Vec<Binding>,
     pub buffers: FxHashMap<ArrayId, Var>,
+    /// Whether blocks take turns along a sequence of tiles, and so get equal work under a mask.
+    pub interleaves: bool,
     /// The outputs to declare in the streaming scope.
     pub streamed: Vec<ArrayId>,
     /// The variable of the enclosing vector loop. What depends on it is kept to 32 bits if it fits.
@@ -47,6 +49,7 @@ impl Writer {
             exprs: tiled.formula.exprs.clone(),
             bindings: Vec::new(),
             buffers: FxHashMap::default(),
+            interleaves: false,
             streamed: Vec::new(),
             lane: None,
             index_type,
@@ -113,9 +116,16 @@ impl Writer {
         let Some((dim, each)) = tiling.sequence.filter(|&(_, each)| each > 1) else {
             return body(self);
         };
-        let all =
-            Loop::fixed(&mut self.exprs, position::STEP, tiling.dims[dim].tiles(), Role::Kept);
-        let (_, steps, tile) = all.split(&mut self.exprs, each, position::BLOCK + dim);
+        let (exprs, tiles, blocks) =
+            (&mut self.exprs, tiling.dims[dim].tiles(), tiling.blocks_along(dim));
+        let all = Loop::fixed(exprs, position::STEP, tiles, Role::Kept);
+        let (owners, mut steps, mut tile) = all.split(exprs, each, position::BLOCK + dim);
+        if self.interleaves {
+            let (block, step) = (owners.var(exprs), steps.var(exprs));
+            let ahead = exprs.linear(&[(block, -1)], (tiles + blocks - 1) as i64);
+            steps.len = exprs.quotient(ahead, blocks as i64);
+            tile = exprs.linear(&[(step, blocks as i64), (block, 1)], 0);
+        }
         self.repeat("step", &steps, |writer| {
             let tile = writer.index(tile);
             writer.bind(position::TILE + dim, tile);

@@ -108,6 +108,7 @@ pub(super) fn schedule(
     let tiled = stage(survey, tiling, &row_stride);
 
     let mut writer = Writer::new(name, &tiled, tiled.tiling.blocks(), [1; 3], DType::I64)?;
+    writer.interleaves = tiled.stages.iter().any(|stage| matches!(stage, Stage::Product(_)));
     writer.streamed = streamed(kernel, &tiled);
     let partials = writer.declare_arrays(schedule, &tiled, bindings);
     let check =

@@ -58,8 +58,9 @@ fn row_tiles(survey: &Survey<'_>, unit: VectorUnit) -> Tiling {
 
 /// Several products in a row, as in attention, take one batch and as many rows as fit in cache.
 fn chain_tiles(survey: &Survey<'_>, unit: VectorUnit) -> Tiling {
-    /// Each partial result is as large as an operand, so there are fewer than for rows.
+    /// Each partial result is as large as an operand, so there are few for each batch.
     const BLOCKS: usize = 16;
+    const MOST_PARTIALS: usize = 4;
     /// Below this many rows, packing the other operand again for each tile would dominate.
     const FEWEST_ROWS: usize = 48;
     const MOST_ROWS: usize = 192;
@@ -75,5 +76,7 @@ fn chain_tiles(survey: &Survey<'_>, unit: VectorUnit) -> Tiling {
             if is_columns { unit.lanes() } else { register_tile(unit, usize::MAX).0 },
         );
     }
-    survey.with_sequence(dims, BLOCKS)
+    let batches = dims.iter().filter(|dim| !survey.is_folded(dim)).map(TiledDim::tiles);
+    let blocks = BLOCKS.min(MOST_PARTIALS * batches.product::<usize>());
+    survey.with_sequence(dims, blocks)
 }

@@ -11,5 +11,8 @@ macro_rules! pages {
 pages! {
     command_line: "../docs/command-line.md",
     language: "../docs/language.md",
+    operators: "../docs/operators.md",
+    pytorch: "../docs/pytorch.md",
+    training: "../docs/training.md",
     tutorial: "../docs/tutorial.md",
 }

@@ -67,7 +67,7 @@ impl Emit {
 }
 
 /// Reads `x=f32[4,8]`.
-fn typed_slot(text: &str) -> Result<(String, TensorType), String> {
+pub(super) fn typed_slot(text: &str) -> Result<(String, TensorType), String> {
     let (name, ty) = assignment(text)?;
     let parts = ty.trim().strip_suffix(']').and_then(|rest| rest.split_once('['));
     let (dtype, extents) =

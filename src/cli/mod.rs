@@ -2,10 +2,12 @@
 
 mod check;
 mod describe;
+mod doctor;
 mod emit;
 mod files;
 mod ops;
 mod opt;
+mod profile;
 mod run;
 
 use std::io::{self, Write};
@@ -34,10 +36,14 @@ enum Command {
     Run(run::Run),
     /// Prints a stage of compiling an operator for given shapes
     Emit(emit::Emit),
+    /// Times an operator and its backward on random data, and counts their memory
+    Profile(profile::Profile),
     /// Compares values with the reference interpreter, and gradients with finite differences
     Check(check::Check),
     /// Parses and verifies kernel IR, runs passes on it, and prints it
     Opt(opt::Opt),
+    /// Says which compiler, vector unit, driver and libraries were found, and how to get the rest
+    Doctor,
 }
 
 /// Runs the command that the process was given. It is the whole of the `optask` binary, so a crate
@@ -61,8 +67,10 @@ pub fn main() -> ExitCode {
         Command::Describe(command) => command.execute(),
         Command::Run(command) => command.execute(),
         Command::Emit(command) => command.execute(),
+        Command::Profile(command) => command.execute(),
         Command::Check(command) => command.execute(),
         Command::Opt(command) => command.execute(),
+        Command::Doctor => doctor::execute(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

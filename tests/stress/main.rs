@@ -1,5 +1,6 @@
 //! Right answers, or clear errors, under stress.
 
+mod accuracy;
 mod differential;
 #[cfg(unix)]
 mod environment;

@@ -1,0 +1,93 @@
+//! `optask profile`
+
+use clap::Args;
+use clap::builder::RangedU64ValueParser;
+
+use super::emit::typed_slot;
+use super::{Arguments, DeviceChoice};
+use crate::__private::{TensorType, find_operator};
+use crate::named::{Call, tensors_of};
+use crate::prelude::*;
+use crate::profile::Profiler;
+use crate::{Error, eval};
+
+#[derive(Args)]
+pub struct Profile {
+    /// The operator
+    #[arg(value_name = "OP")]
+    operator: String,
+    /// The type of each tensor, as in x=f32[4,8]; the members of a list are xs.0, xs.1
+    #[arg(long = "shape", value_name = "SLOT=TYPE", num_args = 1.., value_parser = typed_slot)]
+    shapes: Vec<(String, TensorType)>,
+    /// Prints one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Unmeasured runs, after the one that compiles
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    warm_up: usize,
+    /// Measured runs
+    #[arg(long, value_name = "N", default_value_t = 15)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    runs: usize,
+    #[command(flatten)]
+    arguments: Arguments,
+    #[command(flatten)]
+    device: DeviceChoice,
+}
+
+impl Profile {
+    pub fn execute(self) -> Result<()> {
+        let profile = self.device.scope(|| {
+            let call = self.random_call()?;
+            let function = |inputs: &[Tensor]| Ok(tensors_of(&call.with_tensors(inputs).apply()?));
+            let profiler = Profiler::new().warm_up(self.warm_up).runs(self.runs);
+            profiler.measure(&tensors_of(&call.tensors), function)
+        })?;
+        let [forward, backward] =
+            [profile.forward, profile.backward].map(|time| time.as_secs_f64() * 1e3);
+        let peak = profile.peak_bytes;
+        super::print(&match self.json {
+            true => format!(
+                "{{\"forward_ms\": {forward:.6}, \"backward_ms\": {backward:.6}, \"peak_bytes\": {peak}}}\n"
+            ),
+            false => format!(
+                "forward  {forward:14.3} ms\nbackward {backward:14.3} ms\npeak     {peak:14} bytes\n"
+            ),
+        })
+    }
+
+    /// A call that the operator accepts. Integers are mostly positions along some axis, so they are drawn
+    /// from below each extent in turn, largest first, and are all 1 if they cannot be 0.
+    fn random_call(&self) -> Result<Call> {
+        let extents = self.shapes.iter().flat_map(|(_, ty)| ty.shape.iter().copied());
+        let mut ends: Vec<_> = extents.chain([self.shapes.len(), 1]).collect();
+        ends.sort_unstable();
+        ends.dedup();
+        let mut first_error: Option<Error> = None;
+        for integers in ends.into_iter().rev().map(|end| 0..end).chain(std::iter::once(1..2)) {
+            let draw =
+                |(name, ty): &(String, TensorType)| Ok((name.clone(), random(ty, &integers)?));
+            let call = Call {
+                operator: find_operator(&self.operator)?,
+                tensors: self.shapes.iter().map(draw).collect::<Result<_>>()?,
+                arguments: self.arguments.pairs.clone(),
+            };
+            eval(&tensors_of(&call.tensors))?;
+            match eval(&tensors_of(&call.apply()?)) {
+                Ok(()) => return Ok(call),
+                Err(error @ Error::Invalid { .. }) => _ = first_error.get_or_insert(error),
+                Err(error) => return Err(error),
+            }
+        }
+        Err(first_error.expect("at least one call was tried"))
+    }
+}
+
+fn random(ty: &TensorType, integers: &std::ops::Range<usize>) -> Result<Tensor> {
+    let values = match ty.dtype {
+        dtype if dtype.is_float() => Tensor::randn(&ty.shape)?,
+        DType::Bool => (Tensor::rand(&ty.shape)? * 2.0)?.cast(DType::I32)?,
+        _ => ((Tensor::rand(&ty.shape)? * integers.len() as f32)? + integers.start as f32)?,
+    };
+    values.cast(ty.dtype)
+}

@@ -1,8 +1,8 @@
 //! Adam, with weight decay in the gradient or apart from it.
 
-use super::settings::{Limit, Rates, Settings, standard_optimizer};
+use super::settings::{Limit, Rates, Rule, Settings, standard_optimizer};
 use super::{OptimizerState, Update};
-use crate::{Grads, Result, Tensor, op_task};
+use crate::{Result, Tensor, op_task};
 
 /// One Adam or AdamW update of a parameter and its two moments.
 #[op_task(forward {
@@ -53,21 +53,22 @@ struct AdamUpdate {
 const MOMENTS: &[&str] = &["exp_avg", "exp_avg_sq"];
 
 #[derive(Debug)]
-struct Rule {
+struct AdamRule {
     betas: [f64; 2],
     eps: f64,
     /// Whether weight decay shrinks the parameter itself, and stays out of the moments.
     decoupled: bool,
 }
 
-impl Rule {
-    fn limits(&self) -> [Limit; 3] {
+impl Rule for AdamRule {
+    fn limits(&self) -> impl Iterator<Item = Limit> {
         let [first, second] = self.betas;
         [
             ("the first beta", first, 1.0),
             ("the second beta", second, 1.0),
             ("eps", self.eps, f64::INFINITY),
         ]
+        .into_iter()
     }
 
     fn apply(&self, update: Update<'_>, rates: Rates) -> Result<Vec<Tensor>> {
@@ -99,7 +100,7 @@ macro_rules! adam {
         pub struct $name {
             settings: Settings,
             state: OptimizerState,
-            rule: Rule,
+            rule: AdamRule,
         }
 
         standard_optimizer!($name);
@@ -110,7 +111,7 @@ macro_rules! adam {
                 Self {
                     settings: Settings::new(learning_rate, $decay),
                     state: OptimizerState::new(stringify!($name), MOMENTS),
-                    rule: Rule { betas: [0.9, 0.999], eps: 1e-8, decoupled: $decoupled },
+                    rule: AdamRule { betas: [0.9, 0.999], eps: 1e-8, decoupled: $decoupled },
                 }
             }
 
@@ -124,12 +125,6 @@ macro_rules! adam {
             pub fn eps(mut self, eps: f64) -> Self {
                 self.rule.eps = eps;
                 self
-            }
-
-            #[track_caller]
-            fn descend(&mut self, grads: Grads) -> Result<()> {
-                let Self { settings, state, rule } = self;
-                settings.update(state, grads, &rule.limits(), |update, rates| rule.apply(update, rates))
             }
         }
     };

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::state::Recipe;
 use super::{OptimizerState, Schedule, Update};
 use crate::{Error, Grads, Module, Param, Result, Tensor};
 
@@ -51,6 +52,15 @@ pub(super) struct Rates {
 /// A setting's name and value, and what it must stay below.
 pub(super) type Limit = (&'static str, f64, f64);
 
+/// What sets one standard optimizer apart.
+pub(super) trait Rule {
+    fn limits(&self) -> impl Iterator<Item = Limit>;
+
+    /// The new value of a parameter, and then its new memory.
+    #[track_caller]
+    fn apply(&self, update: Update<'_>, rates: Rates) -> Result<Vec<Tensor>>;
+}
+
 #[derive(Debug)]
 pub(super) struct Settings {
     pub learning_rate: f64,
@@ -95,7 +105,7 @@ impl Settings {
     }
 
     /// What is wrong with these settings or with a rule's own `limits`, if anything.
-    fn fault(&self, factor: f64, limits: &[Limit]) -> Option<String> {
+    fn fault(&self, factor: f64, limits: impl Iterator<Item = Limit>) -> Option<String> {
         if let Some((first, second)) = self.overlap {
             return Some(format!("groups {first} and {second} share a parameter"));
         }
@@ -106,38 +116,46 @@ impl Settings {
         let unbounded = rates.chain([("the schedule's factor", factor)]);
         let (name, value, limit) = unbounded
             .map(|(name, value)| (name, value, f64::INFINITY))
-            .chain(limits.iter().copied())
+            .chain(limits)
             .find(|(_, value, limit)| !(0.0..*limit).contains(value))?;
         Some(format!("{name} must be at least 0 and below {limit}, but it is {value}"))
     }
 
-    /// Checks the settings, clips, and gives `rule` the rates of each parameter.
     #[track_caller]
-    pub fn update(
-        &self,
-        state: &mut OptimizerState,
-        grads: Grads,
-        limits: &[Limit],
-        rule: impl Fn(Update<'_>, Rates) -> Result<Vec<Tensor>>,
-    ) -> Result<()> {
-        let factor = self.schedule.factor(state.steps);
-        let refusal = match self.fault(factor, limits) {
-            Some(fault) => Err(Error::invalid(state.optimizer, fault)),
-            None => Ok(()),
-        };
-        let prepare = |grads: &mut Grads| {
-            refusal?;
-            self.norm_limit.map_or(Ok(()), |limit| grads.clip_norm(limit).map(drop))
-        };
-        state.prepare_and_update(grads, prepare, |update| {
-            let group = self.group_of.get(update.param).map(|&position| &self.groups[position]);
-            rule(update, self.rates(group, factor))
-        })
+    pub fn update(&self, state: &mut OptimizerState, grads: Grads, rule: &impl Rule) -> Result<()> {
+        let (optimizer, factor) = (state.optimizer, self.schedule.factor(state.steps));
+        state.follow(grads, Standard { optimizer, settings: self, factor, rule })
     }
 }
 
-/// Gives a struct with the fields `settings` and `state` the methods that all standard optimizers
-/// have, and implements `Optimizer` by its method `descend`.
+/// One update of a standard optimizer: it checks the settings, clips, and finds each parameter's rates.
+struct Standard<'a, R> {
+    optimizer: &'static str,
+    settings: &'a Settings,
+    factor: f64,
+    rule: &'a R,
+}
+
+impl<R: Rule> Recipe for Standard<'_, R> {
+    fn prepare(&mut self, grads: &mut Grads) -> Result<()> {
+        if let Some(fault) = self.settings.fault(self.factor, self.rule.limits()) {
+            return Err(Error::invalid(self.optimizer, fault));
+        }
+        if let Some(limit) = self.settings.norm_limit {
+            grads.clip_norm(limit)?;
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, update: Update<'_>) -> Result<Vec<Tensor>> {
+        let Settings { groups, group_of, .. } = self.settings;
+        let group = group_of.get(update.param).map(|&position| &groups[position]);
+        self.rule.apply(update, self.settings.rates(group, self.factor))
+    }
+}
+
+/// Makes an `Optimizer` of a struct with the fields `settings`, `state` and `rule`, and gives it the
+/// methods that all standard optimizers have.
 macro_rules! standard_optimizer {
     ($optimizer:ty) => {
         impl $optimizer {
@@ -178,7 +196,7 @@ macro_rules! standard_optimizer {
 
         impl $crate::optim::Optimizer for $optimizer {
             fn update(&mut self, grads: $crate::Grads) -> $crate::Result<()> {
-                self.descend(grads)
+                self.settings.update(&mut self.state, grads, &self.rule)
             }
 
             fn state(&self) -> &$crate::optim::OptimizerState {

@@ -1,8 +1,8 @@
 //! Stochastic gradient descent.
 
-use super::OptimizerState;
-use super::settings::{Settings, standard_optimizer};
-use crate::{Grads, Result, Tensor, op_task};
+use super::settings::{Limit, Rates, Rule, Settings, standard_optimizer};
+use super::{OptimizerState, Update};
+use crate::{Result, Tensor, op_task};
 
 /// One step of a parameter down its gradient.
 #[op_task(forward { new_param[..] = param[..] - rate * (grad[..] + decay * param[..]); })]
@@ -53,6 +53,33 @@ struct MomentumUpdate {
     nesterov: bool,
 }
 
+#[derive(Debug, Default)]
+struct SgdRule {
+    momentum: f64,
+    nesterov: bool,
+}
+
+impl Rule for SgdRule {
+    fn limits(&self) -> impl Iterator<Item = Limit> {
+        std::iter::once(("the momentum", self.momentum, f64::INFINITY))
+    }
+
+    fn apply(&self, update: Update<'_>, rates: Rates) -> Result<Vec<Tensor>> {
+        let (param, grad) = (update.param.stored_value(), update.gradient);
+        let (rate, decay) = (rates.learning_rate as f32, rates.weight_decay as f32);
+        let [velocity] = update.memory else {
+            return Ok(vec![SgdUpdate::new(&param, grad).rate(rate).decay(decay).apply()?]);
+        };
+        let new = MomentumUpdate::new(&param, grad, velocity)
+            .rate(rate)
+            .decay(decay)
+            .momentum(self.momentum as f32)
+            .nesterov(self.nesterov)
+            .apply()?;
+        Ok(vec![new.0, new.1])
+    }
+}
+
 /// Stochastic gradient descent, with momentum if it is asked for.
 ///
 /// Weight decay is added to the gradient, and is 0 by default.
@@ -60,8 +87,7 @@ struct MomentumUpdate {
 pub struct Sgd {
     settings: Settings,
     state: OptimizerState,
-    momentum: f64,
-    nesterov: bool,
+    rule: SgdRule,
 }
 
 standard_optimizer!(Sgd);
@@ -69,9 +95,11 @@ standard_optimizer!(Sgd);
 impl Sgd {
     /// An optimizer with this learning rate, and no momentum.
     pub fn new(learning_rate: f64) -> Self {
-        let (settings, state) =
-            (Settings::new(learning_rate, 0.0), OptimizerState::new("Sgd", &[]));
-        Self { settings, state, momentum: 0.0, nesterov: false }
+        Self {
+            settings: Settings::new(learning_rate, 0.0),
+            state: OptimizerState::new("Sgd", &[]),
+            rule: SgdRule::default(),
+        }
     }
 
     /// Follows a velocity, of which each update keeps this share.
@@ -81,30 +109,13 @@ impl Sgd {
             self.state.names = names;
             self.state.memories.clear();
         }
-        Self { momentum, ..self }
+        self.rule.momentum = momentum;
+        self
     }
 
     /// Whether the momentum is Nesterov's. By default it is not.
-    pub fn nesterov(self, nesterov: bool) -> Self {
-        Self { nesterov, ..self }
-    }
-
-    #[track_caller]
-    fn descend(&mut self, grads: Grads) -> Result<()> {
-        let limits = [("the momentum", self.momentum, f64::INFINITY)];
-        self.settings.update(&mut self.state, grads, &limits, |update, rates| {
-            let (param, grad) = (update.param.stored_value(), update.gradient);
-            let (rate, decay) = (rates.learning_rate as f32, rates.weight_decay as f32);
-            let [velocity] = update.memory else {
-                return Ok(vec![SgdUpdate::new(&param, grad).rate(rate).decay(decay).apply()?]);
-            };
-            let new = MomentumUpdate::new(&param, grad, velocity)
-                .rate(rate)
-                .decay(decay)
-                .momentum(self.momentum as f32)
-                .nesterov(self.nesterov)
-                .apply()?;
-            Ok(vec![new.0, new.1])
-        })
+    pub fn nesterov(mut self, nesterov: bool) -> Self {
+        self.rule.nesterov = nesterov;
+        self
     }
 }

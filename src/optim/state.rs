@@ -39,6 +39,24 @@ pub struct Update<'a> {
     pub count: u64,
 }
 
+/// How one update goes. Unlike a closure, it passes the user's line on to errors and warnings.
+pub(super) trait Recipe {
+    /// Comes first. Its failure, too, undoes the forward's changes to states.
+    #[track_caller]
+    fn prepare(&mut self, _grads: &mut Grads) -> Result<()> {
+        Ok(())
+    }
+
+    #[track_caller]
+    fn apply(&mut self, update: Update<'_>) -> Result<Vec<Tensor>>;
+}
+
+impl<F: FnMut(Update<'_>) -> Result<Vec<Tensor>>> Recipe for F {
+    fn apply(&mut self, update: Update<'_>) -> Result<Vec<Tensor>> {
+        self(update)
+    }
+}
+
 impl OptimizerState {
     /// The state of the optimizer called `optimizer`, which keeps for each parameter one tensor of
     /// its shape under each of `names`.
@@ -59,20 +77,14 @@ impl OptimizerState {
         grads: Grads,
         rule: impl FnMut(Update<'_>) -> Result<Vec<Tensor>>,
     ) -> Result<()> {
-        self.prepare_and_update(grads, |_| Ok(()), rule)
+        self.follow(grads, rule)
     }
 
-    /// The same, after `prepare`, whose failure also undoes the forward's changes to states.
     #[track_caller]
-    pub(super) fn prepare_and_update(
-        &mut self,
-        grads: Grads,
-        prepare: impl FnOnce(&mut Grads) -> Result<()>,
-        mut rule: impl FnMut(Update<'_>) -> Result<Vec<Tensor>>,
-    ) -> Result<()> {
+    pub(super) fn follow(&mut self, grads: Grads, mut recipe: impl Recipe) -> Result<()> {
         let params = Vec::from_iter(grads.iter().map(|(param, _)| param.clone()));
         let mut update = grads.begin_update();
-        prepare(&mut update.grads)?;
+        recipe.prepare(&mut update.grads)?;
         let mut first_memories = Vec::new();
         for (param, gradient) in update.grads.iter() {
             let memory = match self.memories.get(param) {
@@ -80,7 +92,12 @@ impl OptimizerState {
                 None => &first_memories.push_mut((param.clone(), self.zeros(gradient)?)).1,
             };
             let values = Vec::from_iter(memory.tensors.iter().map(Param::stored_value));
-            let new = rule(Update { param, gradient, memory: &values, count: memory.updates + 1 })?;
+            let new = recipe.apply(Update {
+                param,
+                gradient,
+                memory: &values,
+                count: memory.updates + 1,
+            })?;
             if new.len() != 1 + values.len() {
                 let message = format!(
                     "its rule must give the parameter and then {:?}, but it gave {} tensors",

@@ -175,3 +175,14 @@ fn wrong_settings_are_named_and_change_nothing() {
     assert_error(forgetful, "Own: its rule must give the parameter and then [\"trace\"]");
     assert_eq!(contents(&model), before);
 }
+
+#[test]
+fn a_fault_in_an_update_names_the_line_of_the_step() -> Result<()> {
+    let (mut weight, mut optimizer) = (Param::new(Tensor::new(1f32)?)?, AdamW::new(0.1));
+    let loss = |weight: &Param| weight.value().sin();
+    optimizer.step(&mut weight, loss)?;
+    weight.set(weight.value().to_device(Device::Reference)?)?;
+    assert_error(optimizer.step(&mut weight, loss), &format!("{}:{}", file!(), line!()));
+    assert_error(Sgd::new(0.1).clip_norm(-1.0).step(&mut weight, loss), file!());
+    Ok(())
+}

@@ -5,7 +5,7 @@ use optask::Grads;
 use optask::optim::Sgd;
 use optask::prelude::*;
 
-use crate::{assert_error, contents};
+use crate::{assert_error, contents, floats};
 
 /// Adds up the entries that it has looked up.
 #[derive(Module)]
@@ -39,6 +39,14 @@ fn a_step_computes_the_state_from_the_parameters_before_it() -> Result<()> {
     optimizer.step(&mut model, |model| model.look_up(1))?;
     assert_eq!(model.total(), 19.0);
     assert_eq!(programs_compiled(), compiled);
+    Ok(())
+}
+
+#[test]
+fn a_region_that_is_recomputed_changes_the_state_once() -> Result<()> {
+    let mut model = Tally::new()?;
+    Sgd::new(0.25).step(&mut model, |model| optask::checkpoint(|| model.look_up(1)?.powf(2.0)))?;
+    assert_eq!((model.total(), floats(&model.table.value())), (10.0, vec![1.0, 5.0]));
     Ok(())
 }
 

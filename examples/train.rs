@@ -104,8 +104,9 @@ impl Gpt {
         self.head.forward(&self.norm.forward(&x)?)
     }
 
-    fn loss(&self, batch: &Batch) -> Result<Tensor> {
-        self.logits(&batch.inputs)?.cross_entropy(&batch.targets)
+    fn loss(&self, batch: &Batch, precision: DType) -> Result<Tensor> {
+        let logits = optask::mixed_precision(precision, || self.logits(&batch.inputs))?;
+        logits.cast(DType::F32)?.cross_entropy(&batch.targets)
     }
 
     /// Continues `text` a byte at a time. The window keeps its shape, so it is compiled once.
@@ -162,6 +163,9 @@ struct Options {
     /// AdamW's learning rate
     #[arg(long, value_name = "RATE", default_value_t = 2e-3)]
     lr: f64,
+    /// The type to compute in while training: f32, bf16 or f16. Parameters stay f32
+    #[arg(long, value_name = "TYPE", default_value = "f32")]
+    precision: DType,
 }
 
 fn train(options: &Options) -> Result<()> {
@@ -184,8 +188,8 @@ fn train(options: &Options) -> Result<()> {
         let batch = corpus.training_batch(batch)?;
         // Forward, backward and update are one program, compiled on the first pass and found again on
         // every later one.
-        let loss =
-            reporter.step(step, || optimizer.step(&mut model, |model| model.loss(&batch)))?;
+        let loss = |model: &Gpt| model.loss(&batch, options.precision);
+        let loss = reporter.step(step, || optimizer.step(&mut model, loss))?;
         progress.step(loss.item()?, batch.inputs.elements());
         saver.after_step(&model, &optimizer)?;
     }
@@ -193,7 +197,7 @@ fn train(options: &Options) -> Result<()> {
     saver.finish(&model, &optimizer)?;
 
     println!("{}\n", model.sample(corpus.prompt(), context, seed)?);
-    let loss = corpus.held_out_loss(batch, |batch| model.loss(batch)?.item())?;
+    let loss = corpus.held_out_loss(batch, |batch| model.loss(batch, DType::F32)?.item())?;
     println!("validation loss {loss:.4}");
     Ok(())
 }

@@ -8,8 +8,19 @@ use optask::prelude::*;
 
 use super::text::normalise;
 
-const DOCUMENTATION: &str =
-    concat!(include_str!("../../README.md"), include_str!("../../LICENSE-APACHE"));
+const DOCUMENTATION: &str = concat!(
+    include_str!("../../README.md"),
+    include_str!("../../docs/language.md"),
+    include_str!("../../docs/operators.md"),
+    include_str!("../../docs/training.md"),
+    include_str!("../../docs/pytorch.md"),
+    include_str!("../../docs/examples.md"),
+    include_str!("../../docs/command-line.md"),
+    include_str!("../../docs/kernel-ir.md"),
+    include_str!("../../docs/simulator.md"),
+    include_str!("../../docs/architecture.md"),
+    include_str!("../../docs/tutorial.md"),
+);
 
 /// The target that cross-entropy skips.
 const IGNORED: i32 = -100;

@@ -8,7 +8,7 @@ use super::observer::Observer;
 use super::offset::{Module, Offset};
 use super::plan::STATUS_WORDS;
 use super::program::Program;
-use super::thunk::{DynamicSliceThunk, Location, LoopThunk, Task, Thunk};
+use super::thunk::{Between, DynamicSliceThunk, Location, LoopThunk, Task, Thunk};
 use super::{Failure, settings};
 use crate::graph::Snapshot;
 
@@ -104,12 +104,20 @@ impl<E: Engine> Run<'_, '_, E> {
             frame.point(carry.written, frame.address(carry.initial));
         }
         for remaining in (0..thunk.trips).rev() {
+            let next = self.evaluate(&thunk.update, induction);
             for carry in &thunk.carries {
                 frame.point(carry.read, frame.address(Location::View(carry.written)));
-                frame.point(carry.written, frame.address(carry.buffers[remaining % 2]));
+                let written = match carry.between {
+                    Between::Turns(spare) if remaining % 2 == 1 => frame.address(spare),
+                    Between::Stack { base, stride_bytes } if remaining > 0 => {
+                        frame.address(base) + next as usize * stride_bytes
+                    }
+                    Between::Turns(_) | Between::Stack { .. } => frame.address(carry.result),
+                };
+                frame.point(carry.written, written);
             }
             self.thunks(&thunk.body, induction)?;
-            induction = self.evaluate(&thunk.update, induction);
+            induction = next;
         }
         Ok(())
     }

@@ -68,14 +68,24 @@ pub struct LoopThunk {
     pub body: Vec<Thunk>,
 }
 
-/// A value that each trip hands to the next. Two buffers take turns, so it is never copied.
+/// A value that each trip hands to the next, where it lies.
 pub struct Carry {
     pub initial: Location,
-    /// The last trip writes to the first. They are the same where the body works in place.
-    pub buffers: [Location; 2],
+    /// Where the last trip writes it.
+    pub result: Location,
+    pub between: Between,
     /// The views through which the body reads and writes it.
     pub read: usize,
     pub written: usize,
+}
+
+/// Where a carry is between trips.
+#[derive(Clone, Copy)]
+pub enum Between {
+    /// This buffer and the result take turns. They are the same where the body works in place.
+    Turns(Location),
+    /// In the slice of this stack that the next value of the induction variable names.
+    Stack { base: Location, stride_bytes: usize },
 }
 
 /// Runs its body on views of larger buffers.

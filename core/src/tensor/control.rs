@@ -75,7 +75,7 @@ pub fn checkpoint<T: Tensors>(region: impl FnOnce() -> Result<T>) -> Result<T> {
         return Ok(results);
     }
     let (feeds, yields) = (vec![Feed::Whole; leaves.len()], vec![Yield::Sum; outputs.len()]);
-    let region = Region { control: Control::Checkpoint, body, feeds, yields };
+    let region = Region::new(Control::Checkpoint, body, feeds, yields);
     Ok(refill(&results, &mut apply_region(region, leaves, device, origin, reported)?))
 }
 
@@ -135,7 +135,7 @@ fn trace_loop<C: Tensors, X: Tensors, Y: Tensors>(
     let captured = leaves[variables.len()..].to_vec();
     let operands = [values(&initial), values(&sequences), vec![counting], captured].concat();
 
-    let region = Region { control: Control::Loop { trips, reversed: false }, body, feeds, yields };
+    let region = Region::new(Control::Loop { trips, reversed: false }, body, feeds, yields);
     let mut results = apply_region(region, operands, device, origin, reported)?;
     Ok((refill(&carry, &mut results), refill(&ys, &mut results)))
 }

@@ -82,7 +82,7 @@ impl Region {
             Control::Loop { trips, reversed } => Control::Loop { trips, reversed: !reversed },
             Control::Checkpoint => Control::Checkpoint,
         };
-        let region = Self { control, body, feeds, yields };
+        let region = Self::new(control, body, feeds, yields);
         let operation = Operation::region(operation.name, operation.order + 1, region)?;
         Ok(Derived { operation, operands })
     }

@@ -73,6 +73,7 @@ impl Graph {
         for (output, how) in region.yields.iter().enumerate() {
             let is_update = |step: &Step| step.operation.is_update();
             if let Yield::Carry(leaf) = *how
+                && !region.histories.contains(&leaf)
                 && body.producer(body.outputs[output]).is_some_and(is_update)
             {
                 body.overwrites.push((output, leaf));
@@ -119,7 +120,7 @@ pub(super) struct NewLoop {
 impl NewLoop {
     pub fn new(control: Control) -> Self {
         let (body, feeds, yields) = Default::default();
-        Self { region: Region { control, body, feeds, yields }, operands: Vec::new() }
+        Self { region: Region::new(control, body, feeds, yields), operands: Vec::new() }
     }
 
     pub fn add_leaf(&mut self, leaf: Leaf, feed: Feed, operand: ValueId) -> ValueId {

@@ -59,9 +59,16 @@ pub struct Region {
     pub feeds: Vec<Feed>,
     /// One for each output of the body, and so for each result.
     pub yields: Vec<Yield>,
+    /// Carried leaves whose values on every trip make further results. Only lowering sets these, in place
+    /// of outputs that stack such a leaf, so that the carry can live in its stack.
+    pub histories: Vec<usize>,
 }
 
 impl Region {
+    pub fn new(control: Control, body: Graph, feeds: Vec<Feed>, yields: Vec<Yield>) -> Self {
+        Self { control, body, feeds, yields, histories: Vec::new() }
+    }
+
     pub fn trips(&self) -> usize {
         match self.control {
             Control::Loop { trips, .. } => trips,
@@ -135,7 +142,9 @@ impl Operation {
                 Feed::Slice | Feed::Index => formula.input(name, &region.stacked(&leaf.ty)),
             };
         }
-        for (output, how) in region.outputs() {
+        let histories =
+            region.histories.iter().map(|&leaf| (ValueId::Leaf(leaf as u32), Yield::Stack));
+        for (output, how) in region.outputs().chain(histories) {
             let ty = region.body.type_of(output);
             let ty = if how == Yield::Stack { &region.stacked(ty) } else { ty };
             let result = formula.declare_tensor(name, ty);

@@ -1,18 +1,26 @@
 //! Plans a loop: a loop thunk around a dynamic-slice thunk around the body.
 
 use super::scope::Scope;
-use super::{Location, Maker};
+use super::{Location, Maker, Planner};
 use crate::base::{Scalar, TensorType};
 use crate::fuse::NativeStep;
-use crate::graph::{Control, Feed, Region, Yield};
+use crate::graph::{Feed, Region, Yield};
 use crate::runtime::offset::{Module, Offset};
-use crate::runtime::thunk::{Carry, DynamicSliceThunk, LoopThunk, Slice, Start, Thunk};
+use crate::runtime::thunk::{Between, Carry, DynamicSliceThunk, LoopThunk, Slice, Start, Thunk};
 
-/// What a loop's body needs around it on each trip.
-struct Trip {
-    trips: usize,
+/// One loop, as far as it has been planned.
+struct Layout<'a> {
+    region: &'a Region,
     maker: Maker,
+    /// Where the body finds its leaves, and leaves its outputs.
+    inputs: Vec<Location>,
+    outputs: Vec<Location>,
+    carries: Vec<Carry>,
     slices: Vec<Slice>,
+    /// What each trip copies before and after the body, where a view could be misaligned: from where, to
+    /// where, and how many bytes.
+    copies_in: Vec<(Location, Location, usize)>,
+    copies_out: Vec<(Location, Location, usize)>,
 }
 
 impl Scope<'_, '_> {
@@ -23,88 +31,142 @@ impl Scope<'_, '_> {
         operands: &[Location],
         results: &[Location],
     ) -> Vec<Thunk> {
-        let (body, trips) = (&self.unit.bodies[&work.step], region.trips());
-        let mut trip = Trip { trips, maker: self.maker(work.results[0]), slices: Vec::new() };
-        let (mut thunks, mut carries) = (Vec::new(), Vec::new());
-        let (mut inputs, mut outputs) = (operands.to_vec(), results.to_vec());
+        let (body, maker) = (&self.unit.bodies[&work.step], self.maker(work.results[0]));
+        let (outputs, stacks) = results.split_at(region.yields.len());
+        let (inputs, outputs) = (operands.to_vec(), outputs.to_vec());
+        let (carries, slices, copies_in, copies_out) = Default::default();
+        let mut layout =
+            Layout { region, maker, inputs, outputs, carries, slices, copies_in, copies_out };
+        layout.add_slices(self.planner);
+        let mut thunks = Vec::new();
         for (output, how) in region.yields.iter().enumerate() {
             let Yield::Carry(leaf) = *how else { continue };
-            let (mut initial, result) = (operands[leaf], results[output]);
             let written = body.fused.whole.formula.outputs[output];
-            let spare = if body.fused.in_place.iter().any(|&(array, _)| array == written) {
-                let bytes = region.body.leaves[leaf].ty.bytes();
-                thunks.push(self.planner.copy(initial, result, bytes, trip.maker));
-                initial = result;
-                result
-            } else {
-                self.reserve_like(work.results[output])
-            };
-            let (read, written) = (self.planner.new_view(), self.planner.new_view());
-            (inputs[leaf], outputs[output]) = (Location::View(read), Location::View(written));
-            carries.push(Carry { initial, buffers: [result, spare], read, written });
+            let is_in_place = body.fused.in_place.iter().any(|&(array, _)| array == written);
+            let stack = region.histories.iter().position(|&kept| kept == leaf).map(|at| stacks[at]);
+            thunks.extend(layout.add_carry(self.planner, (leaf, output), is_in_place, stack));
         }
 
-        let (first, mut inner, mut copies_out) = (self.planner.now(), Vec::new(), Vec::new());
+        let Layout { inputs, outputs, carries, slices, copies_in, copies_out, .. } = layout;
+        let copy_all = |planner: &mut Planner<'_>, copies: Vec<_>| {
+            Vec::from_iter(
+                copies.into_iter().map(|(from, to, bytes)| planner.copy(from, to, bytes, maker)),
+            )
+        };
+        let (first, mut inner) = (self.planner.now(), copy_all(self.planner, copies_in));
+        let induction: Vec<_> =
+            (0..inputs.len()).filter(|&leaf| region.feeds[leaf] == Feed::Index).collect();
+        inner.extend(Scope::new(self.planner, body, &inputs, &outputs, &induction).thunks());
+        inner.extend(copy_all(self.planner, copies_out));
+
+        // What comes from outside is needed on every trip, and so through all of the body.
+        let spares = carries.iter().map(|carry| match &carry.between {
+            Between::Turns(buffer) | Between::Stack { base: buffer, .. } => buffer,
+        });
+        for &location in operands.iter().chain(results).chain(spares) {
+            self.planner.keep_alive(location, first);
+            self.planner.keep_alive(location, self.planner.now().saturating_sub(1).max(first));
+        }
+        let start = first_position(region);
+        thunks.push(Thunk::Loop(LoopThunk {
+            trips: region.trips(),
+            init: Module::Constant(Scalar::Int(start)),
+            update: Module::Sum(if start == 0 { 1 } else { -1 }, vec![(Module::Induction, 1)]),
+            carries,
+            body: vec![Thunk::DynamicSlice(DynamicSliceThunk { slices, body: inner })],
+        }));
+        thunks
+    }
+}
+
+fn first_position(region: &Region) -> i64 {
+    region.positions().next().unwrap_or(0) as i64
+}
+
+impl Layout<'_> {
+    /// A view of one element of type `ty` along the first axis of `base`.
+    fn slice(
+        &self,
+        planner: &mut Planner<'_>,
+        base: Location,
+        ty: &TensorType,
+        offset: Offset,
+    ) -> Slice {
+        let start =
+            Start { offset, last: self.region.trips() as i64 - 1, stride_bytes: ty.bytes() };
+        Slice { view: planner.new_view(), base, starts: vec![start] }
+    }
+
+    /// Each trip's own part of `base`.
+    fn trip_of(&mut self, planner: &mut Planner<'_>, base: Location, ty: &TensorType) -> Location {
+        let slice = self.slice(planner, base, ty, Offset::Module(Module::Induction));
+        Location::View(self.slices.push_mut(slice).view)
+    }
+
+    /// A buffer for the body to use in place of views of type `ty`, if those could be misaligned.
+    fn staging(&self, planner: &mut Planner<'_>, ty: &TensorType) -> Option<Location> {
+        let is_needed = !planner.is_aligned(ty, ty.bytes());
+        is_needed.then(|| planner.reserve(ty.bytes(), format!("slice: {ty}"), self.maker))
+    }
+
+    fn add_slices(&mut self, planner: &mut Planner<'_>) {
+        let region = self.region;
         for (leaf, feed) in region.feeds.iter().enumerate() {
             if matches!(feed, Feed::Slice | Feed::Index) {
                 let ty = &region.body.leaves[leaf].ty;
-                let (view, used) = self.slice_of_trip(&mut trip, operands[leaf], ty);
-                if view != used {
-                    inner.push(self.planner.copy(view, used, ty.bytes(), trip.maker));
-                }
-                inputs[leaf] = used;
+                let (view, own) =
+                    (self.trip_of(planner, self.inputs[leaf], ty), self.staging(planner, ty));
+                self.copies_in.extend(own.map(|own| (view, own, ty.bytes())));
+                self.inputs[leaf] = own.unwrap_or(view);
             }
         }
         for (output, (value, how)) in region.outputs().enumerate() {
             if how == Yield::Stack {
                 let ty = region.body.type_of(value);
-                let (view, used) = self.slice_of_trip(&mut trip, results[output], ty);
-                copies_out.extend((view != used).then_some((used, view, ty.bytes())));
-                outputs[output] = used;
+                let (view, own) =
+                    (self.trip_of(planner, self.outputs[output], ty), self.staging(planner, ty));
+                self.copies_out.extend(own.map(|own| (own, view, ty.bytes())));
+                self.outputs[output] = own.unwrap_or(view);
             }
         }
-        let induction: Vec<_> =
-            (0..inputs.len()).filter(|&leaf| region.feeds[leaf] == Feed::Index).collect();
-        inner.extend(Scope::new(self.planner, body, &inputs, &outputs, &induction).thunks());
-        for (from, to, bytes) in copies_out {
-            inner.push(self.planner.copy(from, to, bytes, trip.maker));
-        }
-
-        // What comes from outside is needed on every trip, and so through all of the body.
-        let spares = carries.iter().map(|carry| &carry.buffers[1]);
-        for &location in operands.iter().chain(results).chain(spares) {
-            self.planner.keep_alive(location, first);
-            self.planner.keep_alive(location, self.planner.now().saturating_sub(1).max(first));
-        }
-        let (start, step) = match region.control {
-            Control::Loop { reversed: true, .. } => (trips as i64 - 1, -1),
-            Control::Loop { .. } | Control::Checkpoint => (0, 1),
-        };
-        thunks.push(Thunk::Loop(LoopThunk {
-            trips,
-            init: Module::Constant(Scalar::Int(start)),
-            update: Module::Sum(step, vec![(Module::Induction, 1)]),
-            carries,
-            body: vec![Thunk::DynamicSlice(DynamicSliceThunk { slices: trip.slices, body: inner })],
-        }));
-        thunks
     }
 
-    /// The view of a trip's part of `base`, and what the body should use: that view, or a buffer of its
-    /// own if the view could be misaligned.
-    fn slice_of_trip(
+    /// Adds the carry from `output` to `leaf`, whose history goes to `stack` if it has one. Returns what
+    /// must happen before the loop.
+    fn add_carry(
         &mut self,
-        trip: &mut Trip,
-        base: Location,
-        ty: &TensorType,
-    ) -> (Location, Location) {
-        let (view, stride_bytes) = (self.planner.new_view(), ty.bytes());
-        let (offset, last) = (Offset::Module(Module::Induction), trip.trips as i64 - 1);
-        trip.slices.push(Slice { view, base, starts: vec![Start { offset, last, stride_bytes }] });
-        let used = match self.planner.is_aligned(ty, stride_bytes) {
-            true => Location::View(view),
-            false => self.planner.reserve(stride_bytes, format!("slice: {ty}"), trip.maker),
+        planner: &mut Planner<'_>,
+        (leaf, output): (usize, usize),
+        is_in_place: bool,
+        stack: Option<Location>,
+    ) -> Option<Thunk> {
+        let (ty, maker) = (&self.region.body.leaves[leaf].ty, self.maker);
+        let (mut initial, result, bytes) = (self.inputs[leaf], self.outputs[output], ty.bytes());
+        let (read, written) = (planner.new_view(), planner.new_view());
+        (self.inputs[leaf], self.outputs[output]) = (Location::View(read), Location::View(written));
+        let (between, start) = match stack {
+            Some(base) if planner.is_aligned(ty, bytes) => {
+                let first =
+                    self.slice(planner, base, ty, Offset::Constant(first_position(self.region)));
+                planner.keep_alive(base, planner.now());
+                let body = vec![planner.copy(initial, Location::View(first.view), bytes, maker)];
+                let start = Thunk::DynamicSlice(DynamicSliceThunk { slices: vec![first], body });
+                (Between::Stack { base, stride_bytes: bytes }, Some(start))
+            }
+            None if is_in_place => {
+                let start =
+                    planner.copy(std::mem::replace(&mut initial, result), result, bytes, maker);
+                (Between::Turns(result), Some(start))
+            }
+            Some(_) | None => {
+                if let Some(base) = stack {
+                    let own = self.trip_of(planner, base, ty);
+                    self.copies_in.push((Location::View(read), own, bytes));
+                }
+                (Between::Turns(planner.reserve(bytes, format!("carry: {ty}"), maker)), None)
+            }
         };
-        (Location::View(view), used)
+        self.carries.push(Carry { initial, result, between, read, written });
+        start
     }
 }

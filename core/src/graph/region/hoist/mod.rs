@@ -143,6 +143,7 @@ impl Hoisting<'_> {
         let mut new = NewLoop::new(self.region.control);
         let inside = self.fill_body(&mut new);
         let (mut finals, mut stacks, mut totals) = (Vec::new(), Vec::new(), Vec::new());
+        let mut histories = Vec::new();
         for (output, how) in self.region.outputs() {
             if let Yield::Carry(leaf) = how
                 && let ValueId::Leaf(own) = inside[&ValueId::Leaf(leaf as u32)]
@@ -157,7 +158,15 @@ impl Hoisting<'_> {
             let demand = self.decisions.demand[value];
             let is_sunk = matches!(value, ValueId::Result { step, .. } if self.decisions.runs_outside[step as usize]);
             if demand.outside && !is_sunk && !self.outside.contains_key(&value) {
-                stacks.push((value, new.region.add_output(inside[&value], Yield::Stack)));
+                match (value, inside[&value]) {
+                    (ValueId::Leaf(_), ValueId::Leaf(carry)) => {
+                        new.region.histories.push(carry as usize);
+                        histories.push(value);
+                    }
+                    (_, output) => {
+                        stacks.push((value, new.region.add_output(output, Yield::Stack)))
+                    }
+                }
             }
             if demand.sum == Some(Summing::Carried) {
                 totals.push((value, self.carry_total(&mut new, inside[&value])?));
@@ -167,6 +176,7 @@ impl Hoisting<'_> {
             return Ok(FxHashMap::default());
         }
 
+        stacks.extend(histories.into_iter().zip(new.region.yields.len()..));
         let results = self.graph.add_region(new.region, new.operands, self.step)?;
         self.outside.extend(stacks.into_iter().map(|(value, result)| (value, results[result])));
         for (value, result) in totals {

@@ -196,3 +196,32 @@ fn an_index_that_a_recurrence_computes_is_checked() {
     let error = follow([9, 9, 7, 9, 9, 1, 9, 0]).unwrap_err().to_string();
     assert!(error.starts_with("Follow: index 7 is out of range for axis 1 of `next`"), "{error}");
 }
+
+/// Reads the element before, the one before that, and the row above on either side.
+#[op_task(forward {
+    y[i, j] = tanh(exp(x[i, j]) * y[i, j - 1].or(0.5) - 0.5 * y[i, j - 2].or(0.0)) * 0.5
+        + 0.25 * sin(y[i - 1, j].or(x[i, j]) + y[i - 1, j - 1].or(0.0));
+})]
+struct Weave {
+    #[input([I, J])]
+    x: Tensor,
+    #[output([I, J])]
+    y: Tensor,
+}
+
+/// Its only step leads to the end of the row above, which is the element that was written last.
+#[op_task(forward { y[i, j] = x[i, j] + y[i - 1, j + 1].or(0.0); })]
+struct Diagonal {
+    #[input([I, J])]
+    x: Tensor,
+    #[output([I, J])]
+    y: Tensor,
+}
+
+#[test]
+fn steps_along_the_contiguous_axis_work_at_any_length() {
+    let both = |x: &[Tensor]| Ok(vec![Weave::new(&x[0]).apply()?, Diagonal::new(&x[0]).apply()?]);
+    for shape in [[5, 2], [3, 513], [1, 1100]] {
+        agree(&[&shape], both, both);
+    }
+}

@@ -82,6 +82,9 @@ impl Dim {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LoopKind {
     Serial,
+    /// Serial, with the promise that no thread touches in it any shared memory that another writes in
+    /// it. So it needs no barrier inside, even where the passes could not tell.
+    Private,
     /// Has constant bounds, and becomes a copy of its body for each iteration.
     Unrolled,
     /// Runs from 0 to a constant, has independent iterations, and becomes one lane for each.

@@ -193,6 +193,7 @@ impl<'a> Printer<'a> {
             Stmt::For { var, start, end, kind, .. } => {
                 let kind = match kind {
                     LoopKind::Serial => "",
+                    LoopKind::Private => " private",
                     LoopKind::Unrolled => " unrolled",
                     LoopKind::Vector => " vector",
                 };

@@ -183,7 +183,11 @@ impl Parser<'_, '_> {
             "for" => {
                 let (var, start, end) =
                     (self.declaration()?, self.var_after("in")?, self.var_after("to")?);
-                let kinds = [("unrolled", LoopKind::Unrolled), ("vector", LoopKind::Vector)];
+                let kinds = [
+                    ("private", LoopKind::Private),
+                    ("unrolled", LoopKind::Unrolled),
+                    ("vector", LoopKind::Vector),
+                ];
                 let kind = kinds.into_iter().find(|(name, _)| self.tokens.eat(name));
                 let kind = kind.map_or(LoopKind::Serial, |(_, kind)| kind);
                 Stmt::For { var, start, end, kind, body: self.block()? }

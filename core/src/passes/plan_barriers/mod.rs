@@ -3,7 +3,7 @@
 //!
 //! Each barrier goes as late as it can and as far outside loops and branches as it can. Barriers
 //! that are there already stay, and count. One that would be under divergent control flow is an
-//! error. `shared.volatile` memory is left to its own warp barriers.
+//! error. `shared.volatile` memory is left to its own warp barriers, and a `private` loop gets none.
 
 mod access;
 
@@ -14,8 +14,8 @@ use rustc_hash::FxHashMap;
 use super::{FunctionContext, Outcome};
 use crate::base::{Error, Result};
 use crate::ir::{
-    Bounds, Divergence, Function, Op, Pointers, Sampler, Scope, Signatures, Space, Stmt, Var,
-    any_stmt,
+    Bounds, Divergence, Function, LoopKind, Op, Pointers, Sampler, Scope, Signatures, Space, Stmt,
+    Var, any_stmt,
 };
 use access::Access;
 
@@ -43,6 +43,7 @@ pub(super) fn run(function: &mut Function, context: &mut FunctionContext) -> Res
         accesses: Vec::new(),
         verdicts: RefCell::default(),
         guards: Vec::new(),
+        private: false,
         inserted: false,
     };
     planner.block(&mut body, false, false)?;
@@ -116,6 +117,8 @@ struct Planner<'a> {
     verdicts: RefCell<FxHashMap<(usize, usize), bool>>,
     /// The conditions of the enclosing branches.
     guards: Vec<(Var, bool)>,
+    /// Whether a loop around this code has promised that threads exchange nothing.
+    private: bool,
     inserted: bool,
 }
 
@@ -180,9 +183,10 @@ impl Planner<'_> {
         let any = |first: &[usize], second: &[usize]| {
             second.iter().any(|&b| first.iter().any(|&a| meet(a, b)))
         };
-        any(&earlier.writes, &later.reads)
-            || any(&earlier.reads, &later.writes)
-            || any(&earlier.writes, &later.writes)
+        !self.private
+            && (any(&earlier.writes, &later.reads)
+                || any(&earlier.reads, &later.writes)
+                || any(&earlier.writes, &later.writes))
     }
 
     fn stmt(&mut self, stmt: &mut Stmt, divergent: bool) -> Result<Option<Summary>> {
@@ -190,10 +194,13 @@ impl Planner<'_> {
         let mut touched = Set::default();
         match *stmt {
             Stmt::Barrier => return Ok(Some(Summary::barrier())),
-            Stmt::For { start, end, ref mut body, .. } => {
+            Stmt::For { start, end, kind, ref mut body, .. } => {
+                let outer = self.private;
+                self.private |= kind == LoopKind::Private;
                 let (start, end) = (self.bounds.get(start), self.bounds.get(end));
                 let mut summary =
                     self.block(body, start.min.saturating_add(1) < end.max, divergent)?;
+                self.private = outer;
                 summary.synchronises &= start.max < end.min;
                 return Ok(Some(summary));
             }

@@ -103,6 +103,8 @@ fn scores_are_computed_once_forward_and_never_stored() {
         let [mma, written] = cost(&[attend(&x)?]);
         assert_eq!(mma, (1 + 2) * ONE_PRODUCT);
         assert!(written < LENGTH * LENGTH / 2, "{written}");
+        let [masked, _] = cost(&[causal(&x)?]);
+        assert!(masked < mma * 6 / 10, "{masked} with a mask, and {mma} without");
         let [_, written] = cost(&both_ways(&x, attend, |y| tensor(y.dtype(), y.shape(), 9))?);
         assert!(written < LENGTH * LENGTH * 4, "{written}");
         Ok(())

@@ -1,8 +1,9 @@
 //! Shapes that take the less usual paths through the GPU schedules.
 
+use optask::ops::LinearRecurrence;
 use optask::prelude::*;
 
-use crate::support::{agree, counted, ids, on_gpu, tensor};
+use crate::support::{agree, both_ways, counted, ids, on_gpu, tensor};
 
 #[test]
 #[ignore = "needs sim/run"]
@@ -44,9 +45,7 @@ fn a_scatter_adds_in_the_order_of_its_ids_whatever_the_number_of_owners() {
             let (ids, values) = (ids(&[count], rows)?, tensor(DType::F32, &[count, width], 1)?);
             let lookup = |x: &[Tensor]| ids.embedding(&x[0]);
             let results =
-                crate::support::both_ways(&[tensor(DType::F32, &table, 0)?], lookup, |_| {
-                    Ok(values.clone())
-                })?;
+                both_ways(&[tensor(DType::F32, &table, 0)?], lookup, |_| Ok(values.clone()))?;
             Ok((ids.to_vec::<i64>()?, values.to_vec::<f32>()?, results[1].to_vec::<f32>()?))
         });
         let mut expected = vec![0.0; rows * width];
@@ -55,4 +54,17 @@ fn a_scatter_adds_in_the_order_of_its_ids_whatever_the_number_of_owners() {
         }
         assert!(actual == expected, "{table:?}");
     }
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn recurrences_are_right_along_either_axis_and_inside_a_kernel() {
+    let recur = |x: &[Tensor]| LinearRecurrence::new(&x[0], &x[1]).apply();
+    agree(Device::Cpu, DType::F32, &[&[131, 70][..]; 2], recur);
+    agree(Device::Cpu, DType::BF16, &[&[3, 1100][..]; 2], |x| {
+        recur(&[x[0].sigmoid()?, x[1].exp()?])?.tanh()
+    });
+    agree(Device::Cpu, DType::F32, &[&[2, 40, 200][..]; 2], |x| {
+        recur(&[x[0].move_axis(1, 2)?, x[1].move_axis(1, 2)?])?.move_axis(2, 1)? * &x[1]
+    });
 }

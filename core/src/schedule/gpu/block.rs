@@ -1,7 +1,7 @@
 //! The stages of one block and their tiles, while the schedule rearranges them.
 
 use crate::base::DType;
-use crate::index::{ArrayId, Expr, Memo, Node};
+use crate::index::{ArrayId, Expr};
 use crate::schedule::nest::{Nest, position};
 use crate::schedule::stages::{Stage, Storage, Tiled};
 
@@ -73,18 +73,6 @@ impl Block {
     pub fn load(&mut self, buffer: ArrayId, offset: Expr) -> Expr {
         let always = self.tiled.formula.exprs.bool(true);
         self.tiled.formula.load(buffer, &[offset, always])
-    }
-
-    /// Replaces, in one stage, the loads for which `replacement` gives something.
-    pub fn replace_loads(&mut self, stage: usize, replacement: impl Fn(&Node) -> Option<Expr>) {
-        let (exprs, mut memo) = (&mut self.tiled.formula.exprs, Memo::default());
-        let mut replace = |root| exprs.rewrite(root, &mut memo, &mut |_, node| replacement(node));
-        match &mut self.tiled.stages[stage] {
-            Stage::Nest(nest) => nest.map_roots(replace),
-            Stage::Product(product) => {
-                (product.left, product.right) = (replace(product.left), replace(product.right));
-            }
-        }
     }
 
     /// The dimension along which the block takes several tiles, and the conditions that the current

@@ -111,6 +111,7 @@ fn choose_threads(block: &mut Block) -> Threads {
     const LARGE: usize = 48 << 10;
     let warp = WARP_SIZE as usize;
     let mut nests: Vec<_> = block.nests().filter(|nest| nest.only_if.is_none()).cloned().collect();
+    nests.iter_mut().for_each(|nest| nest.loops.retain(|range| range.role != Role::Ordered));
     let most = nests.iter().map(|nest| points(&nest.loops)).max().unwrap_or(1);
     let count = if block.tiled.stages.iter().any(|stage| matches!(stage, Stage::Product(_))) {
         product::THREADS

@@ -94,6 +94,10 @@ impl Layout {
         let columns = (points(&kept) / width).next_power_of_two();
         let groups = threads.count() / columns;
         let may_regroup = folded.iter().all(|range| range.role == Role::Folded);
+        // Work in order is a long wait for each thread, so more threads are better than wider ones.
+        if !may_regroup && width > 1 && groups > 1 {
+            return None;
+        }
         let sharing = if along_terms && 8 * points(&folded) > threads.x {
             Sharing::Row
         } else if may_regroup && groups > 1 && points(&folded) >= (2 * groups).max(32) {

@@ -15,7 +15,9 @@ pub fn write(writer: &mut Writer, layout: &Layout, check: Option<(Var, Var)>) {
     let nest = NestWriter { layout, check };
     let condition = layout.nest.only_if.unwrap_or_else(|| writer.exprs.bool(true));
     writer.provided(condition, |writer| {
-        writer.count_to("trip", LoopKind::Serial, layout.kept.trips, |writer, trip| {
+        let kind =
+            if layout.sharing == Sharing::None { LoopKind::Private } else { LoopKind::Serial };
+        writer.count_to("trip", kind, layout.kept.trips, |writer, trip| {
             writer.bind(KEPT_TRIP, trip);
             let totals = nest.start(writer);
             writer.provided(layout.kept.inside, |writer| {
@@ -36,7 +38,7 @@ struct NestWriter<'a> {
 
 impl NestWriter<'_> {
     fn folds(&self) -> impl Iterator<Item = (ReduceOp, &Write)> {
-        self.layout.nest.writes.iter().filter_map(|write| Some((write.fold?, write)))
+        self.layout.nest.folds()
     }
 
     fn for_each_lane(&self, writer: &mut Writer, body: impl FnOnce(&mut Writer, Var)) {
@@ -88,7 +90,7 @@ impl NestWriter<'_> {
         }
         let end = writer.ir.binary_int(BinaryOp::Add, first, count as i64);
         let end = writer.ir.binary_int(BinaryOp::Min, end, self.layout.folded.trips as i64);
-        writer.count("term", LoopKind::Serial, first, end, |writer, trip| {
+        writer.count("term", LoopKind::Private, first, end, |writer, trip| {
             writer.bind(FOLDED_TRIP, trip);
             writer.provided(self.layout.folded.inside, |writer| {
                 self.for_each_lane(writer, |writer, lane| self.point(writer, totals, lane));

@@ -9,6 +9,7 @@ use crate::base::{BinaryOp, DType};
 use crate::index::{Expr, Exprs, Memo, Node};
 use crate::ir::{Op, Space, Stmt, Type, Var};
 use crate::schedule::nest::{Loop, Nest, Write};
+use crate::schedule::region::Region;
 use crate::schedule::stages::Product;
 use crate::schedule::tiling::Role;
 use crate::schedule::writer::Writer;
@@ -48,6 +49,8 @@ pub struct Plan {
     slabs: Loop,
     packs: [Layout; 2],
     multiplier: Multiplier,
+    /// False where a mask makes the current slab of no use to the current patch.
+    is_due: Expr,
 }
 
 impl Plan {
@@ -82,7 +85,21 @@ impl Plan {
             let (operand, nest) = pack(block, side, dtype, value, [across, along]);
             (patches, operand, Layout::new(&mut block.tiled, nest, threads))
         });
+        let (exprs, mut region) = (&mut block.tiled.formula.exprs, Region::default());
+        let mut firsts = Vec::new();
+        for (range, (patches, operand, _)) in [(&product.rows, &left), (&product.columns, &right)] {
+            region = region.piece(exprs, range, operand.size);
+            let patch = patches.var(exprs);
+            firsts.push((range.position, exprs.linear(&[(patch, operand.size as i64)], 0)));
+        }
+        firsts.push((depth.position, done));
+        let counts = exprs.and(product.needed, product.counts);
+        let is_due = region.piece(exprs, depth, deep).may_hold(exprs, counts);
+        let is_due = exprs.substitute_with(is_due, |position| {
+            firsts.iter().find(|(at, _)| *at == position).map(|&(_, first)| first)
+        });
         Self {
+            is_due,
             product,
             patches: [left.0, right.0],
             runs,
@@ -112,10 +129,12 @@ impl Plan {
             writer.ir.store(sums, slot, zero);
         }
         writer.repeat("slab", &self.slabs, |writer| {
-            self.packs
-                .iter()
-                .for_each(|pack| writer.scoped(|writer| nest::write(writer, pack, None)));
-            self.multiplier.multiply(writer, sums);
+            writer.provided(self.is_due, |writer| {
+                for pack in &self.packs {
+                    writer.scoped(|writer| nest::write(writer, pack, None));
+                }
+                self.multiplier.multiply(writer, sums);
+            });
         });
         for piece in self.multiplier.pieces(&mut writer.exprs) {
             let values = piece.slots.map(|slot| {

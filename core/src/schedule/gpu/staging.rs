@@ -2,7 +2,7 @@
 
 use super::block::Block;
 use super::layout::{first_step, points};
-use crate::index::{Expr, Node};
+use crate::index::{Expr, Memo, Node};
 use crate::schedule::nest::{Loop, Nest, Write, position};
 use crate::schedule::stages::{Stage, Storage};
 use crate::schedule::tiling::Role;
@@ -90,8 +90,9 @@ fn reads(block: &mut Block) -> Vec<Read> {
 
 /// Lets the stages of `read` take it from a new tile, and returns the nest that fills that tile.
 fn redirect(block: &mut Block, read: Read, budget: usize) -> Option<Nest> {
-    let load = block.tiled.formula.exprs.node(read.load).clone();
-    let Node::Load { array, dtype, .. } = load else { return None };
+    let Node::Load { array, dtype, .. } = *block.tiled.formula.exprs.node(read.load) else {
+        return None;
+    };
     let mut shape: Vec<_> = read.loops.iter().map(Loop::longest).collect();
     if let (true, Some(row)) = (read.transposed, shape.last_mut()) {
         // With an odd number of 4-byte words in a row, a column lies in different banks.
@@ -108,8 +109,12 @@ fn redirect(block: &mut Block, read: Read, budget: usize) -> Option<Nest> {
     let offset = exprs.flatten(&vars, &shape);
     let writes = vec![Write::plain(exprs, tile, offset, read.load)];
     let staged = block.load(tile, offset);
+    let (exprs, mut memo) =
+        (&mut block.tiled.formula.exprs, Memo::from_iter([(read.load, staged)]));
     for stage in read.stages {
-        block.replace_loads(stage, |node| (*node == load).then_some(staged));
+        if let Stage::Nest(nest) = &mut block.tiled.stages[stage] {
+            nest.map_roots(|root| exprs.rewrite(root, &mut memo, &mut |_, _| None));
+        }
     }
 
     // What is the same for every tile of the block is copied once.

@@ -27,6 +27,7 @@ pub fn candidates(survey: &mut Survey<'_>, gpu: Gpu) -> Vec<Tiling> {
 
 /// Maps and reductions go a few rows at a time.
 fn row_tiles(survey: &Survey<'_>, gpu: Gpu) -> Vec<Tiling> {
+    const SEQUENCES: usize = 64;
     let only_folds = survey.formula.statements.iter().all(|own| own.action != Action::Define)
         && survey.temporary_elements() == 0;
     let most = if only_folds { 4 * MOST_POINTS } else { MOST_POINTS };
@@ -34,7 +35,11 @@ fn row_tiles(survey: &Survey<'_>, gpu: Gpu) -> Vec<Tiling> {
     let tiling = |points| {
         survey.with_sequence(row_dims(survey, survey.points(), points), 4 * gpu.multiprocessors)
     };
-    [even.clamp(FEWEST_POINTS, most), FEWEST_POINTS].map(tiling).into()
+    // A recurrence has work for only one thread in each sequence, so a block takes many sequences.
+    let recurs = survey.formula.statements.iter().any(|own| own.action == Action::Recur);
+    let sequences: usize = survey.kernel.shared.iter().map(|axis| axis.extent).product();
+    let many = recurs.then(|| SEQUENCES * (survey.points() / sequences));
+    many.into_iter().chain([even.clamp(FEWEST_POINTS, most), FEWEST_POINTS]).map(tiling).collect()
 }
 
 /// Cuts `all` points into tiles of about `wanted`.

@@ -1,5 +1,6 @@
 //! A plain graph of operations: the key of a program, and the body of a loop.
 
+use std::hash::{Hash, Hasher};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
@@ -32,7 +33,7 @@ pub enum Blame {
     Origin(Origin),
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Step {
     pub operation: Arc<Operation>,
     pub operands: SmallVec<[ValueId; 4]>,
@@ -40,7 +41,7 @@ pub struct Step {
 }
 
 /// Everything that shapes a program, and nothing else.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Graph {
     pub leaves: Vec<Leaf>,
     /// Producers come first.
@@ -48,6 +49,14 @@ pub struct Graph {
     pub outputs: Vec<ValueId>,
     /// Pairs of an output and a leaf, of one type, where the output may take the leaf's buffer.
     pub overwrites: Vec<(usize, usize)>,
+}
+
+/// The operations fix all types and nearly always the wiring, so the rest is left to comparison.
+impl Hash for Graph {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.steps.iter().for_each(|step| step.operation.hash(state));
+        self.outputs.hash(state);
+    }
 }
 
 pub type Results = SmallVec<[ValueId; 2]>;

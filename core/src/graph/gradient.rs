@@ -22,6 +22,9 @@ pub fn gradients(
     let variables = watch.variables().iter().map(Arc::as_ptr).collect();
     let mut sweep =
         Sweep { watch, variables, reached: FxHashSet::default(), shares: FxHashMap::default() };
+    let room = 2 * watch.variables().len();
+    sweep.reached.reserve(room);
+    sweep.shares.reserve(room);
     let applications = sweep.applications_between(seeds.iter().map(|(result, _)| result));
     for (result, gradient) in seeds {
         sweep.add_share(result, gradient.clone());
@@ -54,12 +57,14 @@ struct Sweep<'a> {
 impl Sweep<'_> {
     /// The application that made `value` from the variables, if a gradient can pass into it.
     fn source(&self, value: &Arc<Value>) -> Option<(Arc<Application>, usize)> {
+        if value.scalar.is_some() || self.variables.contains(&Arc::as_ptr(value)) {
+            return None;
+        }
         let state = value.state();
-        let inside =
-            self.watch.is_among(&state.watchers) && !self.variables.contains(&Arc::as_ptr(value));
-        state.source.clone().filter(|(application, result)| {
-            inside && application.operation.trainable_results[*result]
-        })
+        let passes = |(application, result): &&(Arc<Application>, usize)| {
+            self.watch.is_among(&state.watchers) && application.operation.trainable_results[*result]
+        };
+        state.source.as_ref().filter(passes).cloned()
     }
 
     fn port(&self, value: &Arc<Value>) -> Option<Port> {
@@ -76,7 +81,9 @@ impl Sweep<'_> {
         &mut self,
         results: impl Iterator<Item = &'v Arc<Value>>,
     ) -> Vec<Arc<Application>> {
-        let (mut order, mut seen) = (Vec::new(), FxHashSet::default());
+        let room = self.reached.capacity();
+        let (mut order, mut seen) = (Vec::with_capacity(room), FxHashSet::default());
+        seen.reserve(room);
         let mut pending: Vec<_> = results
             .filter_map(|result| self.source(result))
             .map(|(application, _)| (application, false))

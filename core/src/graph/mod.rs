@@ -4,6 +4,7 @@ mod frozen;
 mod gradient;
 mod native;
 mod operation;
+mod overwrites;
 mod region;
 mod report;
 mod snapshot;

@@ -1,17 +1,21 @@
 //! Freezes the pending work behind some values into a plain graph, which keys the program cache.
+//!
+//! This runs on every step of a training loop, so it takes few locks and few references.
 
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Application, Blame, Graph, Leaf, Origin, Step, Table, Value, ValueId};
+use super::{Application, Blame, Graph, Leaf, Origin, Step, Value, ValueId};
 use crate::base::Data;
 
-/// A value as the walk found it.
-struct Found {
-    value: Arc<Value>,
-    id: ValueId,
+/// What the walk has made of a value or an application.
+#[derive(Clone, Copy)]
+enum Known {
+    Leaf(u32),
+    Step(u32),
+    Target(usize),
 }
 
 /// A graph, and the live values that it stands for.
@@ -24,9 +28,13 @@ pub struct Snapshot {
     pub targets: Vec<Arc<Value>>,
     /// Parameters and the like that were found pending, and are not among the targets.
     pub lasting: Vec<Arc<Value>>,
-    applications: Vec<Arc<Application>>,
-    steps: FxHashMap<*const Application, u32>,
-    found: FxHashMap<*const Value, Found>,
+    /// One for each step. They keep alive all that `known` has the address of.
+    pub(super) applications: Vec<Arc<Application>>,
+    known: FxHashMap<usize, Known>,
+}
+
+fn address<T>(shared: &Arc<T>) -> usize {
+    Arc::as_ptr(shared).addr()
 }
 
 impl Snapshot {
@@ -34,25 +42,28 @@ impl Snapshot {
     /// applications that someone holds.
     pub fn of<'a>(roots: impl IntoIterator<Item = &'a Arc<Value>>) -> Self {
         let mut snapshot = Self::default();
-        let mut targeted = FxHashSet::default();
         for root in roots {
-            let Some((application, _)) = root.pending_source() else { continue };
+            if snapshot.known.contains_key(&address(root)) {
+                continue;
+            }
+            let Some((application, result)) = root.pending_source() else { continue };
+            let step = snapshot.walk(application);
+            snapshot.add_target(root.clone(), ValueId::Result { step, result: result as u32 });
+            let application = &snapshot.applications[step as usize];
             // A backward's other results are held by the rest of the backward, not by the user.
-            let siblings = application.live_results().filter(|_| application.operation.order == 0);
-            for value in std::iter::once(root.clone()).chain(siblings) {
-                if !targeted.contains(&Arc::as_ptr(&value))
-                    && let id @ ValueId::Result { .. } = snapshot.walk(&value)
-                {
-                    targeted.insert(Arc::as_ptr(&value));
-                    snapshot.graph.outputs.push(id);
-                    snapshot.targets.push(value);
+            if application.operation.order == 0 && application.operation.results.len() > 1 {
+                for (result, sibling) in SmallVec::<[_; 4]>::from_iter(application.live_results()) {
+                    if !snapshot.known.contains_key(&address(&sibling)) && sibling.is_pending() {
+                        snapshot
+                            .add_target(sibling, ValueId::Result { step, result: result as u32 });
+                    }
                 }
             }
         }
         if snapshot.graph.steps.iter().any(|step| step.operation.is_update()) {
             snapshot.keep_updates();
         }
-        snapshot.lasting.retain(|value| !targeted.contains(&Arc::as_ptr(value)));
+        snapshot.lasting.retain(|value| !snapshot.known.contains_key(&address(value)));
         snapshot
     }
 
@@ -60,164 +71,106 @@ impl Snapshot {
         self.applications[step].origin
     }
 
-    /// Which leaf `value` is, if it is one.
+    /// Which leaf `value` is, if it is one that something beside the graph holds.
     pub fn leaf_of(&self, value: &Arc<Value>) -> Option<usize> {
-        match self.found.get(&Arc::as_ptr(value))?.id {
-            ValueId::Leaf(leaf) => Some(leaf as usize),
-            ValueId::Result { .. } => None,
+        match self.known.get(&address(value))? {
+            Known::Leaf(leaf) => Some(*leaf as usize),
+            Known::Step(_) | Known::Target(_) => None,
+        }
+    }
+
+    /// Which output `value` is, if it is one.
+    pub(super) fn output_of(&self, value: &Arc<Value>) -> Option<usize> {
+        match self.known.get(&address(value))? {
+            Known::Target(output) => Some(*output),
+            Known::Leaf(_) | Known::Step(_) => None,
+        }
+    }
+
+    pub(super) fn add_target(&mut self, value: Arc<Value>, id: ValueId) {
+        self.known.insert(address(&value), Known::Target(self.targets.len()));
+        self.graph.outputs.push(id);
+        self.targets.push(value);
+    }
+
+    fn step_of(&self, application: &Arc<Application>) -> Option<u32> {
+        match self.known.get(&address(application))? {
+            Known::Step(step) => Some(*step),
+            Known::Leaf(_) | Known::Target(_) => None,
         }
     }
 
     /// Numbers `root` and all that it needs, without recursion.
-    fn walk(&mut self, root: &Arc<Value>) -> ValueId {
-        enum Task {
-            Visit(Arc<Value>),
-            Finish(Arc<Value>, Arc<Application>, usize),
+    fn walk(&mut self, root: Arc<Application>) -> u32 {
+        if let Some(step) = self.step_of(&root) {
+            return step;
         }
-        let mut tasks = vec![Task::Visit(root.clone())];
-        while let Some(task) = tasks.pop() {
-            let (value, id) = match task {
-                Task::Visit(value) if self.found.contains_key(&Arc::as_ptr(&value)) => continue,
-                Task::Visit(value) => {
-                    let state = value.state();
-                    if let Some(data) = &state.data {
-                        self.graph.leaves.push(Leaf {
-                            ty: value.ty.clone(),
-                            is_scalar: matches!(data, Data::Scalar(_)),
-                        });
-                        self.inputs.push(data.clone());
-                        drop(state);
-                        (value, ValueId::Leaf(self.inputs.len() as u32 - 1))
-                    } else {
-                        let (application, result) =
-                            state.source.clone().expect("a pending value has a source");
-                        self.lasting.extend(state.lasting.then(|| value.clone()));
-                        drop(state);
-                        tasks.push(Task::Finish(value, application.clone(), result));
-                        tasks.extend(application.operands.iter().rev().cloned().map(Task::Visit));
-                        continue;
-                    }
+        if self.applications.is_empty() {
+            self.reserve();
+        }
+        let begin = |application: Arc<Application>| {
+            (SmallVec::with_capacity(application.operands.len()), application)
+        };
+        let mut unfinished = SmallVec::<[_; 8]>::from_iter([begin(root)]);
+        while let Some((mut operands, application)) = unfinished.pop() {
+            let mut rest = application.operands[operands.len()..].iter();
+            match rest.try_for_each(|operand| self.id_of(operand).map(|id| operands.push(id))) {
+                Err(source) => unfinished.extend([(operands, application), begin(source)]),
+                Ok(()) => {
+                    let (step, operation) =
+                        (self.applications.len() as u32, application.operation.clone());
+                    self.graph.steps.push(Step {
+                        operation,
+                        operands,
+                        blame: Blame::Application(step),
+                    });
+                    self.known.insert(address(&application), Known::Step(step));
+                    self.applications.push(application);
                 }
-                Task::Finish(value, application, result) => (
-                    value,
-                    ValueId::Result { step: self.step_of(application), result: result as u32 },
-                ),
-            };
-            self.found.insert(Arc::as_ptr(&value), Found { value, id });
+            }
         }
-        self.found[&Arc::as_ptr(root)].id
+        self.applications.len() as u32 - 1
     }
 
-    fn step_of(&mut self, application: Arc<Application>) -> u32 {
-        *self.steps.entry(Arc::as_ptr(&application)).or_insert_with(|| {
-            let operands = application
-                .operands
-                .iter()
-                .map(|operand| self.found[&Arc::as_ptr(operand)].id)
-                .collect();
-            let blame = Blame::Application(self.applications.len() as u32);
-            self.graph.steps.push(Step {
-                operation: application.operation.clone(),
-                operands,
-                blame,
-            });
-            self.applications.push(application);
-            self.applications.len() as u32 - 1
-        })
+    /// Makes room for a small model at once, for which growing would cost more than the walk.
+    fn reserve(&mut self) {
+        const STEPS: usize = 16;
+        const VALUES: usize = 56;
+        self.applications.reserve(STEPS);
+        self.graph.steps.reserve(STEPS);
+        self.targets.reserve(STEPS);
+        self.graph.outputs.reserve(STEPS);
+        self.graph.leaves.reserve(VALUES);
+        self.inputs.reserve(VALUES);
+        self.known.reserve(VALUES);
     }
 
-    /// How many times each value is an operand of the graph.
-    fn uses(&self) -> Table<usize> {
-        let mut uses = self.graph.table(|_| 0);
-        self.graph.steps.iter().flat_map(|step| &step.operands).for_each(|&id| uses[id] += 1);
-        uses
-    }
-
-    /// Makes a target of each updated tensor that someone still holds. A cache is only read on the way
-    /// to something else, and would otherwise be built anew, from its first position, every time.
-    fn keep_updates(&mut self) {
-        let uses = self.uses();
-        let is_kept = |found: &&Found| {
-            self.graph.producer(found.id).is_some_and(|step| step.operation.is_update())
-                && Arc::strong_count(&found.value) > 1 + uses[found.id]
-                && !self.graph.outputs.contains(&found.id)
+    /// The id of an operand, or the application that must be numbered first.
+    fn id_of(&mut self, value: &Arc<Value>) -> Result<ValueId, Arc<Application>> {
+        let is_shared = Arc::strong_count(value) > 1;
+        match is_shared.then(|| self.known.get(&address(value))).flatten() {
+            Some(&Known::Leaf(leaf)) => return Ok(ValueId::Leaf(leaf)),
+            Some(&Known::Target(output)) => return Ok(self.graph.outputs[output]),
+            Some(Known::Step(_)) | None => {}
+        }
+        let data = match value.scalar {
+            Some(scalar) => Data::Scalar(scalar),
+            None => {
+                let state = value.state();
+                let Some(data) = state.data.clone() else {
+                    let (source, result) = state.source.as_ref().expect("it is pending");
+                    let step = self.step_of(source).ok_or_else(|| source.clone())?;
+                    self.lasting.extend(state.lasting.then(|| value.clone()));
+                    return Ok(ValueId::Result { step, result: *result as u32 });
+                };
+                data
+            }
         };
-        let mut kept: Vec<_> = self.found.values().filter(is_kept).collect();
-        kept.sort_unstable_by_key(|found| found.id);
-        self.graph.outputs.extend(kept.iter().map(|found| found.id));
-        self.targets.extend(kept.iter().map(|found| found.value.clone()));
-    }
-
-    /// Lets each target that is an update take the buffer of what it updates, if only the update holds
-    /// that. Doing an update twice changes nothing, so no one can tell, not even after a failure.
-    pub fn allow_updates_in_place(&mut self) {
-        for (output, &id) in self.graph.outputs.iter().enumerate() {
-            let ValueId::Result { step, .. } = id else { continue };
-            let (application, step) =
-                (&self.applications[step as usize], &self.graph.steps[step as usize]);
-            if step.operation.is_update()
-&& let ValueId::Leaf(leaf) = step.operands[0]
-&& let Data::Buffer(buffer) = &self.inputs[leaf as usize]
-// The snapshot holds each of these once more.
-&& Arc::strong_count(buffer) == 2
-&& Arc::strong_count(&application.operands[0]) == 2
-&& Arc::strong_count(application) == 2
-&& !self.targets[output].is_watched()
-&& self.graph.overwrites.iter().all(|&(taken, _)| taken != output)
-            {
-                self.graph.overwrites.push((output, leaf as usize));
-            }
+        if is_shared {
+            self.known.insert(address(value), Known::Leaf(self.inputs.len() as u32));
         }
-    }
-
-    /// Lets each new value take the buffer of the old one that it replaces, where no one could see
-    /// the old one afterwards. The caller holds each old value exactly once, and will let go of it.
-    pub fn allow_overwrites<'a>(
-        &mut self,
-        replacements: impl Iterator<Item = (&'a Arc<Value>, &'a Arc<Value>)>,
-    ) {
-        let outputs: FxHashMap<_, _> = self
-            .targets
-            .iter()
-            .enumerate()
-            .map(|(output, target)| (Arc::as_ptr(target), output))
-            .collect();
-
-        // Count the references that vanish when the targets drop their history, consumers first.
-        let mut vanishing = FxHashMap::<*const Value, usize>::default();
-        let mut results = vec![SmallVec::<[&Arc<Value>; 2]>::new(); self.applications.len()];
-        for found in self.found.values() {
-            if let ValueId::Result { step, .. } = found.id {
-                results[step as usize].push(&found.value);
-            }
-        }
-        let other_holders = |vanishing: &FxHashMap<_, usize>, value: &Arc<Value>| {
-            Arc::strong_count(value) - 1 - vanishing.get(&Arc::as_ptr(value)).unwrap_or(&0)
-        };
-        for (application, results) in self.applications.iter().zip(results).rev() {
-            let lets_go = |value: &&Arc<Value>| match outputs.contains_key(&Arc::as_ptr(value)) {
-                true => !value.is_watched(),
-                false => other_holders(&vanishing, value) == 0,
-            };
-            if Arc::strong_count(application) == 1 + results.len() && results.iter().all(lets_go) {
-                application
-                    .operands
-                    .iter()
-                    .for_each(|operand| *vanishing.entry(Arc::as_ptr(operand)).or_default() += 1);
-            }
-        }
-
-        for (old, new) in replacements {
-            if let (Some(leaf), Some(&output)) = (self.leaf_of(old), outputs.get(&Arc::as_ptr(new)))
-                && let Data::Buffer(buffer) = &self.inputs[leaf]
-                // The buffer is held by the old value, and by `inputs`.
-                && Arc::strong_count(buffer) == 2
-                && other_holders(&vanishing, old) == 1
-                && old.ty == new.ty
-                && self.graph.overwrites.iter().all(|&(taken, _)| taken != output)
-            {
-                self.graph.overwrites.push((output, leaf));
-            }
-        }
+        let leaf = Leaf { ty: value.ty.clone(), is_scalar: matches!(data, Data::Scalar(_)) };
+        self.inputs.push(data);
+        Ok(self.graph.add_leaf(leaf))
     }
 }

@@ -22,6 +22,8 @@ pub struct Value {
     pub id: TensorId,
     pub ty: TensorType,
     pub device: Device,
+    /// A copy of its data if it was made as a launch parameter, which can be read without the lock.
+    pub(super) scalar: Option<Scalar>,
     state: Mutex<State>,
 }
 
@@ -41,12 +43,13 @@ pub struct Application {
     pub operation: Arc<Operation>,
     pub operands: SmallVec<[Arc<Value>; 4]>,
     pub origin: Origin,
-    results: OnceLock<SmallVec<[Weak<Value>; 2]>>,
+    results: OnceLock<SmallVec<[Weak<Value>; 4]>>,
 }
 
 impl Value {
     fn new(ty: TensorType, device: Device, state: State) -> Arc<Self> {
-        Arc::new(Self { id: TensorId::fresh(), ty, device, state: Mutex::new(state) })
+        let scalar = if let Some(Data::Scalar(scalar)) = state.data { Some(scalar) } else { None };
+        Arc::new(Self { id: TensorId::fresh(), ty, device, scalar, state: Mutex::new(state) })
     }
 
     #[track_caller]
@@ -143,6 +146,19 @@ impl Value {
         state.source.clone().filter(|_| state.data.is_none())
     }
 
+    pub fn is_pending(&self) -> bool {
+        self.state().data.is_none()
+    }
+
+    pub fn is_computed(&self) -> bool {
+        matches!(self.state().data, Some(Data::Buffer(_)))
+    }
+
+    /// Whether it only stands for something else.
+    pub fn is_absent(&self) -> bool {
+        matches!(self.state().data, Some(Data::Absent))
+    }
+
     pub fn is_watched(&self) -> bool {
         self.state().watchers.any_running()
     }
@@ -155,12 +171,14 @@ impl Value {
     pub fn fulfil(self: &Arc<Self>, data: Data) {
         let mut state = self.state();
         // Another thread may have been first, and someone may be reading its copy.
-        let phantom = state.data.take_if(|data| data.is_phantom());
-        state.data.get_or_insert_with(|| data.clone());
+        let unused = match state.data.as_ref().is_none_or(Data::is_phantom) {
+            true => state.data.replace(data),
+            false => Some(data),
+        };
         let history = if state.watchers.remember(self) { None } else { state.source.take() };
         // A buffer that is freed takes the lock of a capture, whose holder may wait for this value.
         drop(state);
-        drop((history, phantom, data));
+        drop((history, unused));
         self.report();
     }
 
@@ -203,7 +221,8 @@ impl Application {
 
     fn watchers(&self) -> Watchers {
         let mut watchers = Watchers::default();
-        self.operands.iter().for_each(|operand| watchers.include(&operand.state().watchers));
+        let tensors = self.operands.iter().filter(|operand| operand.scalar.is_none());
+        tensors.for_each(|operand| watchers.include(&operand.state().watchers));
         watchers
     }
 
@@ -217,9 +236,10 @@ impl Application {
         Value::new(self.operation.results[result].clone(), device, state)
     }
 
-    /// The results that someone still holds.
-    pub fn live_results(&self) -> impl Iterator<Item = Arc<Value>> {
-        self.results.get().into_iter().flatten().filter_map(Weak::upgrade)
+    /// The results that someone still holds, each with its position.
+    pub fn live_results(&self) -> impl Iterator<Item = (usize, Arc<Value>)> {
+        let results = self.results.get().into_iter().flatten().enumerate();
+        results.filter_map(|(position, result)| Some((position, result.upgrade()?)))
     }
 
     /// One result, made anew if it has been dropped.
@@ -234,7 +254,8 @@ impl Drop for Application {
     fn drop(&mut self) {
         let mut orphans = std::mem::take(&mut self.operands);
         while let Some(operand) = orphans.pop() {
-            let source = Arc::into_inner(operand).and_then(|value| value.state().source.take());
+            let source =
+                Arc::into_inner(operand).and_then(|value| value.state.into_inner().ok()?.source);
             if let Some(mut application) =
                 source.and_then(|(application, _)| Arc::into_inner(application))
             {

@@ -76,8 +76,8 @@ pub(super) fn common_device<'a>(
 /// The results of an application, to be taken slot by slot in declared order.
 #[doc(hidden)]
 pub struct Outputs {
-    tensors: smallvec::IntoIter<[Tensor; 2]>,
-    counts: smallvec::IntoIter<[usize; 2]>,
+    tensors: smallvec::IntoIter<[Tensor; 4]>,
+    counts: smallvec::IntoIter<[usize; 4]>,
 }
 
 impl Outputs {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::{Tensor, programs};
 use crate::base::{Data, Error, Result};
 use crate::capture::{self, BufferKind};
@@ -19,7 +21,7 @@ pub fn eval<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
 impl Tensor {
     /// Computes the tensor now, if it is pending, and lets go of what it was made from.
     pub fn eval(&self) -> Result<()> {
-        evaluate(&[&self.0], &[])
+        if self.0.is_computed() { Ok(()) } else { evaluate(&[&self.0], &[]) }
     }
 }
 
@@ -33,7 +35,7 @@ pub(super) fn evaluate(
     roots: &[&Arc<Value>],
     replacements: &[(&Arc<Value>, &Arc<Value>)],
 ) -> Result<()> {
-    if roots.iter().any(|root| matches!(root.data(), Some(Data::Absent))) {
+    if roots.iter().any(|root| root.is_absent()) {
         return Err(Error::message(NO_CONTENTS));
     }
     if !replacements.is_empty()
@@ -44,9 +46,9 @@ pub(super) fn evaluate(
             "a dry run would destroy the parameters that it updates; make the model inside the dry run",
         ));
     }
-    let mut devices: Vec<_> = roots.iter().map(|root| root.device).collect();
+    let mut devices: SmallVec<[_; 16]> = roots.iter().map(|root| root.device).collect();
     while let Some(&device) = devices.first() {
-        devices.retain(|&other| other != device);
+        devices.retain(|&mut other| other != device);
         let take = || Snapshot::of(roots.iter().copied().filter(|root| root.device == device));
         let mut snapshot = take();
         // Initial values get a program of their own, so that the first step is like every later one.

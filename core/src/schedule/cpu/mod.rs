@@ -7,6 +7,7 @@ mod nest;
 mod pack;
 mod product;
 mod product_tiles;
+mod recurrence;
 mod tiles;
 mod transpose;
 
@@ -19,6 +20,7 @@ use crate::base::{DType, IdVec, Result};
 use crate::fuse::Kernel;
 use crate::index::{ArrayId, Formula, Statement};
 use crate::ir::{Function, Var, VectorUnit};
+use recurrence::Chain;
 use transpose::Transposing;
 
 const CACHE_LINE: usize = 64;
@@ -130,6 +132,9 @@ pub(super) fn schedule(
     writer.for_each_tile(&tiled.tiling, block, |writer| {
         for stage in &tiled.stages {
             writer.scoped(|writer| match stage {
+                Stage::Nest(nest) if let Some(chain) = Chain::of(&writer.exprs, nest) => {
+                    chain.write(writer, &mut context)
+                }
                 Stage::Nest(nest) => match Transposing::of(&mut writer.exprs, nest, unit.lanes()) {
                     Some(map) => map.write(writer, &mut context),
                     None => nest::write(writer, &context, nest.clone()),

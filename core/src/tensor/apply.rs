@@ -122,7 +122,8 @@ pub(super) fn record(
         definition.arguments.iter().zip(arguments).filter(|(argument, _)| argument.dynamic);
     let scalars = dynamic.flat_map(|(_, values)| values).map(|&value| Value::scalar(value, device));
     let given = tensors.iter().copied().flatten().map(|tensor| tensor.0.clone());
-    let mut operands: SmallVec<_> = given.chain(scalars).collect();
+    let mut operands = SmallVec::with_capacity(operation.trainable_operands.len());
+    given.chain(scalars).for_each(|operand| operands.push(operand));
     for _ in slots().filter(|(slot, _)| slot.role == Role::Random) {
         let key = Value::scalar(Scalar::Int(random::next_key() as i64), device);
         operands.push(key_for_each_trip(key, origin)?);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use optask::io::Weights;
 use optask::{Error, Result};
-use tokenizers::models::bpe::BPE;
+use tokenizers::models::bpe::{BPE, Merges, Vocab};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::{AddedToken, Tokenizer};
 
@@ -89,8 +89,9 @@ impl Vocabulary {
             tokenizer.with_padding(None).with_truncation(None).map_err(Error::message)?;
             return Ok(Self(tokenizer));
         }
-        let [tokens, merges] = ["vocab.json", "merges.txt"].map(|name| folder.0.join(name));
-        let model = BPE::from_file(&tokens.to_string_lossy(), &merges.to_string_lossy()).build();
+        let tokens = folder.parse("vocab.json", |text| serde_json::from_slice::<Vocab>(text))?;
+        let model =
+            BPE::builder().vocab_and_merges(tokens, folder.parse("merges.txt", merges)?).build();
         let unusable =
             |error| fault(&folder.0, format!("has no usable vocab.json and merges.txt: {error}"));
         let mut tokenizer = Tokenizer::new(model.map_err(unusable)?);
@@ -108,5 +109,43 @@ impl Vocabulary {
     pub fn decode(&self, ids: &[i64]) -> Result<String> {
         let ids = Vec::from_iter(ids.iter().map(|&id| id as u32));
         self.0.decode(&ids, false).map_err(Error::message)
+    }
+}
+
+/// The pairs of tokens that `merges.txt` lists. The library's reader takes only one kind of line end.
+fn merges(text: &[u8]) -> Result<Merges, String> {
+    let text = str::from_utf8(text).map_err(|error| error.to_string())?;
+    let mut merges = Merges::new();
+    for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.starts_with("#version")) {
+        match Vec::from_iter(line.split_ascii_whitespace())[..] {
+            [] => {}
+            [left, right] => merges.push((left.to_owned(), right.to_owned())),
+            _ => return Err(format!("line {number} is not two tokens")),
+        }
+    }
+    if text.is_empty() { Err("it is empty".to_owned()) } else { Ok(merges) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_older_vocabulary_is_read_however_its_lines_end() -> Result<()> {
+        let folder = tempfile::tempdir().unwrap();
+        let read = |merges: &str| {
+            let tokens = r#"{"a": 0, "b": 1, "Ġ": 2, "ab": 3, "Ġab": 4}"#;
+            fs::write(folder.path().join("vocab.json"), tokens).unwrap();
+            fs::write(folder.path().join("merges.txt"), merges).unwrap();
+            Vocabulary::read(&Folder(folder.path().to_owned()))
+        };
+        for end in ["\n", "\r\n", "\r", " \n\n"] {
+            let vocabulary = read(&["#version: 0.2", "a b", "Ġ ab", ""].join(end))?;
+            assert_eq!(vocabulary.encode("ab aba")?, [3, 4, 0]);
+            assert_eq!(vocabulary.decode(&[3, 4, 0])?, "ab aba");
+        }
+        assert!(read("a b c").err().unwrap().to_string().ends_with("line 1 is not two tokens"));
+        assert!(read("").err().unwrap().to_string().ends_with("it is empty"));
+        Ok(())
     }
 }

@@ -61,5 +61,9 @@ impl Progress {
 
     pub fn finish(self) {
         self.bar.finish();
+        // The bar leaves the cursor on its own line.
+        if !self.bar.is_hidden() {
+            eprintln!();
+        }
     }
 }

@@ -31,7 +31,7 @@ pub fn normalise(bytes: &[u8]) -> Result<Vec<u8>, String> {
 fn guess_utf16(bytes: &[u8]) -> Option<&'static Encoding> {
     let zeros = |side: usize| bytes.iter().skip(side).step_by(2).filter(|&&byte| byte == 0).count();
     let (even, odd) = (zeros(0), zeros(1));
-    let is_lopsided = even.max(odd) > 4 * even.min(odd) && even.max(odd) > bytes.len() / 100;
+    let is_lopsided = even.max(odd) > 4 * even.min(odd) && even.max(odd) > 2 + bytes.len() / 100;
     (is_lopsided && bytes.len().is_multiple_of(2)).then_some(if odd > even {
         UTF_16LE
     } else {
@@ -62,6 +62,7 @@ mod tests {
     #[test]
     fn other_encodings_stay_bytes_and_broken_ones_are_named() {
         assert_eq!(normalise(b"caf\xe9").unwrap(), b"caf\xe9");
+        assert_eq!(normalise(b"a stray\0").unwrap(), b"a stray\0");
         assert_eq!(normalise(b"\xff\xfea\0b").unwrap_err(), "is not valid UTF-16LE");
         assert!(normalise(b"\xff\xfe\0\0a\0\0\0").unwrap_err().contains("UTF-32"));
     }

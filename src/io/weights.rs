@@ -139,7 +139,7 @@ fn read_shards(index: &Path) -> Result<Weights> {
                 serde_json::from_value(json.remove("weight_map").unwrap_or_default())
             })
             .map_err(|error| {
-                failure(format!("has no `weight_map` from tensors to files: {error}"))
+                failure(format!("is not JSON with a `weight_map` from tensors to files: {error}"))
             })?;
 
     let mut weights = Weights::default();

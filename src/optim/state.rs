@@ -114,7 +114,7 @@ impl OptimizerState {
         for param in params {
             self.memories.entry(param).and_modify(|memory| memory.updates += 1);
         }
-        self.steps += 1;
+        self.steps = self.steps.saturating_add(1);
         Ok(())
     }
 

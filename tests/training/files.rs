@@ -123,7 +123,7 @@ fn shards_load_through_their_index_and_their_faults_are_named() -> Result<()> {
     assert_error(list(r#"{"b": "1.safetensors"}"#), "puts `b` in `1.safetensors`, which lacks it");
     assert_error(list(r#"{"a": "3.safetensors"}"#), "3.safetensors` is not valid safetensors");
     assert_error(list(r#"{"a": "../1.safetensors"}"#), "not a file beside it");
-    assert_error(list("7"), "has no `weight_map`");
+    assert_error(list("7"), "is not JSON with a `weight_map`");
     Ok(())
 }
 

@@ -181,6 +181,22 @@ fn mixed_precision_computes_in_bf16_and_keeps_f32() -> Result<()> {
 }
 
 #[test]
+fn sequence_layers_take_f32_inputs_in_mixed_precision() -> Result<()> {
+    optask::seed(2);
+    let (lstm, norm, attention) =
+        (Lstm::new(6, 4)?, RmsNorm::new(4)?, MultiHeadAttention::new(4, 2)?);
+    let (x, mask) = (Tensor::randn(&[3, 2, 6])?, Tensor::new([0.5f32, -1.0])?);
+    let forward = || {
+        let x = norm.forward(&lstm.forward(&x)?.0)?;
+        attention.attend_cached(&x, &attention.cache(&x.cast(DType::F32)?)?, Some(&mask))
+    };
+    let mixed = mixed_precision(DType::BF16, forward)?;
+    assert_eq!(mixed.dtype(), DType::BF16);
+    assert_within(3e-2, "the result", &mixed, &forward()?);
+    Ok(())
+}
+
+#[test]
 fn mixed_precision_keeps_updates_too_small_for_bf16_even_around_the_whole_step() -> Result<()> {
     let (mut weight, mut optimizer) = (Param::new(Tensor::new(1f32)?)?, Sgd::new(1.0 / 4096.0));
     mixed_precision(DType::BF16, || optimizer.step(&mut weight, |weight| weight.value() * 1.0))?;

@@ -41,7 +41,13 @@ impl<const N: usize> Batches<N> {
 
     /// One pass in a new random order, which [`seed`](crate::seed) makes repeatable.
     pub fn shuffled(&self) -> impl ExactSizeIterator<Item = Result<[Tensor; N]>> {
-        let (key, mut order) = (next_key(), Vec::from_iter(0..self.examples as i64));
+        self.shuffled_by(next_key())
+    }
+
+    /// One pass in an order that depends on `key` alone, such as the number of the epoch. A resumed
+    /// run can so find its place again with [`skip`](Iterator::skip).
+    pub fn shuffled_by(&self, key: u64) -> impl ExactSizeIterator<Item = Result<[Tensor; N]>> {
+        let mut order = Vec::from_iter(0..self.examples as i64);
         for last in 1..order.len() {
             order.swap(last, (mix_bits(key, last as u64) % (last as u64 + 1)) as usize);
         }

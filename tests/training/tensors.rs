@@ -92,6 +92,8 @@ fn a_shuffled_pass_has_every_example_once_with_its_label() -> Result<()> {
     let (first, mut second) = (pass(&mut data.shuffled()), pass(&mut data.shuffled()));
     optask::seed(3);
     assert!(first != second && first == pass(&mut data.shuffled()));
+    let [once, again, other] = [7, 7, 8].map(|key| pass(&mut data.shuffled_by(key)));
+    assert!(once == again && once != other);
     second.sort();
     assert_eq!(second, Vec::from_iter(0..11));
     assert_eq!(programs_compiled(), compiled);

@@ -25,6 +25,8 @@ pub enum Verdict {
 pub enum Fault {
     Panic,
     Refused,
+    /// It cannot be compiled or launched.
+    Failed,
     /// The reference interpreter differs from the plain meaning.
     Lowering,
     /// Its gradient differs from finite differences of the meaning.
@@ -43,7 +45,10 @@ pub fn judge(program: &Program) -> (Verdict, String) {
         Ok(Err(Error::Invalid { .. })) if program.extents.contains(&0) => {
             (Verdict::Invalid, String::new())
         }
-        Ok(Err(error)) => (Verdict::Fault(Fault::Refused), error.to_string()),
+        Ok(Err(error @ Error::Invalid { .. })) => {
+            (Verdict::Fault(Fault::Refused), error.to_string())
+        }
+        Ok(Err(error)) => (Verdict::Fault(Fault::Failed), error.to_string()),
         Err(_) => (Verdict::Fault(Fault::Panic), "it panics".to_owned()),
     }
 }

@@ -75,7 +75,12 @@ fn simpler_exprs(program: &Program, own: usize, expr: &Expr) -> Vec<Expr> {
         Kind::Int => Op::Int(0).leaf(),
         Kind::Bool => Op::Bool(true).leaf(),
     }];
-    exprs.extend(expr.operands.iter().filter(|operand| program.kind(operand) == kind).cloned());
+    let escapes = |operand: &Expr| match expr.op {
+        Op::Reduce(_, index) => operand.nodes().iter().any(|node| node.op == Op::Index(index)),
+        _ => false,
+    };
+    let fits = |operand: &&Expr| program.kind(operand) == kind && !escapes(operand);
+    exprs.extend(expr.operands.iter().filter(fits).cloned());
     // A recurrence must keep its step.
     if expr.op == Op::Read(own) {
         return exprs;

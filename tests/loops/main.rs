@@ -1,6 +1,11 @@
 //! Loops, windows, recurrences, memory and capture. Everything runs on the current device.
 
+mod capture;
+mod gpt;
+mod memory;
+mod random_loops;
 mod recurrences;
+mod reports;
 mod scan;
 mod support;
 mod windows;

@@ -302,3 +302,17 @@ fn misuse_is_an_error_that_says_what_is_wrong() {
     scan((), &x, |(), row| Ok(((), escaped = Some(row.exp()?)))).unwrap();
     assert!(message(escaped.unwrap().eval()).contains("leaves it only by being returned"));
 }
+
+#[test]
+fn a_gradient_in_16_bits_is_summed_over_the_trips_in_32() -> Result<()> {
+    let ones = |shape: &[usize]| Tensor::full(shape, optask::bf16::ONE);
+    let (xs, zero) = (ones(&[1000, 1, 4])?, Tensor::zeros(&[1, 4])?);
+    let (_, [dw, dbias]) = value_and_grad(&[ones(&[4, 4])?, ones(&[4])?], |[w, bias]| {
+        let add = |total, x| {
+            Ok(((total + Linear::new(&x, w).bias(bias).apply()?.cast(DType::F32)?)?, ()))
+        };
+        Sum::new(&scan(zero, &xs, add)?.0).apply()
+    })?;
+    assert_eq!((values(&dw), values(&dbias)), (vec![1000.0; 16], vec![1000.0; 4]));
+    Ok(())
+}

@@ -1,6 +1,7 @@
 //! The formulas that read and write a window whose position is known only when the program runs.
 
-use super::{Action, ArrayId, Axis, Expr, Formula, Statement};
+use super::formula::WrittenGradients;
+use super::{Action, ArrayId, Axis, Expr, Formula, Node, Statement};
 use crate::base::{BinaryOp, DType, TensorType};
 
 /// Where each element of a window lies in `x`. Each of `moving` takes its start from `starts`, in
@@ -56,6 +57,21 @@ pub fn dynamic_update(inputs: &[TensorType], moving: &[usize]) -> Formula {
 }
 
 impl Formula {
+    /// A [`dynamic_slice`] whose gradient is a scatter, where it would be a map over all of `x`. A loop's
+    /// sum of those then costs a window for each trip.
+    pub fn with_scattered_gradient(&self) -> Self {
+        let (mut f, x) = (self.clone(), self.inputs[0]);
+        let Statement { target: y, axes, guard, value, .. } = self.statements[0].clone();
+        let Node::Load { indices, .. } = f.exprs.node(value).clone() else { return f };
+        let dy = f.declare_tensor("window.grad", &self.type_of(y));
+        let target = f.declare("x.grad", DType::F32, self.arrays[x].extents.clone());
+        let (action, value) = (Action::Scatter { base: None, indices }, f.load_in_place(dy));
+        let statements = vec![Statement { target, axes, action, guard, value }];
+        f.written =
+            WrittenGradients { of_outputs: vec![dy], statements, of_inputs: vec![(x, target)] };
+        f
+    }
+
     /// Whether an update leaves the element at its target's variables as it was.
     pub(super) fn is_outside_window(&mut self, update: &Statement, indices: &[Expr]) -> Expr {
         let (own, element) = (self.vars(&update.axes), self.vars(&self.axes_of(update.target)));

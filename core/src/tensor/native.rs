@@ -9,7 +9,7 @@ use crate::task::definition::{ArgumentValue, Definition};
 use crate::task::native::NativeCall;
 use crate::task::resolve::{check_dynamic_requirements, resolve};
 
-/// Like [`apply`](super::apply). `describe` gives the tasks, and the shapes of each output slot that
+/// Like `apply`. `describe` gives the tasks, and the shapes of each output slot that
 /// declares none.
 #[track_caller]
 pub fn apply_native(

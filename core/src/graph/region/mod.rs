@@ -123,7 +123,7 @@ impl Operation {
         Self::cached(Key::Region(name, order, region.clone()), || {
             let mut region = region;
             if region.control != Control::Checkpoint {
-                region.body = split::split_steps(&region.body);
+                region.body = split::split_steps(&region);
             }
             for residual in region.residuals() {
                 if region.stack_of(residual).is_none() {

@@ -6,16 +6,25 @@
 
 use std::sync::Arc;
 
+use super::{Feed, Region};
 use crate::base::IdVec;
 use crate::graph::{Graph, Operation, Step, Table, ValueId};
-use crate::index::ArrayId;
+use crate::index::{ArrayId, Primitive};
 
-pub fn split_steps(body: &Graph) -> Graph {
+pub fn split_steps(Region { body, feeds, .. }: &Region) -> Graph {
     let mut split = Graph { leaves: body.leaves.clone(), ..Graph::default() };
     let mut ids = Table::of_leaves((0..body.leaves.len() as u32).map(ValueId::Leaf));
     for step in &body.steps {
         let operands = step.operands.iter().map(|&operand| ids[operand]).collect();
-        ids.results.push(add_pieces(&mut split, &Step { operands, ..step.clone() }));
+        let mut step = Step { operands, ..step.clone() };
+        if let Some(Primitive::DynamicSlice { .. }) = step.operation.primitive
+            && matches!(step.operands[0], ValueId::Leaf(x) if feeds[x as usize] == Feed::Whole)
+        {
+            let Operation { name, order, formula, .. } = &*step.operation;
+            step.operation =
+                Arc::new(Operation::new(name, *order, formula.with_scattered_gradient()));
+        }
+        ids.results.push(add_pieces(&mut split, &step));
     }
     split.outputs = body.outputs.iter().map(|&output| ids[output]).collect();
     split

@@ -14,16 +14,21 @@ const CHEAP: f64 = 3.5;
 /// No statement grows past this many nodes, which bounds recursion and the size of a kernel.
 const MOST_NODES: usize = 256;
 
+/// Each substitution rebuilds its reader, so the statements of a huge graph stay smaller, and share
+/// this many nodes.
+const NODES_IN_ALL: usize = 1 << 21;
+
 pub fn inline(formula: &mut Formula) {
     let mut readers: IdVec<ArrayId, BTreeSet<usize>> = formula.arrays.map(|_| BTreeSet::new());
     let mut is_output = formula.arrays.map(|_| false);
     formula.outputs.iter().for_each(|&output| is_output[output] = true);
+    let most_nodes = (NODES_IN_ALL / formula.statements.len().max(1)).clamp(16, MOST_NODES);
     for position in (0..formula.statements.len()).rev() {
         let statement = formula.statements[position].clone();
         let own_readers = std::mem::take(&mut readers[statement.target]);
         let is_output = is_output[statement.target];
         let inlined = statement.action == Action::Define
-            && is_worth_inlining(formula, &statement, &own_readers, is_output);
+            && is_worth_inlining(formula, &statement, &own_readers, is_output, most_nodes);
         if inlined {
             own_readers.iter().for_each(|&reader| substitute(formula, &statement, reader));
         }
@@ -41,6 +46,7 @@ fn is_worth_inlining(
     definition: &Statement,
     readers: &BTreeSet<usize>,
     is_output: bool,
+    most_nodes: usize,
 ) -> bool {
     let exprs = &formula.exprs;
     let nodes = exprs.reachable(&[definition.value]);
@@ -60,7 +66,7 @@ fn is_worth_inlining(
         let is_use = |&&node: &&_| matches!(exprs.node(node), Node::Load { array, .. } if *array == definition.target);
         let uses = inside.iter().filter(is_use).count();
         if reader.needs_whole().contains(&definition.target)
-            || inside.len() + uses * nodes.len() > MOST_NODES
+            || inside.len() + uses * nodes.len() > most_nodes
         {
             return false;
         }

@@ -166,6 +166,37 @@ fn an_update_in_place_moves_only_its_window() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn an_update_stays_in_place_before_a_task_that_may_fail() -> Result<()> {
+    let (mut cache, row, ones) = (tensor(&[1000, 4], 0), tensor(&[1, 4], 1), tensor(&[1000, 4], 2));
+    let body = |i: &Tensor, (cache, _): (Tensor, Tensor)| {
+        let cache = cache.update_at(0, i, &row)?;
+        Ok((cache.clone(), Dot::new(&cache, &ones).apply()?))
+    };
+    let looped = optask::repeat(20, (tensor(&[1000, 4], 3), Tensor::new(0f32)?), body)?.1;
+    cache = cache.update_at(0, 500, &row)?;
+    for (result, expected) in [(Dot::new(&cache, &ones).apply()?, 0), (looped, 1)] {
+        let records = capture(|| result.eval())?.1.records().clone();
+        let is_copy = |kernel: usize| records.kernels[kernel].name == "copy";
+        assert_eq!(records.launches.iter().filter(|at| is_copy(at.kernel)).count(), expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_gradient_of_a_moving_window_costs_one_window_for_each_trip() -> Result<()> {
+    let gradient = || {
+        let (_, dx) = value_and_grad(&Tensor::randn(&[5000, 8])?, |x| {
+            let step = |i: &Tensor, h: Tensor| (h + x.slice_at(0, i, 1)?)?.tanh();
+            optask::ops::Sum::new(&optask::repeat(5000, Tensor::zeros(&[1, 8])?, step)?).apply()
+        })?;
+        dx.eval()
+    };
+    let kernels = dry_run(gradient)?.1.records().kernels.clone();
+    assert!(kernels.iter().all(|kernel| kernel.operations < 20 * 5000 * 8));
+    Ok(())
+}
+
 /// The measurements are of the whole process, so the steps run in one of their own.
 #[test]
 fn a_thousand_steps_take_no_more_memory_than_a_hundred() -> Result<()> {

@@ -98,8 +98,9 @@ pub fn fuse(graph: &Graph) -> Fused {
         .iter()
         .map(|&(output, leaf)| (formula.outputs[output], formula.inputs[leaf]))
         .collect();
+    let disposable = Vec::from_iter(graph.disposable.iter().map(|&leaf| formula.inputs[leaf]));
     let groups = group::group(&mut whole, &offered);
-    let (groups, in_place) = order::order(&whole.formula, groups, &offered);
+    let (groups, in_place) = order::order(&whole.formula, groups, &offered, &disposable);
     let (kernels, work) = kernel::extract(&whole, &groups, &in_place);
     Fused { whole, kernels, work, in_place }
 }

@@ -10,10 +10,12 @@ use crate::base::IdVec;
 use crate::index::{Action, ArrayId, Formula, Statement};
 
 /// Returns the groups in order, and those of the `offered` pairs of output and input that are taken.
+/// The `disposable` inputs need not outlast a failure.
 pub fn order(
     formula: &Formula,
     groups: Vec<Group>,
     offered: &[(ArrayId, ArrayId)],
+    disposable: &[ArrayId],
 ) -> (Vec<Group>, Vec<(ArrayId, ArrayId)>) {
     let statements =
         |group: usize| groups[group].members.iter().map(|&member| &formula.statements[member]);
@@ -50,7 +52,8 @@ pub fn order(
     let (mut sequence, mut taken) = (Vec::new(), Vec::new());
     while let Some(&earliest) = ready.first() {
         let can_overwrite = |group: usize, input: ArrayId| {
-            checks == 0 && readers[input].iter().all(|&reader| reader == group)
+            (checks == 0 || disposable.contains(&input))
+                && readers[input].iter().all(|&reader| reader == group)
         };
         let is_free = |&&(_, group): &&(usize, usize)| {
             overwrites[group].iter().all(|&(_, input)| can_overwrite(group, input))

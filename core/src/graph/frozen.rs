@@ -49,6 +49,8 @@ pub struct Graph {
     pub outputs: Vec<ValueId>,
     /// Pairs of an output and a leaf, of one type, where the output may take the leaf's buffer.
     pub overwrites: Vec<(usize, usize)>,
+    /// Those of these leaves that may be overwritten even by a run that goes on to fail.
+    pub disposable: Vec<usize>,
 }
 
 /// The operations fix all types and nearly always the wiring, so the rest is left to comparison.

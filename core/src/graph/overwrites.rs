@@ -64,6 +64,7 @@ impl Snapshot {
                 && !self.targets[output].is_watched()
             {
                 self.offer(output, leaf as usize);
+                self.graph.disposable.push(leaf as usize);
             }
         }
     }

@@ -17,8 +17,7 @@ pub fn lower_regions(graph: &Graph) -> Result<Cow<'_, Graph>> {
         return Ok(Cow::Borrowed(graph));
     }
     let live = graph.ancestors(graph.outputs.iter().copied());
-    let (leaves, overwrites) = (graph.leaves.clone(), graph.overwrites.clone());
-    let mut lowered = Graph { leaves, overwrites, ..Graph::default() };
+    let mut lowered = Graph { steps: Vec::new(), ..graph.clone() };
     let mut ids = Table::of_leaves((0..graph.leaves.len() as u32).map(ValueId::Leaf).map(Some));
     for (step, live) in graph.steps.iter().zip(&live.results) {
         let operands = step.operands.iter().filter_map(|&operand| ids[operand]).collect();
@@ -77,6 +76,7 @@ impl Graph {
                 && body.producer(body.outputs[output]).is_some_and(is_update)
             {
                 body.overwrites.push((output, leaf));
+                body.disposable.push(leaf);
             }
         }
         region.body = body;

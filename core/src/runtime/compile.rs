@@ -20,6 +20,8 @@ pub enum Stage {
     Graph,
     /// Kernel IR for this CPU, as the schedules write it.
     Ir,
+    /// The same for a GPU.
+    CudaIr,
     C,
     /// One translation unit for an H100, in which every product is a generated kernel.
     Cuda,
@@ -34,7 +36,7 @@ pub fn render(graph: &Graph, stage: Stage) -> Result<String> {
         Stage::Ir | Stage::C => {
             Machine::Cpu { unit: settings::vector_unit()?, threads: settings::threads()? }
         }
-        Stage::Cuda | Stage::Ptx => Machine::Cuda(Gpu::H100),
+        Stage::CudaIr | Stage::Cuda | Stage::Ptx => Machine::Cuda(Gpu::H100),
     };
     let mut module = Module { target: machine.target(), functions: Vec::new() };
     for (position, kernel) in fused.kernels.iter().enumerate() {
@@ -42,7 +44,7 @@ pub fn render(graph: &Graph, stage: Stage) -> Result<String> {
             .functions
             .extend(schedule(&format!("kernel_{position}"), kernel, machine)?.module.functions);
     }
-    if stage == Stage::Ir {
+    if matches!(stage, Stage::Ir | Stage::CudaIr) {
         return Ok(module.to_string());
     }
     passes::lower(&mut module)?;

@@ -62,3 +62,26 @@ fn running_out_of_memory_is_an_error_after_which_the_gpu_still_works() {
         Ok(())
     });
 }
+
+#[test]
+#[ignore = "needs sim/run, on a machine with no CUDA of its own"]
+fn the_doctor_says_what_is_missing_and_the_default_device_is_one_that_works() {
+    let whole = output_of(&mut optask("doctor"));
+    for line in ["NVIDIA driver   CUDA 13.0", "NVRTC           13.0", "default device  cuda:0"] {
+        assert!(whole.contains(line) && !whole.contains("NO:"), "{whole}");
+    }
+    let cases = [
+        ("libcuda.so", "NVIDIA driver   NO: ", "cpu"),
+        ("libnvrtc.so", "NVRTC           NO: ", "cpu"),
+        ("libcublas.so", "cuBLAS          NO: ", "cuda:0"),
+    ];
+    for (library, line, device) in cases {
+        let report = output_of(hide(&mut optask("doctor"), library));
+        assert!(
+            report.contains(line) && report.contains(&format!("device  {device},")),
+            "{report}"
+        );
+    }
+    let mut insisting = optask("doctor");
+    assert_fails(hide(&mut insisting, "libcuda.so").env("OPTASK_DEVICE", "cuda"), &["libcuda"]);
+}

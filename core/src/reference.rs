@@ -134,7 +134,7 @@ fn run(
 }
 
 /// Like `vec![value; count]`, which would abort the process if there were no room.
-fn filled(value: Scalar, count: usize) -> Result<Vec<Scalar>, String> {
+pub fn filled(value: Scalar, count: usize) -> Result<Vec<Scalar>, String> {
     let mut values = Vec::new();
     values.try_reserve_exact(count).map_err(|_| {
         format!("out of memory: the reference interpreter cannot hold {count} elements")

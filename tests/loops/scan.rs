@@ -316,3 +316,22 @@ fn a_gradient_in_16_bits_is_summed_over_the_trips_in_32() -> Result<()> {
     assert_eq!((values(&dw), values(&dbias)), (vec![1000.0; 16], vec![1000.0; 4]));
     Ok(())
 }
+
+#[test]
+fn tensors_in_a_loop_may_be_empty_or_hold_any_type() -> Result<()> {
+    let body: Body = &|w, h, x| {
+        let next = (h[0].matmul(&w[0])? + &x[0])?;
+        Ok((vec![next.clone()], vec![Sum::new(&next).apply()?, x[0].clone()]))
+    };
+    for [rows, columns] in [[0, 3], [3, 0]] {
+        let shapes: [&[_]; 3] = [&[rows, columns], &[4, rows, columns], &[columns, columns]];
+        Loop { carries: 1, sequences: 1, body }.check(&shapes);
+    }
+    let (bytes, start) = (Tensor::new([[200u8, 1, 0], [100, 0, 7]])?, Tensor::new([0u8; 3])?);
+    let ((sum, _), flags) = scan((start, Tensor::new([true; 3])?), &bytes, |(sum, flag), x| {
+        Ok((((sum + &x)?, x.cast(DType::Bool)?), flag))
+    })?;
+    assert_eq!(sum.to_vec::<u8>()?, [44, 1, 7]);
+    assert_eq!(flags.to_vec::<bool>()?, [true, true, true, true, true, false]);
+    Ok(())
+}

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::native::interpret_native;
 use super::{Backend, Executable, Failure, host};
-use crate::base::{Allocator, BinaryOp, Buffer, Data, Result, Scalar};
+use crate::base::{Allocator, BinaryOp, Buffer, Data, Error, Result, Scalar};
 use crate::capture::{self, BufferKind};
 use crate::graph::{Feed, Graph, Leaf, Region, Snapshot, Step, Table, ValueId, Yield};
-use crate::reference::{Arithmetic, interpret};
+use crate::reference::{Arithmetic, filled, interpret};
 
 #[derive(Default)]
 pub struct Interpreter;
@@ -100,11 +100,14 @@ fn interpret_region(
         let ty = body.type_of(output);
         let trips = if how == Yield::Stack { region.trips() } else { 1 };
         match how {
-            Yield::Carry(leaf) => operands[leaf].clone(),
-            Yield::Stack | Yield::Sum => vec![Scalar::zero(ty.dtype.kind()); trips * ty.elements()],
+            Yield::Carry(leaf) => Ok(operands[leaf].clone()),
+            Yield::Stack | Yield::Sum => {
+                filled(Scalar::zero(ty.dtype.kind()), ty.elements().saturating_mul(trips))
+            }
         }
     };
-    let mut results: Vec<_> = region.outputs().map(start).collect();
+    let results: Result<Vec<_>, _> = region.outputs().map(start).collect();
+    let mut results = results.map_err(Error::message)?;
     for (trip, position) in region.positions().enumerate() {
         let part = |size: usize| position * size..(position + 1) * size;
         for (leaf, feed) in region.feeds.iter().enumerate() {

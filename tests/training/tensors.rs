@@ -109,3 +109,11 @@ fn batches_need_one_count_of_examples_and_a_size() -> Result<()> {
     assert_eq!(Batches::new([zeros(&[0])], 2)?.shuffled().len(), 0);
     Ok(())
 }
+
+#[test]
+fn integers_and_a_float_number_ask_for_a_cast() -> Result<()> {
+    let bytes = Tensor::new([0u8, 255])?;
+    assert_error(&bytes / 255.0, "255.0 is a float, but the tensor holds u8; `cast` it first");
+    assert_error(1.0 - &bytes, file!());
+    Ok(())
+}

@@ -97,6 +97,17 @@ fn whole_number(like: &Tensor, number: i64) -> Result<Tensor> {
     Tensor::filled(TensorType::new(dtype, &[]), value.convert(dtype), like.device())
 }
 
+/// Says what is wrong in the user's terms, and not in those of the operator behind the sign.
+#[track_caller]
+fn expect_floats(x: &Tensor, number: f32) -> Result<()> {
+    if x.dtype().is_float() {
+        return Ok(());
+    }
+    let message =
+        format!("{number:?} is a float, but the tensor holds {}; `cast` it first", x.dtype());
+    Err(Error::invalid("arithmetic", message))
+}
+
 /// Implements one binary operator for each pair of operand types.
 macro_rules! implement {
     ($operator:ident, $method:ident, [$($left:ty, $right:ty);*], |$a:ident, $b:ident| $call:expr) => {$(
@@ -121,8 +132,14 @@ macro_rules! arithmetic {
             [Tensor, Tensor; Tensor, &Tensor; &Tensor, Tensor; &Tensor, &Tensor],
             |a, b| $operator::new(a, b).apply()
         );
-        implement!($operator, $method, [Tensor, f32; &Tensor, f32], |$x, $number| $after.apply());
-        implement!($operator, $method, [f32, Tensor; f32, &Tensor], |$number, $x| $before.apply());
+        implement!($operator, $method, [Tensor, f32; &Tensor, f32], |$x, $number| {
+            expect_floats($x, *$number)?;
+            $after.apply()
+        });
+        implement!($operator, $method, [f32, Tensor; f32, &Tensor], |$number, $x| {
+            expect_floats($x, *$number)?;
+            $before.apply()
+        });
         implement!($operator, $method, [Tensor, i64; &Tensor, i64], |x, number| {
             match x.dtype().is_float() {
                 true => std::ops::$operator::$method(x as &Tensor, *number as f32),

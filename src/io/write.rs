@@ -15,6 +15,9 @@ use crate::{Error, Result};
 /// The name of the header's one entry that is no tensor.
 const METADATA: &str = "__metadata__";
 
+/// How the name of a file starts and ends while it is being written.
+const PARTIAL: [&str; 2] = [".optask-", ".partial"];
+
 /// The header is made here, because `safetensors` orders the metadata by hash, and equal weights
 /// should give equal files. Only one tensor at a time is copied out of its device.
 pub fn write(path: &Path, weights: &Weights) -> Result<()> {
@@ -62,8 +65,11 @@ pub fn replace(path: &Path, contents: impl FnOnce(&mut File) -> io::Result<()>) 
     // The default would make a file that only its owner can read.
     let create = |name: &Path| File::create_new(name);
     let mut partial =
-        tempfile::Builder::new().prefix(".optask-").suffix(".partial").make_in(folder, create)?;
+        tempfile::Builder::new().prefix(PARTIAL[0]).suffix(PARTIAL[1]).make_in(folder, create)?;
+    // Where there are no locks, nothing is taken for abandoned either.
+    let _ = partial.as_file().lock();
     if let Some(existing) = existing {
+        remove_abandoned(folder);
         // Some file systems have no permissions to keep.
         let _ = fs::set_permissions(partial.path(), existing.permissions());
     }
@@ -71,4 +77,21 @@ pub fn replace(path: &Path, contents: impl FnOnce(&mut File) -> io::Result<()>) 
     // Otherwise a power cut could leave the new name on contents that never reached the disk.
     partial.as_file().sync_all()?;
     partial.persist(&path).map(drop).map_err(|failure| failure.error)
+}
+
+/// Removes what killed writers left. A live one locks its file before it writes the first byte.
+fn remove_abandoned(folder: &Path) {
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.starts_with(PARTIAL[0])
+            && name.ends_with(PARTIAL[1])
+            && entry.metadata().is_ok_and(|found| found.is_file() && found.len() > 0)
+            && File::options()
+                .write(true)
+                .open(entry.path())
+                .is_ok_and(|file| file.try_lock().is_ok())
+        {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
 }

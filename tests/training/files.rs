@@ -158,3 +158,16 @@ fn a_file_is_whole_at_every_moment_of_being_replaced() -> Result<()> {
         writer.join().unwrap()
     })
 }
+
+#[test]
+fn saving_again_removes_what_a_killed_save_left_and_spares_a_running_one() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let paths = [".optask-killed.partial", ".optask-running.partial", "notes.partial", "weights"]
+        .map(|name| folder.path().join(name));
+    paths.iter().for_each(|path| fs::write(path, "some bytes").unwrap());
+    let running = fs::File::open(&paths[1]).unwrap();
+    running.lock().unwrap();
+    Weights::default().write(&paths[3])?;
+    assert_eq!(paths.map(|path| path.exists()), [false, true, true, true]);
+    Ok(())
+}

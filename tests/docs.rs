@@ -11,7 +11,9 @@ macro_rules! pages {
 pages! {
     command_line: "../docs/command-line.md",
     language: "../docs/language.md",
+    loops: "../docs/loops.md",
     operators: "../docs/operators.md",
+    profiling: "../docs/profiling.md",
     pytorch: "../docs/pytorch.md",
     training: "../docs/training.md",
     tutorial: "../docs/tutorial.md",

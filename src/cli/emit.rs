@@ -31,6 +31,8 @@ enum Target {
     Graph,
     /// Kernel IR for this processor, which `opt` reads
     Ir,
+    /// Kernel IR for a GPU
+    CudaIr,
     /// C for this processor
     C,
     /// CUDA C, which needs no GPU and no include path
@@ -45,6 +47,7 @@ impl Emit {
         let stage = match self.target {
             Target::Graph => Stage::Graph,
             Target::Ir => Stage::Ir,
+            Target::CudaIr => Stage::CudaIr,
             Target::C => Stage::C,
             Target::Cuda => Stage::Cuda,
             Target::Ptx => Stage::Ptx,

@@ -4,5 +4,6 @@ mod accuracy;
 mod differential;
 #[cfg(unix)]
 mod environment;
+mod limits;
 mod names;
 mod threads;

@@ -14,18 +14,19 @@ fn the_graph_shows_fused_statements_and_backward_adds_to_them() {
 }
 
 #[test]
-fn the_ir_goes_through_opt_unchanged_and_lowers_to_the_c() {
+fn the_ir_goes_through_opt_unchanged_and_lowers_to_the_source() {
+    const TARGETS: [[&str; 2]; 2] = [["ir", "c"], ["cuda-ir", "cuda"]];
     let calls = [
         NORM,
         "emit Attention --shape q=f16[1,2,37,16] k=f16[1,1,40,16] v=f16[1,1,40,8] --arg causal=true",
         "emit Conv2d --shape x=f32[2,3,9,9] w=f32[5,3,3,3] --arg stride=2,1",
         "emit Embedding --shape ids=i64[7] table=bf16[11,5]",
     ];
-    for call in calls {
-        let ir = output_of(&format!("{call} --backward --target ir"));
+    for (call, [stage, target]) in calls.into_iter().flat_map(|call| TARGETS.map(|it| (call, it))) {
+        let ir = output_of(&format!("{call} --backward --target {stage}"));
         assert_eq!(optask_reading(&ir, &["opt", "-"]), (0, ir.clone(), String::new()), "{call}");
-        let source = output_of(&format!("{call} --backward --target c"));
-        assert!(source.contains("void") && !source.contains("#include"));
+        let source = output_of(&format!("{call} --backward --target {target}"));
+        assert_eq!(source.contains("__global__"), target == "cuda");
         let lowered = optask_reading(&ir, &["opt", "-", "--source", "--threads", "3"]);
         assert_eq!((lowered.0, lowered.1.lines().count()), (0, source.lines().count()), "{call}");
     }

@@ -13,7 +13,7 @@ Function = Callable[..., Tensor]
 
 
 def prepared(function: Function) -> Function:
-    return torch.compile(function) if sys.argv[1] == "compile" else function
+    return torch.compile(function) if sys.argv[1:2] == ["compile"] else function
 
 
 def train(model: nn.Module, inputs: ArrayLike, targets: ArrayLike) -> Step:

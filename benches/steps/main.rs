@@ -1,7 +1,7 @@
 //! Times whole steps through the public API. `docs/performance.md` has the method.
 //!
 //! ```text
-//! cargo bench --bench steps -- [--json] [WORKLOAD...]
+//! cargo bench --bench steps -- [--json | --memory] [WORKLOAD...]
 //! ```
 
 mod models;
@@ -13,14 +13,17 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 use optask::{Result, Tensor};
-use workloads::{WORKLOADS, Workload};
+use workloads::{Build, WORKLOADS, Workload};
 
 #[derive(Parser)]
 struct Options {
     /// Print one JSON object for each workload
     #[arg(long)]
     json: bool,
-    /// Which to run [default: all]
+    /// Print the most memory that building the workload and two steps take, and no times
+    #[arg(long, conflicts_with = "json")]
+    memory: bool,
+    /// Which to run [default: all but those of a user's operators]
     #[arg(value_parser = WORKLOADS.map(|(name, _)| name))]
     workloads: Vec<String>,
     /// Cargo passes this to every benchmark.
@@ -51,26 +54,38 @@ fn measure(mut workload: Box<dyn Workload>) -> Result<(Duration, Duration)> {
     Ok((times[times.len() / 2], first))
 }
 
+fn peak_bytes(build: Build) -> Result<usize> {
+    let run = || build().and_then(|mut workload| (0..2).try_for_each(|_| workload.step()));
+    Ok(optask::profile::capture(run)?.1.peak_bytes())
+}
+
+fn report(options: &Options, name: &str, build: Build) -> Result<String> {
+    optask::seed(0);
+    if options.memory {
+        return Ok(format!("{name:14} {:10.1} MB at the peak", peak_bytes(build)? as f64 / 1e6));
+    }
+    let (step, first) = measure(build()?)?;
+    let (step_ms, first_s) = (step.as_secs_f64() * 1e3, first.as_secs_f64());
+    Ok(if options.json {
+        format!(r#"{{"workload": "{name}", "step_ms": {step_ms:.4}, "first_s": {first_s:.2}}}"#)
+    } else {
+        format!("{name:14} {step_ms:10.3} ms a step, and {first_s:.2} s for the first")
+    })
+}
+
 fn main() -> ExitCode {
     let options = Options::parse();
     for (name, build) in WORKLOADS {
-        if !options.workloads.is_empty() && !options.workloads.iter().any(|wanted| wanted == name) {
-            continue;
-        }
-        optask::seed(0);
-        let (step_ms, first_s) = match build().and_then(measure) {
-            Ok((step, first)) => (step.as_secs_f64() * 1e3, first.as_secs_f64()),
-            Err(error) => {
-                eprintln!("error: {name}: {error}");
-                return ExitCode::FAILURE;
+        // With no names, it runs the ten that have a peer in JAX too.
+        let is_default = options.workloads.is_empty() && !name.starts_with("user-");
+        if is_default || options.workloads.iter().any(|wanted| wanted == name) {
+            match report(&options, name, build) {
+                Ok(line) => println!("{line}"),
+                Err(error) => {
+                    eprintln!("error: {name}: {error}");
+                    return ExitCode::FAILURE;
+                }
             }
-        };
-        if options.json {
-            println!(
-                r#"{{"workload": "{name}", "step_ms": {step_ms:.4}, "first_s": {first_s:.2}}}"#
-            );
-        } else {
-            println!("{name:14} {step_ms:10.3} ms a step, and {first_s:.2} s for the first");
         }
     }
     ExitCode::SUCCESS

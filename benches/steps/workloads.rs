@@ -20,7 +20,7 @@ pub trait Workload {
     fn check(&self) -> Result<()>;
 }
 
-type Build = fn() -> Result<Box<dyn Workload>>;
+pub type Build = fn() -> Result<Box<dyn Workload>>;
 
 pub const WORKLOADS: [(&str, Build); 15] = [
     ("tiny", || training(|| Mlp::new(&[64, 64, 10]), normal(&[32, 64])?, labels(10, &[32])?, &[2])),

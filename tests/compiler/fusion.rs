@@ -69,6 +69,16 @@ fn attention_stores_no_scores_either_way() {
 }
 
 #[test]
+fn an_activation_is_computed_again_for_the_backward() {
+    let layers = |x: &[Tensor]| x[0].linear(&x[1], None)?.gelu()?.linear(&x[2], None);
+    let kernels = kernels_both_ways(&[&[512, 8], &[128, 8], &[8, 128], &[512, 8]], layers);
+    let writes_hidden =
+        |kernel: &&String| kernel.split("->").nth(1).unwrap().contains("[512, 128])");
+    assert_eq!(kernels.iter().filter(writes_hidden).count(), 3, "{kernels:#?}");
+    crate::agree(&[&[512, 4], &[128, 4], &[4, 128]], layers);
+}
+
+#[test]
 fn equal_layers_share_their_kernels() {
     let distinct_kernels = |layers| {
         let shapes =

@@ -47,6 +47,9 @@ pub fn assemble(graph: &Graph) -> Whole {
     }
 
     let Assembler { mut formula, mut provenance, natives, .. } = assembler;
+    for array in provenance.ids().skip(graph.leaves.len()) {
+        provenance[array].is_backward = graph.steps[provenance[array].step].operation.order > 0;
+    }
     let mut is_output = formula.arrays.map(|_| false);
     for &id in &graph.outputs {
         let mut array = array_of(&results, id);
@@ -127,7 +130,12 @@ impl Assembler {
             }
 
             let target = self.formula.declare(&like.name, like.dtype, signature.5.clone());
-            self.provenance.push(Provenance { step, oversized, rounds_to });
+            self.provenance.push(Provenance {
+                step,
+                oversized,
+                rounds_to,
+                ..Provenance::default()
+            });
             self.number.push(known.unwrap_or(target));
             self.holders.insert((self.number[target], owner), target);
             self.numbers.entry(signature).or_insert(target);

@@ -59,7 +59,7 @@ enum Kind {
     Reduction,
     /// A contraction that touches nothing oversized. It keeps both its rows and its columns to tile.
     Product,
-    /// A scatter, a check or a native task.
+    /// A scatter, a check, a native task, or a map that is repeated for the backward.
     Solitary,
 }
 
@@ -139,6 +139,7 @@ fn facts(whole: &mut Whole, position: usize) -> Facts {
     let touches_oversized =
         provenance.oversized || reads.iter().any(|read| whole.provenance[read.array].oversized);
     let kind = match statement.action {
+        Action::Define if provenance.is_repeat => Kind::Solitary,
         Action::Define => Kind::Map,
         Action::Reduce(_) if contracts && !touches_oversized => Kind::Product,
         Action::Reduce(_) | Action::Recur => Kind::Reduction,

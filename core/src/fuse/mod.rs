@@ -5,8 +5,9 @@
 //! 1. `assemble` lays every operation's statements end to end, and merges equal ones.
 //! 2. Reductions are reshaped: `phases` drops the terms that a stride rules out, `factor` splits a sum
 //!    of three factors into matrix products, and `unroll` writes a short one as an expression.
-//! 3. `inline` substitutes views, and cheap or single-use definitions, into their readers.
-//! 4. `narrow` stores small integers in 32 bits, and `demand` masks what no reader uses.
+//! 3. `inline` substitutes views, and cheap or single-use definitions, into their readers, and
+//!    `recompute` repeats maps in the backward, so that they are not stored for it.
+//! 4. `narrow` stores small integers in fewer bits, and `demand` masks what no reader uses.
 //! 5. `group` joins statements that can run tile by tile along common axes.
 //! 6. `order` sequences the groups so that parameters can be updated in place.
 //! 7. `kernel` cuts each group out, so that equal groups are compiled once.
@@ -24,6 +25,7 @@ mod mask;
 mod narrow;
 mod order;
 mod phases;
+mod recompute;
 mod unroll;
 
 use std::fmt;
@@ -47,6 +49,9 @@ pub struct Provenance {
     /// Whether it is larger than every slot of its operator, as attention's scores are. The author
     /// of such a formula counts on it never being stored.
     pub oversized: bool,
+    pub is_backward: bool,
+    /// Whether it repeats a map of the forward, with which it must not share a kernel.
+    pub is_repeat: bool,
     /// The 16-bit type of all float tensors of its operator, if they have one. The operator is then
     /// only that accurate, so its products may round their operands to it.
     pub rounds_to: Option<DType>,
@@ -90,6 +95,7 @@ pub fn fuse(graph: &Graph) -> Fused {
     factor::factor_sums(&mut whole);
     unroll::unroll_short_reductions(&mut whole.formula);
     inline::inline(&mut whole.formula);
+    recompute::recompute_maps(&mut whole);
     narrow::narrow_integers(&mut whole.formula);
     demand::guard_by_demand(&mut whole.formula);
     let formula = &whole.formula;

@@ -1,4 +1,5 @@
-//! Stores integer temporaries in 32 bits where their bounds allow, so that they fill whole vectors.
+//! Stores integer temporaries in 8 or 32 bits where their bounds allow. Arithmetic on them then fits
+//! 32 bits too, and fills whole vectors.
 
 use crate::base::DType;
 use crate::index::{Action, Formula, Interval, Memo, Node};
@@ -21,12 +22,13 @@ pub fn narrow_integers(formula: &mut Formula) {
             });
         }
         let array = &mut arrays[statement.target];
+        let fits = |&dtype: &DType| exprs.bounds(statement.value).within(Interval::of(dtype));
         if statement.action == Action::Define
             && array.dtype == DType::I64
             && !keeps_type[statement.target]
-            && exprs.bounds(statement.value).within(Interval::of(DType::I32))
+            && let Some(narrow) = [DType::U8, DType::I32].into_iter().find(fits)
         {
-            (array.dtype, any) = (DType::I32, true);
+            (array.dtype, any) = (narrow, true);
         }
     }
 }

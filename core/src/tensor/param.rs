@@ -149,7 +149,8 @@ pub fn assign_all(updates: &[(Param, Tensor)], alongside: &[Tensor]) -> Result<(
         .collect();
     evaluate(&roots, &Vec::from_iter(slots.iter().map(|(_, slot, new)| (&slot.value.0, &new.0))))?;
     for (_, slot, new) in &mut slots {
-        slot.value = owned(new)?;
+        let is_unshared = Arc::strong_count(&new.0) == 1 && !new.0.is_watched();
+        slot.value = if is_unshared { Tensor::clone(new) } else { owned(new)? };
     }
     Ok(())
 }

@@ -15,10 +15,12 @@ const CAPACITY: usize = 256;
 /// One line of source that compiles this many programs gets a warning.
 const SUSPICIOUS_COMPILES: usize = 32;
 
+/// Each program, and when it was last used.
+type Programs = FxHashMap<Graph, (Arc<dyn Executable>, u64)>;
+
 #[derive(Default)]
 struct Cache {
-    /// Each program, and when it was last used.
-    programs: FxHashMap<Device, FxHashMap<Graph, (Arc<dyn Executable>, u64)>>,
+    programs: FxHashMap<Device, Programs>,
     clock: u64,
     /// For each line that ends a graph, how many it has had compiled, and the latest of them.
     history: FxHashMap<(Site, Device), (usize, Graph)>,
@@ -65,6 +67,7 @@ impl Cache {
         Some(program.clone())
     }
 
+    #[expect(clippy::mutable_key_type, reason = "an operation hashes by its id")]
     fn insert(&mut self, device: Device, graph: &Graph, program: Arc<dyn Executable>) {
         let programs = self.programs.entry(device).or_default();
         if programs.len() >= CAPACITY {

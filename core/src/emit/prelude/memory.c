@@ -42,6 +42,16 @@ INLINE OPxN load_OPxN(const OP *p, boolxN m) {
 //# store_OPxN for f32 i32 if avx2 8
 INLINE void store_OPxN(OP *p, OPxN x, boolxN m) { __builtin_ia32_maskstoreps256((void *)p, m, (f32xN)x); }
 
+//# load_u8xN if avx2 8
+// AVX2 has no masked access to bytes. Written out like this, a constant mask becomes a plain access.
+INLINE u8xN load_u8xN(const u8 *p, boolxN m) {
+  int on = __builtin_ia32_movmskps256((f32xN)m);
+  u64 bytes = 0;
+#pragma GCC unroll 8
+  for (int i = 0; i < N; i++) if (on >> i & 1) bytes |= (u64)p[i] << 8 * i;
+  return (u8xN)bytes;
+}
+
 //# load_lanes_TxN
 OUTLINE TxN load_lanes_TxN(const T *p, boolxN m) {
   TxN x = {0};

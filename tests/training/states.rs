@@ -85,3 +85,11 @@ fn a_value_that_cannot_be_computed_fails_once() -> Result<()> {
     assert_error(model.total.set(Tensor::new(1)?), "it holds f32[], and cannot take i32[]");
     Ok(())
 }
+
+#[test]
+fn setting_a_parameter_computes_the_value_so_a_failure_leaves_the_old_one() -> Result<()> {
+    let param = Param::new(Tensor::new([1f32])?)?;
+    assert_error(param.set(param.value().index_select(0, &Tensor::new([5])?)?), "index 5");
+    assert_eq!(floats(&param.value()), [1.0]);
+    Ok(())
+}

@@ -59,12 +59,14 @@ impl Param {
         lock(&self.0).value.clone()
     }
 
-    /// Replaces what it holds by a tensor of the same shape and type.
+    /// Computes `value`, which must have the same shape and type, and holds it from now on. If that
+    /// fails, it holds what it did.
     #[track_caller]
     pub fn set(&self, value: Tensor) -> Result<()> {
-        let mut slot = lock(&self.0);
-        slot.expect_fit(&value)?;
-        slot.value = owned(&value)?;
+        self.expect_fit(&value)?;
+        // Left pending, a moving average would keep every value that ever went into it.
+        value.eval()?;
+        lock(&self.0).value = owned(&value)?;
         Ok(())
     }
 

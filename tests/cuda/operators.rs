@@ -7,7 +7,10 @@ use crate::support::{optask, output_of};
 #[ignore = "needs sim/run"]
 fn every_operator_passes_the_checker() {
     let listing = output_of(&mut optask("ops"));
-    let names: Vec<_> = listing.lines().filter_map(|line| line.split_whitespace().next()).collect();
+    let mut names: Vec<_> =
+        listing.lines().filter_map(|line| line.split_whitespace().next()).collect();
+    // The tests of the command line give its binary one operator that is wrong on purpose.
+    names.retain(|&name| name != "Planted");
     assert!(names.contains(&"Attention") && names.contains(&"TopK"));
     std::thread::scope(|scope| {
         for half in names.chunks(names.len().div_ceil(2)) {

@@ -68,3 +68,18 @@ fn recurrences_are_right_along_either_axis_and_inside_a_kernel() {
         recur(&[x[0].move_axis(1, 2)?, x[1].move_axis(1, 2)?])?.move_axis(2, 1)? * &x[1]
     });
 }
+
+/// NVRTC makes one load of the two in `.or`, which must not go through the read-only cache.
+#[op_task(forward { y[i, j, k] = 1.0 + tanh(y[i, j, k + 1].or(x[0, 0])); })]
+struct FromTheEnd {
+    #[input([I, J])]
+    x: Tensor,
+    #[output([I, J, J])]
+    y: Tensor,
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn a_kernel_may_choose_between_an_input_and_what_it_has_just_written() {
+    agree(Device::Reference, DType::F32, &[&[3, 2]], |x| FromTheEnd::new(&x[0]).apply());
+}

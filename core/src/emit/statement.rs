@@ -105,8 +105,15 @@ impl<'a> Printer<'a> {
     pub(super) fn signature(&mut self) -> String {
         let restrict = if self.cuda { "__restrict__ " } else { "restrict " };
         let (exchanged, mut params) = (exchanged(self.function), Vec::new());
+        // NVRTC reads a `const restrict` buffer through the read-only cache. It also merges
+        // `c ? x[i] : y[j]` into one load, and would then read a `y` that was just written that way too.
+        let reads_back = self.cuda
+            && read_back(self.function).iter().any(|root| self.function.params.contains(root));
         for &param in &self.function.params {
-            let is_private = self.ty(param).scope().is_some() && !exchanged.contains(&param);
+            let ty = self.ty(param);
+            let is_private = ty.scope().is_some()
+                && !exchanged.contains(&param)
+                && !(reads_back && ty.is_read_only());
             let restrict = if is_private { restrict } else { "" };
             params.push(format!(
                 "{}{restrict}{}",
@@ -256,17 +263,20 @@ impl<'a> Printer<'a> {
 /// The buffers through which threads may pass values across a barrier. `restrict` would let the
 /// compiler assume that no other thread changes them.
 fn exchanged(function: &Function) -> Vec<Var> {
-    let mut buffers = Vec::new();
-    if any_stmt(&function.body, |stmt| matches!(stmt, Stmt::Barrier | Stmt::WarpBarrier)) {
-        let pointers = Pointers::of(function);
-        for_each_stmt(&function.body, &mut |stmt| {
-            if let Stmt::Let { op: Op::Load { pointer, .. }, .. } = *stmt
-                && !function.vars[pointer].ty.is_read_only()
-            {
-                buffers.extend(pointers.root(pointer));
-            }
-        });
-    }
+    let waits = any_stmt(&function.body, |stmt| matches!(stmt, Stmt::Barrier | Stmt::WarpBarrier));
+    if waits { read_back(function) } else { Vec::new() }
+}
+
+/// The writable buffers that are also read.
+fn read_back(function: &Function) -> Vec<Var> {
+    let (pointers, mut buffers) = (Pointers::of(function), Vec::new());
+    for_each_stmt(&function.body, &mut |stmt| {
+        if let Stmt::Let { op: Op::Load { pointer, .. }, .. } = *stmt
+            && !function.vars[pointer].ty.is_read_only()
+        {
+            buffers.extend(pointers.root(pointer));
+        }
+    });
     buffers
 }
 

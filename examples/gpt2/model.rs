@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use optask::Error;
 use optask::io::Weights;
 use optask::nn::{Dropout, Embedding, KeyValueCache, LayerNorm, Linear};
 use optask::ops::{Attention, Gelu};
 use optask::prelude::*;
+use optask::{Error, Mode};
 use serde::Deserialize;
 
 /// What `config.json` says. What it leaves out is as in the smallest GPT-2.
@@ -23,6 +23,7 @@ pub struct Config {
     n_inner: Option<usize>,
     layer_norm_epsilon: f32,
     embd_pdrop: f32,
+    attn_pdrop: f32,
     resid_pdrop: f32,
     activation_function: String,
     scale_attn_weights: bool,
@@ -43,6 +44,7 @@ impl Default for Config {
             n_inner: None,
             layer_norm_epsilon: 1e-5,
             embd_pdrop: 0.1,
+            attn_pdrop: 0.1,
             resid_pdrop: 0.1,
             activation_function: "gelu_new".to_owned(),
             scale_attn_weights: true,
@@ -99,6 +101,8 @@ impl Projection {
 #[derive(Module)]
 struct SelfAttention {
     heads: usize,
+    dropout: f32,
+    mode: Mode,
     c_attn: Projection,
     c_proj: Projection,
 }
@@ -109,7 +113,10 @@ impl SelfAttention {
         let qkv =
             self.c_attn.forward(x)?.reshape(&shape)?.transpose(1, 2)?.split(1, &[self.heads; 3])?;
         let seen = match cache {
-            None => Attention::new(&qkv[0], &qkv[1], &qkv[2]).causal(true).apply()?,
+            None => Attention::new(&qkv[0], &qkv[1], &qkv[2])
+                .causal(true)
+                .dropout(if self.mode.is_training() { self.dropout } else { 0.0 })
+                .apply()?,
             Some(cache) => {
                 cache.append(&qkv[1], &qkv[2])?;
                 cache.attend(&qkv[0], true, None)?
@@ -142,6 +149,8 @@ impl Block {
             ln_1: config.norm()?,
             attn: SelfAttention {
                 heads: config.n_head,
+                dropout: config.attn_pdrop,
+                mode: Mode::default(),
                 c_attn: Projection::new(width, 3 * width)?,
                 c_proj: Projection::new(width, width)?,
             },

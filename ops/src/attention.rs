@@ -1,11 +1,13 @@
 //! Attention, and the position encoding that goes with it.
 
+use crate::TensorOps;
 use crate::prelude::*;
 
 /// Scaled dot-product attention. A query that may see no key gives zeros.
 #[op_task(
     compose,
-    require(G >= 1 && H % G == 0, "the heads of `k` and `v` must divide those of `q`")
+    require(G >= 1 && H % G == 0, "the heads of `k` and `v` must divide those of `q`"),
+    require(0.0 <= dropout && dropout <= 1.0, "`dropout` must be between 0 and 1")
 )]
 pub struct Attention {
     /// The queries: batch, heads, positions, width.
@@ -28,17 +30,25 @@ pub struct Attention {
     /// The factor on the scores, which is `1 / sqrt(D)` unless given.
     #[arg]
     scale: Option<f32>,
+    /// The probability that a weight is dropped after the softmax. Above 0, the scores may be stored.
+    #[arg(default = 0.0)]
+    dropout: f32,
 }
 
 impl Compose for Attention {
     fn compose(&self) -> Result<Tensor> {
         let groups = self.k.shape()[1];
         let mask = self.mask.as_ref().map(|mask| split_heads(mask, groups)).transpose()?;
-        let y =
-            GroupedAttention::new(&split_heads(&self.q, groups)?, &self.k, &self.v, self.causal)
-                .mask(mask.as_ref())
-                .scale(self.scale)
-                .apply()?;
+        let q = split_heads(&self.q, groups)?;
+        let draw = || {
+            let shape = [&q.shape()[..4], &self.k.shape()[2..3]].concat();
+            q.device().scope(|| Tensor::ones(&shape))?.dropout(self.dropout)
+        };
+        let y = GroupedAttention::new(&q, &self.k, &self.v, self.causal)
+            .mask(mask.as_ref())
+            .kept((self.dropout > 0.0).then(draw).transpose()?.as_ref())
+            .scale(self.scale)
+            .apply()?;
         y.reshape(&[&self.q.shape()[..3], &self.v.shape()[3..]].concat())
     }
 }
@@ -64,7 +74,7 @@ fn split_heads(x: &Tensor, groups: usize) -> Result<Tensor> {
     let p[b, g, h, i, j] =
         if top[b, g, h, i] == -INFINITY { 0.0 } else { exp(s[b, g, h, i, j] - top[b, g, h, i]) };
     let total[b, g, h, i] = sum(|j| p[b, g, h, i, j]);
-    y[b, g, h, i, e] = sum(|j| p[b, g, h, i, j] * v[b, g, j, e])
+    y[b, g, h, i, e] = sum(|j| p[b, g, h, i, j] * kept[b, g, h, i, j].or(1.0) * v[b, g, j, e])
         / if total[b, g, h, i] == 0.0 { 1.0 } else { total[b, g, h, i] };
 })]
 struct GroupedAttention {
@@ -76,6 +86,9 @@ struct GroupedAttention {
     v: Tensor,
     #[input([B, G, H, T, S], broadcast)]
     mask: Option<Tensor>,
+    /// Dropout's factor on each weight.
+    #[input([B, G, H, T, S], f32, untrainable)]
+    kept: Option<Tensor>,
     #[output([B, G, H, T, E])]
     y: Tensor,
     #[arg]

@@ -1,6 +1,6 @@
 //! Attention with learned projections.
 
-use super::{KeyValueCache, Linear, constant, optional, uniform};
+use super::{Dropout, KeyValueCache, Linear, constant, optional, uniform};
 use crate::__private::narrowed;
 use crate::prelude::*;
 use crate::{Error, ops};
@@ -26,6 +26,7 @@ pub struct MultiHeadAttention {
     width: usize,
     heads: usize,
     causal: bool,
+    dropout: Dropout,
 }
 
 /// The projections, in the order in which they are stacked.
@@ -67,12 +68,19 @@ impl MultiHeadAttention {
             width,
             heads,
             causal: false,
+            dropout: Dropout::new(0.0)?,
         })
     }
 
     /// Whether position `i` sees only the positions up to `i`. By default it sees all.
     pub fn causal(self, causal: bool) -> Self {
         Self { causal, ..self }
+    }
+
+    /// Drops each attention weight with probability `p` in training, unless a cache is used.
+    #[track_caller]
+    pub fn dropout(self, p: f32) -> Result<Self> {
+        Ok(Self { dropout: self.dropout.with_rate(p)?, ..self })
     }
 
     /// Drops all biases.
@@ -90,13 +98,16 @@ impl MultiHeadAttention {
     ///
     /// `mask` broadcasts to `[batch, heads, positions of x, positions of memory]`. Floats are added
     /// to the scores. Of truth values, true hides a position, as in PyTorch's layer.
+    ///
+    /// PyTorch's `key_padding_mask` is `[batch, 1, 1, positions of memory]` here. A mask of three axes
+    /// is `[batch * heads, _, _]`, as it is there, or `[1, _, _]`.
     #[track_caller]
     pub fn attend(&self, x: &Tensor, memory: &Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
         let q = self.project(x, Projection::Query)?;
         let (k, v) =
             (self.project(memory, Projection::Key)?, self.project(memory, Projection::Value)?);
-        let mask = additive(mask, q.dtype())?;
-        self.mix(&ops::Attention::new(&q, &k, &v).mask(mask.as_ref()).causal(self.causal).apply()?)
+        let attention = ops::Attention::new(&q, &k, &v).mask(additive(mask, &q)?.as_ref());
+        self.mix(&attention.causal(self.causal).dropout(self.dropout.rate()).apply()?)
     }
 
     /// Self-attention for the next positions of a sequence, whose earlier ones are in `cache`.
@@ -176,12 +187,24 @@ struct HidingMask {
     y: Tensor,
 }
 
+/// A layer's `mask` as what is added to the scores of the queries `q`.
 #[track_caller]
-pub(super) fn additive(mask: Option<&Tensor>, dtype: DType) -> Result<Option<Tensor>> {
+pub(super) fn additive(mask: Option<&Tensor>, q: &Tensor) -> Result<Option<Tensor>> {
     let Some(mask) = mask else { return Ok(None) };
+    let mask = match (mask.shape(), q.shape()) {
+        (&[count, rows, columns], &[batch, heads, ..]) if count == batch * heads => {
+            mask.reshape(&[batch, heads, rows, columns])?
+        }
+        // Broadcasting would deal a mask for each sequence out to the heads, if they were as many.
+        (&[count, _, _], _) if count != 1 => {
+            let expected = "with three axes it must be [batch * heads, _, _]; a mask for each sequence is [batch, 1, _, _]";
+            return Err(Error::shape("MultiHeadAttention", "mask", mask.shape(), expected));
+        }
+        _ => mask.clone(),
+    };
     match mask.dtype() {
-        DType::Bool => HidingMask::new(mask).apply()?.cast(dtype).map(Some),
-        float if float.is_float() => mask.cast(dtype).map(Some),
+        DType::Bool => HidingMask::new(&mask).apply()?.cast(q.dtype()).map(Some),
+        float if float.is_float() => mask.cast(q.dtype()).map(Some),
         other => {
             let message = format!("`mask` must hold floats or truth values, not {other}");
             Err(Error::invalid("MultiHeadAttention", message))

@@ -93,7 +93,7 @@ impl KeyValueCache {
         let queries = q.shape().get(2).copied().unwrap_or(0);
         let hidden = CacheMask::new(queries, self.capacity, self.length, causal);
         let mut hidden = q.device().scope(|| hidden.apply())?.cast(q.dtype())?;
-        if let Some(mask) = additive(mask, q.dtype())? {
+        if let Some(mask) = additive(mask, q)? {
             hidden = (hidden + mask)?;
         }
         ops::Attention::new(q, k, v).mask(&hidden).apply()

@@ -23,9 +23,20 @@ impl Dropout {
         Ok(Self { p, mode: Mode::default() })
     }
 
+    /// A layer in the same mode, with another probability.
+    #[track_caller]
+    pub(super) fn with_rate(&self, p: f32) -> Result<Self> {
+        Ok(Self { mode: self.mode.clone(), ..Self::new(p)? })
+    }
+
     /// Keeps the shape.
     #[track_caller]
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        if self.mode.is_training() && self.p > 0.0 { x.dropout(self.p) } else { Ok(x.clone()) }
+        if self.rate() > 0.0 { x.dropout(self.p) } else { Ok(x.clone()) }
+    }
+
+    /// The probability in force, which is 0 in evaluation.
+    pub(super) fn rate(&self) -> f32 {
+        if self.mode.is_training() { self.p } else { 0.0 }
     }
 }

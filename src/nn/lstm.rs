@@ -1,6 +1,6 @@
 //! Long short-term memory.
 
-use super::uniform;
+use super::{Dropout, uniform};
 use crate::__private::narrowed;
 use crate::prelude::*;
 use crate::{Error, Visitor, scan};
@@ -34,6 +34,7 @@ pub struct Lstm {
     layers: Vec<Vec<Pass>>,
     width: usize,
     batch_first: bool,
+    dropout: Dropout,
 }
 
 /// One layer in one direction.
@@ -55,6 +56,7 @@ impl Module for Lstm {
                 visitor.field(&format!("bias_hh_l{layer}{direction}"), &pass.bias_hh);
             }
         }
+        visitor.field("dropout", &self.dropout);
     }
 }
 
@@ -94,12 +96,18 @@ impl Lstm {
             }
             inputs = directions * width;
         }
-        Ok(Self { layers, width, batch_first: false })
+        Ok(Self { layers, width, batch_first: false, dropout: Dropout::new(0.0)? })
     }
 
     /// Whether sequences are `[batch, time, _]`. By default they are `[time, batch, _]`.
     pub fn batch_first(self, batch_first: bool) -> Self {
         Self { batch_first, ..self }
+    }
+
+    /// Drops each feature between two layers with probability `p` in training.
+    #[track_caller]
+    pub fn dropout(self, p: f32) -> Result<Self> {
+        Ok(Self { dropout: self.dropout.with_rate(p)?, ..self })
     }
 
     /// Runs over `x` from zeros. Returns the last layer's features at every time, and the final
@@ -149,7 +157,10 @@ impl Lstm {
     #[track_caller]
     fn run(&self, mut x: Tensor, [hidden, cell]: &[Tensor; 2]) -> Result<(Tensor, [Tensor; 2])> {
         let (mut hiddens, mut cells) = (Vec::new(), Vec::new());
-        for passes in &self.layers {
+        for (layer, passes) in self.layers.iter().enumerate() {
+            if layer > 0 {
+                x = self.dropout.forward(&x)?;
+            }
             let mut features = Vec::new();
             for (pass, reverse) in passes.iter().zip([false, true]) {
                 let ordered = |x: &Tensor| if reverse { x.flip(&[0]) } else { Ok(x.clone()) };

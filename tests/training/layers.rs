@@ -143,6 +143,50 @@ fn dropout_acts_in_training_only() -> Result<()> {
 }
 
 #[test]
+fn attention_drops_weights_after_the_softmax_and_the_same_ones_in_the_backward() -> Result<()> {
+    // With equal scores and the identity for values, the output is the weights.
+    let (q, v) = (Tensor::zeros(&[1, 2, 20, 4])?, Tensor::eye(20)?.broadcast(&[1, 1, 20, 20])?);
+    let ((_, y), dv) = value_and_grad(&v, |v| {
+        let y = optask::ops::Attention::new(&q, &q.at((.., ..1))?, v).dropout(0.75).apply()?;
+        Ok((y.sum()?, y))
+    })?;
+    let count = |weight: f32| floats(&y).iter().filter(|y| (*y - weight).abs() < 1e-6).count();
+    assert!((150..250).contains(&count(0.2)) && count(0.2) + count(0.0) == 800, "{y}");
+    assert_close("dv", &dv.at((0, 0, .., 0))?, &y.sum_over(&[0, 1, 2])?);
+    Ok(())
+}
+
+#[test]
+fn sequence_layers_drop_in_training_only() -> Result<()> {
+    let (attention, lstm) = (MultiHeadAttention::new(4, 2)?, Lstm::stacked(4, 3, 2)?);
+    let x = Tensor::randn(&[2, 3, 4])?;
+    let (attended, (features, [hidden, _])) = (attention.forward(&x)?, lstm.forward(&x)?);
+    let (attention, lstm) = (attention.dropout(1.0)?, lstm.dropout(1.0)?);
+    assert_eq!(floats(&attention.forward(&x)?), [0.0; 24]);
+    // The first layer sees all of `x`, and the second nothing of it.
+    let (blind, [first, _]) = lstm.forward(&x)?;
+    assert_close("the first layer", &first.at(0)?, &hidden.at(0)?);
+    assert_close("the second layer", &blind.at((.., 0))?, &blind.at((.., 1))?);
+    assert!(floats(&blind).iter().all(|&feature| feature != 0.0));
+
+    (&attention, &lstm).set_training(false);
+    assert_close("attention", &attention.forward(&x)?, &attended);
+    assert_close("lstm", &lstm.forward(&x)?.0, &features);
+    assert_error(lstm.dropout(-0.1), "between 0 and 1");
+    Ok(())
+}
+
+#[test]
+fn a_mask_of_three_axes_is_pytorchs_and_never_broadcasts_by_luck() -> Result<()> {
+    let (layer, x) = (MultiHeadAttention::new(4, 2)?, Tensor::randn(&[2, 3, 4])?);
+    let mask = Tensor::randn(&[2, 2, 3, 3])?;
+    let attend = |mask: &Tensor| layer.attend(&x, &x, Some(mask));
+    assert_close("the result", &attend(&mask.reshape(&[4, 3, 3])?)?, &attend(&mask)?);
+    assert_error(attend(&mask.at((.., 0))?), "a mask for each sequence is [batch, 1, _, _]");
+    Ok(())
+}
+
+#[test]
 fn impossible_layers_and_inputs_are_named() -> Result<()> {
     assert_error(Conv2d::grouped(4, 6, [1, 1], 4), "4 groups do not divide 4 inputs and 6 outputs");
     assert_error(MultiHeadAttention::new(6, 4), "4 heads do not divide a width of 6");

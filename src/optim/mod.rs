@@ -46,3 +46,18 @@ pub trait Optimizer {
         Ok(result)
     }
 }
+
+/// A `Box<dyn Optimizer>` lets a program choose its optimizer as it runs.
+impl<O: Optimizer + ?Sized> Optimizer for Box<O> {
+    fn update(&mut self, grads: Grads) -> Result<()> {
+        (**self).update(grads)
+    }
+
+    fn state(&self) -> &OptimizerState {
+        (**self).state()
+    }
+
+    fn state_mut(&mut self) -> &mut OptimizerState {
+        (**self).state_mut()
+    }
+}

@@ -186,3 +186,12 @@ fn a_fault_in_an_update_names_the_line_of_the_step() -> Result<()> {
     assert_error(Sgd::new(0.1).clip_norm(-1.0).step(&mut weight, loss), file!());
     Ok(())
 }
+
+#[test]
+fn an_optimizer_chosen_at_run_time_takes_steps() -> Result<()> {
+    let mut optimizer: Box<dyn Optimizer> = Box::new(Sgd::new(0.25));
+    let mut weight = Param::new(Tensor::new(1f32)?)?;
+    optimizer.step(&mut weight, |weight| weight.value() * 2.0)?;
+    assert_eq!((weight.value().item::<f32>()?, optimizer.state().steps()), (0.5, 1));
+    Ok(())
+}

@@ -15,7 +15,7 @@ use optask::nn::{Embedding, LayerNorm, Linear};
 use optask::ops::Attention;
 use optask::optim::AdamW;
 use optask::prelude::*;
-use support::{Batch, Corpus, Progress, Reporter, Saver, at_least_one, draw};
+use support::{Batch, Corpus, Flags, Progress, Reporter, Saver, at_least_one, draw, print};
 
 /// Blends each position with the one before it, by a learned amount for each feature.
 ///
@@ -168,6 +168,15 @@ struct Options {
     precision: DType,
 }
 
+impl Options {
+    /// The flags that a resumed run may change, but then it is no longer the same run.
+    fn training_flags(&self, corpus: &Corpus) -> String {
+        let Self { lr, batch, precision, seed, .. } = self;
+        let text = corpus.fingerprint();
+        format!("--lr {lr} --batch {batch} --precision {precision} --seed {seed} --text ({text})")
+    }
+}
+
 fn train(options: &Options) -> Result<()> {
     let Options { steps, seed, layers, width, heads, context, batch, .. } = *options;
     if width % heads != 0 {
@@ -179,7 +188,8 @@ fn train(options: &Options) -> Result<()> {
     let mut model = Gpt::new(options)?;
     let mut optimizer = AdamW::new(options.lr);
     let sizes = format!("--layers {layers} --width {width} --heads {heads} --context {context}");
-    let mut saver = Saver::resume(options.checkpoint.clone(), sizes, &model, &mut optimizer)?;
+    let flags = Flags { sizes, training: options.training_flags(&corpus), steps };
+    let mut saver = Saver::resume(options.checkpoint.clone(), flags, &model, &mut optimizer)?;
 
     let remaining = optimizer.state().steps()..steps;
     let reporter = Reporter::new(options.report.clone(), &remaining)?;
@@ -190,16 +200,15 @@ fn train(options: &Options) -> Result<()> {
         // every later one.
         let loss = |model: &Gpt| model.loss(&batch, options.precision);
         let loss = reporter.step(step, || optimizer.step(&mut model, loss))?;
-        progress.step(loss.item()?, batch.inputs.elements());
+        progress.step(loss.item()?, batch.inputs.elements())?;
         saver.after_step(&model, &optimizer)?;
     }
     progress.finish();
     saver.finish(&model, &optimizer)?;
 
-    println!("{}\n", model.sample(corpus.prompt(), context, seed)?);
+    print(model.sample(corpus.prompt(), context, seed)? + "\n")?;
     let loss = corpus.held_out_loss(batch, |batch| model.loss(batch, DType::F32)?.item())?;
-    println!("validation loss {loss:.4}");
-    Ok(())
+    print(format!("validation loss {loss:.4}"))
 }
 
 fn main() -> ExitCode {

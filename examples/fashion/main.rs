@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use command::at_least_one;
+use command::{at_least_one, print};
 use idx::{CLASSES, SIDE};
 use optask::Batches;
 use optask::nn::{Conv2d, Linear};
@@ -101,11 +101,10 @@ fn train(options: &Options) -> Result<()> {
         let [images, labels] = batch?;
         let loss =
             optimizer.step(&mut model, |model| model.logits(&images)?.cross_entropy(&labels))?;
-        progress.step(loss.item()?, labels.elements());
+        progress.step(loss.item()?, labels.elements())?;
     }
     progress.finish();
-    println!("test accuracy {:.3}", model.accuracy(&test)?);
-    Ok(())
+    print(format!("test accuracy {:.3}", model.accuracy(&test)?))
 }
 
 fn main() -> ExitCode {

@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{ArgGroup, Parser};
-use command::at_least_one;
+use command::{at_least_one, print};
 use folder::{Folder, Vocabulary};
 use model::Gpt2;
 use optask::Error;
@@ -115,7 +115,7 @@ fn fine_tune(model: &mut Gpt2, ids: &[i64], options: &Options) -> Result<()> {
             &[batch, context + 1],
         )?;
         let loss = optimizer.step(model, |model| model.loss(&windows))?;
-        progress.step(loss.item()?, batch * context);
+        progress.step(loss.item()?, batch * context)?;
     }
     progress.finish();
     model.set_training(false);
@@ -178,18 +178,18 @@ fn run(options: &Options) -> Result<()> {
         let output = folder.make_output(&options.output)?;
         fine_tune(&mut model, &ids, options)?;
         folder.save_with(&model, &output)?;
-        println!("saved the model in {}", options.output.display());
+        print(format!("saved the model in {}", options.output.display()))?;
     }
     if let Some(prompt) = &options.prompt {
         // With no prompt, a text starts after the mark that ends another.
         let start = config.eos_token_id.filter(|_| prompt.is_empty());
         let ids = start.into_iter().chain(vocabulary.encode(prompt)?).collect();
         let ids = generate(&model, ids, config.eos_token_id, options)?;
-        println!("{}", vocabulary.decode(&ids[usize::from(start.is_some())..])?);
+        print(vocabulary.decode(&ids[usize::from(start.is_some())..])?)?;
     }
     if let Some(text) = &options.score {
         let ids = at_least_two(vocabulary.encode(text)?, "--score")?;
-        println!("loss {:.6}", score(&model, &ids)?);
+        print(format!("loss {:.6}", score(&model, &ids)?))?;
     }
     Ok(())
 }

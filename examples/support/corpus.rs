@@ -100,6 +100,13 @@ impl Corpus {
         Ok(total / starts.len() as f64)
     }
 
+    /// Tells one text from another, wherever it is kept.
+    pub fn fingerprint(&self) -> String {
+        let mut crc = flate2::Crc::new();
+        [&self.training, &self.held_out].into_iter().for_each(|part| crc.update(part));
+        format!("{} bytes, CRC {:08x}", self.training.len() + self.held_out.len(), crc.sum())
+    }
+
     /// A few held-out bytes from which to start a sample.
     pub fn prompt(&self) -> Vec<u8> {
         self.held_out.iter().copied().take(8).collect()

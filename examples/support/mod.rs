@@ -10,12 +10,12 @@ mod text;
 
 use std::process::ExitCode;
 
-pub use command::at_least_one;
+pub use command::{at_least_one, print};
 pub use corpus::{Batch, Corpus};
 pub use progress::Progress;
 pub use report::Reporter;
 pub use sampling::draw;
-pub use saver::Saver;
+pub use saver::{Flags, Saver};
 
 /// Reports how a run ended. After a signal, the status is the one that a shell would give.
 pub fn exit(result: optask::Result<()>) -> ExitCode {

@@ -39,9 +39,15 @@ impl Progress {
         Ok(Self { bar, steps, unit, warm: None, units_since: 0 })
     }
 
-    pub fn step(&mut self, loss: f32, units: usize) {
+    /// It is an error if the run has diverged, since its weights are then not worth saving.
+    pub fn step(&mut self, loss: f32, units: usize) -> Result<()> {
         self.steps.start += 1;
         let Range { start: done, end } = self.steps;
+        if !loss.is_finite() {
+            return Err(Error::message(format!(
+                "the loss of step {done} is {loss}; try a lower --lr"
+            )));
+        }
         let is_due = self.warm.is_none() || done == end || done.is_multiple_of(end.div_ceil(LINES));
         let mut status = format!("loss {loss:.4}");
         if let Some(warm) = self.warm {
@@ -57,6 +63,7 @@ impl Progress {
         }
         self.bar.set_message(status);
         self.bar.inc(1);
+        Ok(())
     }
 
     pub fn finish(self) {

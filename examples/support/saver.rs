@@ -11,8 +11,9 @@ use optask::prelude::*;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
-/// The key, in the metadata, of the flags that decide the model. Some do not show in any shape.
+/// The keys of [`Flags`] in the metadata.
 const SIZES: &str = "train.sizes";
+const TRAINING: &str = "train.flags";
 
 /// Training goes on between saves for at least this long, and for this many times the last save.
 const LEAST_PAUSE: Duration = Duration::from_secs(2);
@@ -25,10 +26,41 @@ pub fn signal() -> Option<u8> {
     Some(SIGNAL.load(Ordering::Relaxed) as u8).filter(|&signal| signal != 0)
 }
 
+/// What a run was asked for.
+pub struct Flags {
+    /// Those that decide the model. Some do not show in any shape.
+    pub sizes: String,
+    /// Those that a resumed run may change, with a warning.
+    pub training: String,
+    pub steps: u64,
+}
+
+impl Flags {
+    /// How a run that goes on from `checkpoint` will differ from an unbroken one. It is an error if it
+    /// cannot go on.
+    fn differences(&self, checkpoint: &Checkpoint) -> Result<Vec<String>, String> {
+        let saved = |key| checkpoint.weights.metadata.get(key);
+        if let Some(sizes) = saved(SIZES).filter(|sizes| **sizes != self.sizes) {
+            return Err(format!("is of a model with {sizes}, not {}", self.sizes));
+        }
+        let before = saved(TRAINING).unwrap_or(&self.training);
+        let pairs = before.split("--").zip(self.training.split("--"));
+        let changed =
+            pairs.map(|(old, new)| (old.trim(), new.trim())).filter(|(old, new)| old != new);
+        let mut found = Vec::from_iter(
+            changed.map(|(old, new)| format!("was trained with --{old}, not --{new}")),
+        );
+        if checkpoint.step() > self.steps {
+            found.push(format!("is already past --steps {}", self.steps));
+        }
+        Ok(found)
+    }
+}
+
 pub struct Saver {
     /// With none, it does nothing.
     path: Option<PathBuf>,
-    sizes: String,
+    flags: Flags,
     due: Instant,
     /// Once nothing is left to save, signals end the process at once again.
     finished: Arc<AtomicBool>,
@@ -38,12 +70,12 @@ impl Saver {
     /// Restores the run if `path` exists. If not, saves its start, so that a bad path fails at once.
     pub fn resume(
         path: Option<PathBuf>,
-        sizes: String,
+        flags: Flags,
         model: &impl Module,
         optimizer: &mut impl Optimizer,
     ) -> Result<Self> {
         let due = Instant::now() + LEAST_PAUSE;
-        let mut saver = Self { path, sizes, due, finished: Arc::default() };
+        let mut saver = Self { path, flags, due, finished: Arc::default() };
         let Some(path) = &saver.path else { return Ok(saver) };
         for signal in [SIGINT, SIGTERM] {
             flag::register_conditional_default(signal, saver.finished.clone())
@@ -59,14 +91,13 @@ impl Saver {
         // An empty file is what `mktemp` leaves, and holds nothing to lose.
         if path.metadata().is_ok_and(|existing| existing.len() > 0) {
             let checkpoint = Checkpoint::read(path)?;
-            let saved = checkpoint.weights.metadata.get(SIZES);
-            if let Some(saved) = saved.filter(|saved| **saved != saver.sizes) {
-                return Err(Error::message(format!(
-                    "`{file}` is of a model with {saved}, not {}",
-                    saver.sizes
-                )));
-            }
-            checkpoint.restore(model, optimizer)?;
+            let differences = saver.flags.differences(&checkpoint);
+            let differences =
+                differences.map_err(|why| Error::message(format!("`{file}` {why}")))?;
+            let restored = checkpoint.restore(model, optimizer);
+            restored
+                .map_err(|why| Error::message(format!("cannot resume from `{file}`: {why}")))?;
+            differences.iter().for_each(|difference| eprintln!("warning: `{file}` {difference}"));
             eprintln!("resuming from step {} of `{file}`", optimizer.state().steps());
         } else {
             saver.save(model, optimizer)?;
@@ -97,7 +128,8 @@ impl Saver {
     fn save(&mut self, model: &impl Module, optimizer: &impl Optimizer) -> Result<()> {
         let Some(path) = &self.path else { return Ok(()) };
         let mut checkpoint = Checkpoint::of(model, optimizer)?;
-        checkpoint.weights.metadata.insert(SIZES.to_owned(), self.sizes.clone());
+        checkpoint.weights.metadata.insert(SIZES.to_owned(), self.flags.sizes.clone());
+        checkpoint.weights.metadata.insert(TRAINING.to_owned(), self.flags.training.clone());
         // The first save computes the initial weights, which is no cost of saving.
         optask::eval(checkpoint.weights.tensors.values())?;
         let start = Instant::now();
@@ -116,10 +148,9 @@ mod tests {
 
     use super::*;
 
-    fn train(checkpoint: &Path, steps: u64, heads: usize) -> Result<()> {
-        let flags =
-            format!("train --layers 0 --width 8 --context 4 --heads {heads} --steps {steps}");
-        let mut options = crate::Options::parse_from(flags.split(' '));
+    fn train(checkpoint: &Path, steps: u64, more: &str) -> Result<()> {
+        let flags = format!("train --layers 0 --width 8 --context 4 --steps {steps} {more}");
+        let mut options = crate::Options::parse_from(flags.split_whitespace());
         options.checkpoint = Some(checkpoint.to_owned());
         crate::train(&options)
     }
@@ -131,7 +162,7 @@ mod tests {
         let [broken, unbroken, notes] = ["a", "b", "c"].map(|name| folder.path().join(name));
         let saved_step = || Checkpoint::read(&broken).map_or(0, |checkpoint| checkpoint.step());
         let farewell = thread::scope(|scope| {
-            let run = scope.spawn(|| train(&broken, u64::MAX, 1));
+            let run = scope.spawn(|| train(&broken, u64::MAX, ""));
             while saved_step() == 0 && !run.is_finished() {
                 thread::sleep(Duration::from_millis(20));
             }
@@ -142,14 +173,24 @@ mod tests {
         let step = saved_step();
         assert!(farewell.starts_with(&format!("step {step} is saved")), "{farewell}");
 
-        train(&broken, step + 3, 1)?;
-        train(&unbroken, step + 3, 1)?;
+        train(&broken, step + 3, "")?;
+        train(&unbroken, step + 3, "")?;
         assert_eq!(saved_step(), step + 3);
         assert!(fs::read(&broken).unwrap() == fs::read(&unbroken).unwrap());
 
-        assert!(train(&broken, 1, 2).unwrap_err().to_string().contains("--heads 1"));
+        assert!(train(&broken, 1, "--heads 2").unwrap_err().to_string().contains("--heads 4"));
+        let diverged = train(&broken, step + 9, "--lr 1e38").unwrap_err().to_string();
+        assert!(diverged.ends_with("try a lower --lr"), "{diverged}");
+        let saved = Checkpoint::read(&broken)?;
+        assert!(saved.step() <= step + 4);
+
+        let training = saved.weights.metadata[TRAINING].replace("--batch 16", "--batch 2");
+        let flags = Flags { sizes: saved.weights.metadata[SIZES].clone(), training, steps: 1 };
+        let expected = ["was trained with --batch 16, not --batch 2", "is already past --steps 1"];
+        assert_eq!(flags.differences(&saved).unwrap(), expected);
+
         fs::write(&notes, "not a checkpoint").unwrap();
-        assert!(train(&notes, 1, 1).unwrap_err().to_string().contains("not valid safetensors"));
+        assert!(train(&notes, 1, "").unwrap_err().to_string().contains("not valid safetensors"));
         assert_eq!(fs::read(&notes).unwrap(), b"not a checkpoint");
         Ok(())
     }

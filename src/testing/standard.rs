@@ -23,4 +23,11 @@ check_cases!(
     Conv2d,
     [Case::new(), Case::new().extent("C", 4).extent("I", 2).extent("O", 6).arg("groups", 2)]
 );
-check_cases!(Attention, [Case::new().extent("H", 4).extent("G", 2), Case::new()]);
+check_cases!(
+    Attention,
+    [
+        Case::new().extent("H", 4).extent("G", 2).arg("dropout", 0),
+        Case::new().arg("dropout", 0),
+        Case::new().extent("H", 2).extent("G", 1).arg("dropout", 0.25),
+    ]
+);

@@ -1,16 +1,19 @@
 //! Restates a kernel's statements for one tile: loop nests and matrix products over plain buffers.
 
+mod homes;
 mod masked;
 mod merge;
 mod product;
 mod recurrence;
+mod scatter;
 
 pub use product::Product;
 
 use super::nest::{Loop, Nest, Write, position};
 use super::tiling::{Role, Survey, Tiling};
-use crate::base::{BinaryOp, IdVec, ReduceOp, strides};
-use crate::index::{Action, ArrayId, Expr, Exprs, Formula, Memo, Node};
+use crate::base::{BinaryOp, IdVec, ReduceOp};
+use crate::index::{Action, ArrayId, Expr, Formula};
+use homes::Home;
 
 pub enum Stage {
     Nest(Nest),
@@ -48,15 +51,6 @@ pub struct Tiled {
     pub stages: Vec<Stage>,
     pub storage: IdVec<ArrayId, Storage>,
     pub partials: Vec<Partial>,
-}
-
-/// Where the elements of an array are: at `fixed` plus each index times its stride.
-#[derive(Clone)]
-struct Home {
-    buffer: ArrayId,
-    fixed: Expr,
-    /// 0 along a tiled axis of a tile, for which `fixed` accounts.
-    strides: Vec<usize>,
 }
 
 /// One of a statement's loops over the current tile, and its axes that the loop stands for.
@@ -113,15 +107,6 @@ pub fn stage<'a>(
 }
 
 impl Stager<'_> {
-    fn whole(&mut self, array: ArrayId) -> Home {
-        let formula = &mut self.survey.formula;
-        Home {
-            buffer: array,
-            fixed: formula.exprs.int(0),
-            strides: strides(&formula.shape(array)).to_vec(),
-        }
-    }
-
     fn new_buffer(&mut self, like: ArrayId, storage: Storage) -> ArrayId {
         let formula = &mut self.survey.formula;
         self.storage.push(storage);
@@ -193,63 +178,6 @@ impl Stager<'_> {
             }),
         );
         values
-    }
-
-    /// A home for one tile of a statement's target, in which each kept span has the given stride.
-    fn tile_home(&mut self, target: ArrayId, spans: &[(&Span, usize)], len: usize) -> Home {
-        let buffer = self.new_buffer(target, Storage::Tile(len));
-        let (mut strides, mut fixed) = (vec![0; self.survey.formula.rank(target)], Vec::new());
-        for &(span, stride) in spans {
-            match span.axis {
-                Some(axis) => strides[axis] = stride,
-                None => fixed.push((span.range.var(&mut self.survey.formula.exprs), stride as i64)),
-            }
-        }
-        Home { buffer, fixed: self.survey.formula.exprs.linear(&fixed, 0), strides }
-    }
-
-    /// A row-major tile, whose rows are padded if a product might read it.
-    fn plain_tile(&mut self, target: ArrayId, spans: &[Span]) -> Home {
-        let mut kept: Vec<_> = spans.iter().filter(|span| span.role != Role::Folded).collect();
-        // Vectors will run along a dimension that is contiguous in memory, as in a softmax of columns.
-        let is_contiguous = |span: &Span| {
-            let dim = span.range.position.checked_sub(position::WITHIN);
-            dim.is_some_and(|dim| self.survey.is_contiguous(&self.tiling.dims[dim]))
-        };
-        if self.survey.contractions.iter().all(Option::is_none) {
-            kept.sort_by_key(|span| is_contiguous(span));
-        }
-        let mut shape: Vec<_> = kept.iter().map(|span| span.range.longest()).collect();
-        if let [_, .., row] = &mut shape[..]
-            && self.survey.contractions.iter().any(Option::is_some)
-        {
-            *row = (self.row_stride)(*row);
-        }
-        self.tile_home(
-            target,
-            &Vec::from_iter(kept.into_iter().zip(strides(&shape))),
-            shape.iter().product(),
-        )
-    }
-
-    fn offset(&mut self, home: &Home, indices: &[Expr]) -> Expr {
-        offset_in(&mut self.survey.formula.exprs, home, indices)
-    }
-
-    /// `root` with each load turned into an offset and a validity. This comes before the variables are
-    /// cut into tiles, while their bounds are tight.
-    fn addressed(&mut self, root: Expr) -> Expr {
-        let (Formula { exprs, arrays, .. }, homes) = (&mut self.survey.formula, &self.homes);
-        exprs.rewrite(root, &mut Memo::default(), &mut |exprs, node| {
-            if let Node::Select { condition, then, otherwise } = *node {
-                return masked_load(exprs, condition, then, otherwise);
-            }
-            let Node::Load { array, dtype, indices } = node else { return None };
-            let home = homes[*array].as_ref().expect("a statement reads only what is defined");
-            let address =
-                [offset_in(exprs, home, indices), exprs.inside(indices, &arrays[*array].extents)];
-            Some(exprs.load(home.buffer, *dtype, &address))
-        })
     }
 
     /// The write of a whole target, at `home`.
@@ -368,61 +296,4 @@ impl Stager<'_> {
             self.place(nest)
         }
     }
-
-    /// Fills this tile's part of a scatter's target with what the sums start from.
-    fn start_scatter(
-        &mut self,
-        statement: usize,
-        base: Option<ArrayId>,
-        indices: &[Expr],
-        spans: &[Span],
-    ) {
-        let target = self.survey.formula.statements[statement].target;
-        let tiled = self.coordinates(statement, &[]);
-        let mut loops: Vec<_> = spans
-            .iter()
-            .filter(|span| span.axis.is_none())
-            .map(|span| span.range.clone())
-            .collect();
-        let formula = &mut self.survey.formula;
-        let (mut element, mut seen) = (Vec::new(), Vec::new());
-        for (axis, (&index, extent)) in indices.iter().zip(formula.shape(target)).enumerate() {
-            let along = tiled
-                .iter()
-                .find(|(own, _)| formula.exprs.as_var(index) == Some(*own) && !seen.contains(own));
-            seen.extend(along.map(|&(own, _)| own));
-            element.push(along.map(|&(_, value)| value).unwrap_or_else(|| {
-                loops.extend(
-                    (extent > 1).then(|| Loop::fixed(&mut formula.exprs, axis, extent, Role::Kept)),
-                );
-                formula.exprs.index(axis, extent)
-            }));
-        }
-        let (offset, dtype) =
-            (formula.exprs.flatten(&element, &formula.shape(target)), formula.arrays[target].dtype);
-        let exprs = &mut formula.exprs;
-        let always = exprs.bool(true);
-        let value = match base {
-            Some(base) => exprs.load(base, dtype, &[offset, always]),
-            None => exprs.zero(dtype.kind()),
-        };
-        self.stages.push(Stage::Nest(Nest {
-            loops,
-            writes: vec![Write::plain(exprs, target, offset, value)],
-            ..Nest::default()
-        }));
-    }
-}
-
-/// `if condition { load } else { 0 }` as one load, if the load already tests all of the condition.
-fn masked_load(exprs: &mut Exprs, condition: Expr, load: Expr, otherwise: Expr) -> Option<Expr> {
-    let Node::Load { indices, .. } = exprs.node(load) else { return None };
-    let tested = exprs.conjuncts(indices[1]);
-    let is_tested = exprs.conjuncts(condition).iter().all(|part| tested.contains(part));
-    (is_tested && otherwise == exprs.zero(exprs.kind(load))).then_some(load)
-}
-
-fn offset_in(exprs: &mut Exprs, home: &Home, indices: &[Expr]) -> Expr {
-    let terms = indices.iter().zip(&home.strides).map(|(&index, &stride)| (index, stride as i64));
-    exprs.linear(&Vec::from_iter(terms.chain([(home.fixed, 1)])), 0)
 }

@@ -1,0 +1,206 @@
+//! Writes expressions, addresses and stores.
+
+use super::Writer;
+use crate::base::{BinaryOp, DType, Kind, ReduceOp};
+use crate::index::{ArrayId, Expr, Interval, Node, Sum};
+use crate::ir::Var;
+use crate::schedule::nest::Write;
+
+impl Writer {
+    /// An integer in the type of loop counters, or wider if it must be.
+    pub fn index(&mut self, expr: Expr) -> Var {
+        let value = self.value(expr);
+        if self.index_type == DType::I64 { self.ir.cast(DType::I64, value) } else { value }
+    }
+
+    pub fn int(&mut self, value: usize) -> Var {
+        let value = self.exprs.int(value as i64);
+        self.index(value)
+    }
+
+    /// The type in which to compute `expr` from `operands`.
+    fn int_type(&self, expr: Expr, operands: &[Expr]) -> DType {
+        let wants_narrow = self.index_type == DType::I32
+            || self.lane.is_some_and(|lane| {
+                self.exprs.vars_of(operands).contains(lane) || self.exprs.vars(expr).contains(lane)
+            });
+        let fits = operands
+            .iter()
+            .chain([&expr])
+            .all(|&expr| self.exprs.bounds(expr).within(Interval::of(DType::I32)));
+        if wants_narrow && fits { DType::I32 } else { DType::I64 }
+    }
+
+    /// The values of `operands`, in one type that suits `expr`.
+    fn operands<const N: usize>(&mut self, expr: Expr, operands: [Expr; N]) -> [Var; N] {
+        let dtype =
+            (self.exprs.kind(operands[0]) == Kind::Int).then(|| self.int_type(expr, &operands));
+        operands.map(|operand| {
+            let value = self.value(operand);
+            dtype.map_or(value, |dtype| self.ir.cast(dtype, value))
+        })
+    }
+
+    /// The value of `expr`: an f32, a bool, or an integer of a type that holds it.
+    pub fn value(&mut self, expr: Expr) -> Var {
+        if let Some(&known) = self.known.get(&expr) {
+            return known;
+        }
+        let value = match self.exprs.node(expr).clone() {
+            Node::Const(value) if value.kind() == Kind::Int => {
+                self.ir.constant(self.int_type(expr, &[]), value)
+            }
+            Node::Const(value) => self.ir.constant(value.kind().dtype(), value),
+            Node::Var { position, .. } => {
+                // It is not remembered, because a position can be bound again in an inner scope.
+                return self
+                    .bound
+                    .iter()
+                    .rfind(|(bound, _)| *bound == position)
+                    .expect("a variable is used inside its loop")
+                    .1;
+            }
+            Node::Load { array, indices, .. } => {
+                let mask = self.mask(indices[1]);
+                let (pointer, index) = self.address(array, indices[0]);
+                let stored = self.ir.load(pointer, index, mask);
+                self.widen(stored)
+            }
+            Node::Sum(sum) => self.sum(expr, sum),
+            Node::Unary(op, operand) => {
+                let [operand] = self.operands(expr, [operand]);
+                self.ir.unary(op, operand)
+            }
+            Node::Binary(BinaryOp::Random, key, index) => {
+                let [key, index] = [key, index].map(|operand| self.value_as(DType::I64, operand));
+                self.ir.binary(BinaryOp::Random, key, index)
+            }
+            Node::Binary(op, left, right) => {
+                let [left, right] = self.operands(expr, [left, right]);
+                self.ir.binary(op, left, right)
+            }
+            Node::Select { condition, then, otherwise } => {
+                let (condition, [then, otherwise]) =
+                    (self.value(condition), self.operands(expr, [then, otherwise]));
+                self.ir.select(condition, then, otherwise)
+            }
+            Node::Convert(DType::I64, operand) if self.exprs.kind(operand) == Kind::Bool => {
+                self.value_as(self.int_type(expr, &[]), operand)
+            }
+            Node::Convert(dtype, operand) => {
+                let stored = self.value_as(dtype, operand);
+                self.widen(stored)
+            }
+            Node::Detach(operand) => self.value(operand),
+        };
+        self.known.insert(expr, value);
+        self.learned.push(expr);
+        value
+    }
+
+    pub fn value_as(&mut self, dtype: DType, expr: Expr) -> Var {
+        let mut value = self.value(expr);
+        if dtype.is_float() {
+            value = self.ir.cast(DType::F32, value);
+        }
+        self.ir.cast(dtype, value)
+    }
+
+    /// A stored value in a type that can be computed with.
+    fn widen(&mut self, stored: Var) -> Var {
+        match self.ir.dtype_of(stored) {
+            DType::F16 | DType::BF16 => self.ir.cast(DType::F32, stored),
+            DType::U8 => self.ir.cast(DType::I32, stored),
+            DType::F32 | DType::I32 | DType::I64 | DType::Bool => stored,
+        }
+    }
+
+    /// Adds the terms of outer loops first, so that the partial sums can leave the inner ones.
+    fn sum(&mut self, expr: Expr, mut sum: Sum) -> Var {
+        let depth = |term| {
+            self.bound.iter().rposition(|&(position, _)| self.exprs.vars(term).contains(position))
+        };
+        sum.terms.sort_by_key(|&(term, _)| depth(term));
+        let dtype = self.int_type(expr, &Vec::from_iter(sum.terms.iter().map(|&(term, _)| term)));
+        let mut total = (sum.constant != 0).then(|| self.ir.int(dtype, sum.constant));
+        for (term, factor) in sum.terms {
+            let mut term = self.value_as(dtype, term);
+            if factor != 1 {
+                term = self.ir.binary_int(BinaryOp::Mul, term, factor);
+            }
+            total = Some(total.map_or(term, |total| self.ir.binary(BinaryOp::Add, total, term)));
+        }
+        total.expect("a sum has a term")
+    }
+
+    /// A pointer and an index. In a vector loop, the index is only what differs between lanes.
+    pub fn address(&mut self, buffer: ArrayId, offset: Expr) -> (Var, Var) {
+        let pointer = self.buffers[&buffer];
+        let Some(lane) = self.lane.filter(|&lane| {
+            self.exprs.vars(offset).contains(lane) && self.index_type == DType::I64
+        }) else {
+            return (pointer, self.index(offset));
+        };
+        let varying: Vec<_> = self
+            .exprs
+            .as_sum(offset)
+            .terms
+            .into_iter()
+            .filter(|&(term, _)| self.exprs.vars(term).contains(lane))
+            .collect();
+        let varying = self.exprs.linear(&varying, 0);
+        let common = self.exprs.sub(offset, varying);
+        let common = self.index(common);
+        (self.ir.offset(pointer, common), self.value(varying))
+    }
+
+    /// A pointer to one element of a buffer.
+    pub fn pointer(&mut self, buffer: ArrayId, offset: Expr) -> Var {
+        let offset = self.index(offset);
+        self.ir.offset(self.buffers[&buffer], offset)
+    }
+
+    /// The value of a write that does not fold, in the type of its buffer.
+    pub fn stored_value(&mut self, write: &Write) -> Var {
+        let dtype = self.ir.dtype_of(self.buffers[&write.buffer]);
+        match *self.exprs.node(write.value) {
+            Node::Convert(stored, value) if stored == dtype => self.value_as(dtype, value),
+            _ => self.value_as(dtype, write.value),
+        }
+    }
+
+    /// Stores `value`, which has the type of the buffer, as `write` says.
+    pub fn store(&mut self, write: &Write, mut value: Var) {
+        self.provided(write.valid, |writer| {
+            let (pointer, index) = writer.address(write.buffer, write.offset);
+            if let Some((op, when)) = write.merge {
+                let mask = writer.mask(when);
+                let earlier = writer.ir.load(pointer, index, mask);
+                let merged = writer.ir.binary(op.step(), earlier, value);
+                value = mask.map_or(merged, |mask| writer.ir.select(mask, merged, value));
+            }
+            writer.ir.store(pointer, index, value);
+        });
+    }
+
+    /// The type in which a write's fold accumulates.
+    pub fn accumulator_type(&self, write: &Write) -> DType {
+        self.exprs.kind(write.value).dtype()
+    }
+
+    /// `total` with the current point of `write` folded in.
+    pub fn accumulate(&mut self, op: ReduceOp, write: &Write, total: Var) -> Var {
+        match *self.exprs.node(write.value) {
+            Node::Binary(BinaryOp::Mul, a, b)
+                if op == ReduceOp::Sum && self.exprs.kind(a) == Kind::Float =>
+            {
+                let (a, b) = (self.value(a), self.value(b));
+                self.ir.mul_add(a, b, total)
+            }
+            _ => {
+                let value = self.value_as(self.ir.dtype_of(total), write.value);
+                self.ir.binary(op.step(), total, value)
+            }
+        }
+    }
+}

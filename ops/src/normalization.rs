@@ -41,15 +41,17 @@ pub struct RmsNorm {
 
 /// Normalises each channel over the batch, and updates the running statistics.
 #[op_task(forward {
-    let centre[c] = if training { mean(|n, ..| x[n, c, ..]) } else { mean[c] };
-    let spread[c] = if training { mean(|n, ..| powi(x[n, c, ..] - centre[c], 2)) } else { var[c] };
+    // An empty batch has no statistics, and must not turn the running ones into NaN.
+    let learns = training && N > 0;
+    let centre[c] = if learns { mean(|n, ..| x[n, c, ..]) } else { mean[c] };
+    let spread[c] = if learns { mean(|n, ..| powi(x[n, c, ..] - centre[c], 2)) } else { var[c] };
     let scale[c] = rsqrt(spread[c] + eps) * gain[c];
     y[n, c, ..] = (x[n, c, ..] - centre[c]) * scale[c] + bias[c];
 
     let count = N * sum(|..| 1);
     let unbiased[c] = spread[c] * float(count) / float(max(count - 1, 1));
-    new_mean[c] = if training { mean[c] + momentum * (centre[c] - mean[c]) } else { mean[c] };
-    new_var[c] = if training { var[c] + momentum * (unbiased[c] - var[c]) } else { var[c] };
+    new_mean[c] = if learns { mean[c] + momentum * (centre[c] - mean[c]) } else { mean[c] };
+    new_var[c] = if learns { var[c] + momentum * (unbiased[c] - var[c]) } else { var[c] };
 })]
 pub struct BatchNorm {
     #[input([N, C, ..])]

@@ -60,6 +60,14 @@ fn batch_norm_follows_pytorch_when_used_twice_and_in_evaluation() -> Result<()> 
 }
 
 #[test]
+fn an_empty_batch_leaves_the_running_statistics() -> Result<()> {
+    let (x, two) = (Tensor::zeros(&[0, 1, 3])?, Tensor::new([2f32])?);
+    let (_, mean, var) = optask::ops::BatchNorm::new(&x, &two, &two, &two, &two).apply()?;
+    assert_eq!([floats(&mean), floats(&var)], [[2.0]; 2]);
+    Ok(())
+}
+
+#[test]
 fn attention_follows_pytorch() -> Result<()> {
     let causal = MultiHeadAttention::new(6, 2)?.causal(true);
     compare("causal", causal, |layer, given| layer.forward(&given["x"]))?;

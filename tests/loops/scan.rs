@@ -335,3 +335,31 @@ fn tensors_in_a_loop_may_be_empty_or_hold_any_type() -> Result<()> {
     assert_eq!(flags.to_vec::<bool>()?, [true, true, true, true, true, false]);
     Ok(())
 }
+
+#[test]
+fn a_carry_that_the_loss_ignores_adds_nothing_to_the_gradient() -> Result<()> {
+    let xs = floats(&[2.0; 6], &[3, 2]);
+    let (_, gradient) = value_and_grad(&floats(&[0.0, 1.0], &[2]), |w| {
+        // The root's slope at 0 is infinite, so a gradient of 0 would come through it as NaN.
+        let body = |(h, roots): (Tensor, Tensor), x| Ok((((&h * x)?, (roots + h.sqrt()?)?), ()));
+        let ((h, _), ()) = scan((w.clone(), w.clone()), &xs, body)?;
+        h.sum()
+    })?;
+    assert_eq!(values(&gradient), [8.0, 8.0]);
+    Ok(())
+}
+
+#[test]
+fn a_carry_may_reach_the_loss_through_other_carries() {
+    let body: Body = &|_, h, x| Ok((vec![h[1].sin()?, (&h[2] * &x[0])?, h[2].tanh()?], vec![]));
+    let first = |x: &[Tensor]| {
+        let (last, _) = scan(x[..3].to_vec(), &x[3], |h, x| body(&[], h, vec![x]))?;
+        Ok(vec![last[0].clone()])
+    };
+    let unrolled = |x: &[Tensor]| {
+        let row = |trip| x[3].slice(0, trip..trip + 1)?.reshape(&[4]);
+        let step = |h: Vec<_>, trip| Ok::<_, optask::Error>(body(&[], h, vec![row(trip)?])?.0);
+        Ok(vec![(0..3).try_fold(x[..3].to_vec(), step)?[0].clone()])
+    };
+    agree(&[&[4], &[4], &[4], &[3, 4]], first, unrolled);
+}

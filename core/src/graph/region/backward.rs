@@ -33,7 +33,7 @@ impl Region {
         let leaves = Vec::from_iter(self.body.leaves.iter().map(|leaf| placeholder(&leaf.ty)));
         let variables: Vec<_> = (0..leaves.len()).filter(|&leaf| active[leaf]).collect();
         let watch = Watch::new(variables.iter().map(|&leaf| leaves[leaf].clone()).collect());
-        let values = self.replay(leaves, origin);
+        let (values, seeded) = (self.replay(leaves, origin), self.seeded_results(&request.given));
 
         let (mut inputs, mut seeds, mut carried) = (self.kept(&values), Vec::new(), Vec::new());
         for (result, (output, how)) in self.outputs().enumerate() {
@@ -47,7 +47,7 @@ impl Region {
             if let Yield::Carry(leaf) = how {
                 carried.push((leaf, gradient.clone()));
             }
-            seeds.push((values[output].clone(), gradient.clone()));
+            seeds.extend(seeded[result].then(|| (values[output].clone(), gradient.clone())));
             inputs.push((gradient, feed, Operand::OutputGradient(result)));
         }
 
@@ -106,6 +106,24 @@ impl Region {
             if leaves == active.leaves {
                 return leaves;
             }
+        }
+    }
+
+    /// The results whose gradients are `given`, and the carries that those come to depend on. Any other
+    /// has a gradient of 0, which an infinite slope would turn into NaN.
+    fn seeded_results(&self, given: &[bool]) -> Vec<bool> {
+        let mut seeded = given.to_vec();
+        loop {
+            let outputs = self.body.outputs.iter().zip(&seeded).filter(|(_, seeded)| **seeded);
+            let read = self.body.ancestors(outputs.map(|(&output, _)| output)).leaves;
+            let is_seeded = |(how, &seeded): (&Yield, &bool)| {
+                seeded || matches!(*how, Yield::Carry(leaf) if read[leaf])
+            };
+            let grown = Vec::from_iter(self.yields.iter().zip(&seeded).map(is_seeded));
+            if grown == seeded {
+                return seeded;
+            }
+            seeded = grown;
         }
     }
 

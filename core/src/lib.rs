@@ -89,6 +89,7 @@ pub mod __private {
         snapshot, vjp,
     };
     pub use crate::tensor::{Oracle, from_bytes, from_scalars, to_bytes, to_scalars};
+    pub use crate::tensor::{expect_no_deeper_than, expect_replaceable, loop_depth};
     pub use crate::tensor::{narrowed, next_key, random_state, set_random_state, stored_tensors};
     pub use crate::tensor::{placeholder, render};
     pub use inventory;

@@ -167,6 +167,11 @@ fn with_index<T>(index: &Tensor, body: impl FnOnce() -> T) -> T {
     body()
 }
 
+/// How many loops this thread is tracing the bodies of.
+pub fn loop_depth() -> usize {
+    INDICES.with_borrow(Vec::len)
+}
+
 /// A random key that differs on every trip of the loops that are being traced.
 pub(super) fn key_for_each_trip(mut key: Arc<Value>, origin: Origin) -> Result<Arc<Value>> {
     for index in INDICES.with_borrow(Vec::clone) {

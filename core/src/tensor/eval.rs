@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::effects::DRY_RUN_UPDATE;
 use super::{Tensor, programs};
 use crate::base::{Data, Error, Result};
 use crate::capture::{self, BufferKind};
@@ -42,9 +43,7 @@ pub(super) fn evaluate(
         && let Some(dry_run) = capture::dry_run()
         && replacements.iter().any(|(old, _)| old.id < dry_run.since)
     {
-        return Err(Error::message(
-            "a dry run would destroy the parameters that it updates; make the model inside the dry run",
-        ));
+        return Err(Error::message(DRY_RUN_UPDATE));
     }
     let mut devices: SmallVec<[_; 16]> = roots.iter().map(|root| root.device).collect();
     while let Some(&device) = devices.first() {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::Tensor;
 use super::apply::origin;
+use super::effects::expect_replaceable;
 use super::eval::evaluate;
 use super::precision::narrowed;
 use crate::base::{Error, Result, lock};
@@ -63,6 +64,7 @@ impl Param {
     /// fails, it holds what it did.
     #[track_caller]
     pub fn set(&self, value: Tensor) -> Result<()> {
+        expect_replaceable(&self.stored_value(), "Param")?;
         self.expect_fit(&value)?;
         // Left pending, a moving average would keep every value that ever went into it.
         value.eval()?;

@@ -3,7 +3,7 @@
 use optask::ops::LinearRecurrence;
 use optask::prelude::*;
 
-use crate::support::{agree, both_ways, counted, ids, on_gpu, tensor};
+use crate::support::{agree, assert_close, both_ways, counted, ids, on_gpu, tensor};
 
 #[test]
 #[ignore = "needs sim/run"]
@@ -23,6 +23,17 @@ fn a_few_long_rows_are_spread_over_many_blocks() {
 fn tiles_too_large_for_shared_memory_go_to_global_memory() {
     agree(Device::Cpu, DType::F32, &[&[4000, 40]], |x| x[0].softmax(0));
     agree(Device::Cpu, DType::F32, &[&[3, 60000]], |x| x[0].softmax(-1));
+}
+
+/// More rows than blocks are launched, so each block uses its global memory for several in turn.
+#[test]
+#[ignore = "needs sim/run"]
+fn blocks_that_spill_take_turns() {
+    let run = || {
+        let x = tensor(DType::F32, &[267, 60000], 0)?;
+        (x.softmax(-1)? * (&x + 2.0)?)?.sum_over(&[1])?.to_vec::<f32>()
+    };
+    assert_close("means", &on_gpu(run), &Device::Cpu.scope(run).unwrap(), DType::F32);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 use cudarc::cublas::result::{self as cublas, CublasError};
 use cudarc::cublas::sys::{self, cublasHandle_t, cublasOperation_t, cudaDataType};
 
+use super::driver;
 use super::stream::{Handle, Stream, Turn};
 use crate::base::{Allocator, Buffer, DType, Error, Result};
 use crate::schedule::{Gemm, Matrix};
@@ -17,7 +18,8 @@ pub const LIBRARY: &str = "cublas";
 /// What NVIDIA recommends for an H100. With memory of its own, cuBLAS allocates nothing in a graph.
 const WORKSPACE_BYTES: usize = 32 << 20;
 
-/// Whether the library is there, and recent enough to have every function that is called here.
+/// Whether the library is there, has every function that is called here, and is no newer than the
+/// driver.
 pub fn is_present() -> bool {
     static PRESENT: LazyLock<bool> = LazyLock::new(|| {
         // SAFETY: loading cuBLAS runs nothing but its own initialisers, and the symbol is not used.
@@ -26,6 +28,19 @@ pub fn is_present() -> bool {
         }
     });
     *PRESENT
+        && major_version().zip(driver::version().ok()).is_none_or(|(own, driver)| own <= driver.0)
+}
+
+/// The library must be present.
+fn major_version() -> Option<i32> {
+    const MAJOR_VERSION: i32 = 0;
+    type GetProperty = unsafe extern "C" fn(i32, *mut i32) -> u32;
+    let mut major = 0;
+    // SAFETY: this is the documented signature, and the pointer is to a live integer.
+    let status = unsafe {
+        sys::culib().get::<GetProperty>(b"cublasGetProperty").ok()?(MAJOR_VERSION, &mut major)
+    };
+    (status == 0).then_some(major)
 }
 
 fn failure(doing: &str, error: CublasError) -> Error {

@@ -12,7 +12,10 @@ use crate::base::{Error, Result};
 /// An error that says what could not be done, and what the driver gave as the reason.
 pub fn failure(doing: &str, error: DriverError) -> Error {
     let reason = error.error_string().map(|text| text.to_string_lossy()).unwrap_or_default();
-    Error::Device(format!("CUDA could not {doing}: {reason} ({:?})", error.0))
+    let is_lasting = matches!(error.0 as u32, 700 | 714..=719);
+    let advice =
+        if is_lasting { ". The GPU is unusable until the process is started again" } else { "" };
+    Error::Device(format!("CUDA could not {doing}: {reason} ({:?}){advice}", error.0))
 }
 
 /// The newest CUDA that the driver supports. The first call loads and starts it.

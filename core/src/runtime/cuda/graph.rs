@@ -45,7 +45,11 @@ impl Graph {
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
         // SAFETY: the turn keeps other threads from the stream until the capture has ended.
         unsafe { cuda::stream::begin_capture(turn.raw(), mode) }.map_err(failed)?;
-        let record = |command: &Command| command.submit(cuda, turn).and_then(|()| last_node(turn));
+        let record = |command: &Command| {
+            command.submit(cuda, turn)?;
+            let is_kernel = matches!(command.action, Action::Kernel(..));
+            if is_kernel { last_node(turn) } else { Ok(Handle(null_mut())) }
+        };
         let nodes: Result<Vec<_>> = commands.iter().map(record).collect();
         // SAFETY: this thread began the capture. It must end whatever has failed.
         let source = unsafe { cuda::stream::end_capture(turn.raw()) };
@@ -101,7 +105,8 @@ impl Graph {
     }
 }
 
-/// The node that the capture has just added.
+/// The node of the kernel that has just been captured. After a library's launches, whose edges may
+/// carry data, the driver could refuse this question.
 fn last_node(turn: &Turn<'_>) -> Result<Handle<CUgraphNode>> {
     let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
     let (mut nodes, mut count) = (null(), 0);

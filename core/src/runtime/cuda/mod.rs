@@ -94,7 +94,8 @@ fn check_compatible(properties: &Properties) -> Result<()> {
     } else if driver.0 < compiler.0 {
         format!(
             "NVIDIA's driver is too old for NVRTC {compiler}: it supports CUDA {driver}. Update the \
-             driver, or use NVRTC {} (`pip install nvidia-cuda-nvrtc-cu{0}`)",
+             driver, or use NVRTC {} (`pip install nvidia-cuda-nvrtc-cu{0}`) and take the \
+             newer one off the library path",
             driver.0
         )
     } else if !nvrtc::supports(*capability)? {

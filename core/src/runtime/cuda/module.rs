@@ -13,9 +13,6 @@ use crate::base::{Error, Result};
 /// A kernel, which is usable as long as its module lives.
 pub type Function = Handle<CUfunction>;
 
-/// A kernel may use this much shared memory without asking.
-const USUAL_SHARED_BYTES: usize = 48 << 10;
-
 pub struct Module {
     handle: Handle<CUmodule>,
     stream: &'static Stream,
@@ -41,9 +38,11 @@ impl Module {
             unsafe { cuda::module::get_function(self.handle.0, symbol) }.map_err(|error| {
                 failure(&format!("find an `extern \"C\"` kernel called `{name}`"), error)
             })?;
-        if shared_bytes > USUAL_SHARED_BYTES {
-            let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            let bytes = i32::try_from(shared_bytes).unwrap_or(i32::MAX);
+        let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        let bytes = i32::try_from(shared_bytes).unwrap_or(i32::MAX);
+        // The limit is only ever raised, since another thread may be about to launch with more.
+        // SAFETY: the function is of this module.
+        if bytes > unsafe { cuda::function::get_function_attribute(function, limit) }.unwrap_or(0) {
             // SAFETY: the function is of this module.
             unsafe { cuda::function::set_function_attribute(function, limit, bytes) }.map_err(
                 |error| {

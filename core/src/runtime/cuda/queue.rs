@@ -2,7 +2,7 @@
 //! program has sent before goes as one CUDA graph.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
 
 use super::command::{Action, Command};
 use super::graph::{self, Graph};
@@ -17,6 +17,9 @@ use crate::runtime::thunk::{Location, NativeThunk};
 /// Fewer commands than this cost less to launch one by one.
 const FEWEST_COMMANDS: usize = 4;
 
+/// A long loop is sent in stretches of this many, so that the GPU starts early and graphs stay small.
+const MOST_COMMANDS: usize = 4096;
+
 /// A loop of steps takes turns among a few sets of addresses, since its results outlive the next run.
 const MOST_VARIANTS: usize = 4;
 
@@ -24,19 +27,24 @@ const MOST_VARIANTS: usize = 4;
 #[derive(Default)]
 pub struct Replays(Mutex<Vec<Stretch>>);
 
-/// Both lists have the newest first.
+/// Both lists start with what was used last.
 #[derive(Default)]
 struct Stretch {
     seen_once: VecDeque<Vec<Command>>,
     graphs: VecDeque<Graph>,
+    /// Set once the driver has failed to record it.
+    is_unrecordable: bool,
 }
 
 impl Stretch {
     fn submit(&mut self, cuda: &Cuda, turn: &Turn<'_>, commands: Vec<Command>) -> Result<()> {
-        if let Some(graph) =
-            self.graphs.iter_mut().find(|own| graph::serves(own.commands(), &commands))
-        {
-            return graph.replay(turn, &commands);
+        let known = self.graphs.iter().position(|own| graph::serves(own.commands(), &commands));
+        if let Some(graph) = known.and_then(|position| self.graphs.remove(position)) {
+            self.graphs.push_front(graph);
+            return self.graphs[0].replay(turn, &commands);
+        }
+        if self.is_unrecordable {
+            return commands.iter().try_for_each(|command| command.submit(cuda, turn));
         }
         // Recording costs more than launching, and a library may load its kernels on first use, which
         // a capture does not allow. So only the second time is recorded.
@@ -49,8 +57,17 @@ impl Stretch {
         };
         self.seen_once.remove(seen);
         self.graphs.truncate(MOST_VARIANTS - 1);
-        self.graphs.push_front(Graph::record(cuda, turn, commands.clone())?);
-        self.graphs[0].replay(turn, &commands)
+        match Graph::record(cuda, turn, commands.clone()) {
+            Ok(graph) => self.graphs.push_front(graph),
+            Err(error) => {
+                static WARNED: Once = Once::new();
+                WARNED.call_once(|| {
+                    eprintln!("optask: warning: {error}, so kernels are launched one by one")
+                });
+                self.is_unrecordable = true;
+            }
+        }
+        self.submit(cuda, turn, commands)
     }
 }
 
@@ -65,6 +82,11 @@ pub struct Batch<'a> {
 impl<'a> Batch<'a> {
     pub fn new(cuda: &'a Cuda, replays: &'a Replays) -> Self {
         Self { cuda, replays, commands: Vec::new(), stretches: 0 }
+    }
+
+    fn push(&mut self, command: Command) -> Result<()> {
+        self.commands.push(command);
+        if self.commands.len() < MOST_COMMANDS { Ok(()) } else { self.flush().map(drop) }
     }
 
     /// Sends off the commands so far, and keeps the stream for what must follow them.
@@ -93,8 +115,7 @@ impl<'a> Queue<'a, Cuda> for Batch<'a> {
         frame: &Frame<'_>,
     ) -> Result<()> {
         let addresses = arguments.iter().map(|&location| frame.address(location) as u64).collect();
-        self.commands.push(Command { action: kernel.code.actions[invocation], addresses });
-        Ok(())
+        self.push(Command { action: kernel.code.actions[invocation], addresses })
     }
 
     fn native(&mut self, thunk: &NativeThunk, frame: &Frame<'_>) -> Result<()> {
@@ -104,9 +125,11 @@ impl<'a> Queue<'a, Cuda> for Batch<'a> {
 
     fn copy(&mut self, from: usize, to: usize, bytes: usize) -> Result<()> {
         let addresses = [from as u64, to as u64].into_iter().collect();
-        self.commands
-            .extend((bytes > 0).then_some(Command { action: Action::Copy(bytes), addresses }));
-        Ok(())
+        if bytes == 0 {
+            Ok(())
+        } else {
+            self.push(Command { action: Action::Copy(bytes), addresses })
+        }
     }
 
     fn write(&mut self, address: usize, bytes: &[u8]) -> Result<()> {

@@ -11,7 +11,7 @@ pub fn findings() -> Vec<(String, Result<String>)> {
     });
     let blas = blas::is_present().then(|| "found".to_owned()).ok_or_else(|| {
         Error::message(
-            "cuBLAS was not found, so plain matrix products use slower, generated kernels. Install \
+            "no cuBLAS that suits the driver was found, so plain matrix products use slower, generated kernels. Install \
              the CUDA toolkit, or `pip install nvidia-cublas`, and put the folder of libcublas on \
              LD_LIBRARY_PATH",
         )

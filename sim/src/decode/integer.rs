@@ -67,6 +67,7 @@ impl<'a> Decoder<'a> {
                 multiply_add(opcode, ty, [result, a, b, self.literal(0)])?
             }
             "mad" => multiply_add(opcode, ty, self.registers(operands, ty)?)?,
+            "dp2a" | "dp4a" => dot_product(opcode, ty, self.registers(operands, ty)?)?,
             "not" if ty == Type::Predicate => unary(self.registers(operands, ty)?, |a: bool| !a),
             "not" => with_bits!(ty, T => unary(self.registers(operands, ty)?, |a: T| !a)),
             "neg" => with_bits!(ty, T => unary(self.registers(operands, ty)?, T::wrapping_neg)),
@@ -263,4 +264,23 @@ fn permute(bytes: u64, selectors: u64) -> u64 {
         if selector & 8 != 0 { (byte as i8 >> 7) as u8 } else { byte }
     };
     u32::from_le_bytes(std::array::from_fn(pick)).into()
+}
+
+/// Adds to `c` the products of the parts of `a` with bytes of `b`. `ty` is the type of `a`.
+fn dot_product(
+    opcode: &mut Opcode,
+    ty: Type,
+    [result, a, b, c]: [Register; 4],
+) -> Decoded<Compute> {
+    let byte = Type::Integer { bits: 8, signed: opcode.ty()?.is_signed() };
+    let (parts, first_byte) = match opcode.name {
+        "dp4a" => (4, 0),
+        _ => (2, if opcode.require(&["lo", "hi"])? == "hi" { 2 } else { 0 }),
+    };
+    let part = Type::Integer { bits: 32 / parts, signed: ty.is_signed() };
+    Ok(lane_by_lane(result, &[a, b, c], move |[a, b, c, _]| {
+        let term =
+            |n| part.integer(a >> (n * part.bits())) * byte.integer(b >> (8 * (first_byte + n)));
+        c.wrapping_add((0..parts).map(term).sum::<i128>() as u64)
+    }))
 }

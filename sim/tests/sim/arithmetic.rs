@@ -264,6 +264,14 @@ fn integer_instructions_are_exact() {
         }),
         ("__ffs(a)", |a, _| (((a as u32).trailing_zeros() + 1) % 33).into()),
         ("__brevll(a)", |a, _| a.reverse_bits()),
+        ("__dp4a((int)a, (int)b, 7)", |a, b| {
+            7 + (0..4)
+                .map(|n| i64::from((a >> (8 * n)) as i8) * i64::from((b >> (8 * n)) as i8))
+                .sum::<i64>()
+        }),
+        ("__dp2a_hi((unsigned)a, (unsigned)b, 7u)", |a, b| {
+            7 + (a & 0xffff) * (b >> 16 & 0xff) + (a >> 16 & 0xffff) * (b >> 24 & 0xff)
+        }),
         ("__byte_perm(a, b, 0x0123)", |a, _| (a as u32).swap_bytes().into()),
     ];
     assert_exact(["long long"; 2], prelude, &integer_pairs(), cases, |a, b| a == b);

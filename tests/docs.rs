@@ -15,6 +15,7 @@ pages! {
     operators: "../docs/operators.md",
     profiling: "../docs/profiling.md",
     pytorch: "../docs/pytorch.md",
+    readme: "../README.md",
     training: "../docs/training.md",
     tutorial: "../docs/tutorial.md",
 }

@@ -9,6 +9,7 @@ mod judge;
 mod meaning;
 mod program;
 mod shrink;
+mod shrunk;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -51,6 +52,12 @@ fn lowering_and_gradients_agree_with_the_meaning() {
 #[test]
 fn the_device_agrees_with_the_reference() {
     run(Device::current().unwrap(), 0..30);
+}
+
+#[test]
+#[ignore = "needs a GPU, or the simulator"]
+fn cuda_agrees_with_the_reference() {
+    run(Device::Cuda(0), 30..50);
 }
 
 #[test]

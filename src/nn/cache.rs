@@ -1,6 +1,7 @@
 //! The keys and values of a sequence that is generated a few positions at a time.
 
 use super::attention::additive;
+use crate::__private::{expect_no_deeper_than, loop_depth};
 use crate::prelude::*;
 use crate::{Error, ops};
 
@@ -14,6 +15,8 @@ pub struct KeyValueCache {
     length: usize,
     /// Keys and values, each `[batch, heads, capacity, _]`. The first append decides the rest.
     stored: Option<[Tensor; 2]>,
+    /// How many loops it was made in. In a further one, its length would not follow the trips.
+    loops: usize,
 }
 
 /// What is added to the scores of the last `queries` of `length` positions, to hide from each the
@@ -37,7 +40,7 @@ struct CacheMask {
 impl KeyValueCache {
     /// An empty cache with room for `capacity` positions.
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, length: 0, stored: None }
+        Self { capacity, length: 0, stored: None, loops: loop_depth() }
     }
 
     /// How many positions it holds.
@@ -53,6 +56,7 @@ impl KeyValueCache {
     /// Adds keys and values of shape `[batch, heads, positions, _]` after those that it holds.
     #[track_caller]
     pub fn append(&mut self, k: &Tensor, v: &Tensor) -> Result<()> {
+        expect_no_deeper_than(self.loops, "KeyValueCache")?;
         if k.rank() != 4 || v.rank() != 4 || k.shape()[..3] != v.shape()[..3] {
             let expected = format!(
                 "it and `k`, which has shape {:?}, must be [batch, heads, positions, _]",

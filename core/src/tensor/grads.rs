@@ -3,6 +3,7 @@
 use optask_macros::op_task;
 use rustc_hash::FxHashMap;
 
+use super::effects::expect_no_deeper_than;
 use super::state::take_proposals;
 use super::{Param, State, Tensor, assign_all};
 use crate::base::{Error, Result};
@@ -154,6 +155,7 @@ impl PendingUpdate {
     /// Computes and stores the values, in one program with the loss.
     #[track_caller]
     pub fn commit(mut self) -> Result<()> {
+        expect_no_deeper_than(0, "Param")?;
         // A gradient that is still held would keep its parameter from being updated in place.
         self.grads.entries.clear();
         assign_all(&self.values, &self.grads.alongside)

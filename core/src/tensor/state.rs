@@ -6,6 +6,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use super::effects::{expect_replaceable, predates_dry_run};
 use super::{Param, Tensor, assign_all};
 use crate::base::{Result, lock};
 
@@ -48,6 +49,7 @@ impl State {
     /// computed with the update, and is undone if the step fails.
     #[track_caller]
     pub fn set(&self, value: Tensor) -> Result<()> {
+        expect_replaceable(&self.storage.stored_value(), "State")?;
         self.storage.expect_fit(&value)?;
         lock(&self.change).proposal = Some(value.detach()?);
         Ok(())
@@ -64,9 +66,12 @@ impl fmt::Debug for State {
     }
 }
 
-/// Removes the proposals of `states`, as updates for [`assign_all`].
+/// Removes the proposals of `states`, as updates for [`assign_all`]. A dry run leaves the real ones.
 pub(super) fn take_proposals(states: &[State]) -> Vec<(Param, Tensor)> {
-    let take = |state: &State| Some((state.storage.clone(), lock(&state.change).proposal.take()?));
+    let take = |state: &State| {
+        let proposal = lock(&state.change).proposal.take_if(|value| !predates_dry_run(value))?;
+        Some((state.storage.clone(), proposal))
+    };
     states.iter().filter_map(take).collect()
 }
 

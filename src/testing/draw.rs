@@ -74,7 +74,10 @@ impl Plan {
     pub fn awkward(definition: &Definition) -> impl Iterator<Item = &'static Self> {
         let has = |rule| definition.tensors.iter().any(|slot| slot.element == rule);
         let takes = move |kind| has(ElementRule::Any) && definition.any_kinds.contains(&kind);
+        let has_axes = definition.tensors.iter().any(|slot| !matches!(slot.shape, Some([])));
         Self::AWKWARD.iter().filter(move |plan| match plan.dtype {
+            // A scalar cannot be empty.
+            _ if plan.is_empty() => has_axes,
             DType::F32 => true,
             DType::F16 | DType::BF16 => has(ElementRule::Float) || takes(Kind::Float),
             _ => takes(Kind::Int),

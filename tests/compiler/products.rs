@@ -38,9 +38,16 @@ fn products_of_every_layout_are_right_on_both_sides_of_each_tile_size() {
 
 #[test]
 fn products_of_many_tiles_and_of_none_are_right() {
-    for sizes in
-        [[701, 9, 1030], [4, 5000, 4], [1, 70, 300], [300, 70, 1], [9, 1, 9], [2, 0, 3], [0, 4, 3]]
-    {
+    for sizes in [
+        [701, 9, 1030],
+        [4, 5000, 4],
+        [16, 130, 201],
+        [1, 70, 300],
+        [300, 70, 1],
+        [9, 1, 9],
+        [2, 0, 3],
+        [0, 4, 3],
+    ] {
         check_product(sizes, [false, true]);
     }
 }
@@ -48,6 +55,7 @@ fn products_of_many_tiles_and_of_none_are_right() {
 #[test]
 fn batches_broadcast_and_consumers_finish_on_the_tile() {
     agree(&[&[2, 1, 7, 9], &[3, 9, 18], &[18]], |x| (x[0].matmul(&x[1])? + &x[2])?.gelu());
+    agree(&[&[16, 100], &[110, 100], &[110]], |x| x[0].linear(&x[1], Some(&x[2]))?.tanh());
     agree(&[&[3, 5, 20], &[33, 20], &[33], &[3, 5, 33]], |x| {
         x[0].relu()?.linear(&x[1], Some(&x[2]))? * &x[3]
     });

@@ -25,6 +25,9 @@ const DEEPEST: usize = 256;
 /// Under a mask, blocks are shallow, so that most of them lie wholly on one side of it.
 const DEEPEST_MASKED: usize = 64;
 
+/// A right operand that fewer register tiles read is not worth packing for its stride alone.
+const FEWEST_REUSES: usize = 6;
+
 fn slab_depth(exprs: &mut Exprs, product: &Product) -> usize {
     let depth = product.depth.longest();
     let is_masked = exprs.vars(product.counts).contains(product.depth.position);
@@ -68,7 +71,7 @@ pub fn write(writer: &mut Writer, context: &mut Context, product: &Product) {
     let multiply = |writer: &mut Writer| {
         let panels = Panels {
             width: vectors * width,
-            are_reused: rows.longest() > 2 * height,
+            are_reused: rows.longest() > FEWEST_REUSES * height,
             needed: is_column_needed,
         };
         let right = pack::right(writer, context, right, columns, &slab, &panels);

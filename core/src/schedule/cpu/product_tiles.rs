@@ -7,25 +7,43 @@ use crate::index::{Expr, Formula, Node, VarSet};
 use crate::ir::VectorUnit;
 use crate::schedule::tiling::{Role, Survey, TiledDim, Tiling};
 
-/// Transposes a deep product whose right operand is a sliding window.
-///
-/// The left operand may be packed in any layout and the right one may not, and the result is too small
-/// for its own layout to matter.
+/// Transposes a product if that makes it cheaper to pack. The left operand may have any layout, and the
+/// right one must be contiguous along its columns.
 pub fn orient(survey: &mut Survey<'_>) {
-    const SHALLOWEST: usize = 256;
     let Some((statement, product)) = survey.lone_product() else { return };
     let formula = &survey.formula;
     let extents = formula.domain(&formula.statements[statement]);
-    let points = |vars: VarSet| vars.iter().map(|axis| extents[axis]).product::<usize>();
-    let is_window = |operand| is_window(formula, operand, product.depth);
-    if points(product.depth) >= SHALLOWEST
-        && is_window(product.right)
-        && !is_window(product.left)
-        && product.columns.iter().next_back().map(|last| extents[last])
-            < product.depth.iter().next_back().map(|last| extents[last])
+    if has_window_on_the_right(formula, product, &extents)
+        || has_few_rows(formula, product, &extents)
     {
         survey.contractions[statement] = Some(product.transposed());
     }
+}
+
+fn points(vars: VarSet, extents: &[usize]) -> usize {
+    vars.iter().map(|axis| extents[axis]).product()
+}
+
+/// As in the gradient of a convolution's filters, which is too small for its own layout to matter.
+fn has_window_on_the_right(formula: &Formula, product: &Contraction, extents: &[usize]) -> bool {
+    const SHALLOWEST: usize = 256;
+    let innermost = |vars: VarSet| vars.iter().next_back().map(|last| extents[last]);
+    points(product.depth, extents) >= SHALLOWEST
+        && is_window(formula, product.right, product.depth)
+        && !is_window(formula, product.left, product.depth)
+        && innermost(product.columns) < innermost(product.depth)
+}
+
+/// As in a layer on a small batch, whose input and result are far cheaper to transpose than its weights.
+fn has_few_rows(formula: &Formula, product: &Contraction, extents: &[usize]) -> bool {
+    const WIDEST_VECTOR: usize = 16;
+    let [rows, columns, depth] =
+        [product.rows, product.columns, product.depth].map(|vars| points(vars, extents));
+    let Node::Load { indices, .. } = formula.exprs.node(product.right) else { return false };
+    let last = indices.last().and_then(|&index| formula.exprs.as_var(index));
+    last.is_some_and(|axis| product.depth.contains(axis))
+        && rows.is_multiple_of(WIDEST_VECTOR)
+        && 3 * rows * (depth + columns) <= columns * depth
 }
 
 /// Whether the last index of some read adds a depth axis to another.

@@ -1,26 +1,28 @@
 //! The worst error of each math function over the floats, as a user's operator computes it.
 //!
-//! `OPTASK_TEST_STRIDE=1` tries every float, and wants a release build.
+//! `OPTASK_TEST_STRIDE=1` tries every float, and wants a release build. `OPTASK_DEVICE` chooses the device.
 
 use optask::__private::{Scalar, UnaryOp};
 use optask::prelude::*;
+
+use crate::process::{setting, side_by_side};
 
 #[op_task(forward {
     ys[f, n] = if f == 0 { rsqrt(x[n]) } else if f == 1 { exp(x[n]) } else if f == 2 { expm1(x[n]) }
         else if f == 3 { ln(x[n]) } else if f == 4 { ln1p(x[n]) } else if f == 5 { sin(x[n]) }
         else if f == 6 { cos(x[n]) } else if f == 7 { tanh(x[n]) } else if f == 8 { erf(x[n]) }
-        else { sigmoid(x[n]) };
+        else if f == 9 { sigmoid(x[n]) } else { sqrt(x[n]) };
 })]
 struct Functions {
     #[input([N])]
     x: Tensor,
-    #[output([10, N])]
+    #[output([11, N])]
     ys: Vec<Tensor>,
 }
 
-const FUNCTIONS: [UnaryOp; 10] = {
+const FUNCTIONS: [UnaryOp; 11] = {
     use UnaryOp::*;
-    [Rsqrt, Exp, Expm1, Ln, Ln1p, Sin, Cos, Tanh, Erf, Sigmoid]
+    [Rsqrt, Exp, Expm1, Ln, Ln1p, Sin, Cos, Tanh, Erf, Sigmoid, Sqrt]
 };
 
 const BATCH: u64 = 1 << 16;
@@ -38,27 +40,50 @@ fn units_in_the_last_place(actual: f32, exact: f64) -> f64 {
     (f64::from(actual) - exact).abs() / unit
 }
 
-#[test]
-fn every_function_is_within_four_ulp() -> Result<()> {
-    let stride: u64 =
-        std::env::var("OPTASK_TEST_STRIDE").map_or(65_537, |text| text.parse().unwrap());
-    let mut worst = [(0.0, 0.0); FUNCTIONS.len()];
-    for first in (0..1 << 32).step_by((BATCH * stride) as usize) {
-        let x = Vec::from_iter((0..BATCH).map(|n| f32::from_bits((first + n * stride) as u32)));
-        let ys = Functions::new(&Tensor::from_slice(&x, &[x.len()])?).apply()?;
-        for ((function, y), worst) in FUNCTIONS.iter().zip(ys).zip(&mut worst) {
-            for (&x, y) in x.iter().zip(y.to_vec::<f32>()?) {
-                let error =
-                    units_in_the_last_place(y, function.apply(Scalar::Float(x.into())).float());
-                if error > worst.0 {
-                    *worst = (error, x);
-                }
+/// For each function, its largest error and the float at which it has that.
+type Worst = [(f64, f32); FUNCTIONS.len()];
+
+/// Raises `worst` to the errors at the floats of one batch.
+fn measure(first: u64, stride: u64, worst: &mut Worst) -> Result<()> {
+    let x = Vec::from_iter((0..BATCH).map(|n| f32::from_bits((first + n * stride) as u32)));
+    let ys = Functions::new(&Tensor::from_slice(&x, &[x.len()])?).apply()?;
+    for ((function, y), worst) in FUNCTIONS.iter().zip(ys).zip(worst) {
+        for (&x, y) in x.iter().zip(y.to_vec::<f32>()?) {
+            let exact = function.apply(Scalar::Float(x.into())).float();
+            // What rounds correctly is within half a unit, and that is quicker to see.
+            if worst.0 >= 0.5 && y == exact as f32 {
+                continue;
+            }
+            let error = units_in_the_last_place(y, exact);
+            if error > worst.0 {
+                *worst = (error, x);
             }
         }
     }
-    for (function, (error, x)) in FUNCTIONS.iter().zip(worst) {
-        println!("{:8} {error:.2} ulp at {x:e}", function.name());
+    Ok(())
+}
+
+#[test]
+fn every_function_is_within_four_ulp() -> Result<()> {
+    let stride: u64 = setting("OPTASK_TEST_STRIDE").unwrap_or(65_537);
+    let firsts = (0..1 << 32).step_by((BATCH * stride) as usize);
+    let shares = side_by_side(firsts, |firsts| {
+        let mut worst = Worst::default();
+        for first in firsts {
+            measure(first, stride, &mut worst)?;
+        }
+        Ok(worst)
+    });
+    let shares = shares.into_iter().collect::<Result<Vec<_>>>()?;
+    let mut too_far = Vec::new();
+    for (position, &function) in FUNCTIONS.iter().enumerate() {
+        let own = shares.iter().map(|worst| worst[position]);
+        let (error, x) = own.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+        println!("{:8} {error:.2} ulp at {x:e} on {}", function.name(), Device::current()?);
+        too_far.extend(
+            (error > if function == UnaryOp::Sqrt { 0.5 } else { 4.0 }).then_some(function),
+        );
     }
-    assert!(worst.iter().all(|&(error, _)| error <= 4.0));
+    assert_eq!(too_far, []);
     Ok(())
 }

@@ -6,4 +6,5 @@ mod differential;
 mod environment;
 mod limits;
 mod names;
+mod process;
 mod threads;

@@ -1,0 +1,98 @@
+//! Judges a range of seeds in child processes, so that a kernel which crashes, or leaves a GPU unusable,
+//! costs only its own seed.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::process::Stdio;
+
+use optask::{Device, Tensor};
+
+use super::draw;
+use super::judge::{Verdict, judge};
+use super::program::Program;
+use super::shrink::shrink;
+use crate::process::{child, errand, setting, side_by_side};
+
+/// Definitions are never freed, so a process does not take too many.
+const SEEDS_FOR_A_PROCESS: u64 = 50;
+
+/// Starts the line on which a child gives each verdict.
+const VERDICT: &str = "verdict: ";
+
+/// The seeds that got each verdict.
+type Tally = BTreeMap<String, Vec<u64>>;
+
+/// The whole of the test called `test`.
+pub fn run(test: &str, device: Device, usual: Range<u64>) {
+    if let Some(seeds) = errand() {
+        return judge_until_a_fault(device, range(&seeds));
+    }
+    let seeds = setting("OPTASK_TEST_SEEDS").map_or(usual, |seeds: String| range(&seeds));
+    let firsts = seeds.clone().step_by(SEEDS_FOR_A_PROCESS as usize);
+    let parts = firsts.map(|first| first..seeds.end.min(first + SEEDS_FOR_A_PROCESS));
+    let verdicts =
+        side_by_side(parts, |parts| Vec::from_iter(parts.flat_map(|part| supervise(test, part))));
+    let mut tally = tally(verdicts.concat());
+    println!("all seeds {seeds:?} on {device}: {}", summary(&tally));
+    let [agreeing, ..] = [Verdict::Agrees, Verdict::Invalid, Verdict::Sensitive]
+        .map(|verdict| tally.remove(&format!("{verdict:?}")).unwrap_or_default());
+    assert!(tally.is_empty(), "these seeds failed: {tally:?}");
+    assert!(agreeing.len() >= seeds.count() * 3 / 4, "too few programs were compared");
+}
+
+fn range(text: &str) -> Range<u64> {
+    let (first, end) = text.split_once("..").expect("seeds are written 100..500");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// Each seed with its verdict. After a fault or a crash, a new child goes on from the next seed.
+fn supervise(test: &str, seeds: Range<u64>) -> Vec<(u64, String)> {
+    let (mut left, mut verdicts) = (seeds.clone(), Vec::new());
+    while !left.is_empty() {
+        let mut command = child(test, &format!("{left:?}"));
+        let output = command.stderr(Stdio::inherit()).output().unwrap();
+        let text = String::from_utf8_lossy(&output.stdout);
+        let given = Vec::from_iter(text.lines().filter_map(|line| line.strip_prefix(VERDICT)));
+        verdicts.extend(given.iter().map(|&verdict| (left.next().unwrap(), verdict.to_owned())));
+        if given.last().is_none_or(|last| !last.starts_with("Fault"))
+            && let Some(seed) = left.next()
+        {
+            eprintln!(
+                "seed {seed} ends its process ({}):\n{}\n",
+                output.status,
+                draw::program(seed)
+            );
+            verdicts.push((seed, "Crashed".to_owned()));
+        }
+    }
+    println!("seeds {seeds:?}: {}", summary(&tally(verdicts.clone())));
+    verdicts
+}
+
+fn judge_until_a_fault(device: Device, seeds: Range<u64>) {
+    let judge = |program: &Program| device.scope(|| Ok(judge(program))).unwrap();
+    for seed in seeds {
+        let program = draw::program(seed);
+        let (verdict, seen) = judge(&program);
+        println!("\n{VERDICT}{verdict:?}");
+        let Verdict::Fault(fault) = verdict else { continue };
+        eprintln!("seed {seed} on {device}: {fault:?}: {seen}\n{program}\n");
+        let still_works = || device.scope(|| Tensor::ones(&[2])?.to_vec::<f32>()).is_ok();
+        if setting("OPTASK_TEST_SHRINK").unwrap_or(true) && still_works() {
+            let small = shrink(program, |smaller| judge(smaller).0 == verdict);
+            eprintln!("seed {seed} shrinks to: {}\n{small}\n", judge(&small).1);
+        }
+        return;
+    }
+}
+
+fn tally(verdicts: Vec<(u64, String)>) -> Tally {
+    let mut tally = Tally::new();
+    verdicts.into_iter().for_each(|(seed, verdict)| tally.entry(verdict).or_default().push(seed));
+    tally
+}
+
+fn summary(tally: &Tally) -> String {
+    let counts = tally.iter().map(|(verdict, seeds)| format!("{} {verdict}", seeds.len()));
+    Vec::from_iter(counts).join(", ")
+}

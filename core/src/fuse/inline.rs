@@ -4,9 +4,9 @@
 
 use std::collections::BTreeSet;
 
-use super::Contraction;
+use super::{Contraction, inlining};
 use crate::base::IdVec;
-use crate::index::{Action, ArrayId, Formula, Memo, Node, Statement};
+use crate::index::{Action, ArrayId, Formula, Node, Statement};
 
 /// Work of at most this cost for each element is repeated, to spare a trip to memory.
 const CHEAP: f64 = 3.5;
@@ -30,7 +30,10 @@ pub fn inline(formula: &mut Formula) {
         let inlined = statement.action == Action::Define
             && is_worth_inlining(formula, &statement, &own_readers, is_output, most_nodes);
         if inlined {
-            own_readers.iter().for_each(|&reader| substitute(formula, &statement, reader));
+            let Formula { exprs, arrays, statements, .. } = formula;
+            for &reader in &own_readers {
+                statements[reader].map_roots(inlining(exprs, arrays, &statement));
+            }
         }
         let stays = is_output || statement.is_check() || !inlined && !own_readers.is_empty();
         for array in statement.reads(&formula.exprs) {
@@ -80,21 +83,4 @@ fn is_worth_inlining(
     !is_output
         && (evaluations <= size || cost < CHEAP && traffic < 1.5)
         && !readers.iter().any(&mut contracts)
-}
-
-fn substitute(formula: &mut Formula, definition: &Statement, reader: usize) {
-    let Formula { exprs, arrays, statements, .. } = formula;
-    let mut memo = Memo::default();
-    statements[reader].map_roots(|root| {
-        exprs.rewrite(root, &mut memo, &mut |exprs, node| match node {
-            Node::Load { array, indices, .. } if *array == definition.target => {
-                let (inside, value) = (
-                    exprs.inside(indices, &arrays[*array].extents),
-                    exprs.substitute(definition.value, indices),
-                );
-                Some(exprs.guarded(inside, value))
-            }
-            _ => None,
-        })
-    });
 }

@@ -25,6 +25,7 @@ mod mask;
 mod narrow;
 mod order;
 mod phases;
+mod reads;
 mod recompute;
 mod unroll;
 
@@ -36,6 +37,7 @@ pub use contraction::Contraction;
 pub use demand::demand;
 pub use kernel::{Call, Kernel, SharedAxis};
 pub use mask::{Mask, outside, wide_parts};
+pub use reads::inlining;
 
 use crate::base::{DType, IdVec};
 use crate::graph::Graph;

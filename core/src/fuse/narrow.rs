@@ -1,25 +1,21 @@
 //! Stores integer temporaries in 8 or 32 bits where their bounds allow. Arithmetic on them then fits
 //! 32 bits too, and fills whole vectors.
 
+use super::reads::replacing_reads;
 use crate::base::DType;
-use crate::index::{Action, Formula, Interval, Memo, Node};
+use crate::index::{Action, Formula, Interval};
 
 pub fn narrow_integers(formula: &mut Formula) {
     let Formula { exprs, arrays, statements, outputs, .. } = formula;
     let mut keeps_type = arrays.map(|_| false);
     let needed_whole = statements.iter().flat_map(|statement| statement.needs_whole());
     outputs.iter().chain(needed_whole).for_each(|&array| keeps_type[array] = true);
-    let (mut memo, mut any) = (Memo::default(), false);
+    let mut any = false;
     for statement in statements {
         if any {
-            statement.map_roots(|root| {
-                exprs.rewrite(root, &mut memo, &mut |exprs, node| match node {
-                    Node::Load { array, indices, .. } => {
-                        Some(exprs.load(*array, arrays[*array].dtype, indices))
-                    }
-                    _ => None,
-                })
-            });
+            statement.map_roots(replacing_reads(exprs, |exprs, array, indices| {
+                Some(exprs.load(array, arrays[array].dtype, indices))
+            }));
         }
         let array = &mut arrays[statement.target];
         let fits = |&dtype: &DType| exprs.bounds(statement.value).within(Interval::of(dtype));

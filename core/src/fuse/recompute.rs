@@ -2,9 +2,10 @@
 //!
 //! An activation's output is then never stored beside its input, nor a norm's.
 
+use super::reads::replacing_reads;
 use super::{Provenance, Whole};
 use crate::base::IdVec;
-use crate::index::{Action, ArrayId, Formula, Memo, Node, Statement};
+use crate::index::{Action, ArrayId, Formula, Statement};
 
 /// A smaller array saves too little to pay for another kernel.
 const FEWEST_ELEMENTS: usize = 1 << 16;
@@ -71,13 +72,8 @@ fn is_worth_repeating(
 }
 
 fn redirect(formula: &mut Formula, reader: usize, from: ArrayId, to: ArrayId) {
-    let (Formula { exprs, statements, .. }, mut memo) = (formula, Memo::default());
-    statements[reader].map_roots(|root| {
-        exprs.rewrite(root, &mut memo, &mut |exprs, node| match node {
-            Node::Load { array, dtype, indices } if *array == from => {
-                Some(exprs.load(to, *dtype, indices))
-            }
-            _ => None,
-        })
-    });
+    let Formula { exprs, arrays, statements, .. } = formula;
+    statements[reader].map_roots(replacing_reads(exprs, |exprs, array, indices| {
+        (array == from).then(|| exprs.load(to, arrays[to].dtype, indices))
+    }));
 }

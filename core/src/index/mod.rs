@@ -19,7 +19,7 @@ mod window;
 pub use bounds::Interval;
 pub use differentiate::{GradientRequest, Operand, differentiate};
 pub use expr::{Expr, Exprs, Memo, Node, VarSet};
-pub use formula::{Action, ArrayId, Axis, Fault, Formula, Statement};
+pub use formula::{Action, Array, ArrayId, Axis, Fault, Formula, Statement};
 pub use integer::Sum;
 pub use lower::{describe_backward, lower};
 pub use primitive::Primitive;

@@ -56,7 +56,7 @@ impl Chain {
         let zero = writer.value_as(dtype, zero);
         writer.ir.store(register, first, zero);
         let (inner, outer) = self.nest.loops.split_last().expect("it has the contiguous loop");
-        repeat_all(writer, outer, &mut |writer| {
+        writer.repeat_all("i", outer, &mut |writer| {
             if !ahead.writes.is_empty() {
                 writer.scoped(|writer| nest::write(writer, context, ahead.clone()));
             }
@@ -142,11 +142,4 @@ impl Chain {
 fn is_in_other_row(exprs: &mut Exprs, written: Expr, read: Expr, length: usize) -> bool {
     let distance = exprs.sub(written, read);
     exprs.as_int(distance).is_some_and(|distance| distance.unsigned_abs() >= length as u64)
-}
-
-fn repeat_all(writer: &mut Writer, loops: &[Loop], body: &mut dyn FnMut(&mut Writer)) {
-    match loops.split_first() {
-        Some((range, inner)) => writer.repeat("i", range, |writer| repeat_all(writer, inner, body)),
-        None => body(writer),
-    }
 }

@@ -5,8 +5,8 @@
 
 use super::{Stage, Stager, Storage};
 use crate::base::{BinaryOp, DType, ReduceOp, UnaryOp};
-use crate::fuse::{Contraction, Mask, demand, outside};
-use crate::index::{Action, ArrayId, Expr, Formula, Memo, Node, VarSet};
+use crate::fuse::{Contraction, Mask, demand, inlining, outside};
+use crate::index::{Action, ArrayId, Expr, Formula, Node, VarSet};
 use crate::schedule::nest::{Loop, Nest, Write};
 use crate::schedule::tiling::Role;
 
@@ -28,16 +28,7 @@ impl Stager<'_> {
         }
         let Formula { exprs, arrays, statements, .. } = &mut self.survey.formula;
         let definitions = statements.iter().filter(|statement| statement.action == Action::Define);
-        definitions.rfold(root, |root, definition| {
-            exprs.rewrite(root, &mut Memo::default(), &mut |exprs, node| match node {
-                Node::Load { array, indices, .. } if *array == definition.target => {
-                    let inside = exprs.inside(indices, &arrays[*array].extents);
-                    let value = exprs.substitute(definition.value, indices);
-                    Some(exprs.guarded(inside, value))
-                }
-                _ => None,
-            })
-        })
+        definitions.rfold(root, |root, definition| inlining(exprs, arrays, definition)(root))
     }
 
     /// `operand` without a guard that only zeroes what is zero already. It may then be read in place.

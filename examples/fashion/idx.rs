@@ -127,6 +127,18 @@ mod tests {
     }
 
     #[test]
+    fn any_change_to_the_header_or_the_length_is_refused() {
+        let whole = idx(&[2, 2, 3], &[7; 12]);
+        assert_eq!(parse(&whole, &[2, 3]).unwrap(), [7; 12]);
+        assert!((0..whole.len()).all(|end| parse(&whole[..end], &[2, 3]).is_err()));
+        for (at, flips) in (0..16).flat_map(|at| (1..=u8::MAX).map(move |flips| (at, flips))) {
+            let mut damaged = whole.clone();
+            damaged[at] ^= flips;
+            assert!(parse(&damaged, &[2, 3]).is_err(), "{damaged:?}");
+        }
+    }
+
+    #[test]
     fn each_fault_is_named() {
         let name = "t10k-labels-idx1-ubyte";
         for (name, labels, words) in [

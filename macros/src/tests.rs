@@ -32,18 +32,23 @@ fn slips_inside(group: &Group) -> impl Iterator<Item = Group> {
     slips(&group.stream()).into_iter().map(|inner| Group::new(group.delimiter(), inner))
 }
 
+/// Asserts that the expansion is Rust, and says whether it is free of errors.
+fn is_accepted(options: &TokenStream, item: &TokenStream) -> bool {
+    let output = crate::operator(options.clone(), item.clone());
+    if let Err(error) = syn::parse2::<syn::File>(output.clone()) {
+        panic!("{error} in the expansion of #[op_task({options})] {item}");
+    }
+    !output.to_string().contains("compile_error")
+}
+
 fn survives_every_slip(options: TokenStream, item: TokenStream) {
-    let refuses = |output: &TokenStream| output.to_string().contains("compile_error");
-    assert!(!refuses(&crate::operator(options.clone(), item.clone())));
+    assert!(is_accepted(&options, &item));
     let in_options = slips(&options).into_iter().map(|options| (options, item.clone()));
     let items = slips(&item)
         .into_iter()
         .filter(|item| syn::parse2::<syn::DeriveInput>(item.clone()).is_ok());
     for (options, item) in in_options.chain(items.map(|item| (options.clone(), item))) {
-        let output = crate::operator(options.clone(), item.clone());
-        if let Err(error) = syn::parse2::<syn::File>(output) {
-            panic!("{error} in the expansion of #[op_task({options})] {item}");
-        }
+        is_accepted(&options, &item);
     }
 }
 
@@ -77,4 +82,74 @@ fn the_other_bodies_survive_every_slip() {
         quote!(#[input(untrainable)] x: Tensor, #[output] y: Vec<Tensor>, #[arg] mode: Mode);
     survives_every_slip(quote!(compose, crate = a::b), quote!(struct Slips { #slots }));
     survives_every_slip(quote!(native), quote!(struct Slips { #slots, #[state] table: Table }));
+}
+
+/// Text from a grammar that minds no types, ranks or scopes. `S`, `V` and `I` stand for a statement, a
+/// value and an index.
+fn drawn(form: &str, depth: usize, rng: &mut fastrand::Rng) -> String {
+    const STATEMENTS: &str =
+        "let t[i] = V#let t[i, k: I] = V#let u = V#y[I] += V#t[I] += V#y[..] = V";
+    const VALUES: &str = "x[i]#1.5#limit.or(V)#x[I].or(V)#V + V#V * V#-V#(V)#t[I]#y[I].or(V)#u#I#\
+        b[I].or(V)#xs[I, I]#x[..]#y.grad[I]#float(I)#V.powi(I)#max(V, V)#clamp(V, V, V)#exp(V)#\
+        if I < I { V } else { V }#if b.is_some() && !is_nan(V) { b[I] } else { V }#sum(|k| V)#\
+        mean(|k: I..=I| V)#max(|.., k| V)#1e99";
+    const INDICES: &str = "i#0#k#N#I + I#I - I#I * I#I / I#I % I#-I#ids[I]#step[I]#step.len()#int(V)#\
+        argmax(|k| V)#..#9223372036854775807";
+    let expand = |symbol: char| {
+        let choices = match symbol {
+            'S' => STATEMENTS,
+            'V' => VALUES,
+            'I' => INDICES,
+            other => return other.to_string(),
+        };
+        // The first two of each kind need nothing more.
+        let choices = Vec::from_iter(choices.split('#'));
+        let end = if depth == 0 || rng.usize(..3) == 0 { 2 } else { choices.len() };
+        drawn(choices[rng.usize(..end)], depth.saturating_sub(1), rng)
+    };
+    form.chars().map(expand).collect()
+}
+
+fn with_body(body: &str) -> (TokenStream, TokenStream) {
+    let item = quote! {
+        struct Drawn {
+            #[input([N])] x: Tensor,
+            #[input([N], int)] ids: Tensor,
+            #[input([L, N])] xs: Vec<Tensor>,
+            #[weight([N])] b: Option<Tensor>,
+            #[output([N])] y: Tensor,
+            #[arg] step: Vec<i64>,
+            #[arg] limit: Option<f32>,
+        }
+    };
+    (body.parse().unwrap(), item)
+}
+
+#[test]
+fn random_bodies_are_expanded_or_refused() {
+    const FORMS: [&str; 4] = [
+        "forward { y[i] = V; }",
+        "forward { S; y[i] = V; S; }",
+        "require(I < I), forward { y[i] = V; }",
+        "forward { y[i] = x[i]; }, backward { x.grad[i] = V; }",
+    ];
+    let rounds = std::env::var("OPTASK_TEST_ROUNDS").map_or(600, |text| text.parse().unwrap());
+    let accepted = (0..rounds).filter(|&seed| {
+        let mut rng = fastrand::Rng::with_seed(seed as u64);
+        let (options, item) = with_body(&drawn(FORMS[seed % FORMS.len()], 4, &mut rng));
+        is_accepted(&options, &item)
+    });
+    assert!((rounds / 10..rounds * 9 / 10).contains(&accepted.count()));
+}
+
+#[test]
+fn a_body_has_up_to_512_statements() {
+    let of = |count: usize| {
+        with_body(&format!("forward {{ y[i] = x[i]; {} }}", "y[i] += x[i];".repeat(count - 1)))
+    };
+    let [(longest, item), (too_long, _)] = [512, 513].map(of);
+    assert!(is_accepted(&longest, &item));
+    let refusal = crate::operator(too_long, item).to_string();
+    assert_eq!(refusal.matches("compile_error").count(), 1);
+    assert!(refusal.contains("at most 512 statements, and this one has 513"));
 }

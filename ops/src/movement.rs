@@ -169,14 +169,24 @@ pub struct Pad {
     /// How many to add at the end of each axis.
     #[arg]
     after: Vec<usize>,
-    /// What to add.
+    /// What to add. A tensor of integers must hold it exactly.
     #[arg(default = 0.0)]
-    value: f32,
+    value: f64,
 }
 
 impl Compose for Pad {
     fn compose(&self) -> Result<Tensor> {
-        self.x.pad(&self.before, &self.after, self.value)
+        let Self { ref x, ref before, ref after, value } = *self;
+        if x.dtype().is_float() {
+            return x.pad(before, after, value as f32);
+        }
+        // From here on, neighbouring integers are read as one f64.
+        if value.fract() != 0.0 || value.abs() >= 2f64.powi(53) {
+            let message =
+                format!("{value} is not a whole number below 2^53, as {} needs", x.dtype());
+            return Err(Error::invalid("Pad", message));
+        }
+        x.pad(before, after, value as i64)
     }
 }
 

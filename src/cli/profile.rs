@@ -87,7 +87,7 @@ fn random(ty: &TensorType, integers: &std::ops::Range<usize>) -> Result<Tensor> 
     let values = match ty.dtype {
         dtype if dtype.is_float() => Tensor::randn(&ty.shape)?,
         DType::Bool => (Tensor::rand(&ty.shape)? * 2.0)?.cast(DType::I32)?,
-        _ => ((Tensor::rand(&ty.shape)? * integers.len() as f32)? + integers.start as f32)?,
+        _ => Tensor::randint(&ty.shape, integers.start as i64..integers.end.max(1) as i64)?,
     };
     values.cast(ty.dtype)
 }

@@ -9,4 +9,5 @@ mod recurrences;
 mod reports;
 mod scan;
 mod support;
+mod unused;
 mod windows;

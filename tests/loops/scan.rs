@@ -294,6 +294,12 @@ fn misuse_is_an_error_that_says_what_is_wrong() {
     let message = |result: Result<()>| result.unwrap_err().to_string();
     let grows = scan(x.clone(), &x, |carry, _| Ok((carry.reshape(&[8])?, ()))).map(drop);
     assert!(message(grows).contains("starts as f32[2, 4], but the body gives f32[8]"));
+    let swaps = scan((Some(x.clone()), None), &x, |(a, b), _| Ok(((b, a), ()))).map(drop);
+    let words = "starts as (Some(f32[2, 4]), None), but the body gives (None, Some(f32[2, 4]))";
+    assert!(message(swaps).contains(words));
+    let regroups =
+        repeat(2, vec![vec![x.clone()], vec![]], |_, carry| Ok(carry.into_iter().rev().collect()));
+    assert!(message(regroups.map(drop)).contains("the body gives [[], [f32[2, 4]]]"));
     let uneven = scan((), &(x.clone(), tensor(&[3], 0)), |(), _| Ok(((), ()))).map(drop);
     assert!(message(uneven).contains("`xs.1` has shape [3], but `xs.0` has shape [2, 4]"));
     assert!(message(scan((), &(), |(), ()| Ok(((), ()))).map(drop)).contains("use `repeat`"));

@@ -309,6 +309,29 @@ fn integers_round_down_and_wrap() {
 }
 
 #[test]
+fn a_number_joins_integers_exactly_or_not_at_all() {
+    on_devices(|| {
+        const ODD: i64 = (1 << 60) + 1;
+        let (x, bytes) = (integers(&[1]), tensor(&[1u8], &[1]));
+        assert_eq!(x.pad(&[1], &[0], ODD)?.to_vec::<i64>()?, [ODD, 1]);
+        assert_eq!((&x + ODD)?.item::<i64>()?, ODD + 1);
+        assert_eq!(Tensor::full(&[2], ODD)?.to_vec::<i64>()?, [ODD; 2]);
+        assert!(!(&x * (ODD - 1))?.equal(&integers(&[ODD]))?.item::<bool>()?);
+        let pad = |x, value| Pad::new(x, [0], [1]).value(value).apply();
+        assert_eq!(pad(&x, 16_777_217.0)?.to_vec::<i64>()?, [1, 16_777_217]);
+        assert_eq!(tensor(&[false], &[1]).pad(&[0], &[1], true)?.to_vec::<bool>()?, [false, true]);
+        assert_values(&vector(&[1.0]).pad(&[0], &[1], 2)?, &[1.0, 2.0]);
+        assert_refused(pad(&x, ODD as f64), "not a whole number below 2^53");
+        assert_refused(pad(&x, 0.5), "0.5 is not a whole number");
+        assert_refused(pad(&bytes, 256.0), "256 does not fit in u8");
+        assert_refused(x.pad(&[1], &[0], 16_777_217.0), "may have been rounded");
+        assert_refused(x.pad(&[1], &[0], NAN), "NaN does not fit in i64");
+        assert_refused(bytes.pad(&[1], &[0], -1), "-1 does not fit in u8");
+        Ok(())
+    });
+}
+
+#[test]
 fn an_id_out_of_range_is_an_error_that_gives_its_value() {
     on_devices(|| {
         let (table, row) = (counting(&[3, 2]), counting(&[3]));

@@ -2,6 +2,8 @@
 
 use optask::prelude::*;
 
+use crate::process::setting;
+
 #[track_caller]
 fn assert_refused(result: Result<Tensor>, words: &str) {
     let message = result.and_then(|tensor| tensor.eval()).expect_err(words).to_string();
@@ -72,6 +74,15 @@ fn a_chain_of_a_hundred_thousand_operations_evaluates_and_drops() -> Result<()> 
     Ok(())
 }
 
+#[test]
+fn too_many_pending_operations_are_refused_and_their_parts_still_work() -> Result<()> {
+    let early = (-Tensor::new(3f32)?)?;
+    let end = (0..1 << 19).try_fold(early.clone(), |x, _| x.flip(&[]));
+    assert_refused(end, "524289 operations are pending behind this, and the most is 524288");
+    assert_eq!(early.item::<f32>()?, -3.0);
+    Ok(())
+}
+
 #[op_task(forward { y[i, j] = (i + j) % 251; })]
 struct Pattern {
     #[output([rows, columns], u8)]
@@ -86,7 +97,8 @@ struct Pattern {
 #[ignore = "needs 3 GiB of memory"]
 fn offsets_reach_past_32_bits() -> Result<()> {
     const COLUMNS: usize = 1 << 30;
-    Device::Cpu.scope(|| {
+    // The simulator would take an hour, so a GPU must be asked for.
+    setting("OPTASK_DEVICE").unwrap_or(Device::Cpu).scope(|| {
         let x = Pattern::new(3, COLUMNS).apply()?;
         x.eval()?;
         let ends = x.slice(1, COLUMNS - 1..COLUMNS)?.to_vec::<u8>()?;

@@ -4,6 +4,7 @@ mod accuracy;
 mod differential;
 #[cfg(unix)]
 mod environment;
+mod fuzz;
 mod limits;
 mod names;
 mod process;

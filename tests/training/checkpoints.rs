@@ -8,7 +8,7 @@ use optask::nn::{BatchNorm, Dropout, Embedding, Linear};
 use optask::optim::{AdamW, Schedule, Sgd};
 use optask::prelude::*;
 
-use crate::{assert_error, contents, floats};
+use crate::{assert_close, assert_error, contents, floats};
 
 #[derive(Module)]
 struct Model {
@@ -151,5 +151,30 @@ fn plain_weights_and_later_versions_are_refused() -> Result<()> {
     assert_eq!(weights.metadata.insert("optask.version".into(), "2".into()).unwrap(), "1");
     weights.write(&path)?;
     assert_error(Weights::read(&path), "has format version 2, and this optask reads version 1");
+    assert_error(Checkpoint::read(&path), "has format version 2");
     Ok(())
+}
+
+/// The files hold a weight of [1, 2] after one step with a gradient of [3, -4], and a state of 7. They
+/// stand for the files that users have, and are never written again.
+#[test]
+fn checkpoints_of_version_1_resume() -> Result<()> {
+    fn resume(name: &str, mut optimizer: impl Optimizer, expected: [f32; 2]) -> Result<()> {
+        let path = format!("{}/training/version-1/{name}.safetensors", env!("CARGO_MANIFEST_DIR"));
+        let mut model = (Param::new(Tensor::zeros(&[2])?)?, State::new(Tensor::new(0i64)?)?);
+        let checkpoint = Checkpoint::read(path)?;
+        assert_eq!(checkpoint.step(), 1);
+        checkpoint.restore(&model, &mut optimizer)?;
+        assert_eq!(
+            (model.1.value()?.item::<i64>()?, optask::__private::random_state()),
+            (7, (42, 1))
+        );
+        // With no gradient, the step is made of what the optimizer remembers.
+        optimizer.step(&mut model, |model| (model.0.value() * 0.0)?.sum())?;
+        assert_close(name, &model.0.value(), &Tensor::new(expected)?);
+        Ok(())
+    }
+    resume("sgd", Sgd::new(0.1).momentum(0.5), [1.0 - 0.3 - 0.15, 2.0 + 0.4 + 0.2])?;
+    let second = 0.1 * (0.09 / 0.19) / (0.000_999f32 / 0.001_999).sqrt();
+    resume("adamw", AdamW::new(0.1).weight_decay(0.0), [0.9 - second, 2.1 + second])
 }

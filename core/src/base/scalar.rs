@@ -7,7 +7,7 @@ use std::hash::{Hash, Hasher};
 
 use half::{bf16, f16};
 
-use super::{DType, Kind};
+use super::{DType, Element, Kind};
 
 /// One value. Floats compare and hash by their bits, so NaN equals itself and 0 differs from -0.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +18,10 @@ pub enum Scalar {
 }
 
 impl Scalar {
+    pub fn of<T: Element>(element: T) -> Self {
+        T::DTYPE.read(bytemuck::bytes_of(&element))
+    }
+
     pub fn zero(kind: Kind) -> Self {
         Self::Int(0).convert(kind.dtype())
     }

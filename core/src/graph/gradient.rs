@@ -137,9 +137,13 @@ impl Sweep<'_> {
             return Ok(());
         };
         let wants = |(operand, &trainable)| trainable && self.port(operand).is_some();
-        let wanted: Vec<_> =
+        let mut wanted: Vec<_> =
             operands.iter().zip(&operation.trainable_operands).map(wants).collect();
-        let given = gradients.iter().map(Option::is_some).collect();
+        let given = Vec::from_iter(gradients.iter().map(Option::is_some));
+        operation.drop_unreached(&given, &mut wanted);
+        if !wanted.contains(&true) {
+            return Ok(());
+        }
         let backward =
             operation.backward(GradientRequest { given, wanted: wanted.clone() }, *origin)?;
         let inputs = backward.operands.iter().map(|operand| match *operand {

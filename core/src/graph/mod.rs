@@ -5,6 +5,7 @@ mod gradient;
 mod native;
 mod operation;
 mod overwrites;
+mod reach;
 mod region;
 mod report;
 mod snapshot;

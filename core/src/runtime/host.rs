@@ -6,6 +6,7 @@ use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::sync::{Arc, LazyLock};
 
 use super::allocator::CachingAllocator;
+use super::capacity::{Bounded, host_capacity};
 use crate::base::{Allocator, Buffer, Error, Result};
 
 const HUGE_PAGE: usize = 2 << 20;
@@ -42,8 +43,9 @@ impl Allocator for HostAllocator {
 }
 
 pub fn allocator() -> &'static Arc<dyn Allocator> {
-    static ALLOCATOR: LazyLock<Arc<dyn Allocator>> =
-        LazyLock::new(|| Arc::new(CachingAllocator::new(HostAllocator)));
+    static ALLOCATOR: LazyLock<Arc<dyn Allocator>> = LazyLock::new(|| {
+        Arc::new(CachingAllocator::new(Bounded::new(HostAllocator, host_capacity())))
+    });
     &ALLOCATOR
 }
 

@@ -3,6 +3,7 @@
 mod allocator;
 mod arena;
 mod cache;
+mod capacity;
 mod compile;
 mod cpu;
 mod cuda;

@@ -90,11 +90,8 @@ pub struct DivScalar {
 /// `number` as a scalar of the same type as `like`, which holds no floats.
 #[track_caller]
 fn whole_number(like: &Tensor, number: i64) -> Result<Tensor> {
-    let (dtype, value) = (like.dtype(), Scalar::Int(number));
-    if value.convert(dtype).int() != number {
-        return Err(Error::invalid("arithmetic", format!("{number} does not fit in {dtype}")));
-    }
-    Tensor::filled(TensorType::new(dtype, &[]), value.convert(dtype), like.device())
+    let value = like.own_scalar("arithmetic", Scalar::Int(number))?;
+    Tensor::filled(TensorType::new(like.dtype(), &[]), value, like.device())
 }
 
 /// Says what is wrong in the user's terms, and not in those of the operator behind the sign.

@@ -97,8 +97,26 @@ impl Tensor {
     /// A tensor whose every element is `value`.
     #[track_caller]
     pub fn full<T: Element>(shape: &[usize], value: T) -> Result<Self> {
-        let value = T::DTYPE.decode(bytemuck::bytes_of(&value))[0];
-        Self::filled(TensorType::new(T::DTYPE, shape), value, Device::current()?)
+        Self::filled(TensorType::new(T::DTYPE, shape), Scalar::of(value), Device::current()?)
+    }
+
+    /// `number` as this tensor computes with it. Only a float type may round it.
+    #[track_caller]
+    pub(super) fn own_scalar(&self, function: &'static str, number: Scalar) -> Result<Scalar> {
+        let dtype = self.dtype();
+        if dtype.is_float() {
+            return Ok(Scalar::Float((number.float() as f32).into()));
+        }
+        let stored = number.convert(dtype);
+        let message = match number {
+            Scalar::Float(x) if x.abs() >= 16_777_216.0 && stored.float() == x => {
+                format!("an f32 as large as {x} may have been rounded; give {dtype} a whole number")
+            }
+            Scalar::Float(x) if stored.float() != x => format!("{x} does not fit in {dtype}"),
+            Scalar::Int(n) if stored.int() != n => format!("{n} does not fit in {dtype}"),
+            Scalar::Float(_) | Scalar::Int(_) | Scalar::Bool(_) => return Ok(stored),
+        };
+        Err(Error::invalid(function, message))
     }
 
     #[track_caller]

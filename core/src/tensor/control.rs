@@ -119,7 +119,7 @@ fn trace_loop<C: Tensors, X: Tensors, Y: Tensors>(
     let (carry, x) = (refill(init, &mut unknowns), refill(xs, &mut unknowns));
     let (carry, ys) = with_index(&index, || body(&index, carry, x))?;
     let (next, stacked) = (flatten(&carry), flatten(&ys));
-    check_carries(origin, &initial, &next)?;
+    check_carry(origin, init, &carry)?;
     common_device([&index].into_iter().chain(&next).chain(&stacked), origin)?;
     for y in &stacked {
         checked_elements(origin.operator, &[&[trips], y.shape()].concat())?;
@@ -140,18 +140,12 @@ fn trace_loop<C: Tensors, X: Tensors, Y: Tensors>(
     Ok((refill(&carry, &mut results), refill(&ys, &mut results)))
 }
 
-fn check_carries(origin: Origin, initial: &[Tensor], next: &[Tensor]) -> Result<()> {
-    let mut pairs = initial.iter().zip(next).enumerate();
-    let message = match pairs.find(|(_, (before, after))| before.0.ty != after.0.ty) {
-        _ if initial.len() != next.len() => {
-            format!("the carry has {} tensors, but the body gives {}", initial.len(), next.len())
-        }
-        Some((position, (before, after))) => format!(
-            "tensor {position} of the carry starts as {}, but the body gives {}",
-            before.0.ty, after.0.ty
-        ),
-        None => return Ok(()),
-    };
+fn check_carry<C: Tensors>(origin: Origin, initial: &C, next: &C) -> Result<()> {
+    let (initial, next) = (initial.outline(), next.outline());
+    if initial == next {
+        return Ok(());
+    }
+    let message = format!("the carry starts as {initial}, but the body gives {next}");
     Err(Error::invalid_at(origin.operator, message, origin.site))
 }
 

@@ -5,12 +5,15 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use rustc_hash::FxHashMap;
 
-use crate::base::{Device, Result, Site, lock};
-use crate::graph::{Graph, Snapshot};
+use crate::base::{Device, Error, Result, Site, lock};
+use crate::graph::{Graph, Origin, Snapshot};
 use crate::runtime::{Executable, backend};
 
 /// The most programs kept for each device. The least recently used goes first.
 const CAPACITY: usize = 256;
+
+/// The most operations in one program. A training step of a large model has some ten thousand.
+const MOST_OPERATIONS: usize = 1 << 19;
 
 /// One line of source that compiles this many programs gets a warning.
 const SUSPICIOUS_COMPILES: usize = 32;
@@ -42,9 +45,16 @@ pub(super) fn find(device: Device, snapshot: &Snapshot) -> Result<Arc<dyn Execut
     if let Some(program) = lock(&CACHE).get(device, graph) {
         return Ok(program);
     }
+    let Origin { operator, site } = snapshot.origin(graph.steps.len() - 1);
+    if graph.steps.len() > MOST_OPERATIONS {
+        let message = format!(
+            "{} operations are pending behind this, and the most is {MOST_OPERATIONS}; `eval` along the way, or loop with `scan`",
+            graph.steps.len()
+        );
+        return Err(Error::invalid_at(operator, message, site));
+    }
     let program = backend(device)?.compile(graph)?;
     COMPILED.set(COMPILED.get() + 1);
-    let site = snapshot.origin(graph.steps.len() - 1).site;
     let mut cache = lock(&CACHE);
     cache.insert(device, graph, program.clone());
     if device != Device::Reference

@@ -10,6 +10,14 @@ pub trait Tensors: Sized {
     /// The same arrangement of other tensors.
     #[doc(hidden)]
     fn refilled(&self, next: &mut dyn FnMut() -> Tensor) -> Self;
+
+    /// The types of its tensors as they are arranged, as in `(f32[2], [Some(i64[]), None])`.
+    #[doc(hidden)]
+    fn outline(&self) -> String;
+}
+
+fn list_outline(members: &[impl Tensors]) -> String {
+    format!("[{}]", Vec::from_iter(members.iter().map(Tensors::outline)).join(", "))
 }
 
 pub(super) fn flatten(group: &impl Tensors) -> Vec<Tensor> {
@@ -31,12 +39,20 @@ impl Tensors for Tensor {
     fn refilled(&self, next: &mut dyn FnMut() -> Tensor) -> Self {
         next()
     }
+
+    fn outline(&self) -> String {
+        self.0.ty.to_string()
+    }
 }
 
 impl Tensors for () {
     fn append_to(&self, _: &mut Vec<Tensor>) {}
 
     fn refilled(&self, _: &mut dyn FnMut() -> Tensor) -> Self {}
+
+    fn outline(&self) -> String {
+        "()".to_owned()
+    }
 }
 
 impl<T: Tensors> Tensors for Vec<T> {
@@ -46,6 +62,10 @@ impl<T: Tensors> Tensors for Vec<T> {
 
     fn refilled(&self, next: &mut dyn FnMut() -> Tensor) -> Self {
         self.iter().map(|member| member.refilled(next)).collect()
+    }
+
+    fn outline(&self) -> String {
+        list_outline(self)
     }
 }
 
@@ -57,6 +77,10 @@ impl<T: Tensors> Tensors for Option<T> {
     fn refilled(&self, next: &mut dyn FnMut() -> Tensor) -> Self {
         self.as_ref().map(|member| member.refilled(next))
     }
+
+    fn outline(&self) -> String {
+        self.as_ref().map_or("None".to_owned(), |member| format!("Some({})", member.outline()))
+    }
 }
 
 impl<T: Tensors, const N: usize> Tensors for [T; N] {
@@ -66,6 +90,10 @@ impl<T: Tensors, const N: usize> Tensors for [T; N] {
 
     fn refilled(&self, next: &mut dyn FnMut() -> Tensor) -> Self {
         self.each_ref().map(|member| member.refilled(next))
+    }
+
+    fn outline(&self) -> String {
+        list_outline(self)
     }
 }
 
@@ -78,6 +106,10 @@ macro_rules! tuples {
 
             fn refilled(&self, next: &mut dyn FnMut() -> Tensor) -> Self {
                 ($(self.$position.refilled(next),)+)
+            }
+
+            fn outline(&self) -> String {
+                format!("({})", [$(self.$position.outline()),+].join(", "))
             }
         }
     )*};

@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use super::Tensor;
 use super::apply::{common_device, origin};
 use super::construct::checked_elements;
-use crate::base::{DType, Error, Result, Scalar, Shape};
+use crate::base::{DType, Element, Error, Result, Scalar, Shape};
 use crate::graph::Value;
 use crate::index::Primitive;
 
@@ -156,8 +156,10 @@ impl Tensor {
     }
 
     /// Adds `before[i]` and `after[i]` copies of `value` at the two ends of each axis `i`.
+    ///
+    /// `value` may be of any type. It is rounded to a float type, and must fit any other exactly.
     #[track_caller]
-    pub fn pad(&self, before: &[usize], after: &[usize], value: f32) -> Result<Self> {
+    pub fn pad(&self, before: &[usize], after: &[usize], value: impl Element) -> Result<Self> {
         if before.len() != self.rank() || after.len() != self.rank() {
             return Err(self.misfit(
                 "pad",
@@ -169,8 +171,8 @@ impl Tensor {
             self.shape()[axis].saturating_add(before[axis]).saturating_add(after[axis])
         };
         checked_elements("pad", &Shape::from_iter((0..self.rank()).map(padded)))?;
-        let operands =
-            smallvec![self.0.clone(), Value::scalar(Scalar::Float(value.into()), self.device())];
+        let border = self.own_scalar("pad", Scalar::of(value))?;
+        let operands = smallvec![self.0.clone(), Value::scalar(border, self.device())];
         Value::primitive(
             Primitive::Pad { before: before.into(), after: after.into() },
             operands,

@@ -11,6 +11,9 @@ use crate::diagnostics::{Diagnostics, hint};
 
 const OPTIONS: [&str; 6] = ["forward", "backward", "require", "compose", "native", "crate"];
 
+/// Fusion may put a whole body in one kernel, which a C compiler takes ever longer over.
+const MOST_STATEMENTS: usize = 512;
+
 enum Item {
     /// `forward`, `compose` or `native`, with the block of the first.
     Body(Ident, Option<TokenStream>),
@@ -78,7 +81,17 @@ pub fn parse(tokens: TokenStream, diagnostics: &mut Diagnostics) -> Options {
 }
 
 fn block(keyword: Ident, tokens: TokenStream, diagnostics: &mut Diagnostics) -> Block {
-    let statements = pieces(tokens, ';')
+    let pieces = pieces(tokens, ';');
+    if pieces.len() > MOST_STATEMENTS {
+        let message = format!(
+            "a `{keyword}` block may have at most {MOST_STATEMENTS} statements, and this one has \
+             {}; split the operator, and join the parts with `compose`",
+            pieces.len()
+        );
+        diagnostics.error(&keyword, message);
+        return Block { keyword, statements: Vec::new() };
+    }
+    let statements = pieces
         .into_iter()
         .filter_map(|piece| diagnostics.keep(formula::statement.parse2(piece)))
         .collect();

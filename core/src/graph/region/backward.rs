@@ -114,8 +114,7 @@ impl Region {
     fn seeded_results(&self, given: &[bool]) -> Vec<bool> {
         let mut seeded = given.to_vec();
         loop {
-            let outputs = self.body.outputs.iter().zip(&seeded).filter(|(_, seeded)| **seeded);
-            let read = self.body.ancestors(outputs.map(|(&output, _)| output)).leaves;
+            let read = self.leaves_behind(&seeded);
             let is_seeded = |(how, &seeded): (&Yield, &bool)| {
                 seeded || matches!(*how, Yield::Carry(leaf) if read[leaf])
             };
@@ -125,6 +124,23 @@ impl Region {
             }
             seeded = grown;
         }
+    }
+
+    /// The leaves that the gradients of the `chosen` outputs reach in one trip.
+    fn leaves_behind(&self, chosen: &[bool]) -> Vec<bool> {
+        let outputs = self.body.outputs.iter().zip(chosen).filter(|(_, chosen)| **chosen);
+        self.body.reached_from(outputs.map(|(&output, _)| output)).leaves
+    }
+
+    /// The leaves that the gradients of the `given` results reach in any number of trips.
+    pub(in crate::graph) fn reached_leaves(&self, given: &[bool]) -> Vec<bool> {
+        let mut reached = self.leaves_behind(&self.seeded_results(given));
+        for (how, &given) in self.yields.iter().zip(given) {
+            if let Yield::Carry(leaf) = *how {
+                reached[leaf] |= given && self.trips() == 0;
+            }
+        }
+        reached
     }
 
     /// Applies the body's steps to `leaves`.

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! cargo run --example train -- --text FILE --steps 1000
+//! cargo build --example train --features mpi && mpirun -n 2 target/debug/examples/train
 //! ```
 
 mod support;
@@ -11,11 +12,12 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use optask::Error;
+use optask::distributed::{DataParallel, World};
 use optask::nn::{Embedding, LayerNorm, Linear};
 use optask::ops::Attention;
 use optask::optim::AdamW;
 use optask::prelude::*;
-use support::{Batch, Corpus, Flags, Progress, Reporter, Saver, at_least_one, draw, print};
+use support::{Corpus, Flags, Progress, Reporter, Saver, at_least_one, draw, print};
 
 /// Blends each position with the one before it, by a learned amount for each feature.
 ///
@@ -104,9 +106,9 @@ impl Gpt {
         self.head.forward(&self.norm.forward(&x)?)
     }
 
-    fn loss(&self, batch: &Batch, precision: DType) -> Result<Tensor> {
-        let logits = optask::mixed_precision(precision, || self.logits(&batch.inputs))?;
-        logits.cast(DType::F32)?.cross_entropy(&batch.targets)
+    fn loss(&self, [inputs, targets]: &[Tensor; 2], precision: DType) -> Result<Tensor> {
+        let logits = optask::mixed_precision(precision, || self.logits(inputs))?;
+        logits.cast(DType::F32)?.cross_entropy(targets)
     }
 
     /// Continues `text` a byte at a time. The window keeps its shape, so it is compiled once.
@@ -157,7 +159,7 @@ struct Options {
     /// Bytes in one window
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = at_least_one)]
     context: usize,
-    /// Windows in one step
+    /// Windows in one step, on all ranks together
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = at_least_one)]
     batch: usize,
     /// AdamW's learning rate
@@ -166,6 +168,9 @@ struct Options {
     /// The type to compute in while training: f32, bf16 or f16. Parameters stay f32
     #[arg(long, value_name = "TYPE", default_value = "f32")]
     precision: DType,
+    /// With several ranks, each keeps only a part of AdamW's state
+    #[arg(long)]
+    shard_optimizer: bool,
 }
 
 impl Options {
@@ -187,6 +192,11 @@ fn train(options: &Options) -> Result<()> {
     optask::seed(seed);
     let mut model = Gpt::new(options)?;
     let mut optimizer = AdamW::new(options.lr);
+    // Under `mpirun`, each rank takes some rows of every batch. Otherwise this changes nothing.
+    let parallel = DataParallel::new(&model)?;
+    if options.shard_optimizer {
+        parallel.shard_optimizer(&model, &mut optimizer)?;
+    }
     let sizes = format!("--layers {layers} --width {width} --heads {heads} --context {context}");
     let flags = Flags { sizes, training: options.training_flags(&corpus), steps };
     let mut saver = Saver::resume(options.checkpoint.clone(), flags, &model, &mut optimizer)?;
@@ -198,19 +208,21 @@ fn train(options: &Options) -> Result<()> {
         let batch = corpus.training_batch(batch)?;
         // Forward, backward and update are one program, compiled on the first pass and found again on
         // every later one.
-        let loss = |model: &Gpt| model.loss(&batch, options.precision);
-        let loss = reporter.step(step, || optimizer.step(&mut model, loss))?;
+        let loss = |model: &Gpt, rows: &_| model.loss(rows, options.precision);
+        let update = || parallel.step(&mut optimizer, &mut model, batch.tensors(), loss);
+        let loss = reporter.step(step, update)?;
         progress.step(loss.item()?, batch.inputs.elements())?;
         saver.after_step(&model, &optimizer)?;
     }
     progress.finish();
     saver.finish(&model, &optimizer)?;
 
-    print(model.sample(corpus.prompt(), context, seed)? + "\n")?;
-    let loss = corpus.held_out_loss(batch, |batch| model.loss(batch, DType::F32)?.item())?;
+    World::current()?.on_first(|| print(model.sample(corpus.prompt(), context, seed)? + "\n"))?;
+    let loss = |rows: &_| model.loss(rows, DType::F32);
+    let loss = corpus.held_out_loss(batch, |batch| parallel.mean(batch.tensors(), loss)?.item())?;
     print(format!("validation loss {loss:.4}"))
 }
 
 fn main() -> ExitCode {
-    support::exit(train(&Options::parse()))
+    support::run(train)
 }

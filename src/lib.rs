@@ -33,6 +33,7 @@
 //! | Define an operator, and check it | [`op_task`], [`testing`] |
 //! | Compute | [`Tensor`], [`ops`], [`value_and_grad`], [`scan`] |
 //! | Build and train a model | [`Module`](trait@Module), [`nn`], [`optim`], [`Batches`], [`mixed_precision`] |
+//! | Train on several processes and machines | [`distributed`] |
 //! | Save and load | [`io`] |
 //!
 //! The manual is in the repository's `docs` folder.
@@ -41,6 +42,7 @@ extern crate self as optask;
 
 mod batches;
 pub mod cli;
+pub mod distributed;
 pub mod io;
 mod named;
 pub mod nn;

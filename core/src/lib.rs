@@ -22,6 +22,8 @@ mod ir;
 #[allow(missing_docs)]
 mod passes;
 #[allow(missing_docs)]
+mod ranks;
+#[allow(missing_docs)]
 mod reference;
 #[allow(missing_docs)]
 mod runtime;
@@ -96,6 +98,12 @@ pub mod __private {
 
     pub mod emit {
         pub use crate::emit::*;
+    }
+
+    pub mod ranks {
+        pub use crate::graph::{Parallel, Parts};
+        pub use crate::ranks::*;
+        pub use crate::tensor::{SplitBatch, apply_parallel, parts_of, withdraw_proposals};
     }
 
     pub mod passes {

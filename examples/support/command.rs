@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use optask::Error;
+use optask::distributed::World;
 
 /// Parses a size on the command line.
 pub fn at_least_one(text: &str) -> Result<usize, String> {
@@ -15,12 +16,28 @@ pub fn at_least_one(text: &str) -> Result<usize, String> {
         .ok_or_else(|| format!("it must be a whole number from 1 to {LARGEST}"))
 }
 
+/// Whether this process is the one that talks: the first of several ranks, or the only one.
+pub fn speaks() -> bool {
+    World::current().map_or(true, |world| world.is_first())
+}
+
+/// Prints a line of the log.
+pub fn note(line: impl Display) {
+    if speaks() {
+        eprintln!("{line}");
+    }
+}
+
 /// Prints a result. `println!` would panic on a closed pipe or a full disk.
 pub fn print(line: impl Display) -> optask::Result<()> {
+    if !speaks() {
+        return Ok(());
+    }
     writeln!(io::stdout(), "{line}")
         .map_err(|error| Error::message(format!("cannot write to standard output: {error}")))
 }
 
+#[allow(dead_code, reason = "`train` ends through `distributed::run`")]
 pub fn exit(result: optask::Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
     eprintln!("error: {error}");

@@ -34,6 +34,12 @@ pub struct Batch {
     pub targets: Tensor,
 }
 
+impl Batch {
+    pub fn tensors(&self) -> [&Tensor; 2] {
+        [&self.inputs, &self.targets]
+    }
+}
+
 pub struct Corpus {
     training: Vec<u8>,
     /// The last tenth.

@@ -10,20 +10,28 @@ mod text;
 
 use std::process::ExitCode;
 
+use clap::Parser;
 pub use command::{at_least_one, print};
-pub use corpus::{Batch, Corpus};
+pub use corpus::Corpus;
 pub use progress::Progress;
 pub use report::Reporter;
 pub use sampling::draw;
 pub use saver::{Flags, Saver};
 
-/// Reports how a run ended. After a signal, the status is the one that a shell would give.
-pub fn exit(result: optask::Result<()>) -> ExitCode {
-    match (result, saver::signal()) {
-        (Err(error), Some(signal)) => {
-            eprintln!("interrupted: {error}");
-            ExitCode::from(128 + signal)
+/// Runs `train` with the command line's options, on every rank if there are several. After a signal, the
+/// status is the one that a shell would give.
+pub fn run<O: Parser>(train: impl FnOnce(&O) -> optask::Result<()>) -> ExitCode {
+    optask::distributed::run(|_| match O::try_parse().map(|options| train(&options)) {
+        Err(usage) => {
+            _ = command::speaks().then(|| usage.print());
+            Ok(ExitCode::from(usage.exit_code() as u8))
         }
-        (result, _) => command::exit(result),
-    }
+        Ok(result) => match (result, saver::signal()) {
+            (Err(error), Some(signal)) => {
+                command::note(format!("interrupted: {error}"));
+                Ok(ExitCode::from(128 + signal))
+            }
+            (result, _) => result.map(|()| ExitCode::SUCCESS),
+        },
+    })
 }

@@ -4,8 +4,11 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::time::Instant;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use optask::distributed::World;
 use optask::{Device, Error, Module, Result};
+
+use super::command::{note, speaks};
 
 /// How many lines a log gets.
 const LINES: u64 = 20;
@@ -31,10 +34,17 @@ impl Progress {
     ) -> Result<Self> {
         let parameters: usize =
             model.parameters().iter().map(|(_, param)| param.value().elements()).sum();
-        eprintln!("training {parameters} parameters on {}, with {data}", Device::current()?);
+        let place = match (Device::current()?, World::current().map_or(1, |world| world.size())) {
+            (device, 1) => device.to_string(),
+            (device, ranks) => format!("{device} in each of {ranks} ranks"),
+        };
+        note(format!("training {parameters} parameters on {place}, with {data}"));
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len}  {msg}  {eta} left")
             .map_err(Error::message)?;
         let bar = ProgressBar::new(steps.end).with_style(style).with_position(steps.start);
+        if !speaks() {
+            bar.set_draw_target(ProgressDrawTarget::hidden());
+        }
         bar.set_message("compiling");
         Ok(Self { bar, steps, unit, warm: None, units_since: 0 })
     }
@@ -59,7 +69,7 @@ impl Progress {
             self.bar.reset_eta();
         }
         if self.bar.is_hidden() && is_due {
-            eprintln!("step {done}/{end}  {status}");
+            note(format!("step {done}/{end}  {status}"));
         }
         self.bar.set_message(status);
         self.bar.inc(1);

@@ -6,19 +6,22 @@ use std::path::PathBuf;
 use optask::profile::capture;
 use optask::{Error, Result};
 
+use super::command::speaks;
+
 pub struct Reporter {
     /// The file, and the step that it is about.
     plan: Option<(PathBuf, u64)>,
 }
 
 impl Reporter {
-    /// It picks an early one of `steps`, but not the first, which also compiles.
+    /// It picks an early one of `steps`, but not the first, which also compiles. Of several ranks, only the
+    /// first reports.
     pub fn new(file: Option<PathBuf>, steps: &Range<u64>) -> Result<Self> {
         match (file, steps.clone().take(3).last()) {
             (Some(_), None) => {
                 Err(Error::message("--report needs a step, and none is left to run"))
             }
-            (file, step) => Ok(Self { plan: file.zip(step) }),
+            (file, step) => Ok(Self { plan: file.zip(step).filter(|_| speaks()) }),
         }
     }
 

@@ -1,4 +1,6 @@
 //! Keeps a checkpoint of a run: resumes from it, and saves as it goes, at the end and on Ctrl-C.
+//!
+//! Ranks vote on whatever depends on a clock, a signal or the disk, and only the first writes.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -6,10 +8,13 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use optask::Error;
+use optask::distributed::World;
 use optask::io::Checkpoint;
 use optask::prelude::*;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
+
+use super::command::note;
 
 /// The keys of [`Flags`] in the metadata.
 const SIZES: &str = "train.sizes";
@@ -89,7 +94,7 @@ impl Saver {
             )));
         }
         // An empty file is what `mktemp` leaves, and holds nothing to lose.
-        if path.metadata().is_ok_and(|existing| existing.len() > 0) {
+        if World::current()?.any(path.metadata().is_ok_and(|existing| existing.len() > 0))? {
             let checkpoint = Checkpoint::read(path)?;
             let differences = saver.flags.differences(&checkpoint);
             let differences =
@@ -97,8 +102,10 @@ impl Saver {
             let restored = checkpoint.restore(model, optimizer);
             restored
                 .map_err(|why| Error::message(format!("cannot resume from `{file}`: {why}")))?;
-            differences.iter().for_each(|difference| eprintln!("warning: `{file}` {difference}"));
-            eprintln!("resuming from step {} of `{file}`", optimizer.state().steps());
+            differences
+                .iter()
+                .for_each(|difference| note(format!("warning: `{file}` {difference}")));
+            note(format!("resuming from step {} of `{file}`", optimizer.state().steps()));
         } else {
             saver.save(model, optimizer)?;
         }
@@ -107,22 +114,31 @@ impl Saver {
 
     /// Saves if it is time. After a signal, it saves and returns an error that ends the run.
     pub fn after_step(&mut self, model: &impl Module, optimizer: &impl Optimizer) -> Result<()> {
-        let stops = signal().is_some();
-        if stops || Instant::now() >= self.due {
-            self.save(model, optimizer)?;
+        let world = World::current()?;
+        let is_due = signal().is_some() || world.is_first() && Instant::now() >= self.due;
+        if self.path.is_none() || !world.any(is_due)? {
+            return Ok(());
         }
-        if stops { Err(Self::farewell(optimizer)) } else { Ok(()) }
+        self.save(model, optimizer)?;
+        Self::stop_if_asked(optimizer)
     }
 
     pub fn finish(mut self, model: &impl Module, optimizer: &impl Optimizer) -> Result<()> {
         self.save(model, optimizer)?;
         self.finished.store(true, Ordering::SeqCst);
-        signal().map_or(Ok(()), |_| Err(Self::farewell(optimizer)))
+        Self::stop_if_asked(optimizer)
     }
 
-    fn farewell(optimizer: &impl Optimizer) -> Error {
+    fn stop_if_asked(optimizer: &impl Optimizer) -> Result<()> {
+        if !World::current()?.any(signal().is_some())? {
+            return Ok(());
+        }
+        // A signal to one rank is a signal to all.
+        _ = SIGNAL.compare_exchange(0, SIGTERM as usize, Ordering::Relaxed, Ordering::Relaxed);
         let step = optimizer.state().steps();
-        Error::message(format!("step {step} is saved, and the same command resumes from there"))
+        Err(Error::message(format!(
+            "step {step} is saved, and the same command resumes from there"
+        )))
     }
 
     fn save(&mut self, model: &impl Module, optimizer: &impl Optimizer) -> Result<()> {
@@ -133,7 +149,7 @@ impl Saver {
         // The first save computes the initial weights, which is no cost of saving.
         optask::eval(checkpoint.weights.tensors.values())?;
         let start = Instant::now();
-        checkpoint.write(path)?;
+        World::current()?.on_first(|| checkpoint.write(path))?;
         self.due = Instant::now() + LEAST_PAUSE.max(PAUSE_PER_SAVE * start.elapsed());
         Ok(())
     }

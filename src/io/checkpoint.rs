@@ -39,7 +39,10 @@ fn memory_name(path: &str, name: &str) -> String {
 impl Checkpoint {
     /// The run as it is now. It shares the tensors' memory, and later steps do not change it.
     ///
-    /// `model` must hold every parameter that the optimizer has updated.
+    /// `model` must hold every parameter that the optimizer has updated. If that is
+    /// [sharded](crate::distributed::DataParallel::shard_optimizer), all ranks must call this together,
+    /// and each gets the whole of its state.
+    #[track_caller]
     pub fn of(
         model: &(impl Module + ?Sized),
         optimizer: &(impl Optimizer + ?Sized),
@@ -49,8 +52,15 @@ impl Checkpoint {
         for (path, param) in model.parameters() {
             let Some(memory) = state.memories.get(&param) else { continue };
             let names = state.names.iter().chain([&UPDATES]).map(|name| memory_name(&path, name));
-            let tensors = memory.tensors.iter().map(Param::stored_value);
-            weights.tensors.extend(names.zip(tensors.chain([Tensor::new(memory.updates as i64)?])));
+            let mut tensors = Vec::new();
+            for kept in memory.tensors.iter().map(Param::stored_value) {
+                tensors.push(match &state.owners {
+                    Some(owners) => owners.fetch(&param, kept)?,
+                    None => kept,
+                });
+            }
+            tensors.push(Tensor::new(memory.updates as i64)?);
+            weights.tensors.extend(names.zip(tensors));
             strangers -= 1;
         }
         if strangers > 0 {
@@ -118,6 +128,9 @@ impl Checkpoint {
         for (path, param) in model.parameters() {
             let memory = claim_memory(&mut fit, &path, &param, state.names)?;
             memories.extend(memory.map(|memory| (param, memory)));
+        }
+        if let Some(owners) = &state.owners {
+            owners.drop_others(&mut memories)?;
         }
         fit.commit("the checkpoint does not fit the model and the optimizer")?;
         (state.memories, state.steps) = (memories, self.step);

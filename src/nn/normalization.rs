@@ -2,6 +2,8 @@
 
 use super::{constant, optional};
 use crate::__private::narrowed;
+use crate::__private::ranks::SplitBatch;
+use crate::distributed::normalise_over_ranks;
 use crate::prelude::*;
 use crate::{Error, Mode, ops};
 
@@ -70,7 +72,8 @@ impl RmsNorm {
 }
 
 /// Normalises each channel: by the batch's statistics in training, and in evaluation by running
-/// averages of them. It stands for PyTorch's `BatchNorm1d`, `2d` and `3d`.
+/// averages of them. It stands for PyTorch's `BatchNorm1d`, `2d` and `3d`, and under
+/// [`DataParallel`](crate::distributed::DataParallel) for `SyncBatchNorm`.
 #[derive(Clone, Debug, Module)]
 #[non_exhaustive]
 pub struct BatchNorm {
@@ -119,7 +122,9 @@ impl BatchNorm {
     #[track_caller]
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let training = self.mode.is_training();
-        if training && x.rank() >= 2 && x.elements() <= x.shape()[1] {
+        let split = SplitBatch::current().filter(|_| training);
+        let has_all_rows = split.is_none_or(|split| split.rows == split.total);
+        if training && has_all_rows && x.rank() >= 2 && x.elements() <= x.shape()[1] {
             let expected = "training needs more than one value for each channel";
             return Err(Error::shape("BatchNorm", "x", x.shape(), expected));
         }
@@ -127,11 +132,16 @@ impl BatchNorm {
         let wide = if x.dtype().is_float() { x.cast(DType::F32)? } else { x.clone() };
         let (gain, bias) = (self.weight.stored_value(), self.bias.stored_value());
         let (mean, var) = (self.running_mean.value()?, self.running_var.value()?);
-        let (y, mean, var) = ops::BatchNorm::new(&wide, &gain, &bias, &mean, &var)
+        let own = ops::BatchNorm::new(&wide, &gain, &bias, &mean, &var)
             .training(training)
             .momentum(self.momentum)
             .eps(self.eps)
             .apply()?;
+        let tensors = [&wide, &gain, &bias, &mean, &var];
+        let (y, mean, var) = match split {
+            Some(_) => normalise_over_ranks(tensors, self.momentum, self.eps)?,
+            None => own,
+        };
         if training {
             self.running_mean.set(mean)?;
             self.running_var.set(var)?;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::distributed::Owners;
 use crate::{DType, Error, Grads, Param, Result, Tensor};
 
 /// The tensors that an optimizer keeps for each parameter, and its count of updates.
@@ -14,6 +15,8 @@ pub struct OptimizerState {
     pub(crate) names: &'static [&'static str],
     pub(crate) steps: u64,
     pub(crate) memories: HashMap<Param, Memory>,
+    /// Set if the memories are shared out among ranks.
+    pub(crate) owners: Option<Owners>,
 }
 
 /// What is kept for one parameter.
@@ -61,7 +64,7 @@ impl OptimizerState {
     /// The state of the optimizer called `optimizer`, which keeps for each parameter one tensor of
     /// its shape under each of `names`.
     pub fn new(optimizer: &'static str, names: &'static [&'static str]) -> Self {
-        Self { optimizer, names, steps: 0, memories: HashMap::new() }
+        Self { optimizer, names, steps: 0, memories: HashMap::new(), owners: None }
     }
 
     /// How many updates have been made.
@@ -107,6 +110,9 @@ impl OptimizerState {
                 return Err(Error::invalid(self.optimizer, message));
             }
             update.values.extend([param].into_iter().chain(&memory.tensors).cloned().zip(new));
+        }
+        if let Some(owners) = &self.owners {
+            owners.divide(&mut update.values, &update.grads, self.names.len())?;
         }
         update.commit()?;
 

@@ -56,6 +56,10 @@ pub enum Error {
         /// The size of the allocation that failed.
         bytes: usize,
     },
+    /// Some rank of a job has failed, or the ranks disagree. All of them get this error at the same call.
+    #[error("{0}")]
+    #[non_exhaustive]
+    Ranks(String),
     /// Anything else, such as a failure in a user's own task.
     #[error("{0}")]
     #[non_exhaustive]

@@ -5,12 +5,12 @@
 
 use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Origin, Region};
+use super::{Origin, Parallel, Region};
 use crate::base::{Error, Result, Shape, Site, TensorType, lock};
 use crate::capture::unrecorded;
 use crate::index::{Formula, GradientRequest, Operand, Primitive, differentiate, lower};
@@ -42,6 +42,9 @@ pub struct Operation {
     /// The loop or checkpoint that does so.
     pub region: Option<Region>,
     pub primitive: Option<Primitive>,
+    /// How it spreads its operands over the ranks, or brings them together.
+    pub parallel: Option<Parallel>,
+    pub(super) divisor: OnceLock<Option<Arc<Self>>>,
     backwards: Mutex<FxHashMap<GradientRequest, Arc<Derived>>>,
 }
 
@@ -60,6 +63,8 @@ pub(super) enum Key {
     Primitive(Primitive, SmallVec<[TensorType; 1]>),
     /// With its name and order.
     Region(&'static str, usize, Region),
+    /// With its order, and the types of its operands.
+    Parallel(Parallel, usize, SmallVec<[TensorType; 1]>),
 }
 
 impl Operation {
@@ -81,6 +86,8 @@ impl Operation {
             native: None,
             region: None,
             primitive: None,
+            parallel: None,
+            divisor: OnceLock::new(),
             backwards: Mutex::default(),
         }
     }
@@ -149,7 +156,7 @@ impl Operation {
 
     /// Whether its formula only declares its operands and results, so that nothing fuses with it.
     pub fn is_opaque(&self) -> bool {
-        self.native.is_some() || self.region.is_some()
+        self.native.is_some() || self.region.is_some() || self.collective().is_some()
     }
 
     /// Whether it replaces a window of its first operand.
@@ -173,7 +180,10 @@ impl Operation {
                 .native_backward(task, &request)
                 .map_err(|why| Error::invalid_at(self.name, why, origin.site))?,
             (_, Some(region)) => unrecorded(|| region.backward(self, &request, origin))?,
-            (None, None) => self.derive(&request),
+            (None, None) => match &self.parallel {
+                Some(parallel) => self.parallel_backward(parallel, &request)?,
+                None => self.derive(&request),
+            },
         };
         Ok(backwards.entry(request).or_insert(Arc::new(derived)).clone())
     }

@@ -35,7 +35,7 @@ impl<E: Engine> DryProgram<E> {
         let unit = Unit::new(&graph, &build, &mut schedules)?;
         let schedules: Vec<_> = schedules.iter().collect();
         let plan = Plan::new(&unit, &schedules, E::ALIGNMENT);
-        Ok(Self { engine, requests: ResourceRequests::of_memory(&plan, &schedules), plan })
+        Ok(Self { engine, requests: ResourceRequests::of_plan(&plan, &schedules), plan })
     }
 }
 

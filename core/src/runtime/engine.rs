@@ -8,6 +8,7 @@ use super::frame::Frame;
 use super::plan::Plan;
 use super::thunk::{Location, NativeThunk, Task, tasks};
 use crate::base::{Allocator, Buffer, Device, Result};
+use crate::ranks::{Communicator, Session};
 use crate::schedule::Schedule;
 
 /// What the thunks of a program need, beside the buffers that the plan gives them.
@@ -19,12 +20,14 @@ pub struct ResourceRequests {
     pub scratch: usize,
     /// The libraries for which the device must have handles, by the names that it knows them by.
     pub libraries: BTreeSet<&'static str>,
+    /// Whether the device must be connected to those of the other ranks.
+    pub communicator: bool,
 }
 
 impl ResourceRequests {
-    /// The memory that the tasks of `plan` ask for. They run one at a time, so the largest request serves
-    /// them all.
-    pub fn of_memory(plan: &Plan, schedules: &[&Schedule]) -> Self {
+    /// What the tasks of `plan` ask for on any device. Those that need scratch run one at a time, so the
+    /// largest request serves them all.
+    pub fn of_plan(plan: &Plan, schedules: &[&Schedule]) -> Self {
         let mut requests = Self::default();
         for task in tasks(&plan.thunks) {
             match task {
@@ -35,7 +38,8 @@ impl ResourceRequests {
                 Task::Native(native) => {
                     requests.scratch = requests.scratch.max(native.task().entry.scratch)
                 }
-                Task::Copy { .. } => {}
+                Task::Collective(_) => requests.communicator = true,
+                Task::Copy { .. } | Task::Wait { .. } => {}
             }
         }
         requests
@@ -87,6 +91,11 @@ pub trait Engine: Send + Sync + Sized + 'static {
     /// Makes what a program asked for, before its first run. Scratch comes with each frame.
     fn serve(&self, requests: &ResourceRequests) -> Result<Self::Resources>;
 
+    /// Serves a request for a communicator. Every rank asks at the same point of its program.
+    fn connect(&self, session: &Session) -> Result<&'static dyn Communicator> {
+        Ok(session.job.host)
+    }
+
     /// Builds whatever code a native task has for this device, before a program's first run.
     fn initialize(&self, _native: &NativeThunk) -> Result<()> {
         Ok(())
@@ -100,7 +109,7 @@ pub trait Engine: Send + Sync + Sized + 'static {
 ///
 /// Loops arrive unrolled and slices as addresses, so a queue knows of neither. Runs of one program
 /// make the same calls and differ only in addresses and written bytes, so a queue may hold work back
-/// until `read`, `native` or `finish`, and replay a recording of it.
+/// until `read`, `native`, `send` or `finish`, and replay a recording of it.
 pub trait Queue<'a, E: Engine> {
     /// Runs one invocation: a kernel or a library call. `frame` has the addresses of the arguments,
     /// and they may have moved by the next call.
@@ -122,6 +131,11 @@ pub trait Queue<'a, E: Engine> {
 
     /// Waits for the work so far, and fills `bytes` from `address`.
     fn read(&mut self, address: usize, bytes: &mut [u8]) -> Result<()>;
+
+    /// Sends off what has been held back, so that a communicator can order its work after it.
+    fn send(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Sends off what has been held back. It need not wait for it.
     fn finish(self) -> Result<()>;

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::collective::{Exchange, transfers};
 use super::engine::{Engine, Queue};
 use super::frame::Frame;
 use super::observer::Observer;
@@ -14,14 +15,18 @@ use crate::graph::Snapshot;
 
 pub fn execute<'a, E: Engine>(
     program: &'a Program<E>,
-    mut queue: E::Queue<'a>,
+    queue: E::Queue<'a>,
+    exchange: Option<Exchange>,
     frame: &Frame<'_>,
     snapshot: &Snapshot,
     observer: Option<Observer<'_>>,
 ) -> Result<(), Failure> {
-    queue.write(frame.address(Location::Word(0)), frame.words().as_flattened())?;
-    let prints = settings::debug_level()? >= 1;
-    let mut run = Run { program, queue, frame, snapshot, observer, prints, unchecked: false };
+    let (prints, unchecked) = (false, false);
+    let mut run = Run { program, queue, exchange, frame, snapshot, observer, prints, unchecked };
+    run.attempt(|run| {
+        run.prints = settings::debug_level()? >= 1;
+        Ok(run.queue.write(frame.address(Location::Word(0)), frame.words().as_flattened())?)
+    })?;
     run.thunks(&program.plan.thunks, 0)?;
     run.check()?;
     Ok(run.queue.finish()?)
@@ -30,6 +35,8 @@ pub fn execute<'a, E: Engine>(
 struct Run<'a, 'f, E: Engine> {
     program: &'a Program<E>,
     queue: E::Queue<'a>,
+    /// It is there until the verdict, in a program with collectives.
+    exchange: Option<Exchange>,
     frame: &'f Frame<'f>,
     snapshot: &'f Snapshot,
     observer: Option<Observer<'f>>,
@@ -49,28 +56,70 @@ impl<E: Engine> Run<'_, '_, E> {
             Thunk::Task(task, _) => self.task(task),
             Thunk::Loop(thunk) => self.repeat(thunk),
             Thunk::DynamicSlice(thunk) => self.slice(thunk, induction),
+            Thunk::Verdict => {
+                self.attempt(Self::check)?;
+                self.attempt(Self::send)?;
+                Ok(self.exchange.take().map_or(Ok(()), Exchange::settle)?)
+            }
         })
     }
 
+    /// Does some of this rank's own work. While the other ranks count on its collectives, a failure
+    /// is kept for the verdict, and such work is skipped from then on.
+    fn attempt<T: Default>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        if self.exchange.as_ref().is_some_and(Exchange::has_failed) {
+            return Ok(T::default());
+        }
+        match (work(self), &mut self.exchange) {
+            (Err(failure), Some(exchange)) => {
+                exchange.fail(failure.named(self.snapshot));
+                Ok(T::default())
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    fn send(&mut self) -> Result<(), Failure> {
+        Ok(self.queue.send()?)
+    }
+
     fn task(&mut self, task: &Task) -> Result<(), Failure> {
+        let frame = self.frame;
         match task {
-            Task::Launch(launch) => {
-                let kernel = &self.program.kernels[launch.kernel];
-                self.queue.launch(kernel, launch.invocation, &launch.arguments, self.frame)?;
-                self.unchecked |= launch.can_fail;
-                if E::IS_SYNCHRONOUS {
-                    self.check()?;
-                }
-            }
-            Task::Native(native) => {
-                self.check()?;
-                let outcome = self.queue.native(native, self.frame);
-                outcome.map_err(|error| Failure::of(native.blame, error.to_string()))?;
-            }
-            Task::Copy { bytes: 0, .. } => {}
-            Task::Copy { from, to, bytes } => {
-                self.queue.copy(self.frame.address(*from), self.frame.address(*to), *bytes)?;
-            }
+            Task::Launch(launch) => self.attempt(|run| {
+                let kernel = &run.program.kernels[launch.kernel];
+                run.queue.launch(kernel, launch.invocation, &launch.arguments, frame)?;
+                run.unchecked |= launch.can_fail;
+                if E::IS_SYNCHRONOUS { run.check() } else { Ok(()) }
+            }),
+            Task::Native(native) => self.attempt(|run| {
+                run.check()?;
+                let outcome = run.queue.native(native, frame);
+                outcome.map_err(|error| Failure::of(native.blame, error.to_string()))
+            }),
+            Task::Copy { bytes: 0, .. } => Ok(()),
+            Task::Copy { from, to, bytes } => self.attempt(|run| {
+                Ok(run.queue.copy(frame.address(*from), frame.address(*to), *bytes)?)
+            }),
+            Task::Collective(thunk) => self.communicate(|exchange| {
+                let pairs = thunk.operands.iter().zip(&thunk.results);
+                let addresses = pairs.map(|(&from, &to)| (frame.address(from), frame.address(to)));
+                exchange.start(transfers(&thunk.operation, addresses));
+            }),
+            Task::Wait { in_flight } => self.communicate(|exchange| exchange.wait(*in_flight)),
+        }
+    }
+
+    /// After the verdict, nothing is left to start or to wait for.
+    fn communicate(&mut self, action: impl FnOnce(&mut Exchange)) -> Result<(), Failure> {
+        if self.exchange.is_some() {
+            self.attempt(Self::send)?;
+        }
+        if let Some(exchange) = &mut self.exchange {
+            action(exchange);
         }
         Ok(())
     }
@@ -80,7 +129,7 @@ impl<E: Engine> Run<'_, '_, E> {
         self.observer.iter_mut().for_each(|observer| observer.reach(moment));
         let start = Instant::now();
         self.task(task)?;
-        self.status()?;
+        self.attempt(Self::status)?;
         let duration = start.elapsed();
         self.observer.iter().for_each(|observer| observer.launched(moment, start, duration));
         if self.prints {
@@ -126,8 +175,8 @@ impl<E: Engine> Run<'_, '_, E> {
         for slice in &thunk.slices {
             let mut address = self.frame.address(slice.base);
             for start in &slice.starts {
-                let offset = self.offset(&start.offset, induction)?.clamp(0, start.last);
-                address += offset as usize * start.stride_bytes;
+                let offset = self.attempt(|run| run.offset(&start.offset, induction))?;
+                address += offset.clamp(0, start.last) as usize * start.stride_bytes;
             }
             self.frame.point(slice.view, address);
         }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use super::collective::{Agenda, VERDICT, describe, transfers};
 use super::native::interpret_native;
 use super::{Backend, Executable, Failure, host};
-use crate::base::{Allocator, BinaryOp, Buffer, Data, Error, Result, Scalar};
+use crate::base::{Allocator, BinaryOp, Buffer, Data, Device, Error, Result, Scalar};
 use crate::capture::{self, BufferKind};
-use crate::graph::{Feed, Graph, Leaf, Region, Snapshot, Step, Table, ValueId, Yield};
+use crate::graph::{Feed, Graph, Leaf, Operation, Region, Snapshot, Step, Table, ValueId, Yield};
+use crate::ranks::{self, Item};
 use crate::reference::{Arithmetic, filled, interpret};
 
 #[derive(Default)]
@@ -48,6 +50,7 @@ impl Executable for Interpreter {
         let leaves = snapshot.inputs.iter().zip(&graph.leaves).map(decode);
         let values = match capture::dry_run() {
             Some(_) => Vec::new(),
+            None if graph.communicates() => interpret_together(snapshot, &Vec::from_iter(leaves))?,
             None => interpret_graph(graph, &Vec::from_iter(leaves))?,
         };
         let mut values = values.into_iter();
@@ -63,6 +66,33 @@ impl Executable for Interpreter {
         };
         graph.outputs.iter().map(encode).collect()
     }
+}
+
+/// Interprets a graph that has collectives, between the two meetings of any program that has.
+fn interpret_together(snapshot: &Snapshot, leaves: &[Vec<Scalar>]) -> Result<Vec<Vec<Scalar>>> {
+    let (job, graph) = (ranks::joined()?, &snapshot.graph);
+    Agenda::of(graph, Device::Reference).open(&job.session()?, snapshot, Ok(()))?;
+    let outcome = interpret_graph(graph, leaves).map_err(|failure| failure.named(snapshot));
+    job.session()?.meet(&VERDICT, outcome)
+}
+
+/// Each collective has a meeting of its own, at which a rank that has failed gives its verdict.
+/// Operands and results pass through their element types.
+fn interpret_collective(
+    operation: &Operation,
+    operands: Vec<Vec<Scalar>>,
+) -> Result<Vec<Vec<Scalar>>> {
+    let buffers = operands.into_iter().zip(&operation.results).map(|(values, ty)| {
+        Ok((host::upload(&ty.dtype.encode(values))?, host::allocate(ty.bytes())?))
+    });
+    let (session, lines) = (ranks::joined()?.session()?, describe(operation));
+    let agenda = Vec::from_iter(lines.iter().map(|what| Item { what, caller: None }));
+    let buffers: Vec<(Buffer, Buffer)> = session.meet(&agenda, buffers.collect())?;
+    let addresses = buffers.iter().map(|(from, to)| (from.address(), to.address()));
+    session.job.host.start(transfers(operation, addresses))?;
+    session.job.host.wait(0)?;
+    let results = buffers.iter().zip(&operation.results);
+    Ok(results.map(|((_, to), ty)| ty.dtype.decode(host::contents(to))).collect())
 }
 
 /// The outputs of `graph` for these leaves, with no rounding to f32 anywhere.
@@ -82,6 +112,7 @@ pub fn interpret_graph_with(
         let outputs = match (&operation.native, &operation.region) {
             (Some(task), _) => interpret_native(task, inputs).map_err(|error| error.to_string()),
             (_, Some(region)) => Ok(interpret_region(region, inputs, arithmetic)?),
+            _ if operation.collective().is_some() => Ok(interpret_collective(operation, inputs)?),
             (None, None) => interpret(&operation.formula, inputs, arithmetic),
         };
         values.results.push(outputs.map_err(|message| Failure::of(*blame, message))?);

@@ -4,6 +4,7 @@ mod allocator;
 mod arena;
 mod cache;
 mod capacity;
+mod collective;
 mod compile;
 mod cpu;
 mod cuda;
@@ -27,7 +28,7 @@ use std::sync::{Arc, LazyLock};
 
 use crate::base::{Allocator, Buffer, Device, Error, Result};
 use crate::capture::{self, BufferKind};
-use crate::graph::{Blame, Graph, Snapshot, Step, lower_regions};
+use crate::graph::{Blame, Graph, Origin, Snapshot, Step, lower_regions};
 pub use compile::Stage;
 pub use interpreter::{interpret_graph, interpret_graph_with};
 pub use report::findings;
@@ -98,6 +99,26 @@ impl Failure {
             Blame::Origin(origin) => {
                 Error::invalid_at(origin.operator, message, origin.site).into()
             }
+        }
+    }
+
+    /// Names the operator and the line behind it.
+    pub fn named(self, snapshot: &Snapshot) -> Error {
+        match self {
+            Self::Step { step, message } => {
+                let origin = snapshot.origin(step);
+                Error::invalid_at(origin.operator, message, origin.site)
+            }
+            Self::Device(error) => error,
+        }
+    }
+}
+
+impl Snapshot {
+    fn origin_of(&self, blame: Blame) -> Origin {
+        match blame {
+            Blame::Application(step) => self.origin(step as usize),
+            Blame::Origin(origin) => origin,
         }
     }
 }

@@ -5,6 +5,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::collective::{Agenda, Exchange};
 use super::compile::Built;
 use super::dry::DryProgram;
 use super::engine::{Engine, ResourceRequests};
@@ -18,13 +19,15 @@ use super::{Backend, Executable, Failure};
 use crate::base::{Allocator, Buffer, Result};
 use crate::graph::{Graph, Snapshot, lower_regions};
 use crate::schedule::Schedule;
-use crate::{capture, emit};
+use crate::{capture, emit, ranks};
 
 pub struct Program<E: Engine> {
     engine: &'static E,
     pub plan: Plan,
     pub kernels: Vec<Arc<Built<E::Code>>>,
     requests: ResourceRequests,
+    /// What it has the ranks exchange, if it asks for a communicator.
+    agenda: Option<Agenda>,
     resources: OnceLock<E::Resources>,
 }
 
@@ -47,13 +50,15 @@ impl<E: Engine> Backend for E {
         let unit = Unit::new(&graph, &|graph| self.kernels().compile(graph, load), &mut kernels)?;
         let schedules: Vec<_> = kernels.iter().map(|kernel| &kernel.schedule).collect();
         let plan = Plan::new(&unit, &schedules, E::ALIGNMENT);
-        let mut requests = ResourceRequests::of_memory(&plan, &schedules);
+        let mut requests = ResourceRequests::of_plan(&plan, &schedules);
         for task in tasks(&plan.thunks) {
             if let Task::Launch(launch) = task {
                 self.prepare(&kernels[launch.kernel], launch.invocation, &mut requests);
             }
         }
-        Ok(Arc::new(Program { engine: self, plan, kernels, requests, resources: OnceLock::new() }))
+        let agenda = requests.communicator.then(|| Agenda::of(&graph, self.device()));
+        let resources = OnceLock::new();
+        Ok(Arc::new(Program { engine: self, plan, kernels, requests, agenda, resources }))
     }
 
     fn compile_dry(&'static self, graph: &Graph) -> Result<Arc<dyn Executable>> {
@@ -82,14 +87,25 @@ impl<E: Engine> Program<E> {
 
 impl<E: Engine> Executable for Program<E> {
     fn run(&self, snapshot: &Snapshot) -> Result<Vec<Arc<Buffer>>, Failure> {
-        let resources = self.initialize()?;
-        let frame = Frame::new(self.engine, &self.plan, &self.requests, snapshot)?;
+        let prepared = self.initialize().and_then(|resources| {
+            let frame = Frame::new(self.engine, &self.plan, &self.requests, snapshot)?;
+            Ok((frame, self.engine.queue(resources)?))
+        });
+        let ((frame, queue), exchange) = match &self.agenda {
+            None => (prepared?, None),
+            Some(agenda) => {
+                let session = ranks::joined()?.session()?;
+                let prepared = agenda.open(&session, snapshot, prepared)?;
+                let communicator = self.engine.connect(&session)?;
+                (prepared, Some(Exchange::new(session, communicator)))
+            }
+        };
         let observer = capture::is_active().then(|| {
             let kernels = self.kernels.clone();
             let source = move |kernel: usize| emit::source(&kernels[kernel].schedule.module);
             Observer::new(&self.plan, snapshot, frame.arena(), source)
         });
-        execute(self, self.engine.queue(resources)?, &frame, snapshot, observer)?;
+        execute(self, queue, exchange, &frame, snapshot, observer)?;
         Ok(frame.into_outputs())
     }
 }

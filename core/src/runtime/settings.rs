@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use crate::base::{Error, Result};
 use crate::ir::VectorUnit;
+use crate::ranks;
 
 /// The value of a variable, unless it is unset or empty.
 pub fn variable(name: &str) -> Option<String> {
@@ -33,10 +34,11 @@ pub fn debug_level() -> Result<usize> {
     LEVEL.clone()
 }
 
-/// `OPTASK_THREADS`, or else one for each core.
+/// `OPTASK_THREADS`, or else one for each core. The ranks of one machine share its cores.
 pub fn threads() -> Result<usize> {
-    Ok(number("OPTASK_THREADS", 1..=1024)?
-        .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)))
+    let all = || std::thread::available_parallelism().map_or(1, usize::from);
+    let cores = || ranks::job().map_or_else(all, ranks::Job::threads);
+    Ok(number("OPTASK_THREADS", 1..=1024)?.unwrap_or_else(cores))
 }
 
 /// The vector units that this processor has, widest first, with their names in `OPTASK_VECTOR`.

@@ -27,12 +27,31 @@ pub enum Thunk {
     Task(Task, usize),
     Loop(LoopThunk),
     DynamicSlice(DynamicSliceThunk),
+    /// The ranks tell each other whether they have failed. A program with collectives has one.
+    Verdict,
 }
 
 pub enum Task {
     Launch(LaunchThunk),
     Native(NativeThunk),
-    Copy { from: Location, to: Location, bytes: usize },
+    Copy {
+        from: Location,
+        to: Location,
+        bytes: usize,
+    },
+    /// Starts a collective, which then runs beside the tasks that follow.
+    Collective(CollectiveThunk),
+    /// Waits for all collectives but the latest `in_flight`.
+    Wait {
+        in_flight: usize,
+    },
+}
+
+pub struct CollectiveThunk {
+    pub operation: Arc<Operation>,
+    pub operands: Vec<Location>,
+    /// One for each operand.
+    pub results: Vec<Location>,
 }
 
 /// One invocation of one of the program's kernels: generated code, or a library call.
@@ -118,6 +137,7 @@ pub fn tasks(thunks: &[Thunk]) -> Vec<&Task> {
         Thunk::Task(task, _) => vec![task],
         Thunk::Loop(LoopThunk { body, .. })
         | Thunk::DynamicSlice(DynamicSliceThunk { body, .. }) => tasks(body),
+        Thunk::Verdict => Vec::new(),
     });
     nested.collect()
 }

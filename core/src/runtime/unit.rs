@@ -1,14 +1,17 @@
 //! A graph cut into kernels, together with the bodies of its regions.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use crate::base::Result;
-use crate::fuse::Fused;
+use crate::fuse::{Fused, Work};
 use crate::graph::Graph;
 use crate::index::Formula;
 
 pub struct Unit<'a> {
-    pub graph: &'a Graph,
+    pub graph: Cow<'a, Graph>,
+    /// How many of its outputs were asked for. Another only keeps its collectives alive.
+    pub outputs: usize,
     pub fused: Fused,
     /// Where the fused graph's kernels start among those of the program.
     pub first_kernel: usize,
@@ -24,15 +27,23 @@ impl<'a> Unit<'a> {
         build: &impl Fn(&Graph) -> Result<(Fused, Vec<K>)>,
         kernels: &mut Vec<K>,
     ) -> Result<Self> {
-        let ((fused, built), first_kernel) = (build(graph)?, kernels.len());
+        let (given, outputs) = (graph, graph.outputs.len());
+        let (graph, order) = given.sequenced();
+        let ((mut fused, built), first_kernel) = (build(&graph)?, kernels.len());
         kernels.extend(built);
+        // The operands that chain the collectives have done their job.
+        for work in &mut fused.work {
+            if let Work::Native(work) = work {
+                work.operands.truncate(given.steps[order[work.step]].operands.len());
+            }
+        }
         let mut bodies = BTreeMap::default();
-        for (position, step) in graph.steps.iter().enumerate() {
-            if let Some(region) = &step.operation.region {
+        for (position, &step) in order.iter().enumerate() {
+            if let Some(region) = &given.steps[step].operation.region {
                 bodies.insert(position, Self::new(&region.body, build, kernels)?);
             }
         }
-        Ok(Self { graph, fused, first_kernel, bodies })
+        Ok(Self { graph, outputs, fused, first_kernel, bodies })
     }
 
     /// The statements of each kernel, in the order in which they were added.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::control::key_for_each_trip;
-use super::{Tensor, random};
+use super::{SplitBatch, Tensor, random};
 use crate::base::{Device, Error, Result, Scalar, TensorType};
 use crate::graph::{Application, Operation, Origin, Value};
 use crate::task::definition::{ArgumentValue, Definition, Role};
@@ -124,15 +124,21 @@ pub(super) fn record(
     let given = tensors.iter().copied().flatten().map(|tensor| tensor.0.clone());
     let mut operands = SmallVec::with_capacity(operation.trainable_operands.len());
     given.chain(scalars).for_each(|operand| operands.push(operand));
-    for _ in slots().filter(|(slot, _)| slot.role == Role::Random) {
-        let key = Value::scalar(Scalar::Int(random::next_key() as i64), device);
+    let split = SplitBatch::current();
+    for (_, members) in slots().filter(|(slot, _)| slot.role == Role::Random) {
+        let key = random::next_key();
+        let key = split.map_or(key, |split| split.key(key, members));
+        let key = Value::scalar(Scalar::Int(key as i64), device);
         operands.push(key_for_each_trip(key, origin)?);
     }
     let counts: SmallVec<_> = slots()
         .filter(|(slot, _)| slot.role == Role::Output)
         .map(|(_, members)| members.len())
         .collect();
-    let results: SmallVec<_> =
-        Application::apply(operation, operands, device, origin).into_iter().map(Tensor).collect();
+    let results = match split {
+        Some(split) => split.apply(operation, operands, device, origin)?,
+        None => Application::apply(operation, operands, device, origin),
+    };
+    let results: SmallVec<_> = results.into_iter().map(Tensor).collect();
     Ok(Outputs { tensors: results.into_iter(), counts: counts.into_iter() })
 }

@@ -9,7 +9,7 @@ use super::{Tensor, programs};
 use crate::base::{Data, Error, Result};
 use crate::capture::{self, BufferKind};
 use crate::graph::{Snapshot, Value};
-use crate::runtime::{Failure, backend, made_in_dry_run};
+use crate::runtime::{backend, made_in_dry_run};
 
 const NO_CONTENTS: &str = "this depends on a tensor that has no contents, such as those that the body of \
     `scan` or `repeat` is given; a body cannot read them, and what it makes of them leaves it only by being returned";
@@ -65,17 +65,6 @@ pub(super) fn evaluate(
     Ok(())
 }
 
-/// Names the operator and the line behind a failure.
-pub(super) fn blame(snapshot: &Snapshot, failure: Failure) -> Error {
-    match failure {
-        Failure::Step { step, message } => {
-            let origin = snapshot.origin(step);
-            Error::invalid_at(origin.operator, message, origin.site)
-        }
-        Failure::Device(error) => error,
-    }
-}
-
 fn run(snapshot: Snapshot) -> Result<()> {
     let Some(device) = snapshot.targets.first().map(|target| target.device) else { return Ok(()) };
     if snapshot.inputs.iter().any(|input| matches!(input, Data::Absent)) {
@@ -92,7 +81,7 @@ fn run(snapshot: Snapshot) -> Result<()> {
         Some(_) => backend(device)?.compile_dry(&snapshot.graph)?,
         None => programs::find(device, &snapshot)?,
     };
-    let buffers = program.run(&snapshot).map_err(|failure| blame(&snapshot, failure))?;
+    let buffers = program.run(&snapshot).map_err(|failure| failure.named(&snapshot))?;
     for (target, data) in snapshot.targets.iter().zip(buffers.into_iter().map(Data::Buffer)) {
         match &dry_run {
             Some(dry_run) if target.id < dry_run.since => target.pretend(data, dry_run),

@@ -11,9 +11,9 @@ use crate::base::{Error, Result};
 /// The lazy gradients of a module's trainable parameters. The default has none, and starts a sum.
 #[derive(Clone, Debug, Default)]
 pub struct Grads {
-    entries: Vec<(Param, Tensor)>,
+    pub(super) entries: Vec<(Param, Tensor)>,
     /// What the closure returned. An update computes these too, while the old parameters exist.
-    alongside: Vec<Tensor>,
+    pub(super) alongside: Vec<Tensor>,
     /// The module's states, whose new values an update computes too.
     states: Vec<State>,
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::eval::blame;
 use super::{Tensor, snapshot, to_scalars};
 use crate::base::{Data, Result, Scalar};
 use crate::graph::{Graph, Snapshot, Step, Value};
@@ -65,7 +64,7 @@ impl Oracle {
         };
         let outputs =
             interpret_graph_with(&self.snapshot.graph, &values(&self.leaves, &[]), arithmetic)
-                .map_err(|failure| blame(&self.snapshot, failure))?;
+                .map_err(|failure| failure.named(&self.snapshot))?;
         Ok(values(&self.results, &outputs))
     }
 

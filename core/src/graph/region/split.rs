@@ -35,7 +35,8 @@ fn add_pieces(graph: &mut Graph, Step { operation, operands, blame }: &Step) -> 
     let mut results = operation.results.iter().zip(&operation.trainable_results);
     // The statements that read an untrainable result do get a gradient through it.
     let is_plain = results.all(|(ty, &trainable)| trainable || !ty.dtype.is_float());
-    let Some(pieces) = formula.pieces().filter(|_| is_plain) else {
+    // A parallel operation has a gradient that its formula does not show.
+    let Some(pieces) = formula.pieces().filter(|_| is_plain && operation.parallel.is_none()) else {
         return graph.add_step(operation.clone(), operands.clone(), *blame).to_vec();
     };
     let mut ids: IdVec<ArrayId, _> = formula.arrays.map(|_| None);

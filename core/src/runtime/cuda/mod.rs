@@ -9,6 +9,7 @@ mod driver;
 mod graph;
 mod module;
 mod native;
+mod nccl;
 pub mod nvrtc;
 mod queue;
 mod report;
@@ -26,6 +27,7 @@ use super::host;
 use super::thunk::NativeThunk;
 use crate::base::{Allocator, Buffer, Device, Error, Result, lock};
 use crate::emit::{NVRTC_FLAGS, dynamic_shared_bytes, symbol};
+use crate::ranks::{Communicator, Session};
 use crate::schedule::{Gpu, Invocation, Machine, Schedule};
 use crate::task::native::Launch;
 use blas::Blas;
@@ -108,7 +110,7 @@ fn check_compatible(properties: &Properties) -> Result<()> {
 
 impl Cuda {
     fn open(ordinal: usize) -> Result<Self> {
-        let properties = Properties::of(ordinal)?;
+        let properties = Properties::of(nccl::own_gpu(ordinal)?)?;
         check_compatible(&properties)?;
         let stream: &Stream =
             Box::leak(Box::new(Stream::open(Device::Cuda(ordinal), &properties)?));
@@ -207,6 +209,10 @@ impl Engine for Cuda {
             _ = self.blas.set(Blas::new(self.stream, &self.allocator)?);
         }
         Ok(Replays::default())
+    }
+
+    fn connect(&self, session: &Session) -> Result<&'static dyn Communicator> {
+        Ok(nccl::connect(session, self.stream)?)
     }
 
     fn initialize(&self, thunk: &NativeThunk) -> Result<()> {

@@ -23,7 +23,7 @@ const MOST_COMMANDS: usize = 4096;
 /// A loop of steps takes turns among a few sets of addresses, since its results outlive the next run.
 const MOST_VARIANTS: usize = 4;
 
-/// What a program has sent for each stretch of its work. Native tasks lie between the stretches.
+/// What a program has sent for each stretch of its work. Native tasks and collectives lie between the stretches.
 #[derive(Default)]
 pub struct Replays(Mutex<Vec<Stretch>>);
 
@@ -140,7 +140,11 @@ impl<'a> Queue<'a, Cuda> for Batch<'a> {
         self.flush()?.download(address, bytes)
     }
 
-    fn finish(mut self) -> Result<()> {
+    fn send(&mut self) -> Result<()> {
         self.flush().map(drop)
+    }
+
+    fn finish(mut self) -> Result<()> {
+        self.send()
     }
 }

@@ -1,7 +1,7 @@
 //! Says which of NVIDIA's libraries and GPUs this machine has.
 
 use super::driver::{self, Properties};
-use super::{backend, blas, graph, nvrtc};
+use super::{backend, blas, graph, nccl, nvrtc};
 use crate::base::{Device, Error, Result};
 
 pub fn findings() -> Vec<(String, Result<String>)> {
@@ -20,6 +20,7 @@ pub fn findings() -> Vec<(String, Result<String>)> {
         ("NVIDIA driver".to_owned(), driver),
         ("NVRTC".to_owned(), nvrtc::version().map(|version| version.to_string())),
         ("cuBLAS".to_owned(), blas),
+        ("NCCL".to_owned(), nccl::version()),
     ];
     // With a driver and no GPU, the attempt to open the first says why.
     let count = driver::device_count().map_or(0, |count| count.max(1));

@@ -1,5 +1,6 @@
 //! A program as a list of thunks over planned memory. It is the same on every device.
 
+mod collectives;
 mod loops;
 mod moment;
 mod scope;
@@ -87,11 +88,14 @@ impl Plan {
             maker: Maker::of(unit, array),
             overwrites: overwritten[array],
         };
-        plan.outputs = formula.outputs.iter().map(output).collect();
+        plan.outputs = formula.outputs[..unit.outputs].iter().map(output).collect();
         let outputs: Vec<_> = (0..plan.outputs.len()).map(Location::Output).collect();
 
         let mut planner = Planner { plan, schedules, alignment };
-        let thunks = Scope::new(&mut planner, unit, &inputs, &outputs, &[]).thunks();
+        let mut thunks = Scope::new(&mut planner, unit, &inputs, &outputs, &[]).thunks();
+        if unit.graph.communicates() {
+            collectives::add_verdict(&mut thunks);
+        }
         let mut plan = Self { thunks, ..planner.plan };
         let lives: Vec<_> = plan.buffers.iter().map(|buffer| buffer.life).collect();
         let (offsets, arena_bytes) = arena::place(&lives);
@@ -137,6 +141,8 @@ impl Planner<'_> {
             Task::Launch(launch) => launch.arguments.clone(),
             Task::Native(native) => [&native.operands[..], &native.results].concat(),
             Task::Copy { from, to, .. } => vec![*from, *to],
+            Task::Collective(thunk) => [&thunk.operands[..], &thunk.results].concat(),
+            Task::Wait { .. } => Vec::new(),
         };
         touched.into_iter().for_each(|location| self.keep_alive(location, self.now()));
         self.plan.moments.push(moment);

@@ -1,5 +1,6 @@
 //! What a task is, for those who watch a program run.
 
+use crate::base::TensorType;
 use crate::capture::Caller;
 use crate::graph::{Blame, Snapshot};
 use crate::index::{Action, ArrayId, Formula, Statement};
@@ -21,11 +22,7 @@ impl Maker {
     }
 
     pub fn caller(self, snapshot: &Snapshot) -> Caller {
-        let origin = match self.blame {
-            Blame::Application(step) => snapshot.origin(step as usize),
-            Blame::Origin(origin) => origin,
-        };
-        origin.caller(self.order)
+        snapshot.origin_of(self.blame).caller(self.order)
     }
 }
 
@@ -52,6 +49,15 @@ impl Moment {
 
     pub(super) fn of_copy(bytes: usize, maker: Maker) -> Self {
         Self::without_kernel("copy", maker, 2 * bytes)
+    }
+
+    /// Its bytes are those of its results.
+    pub(super) fn of_collective(results: &[TensorType], maker: Maker) -> Self {
+        Self::without_kernel("collective", maker, results.iter().map(TensorType::bytes).sum())
+    }
+
+    pub(super) fn of_wait(maker: Maker) -> Self {
+        Self::without_kernel("wait for the ranks", maker, 0)
     }
 
     pub(super) fn of_native(formula: &Formula, maker: Maker) -> Self {

@@ -1,5 +1,7 @@
 //! Turns the work of one fused graph into thunks, and gives its arrays their locations.
 
+use std::collections::VecDeque;
+
 use rustc_hash::FxHashMap;
 
 use super::{Location, Maker, Moment, Planner, STATUS_WORDS, describe};
@@ -20,6 +22,8 @@ pub(super) struct Scope<'a, 'p> {
     pub induction: Vec<ArrayId>,
     /// The arrays that are parts of others: how to find each, and the arrays that this takes.
     pub views: FxHashMap<ArrayId, (Slice, Vec<ArrayId>)>,
+    /// The collectives that have been started and not waited for, oldest first.
+    pub in_flight: VecDeque<&'a NativeStep>,
 }
 
 impl<'a, 'p> Scope<'a, 'p> {
@@ -36,7 +40,8 @@ impl<'a, 'p> Scope<'a, 'p> {
         let given = formula.inputs.iter().zip(inputs).chain(formula.outputs.iter().zip(outputs));
         given.for_each(|(&array, &location)| homes[array] = Some(location));
         let induction = induction.iter().map(|&input| formula.inputs[input]).collect();
-        Self { planner, unit, formula, homes, induction, views: FxHashMap::default() }
+        let (views, in_flight) = Default::default();
+        Self { planner, unit, formula, homes, induction, views, in_flight }
     }
 
     pub fn thunks(mut self) -> Vec<Thunk> {
@@ -46,7 +51,11 @@ impl<'a, 'p> Scope<'a, 'p> {
             self.reads(work).into_iter().for_each(|array| last_readers[array] = position);
         }
         for (position, work) in work.iter().enumerate() {
-            let (reads, first) = (self.reads(work), self.planner.now());
+            let reads = self.reads(work);
+            if !self.in_flight.is_empty() {
+                thunks.extend(self.wait_before(work, &reads));
+            }
+            let first = self.planner.now();
             let inner = match work {
                 Work::Kernel(call) if self.make_view(call) => {
                     let view = self.statements(call)[0].target;
@@ -61,6 +70,7 @@ impl<'a, 'p> Scope<'a, 'p> {
             };
             thunks.extend(self.on_views(&reads, inner, first));
         }
+        thunks.extend(self.wait_for(self.in_flight.len()));
         thunks
     }
 
@@ -168,8 +178,11 @@ impl<'a, 'p> Scope<'a, 'p> {
         Some(self.planner.copy(from, to, bytes, self.maker(target)))
     }
 
-    fn opaque(&mut self, work: &NativeStep) -> Vec<Thunk> {
+    fn opaque(&mut self, work: &'a NativeStep) -> Vec<Thunk> {
         let step = &self.unit.graph.steps[work.step];
+        if step.operation.collective().is_some() {
+            return vec![self.start_collective(work)];
+        }
         let (operands, results) = (self.locate_all(&work.operands), self.locate_all(&work.results));
         match &step.operation.region {
             Some(region) if region.control == Control::Checkpoint => {

@@ -1,0 +1,70 @@
+//! Finds the operators that are a mean over terms which they count themselves, such as a loss that
+//! ignores some rows. Ranks can combine such means only if they know the counts.
+
+use std::sync::Arc;
+
+use super::Operation;
+use crate::base::{BinaryOp, Kind, ReduceOp};
+use crate::index::{Action, ArrayId, Expr, Formula, Node};
+
+impl Operation {
+    /// If its only result is a scalar sum over an integer sum, or over `max` of that and 1: an operation
+    /// on the same operands that gives the integer.
+    pub fn divisor(&self) -> Option<&Arc<Self>> {
+        let find = || {
+            let count = counted(&self.formula)?;
+            let mut formula = Formula {
+                outputs: vec![count],
+                written: Default::default(),
+                ..self.formula.clone()
+            };
+            formula.remove_dead_statements();
+            let mut operation = Self::new(self.name, 0, formula);
+            operation.trainable_operands.fill(false);
+            Some(Arc::new(operation))
+        };
+        self.divisor.get_or_init(find).as_ref()
+    }
+}
+
+fn counted(formula: &Formula) -> Option<ArrayId> {
+    let (&[output], exprs) = (&formula.outputs[..], &formula.exprs) else { return None };
+    let Node::Binary(BinaryOp::Div, total, count) = *bare(formula, definition(formula, output)?)
+    else {
+        return None;
+    };
+    let count = match *bare(formula, count) {
+        Node::Binary(BinaryOp::Max, count, one) | Node::Binary(BinaryOp::Max, one, count)
+            if exprs.as_const(one).is_some_and(|one| one.float() == 1.0) =>
+        {
+            count
+        }
+        _ => count,
+    };
+    sum(formula, total, Kind::Float).and(sum(formula, count, Kind::Int))
+}
+
+/// The value of `array`, if it is a scalar that is no reduction.
+fn definition(formula: &Formula, array: ArrayId) -> Option<Expr> {
+    let statement = formula.statements.iter().find(|statement| statement.target == array)?;
+    (statement.action == Action::Define && statement.axes.is_empty()).then_some(statement.value)
+}
+
+/// What `expr` is behind names and conversions to floats.
+fn bare(formula: &Formula, expr: Expr) -> &Node {
+    let node = formula.exprs.node(expr);
+    let inner = match *node {
+        Node::Convert(dtype, value) if dtype.is_float() => Some(value),
+        Node::Load { array, .. } => definition(formula, array),
+        _ => None,
+    };
+    inner.map_or(node, |inner| bare(formula, inner))
+}
+
+/// The scalar sum of this kind that `expr` reads.
+fn sum(formula: &Formula, expr: Expr, kind: Kind) -> Option<ArrayId> {
+    let Node::Load { array, dtype, ref indices } = *bare(formula, expr) else { return None };
+    let statement = formula.statements.iter().find(|statement| statement.target == array)?;
+    let is_sum = statement.action == Action::Reduce(ReduceOp::Sum);
+    (is_sum && indices.is_empty() && dtype.kind() == kind).then_some(array)
+}

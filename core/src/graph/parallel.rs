@@ -1,0 +1,126 @@
+//! The operations that take a tensor from one way of lying across the ranks to another.
+//!
+//! A tensor is *whole* (the same on every rank), in *parts* along its first axis, or in *terms* that
+//! are yet to be added. Leaving the whole moves no data, so those two operations are formulas, which
+//! fuse. The others are collectives. Each operation's backward is the one that leads back.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::operation::{Derived, Key};
+use super::{Operation, Step};
+use crate::base::{Result, TensorType};
+use crate::index::{Formula, GradientRequest, Operand, Primitive};
+
+/// How the first axis of a whole is shared out.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Parts {
+    /// One for each rank.
+    pub extents: Arc<[usize]>,
+    pub rank: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Parallel {
+    Repartition(Parts),
+    Combine(Parts),
+    /// This and the rest take any number of tensors.
+    Replicate,
+    /// Of collectives that could start at the same time, those with a lower `turn` do so first.
+    Reduction {
+        turn: usize,
+    },
+    /// Gives every rank each tensor as its root has it. It has no gradient.
+    Broadcast {
+        roots: Vec<usize>,
+    },
+}
+
+impl Parallel {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Repartition(_) => "Repartition",
+            Self::Combine(_) => "Combine",
+            Self::Replicate => "Replicate",
+            Self::Reduction { .. } => "Reduction",
+            Self::Broadcast { .. } => "broadcast",
+        }
+    }
+
+    fn formula(&self, operands: &[TensorType]) -> Formula {
+        if let Self::Repartition(Parts { extents, rank }) = self {
+            let (start, count) = (extents[..*rank].iter().sum(), extents[*rank]);
+            return Primitive::Slice { axis: 0, start, count, step: 1 }.formula(operands);
+        }
+        let mut formula = Formula::default();
+        for ty in operands {
+            let (x, mut result) = (formula.input("x", ty), ty.clone());
+            if let Self::Combine(parts) = self {
+                result.shape[0] = parts.extents.iter().sum();
+            }
+            let y = if *self == Self::Replicate {
+                let value = formula.load_in_place(x);
+                formula.define_as(self.name(), ty.dtype, formula.axes_of(x), value)
+            } else {
+                formula.declare_tensor(self.name(), &result)
+            };
+            formula.outputs.push(y);
+        }
+        formula
+    }
+}
+
+impl Operation {
+    /// `order` is how many times something was differentiated to give it.
+    pub fn parallel(
+        parallel: Parallel,
+        order: usize,
+        operands: SmallVec<[TensorType; 1]>,
+    ) -> Result<Arc<Self>> {
+        Self::cached(Key::Parallel(parallel.clone(), order, operands.clone()), || {
+            let mut operation = Self::new(parallel.name(), order, parallel.formula(&operands));
+            if let Parallel::Broadcast { .. } = parallel {
+                operation.trainable_operands.fill(false);
+            }
+            operation.parallel = Some(parallel);
+            Ok(operation)
+        })
+    }
+
+    /// What it does, if that takes the other ranks.
+    pub fn collective(&self) -> Option<&Parallel> {
+        let moves_data = |parallel: &&Parallel| match parallel {
+            Parallel::Combine(_) | Parallel::Reduction { .. } | Parallel::Broadcast { .. } => true,
+            Parallel::Repartition(_) | Parallel::Replicate => false,
+        };
+        self.parallel.as_ref().filter(moves_data)
+    }
+
+    /// Whether it is a collective, or runs one.
+    pub fn communicates(&self) -> bool {
+        let runs_one = |step: &Step| step.operation.communicates();
+        self.collective().is_some()
+            || self.region.as_ref().is_some_and(|region| region.body.steps.iter().any(runs_one))
+    }
+
+    pub(super) fn parallel_backward(
+        &self,
+        forward: &Parallel,
+        request: &GradientRequest,
+    ) -> Result<Derived> {
+        let opposite = match forward {
+            Parallel::Repartition(parts) => Parallel::Combine(parts.clone()),
+            Parallel::Combine(parts) => Parallel::Repartition(parts.clone()),
+            Parallel::Replicate => Parallel::Reduction { turn: 0 },
+            Parallel::Reduction { .. } => Parallel::Replicate,
+            Parallel::Broadcast { .. } => unreachable!("none of its operands is trainable"),
+        };
+        let wanted = (0..self.results.len()).filter(|&position| request.wanted[position]);
+        let types = wanted.clone().map(|position| self.results[position].clone()).collect();
+        Ok(Derived {
+            operation: Self::parallel(opposite, self.order + 1, types)?,
+            operands: wanted.map(Operand::OutputGradient).collect(),
+        })
+    }
+}

@@ -1,0 +1,44 @@
+//! What `optask::distributed` needs of tensors, gradients and states.
+
+use super::apply::{common_device, origin};
+use super::module::{Part, for_each_distinct};
+use super::state::take_proposals;
+use super::{Grads, Module, Tensor};
+use crate::base::Result;
+use crate::graph::{Application, Operation, Parallel};
+
+/// Applies `parallel` to `tensors`, lazily. `function` is what the user called.
+#[track_caller]
+pub fn apply_parallel(
+    function: &'static str,
+    parallel: Parallel,
+    tensors: &[Tensor],
+) -> Result<Vec<Tensor>> {
+    if tensors.is_empty() {
+        return Ok(Vec::new());
+    }
+    let origin = origin(function);
+    let device = common_device(tensors.iter(), origin)?;
+    let types = tensors.iter().map(|tensor| tensor.0.ty.clone()).collect();
+    let operands = tensors.iter().map(|tensor| tensor.0.clone()).collect();
+    let operation = Operation::parallel(parallel, 0, types)?;
+    Ok(Application::apply(operation, operands, device, origin).into_iter().map(Tensor).collect())
+}
+
+/// The gradients, and the tensors that an update computes with them, of which the loss is the first.
+pub fn parts_of(grads: &mut Grads) -> (Vec<&mut Tensor>, &mut Vec<Tensor>) {
+    (grads.entries.iter_mut().map(|(_, gradient)| gradient).collect(), &mut grads.alongside)
+}
+
+/// Takes back the new values that the states of `module` were given and have not yet computed. Each
+/// comes with its state.
+pub fn withdraw_proposals(module: &(impl Module + ?Sized)) -> Vec<(super::State, Tensor)> {
+    let mut found = Vec::new();
+    for_each_distinct(module, |_, part| {
+        if let Part::State(state) = part {
+            let proposals = take_proposals(std::slice::from_ref(state));
+            found.extend(proposals.into_iter().map(|(_, value)| (state.clone(), value)));
+        }
+    });
+    found
+}

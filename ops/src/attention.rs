@@ -65,10 +65,11 @@ fn split_heads(x: &Tensor, groups: usize) -> Result<Tensor> {
 /// Attention in which each group of query heads shares its keys: the formula of `Attention`.
 #[op_task(forward {
     let factor = scale.or(rsqrt(float(max(D, 1))));
+    // Adding -0 changes no bit, so it is no work. Adding 0 would change -0.
     let s[b, g, h, i, j] = if causal && j > i {
         -INFINITY
     } else {
-        sum(|d| q[b, g, h, i, d] * k[b, g, j, d]) * factor + mask[b, g, h, i, j].or(0.0)
+        sum(|d| q[b, g, h, i, d] * k[b, g, j, d]) * factor + mask[b, g, h, i, j].or(-0.0)
     };
     let top[b, g, h, i] = detach(max(|j| s[b, g, h, i, j]));
     let p[b, g, h, i, j] =

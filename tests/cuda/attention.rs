@@ -5,7 +5,7 @@ use optask::prelude::*;
 
 use crate::support::{agree, assert_close, both_ways, counted, on_gpu, tensor, tensors};
 
-fn causal(x: &[Tensor]) -> Result<Tensor> {
+pub fn causal(x: &[Tensor]) -> Result<Tensor> {
     Attention::new(&x[0], &x[1], &x[2]).causal(true).apply()
 }
 
@@ -16,7 +16,7 @@ fn causal(x: &[Tensor]) -> Result<Tensor> {
     y[.., i, e] = sum(|j| exp(s[.., i, j] - top[.., i]) * v[.., j, e])
         / sum(|j| exp(s[.., i, j] - top[.., i]));
 })]
-struct Windowed {
+pub struct Windowed {
     #[input([.., T, D])]
     q: Tensor,
     #[input([.., T, D])]
@@ -33,7 +33,7 @@ struct Windowed {
     let top[i] = max(|j| s[i, j]);
     y[i, e] = sum(|j| (exp(s[i, j] - top[i]) + 0.25) * v[j, e]);
 })]
-struct Floored {
+pub struct Floored {
     #[input([T, D])]
     q: Tensor,
     #[input([S, D])]
@@ -99,9 +99,8 @@ fn scores_are_computed_once_forward_and_never_stored() {
         |results: &[Tensor]| counted(["mma", "write_bytes"], || optask::eval(results).unwrap());
     on_gpu(|| {
         let x = tensors(DType::BF16, &[&shape[..]; 3])?;
-        // A product 16 wide keeps only half of the warps busy, and the others repeat their work.
         let [mma, written] = cost(&[attend(&x)?]);
-        assert_eq!(mma, (1 + 2) * ONE_PRODUCT);
+        assert_eq!(mma, 2 * ONE_PRODUCT);
         assert!(written < LENGTH * LENGTH / 2, "{written}");
         let [masked, _] = cost(&[causal(&x)?]);
         assert!(masked < mma * 6 / 10, "{masked} with a mask, and {mma} without");

@@ -12,5 +12,6 @@ mod products;
 mod replay;
 mod schedules;
 mod spills;
+mod strips;
 mod support;
 mod traffic;

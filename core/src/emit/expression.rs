@@ -157,6 +157,9 @@ impl Printer<'_> {
                 Expr::prefix(format!("(i32)threadIdx.{}", dim.name()))
             }
             Op::ThreadIndex(_) => Expr::atom("0".to_owned()),
+            Op::Pair(half, low, high) => self.call("pair", half, 1, &[low, high]),
+            Op::QuickMax(a, b) => self.apply("quick_max", &[a, b]),
+            Op::QuickExp(a) => self.apply("quick_exp", &[a]),
             Op::WarpShuffle { value, lane } => {
                 self.joins_warp = true;
                 Expr::atom(format!("__shfl_sync(members, {})", self.list(&[value, lane])))

@@ -221,6 +221,11 @@ impl<'a> Printer<'a> {
                 let call = self.call("matrix_mul_add", dtype, 1, &[sums, left, right]);
                 self.line(&(call.text + ";"));
             }
+            Stmt::StartCopy { to, from, mask } => {
+                let call = self.call("start_copy", self.ty(to).dtype(), 1, &[to, from, mask]);
+                self.line(&(call.text + ";"));
+            }
+            Stmt::AwaitCopies => self.line(r#"asm volatile("cp.async.wait_all;" ::: "memory");"#),
             Stmt::ThreadReduce(_) => self.line("#error a thread reduction was not lowered"),
         }
     }

@@ -122,6 +122,7 @@ impl Exprs {
         match (op, constants) {
             (BinaryOp::Mul, [Some(1.0), _]) => Some(right),
             (BinaryOp::Mul | BinaryOp::Div | BinaryOp::Pow, [_, Some(1.0)]) => Some(left),
+            (BinaryOp::Add, [_, Some(zero @ 0.0)]) if zero.is_sign_negative() => Some(left),
             (BinaryOp::Pow, [_, Some(2.0)]) => Some(self.mul(left, left)),
             (BinaryOp::Div, [_, Some(divisor)]) if has_exact_reciprocal(divisor as f32) => {
                 let reciprocal = self.float(divisor.recip());

@@ -155,6 +155,15 @@ pub enum Stmt {
         left: Var,
         right: Var,
     },
+    /// Starts to copy 16 aligned bytes from global to shared memory, or zeros where the mask is false.
+    /// No barrier is planned for it.
+    StartCopy {
+        to: Var,
+        from: Var,
+        mask: Var,
+    },
+    /// Waits for the copies that this thread has started.
+    AwaitCopies,
 }
 
 /// A reduction of one tuple from each thread. All of its lists have one length.
@@ -253,6 +262,13 @@ pub enum Op {
         value: Var,
         lane: Var,
     },
+    /// Two f32s rounded to a 16-bit type, as the low and the high half of an i32.
+    Pair(DType, Var, Var),
+    /// `exp` in two instructions of a GPU. Its relative error is about `(2 + |x|) / 2^23`, and it gives
+    /// 0 in place of a subnormal result.
+    QuickExp(Var),
+    /// The larger of two f32s in one instruction of a GPU. Of 0 and -0 it gives 0 in either order.
+    QuickMax(Var, Var),
 }
 
 impl Op {

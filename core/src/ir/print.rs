@@ -220,6 +220,10 @@ impl<'a> Printer<'a> {
             Stmt::MatrixMulAdd { dtype, sums, left, right } => {
                 format!("matrix_mul_add {dtype} {}", self.list(&[*sums, *left, *right]))
             }
+            Stmt::StartCopy { to, from, mask } => {
+                format!("start_copy {}{}", self.list(&[*to, *from]), self.mask(Some(*mask)))
+            }
+            Stmt::AwaitCopies => "await_copies".to_owned(),
             Stmt::ThreadReduce(reduce) => {
                 let ThreadReduce { results, values, left, right, .. } = &**reduce;
                 let [results, left, right] =
@@ -263,6 +267,9 @@ impl<'a> Printer<'a> {
             Op::Pack(_) => plain("pack"),
             Op::View { len, .. } => format!("{}, {len}", plain("view")),
             Op::WarpShuffle { .. } => plain("warp_shuffle"),
+            Op::Pair(dtype, ..) => plain(&format!("pair {dtype}")),
+            Op::QuickExp(_) => plain("quick_exp"),
+            Op::QuickMax(..) => plain("quick_max"),
         }
     }
 }

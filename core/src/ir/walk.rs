@@ -12,12 +12,15 @@ macro_rules! visitors {
                     Op::Const(_) | Op::Iota | Op::BlockIndex | Op::ThreadIndex(_) => {}
                     Op::Unary(_, a)
                     | Op::Cast(a)
+                    | Op::QuickExp(a)
                     | Op::Splat(a)
                     | Op::Fold(_, a)
                     | Op::Extract(a, _)
                     | Op::View { pointer: a, .. } => visit(a),
                     Op::Binary(_, a, b)
                     | Op::Bits(_, a, b)
+                    | Op::Pair(_, a, b)
+                    | Op::QuickMax(a, b)
                     | Op::Offset { pointer: a, index: b }
                     | Op::Load { pointer: a, index: b, mask: None }
                     | Op::Shuffle { low: a, high: b, .. }
@@ -42,7 +45,7 @@ macro_rules! visitors {
             pub fn $uses(&$($mut)? self, mut visit: impl FnMut(&$($mut)? Var)) {
                 match self {
                     Stmt::Let { op, .. } => op.$operands(visit),
-                    Stmt::Alloc { .. } | Stmt::Barrier | Stmt::WarpBarrier => {}
+                    Stmt::Alloc { .. } | Stmt::Barrier | Stmt::WarpBarrier | Stmt::AwaitCopies => {}
                     Stmt::Store { pointer, index, value, mask } => {
                         visit(pointer);
                         visit(index);
@@ -58,6 +61,7 @@ macro_rules! visitors {
                     Stmt::If { condition, .. } => visit(condition),
                     Stmt::Call { args, .. } => args.into_iter().for_each(visit),
                     Stmt::Report { status: a, code: b, value: c }
+                    | Stmt::StartCopy { to: a, from: b, mask: c }
                     | Stmt::MatrixMulAdd { sums: a, left: b, right: c, .. } => {
                         [a, b, c].into_iter().for_each(visit);
                     }
@@ -86,6 +90,7 @@ macro_rules! visitors {
                     | Stmt::If { .. }
                     | Stmt::Call { .. }
                     | Stmt::LoadMatrix { .. } | Stmt::MatrixMulAdd { .. }
+                    | Stmt::StartCopy { .. } | Stmt::AwaitCopies
                     | Stmt::Barrier | Stmt::WarpBarrier
                     | Stmt::Report { .. } => {}
                 }
@@ -104,6 +109,7 @@ macro_rules! visitors {
                     | Stmt::Store { .. }
                     | Stmt::Call { .. }
                     | Stmt::LoadMatrix { .. } | Stmt::MatrixMulAdd { .. }
+                    | Stmt::StartCopy { .. } | Stmt::AwaitCopies
                     | Stmt::Barrier | Stmt::WarpBarrier
                     | Stmt::Report { .. } => {}
                 }

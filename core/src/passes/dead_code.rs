@@ -56,6 +56,8 @@ impl Sweep {
             | Stmt::Barrier
             | Stmt::WarpBarrier
             | Stmt::Report { .. }
+            | Stmt::StartCopy { .. }
+            | Stmt::AwaitCopies
             | Stmt::LoadMatrix { .. }
             | Stmt::MatrixMulAdd { .. } => true,
         };

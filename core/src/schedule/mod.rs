@@ -122,6 +122,18 @@ impl Schedule {
             }
             Machine::Cuda(gpu) => gpu::schedule(self, name, kernel, &bindings, gpu)?,
         };
+        self.combine(name, kernel, machine, &bindings, partials)
+    }
+
+    /// Adds the launches that fold the partial results which `kernel` has left.
+    fn combine(
+        &mut self,
+        name: &str,
+        kernel: &Kernel,
+        machine: Machine,
+        bindings: &IdVec<ArrayId, Binding>,
+        partials: Vec<(Partial, Binding)>,
+    ) -> Result<()> {
         for (position, (partial, workspace)) in partials.into_iter().enumerate() {
             let combined = IdVec::from_iter([workspace, bindings[partial.target]]);
             self.add(

@@ -16,6 +16,12 @@ impl Region {
         self
     }
 
+    /// Adds the steps of `range` from one to another.
+    pub fn span(mut self, range: &Loop, ends: [Expr; 2]) -> Self {
+        self.0.push((range.position, ends));
+        self
+    }
+
     /// Adds all of `range`.
     pub fn whole(mut self, exprs: &mut Exprs, range: &Loop) -> Self {
         self.0.push((range.position, [exprs.int(0), exprs.linear(&[(range.len, 1)], -1)]));

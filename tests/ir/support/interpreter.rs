@@ -121,6 +121,8 @@ impl Frame<'_> {
             Stmt::Barrier
             | Stmt::WarpBarrier
             | Stmt::ThreadReduce(_)
+            | Stmt::StartCopy { .. }
+            | Stmt::AwaitCopies
             | Stmt::LoadMatrix { .. }
             | Stmt::MatrixMulAdd { .. } => {
                 panic!("the interpreter has one thread")
@@ -155,6 +157,7 @@ impl Frame<'_> {
             Op::Pack(ref parts) => get(parts[lane]),
             Op::BlockIndex => Scalar::Int(self.block.into()),
             Op::ThreadIndex(_) => Scalar::Int(0),
+            Op::Pair(..) | Op::QuickExp(_) | Op::QuickMax(..) => panic!("only a GPU has {op:?}"),
             Op::Offset { .. } | Op::Bits(..) | Op::View { .. } | Op::WarpShuffle { .. } => {
                 panic!("only passes make {op:?}")
             }

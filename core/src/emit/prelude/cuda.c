@@ -27,6 +27,16 @@ INLINE f32 sigmoid_f32(f32 x) {
   return (x < 0.0f ? small : 1.0f) / (1.0f + small);
 }
 
+//# quick_exp_f32 if cuda
+INLINE f32 quick_exp_f32(f32 x) {
+  f32 y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x * 1.44269504f));
+  return y;
+}
+
+//# quick_max_f32 if cuda
+INLINE f32 quick_max_f32(f32 a, f32 b) { f32 y; asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
+
 //# mul_add_f32 if cuda
 INLINE f32 mul_add_f32(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }
 
@@ -49,6 +59,13 @@ INLINE f32 to_f32_bf16(bf16 x) { return from_bits_f32((u32)x << 16); }
 //# to_OP_f32 for f16 bf16 if cuda
 INLINE OP to_OP_f32(f32 x) { OP y; asm("cvt.rn.OP.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
 
+//# pair_OP for f16 bf16 if cuda
+INLINE i32 pair_OP(f32 low, f32 high) {
+  i32 both;
+  asm("cvt.rn.OPx2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  return both;
+}
+
 //# to_i32_f32 if cuda
 INLINE i32 to_i32_f32(f32 x) { return __float2int_rz(x); }
 
@@ -58,6 +75,12 @@ INLINE i64 to_i64_f32(f32 x) { return x != x ? 0 : __float2ll_rz(x); }
 //# report_i64 if cuda
 INLINE void report_i64(i64 *status, i64 code, i64 value) {
   if (atomicCAS((u64 *)status, 0ULL, (u64)code) == 0) status[1] = value;
+}
+
+//# start_copy_T if cuda
+INLINE void start_copy_T(T *to, const T *from, bool wanted) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :: "r"((u32)__cvta_generic_to_shared(to)), "l"(from), "r"(wanted ? 16 : 0) : "memory");
 }
 
 //# load_rows_T if cuda
@@ -75,15 +98,17 @@ INLINE void load_columns_T(i32 *to, const T *line) {
 }
 
 //# matrix_mul_add_OP for f16 bf16 if cuda
-// One instruction makes 8 of the 16 columns.
+// One instruction makes 8 of the 16 columns. Given a loop that moves `sums` on, NVRTC 13.0 can lose
+// the results.
 INLINE void matrix_mul_add_OP(f32 *sums, const i32 *left, const i32 *right) {
-#pragma unroll
-  for (int half = 0; half < 2; half++, sums += 4)
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.OP.OP.f32 "
-                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-                 : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]),
-                   "r"(right[half]), "r"(right[half + 2]));
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.OP.OP.f32 "
+               "{%0, %1, %2, %3}, {%8, %9, %10, %11}, {%12, %14}, {%0, %1, %2, %3};"
+               "mma.sync.aligned.m16n8k16.row.col.f32.OP.OP.f32 "
+               "{%4, %5, %6, %7}, {%8, %9, %10, %11}, {%13, %15}, {%4, %5, %6, %7};"
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]),
+                 "+f"(sums[4]), "+f"(sums[5]), "+f"(sums[6]), "+f"(sums[7])
+               : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]),
+                 "r"(right[0]), "r"(right[1]), "r"(right[2]), "r"(right[3]));
 }
 
 //# splat_TxN if cuda

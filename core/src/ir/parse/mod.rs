@@ -214,14 +214,24 @@ impl Parser<'_, '_> {
                 transposed: self.tokens.eat("transposed"),
             },
             "matrix_mul_add" => Stmt::MatrixMulAdd {
-                dtype: self.tokens.read("an element type", |text| text.parse().ok())?,
+                dtype: self.dtype()?,
                 sums: self.var()?,
                 left: self.var_after(",")?,
                 right: self.var_after(",")?,
             },
+            "start_copy" => Stmt::StartCopy {
+                to: self.var()?,
+                from: self.var_after(",")?,
+                mask: self.var_after("where")?,
+            },
+            "await_copies" => Stmt::AwaitCopies,
             "thread_reduce" => Stmt::ThreadReduce(Box::new(self.thread_reduce()?)),
             _ => return Err(self.tokens.expected(keyword, "a statement or `}`")),
         })
+    }
+
+    fn dtype(&mut self) -> Result<DType> {
+        self.tokens.read("an element type", |text| text.parse().ok())
     }
 
     fn thread_reduce(&mut self) -> Result<ThreadReduce> {
@@ -282,6 +292,9 @@ impl Parser<'_, '_> {
             "pack" => Op::Pack(self.separated(Self::var)?),
             "view" => Op::View { pointer: self.var()?, len: self.count_after(",")? },
             "warp_shuffle" => Op::WarpShuffle { value: self.var()?, lane: self.var_after(",")? },
+            "pair" => Op::Pair(self.dtype()?, self.var()?, self.var_after(",")?),
+            "quick_max" => Op::QuickMax(self.var()?, self.var_after(",")?),
+            "quick_exp" => Op::QuickExp(self.var()?),
             name => self
                 .op_of_family(name)?
                 .ok_or_else(|| self.tokens.expected(token, "an operation"))?,

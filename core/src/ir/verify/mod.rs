@@ -278,6 +278,9 @@ impl Verifier<'_> {
             Stmt::Let { op: Op::BlockIndex | Op::ThreadIndex(_), .. } => {
                 require(in_kernel, "only a kernel knows its block and thread")
             }
+            Stmt::Let { op: Op::Pair(..) | Op::QuickExp(_) | Op::QuickMax(..), .. }
+            | Stmt::StartCopy { .. }
+            | Stmt::AwaitCopies => require(self.target == Target::Cuda, "only a GPU can do this"),
             Stmt::Alloc { pointer, len } => {
                 require(*len <= MAX_BUFFER_LEN, "an allocation has at most 2^28 elements")?;
                 match self.ty(*pointer).space() {

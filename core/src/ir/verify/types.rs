@@ -80,7 +80,14 @@ impl Verifier<'_> {
             }
             Stmt::If { condition, .. } => self.is(condition, Bool, 1),
             Stmt::Call { ref function, ref args } => self.call(function, args),
-            Stmt::Barrier | Stmt::WarpBarrier => Ok(()),
+            Stmt::Barrier | Stmt::WarpBarrier | Stmt::AwaitCopies => Ok(()),
+            Stmt::StartCopy { to, from, mask } => {
+                let dtype = self.ty(to).dtype();
+                self.points_to(to, Space::Shared, &[dtype])?;
+                self.points_to(from, Space::Global, &[dtype])?;
+                self.writable(to)?;
+                self.is(mask, Bool, 1)
+            }
             Stmt::Report { status, code, value } => {
                 self.writable(status)?;
                 let ty = self.ty(status);
@@ -232,6 +239,17 @@ impl Verifier<'_> {
                 require(lanes == 1, WRONG_RESULT)?;
                 self.is(value, dtype, 1)?;
                 self.is(lane, I32, 1)
+            }
+            Op::Pair(half, low, high) => {
+                require(matches!(half, F16 | BF16), WRONG_OPERAND)?;
+                require(dtype == I32, WRONG_RESULT)?;
+                self.is(low, F32, lanes)?;
+                self.is(high, F32, lanes)
+            }
+            Op::QuickExp(a @ b) | Op::QuickMax(a, b) => {
+                require(dtype == F32, WRONG_RESULT)?;
+                self.is(a, F32, lanes)?;
+                self.is(b, F32, lanes)
             }
         }
     }

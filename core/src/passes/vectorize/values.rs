@@ -152,6 +152,7 @@ impl Vectorizer<'_> {
                 return Ok(self.b.cast(self.narrowest(var), source));
             }
             Op::Binary(Random, ..) | Op::Bits(..) => narrow = false,
+            Op::QuickExp(_) | Op::QuickMax(..) => {}
             Op::Unary(..) | Op::Binary(..) | Op::MulAdd(..) | Op::Select { .. } => {
                 op.operands(|&operand| narrow &= self.narrowest(operand) != DType::I64);
             }

@@ -1,6 +1,7 @@
 //! GPU schedules: the threads of a block take a tile through its stages together, in shared memory.
 //!
 //! 1. `gemm` gives plain products to a library. `chain` and `parts` cut a kernel that suits no tiling.
+//!    `strips` takes the passes of a 16-bit chain, and keeps them in registers.
 //! 2. `tiles` chooses the tiling, for which the kernel is restated as stages.
 //! 3. `running`, `online`, `staging` and `scatter` rearrange the stages.
 //! 4. `layout` and `product` deal each stage out to the threads, and `kernel` joins them.
@@ -18,6 +19,7 @@ mod product;
 mod running;
 mod scatter;
 mod staging;
+mod strips;
 mod tiles;
 
 use super::stages::{Partial, stage};
@@ -28,6 +30,7 @@ use crate::fuse::Kernel;
 use crate::index::{Action, ArrayId};
 use block::Block;
 pub use gemm::{Gemm, Matrix};
+use strips::Strips;
 
 /// What a schedule needs to know of a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +64,26 @@ pub(super) fn schedule(
         parts::add(schedule, name, (kernel, &parts), bindings.clone(), gpu)?;
         return Ok(Vec::new());
     }
+    let Some(strips) = Strips::new(&survey, gpu) else {
+        return general(schedule, name, kernel, bindings, gpu);
+    };
+    if let Some(doubts) = strips.write(schedule, name, bindings.clone(), gpu)? {
+        let first = schedule.invocations.len();
+        let partials = general(schedule, name, kernel, bindings, gpu)?;
+        schedule.combine(name, kernel, Machine::Cuda(gpu), bindings, partials)?;
+        doubts.guard(schedule, first, gpu);
+    }
+    Ok(Vec::new())
+}
+
+/// The schedule that suits any kernel.
+fn general(
+    schedule: &mut Schedule,
+    name: &str,
+    kernel: &Kernel,
+    bindings: &IdVec<ArrayId, Binding>,
+    gpu: Gpu,
+) -> Result<Vec<(Partial, Binding)>> {
     let mut block = fit(kernel, gpu);
     let first = &kernel.formula.statements[0];
     if let Action::Scatter { base, .. } = first.action {

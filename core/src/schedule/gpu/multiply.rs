@@ -15,7 +15,7 @@ const STEP: usize = FREE + 6;
 /// In f32, the threads of a block form a square with this side.
 const GRID: usize = 16;
 /// Tensor cores multiply squares with this side, of which each thread holds 8 elements.
-const SQUARE: usize = 16;
+pub const SQUARE: usize = 16;
 const WARP: usize = WARP_SIZE as usize;
 
 /// A slab in shared memory.
@@ -32,6 +32,22 @@ impl Operand {
     pub fn offset(&self, exprs: &mut Exprs, [across, along]: [Expr; 2]) -> Expr {
         let (line, within) = if self.depth_last { (across, along) } else { (along, across) };
         exprs.linear(&[(line, self.stride as i64), (within, 1)], 0)
+    }
+
+    /// Loads the square at `corner`. Each thread points at one of the 8 lines of one of its quarters.
+    pub fn load_square(&self, writer: &mut Writer, threads: Threads, corner: [Expr; 2]) -> Var {
+        let exprs = &mut writer.exprs;
+        let rank = threads.rank(exprs);
+        let lane = exprs.remainder(rank, WARP as i64);
+        let digits = exprs.unflatten(lane, &[2, 2, 8]);
+        let corner = [(corner[0], digits[1]), (corner[1], digits[0])];
+        let corner = corner.map(|(first, half)| exprs.linear(&[(first, 1), (half, 8)], 0));
+        let corner = self.offset(exprs, corner);
+        let offset = exprs.linear(&[(corner, 1), (digits[2], self.stride as i64)], 0);
+        let line = writer.pointer(self.tile, offset);
+        let fragment = writer.ir.alloc("fragment", DType::I32, Space::Local, 4);
+        writer.ir.push(Stmt::LoadMatrix { fragment, line, transposed: !self.depth_last });
+        fragment
     }
 
     /// In f32, how many neighbouring rows or columns a thread takes, so that one load brings them.
@@ -157,9 +173,10 @@ impl Multiplier {
 
     fn multiply_squares(&self, writer: &mut Writer, sums: Var, along: Expr) {
         let [left, right] = [0, 1].map(|side| {
-            Vec::from_iter(
-                (0..self.shares()[side]).map(|nth| self.load_square(writer, side, nth, along)),
-            )
+            Vec::from_iter((0..self.shares()[side]).map(|nth| {
+                let start = self.square_start(&mut writer.exprs, side, nth);
+                self.operands[side].load_square(writer, self.threads, [start, along])
+            }))
         });
         let pairs = left.iter().flat_map(|&row| right.iter().map(move |&column| (row, column)));
         for (square, (left, right)) in pairs.enumerate() {
@@ -173,22 +190,6 @@ impl Multiplier {
     fn square_start(&self, exprs: &mut Exprs, side: usize, nth: usize) -> Expr {
         let warp = self.worker(exprs).0[side];
         exprs.linear(&[(warp, (self.shares()[side] * SQUARE) as i64)], (nth * SQUARE) as i64)
-    }
-
-    /// Each thread points at one of the 8 lines of one quarter of the square.
-    fn load_square(&self, writer: &mut Writer, side: usize, nth: usize, along: Expr) -> Var {
-        let (operand, exprs) = (&self.operands[side], &mut writer.exprs);
-        let (rank, start) = (self.threads.rank(exprs), self.square_start(exprs, side, nth));
-        let lane = exprs.remainder(rank, WARP as i64);
-        let digits = exprs.unflatten(lane, &[2, 2, 8]);
-        let corner = [(start, digits[1]), (along, digits[0])];
-        let corner = corner.map(|(first, half)| exprs.linear(&[(first, 1), (half, 8)], 0));
-        let corner = operand.offset(exprs, corner);
-        let offset = exprs.linear(&[(corner, 1), (digits[2], operand.stride as i64)], 0);
-        let line = writer.pointer(operand.tile, offset);
-        let fragment = writer.ir.alloc("fragment", DType::I32, Space::Local, 4);
-        writer.ir.push(Stmt::LoadMatrix { fragment, line, transposed: !operand.depth_last });
-        fragment
     }
 
     /// Where in the patch the thread's sums belong.

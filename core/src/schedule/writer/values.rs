@@ -1,9 +1,9 @@
 //! Writes expressions, addresses and stores.
 
 use super::Writer;
-use crate::base::{BinaryOp, DType, Kind, ReduceOp};
+use crate::base::{BinaryOp, DType, Kind, ReduceOp, UnaryOp};
 use crate::index::{ArrayId, Expr, Interval, Node, Sum};
-use crate::ir::Var;
+use crate::ir::{Op, Type, Var};
 use crate::schedule::nest::Write;
 
 impl Writer {
@@ -122,7 +122,9 @@ impl Writer {
         };
         sum.terms.sort_by_key(|&(term, _)| depth(term));
         let dtype = self.int_type(expr, &Vec::from_iter(sum.terms.iter().map(|&(term, _)| term)));
-        let mut total = (sum.constant != 0).then(|| self.ir.int(dtype, sum.constant));
+        let constant = (sum.constant != 0).then(|| self.ir.int(dtype, sum.constant));
+        // A GPU adds a last constant for free, where each earlier one would take a register.
+        let (mut total, last) = if self.is_for_gpu() { (None, constant) } else { (constant, None) };
         for (term, factor) in sum.terms {
             let mut term = self.value_as(dtype, term);
             if factor != 1 {
@@ -130,7 +132,8 @@ impl Writer {
             }
             total = Some(total.map_or(term, |total| self.ir.binary(BinaryOp::Add, total, term)));
         }
-        total.expect("a sum has a term")
+        let total = total.expect("a sum has a term");
+        last.map_or(total, |constant| self.ir.binary(BinaryOp::Add, total, constant))
     }
 
     /// A pointer and an index. In a vector loop, the index is only what differs between lanes.
@@ -199,8 +202,43 @@ impl Writer {
             }
             _ => {
                 let value = self.value_as(self.ir.dtype_of(total), write.value);
-                self.ir.binary(op.step(), total, value)
+                self.fold_step(op, total, value)
             }
         }
+    }
+
+    /// One step of a reduction, whose order, and so the sign of a largest zero, is not fixed.
+    pub fn fold_step(&mut self, op: ReduceOp, total: Var, value: Var) -> Var {
+        if op == ReduceOp::Max && self.is_for_gpu() && self.ir.dtype_of(total) == DType::F32 {
+            return self.ir.define(Type::scalar(DType::F32), Op::QuickMax(total, value));
+        }
+        self.ir.binary(op.step(), total, value)
+    }
+
+    /// If `expr` is an exponential, lets its value be that of [`Op::QuickExp`].
+    pub fn exponentiate_quickly(&mut self, expr: Expr) {
+        if let Node::Unary(UnaryOp::Exp, exponent) = *self.exprs.node(expr)
+            && !self.known.contains_key(&expr)
+        {
+            let exponent = self.value(exponent);
+            let value = self.ir.define(Type::scalar(DType::F32), Op::QuickExp(exponent));
+            self.known.insert(expr, value);
+            self.learned.push(expr);
+        }
+    }
+
+    /// One element of a local array.
+    pub fn get(&mut self, array: Var, slot: usize) -> Var {
+        let slot = self.int(slot);
+        self.ir.load(array, slot, None)
+    }
+
+    pub fn set(&mut self, array: Var, slot: usize, value: Var) {
+        let slot = self.int(slot);
+        self.ir.store(array, slot, value);
+    }
+
+    fn is_for_gpu(&self) -> bool {
+        self.index_type == DType::I32
     }
 }

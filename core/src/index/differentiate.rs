@@ -235,9 +235,7 @@ impl Tape {
             formula.exprs.guarded(guard, value)
         } else {
             let name = format!("{}.part", gradient_name(&formula.arrays[array].name));
-            let part =
-                formula.reduce(&name, ReduceOp::Sum, solution.axes, indices.len(), guard, value);
-            formula.load_in_place(part)
+            formula.sum_at_each(&name, &solution.axes, indices.len(), guard, value)
         });
     }
 

@@ -8,6 +8,7 @@ mod formula;
 mod integer;
 mod lower;
 mod pieces;
+mod pinned;
 mod primitive;
 mod print;
 mod recurrence;

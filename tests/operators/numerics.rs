@@ -213,6 +213,22 @@ fn a_long_sum_stays_accurate() -> Result<()> {
     Ok(())
 }
 
+/// Added one after another, these tenths would be off by 3e-4.
+#[test]
+fn a_long_sum_at_one_id_stays_accurate() -> Result<()> {
+    const COUNT: usize = 100_003;
+    let ids = Vec::from_iter((0..COUNT).map(|n| i64::from(n % 10 > 0)));
+    let (ids, tenths) = (integers(&ids), Tensor::full(&[COUNT, 2], 0.1f32)?);
+    let (_, dtable) =
+        value_and_grad(&counting(&[2, 2]), |table| (ids.embedding(table)? * &tenths)?.sum())?;
+    let added = counting(&[2]).scatter_add(0, &ids, &tenths.at((.., 0))?)?;
+    let sums = [dtable.to_vec::<f32>()?, added.to_vec()?].concat();
+    for (sum, expected) in sums.iter().zip([1000.1, 1000.1, 9000.2, 9000.2, 1001.1, 9002.2]) {
+        assert!((sum / expected - 1.0).abs() < 2e-5, "{sum} is not {expected}");
+    }
+    Ok(())
+}
+
 #[test]
 fn sixteen_bit_floats_are_only_for_storage() {
     on_devices(|| {

@@ -3,8 +3,9 @@
 //! Fusion sees statements, not operators, and no operator's name. Its steps, in order:
 //!
 //! 1. `assemble` lays every operation's statements end to end, and merges equal ones.
-//! 2. Reductions are reshaped: `phases` drops the terms that a stride rules out, `factor` splits a sum
-//!    of three factors into matrix products, and `unroll` writes a short one as an expression.
+//! 2. Reductions are reshaped: `phases` drops the terms that a stride rules out, `crowded` adds up a
+//!    long scatter in parts, `factor` splits a sum of three factors into matrix products, and `unroll`
+//!    writes a short one as an expression.
 //! 3. `inline` substitutes views, and cheap or single-use definitions, into their readers, and
 //!    `recompute` repeats maps in the backward, so that they are not stored for it.
 //! 4. `narrow` stores small integers in fewer bits, and `demand` masks what no reader uses.
@@ -16,6 +17,7 @@ mod access;
 mod acyclic;
 mod assemble;
 mod contraction;
+mod crowded;
 mod demand;
 mod factor;
 mod group;
@@ -94,6 +96,7 @@ pub struct Fused {
 pub fn fuse(graph: &Graph) -> Fused {
     let mut whole = assemble::assemble(graph);
     phases::split_phases(&mut whole);
+    crowded::split_crowded_scatters(&mut whole);
     factor::factor_sums(&mut whole);
     unroll::unroll_short_reductions(&mut whole.formula);
     inline::inline(&mut whole.formula);

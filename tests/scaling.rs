@@ -15,11 +15,12 @@ use optask::prelude::*;
 type Workload = fn(usize) -> Result<()>;
 
 /// Their tensors are small, so that nearly all of the work is compiling.
-const WORKLOADS: [(&str, usize, Workload); 5] = [
+const WORKLOADS: [(&str, usize, Workload); 6] = [
     ("layers of a GPT step", 12, gpt_step),
     ("parameters of an AdamW step", 200, many_parameters),
     ("unrolled steps of a recurrent net", 100, unrolled),
     ("operations in a chain", 10_000, chain),
+    ("tensors in a stack, with its gradient", 50, stack),
     ("statements in a body, with its gradient", 50, long_body),
 ];
 
@@ -45,6 +46,12 @@ fn unrolled(steps: usize) -> Result<()> {
 fn chain(length: usize) -> Result<()> {
     let one = Tensor::new([1f32; 8])?;
     (0..length).try_fold(one.clone(), |x, _| x + &one)?.eval()
+}
+
+fn stack(count: usize) -> Result<()> {
+    let rows = (0..count).map(|_| Tensor::new([1f32; 8])).collect::<Result<Vec<_>>>()?;
+    let (loss, gradients) = value_and_grad(&rows, |rows| Tensor::stack(rows, 0)?.tanh()?.sum())?;
+    optask::eval(gradients.iter().chain([&loss]))
 }
 
 /// Defines an operator that has ten copies of its statements for each token in brackets.

@@ -74,6 +74,44 @@ fn a_chain_of_a_hundred_thousand_operations_evaluates_and_drops() -> Result<()> 
     Ok(())
 }
 
+/// A graph this short is fused more eagerly, into statements that then share a loop.
+#[test]
+fn a_chain_that_fuses_deeply_overflows_no_stack() -> Result<()> {
+    let one = Tensor::new([1f32; 8])?;
+    let chain = (0..3000).try_fold(one.clone(), |x, _| x + &one)?;
+    assert_eq!(chain.to_vec::<f32>()?, [3001.0; 8]);
+    Ok(())
+}
+
+#[test]
+fn hundreds_of_tensors_are_joined_in_order() -> Result<()> {
+    let parts = (0..260).map(|n| Tensor::new([n, -n])).collect::<Result<Vec<_>>>()?;
+    let expected = Vec::from_iter((0..260).chain((0..260).map(|n| -n)));
+    assert_eq!(Tensor::stack(&parts, 1)?.to_vec::<i32>()?, expected);
+    Ok(())
+}
+
+#[op_task(forward { y[i] = x[i] - x[0]; })]
+struct FromTheFirst {
+    #[input([N])]
+    x: Tensor,
+    #[output([N])]
+    y: Tensor,
+}
+
+/// Quadratic work would be 2^40 operations.
+#[test]
+fn the_gradient_of_a_read_at_a_fixed_index_is_one_sum() -> Result<()> {
+    const COUNT: usize = 1 << 20;
+    let x = Tensor::zeros(&[COUNT])?;
+    let slope = || Ok(value_and_grad(&x, |x| FromTheFirst::new(x).apply()?.sum())?.1);
+    let ((), plan) = optask::profile::dry_run(|| slope()?.eval())?;
+    let operations: u64 = plan.records().kernels.iter().map(|kernel| kernel.operations).sum();
+    assert!(operations < 16 * COUNT as u64, "{operations} operations");
+    assert_eq!(slope()?.to_vec::<f32>()?[..2], [1.0 - COUNT as f32, 1.0]);
+    Ok(())
+}
+
 #[test]
 fn too_many_pending_operations_are_refused_and_their_parts_still_work() -> Result<()> {
     let early = (-Tensor::new(3f32)?)?;

@@ -19,6 +19,7 @@ const MOST_NODES: usize = 256;
 const NODES_IN_ALL: usize = 1 << 21;
 
 pub fn inline(formula: &mut Formula) {
+    copy_from_originals(formula);
     let mut readers: IdVec<ArrayId, BTreeSet<usize>> = formula.arrays.map(|_| BTreeSet::new());
     let mut is_output = formula.arrays.map(|_| false);
     formula.outputs.iter().for_each(|&output| is_output[output] = true);
@@ -42,6 +43,22 @@ pub fn inline(formula: &mut Formula) {
         }
     }
     formula.remove_dead_statements();
+}
+
+/// Makes a copy of a copy read the original. The backward of a running total is a chain of copies, and
+/// going up it one at a time would rewrite all of its readers at each.
+fn copy_from_originals(formula: &mut Formula) {
+    let mut originals = IdVec::<ArrayId, _>::from_iter(formula.arrays.ids());
+    for position in 0..formula.statements.len() {
+        let Statement { target, ref action, value, .. } = formula.statements[position];
+        if let (Action::Define, &Node::Load { array, .. }) = (action, formula.exprs.node(value))
+            && formula.type_of(array) == formula.type_of(target)
+            && formula.load_in_place(array) == value
+        {
+            originals[target] = originals[array];
+            formula.statements[position].value = formula.load_in_place(originals[target]);
+        }
+    }
 }
 
 fn is_worth_inlining(

@@ -144,6 +144,7 @@ struct Entry {
     kind: Kind,
     vars: VarSet,
     reads_memory: bool,
+    depth: u32,
     bounds: Interval,
 }
 
@@ -202,8 +203,15 @@ impl Exprs {
         let reads_memory = matches!(node, Node::Load { .. })
             || children.iter().any(|&child| self.reads_memory(child));
         let bounds = if kind == Kind::Float { Interval::ALL } else { self.bounds_of(&node, kind) };
-        let expr =
-            self.entries.push(Entry { node: node.clone(), kind, vars, reads_memory, bounds });
+        let depth = 1 + children.iter().map(|&child| self.depth(child)).max().unwrap_or(0);
+        let expr = self.entries.push(Entry {
+            node: node.clone(),
+            kind,
+            vars,
+            reads_memory,
+            depth,
+            bounds,
+        });
         self.ids.insert(node, expr);
         expr
     }
@@ -227,6 +235,11 @@ impl Exprs {
 
     pub fn reads_memory(&self, expr: Expr) -> bool {
         self.entries[expr].reads_memory
+    }
+
+    /// How many nodes are on the longest path down from `expr`, and so how deep a rewrite recurses.
+    pub fn depth(&self, expr: Expr) -> u32 {
+        self.entries[expr].depth
     }
 
     /// The values that an integer or bool can take.

@@ -1,5 +1,7 @@
 //! The operations that only move data. Each is an index map, which fuses into its readers.
 
+use std::borrow::Cow;
+
 use smallvec::smallvec;
 
 use super::Tensor;
@@ -11,6 +13,9 @@ use crate::index::Primitive;
 
 /// A slice that is a smaller part of its axis than one in this many may move without compiling anew.
 const MOST_FIXED_PARTS: usize = 8;
+
+/// Each element of a join chooses among its parts, so more than this many are joined in rounds.
+const MOST_JOINED: usize = 16;
 
 impl Tensor {
     #[track_caller]
@@ -210,12 +215,15 @@ impl Tensor {
             shape[axis] = shape[axis].saturating_add(tensor.shape()[axis]);
         }
         checked_elements("concat", &shape)?;
-        Value::primitive(
-            Primitive::Concat { axis },
-            tensors.iter().map(|tensor| tensor.0.clone()).collect(),
-            origin,
-        )
-        .map(Self)
+        let join = |parts: &[Self]| {
+            let operands = parts.iter().map(|part| part.0.clone()).collect();
+            Value::primitive(Primitive::Concat { axis }, operands, origin).map(Self)
+        };
+        let mut parts = Cow::Borrowed(tensors);
+        while parts.len() > MOST_JOINED {
+            parts = parts.chunks(MOST_JOINED).map(join).collect::<Result<_>>()?;
+        }
+        join(&parts)
     }
 
     /// Converts the elements as Rust's `as` does: a float saturates, and NaN becomes 0. Anything but

@@ -5,6 +5,9 @@ use crate::index::{ArrayId, Exprs, Memo, Node};
 use crate::schedule::nest::Nest;
 use crate::schedule::tiling::Role;
 
+/// Values that pass in registers make one expression, which is walked by recursion.
+const DEEPEST: u32 = 256;
+
 impl Stage {
     /// The buffers that it loads from.
     pub fn reads(&self, exprs: &Exprs) -> Vec<ArrayId> {
@@ -102,7 +105,7 @@ fn absorb(exprs: &mut Exprs, host: &mut Nest, guest: &Nest) -> bool {
             Some(write.value)
         })
     });
-    if blocked || !related {
+    if blocked || !related || guest.roots().into_iter().any(|root| exprs.depth(root) > DEEPEST) {
         return false;
     }
     if folds(&guest) {

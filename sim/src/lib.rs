@@ -5,7 +5,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `driver` | The C APIs of the driver and cuBLAS, their contracts, and the PTX inside a cubin |
+//! | `driver` | The C APIs of the driver, cuBLAS and NCCL, their contracts, and the PTX inside a cubin |
 //! | `ptx` | Text to syntax tree |
 //! | `decode` | Syntax tree to a flat list of steps, each acting on a whole warp |
 //! | `machine` | Blocks, warps, divergence, barriers, shuffles and tensor cores |

@@ -1,14 +1,29 @@
-//! The device's primary context, which is the only one.
+//! The primary context, which is the only one: a process uses one of the machine's devices.
+
+use std::sync::OnceLock;
 
 use super::properties::check_device;
-use super::status::{Code, refuse};
+use super::status::{Code, Outcome, refuse};
 use super::{CURRENT_CONTEXT, Handle, Out, export, put};
 
 const PRIMARY: Handle = 0xc0;
 
+static ORDINAL: OnceLock<i32> = OnceLock::new();
+
+/// The device of the calling thread's context.
+pub(super) fn ordinal() -> Outcome<i32> {
+    match ORDINAL.get() {
+        Some(&ordinal) if CURRENT_CONTEXT.get() != 0 => Ok(ordinal),
+        _ => refuse(Code::INVALID_CONTEXT, "this thread has no current context"),
+    }
+}
+
 export! { with_driver(_):
     fn cuDevicePrimaryCtxRetain(out: Out<Handle>, device: i32) {
         check_device(device)?;
+        if *ORDINAL.get_or_init(|| device) != device {
+            return refuse(Code::NOT_SUPPORTED, "a process can use one device only");
+        }
         put(out, PRIMARY)
     }
 
@@ -31,7 +46,7 @@ export! { with_driver(_):
 
 export! { with_context(_):
     fn cuCtxGetDevice(out: Out<i32>) {
-        put(out, 0)
+        put(out, ordinal()?)
     }
 
     // The flags choose how the host waits, and here it never does.
@@ -42,6 +57,7 @@ export! { with_context(_):
 
 export! { with_context(driver):
     fn cuCtxSynchronize() {
-        driver.forbid_during_own_capture()
+        driver.forbid_during_own_capture()?;
+        driver.finish_collectives(Some(usize::MAX))
     }
 }

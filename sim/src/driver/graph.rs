@@ -111,6 +111,7 @@ export! { with_context(driver):
 
     fn cuGraphLaunch(executable: Handle, stream: Handle) {
         driver.forbid_capture_on(stream)?;
+        driver.catch_up(stream)?;
         count("graph_launches", 1);
         for (_, work) in driver.executables.get(executable)?.nodes.clone() {
             driver.check_capturable(&work)?;

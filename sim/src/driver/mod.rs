@@ -1,6 +1,6 @@
 //! The C API of the CUDA driver, on one simulated device.
 //!
-//! Work is done before the call that submits it returns, so a kernel's fault is the result of its
+//! All work but NCCL's is done before the call that submits it returns, so a kernel's fault is the result of its
 //! launch. Every exported function expects its pointers to be null or valid as NVIDIA documents.
 #![allow(unsafe_code, non_snake_case)]
 
@@ -10,6 +10,7 @@ mod cublas;
 mod graph;
 mod memory;
 mod module;
+mod nccl;
 mod properties;
 mod status;
 mod stream;
@@ -22,6 +23,7 @@ use std::sync::{Mutex, PoisonError};
 
 use crate::device::Device;
 use cublas::with_blas;
+use nccl::{with_nccl, without_gpu};
 use properties::Settings;
 use status::{Code, Error, Outcome, Status, refuse};
 
@@ -75,6 +77,7 @@ struct Driver {
     graphs: Table<graph::Graph>,
     executables: Table<graph::ExecutableGraph>,
     blas: Table<cublas::Blas>,
+    nccl: nccl::Nccl,
     /// Page-locked host memory, by address.
     pinned: BTreeMap<usize, Box<[memory::HostLine]>>,
 }
@@ -150,6 +153,7 @@ export! { call(driver):
                 graphs: Table::default(),
                 executables: Table::default(),
                 blas: Table::default(),
+                nccl: nccl::Nccl::default(),
                 pinned: BTreeMap::new(),
             });
         }

@@ -87,10 +87,14 @@ fn number(variable: &str) -> Outcome<Option<u64>> {
     std::env::var(variable).ok().map(parse).transpose()
 }
 
+fn device_count() -> Outcome<i32> {
+    Ok(number("OPTASK_SIM_GPUS")?.map_or(1, |count| count as i32))
+}
+
 pub(super) fn check_device(device: i32) -> Outcome {
-    match device {
-        0 => Ok(()),
-        _ => refuse(Code::INVALID_DEVICE, format!("there is one device, and no device {device}")),
+    match device_count()? {
+        count if (0..count).contains(&device) => Ok(()),
+        count => refuse(Code::INVALID_DEVICE, format!("there is no device {device} among {count}")),
     }
 }
 
@@ -102,7 +106,7 @@ export! { call(_):
 
 export! { with_driver(_):
     fn cuDeviceGetCount(out: Out<i32>) {
-        put(out, 1)
+        put(out, device_count()?)
     }
 
     fn cuDeviceGet(out: Out<i32>, ordinal: i32) {

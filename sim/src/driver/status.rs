@@ -65,6 +65,10 @@ impl Error {
         Self { code, message: message.into() }
     }
 
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     pub fn report(&self, function: &str) -> Status {
         // A program may run out of memory on purpose, then free its caches and try again.
         if self.code != Code::OUT_OF_MEMORY {

@@ -40,6 +40,8 @@ pub(super) struct Event {
     timed: bool,
     recorded: Option<Instant>,
     captured: bool,
+    /// The last unfinished collective that it was recorded after.
+    collective: Option<usize>,
 }
 
 impl Driver {
@@ -61,7 +63,7 @@ impl Driver {
     pub(super) fn submit(&mut self, stream: Handle, work: Work) -> Outcome {
         let capturable = self.check_capturable(&work);
         match self.capture(stream)? {
-            None => self.perform(&work),
+            None => self.catch_up(stream).and_then(|()| self.perform(&work)),
             Some(capture) if capture.spoiled => {
                 refuse(Code::STREAM_CAPTURE_INVALIDATED, "an earlier error spoiled the capture")
             }
@@ -72,6 +74,11 @@ impl Driver {
                 capturable
             }
         }
+    }
+
+    /// Finishes the collectives in `stream`, for whatever follows them there.
+    pub(super) fn catch_up(&mut self, stream: Handle) -> Outcome {
+        self.finish_collectives(self.last_collective(stream))
     }
 
     pub(super) fn forbid_capture_on(&mut self, stream: Handle) -> Outcome {
@@ -95,6 +102,8 @@ impl Driver {
     }
 
     fn finished_event(&mut self, event: Handle) -> Outcome<&mut Event> {
+        let collective = self.events.get(event)?.collective;
+        self.finish_collectives(collective)?;
         match self.events.get(event)? {
             event if event.captured => {
                 refuse(Code::CAPTURED_EVENT, "the event was last recorded during a capture")
@@ -125,15 +134,17 @@ export! { with_context(driver):
     }
 
     fn cuStreamSynchronize(stream: Handle) {
-        driver.forbid_capture_on(stream)
+        driver.forbid_capture_on(stream)?;
+        driver.catch_up(stream)
     }
 
     fn cuStreamQuery(stream: Handle) {
-        driver.forbid_capture_on(stream)
+        driver.forbid_capture_on(stream)?;
+        driver.catch_up(stream)
     }
 
     fn cuStreamWaitEvent(stream: Handle, event: Handle, _flags: u32) {
-        let captured = driver.events.get(event)?.captured;
+        let Event { captured, collective, .. } = *driver.events.get(event)?;
         match driver.capture(stream)? {
             Some(capture) if !captured => capture.spoil(
                 Code::STREAM_CAPTURE_UNSUPPORTED,
@@ -143,7 +154,7 @@ export! { with_context(driver):
                 Code::NOT_SUPPORTED,
                 "a wait for a captured event from outside its stream's capture",
             ),
-            _ => Ok(()),
+            _ => driver.finish_collectives(collective),
         }
     }
 
@@ -200,7 +211,8 @@ export! { with_context(driver):
 
     fn cuEventCreate(out: Out<Handle>, flags: u32) {
         let timed = flags & EVENT_WITHOUT_TIMING == 0;
-        put(out, driver.events.insert(Event { timed, recorded: None, captured: false }))
+        let event = Event { timed, recorded: None, captured: false, collective: None };
+        put(out, driver.events.insert(event))
     }
 
     fn cuEventDestroy_v2(event: Handle) {
@@ -209,8 +221,9 @@ export! { with_context(driver):
 
     fn cuEventRecord(event: Handle, stream: Handle) {
         let captured = driver.capture(stream)?.is_some();
-        let event = driver.events.get(event)?;
+        let (collective, event) = (driver.last_collective(stream), driver.events.get(event)?);
         (event.recorded, event.captured) = (Some(Instant::now()), captured);
+        event.collective = collective;
         Ok(())
     }
 

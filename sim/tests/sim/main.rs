@@ -13,5 +13,6 @@ mod direct;
 mod driver;
 mod faults;
 mod gpu;
+mod nccl;
 mod ptx;
 mod triton;

@@ -1,0 +1,143 @@
+//! A batch that is shared out trains as the whole one does.
+
+use optask::distributed::{DataParallel, World};
+use optask::io::Weights;
+use optask::nn::{BatchNorm, Dropout, Linear};
+use optask::optim::Sgd;
+use optask::prelude::*;
+
+use crate::{assert_close, assert_mentions, floats, tensor};
+
+/// It has everything that looks across the rows of a batch, or at a row's position.
+#[derive(Module)]
+pub struct Model {
+    hidden: Linear,
+    norm: BatchNorm,
+    dropout: Dropout,
+    head: Linear,
+    /// The mean input of the last batch.
+    seen: State,
+}
+
+impl Model {
+    pub fn new(seed: u64) -> Result<Self> {
+        optask::seed(seed);
+        Ok(Self {
+            hidden: Linear::new(3, 6)?.without_bias(),
+            norm: BatchNorm::new(6)?.eps(0.1),
+            dropout: Dropout::new(0.25)?,
+            head: Linear::new(6, 4)?,
+            seen: State::new(Tensor::zeros(&[3])?)?,
+        })
+    }
+
+    pub fn loss(&self, [x, labels]: &[Tensor; 2]) -> Result<Tensor> {
+        self.seen.set(x.mean_over(&[0])?)?;
+        let hidden = self.dropout.forward(&self.norm.forward(&self.hidden.forward(x)?)?.tanh()?)?;
+        let penalty = (self.head.weight.value().powf(2.0)?.sum()? * 0.01)?;
+        self.head.forward(&hidden)?.cross_entropy(labels)? + penalty
+    }
+
+    pub fn contents(&self) -> Result<Vec<Vec<f32>>> {
+        Ok(Weights::of(self)?.tensors.values().map(floats).collect())
+    }
+}
+
+pub fn optimizer() -> Sgd {
+    Sgd::new(0.3).momentum(0.9).clip_norm(0.5)
+}
+
+/// Of three ranks, the first has most of the ignored rows, and on odd steps the last has no row at all.
+pub fn batch(step: u64) -> Result<[Tensor; 2]> {
+    let labels: &[i32] = if step.is_multiple_of(2) { &[-100, 2, -100, 0, 3] } else { &[1, 3] };
+    Ok([tensor(&[labels.len(), 3], step)?, Tensor::from_slice(labels, &[labels.len()])?])
+}
+
+/// The losses and then the model, after this many steps of one process.
+pub fn expected(steps: u64) -> Result<(Vec<Tensor>, Weights)> {
+    Device::Reference.scope(|| {
+        let (mut model, mut optimizer) = (Model::new(0)?, optimizer());
+        let mut step = |step| optimizer.step(&mut model, |model| model.loss(&batch(step)?));
+        Ok(((0..steps).map(&mut step).collect::<Result<_>>()?, Weights::of(&model)?))
+    })
+}
+
+pub fn assert_like(found: &Weights, expected: &Weights) {
+    for (name, tensor) in &expected.tensors {
+        assert_close(name, &found.tensors[name], tensor);
+    }
+}
+
+pub fn ranks_combine_sums_and_counts(world: World) -> Result<()> {
+    let rows: &[f32] = match (world.size(), world.rank()) {
+        (1, _) => &[8.0, 1.0, 1.0, 2.0],
+        (_, 0) => &[8.0],
+        (_, 1) => &[1.0, 1.0, 2.0],
+        _ => &[],
+    };
+    let (x, scale) = (Tensor::from_slice(rows, &[rows.len()])?, Param::new(Tensor::new(1f32)?)?);
+    let parallel = DataParallel::new(&scale)?.own_rows(true);
+    assert_eq!(parallel.mean([&x], |[x]| x.mean())?.item::<f32>()?, 3.0);
+    // A rank with no rows has a mean of NaN, and so would its gradient be.
+    let (_, grads) =
+        parallel.value_and_grad(&scale, [&x], |scale, [x]| x.mean()? * scale.value())?;
+    assert_eq!(grads.get(&scale).unwrap().item::<f32>()?, 3.0);
+    let count = Tensor::new(rows.len() as i64)?;
+    assert_eq!(world.mean(&x.mean()?, &count)?.item::<f32>()?, 3.0);
+    Ok(())
+}
+
+pub fn training_follows_one_process(world: World) -> Result<()> {
+    // On a GPU, the third step on a shape records a graph, if the second has not.
+    const STEPS: u64 = 6;
+    let (losses, weights) = expected(STEPS)?;
+    let mut results = Vec::new();
+    for is_sharded in [false, true] {
+        let (mut model, mut optimizer) = (Model::new(world.rank() as u64)?, optimizer());
+        let parallel = DataParallel::new(&model)?.bucket_bytes(64);
+        if is_sharded {
+            parallel.shard_optimizer(&model, &mut optimizer)?;
+        }
+        for (step, expected) in (0..).zip(&losses) {
+            let loss =
+                parallel.step(&mut optimizer, &mut model, batch(step)?.each_ref(), Model::loss)?;
+            assert_close(&format!("the loss of step {step}"), &loss, expected);
+        }
+        assert_like(&Weights::of(&model)?, &weights);
+        results.extend(model.contents()?.concat());
+    }
+    let own = Tensor::from_slice(&results, &[1, results.len()])?;
+    let all = optask::distributed::Combine::new(&own).apply()?.to_vec::<f32>()?;
+    assert_eq!(all, results.repeat(world.size()), "all ranks must have the same bits");
+    Ok(())
+}
+
+pub fn a_step_that_fails_on_one_rank_changes_nothing_on_any(world: World) -> Result<()> {
+    let (mut model, mut optimizer) = (Model::new(0)?, optimizer());
+    let parallel = DataParallel::new(&model)?.bucket_bytes(64);
+    let [x, labels] = batch(0)?;
+    parallel.step(&mut optimizer, &mut model, [&x, &labels], Model::loss)?;
+    let before = model.contents()?;
+    let last =
+        if world.size() == 1 { String::new() } else { format!("rank {}: ", world.size() - 1) };
+
+    let bad = Tensor::new([0, 1, 2, 3, 77])?;
+    let error = parallel.step(&mut optimizer, &mut model, [&x, &bad], Model::loss).unwrap_err();
+    assert_mentions(
+        &error.to_string(),
+        &[&format!("{last}CrossEntropy"), "77", "data_parallel.rs"],
+    );
+    assert_eq!(model.contents()?, before);
+
+    let misshapen = |model: &Model, rows: &[Tensor; 2]| match world.rank() + 1 == world.size() {
+        true => model.loss(rows)?.reshape(&[9]),
+        false => model.loss(rows),
+    };
+    let error = parallel.step(&mut optimizer, &mut model, [&x, &labels], misshapen).unwrap_err();
+    assert_mentions(&error.to_string(), &[&format!("{last}reshape")]);
+    assert_eq!((model.contents()?, optimizer.state().steps()), (before.clone(), 1));
+
+    parallel.step(&mut optimizer, &mut model, [&x, &labels], Model::loss)?;
+    assert_ne!(model.contents()?, before);
+    Ok(())
+}

@@ -103,7 +103,7 @@ pub mod __private {
     pub mod ranks {
         pub use crate::graph::{Parallel, Parts};
         pub use crate::ranks::*;
-        pub use crate::tensor::{SplitBatch, apply_parallel, parts_of, withdraw_proposals};
+        pub use crate::tensor::{SplitBatch, apply_parallel, item, parts_of, withdraw_proposals};
     }
 
     pub mod passes {

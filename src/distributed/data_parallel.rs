@@ -1,9 +1,8 @@
 //! One model on every rank, and one batch shared out among them.
 
 use super::operators::{broadcast, kept_if, reduce};
-use super::world::item;
 use super::{Owners, World, buckets, states};
-use crate::__private::ranks::{Item, SplitBatch, parts_of, withdraw_proposals};
+use crate::__private::ranks::{Item, SplitBatch, item, parts_of, withdraw_proposals};
 use crate::__private::{assign_all, random_state, set_random_state, stored_tensors};
 use crate::prelude::*;
 use crate::{Error, Grads, Loss, Tensors};

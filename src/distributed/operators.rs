@@ -1,8 +1,7 @@
 //! FlexFlow's four parallel operators. On one process, each gives its input back.
 
 use super::World;
-use super::world::item;
-use crate::__private::ranks::{Parallel, Parts, apply_parallel};
+use crate::__private::ranks::{Parallel, Parts, apply_parallel, item};
 use crate::prelude::*;
 
 /// Keeps this rank's part along `axis` of a tensor that is the same on all ranks.

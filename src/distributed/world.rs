@@ -2,11 +2,11 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::panic::Location;
 
 use super::launch::Launch;
 use super::operators::{reduce_one, replicate};
-use crate::__private::ranks::{Item, Job, job};
+use crate::__private::ranks::{Item, Job, item, job};
+use crate::Error;
 use crate::prelude::*;
 
 /// The ranks that run this program. Without a launcher there is one.
@@ -16,12 +16,6 @@ use crate::prelude::*;
 pub struct World {
     /// A job of one rank goes through MPI and NCCL like any other.
     pub(super) job: Option<&'static Job>,
-}
-
-/// The item of an agenda for a call of `function`.
-#[track_caller]
-pub(super) fn item<'a>(what: &'a str, function: &'static str) -> Item<'a> {
-    Item { what, caller: Some((function, Location::caller())) }
 }
 
 impl World {
@@ -95,7 +89,7 @@ impl World {
     pub fn mean(&self, mean: &Tensor, count: &Tensor) -> Result<Tensor> {
         if !mean.dtype().is_float() {
             let message = format!("a mean holds floats, not {}", mean.dtype());
-            return Err(crate::Error::invalid("World::mean", message));
+            return Err(Error::invalid("World::mean", message));
         }
         let (own, count) = (mean.cast(DType::F32)?, count.cast(DType::F32)?);
         let zero = count.zeros_like()?;

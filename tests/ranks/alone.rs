@@ -69,7 +69,7 @@ fn a_job_of_one_rank_goes_through_nccl() {
         let world = World::current().unwrap();
         Device::Cuda(0).set_default().and_then(|()| every_scenario(world)).unwrap();
         let (_, seen) = profile::capture(|| world.sum(&Tensor::ones(&[3])?)?.eval()).unwrap();
-        assert!(seen.kernels.iter().any(|task| task.name == "collective"));
+        assert!(seen.records().kernels.iter().any(|task| task.name == "collective"));
         assert_eq!(job.session().unwrap().leave(None), None);
         ExitCode::SUCCESS
     });

@@ -59,7 +59,7 @@ pub fn parts_may_have_any_extents_and_types(world: World) -> Result<()> {
 
     let flags = Combine::new(&Tensor::new([world.is_first(), true])?).apply()?.to_vec::<bool>()?;
     assert_eq!(flags, Vec::from_iter((0..world.size()).flat_map(|rank| [rank == 0, true])));
-    assert_eq!(Reduction::new(&Tensor::zeros(&[0, 3])?).apply()?.to_vec::<f32>()?, []);
+    assert!(Reduction::new(&Tensor::zeros(&[0, 3])?).apply()?.to_vec::<f32>()?.is_empty());
     Ok(())
 }
 

@@ -40,7 +40,7 @@ pub use grads::Grads;
 pub use module::{Mode, Module, ModuleField, Visitor, stored_tensors};
 pub use native::apply_native;
 pub use oracle::Oracle;
-pub use parallel::{apply_parallel, parts_of, withdraw_proposals};
+pub use parallel::{apply_parallel, item, parts_of, withdraw_proposals};
 pub use param::{Param, assign_all};
 pub use precision::{mixed_precision, narrowed};
 pub use programs::programs_compiled;

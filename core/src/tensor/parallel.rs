@@ -3,9 +3,17 @@
 use super::apply::{common_device, origin};
 use super::module::{Part, for_each_distinct};
 use super::state::take_proposals;
-use super::{Grads, Module, Tensor};
+use super::{Grads, Module, State, Tensor};
 use crate::base::Result;
 use crate::graph::{Application, Operation, Parallel};
+use crate::ranks::Item;
+
+/// The item of an agenda for a call of `function`, or of the composite operator around it.
+#[track_caller]
+pub fn item<'a>(what: &'a str, function: &'static str) -> Item<'a> {
+    let origin = origin(function);
+    Item { what, caller: Some((origin.operator, origin.site)) }
+}
 
 /// Applies `parallel` to `tensors`, lazily. `function` is what the user called.
 #[track_caller]
@@ -32,7 +40,7 @@ pub fn parts_of(grads: &mut Grads) -> (Vec<&mut Tensor>, &mut Vec<Tensor>) {
 
 /// Takes back the new values that the states of `module` were given and have not yet computed. Each
 /// comes with its state.
-pub fn withdraw_proposals(module: &(impl Module + ?Sized)) -> Vec<(super::State, Tensor)> {
+pub fn withdraw_proposals(module: &(impl Module + ?Sized)) -> Vec<(State, Tensor)> {
     let mut found = Vec::new();
     for_each_distinct(module, |_, part| {
         if let Part::State(state) = part {

@@ -76,7 +76,7 @@ fn buckets_travel_while_the_backward_runs_and_a_sharded_state_is_smaller() {
             assert_eq!(optask::__private::programs_compiled(), compiled);
 
             let is_backward = |name: &str| name.ends_with('\'');
-            let tasks = seen.kernels.iter().filter_map(|task| match task.name.as_str() {
+            let tasks = seen.records().kernels.iter().filter_map(|task| match task.name.as_str() {
                 "collective" => Some('c'),
                 "wait for the ranks" => Some('w'),
                 _ => task.callers.iter().any(|by| is_backward(&by.operator)).then_some('b'),
@@ -86,6 +86,7 @@ fn buckets_travel_while_the_backward_runs_and_a_sharded_state_is_smaller() {
             assert!(before_any_wait.matches("cb").count() >= LAYERS - 1, "{order}");
 
             let earlier = seen
+                .records()
                 .buffers
                 .iter()
                 .filter(|buffer| buffer.kind == optask::profile::BufferKind::Earlier);

@@ -23,7 +23,7 @@ impl Compose for Repartition {
         let (world, axis) = (World::current()?, self.x.axis(self.axis)?);
         let extent = |rank| world.share_of(rank, self.x.shape()[axis]).len();
         let parts = Parts { extents: (0..world.size()).map(extent).collect(), rank: world.rank() };
-        along(world, &self.x, axis, Parallel::Repartition(parts))
+        along(&self.x, axis, Parallel::Repartition(parts))
     }
 }
 
@@ -51,7 +51,7 @@ impl Compose for Combine {
         let own = Ok(self.x.shape()[axis] as u64);
         let extents = world.gather(item(&what, "Combine"), own)?;
         let extents = extents.into_iter().map(|extent| extent as usize).collect();
-        along(world, &self.x, axis, Parallel::Combine(Parts { extents, rank: world.rank() }))
+        along(&self.x, axis, Parallel::Combine(Parts { extents, rank: world.rank() }))
     }
 }
 
@@ -91,10 +91,7 @@ impl Compose for Reduction {
 
 /// Applies an operation on the first axis to another.
 #[track_caller]
-fn along(world: World, x: &Tensor, axis: usize, parallel: Parallel) -> Result<Tensor> {
-    if world.job.is_none() {
-        return Ok(x.clone());
-    }
+fn along(x: &Tensor, axis: usize, parallel: Parallel) -> Result<Tensor> {
     let axis = axis as i64;
     apply_parallel("a parallel operator", parallel, &[x.move_axis(axis, 0)?])?[0].move_axis(0, axis)
 }
@@ -102,10 +99,9 @@ fn along(world: World, x: &Tensor, axis: usize, parallel: Parallel) -> Result<Te
 /// The gradient of a 16-bit `x` is added in f32.
 #[track_caller]
 pub(super) fn replicate(function: &'static str, x: &Tensor) -> Result<Tensor> {
-    if World::current()?.job.is_none() || !x.dtype().is_float() {
-        return Ok(x.clone());
-    }
-    apply_parallel(function, Parallel::Replicate, &[x.cast(DType::F32)?])?[0].cast(x.dtype())
+    World::current()?;
+    let wide = if x.dtype().is_float() { x.cast(DType::F32)? } else { x.clone() };
+    apply_parallel(function, Parallel::Replicate, &[wide])?[0].cast(x.dtype())
 }
 
 #[track_caller]
@@ -124,9 +120,8 @@ pub(super) fn reduce(
     for x in tensors {
         sums.push(x.cast(if x.dtype().is_float() { DType::F32 } else { DType::I64 })?);
     }
-    if World::current()?.job.is_some() {
-        sums = apply_parallel(function, Parallel::Reduction { turn }, &sums)?;
-    }
+    World::current()?;
+    sums = apply_parallel(function, Parallel::Reduction { turn }, &sums)?;
     for (sum, x) in sums.iter_mut().zip(tensors).filter(|(_, x)| x.dtype() != DType::Bool) {
         *sum = sum.cast(x.dtype())?;
     }

@@ -1,12 +1,15 @@
 //! What `optask::distributed` needs of tensors, gradients and states.
 
+use smallvec::smallvec;
+
 use super::apply::{common_device, origin};
 use super::module::{Part, for_each_distinct};
 use super::state::take_proposals;
 use super::{Grads, Module, State, Tensor};
 use crate::base::Result;
-use crate::graph::{Application, Operation, Parallel};
-use crate::ranks::Item;
+use crate::graph::{Application, Operation, Parallel, Value};
+use crate::index::Primitive;
+use crate::ranks::{Item, job};
 
 /// The item of an agenda for a call of `function`, or of the composite operator around it.
 #[track_caller]
@@ -15,7 +18,8 @@ pub fn item<'a>(what: &'a str, function: &'static str) -> Item<'a> {
     Item { what, caller: Some((origin.operator, origin.site)) }
 }
 
-/// Applies `parallel` to `tensors`, lazily. `function` is what the user called.
+/// Applies `parallel` to `tensors`, lazily. `function` is what the user called. Outside a job, where
+/// there is one rank, every parallel operation is a copy.
 #[track_caller]
 pub fn apply_parallel(
     function: &'static str,
@@ -27,6 +31,12 @@ pub fn apply_parallel(
     }
     let origin = origin(function);
     let device = common_device(tensors.iter(), origin)?;
+    if job().is_none() {
+        let copy = |x: &Tensor| {
+            Value::primitive(Primitive::Cast(x.dtype()), smallvec![x.0.clone()], origin).map(Tensor)
+        };
+        return tensors.iter().map(copy).collect();
+    }
     let types = tensors.iter().map(|tensor| tensor.0.ty.clone()).collect();
     let operands = tensors.iter().map(|tensor| tensor.0.clone()).collect();
     let operation = Operation::parallel(parallel, 0, types)?;

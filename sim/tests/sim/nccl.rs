@@ -83,7 +83,7 @@ fn a_group_starts_nothing_before_its_end() {
     nccl::group_end().unwrap();
     rank.own.synchronize().unwrap();
     assert_eq!(rank.read().unwrap()[7], 1.0);
-    assert_eq!(nccl::group_end().unwrap_err().0, ncclResult_t::ncclInvalidUsage);
+    assert_eq!(nccl::group_end().err().unwrap().0, ncclResult_t::ncclInvalidUsage);
 }
 
 fn a_source_must_not_change_meanwhile() {
@@ -102,7 +102,7 @@ fn bad_arguments_are_refused() {
     let (at, stream) = (rank.at(0), rank.own.cu_stream().cast());
     // SAFETY: the simulator checks the accesses.
     let outcome = unsafe { nccl::broadcast(at, at, 1, ncclFloat32, 1, rank.communicator, stream) };
-    assert_eq!(outcome.unwrap_err().0, ncclResult_t::ncclInvalidArgument);
+    assert_eq!(outcome.err().unwrap().0, ncclResult_t::ncclInvalidArgument);
     rank.own.begin_capture(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
     assert!(rank.sum(0, 0, 1).is_err());
     // SAFETY: this thread began the capture.

@@ -69,10 +69,13 @@ fn measure(world: World) -> Result<()> {
     let whole = loss(&shared, &large)?.item::<f32>()?;
     let (split, seen) = optask::profile::capture(|| step(&mut shared)?.item::<f32>())?;
     if (split - whole).abs() > 1e-4 * whole || whole > 0.99 * 256f32.ln() {
-        return Err(Error::message(format!("the ranks' loss is {split}, and the whole batch's {whole}")));
+        return Err(Error::message(format!(
+            "the ranks' loss is {split}, and the whole batch's {whole}"
+        )));
     }
     let collectives = seen.records().kernels.iter().filter(|task| task.name == "collective");
-    let (count, bytes) = (collectives.clone().count(), collectives.map(|task| task.bytes).sum::<u64>());
+    let (count, bytes) =
+        (collectives.clone().count(), collectives.map(|task| task.bytes).sum::<u64>());
 
     if world.is_first() {
         let (ranks, alone) = (world.size(), median(alone));

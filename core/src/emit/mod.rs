@@ -20,7 +20,7 @@ pub fn c_flags(unit: VectorUnit) -> &'static [&'static str] {
         ($($flag:literal),*) => {
             &[
                 "-std=gnu11", "-O2", "-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing",
-                "-fno-math-errno", "-fno-trapping-math", "-Wno-psabi", $($flag),*
+                "-fno-builtin", "-fno-math-errno", "-fno-trapping-math", "-Wno-psabi", $($flag),*
             ]
         };
     }

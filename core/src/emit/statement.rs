@@ -203,6 +203,9 @@ impl<'a> Printer<'a> {
             Stmt::Call { ref function, ref args } => {
                 self.line(&format!("{}({});", symbol(function), self.list(args)));
             }
+            Stmt::Prefetch { pointer } => {
+                self.line(&format!("__builtin_prefetch({}, 0, 2);", self.values[pointer].text));
+            }
             Stmt::Barrier => self.line("__syncthreads();"),
             Stmt::WarpBarrier => {
                 self.joins_warp = true;

@@ -126,6 +126,10 @@ pub enum Stmt {
         function: String,
         args: Vec<Var>,
     },
+    /// Asks a CPU to bring the line at `pointer` into its cache. The address need not be valid.
+    Prefetch {
+        pointer: Var,
+    },
     /// Waits for all threads of the block, and makes their writes visible to each other.
     Barrier,
     /// The same for the threads of one warp.

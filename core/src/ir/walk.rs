@@ -59,6 +59,7 @@ macro_rules! visitors {
                         visit(end);
                     }
                     Stmt::If { condition, .. } => visit(condition),
+                    Stmt::Prefetch { pointer } => visit(pointer),
                     Stmt::Call { args, .. } => args.into_iter().for_each(visit),
                     Stmt::Report { status: a, code: b, value: c }
                     | Stmt::StartCopy { to: a, from: b, mask: c }
@@ -89,6 +90,7 @@ macro_rules! visitors {
                     Stmt::Store { .. }
                     | Stmt::If { .. }
                     | Stmt::Call { .. }
+                    | Stmt::Prefetch { .. }
                     | Stmt::LoadMatrix { .. } | Stmt::MatrixMulAdd { .. }
                     | Stmt::StartCopy { .. } | Stmt::AwaitCopies
                     | Stmt::Barrier | Stmt::WarpBarrier
@@ -108,6 +110,7 @@ macro_rules! visitors {
                     | Stmt::Alloc { .. }
                     | Stmt::Store { .. }
                     | Stmt::Call { .. }
+                    | Stmt::Prefetch { .. }
                     | Stmt::LoadMatrix { .. } | Stmt::MatrixMulAdd { .. }
                     | Stmt::StartCopy { .. } | Stmt::AwaitCopies
                     | Stmt::Barrier | Stmt::WarpBarrier

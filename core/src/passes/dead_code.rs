@@ -53,6 +53,7 @@ impl Sweep {
                 needed
             }
             Stmt::Call { .. }
+            | Stmt::Prefetch { .. }
             | Stmt::Barrier
             | Stmt::WarpBarrier
             | Stmt::Report { .. }

@@ -111,6 +111,7 @@ impl Frame<'_> {
                 Frame { case: self.case, function, memory: self.memory, values, block: 0 }
                     .block(&function.body);
             }
+            Stmt::Prefetch { .. } => {}
             Stmt::Report { status, code, value } => {
                 let (report, (buffer, _)) =
                     ([code, value].map(|var| self.lane(var, 0)), self.pointer(status));

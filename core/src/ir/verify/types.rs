@@ -88,6 +88,9 @@ impl Verifier<'_> {
                 self.writable(to)?;
                 self.is(mask, Bool, 1)
             }
+            Stmt::Prefetch { pointer } => {
+                self.points_to(pointer, Space::Global, &[self.ty(pointer).dtype()])
+            }
             Stmt::Report { status, code, value } => {
                 self.writable(status)?;
                 let ty = self.ty(status);

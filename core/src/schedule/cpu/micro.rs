@@ -1,5 +1,6 @@
 //! The innermost kernel of a matrix product, whose sums stay in registers.
 
+use super::ahead::{Pace, ROUND};
 use crate::base::{BinaryOp, DType, Scalar};
 use crate::ir::{Builder, Function, LoopKind, Space, Type, Var, VectorUnit};
 
@@ -14,7 +15,7 @@ pub fn register_tile(unit: VectorUnit, vectors: usize) -> (usize, usize) {
 }
 
 /// All that is fixed in one micro-kernel. Strides are in elements.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Shape {
     pub rows: usize,
     pub vectors: usize,
@@ -23,11 +24,14 @@ pub struct Shape {
     pub left_strides: (i64, i64),
     pub right_stride: i64,
     pub result_stride: i64,
+    /// What it fetches ahead.
+    pub paces: Vec<Pace>,
 }
 
 /// `fn(left, right, result, depth, add)`, which stores a tile of sums, or adds it if `add` is true.
-pub fn micro_kernel(name: &str, shape: Shape) -> Function {
-    let Shape { rows, vectors, width, left_strides, right_stride, result_stride } = shape;
+/// For each pace there follow the start of its patch, and the round that it has come to.
+pub fn micro_kernel(name: &str, shape: &Shape) -> Function {
+    let Shape { rows, vectors, width, left_strides, right_stride, result_stride, .. } = *shape;
     let mut ir = Builder::new(name, None);
     let left = ir.global_param("left", DType::F32, false);
     let right = ir.global_param("right", DType::F32, false);
@@ -49,8 +53,7 @@ pub fn micro_kernel(name: &str, shape: Shape) -> Function {
         ir.store(sums, index, zeros);
     }
 
-    let start = ir.int(DType::I64, 0);
-    ir.for_loop("k", LoopKind::Serial, start, depth, |ir, k| {
+    for_each_step(&mut ir, depth, &shape.paces, |ir, k| {
         let [left, right] =
             [(left, left_strides.1), (right, right_stride)].map(|(pointer, stride)| {
                 let distance = ir.binary_int(BinaryOp::Mul, k, stride);
@@ -89,4 +92,33 @@ pub fn micro_kernel(name: &str, shape: Shape) -> Function {
         ir.store(result, index, sum);
     }
     ir.finish()
+}
+
+/// The loop over the depth, with a round of requests every few steps.
+fn for_each_step(
+    ir: &mut Builder,
+    depth: Var,
+    paces: &[Pace],
+    body: impl FnOnce(&mut Builder, Var),
+) {
+    let zero = ir.int(DType::I64, 0);
+    if paces.is_empty() {
+        return ir.for_loop("k", LoopKind::Serial, zero, depth, body);
+    }
+    let declare = |pace: &Pace| {
+        (ir.global_param("ahead", pace.dtype, false), ir.param("done", Type::scalar(DType::I64)))
+    };
+    let patches: Vec<_> = paces.iter().map(declare).collect();
+    let rounded_up = ir.binary_int(BinaryOp::Add, depth, ROUND as i64 - 1);
+    let rounds = ir.binary_int(BinaryOp::Div, rounded_up, ROUND as i64);
+    ir.for_loop("round", LoopKind::Serial, zero, rounds, |ir, round| {
+        for (pace, &(start, done)) in paces.iter().zip(&patches) {
+            let round = ir.binary(BinaryOp::Add, done, round);
+            pace.request(ir, start, round);
+        }
+        let first = ir.binary_int(BinaryOp::Mul, round, ROUND as i64);
+        let next = ir.binary_int(BinaryOp::Add, first, ROUND as i64);
+        let end = ir.binary(BinaryOp::Min, next, depth);
+        ir.for_loop("k", LoopKind::Serial, first, end, body);
+    });
 }

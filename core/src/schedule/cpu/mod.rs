@@ -1,5 +1,6 @@
 //! CPU schedules: a block is one task for one thread, and its tiles live in that thread's scratch.
 
+mod ahead;
 mod lanes;
 mod loops;
 mod micro;
@@ -11,15 +12,16 @@ mod recurrence;
 mod tiles;
 mod transpose;
 
-use super::nest::{Loop, stride_along};
+use super::nest::{Loop, Nest, stride_along};
 use super::stages::{Partial, Stage, Storage, Tiled, stage};
 use super::tiling::Survey;
 use super::writer::Writer;
 use super::{Binding, Schedule};
 use crate::base::{DType, IdVec, Result};
 use crate::fuse::Kernel;
-use crate::index::{ArrayId, Formula, Statement};
+use crate::index::{ArrayId, Expr, Exprs, Formula, Statement};
 use crate::ir::{Function, Var, VectorUnit};
+use ahead::Patch;
 use recurrence::Chain;
 use transpose::Transposing;
 
@@ -35,9 +37,37 @@ struct Context {
     /// The status and code through which a check reports.
     check: Option<(Var, Var)>,
     micro_kernels: Vec<(micro::Shape, Function)>,
+    inputs: Vec<ArrayId>,
+    /// The dimension along which a block takes several tiles, and how many.
+    sequence: Option<(usize, usize)>,
+    /// The inputs and outputs that are worth fetching ahead of their use.
+    distant: Vec<ArrayId>,
+    /// What the nests after a lone product touch of those.
+    finishing: Vec<Patch>,
 }
 
 impl Context {
+    fn distant_patch(
+        &self,
+        exprs: &mut Exprs,
+        buffer: ArrayId,
+        offset: Expr,
+        loops: &[Loop],
+    ) -> Option<Patch> {
+        let is_plain = self.distant.contains(&buffer) && !exprs.reads_memory(offset);
+        let dtype = self.formula.arrays[buffer].dtype;
+        is_plain.then(|| Patch::of(exprs, (buffer, dtype), offset, loops))?
+    }
+
+    /// Notes the distant memory that `nest` touches.
+    fn expect(&mut self, writer: &mut Writer, nest: &Nest) {
+        let loads = writer.exprs.loads(&nest.roots()).into_iter().map(|(from, at)| (from, at[0]));
+        for (buffer, offset) in loads.chain(nest.writes.iter().map(|to| (to.buffer, to.offset))) {
+            let patch = self.distant_patch(&mut writer.exprs, buffer, offset, &nest.loops);
+            self.finishing.extend(patch.filter(|patch| !self.finishing.contains(patch)));
+        }
+    }
+
     /// Gives `buffer` room in the thread's scratch.
     fn reserve(&mut self, writer: &mut Writer, buffer: ArrayId, len: usize) {
         let array = &self.formula.arrays[buffer];
@@ -94,6 +124,17 @@ fn streamed(kernel: &Kernel, tiled: &Tiled) -> Vec<ArrayId> {
     streamed
 }
 
+/// The inputs and outputs that are too large to be found in the second cache, and that pass through it.
+fn distant(kernel: &Kernel, tiled: &Tiled, streamed: &[ArrayId]) -> Vec<ArrayId> {
+    const SMALLEST: usize = 128 << 10;
+    let is_distant = |&(array, storage): &(ArrayId, &Storage)| {
+        matches!(storage, Storage::Input | Storage::Output)
+            && kernel.formula.type_of(array).bytes() >= SMALLEST
+            && !streamed.contains(&array)
+    };
+    tiled.storage.iter().filter(is_distant).map(|(array, _)| array).collect()
+}
+
 /// Adds the launch of `kernel`, and returns the partial results that it leaves.
 pub(super) fn schedule(
     schedule: &mut Schedule,
@@ -106,15 +147,19 @@ pub(super) fn schedule(
     let mut survey = Survey::new(kernel);
     product_tiles::orient(&mut survey);
     let tiling = tiles::choose(&survey, unit, threads);
+    let is_lone_product = survey.lone_product().is_some();
     let row_stride = |columns| row_stride(unit, columns);
     let tiled = stage(survey, tiling, &row_stride);
 
     let mut writer = Writer::new(name, &tiled, tiled.tiling.blocks(), [1; 3], DType::I64)?;
-    writer.interleaves = tiled.stages.iter().any(|stage| matches!(stage, Stage::Product(_)));
+    writer.interleaves =
+        !is_lone_product && tiled.stages.iter().any(|stage| matches!(stage, Stage::Product(_)));
     writer.streamed = streamed(kernel, &tiled);
     let partials = writer.declare_arrays(schedule, &tiled, bindings);
     let check =
         kernel.formula.statements.iter().any(Statement::is_check).then(|| writer.declare_check());
+    let distant =
+        if is_lone_product { distant(kernel, &tiled, &writer.streamed) } else { Vec::new() };
     let mut context = Context {
         name: name.to_owned(),
         unit,
@@ -122,7 +167,16 @@ pub(super) fn schedule(
         scratch: 0,
         check,
         micro_kernels: Vec::new(),
+        inputs: kernel.formula.inputs.clone(),
+        sequence: tiled.tiling.sequence.filter(|&(_, tiles)| tiles > 1),
+        distant,
+        finishing: Vec::new(),
     };
+    for stage in &tiled.stages {
+        if let Stage::Nest(nest @ Nest { only_if: None, .. }) = stage {
+            context.expect(&mut writer, nest);
+        }
+    }
     for (buffer, storage) in tiled.storage.iter() {
         if let Storage::Tile(len) = *storage {
             context.reserve(&mut writer, buffer, len);

@@ -13,6 +13,7 @@ use crate::schedule::tiling::Role;
 use crate::schedule::writer::Writer;
 
 /// A matrix in memory, whose element is at `offset`.
+#[derive(Clone, Copy)]
 pub struct Operand {
     pub buffer: ArrayId,
     pub offset: Expr,
@@ -94,6 +95,8 @@ pub struct Panels {
     pub are_reused: bool,
     /// Columns where this is false may be left as they are.
     pub needed: Expr,
+    /// The blocks of depth, if each is to be kept in a place of its own.
+    pub kept: Option<Loop>,
 }
 
 /// The right operand is read in whole vectors. It is packed panel by panel, and the lanes past its last
@@ -122,14 +125,19 @@ pub fn right(
     let panel = if is_one_panel { row_stride(context.unit, columns.longest()) } else { panel };
     let (column, step, height) =
         (columns.var(exprs), depth.var(exprs), depth.longest().next_multiple_of(width));
+    let size = columns.longest().next_multiple_of(panel) * height;
+    let (slab, slabs) = match &panels.kept {
+        Some(slabs) => (slabs.var(exprs), slabs.longest()),
+        None => (exprs.int(0), 1),
+    };
     let terms = [
+        (slab, size as i64),
         (exprs.quotient(column, panel as i64), (height * panel) as i64),
         (step, panel as i64),
         (exprs.remainder(column, panel as i64), 1),
     ];
     let offset = exprs.linear(&terms, 0);
-    let buffer =
-        context.new_scratch(writer, "right", columns.longest().next_multiple_of(panel) * height);
+    let buffer = context.new_scratch(writer, "right", slabs * size);
     let packed = Operand { buffer, offset, strides: (1, panel as i64) };
 
     let exprs = &mut writer.exprs;

@@ -1,17 +1,19 @@
 //! Writes a matrix product: blocks of depth, packed operands, and calls of the micro-kernel.
 //!
 //! A few rows of the left operand stay in the first cache while the panels of the right one stream
-//! past them from the second.
+//! past them from the second. A block that takes several tiles of rows packs those panels only once.
 
 use super::Context;
+use super::ahead::{Pace, Patch, ROUND};
 use super::lanes::LANE;
 use super::loops::periods;
 use super::micro::{Shape, micro_kernel, register_tile};
 use super::pack::{self, Operand, Panels};
+use super::tiles::KEPT_ELEMENTS;
 use crate::base::BinaryOp;
 use crate::index::{Expr, Exprs};
 use crate::ir::{LoopKind, Stmt};
-use crate::schedule::nest::Loop;
+use crate::schedule::nest::{Loop, position, stride_along};
 use crate::schedule::region::Region;
 use crate::schedule::stages::Product;
 use crate::schedule::writer::Writer;
@@ -36,6 +38,56 @@ fn slab_depth(exprs: &mut Exprs, product: &Product) -> usize {
     let periods = periods(exprs, &[product.left, product.right], &product.depth);
     let unit = periods.into_iter().filter(|&period| period <= deepest).max().unwrap_or(16);
     depth.div_ceil(depth.div_ceil(deepest)).next_multiple_of(unit)
+}
+
+/// Where the right operand must be packed, if it is the same for all tiles of a block and can be kept.
+fn first_of_several_tiles(exprs: &mut Exprs, context: &Context, product: &Product) -> Option<Expr> {
+    let (dim, tiles) = context.sequence?;
+    let is_same = !exprs.vars(product.right).contains(position::TILE + dim)
+        && exprs.loads(&[product.right]).iter().all(|(buffer, _)| context.inputs.contains(buffer));
+    let fits = product.columns.longest() * product.depth.longest() <= KEPT_ELEMENTS;
+    let (step, zero) = (exprs.index(position::STEP, tiles), exprs.int(0));
+    (is_same && fits && product.batch.longest() == 1).then(|| exprs.equal(step, zero))
+}
+
+/// The patches that are needed after the current slab, each with the condition under which it is.
+/// `operands` has each operand that is read anew for every tile, and its loops.
+fn coming_patches(
+    exprs: &mut Exprs,
+    context: &Context,
+    slabs: &Loop,
+    operands: &[(Expr, [Loop; 2])],
+) -> Vec<(Patch, Expr)> {
+    let (which, last) = (slabs.var(exprs), exprs.linear(&[(slabs.len, 1)], -1));
+    let has_next = exprs.less(which, last);
+    let is_last = exprs.not(has_next);
+    let mut patches = Vec::from_iter(context.finishing.iter().map(|&patch| (patch, is_last)));
+    for (operand, loops) in operands {
+        for (buffer, address) in exprs.loads(&[*operand]) {
+            let Some(mut patch) = context.distant_patch(exprs, buffer, address[0], loops) else {
+                continue;
+            };
+            let Some(step) = stride_along(exprs, patch.start, SLAB) else { continue };
+            let next_slab = exprs.linear(&[(patch.start, 1)], step);
+            let along_sequence = context
+                .sequence
+                .and_then(|(dim, _)| stride_along(exprs, patch.start, position::TILE + dim))
+                .filter(|&stride| stride != 0);
+            let next_tile = along_sequence
+                .map(|stride| exprs.linear(&[(patch.start, 1), (which, -step)], stride));
+            patch.start = exprs.select(has_next, next_slab, next_tile.unwrap_or(next_slab));
+            patches.push((patch, if next_tile.is_some() { exprs.bool(true) } else { has_next }));
+        }
+    }
+    patches.retain(|&(_, is_due)| !exprs.is(is_due, false));
+    patches
+}
+
+/// A patch that the micro-kernel fetches, and the round at which the current call starts.
+struct Fetch {
+    patch: Patch,
+    pace: Pace,
+    done: Expr,
 }
 
 pub fn write(writer: &mut Writer, context: &mut Context, product: &Product) {
@@ -68,13 +120,35 @@ pub fn write(writer: &mut Writer, context: &mut Context, product: &Product) {
     let (terms, has_work) = (exprs.guarded(counts, slab.len), exprs.or(counts, is_first));
     let is_piece_due = exprs.and(is_needed, has_work);
 
-    let multiply = |writer: &mut Writer| {
-        let panels = Panels {
-            width: vectors * width,
-            are_reused: rows.longest() > FEWEST_REUSES * height,
-            needed: is_column_needed,
-        };
-        let right = pack::right(writer, context, right, columns, &slab, &panels);
+    let is_first_tile = first_of_several_tiles(exprs, context, product);
+    let mut operands = vec![(left, [rows.clone(), slab.clone()])];
+    operands.extend(is_first_tile.is_none().then(|| (right, [columns.clone(), slab.clone()])));
+    let (rounds, across) =
+        (slab.longest().div_ceil(ROUND), columns.longest().div_ceil(vectors * width));
+    let terms_done = [(rows, height, across * rounds), (columns, vectors * width, rounds)].map(
+        |(range, size, rounds)| {
+            let var = range.var(exprs);
+            (exprs.quotient(var, size as i64), rounds as i64)
+        },
+    );
+    let done = exprs.linear(&terms_done, 0);
+    let mut fetches = Vec::new();
+    for (patch, is_due) in coming_patches(exprs, context, &slabs, &operands) {
+        if let Some(pace) = patch.pace(rows.longest().div_ceil(height) * across * rounds) {
+            let all = exprs.int(pace.rounds() as i64);
+            fetches.push(Fetch { patch, pace, done: exprs.select(is_due, done, all) });
+        }
+    }
+    let panels = Panels {
+        width: vectors * width,
+        are_reused: is_first_tile.is_some() || rows.longest() > FEWEST_REUSES * height,
+        needed: if is_first_tile.is_some() { exprs.bool(true) } else { is_column_needed },
+        kept: is_first_tile.map(|_| slabs.clone()),
+    };
+
+    let multiply = |writer: &mut Writer, context: &mut Context, kept: Option<Operand>| {
+        let right =
+            kept.unwrap_or_else(|| pack::right(writer, context, right, columns, &slab, &panels));
         let left = pack::left(writer, context, left, rows, &slab);
         let operands = [&left, &right, &result];
         for_each_piece(writer, rows, height, 1, |writer, rows| {
@@ -86,15 +160,24 @@ pub fn write(writer: &mut Writer, context: &mut Context, product: &Product) {
                     left_strides: left.strides,
                     right_stride: right.strides.1,
                     result_stride: result.strides.0,
+                    paces: fetches.iter().map(|fetch| fetch.pace).collect(),
                 };
                 writer.provided(is_piece_due, |writer| {
-                    call(writer, context, shape, operands, &slab, [terms, add]);
+                    call(writer, context, shape, operands, &slab, [terms, add], &fetches);
                 });
             });
         });
     };
     writer.repeat("batch", batch, |writer| {
-        writer.repeat("slab", &slabs, |writer| writer.provided(is_slab_due, multiply));
+        writer.repeat("slab", &slabs, |writer| {
+            let mut kept = None;
+            if let Some(is_first_tile) = is_first_tile {
+                writer.provided(is_first_tile, |writer| {
+                    kept = Some(pack::right(writer, context, right, columns, &slab, &panels));
+                });
+            }
+            writer.provided(is_slab_due, |writer| multiply(writer, context, kept));
+        });
     });
 }
 
@@ -141,6 +224,7 @@ fn call(
     operands: [&Operand; 3],
     slab: &Loop,
     [terms, add]: [Expr; 2],
+    fetches: &[Fetch],
 ) {
     let zero = writer.exprs.int(0);
     let pointers = operands.map(|operand| {
@@ -152,9 +236,13 @@ fn call(
     let known = context.micro_kernels.iter().position(|(known, _)| *known == shape);
     let which = known.unwrap_or_else(|| {
         let name = format!("{}_tile{}", context.name, context.micro_kernels.len());
-        context.micro_kernels.push((shape, micro_kernel(&name, shape)));
+        let function = micro_kernel(&name, &shape);
+        context.micro_kernels.push((shape, function));
         context.micro_kernels.len() - 1
     });
-    let args = [&pointers[..], &[writer.index(terms), writer.value(add)]].concat();
+    let mut args = [&pointers[..], &[writer.index(terms), writer.value(add)]].concat();
+    for Fetch { patch, done, .. } in fetches {
+        args.extend([writer.pointer(patch.buffer, patch.start), writer.index(*done)]);
+    }
     writer.ir.push(Stmt::Call { function: context.micro_kernels[which].1.name.clone(), args });
 }

@@ -1,7 +1,7 @@
 //! Chooses the orientation and the tiles of a kernel that is one matrix product.
 
 use super::micro::register_tile;
-use super::tiles::{TILE_ELEMENTS, even_tile, points_in};
+use super::tiles::{KEPT_ELEMENTS, TILE_ELEMENTS, even_tile, points_in};
 use crate::fuse::Contraction;
 use crate::index::{Expr, Formula, Node, VarSet};
 use crate::ir::VectorUnit;
@@ -111,6 +111,11 @@ pub fn choose(
     /// In cycles: what it costs to bring one operand element in, and to hand a task to a thread.
     const PACKING: f64 = 0.4;
     const HANDOVER: f64 = 4000.0;
+    /// The first of those, for a left operand that is fetched while the strip before it is multiplied.
+    const FETCHED: f64 = 0.1;
+    /// A task whose right operand fits the cache takes its rows this many at a time, so that each strip
+    /// is finished while the next is on its way. They fill whole lines of a transposed left operand.
+    const STRIP: usize = 48;
     const WIDEST: usize = 512;
     let batch = survey.dim_with_role(statement, Role::Batch);
     let [rows, columns, folded] =
@@ -122,23 +127,39 @@ pub fn choose(
 
     let lanes = unit.lanes();
     let (height, vectors) = register_tile(unit, points_in(&columns).div_ceil(lanes));
-    let time = |(rows, columns): &(Cut<'_>, Cut<'_>)| {
+    let time = |rows: &Cut<'_>, columns: &Cut<'_>, [left, right]: [f64; 2]| {
         let tasks = batch.extent * parts * rows.tiles() * columns.tiles();
         let (tall, wide) = (rows.size(), columns.size());
         let multiplying = (tall * wide.next_multiple_of(lanes)) as f64 / (2 * lanes) as f64;
-        let task = depth as f64 * (multiplying + PACKING * (tall + wide) as f64);
+        let task = depth as f64 * (multiplying + left * tall as f64 + right * wide as f64);
         // The extra part of a task stands for threads that do not finish together.
         (if tasks == 1 { task } else { (tasks.div_ceil(threads) as f64 + 0.1) * (task + HANDOVER) })
             as u64
     };
-    let candidates = Cut::all(&columns, vectors * lanes, WIDEST).into_iter().flat_map(|columns| {
-        let tallest = TILE_ELEMENTS / columns.size().max(lanes);
-        Cut::all(&rows, height, tallest).into_iter().map(move |rows| (rows, columns))
-    });
-    let (rows, columns) = candidates.min_by_key(time).expect("the last run can always be cut");
+    let (mut candidates, strip) = (Vec::new(), STRIP.next_multiple_of(height));
+    for columns in Cut::all(&columns, vectors * lanes, WIDEST) {
+        for rows in Cut::all(&rows, height, TILE_ELEMENTS / columns.size().max(lanes)) {
+            candidates.push((time(&rows, &columns, [PACKING; 2]), rows, columns, 1));
+        }
+        if split.is_none() && columns.size() * depth <= KEPT_ELEMENTS {
+            let cuts = Cut::all(&rows, strip, usize::MAX).into_iter();
+            for tall in cuts.filter(|cut| cut.size() == cut.tile && cut.tile >= 2 * strip) {
+                let time = time(&tall, &columns, [FETCHED, PACKING]);
+                candidates.push((
+                    time,
+                    Cut { tile: strip, ..tall },
+                    columns,
+                    tall.tile.div_ceil(strip),
+                ));
+            }
+        }
+    }
+    let best = candidates.into_iter().min_by_key(|&(time, ..)| time);
+    let (_, rows, columns, strips) = best.expect("the last run can always be cut");
     let cuts = split.into_iter().chain([rows, columns]).flat_map(|cut| cut.dims(survey));
-    let dims = [batch].into_iter().chain(cuts).filter(|dim| !dim.axes.is_empty()).collect();
-    Tiling { dims, sequence: None }
+    let dims: Vec<_> = [batch].into_iter().chain(cuts).filter(|dim| !dim.axes.is_empty()).collect();
+    let along = dims.iter().position(|dim| dim.axes == rows.runs[rows.run].axes);
+    Tiling { dims, sequence: along.filter(|_| strips > 1).map(|along| (along, strips)) }
 }
 
 /// Parts of the depth that blocks sum on their own. They follow from the shape alone, so that results

@@ -2,18 +2,24 @@
 
 use super::micro::register_tile;
 use super::product_tiles;
+use crate::index::{Formula, Statement};
 use crate::ir::VectorUnit;
 use crate::schedule::tiling::{Role, Survey, TiledDim, Tiling};
 
 /// The points of one tile of a row-wise kernel, so that a few arrays of them fit the first cache.
 const ROW_POINTS: usize = 1 << 12;
 
-/// A kernel of at most this many points is one task, and so stays on the calling thread.
+/// A kernel of at most this many points, and simple operations, is one task, and so stays on the
+/// calling thread.
 const SINGLE_TASK: usize = 1 << 14;
+const SINGLE_TASK_WORK: usize = 1 << 18;
 
 /// The f32 elements that the tiles of one task may take, so that they fit the second cache beside
 /// the packed operands.
 pub const TILE_ELEMENTS: usize = 96 << 10;
+
+/// The elements of a packed operand that may stay in the second cache for all tiles of a task.
+pub const KEPT_ELEMENTS: usize = 128 << 10;
 
 pub fn choose(survey: &Survey<'_>, unit: VectorUnit, threads: usize) -> Tiling {
     if let Some((statement, product)) = survey.lone_product() {
@@ -21,11 +27,20 @@ pub fn choose(survey: &Survey<'_>, unit: VectorUnit, threads: usize) -> Tiling {
         product_tiles::choose(survey, statement, depth, unit, threads)
     } else if survey.contractions.iter().any(Option::is_some) {
         chain_tiles(survey, unit)
-    } else if survey.points() <= SINGLE_TASK {
+    } else if survey.points() <= SINGLE_TASK && work(survey) <= SINGLE_TASK_WORK {
         Tiling::default()
     } else {
         row_tiles(survey, unit)
     }
+}
+
+fn work(survey: &Survey<'_>) -> usize {
+    let Formula { exprs, statements, .. } = &survey.formula;
+    let work = |statement: &Statement| {
+        let nodes = exprs.reachable(&statement.roots()).into_iter();
+        nodes.map(|node| exprs.cost(node)).sum::<usize>() * survey.formula.points(statement)
+    };
+    statements.iter().map(work).sum()
 }
 
 pub fn points_in(dims: &[TiledDim]) -> usize {

@@ -124,7 +124,7 @@ impl Checkpoint {
         let mut fit = Fit::new(self.weights.tensors);
         fit.model(&stored_tensors(model)?)?;
         #[expect(clippy::mutable_key_type, reason = "a parameter hashes by its identity")]
-        let mut memories = HashMap::new();
+        let mut memories = HashMap::default();
         for (path, param) in model.parameters() {
             let memory = claim_memory(&mut fit, &path, &param, state.names)?;
             memories.extend(memory.map(|memory| (param, memory)));

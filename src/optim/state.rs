@@ -1,6 +1,6 @@
 //! What an optimizer remembers, and the update that changes all of it or none.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use crate::distributed::Owners;
 use crate::{DType, Error, Grads, Param, Result, Tensor};
@@ -14,7 +14,7 @@ pub struct OptimizerState {
     pub(crate) optimizer: &'static str,
     pub(crate) names: &'static [&'static str],
     pub(crate) steps: u64,
-    pub(crate) memories: HashMap<Param, Memory>,
+    pub(crate) memories: FxHashMap<Param, Memory>,
     /// Set if the memories are shared out among ranks.
     pub(crate) owners: Option<Owners>,
 }
@@ -64,7 +64,7 @@ impl OptimizerState {
     /// The state of the optimizer called `optimizer`, which keeps for each parameter one tensor of
     /// its shape under each of `names`.
     pub fn new(optimizer: &'static str, names: &'static [&'static str]) -> Self {
-        Self { optimizer, names, steps: 0, memories: HashMap::new(), owners: None }
+        Self { optimizer, names, steps: 0, memories: FxHashMap::default(), owners: None }
     }
 
     /// How many updates have been made.
@@ -88,13 +88,13 @@ impl OptimizerState {
         let params = Vec::from_iter(grads.iter().map(|(param, _)| param.clone()));
         let mut update = grads.begin_update();
         recipe.prepare(&mut update.grads)?;
-        let mut first_memories = Vec::new();
+        let (mut first_memories, mut values) = (Vec::new(), Vec::new());
         for (param, gradient) in update.grads.iter() {
             let memory = match self.memories.get(param) {
                 Some(memory) => memory,
                 None => &first_memories.push_mut((param.clone(), self.zeros(gradient)?)).1,
             };
-            let values = Vec::from_iter(memory.tensors.iter().map(Param::stored_value));
+            values.extend(memory.tensors.iter().map(Param::stored_value));
             let new = recipe.apply(Update {
                 param,
                 gradient,
@@ -110,6 +110,8 @@ impl OptimizerState {
                 return Err(Error::invalid(self.optimizer, message));
             }
             update.values.extend([param].into_iter().chain(&memory.tensors).cloned().zip(new));
+            // An old value that is still held could not be updated in place.
+            values.clear();
         }
         if let Some(owners) = &self.owners {
             owners.divide(&mut update.values, &update.grads, self.names.len())?;

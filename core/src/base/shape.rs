@@ -30,15 +30,23 @@ pub fn strides(shape: &[usize]) -> Shape {
 }
 
 /// All that is known about a tensor before it is computed.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct TensorType {
     pub dtype: DType,
     pub shape: Shape,
 }
 
+/// Every application clones some, and a `SmallVec` would be cloned an element at a time.
+impl Clone for TensorType {
+    fn clone(&self) -> Self {
+        Self::new(self.dtype, &self.shape)
+    }
+}
+
 impl TensorType {
+    #[inline]
     pub fn new(dtype: DType, shape: &[usize]) -> Self {
-        Self { dtype, shape: shape.into() }
+        Self { dtype, shape: Shape::from_slice(shape) }
     }
 
     pub fn elements(&self) -> usize {

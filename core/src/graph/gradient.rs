@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::value::address;
 use super::{Application, Origin, Value, Watch};
 use crate::base::Result;
 use crate::index::{GradientRequest, Operand, Primitive};
@@ -19,108 +20,122 @@ pub fn gradients(
     seeds: &[(Arc<Value>, Arc<Value>)],
     origin: Origin,
 ) -> Result<Vec<Option<Arc<Value>>>> {
-    let variables = watch.variables().iter().map(Arc::as_ptr).collect();
-    let mut sweep =
-        Sweep { watch, variables, reached: FxHashSet::default(), shares: FxHashMap::default() };
-    let room = 2 * watch.variables().len();
-    sweep.reached.reserve(room);
-    sweep.shares.reserve(room);
-    let applications = sweep.applications_between(seeds.iter().map(|(result, _)| result));
-    for (result, gradient) in seeds {
-        sweep.add_share(result, gradient.clone());
+    let mut tape = Tape::new(watch);
+    let mut ports = Vec::from_iter(seeds.iter().rev().map(|(result, _)| tape.record(result)));
+    let mut sweep = Sweep {
+        shares: Vec::from_iter((0..tape.port_count).map(|_| SmallVec::new())),
+        request: GradientRequest { given: Vec::new(), wanted: Vec::new() },
+    };
+    for (_, gradient) in seeds {
+        if let Some(port) = ports.pop().flatten() {
+            sweep.shares[port].push(gradient.clone());
+        }
     }
-    for application in applications.iter().rev() {
-        sweep.reverse(application)?;
+    for entry in tape.entries.iter().rev() {
+        sweep.reverse(entry)?;
     }
-    watch
-        .variables()
-        .iter()
-        .map(|variable| sweep.total(Port::Variable(Arc::as_ptr(variable)), origin))
-        .collect()
+    (0..watch.variables().len()).map(|port| sweep.total(port, origin)).collect()
 }
 
-/// Where gradients gather. A result is known by its application, since it may have been made anew.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Port {
-    Variable(*const Value),
-    Result(*const Application, usize),
+/// Where the gradients of one value gather. The variables have the first ports.
+type Port = usize;
+
+/// An application on a path from the variables.
+struct Entry {
+    application: Arc<Application>,
+    /// The port of each operand that takes a gradient.
+    operands: SmallVec<[Option<Port>; 4]>,
+    /// Its results have the ports from this one on.
+    first_result: Port,
 }
 
-struct Sweep<'a> {
+struct Tape<'a> {
     watch: &'a Watch,
-    variables: FxHashSet<*const Value>,
-    /// The applications with a trainable operand that depends on a variable.
-    reached: FxHashSet<*const Application>,
-    shares: FxHashMap<Port, SmallVec<[Arc<Value>; 4]>>,
+    /// Producers come first.
+    entries: Vec<Entry>,
+    /// By address: the port of each variable, and the first of each application that has been seen. A
+    /// result is known by its application, since it may have been made anew.
+    ports: FxHashMap<usize, Option<Port>>,
+    port_count: usize,
 }
 
-impl Sweep<'_> {
-    /// The application that made `value` from the variables, if a gradient can pass into it.
-    fn source(&self, value: &Arc<Value>) -> Option<(Arc<Application>, usize)> {
-        if value.scalar.is_some() || self.variables.contains(&Arc::as_ptr(value)) {
-            return None;
+/// An application that is not on the tape yet, and which of its results was asked for.
+type Unseen = (Arc<Application>, usize);
+
+impl<'a> Tape<'a> {
+    fn new(watch: &'a Watch) -> Self {
+        let port_count = watch.variables().len();
+        let mut ports = FxHashMap::with_capacity_and_hasher(3 * port_count, Default::default());
+        for (port, variable) in watch.variables().iter().enumerate() {
+            ports.entry(address(variable)).or_insert(Some(port));
+        }
+        Self { watch, entries: Vec::with_capacity(2 * port_count), ports, port_count }
+    }
+
+    /// The port of `value`, if a gradient can pass from it to a variable.
+    fn port(&self, value: &Arc<Value>) -> Result<Option<Port>, Unseen> {
+        if let Some(&port) = self.ports.get(&address(value)) {
+            return Ok(port);
         }
         let state = value.state();
-        let passes = |(application, result): &&(Arc<Application>, usize)| {
-            self.watch.is_among(&state.watchers) && application.operation.trainable_results[*result]
-        };
-        state.source.as_ref().filter(passes).cloned()
-    }
-
-    fn port(&self, value: &Arc<Value>) -> Option<Port> {
-        if self.variables.contains(&Arc::as_ptr(value)) {
-            return Some(Port::Variable(Arc::as_ptr(value)));
+        let Some((application, result)) = &state.source else { return Ok(None) };
+        if !self.watch.is_among(&state.watchers)
+            || !application.operation.trainable_results[*result]
+        {
+            return Ok(None);
         }
-        let (application, result) = self.source(value)?;
-        let application = Arc::as_ptr(&application);
-        self.reached.contains(&application).then_some(Port::Result(application, result))
+        let first = self.ports.get(&address(application));
+        first
+            .map(|first| first.map(|first| first + result))
+            .ok_or_else(|| (application.clone(), *result))
     }
 
-    /// Everything on a path from the variables to `results`, producers first.
-    fn applications_between<'v>(
-        &mut self,
-        results: impl Iterator<Item = &'v Arc<Value>>,
-    ) -> Vec<Arc<Application>> {
-        let room = self.reached.capacity();
-        let (mut order, mut seen) = (Vec::with_capacity(room), FxHashSet::default());
-        seen.reserve(room);
-        let mut pending: Vec<_> = results
-            .filter_map(|result| self.source(result))
-            .map(|(application, _)| (application, false))
-            .collect();
-        while let Some((application, expanded)) = pending.pop() {
+    /// Adds everything on a path from the variables to `root`, without recursion.
+    fn record(&mut self, root: &Arc<Value>) -> Option<Port> {
+        let mut unfinished = match self.port(root) {
+            Ok(port) => return port,
+            Err(unseen) => vec![(unseen, 0)],
+        };
+        // The ports of the operands so far of each unfinished application, end to end.
+        let mut ports = Vec::with_capacity(16);
+        while let Some(((application, result), start)) = unfinished.pop() {
             let operands =
                 application.operands.iter().zip(&application.operation.trainable_operands);
-            let mut trainable =
-                operands.filter(|(_, trainable)| **trainable).map(|(operand, _)| operand);
-            if expanded {
-                if trainable.any(|operand| self.port(operand).is_some()) {
-                    self.reached.insert(Arc::as_ptr(&application));
-                    order.push(application.clone());
-                }
-            } else if seen.insert(Arc::as_ptr(&application)) {
-                pending.push((application.clone(), true));
-                pending.extend(
-                    trainable
-                        .rev()
-                        .filter_map(|operand| self.source(operand))
-                        .map(|(source, _)| (source, false)),
-                );
+            let unseen = operands.skip(ports.len() - start).find_map(|(operand, &trainable)| {
+                let port = if trainable { self.port(operand) } else { Ok(None) };
+                port.map(|port| ports.push(port)).err()
+            });
+            if let Some(unseen) = unseen {
+                unfinished.extend([((application, result), start), (unseen, ports.len())]);
+                continue;
             }
+            let first_result = self.port_count;
+            let first = ports[start..].iter().any(Option::is_some).then_some(first_result);
+            self.ports.insert(address(&application), first);
+            if first.is_some() {
+                self.port_count += application.operation.results.len();
+                let operands = SmallVec::from_slice(&ports[start..]);
+                self.entries.push(Entry { application, operands, first_result });
+            }
+            ports.truncate(start);
+            ports.push(first.map(|first| first + result));
         }
-        order
+        ports[0]
     }
+}
 
-    fn add_share(&mut self, value: &Arc<Value>, gradient: Arc<Value>) {
-        if let Some(port) = self.port(value) {
-            self.shares.entry(port).or_default().push(gradient);
-        }
-    }
+struct Sweep {
+    /// By port.
+    shares: Vec<SmallVec<[Arc<Value>; 2]>>,
+    /// It is filled anew for each application.
+    request: GradientRequest,
+}
 
+impl Sweep {
     fn total(&mut self, port: Port, origin: Origin) -> Result<Option<Arc<Value>>> {
         /// Bounds the size of one expression when a value has very many uses.
         const MOST_TERMS: usize = 16;
-        let Some(mut shares) = self.shares.remove(&port) else { return Ok(None) };
+        let shares = &mut self.shares[port];
         while shares.len() > 1 {
             let terms = shares.drain(shares.len().saturating_sub(MOST_TERMS)..).collect();
             shares.push(Value::primitive(Primitive::Total, terms, origin)?);
@@ -128,39 +143,41 @@ impl Sweep<'_> {
         Ok(shares.pop())
     }
 
-    fn reverse(&mut self, application: &Arc<Application>) -> Result<()> {
-        let Application { operation, operands, origin, .. } = &**application;
-        let gradients = (0..operation.results.len())
-            .map(|result| self.total(Port::Result(Arc::as_ptr(application), result), *origin))
-            .collect::<Result<SmallVec<[_; 2]>>>()?;
+    fn reverse(&mut self, entry: &Entry) -> Result<()> {
+        let Application { operation, operands, origin, .. } = &*entry.application;
+        let mut gradients = SmallVec::<[_; 2]>::new();
+        for port in (entry.first_result..).take(operation.results.len()) {
+            gradients.push(self.total(port, *origin)?);
+        }
         let Some(device) = gradients.iter().flatten().map(|gradient| gradient.device).next() else {
             return Ok(());
         };
-        let wants = |(operand, &trainable)| trainable && self.port(operand).is_some();
-        let mut wanted: Vec<_> =
-            operands.iter().zip(&operation.trainable_operands).map(wants).collect();
-        let given = Vec::from_iter(gradients.iter().map(Option::is_some));
-        operation.drop_unreached(&given, &mut wanted);
+        let GradientRequest { given, wanted } = &mut self.request;
+        given.clear();
+        given.extend(gradients.iter().map(Option::is_some));
+        wanted.clear();
+        wanted.extend(entry.operands.iter().map(Option::is_some));
+        operation.drop_unreached(given, wanted);
         if !wanted.contains(&true) {
             return Ok(());
         }
-        let backward =
-            operation.backward(GradientRequest { given, wanted: wanted.clone() }, *origin)?;
-        let inputs = backward.operands.iter().map(|operand| match *operand {
-            Operand::Input(position) => Ok(operands[position].clone()),
-            Operand::Output(result) => Ok(application.result(result, device)),
-            // A native task, or a loop that carries it, takes the gradient of a result that has none.
-            Operand::OutputGradient(result) => gradients[result].clone().map_or_else(
-                || Value::zeros(operation.results[result].clone(), device, *origin),
-                Ok,
-            ),
-        });
-        let inputs = inputs.collect::<Result<_>>()?;
+        let backward = operation.backward(&self.request, *origin)?;
+        let mut inputs = SmallVec::with_capacity(backward.operands.len());
+        for &operand in &backward.operands {
+            inputs.push(match operand {
+                Operand::Input(position) => operands[position].clone(),
+                Operand::Output(result) => entry.application.result(result, device),
+                Operand::OutputGradient(result) => match &gradients[result] {
+                    Some(gradient) => gradient.clone(),
+                    // A native task, or a loop that carries it, takes one even for a result that has none.
+                    None => Value::zeros(operation.results[result].clone(), device, *origin)?,
+                },
+            });
+        }
         let results = Application::apply(backward.operation.clone(), inputs, device, *origin);
-        for ((operand, _), gradient) in
-            operands.iter().zip(wanted).filter(|(_, wanted)| *wanted).zip(results)
-        {
-            self.add_share(operand, gradient);
+        let ports = entry.operands.iter().zip(&self.request.wanted).filter(|(_, wanted)| **wanted);
+        for (port, gradient) in ports.filter_map(|(port, _)| *port).zip(results) {
+            self.shares[port].push(gradient);
         }
         Ok(())
     }

@@ -22,5 +22,5 @@ pub use parallel::{Parallel, Parts};
 pub use region::{Control, Feed, Region, Trace, Yield, lower_regions};
 pub use report::Reported;
 pub use snapshot::Snapshot;
-pub use value::{Application, Origin, Value};
+pub use value::{Application, Arguments, Origin, Status, Value};
 pub use watch::Watch;

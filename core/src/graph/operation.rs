@@ -170,22 +170,22 @@ impl Operation {
     }
 
     /// The backward of the application that `origin` made.
-    pub fn backward(&self, request: GradientRequest, origin: Origin) -> Result<Arc<Derived>> {
+    pub fn backward(&self, request: &GradientRequest, origin: Origin) -> Result<Arc<Derived>> {
         let mut backwards = lock(&self.backwards);
-        if let Some(derived) = backwards.get(&request) {
+        if let Some(derived) = backwards.get(request) {
             return Ok(derived.clone());
         }
         let derived = match (&self.native, &self.region) {
             (Some(task), _) => self
-                .native_backward(task, &request)
+                .native_backward(task, request)
                 .map_err(|why| Error::invalid_at(self.name, why, origin.site))?,
-            (_, Some(region)) => unrecorded(|| region.backward(self, &request, origin))?,
+            (_, Some(region)) => unrecorded(|| region.backward(self, request, origin))?,
             (None, None) => match &self.parallel {
-                Some(parallel) => self.parallel_backward(parallel, &request)?,
-                None => self.derive(&request),
+                Some(parallel) => self.parallel_backward(parallel, request)?,
+                None => self.derive(request),
             },
         };
-        Ok(backwards.entry(request).or_insert(Arc::new(derived)).clone())
+        Ok(backwards.entry(request.clone()).or_insert(Arc::new(derived)).clone())
     }
 
     fn derive(&self, request: &GradientRequest) -> Derived {
@@ -213,7 +213,7 @@ pub(super) fn call_words<T>(
         words.push(slot.len() as u64);
         for ty in slot.iter().map(&type_of) {
             words.push((ty.shape.len() as u64) << 8 | ty.dtype as u64);
-            words.extend(ty.shape.iter().map(|&extent| extent as u64));
+            ty.shape.iter().for_each(|&extent| words.push(extent as u64));
         }
     }
     for (argument, values) in definition.arguments.iter().zip(arguments) {

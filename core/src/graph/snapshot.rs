@@ -7,8 +7,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Application, Blame, Graph, Leaf, Origin, Step, Value, ValueId};
-use crate::base::Data;
+use super::value::address;
+use super::{Application, Blame, Graph, Leaf, Origin, Status, Step, Value, ValueId};
+use crate::base::{Data, TensorType};
 
 /// What the walk has made of a value or an application.
 #[derive(Clone, Copy)]
@@ -33,10 +34,6 @@ pub struct Snapshot {
     known: FxHashMap<usize, Known>,
 }
 
-fn address<T>(shared: &Arc<T>) -> usize {
-    Arc::as_ptr(shared).addr()
-}
-
 impl Snapshot {
     /// The work behind those of `roots` that are pending, and behind the other results of the same
     /// applications that someone holds.
@@ -49,16 +46,7 @@ impl Snapshot {
             let Some((application, result)) = root.pending_source() else { continue };
             let step = snapshot.walk(application);
             snapshot.add_target(root.clone(), ValueId::Result { step, result: result as u32 });
-            let application = &snapshot.applications[step as usize];
-            // A backward's other results are held by the rest of the backward, not by the user.
-            if application.operation.order == 0 && application.operation.results.len() > 1 {
-                for (result, sibling) in SmallVec::<[_; 4]>::from_iter(application.live_results()) {
-                    if !snapshot.known.contains_key(&address(&sibling)) && sibling.is_pending() {
-                        snapshot
-                            .add_target(sibling, ValueId::Result { step, result: result as u32 });
-                    }
-                }
-            }
+            snapshot.add_siblings(step);
         }
         if snapshot.graph.steps.iter().any(|step| step.operation.is_update()) {
             snapshot.keep_updates();
@@ -93,6 +81,24 @@ impl Snapshot {
         self.targets.push(value);
     }
 
+    /// Makes targets of the pending results of `step` that someone holds.
+    fn add_siblings(&mut self, step: u32) {
+        let operation = &self.applications[step as usize].operation;
+        // A backward's other results are held by the rest of the backward, not by the user.
+        if operation.order > 0 || operation.results.len() == 1 {
+            return;
+        }
+        for result in 0..operation.results.len() as u32 {
+            if let Some(sibling) =
+                self.applications[step as usize].results()[result as usize].upgrade()
+                && !self.known.contains_key(&address(&sibling))
+                && sibling.status() == Status::Pending
+            {
+                self.add_target(sibling, ValueId::Result { step, result });
+            }
+        }
+    }
+
     fn step_of(&self, application: &Arc<Application>) -> Option<u32> {
         match self.known.get(&address(application))? {
             Known::Step(step) => Some(*step),
@@ -108,26 +114,30 @@ impl Snapshot {
         if self.applications.is_empty() {
             self.reserve();
         }
-        let begin = |application: Arc<Application>| {
-            (SmallVec::with_capacity(application.operands.len()), application)
-        };
-        let mut unfinished = SmallVec::<[_; 8]>::from_iter([begin(root)]);
-        while let Some((mut operands, application)) = unfinished.pop() {
-            let mut rest = application.operands[operands.len()..].iter();
-            match rest.try_for_each(|operand| self.id_of(operand).map(|id| operands.push(id))) {
-                Err(source) => unfinished.extend([(operands, application), begin(source)]),
-                Ok(()) => {
-                    let (step, operation) =
-                        (self.applications.len() as u32, application.operation.clone());
-                    self.graph.steps.push(Step {
-                        operation,
-                        operands,
-                        blame: Blame::Application(step),
-                    });
-                    self.known.insert(address(&application), Known::Step(step));
-                    self.applications.push(application);
-                }
+        // The ids of the operands so far of each unfinished application, end to end.
+        let (mut ids, mut unfinished) = (SmallVec::<[_; 32]>::new(), SmallVec::<[_; 16]>::new());
+        unfinished.push(((root, 0), 0));
+        while let Some(((application, result), start)) = unfinished.pop() {
+            let mut rest = application.operands[ids.len() - start..].iter();
+            if let Some(source) = rest.find_map(|at| self.id_of(at).map(|id| ids.push(id)).err()) {
+                unfinished.push(((application, result), start));
+                unfinished.push((source, ids.len()));
+                continue;
             }
+            for &argument in &application.arguments {
+                let ty = TensorType::new(argument.kind().dtype(), &[]);
+                ids.push(self.add_leaf(ty, Data::Scalar(argument)));
+            }
+            let step = self.applications.len() as u32;
+            self.graph.steps.push(Step {
+                operation: application.operation.clone(),
+                operands: SmallVec::from_slice(&ids[start..]),
+                blame: Blame::Application(step),
+            });
+            self.known.insert(address(&application), Known::Step(step));
+            self.applications.push(application);
+            ids.truncate(start);
+            ids.push(ValueId::Result { step, result });
         }
         self.applications.len() as u32 - 1
     }
@@ -145,32 +155,34 @@ impl Snapshot {
         self.known.reserve(VALUES);
     }
 
-    /// The id of an operand, or the application that must be numbered first.
-    fn id_of(&mut self, value: &Arc<Value>) -> Result<ValueId, Arc<Application>> {
+    /// The id of an operand, or the application that must be numbered first and which of its results
+    /// the operand is.
+    fn id_of(&mut self, value: &Arc<Value>) -> Result<ValueId, (Arc<Application>, u32)> {
         let is_shared = Arc::strong_count(value) > 1;
         match is_shared.then(|| self.known.get(&address(value))).flatten() {
             Some(&Known::Leaf(leaf)) => return Ok(ValueId::Leaf(leaf)),
             Some(&Known::Target(output)) => return Ok(self.graph.outputs[output]),
             Some(Known::Step(_)) | None => {}
         }
-        let data = match value.scalar {
-            Some(scalar) => Data::Scalar(scalar),
-            None => {
-                let state = value.state();
-                let Some(data) = state.data.clone() else {
-                    let (source, result) = state.source.as_ref().expect("it is pending");
-                    let step = self.step_of(source).ok_or_else(|| source.clone())?;
-                    self.lasting.extend(state.lasting.then(|| value.clone()));
-                    return Ok(ValueId::Result { step, result: *result as u32 });
-                };
-                data
+        let state = value.state();
+        let Some(data) = state.data.clone() else {
+            let (source, result) = state.source.as_ref().expect("it is pending");
+            let result = *result as u32;
+            if state.lasting {
+                self.lasting.push(value.clone());
             }
+            let step = self.step_of(source).ok_or_else(|| (source.clone(), result))?;
+            return Ok(ValueId::Result { step, result });
         };
         if is_shared {
             self.known.insert(address(value), Known::Leaf(self.inputs.len() as u32));
         }
-        let leaf = Leaf { ty: value.ty.clone(), is_scalar: matches!(data, Data::Scalar(_)) };
+        Ok(self.add_leaf(value.ty.clone(), data))
+    }
+
+    fn add_leaf(&mut self, ty: TensorType, data: Data) -> ValueId {
+        let is_scalar = matches!(data, Data::Scalar(_));
         self.inputs.push(data);
-        Ok(self.graph.add_leaf(leaf))
+        self.graph.add_leaf(Leaf { ty, is_scalar })
     }
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::watch::Watchers;
 use super::{Operation, Reported};
 use crate::base::{Data, Device, Result, Scalar, Site, TensorId, TensorType, lock};
-use crate::capture::DryRun;
+use crate::capture::{self, DryRun};
 use crate::index::Primitive;
 
 /// Whom to blame when an application fails.
@@ -22,9 +22,19 @@ pub struct Value {
     pub id: TensorId,
     pub ty: TensorType,
     pub device: Device,
-    /// A copy of its data if it was made as a launch parameter, which can be read without the lock.
-    pub(super) scalar: Option<Scalar>,
     state: Mutex<State>,
+}
+
+/// What a value holds at present.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    /// Nothing yet: an application will compute it.
+    Pending,
+    Computed,
+    /// A launch parameter.
+    Scalar,
+    /// Nothing ever: it only stands for something else.
+    Absent,
 }
 
 /// At least one of `data` and `source` is present.
@@ -42,14 +52,22 @@ pub(super) struct State {
 pub struct Application {
     pub operation: Arc<Operation>,
     pub operands: SmallVec<[Arc<Value>; 4]>,
+    /// Launch parameters that follow the operands, and that nothing else refers to.
+    pub arguments: Arguments,
     pub origin: Origin,
     results: OnceLock<SmallVec<[Weak<Value>; 4]>>,
 }
 
+pub type Arguments = SmallVec<[Scalar; 8]>;
+
+/// Tells apart values and applications that are alive at the same time.
+pub(super) fn address<T>(shared: &Arc<T>) -> usize {
+    Arc::as_ptr(shared).addr()
+}
+
 impl Value {
     fn new(ty: TensorType, device: Device, state: State) -> Arc<Self> {
-        let scalar = if let Some(Data::Scalar(scalar)) = state.data { Some(scalar) } else { None };
-        Arc::new(Self { id: TensorId::fresh(), ty, device, scalar, state: Mutex::new(state) })
+        Arc::new(Self { id: TensorId::fresh(), ty, device, state: Mutex::new(state) })
     }
 
     #[track_caller]
@@ -71,11 +89,10 @@ impl Value {
         device: Device,
         origin: Origin,
     ) -> Result<Arc<Self>> {
-        Self::primitive(
-            Primitive::Fill(ty),
-            [Self::scalar(value, device)].into_iter().collect(),
-            origin,
-        )
+        let argument = TensorType::new(value.kind().dtype(), &[]);
+        let operation = Operation::primitive(Primitive::Fill(ty), [&argument].into_iter())?;
+        let arguments = Arguments::from_slice(&[value]);
+        Ok(Application::call(operation, SmallVec::new(), arguments, device, origin).swap_remove(0))
     }
 
     /// The result of a primitive that has no operands.
@@ -136,27 +153,19 @@ impl Value {
         self.data().filter(|data| !matches!(data, Data::Absent))
     }
 
-    pub(super) fn is_scalar(&self) -> bool {
-        matches!(self.state().data, Some(Data::Scalar(_)))
+    pub fn status(&self) -> Status {
+        match self.state().data {
+            None => Status::Pending,
+            Some(Data::Buffer(_)) => Status::Computed,
+            Some(Data::Scalar(_)) => Status::Scalar,
+            Some(Data::Absent) => Status::Absent,
+        }
     }
 
     /// The application that is to compute it, and which of its results it is.
     pub(super) fn pending_source(&self) -> Option<(Arc<Application>, usize)> {
         let state = self.state();
-        state.source.clone().filter(|_| state.data.is_none())
-    }
-
-    pub fn is_pending(&self) -> bool {
-        self.state().data.is_none()
-    }
-
-    pub fn is_computed(&self) -> bool {
-        matches!(self.state().data, Some(Data::Buffer(_)))
-    }
-
-    /// Whether it only stands for something else.
-    pub fn is_absent(&self) -> bool {
-        matches!(self.state().data, Some(Data::Absent))
+        state.source.as_ref().filter(|_| state.data.is_none()).cloned()
     }
 
     pub fn is_watched(&self) -> bool {
@@ -203,49 +212,61 @@ impl Application {
         device: Device,
         origin: Origin,
     ) -> SmallVec<[Arc<Value>; 2]> {
-        let application = Arc::new(Self { operation, operands, origin, results: OnceLock::new() });
-        let watchers = application.watchers();
+        Self::call(operation, operands, Arguments::new(), device, origin)
+    }
+
+    /// The same, where the last operands are the launch parameters in `arguments`.
+    pub fn call(
+        operation: Arc<Operation>,
+        mut operands: SmallVec<[Arc<Value>; 4]>,
+        mut arguments: Arguments,
+        device: Device,
+        origin: Origin,
+    ) -> SmallVec<[Arc<Value>; 2]> {
+        let watchers = Watchers::of(&operands);
+        // A backward shares its forward's work only if it can name the very same operands.
+        if watchers.any_running() {
+            arguments.drain(..).for_each(|value| operands.push(Value::scalar(value, device)));
+        }
+        let application =
+            Arc::new(Self { operation, operands, arguments, origin, results: OnceLock::new() });
         let count = application.operation.results.len();
-        let results: SmallVec<_> = (0..count)
-            .map(|result| application.new_result(result, device, watchers.clone()))
-            .collect();
-        application.results.get_or_init(|| results.iter().map(Arc::downgrade).collect());
+        let (mut results, mut weak) = (SmallVec::with_capacity(count), SmallVec::new());
+        for result in 0..count {
+            let result = application.new_result(result, device, &watchers);
+            weak.push(Arc::downgrade(&result));
+            results.push(result);
+        }
+        application.results.get_or_init(|| weak);
         let Self { operation, operands, .. } = &*application;
         // A region's forward is reported as it is traced, with its body inside it.
-        if operation.region.is_none() || operation.order > 0 {
+        if capture::is_active() && (operation.region.is_none() || operation.order > 0) {
             let own = Origin { operator: operation.name, ..origin };
             Reported::enter(own, operation.order, operands.iter()).leave(results.iter());
         }
         results
     }
 
-    fn watchers(&self) -> Watchers {
-        let mut watchers = Watchers::default();
-        let tensors = self.operands.iter().filter(|operand| operand.scalar.is_none());
-        tensors.for_each(|operand| watchers.include(&operand.state().watchers));
-        watchers
-    }
-
     fn new_result(
         self: &Arc<Self>,
         result: usize,
         device: Device,
-        watchers: Watchers,
+        watchers: &Watchers,
     ) -> Arc<Value> {
-        let state = State { source: Some((self.clone(), result)), watchers, ..State::default() };
+        let mut state = State { source: Some((self.clone(), result)), ..State::default() };
+        state.watchers.include(watchers);
         Value::new(self.operation.results[result].clone(), device, state)
     }
 
-    /// The results that someone still holds, each with its position.
-    pub fn live_results(&self) -> impl Iterator<Item = (usize, Arc<Value>)> {
-        let results = self.results.get().into_iter().flatten().enumerate();
-        results.filter_map(|(position, result)| Some((position, result.upgrade()?)))
+    /// Its results, whether or not someone still holds them.
+    pub(super) fn results(&self) -> &[Weak<Value>] {
+        self.results.get().map_or(&[], |results| results)
     }
 
     /// One result, made anew if it has been dropped.
     pub fn result(self: &Arc<Self>, result: usize, device: Device) -> Arc<Value> {
-        let live = self.results.get().and_then(|results| results[result].upgrade());
-        live.unwrap_or_else(|| self.new_result(result, device, self.watchers()))
+        let live = self.results()[result].upgrade();
+        live.unwrap_or_else(|| self.new_result(result, device, &Watchers::of(&self.operands)))
     }
 }
 

@@ -17,10 +17,17 @@ struct Call {
 }
 
 /// The gradient calls that a value matters to.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Watchers(SmallVec<[Arc<Call>; 2]>);
 
 impl Watchers {
+    /// The running calls that any of `values` matters to.
+    pub fn of(values: &[Arc<Value>]) -> Self {
+        let mut watchers = Self::default();
+        values.iter().for_each(|value| watchers.include(&value.state().watchers));
+        watchers
+    }
+
     fn running(&self) -> impl Iterator<Item = &Arc<Call>> {
         self.0.iter().filter(|call| call.running.load(Ordering::Acquire))
     }

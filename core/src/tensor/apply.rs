@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 use super::control::key_for_each_trip;
 use super::{SplitBatch, Tensor, random};
 use crate::base::{Device, Error, Result, Scalar, TensorType};
-use crate::graph::{Application, Operation, Origin, Value};
-use crate::task::definition::{ArgumentValue, Definition, Role};
+use crate::graph::{Application, Arguments, Operation, Origin, Value};
+use crate::task::definition::{ArgumentValue, Definition, Role, TensorSlot};
 use crate::task::resolve::check_dynamic_requirements;
 
 thread_local! {
@@ -76,18 +76,29 @@ pub(super) fn common_device<'a>(
 /// The results of an application, to be taken slot by slot in declared order.
 #[doc(hidden)]
 pub struct Outputs {
-    tensors: smallvec::IntoIter<[Tensor; 4]>,
-    counts: smallvec::IntoIter<[usize; 4]>,
+    operation: Arc<Operation>,
+    /// The definition's tensor slots, and how many of them have been passed.
+    slots: &'static [TensorSlot],
+    passed: usize,
+    results: smallvec::IntoIter<[Arc<Value>; 2]>,
 }
 
 impl Outputs {
+    /// How many tensors the next output slot has.
+    fn next_slot(&mut self) -> usize {
+        let outputs = self.slots[self.passed..].iter().position(|slot| slot.role == Role::Output);
+        self.passed += outputs.expect("the expansion takes each output once") + 1;
+        self.operation.call.as_ref().map_or(0, |call| call.tensors[self.passed - 1].len())
+    }
+
     pub fn one(&mut self) -> Tensor {
-        self.counts.next();
-        self.tensors.next().expect("the expansion takes each output once")
+        self.next_slot();
+        Tensor(self.results.next().expect("a plain slot has one tensor"))
     }
 
     pub fn many(&mut self) -> Vec<Tensor> {
-        self.tensors.by_ref().take(self.counts.next().unwrap_or(0)).collect()
+        let count = self.next_slot();
+        self.results.by_ref().take(count).map(Tensor).collect()
     }
 }
 
@@ -107,7 +118,7 @@ pub fn apply(
 
 /// Applies the forward `operation` of `definition` to a call's tensors and dynamic arguments.
 pub(super) fn record(
-    definition: &Definition,
+    definition: &'static Definition,
     operation: Arc<Operation>,
     tensors: &[&[Tensor]],
     arguments: &[ArgumentValue],
@@ -117,28 +128,29 @@ pub(super) fn record(
     let call = operation.call.as_ref().expect("a forward keeps its call");
     check_dynamic_requirements(definition, call, arguments, origin.site)?;
 
-    let slots = || definition.tensors.iter().zip(&call.tensors);
-    let dynamic =
-        definition.arguments.iter().zip(arguments).filter(|(argument, _)| argument.dynamic);
-    let scalars = dynamic.flat_map(|(_, values)| values).map(|&value| Value::scalar(value, device));
-    let given = tensors.iter().copied().flatten().map(|tensor| tensor.0.clone());
-    let mut operands = SmallVec::with_capacity(operation.trainable_operands.len());
-    given.chain(scalars).for_each(|operand| operands.push(operand));
+    let (mut operands, mut scalars) = (SmallVec::new(), Arguments::new());
+    for slot in tensors {
+        slot.iter().for_each(|tensor| operands.push(tensor.0.clone()));
+    }
+    for (argument, values) in definition.arguments.iter().zip(arguments) {
+        values.iter().filter(|_| argument.dynamic).for_each(|&value| scalars.push(value));
+    }
+    let slots = definition.tensors.iter().zip(&call.tensors);
+    let mut random_slots = slots.filter(|(slot, _)| slot.role == Role::Random).peekable();
     let split = SplitBatch::current();
-    for (_, members) in slots().filter(|(slot, _)| slot.role == Role::Random) {
+    // Arguments stay inside an application only if nothing follows them, and no other one shares them.
+    if random_slots.peek().is_some() || split.is_some() {
+        operands.extend(scalars.drain(..).map(|value| Value::scalar(value, device)));
+    }
+    for (_, members) in random_slots {
         let key = random::next_key();
         let key = split.map_or(key, |split| split.key(key, members));
         let key = Value::scalar(Scalar::Int(key as i64), device);
         operands.push(key_for_each_trip(key, origin)?);
     }
-    let counts: SmallVec<_> = slots()
-        .filter(|(slot, _)| slot.role == Role::Output)
-        .map(|(_, members)| members.len())
-        .collect();
     let results = match split {
-        Some(split) => split.apply(operation, operands, device, origin)?,
-        None => Application::apply(operation, operands, device, origin),
+        Some(split) => split.apply(operation.clone(), operands, device, origin)?,
+        None => Application::call(operation.clone(), operands, scalars, device, origin),
     };
-    let results: SmallVec<_> = results.into_iter().map(Tensor).collect();
-    Ok(Outputs { tensors: results.into_iter(), counts: counts.into_iter() })
+    Ok(Outputs { operation, slots: definition.tensors, passed: 0, results: results.into_iter() })
 }

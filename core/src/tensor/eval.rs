@@ -8,7 +8,7 @@ use super::effects::DRY_RUN_UPDATE;
 use super::{Tensor, programs};
 use crate::base::{Data, Error, Result};
 use crate::capture::{self, BufferKind};
-use crate::graph::{Snapshot, Value};
+use crate::graph::{Snapshot, Status, Value};
 use crate::runtime::{backend, made_in_dry_run};
 
 const NO_CONTENTS: &str = "this depends on a tensor that has no contents, such as those that the body of \
@@ -22,7 +22,7 @@ pub fn eval<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
 impl Tensor {
     /// Computes the tensor now, if it is pending, and lets go of what it was made from.
     pub fn eval(&self) -> Result<()> {
-        if self.0.is_computed() { Ok(()) } else { evaluate(&[&self.0], &[]) }
+        if self.0.status() == Status::Computed { Ok(()) } else { evaluate(&[&self.0], &[]) }
     }
 }
 
@@ -36,7 +36,7 @@ pub(super) fn evaluate(
     roots: &[&Arc<Value>],
     replacements: &[(&Arc<Value>, &Arc<Value>)],
 ) -> Result<()> {
-    if roots.iter().any(|root| root.is_absent()) {
+    if roots.iter().any(|root| root.status() == Status::Absent) {
         return Err(Error::message(NO_CONTENTS));
     }
     if !replacements.is_empty()
@@ -45,9 +45,13 @@ pub(super) fn evaluate(
     {
         return Err(Error::message(DRY_RUN_UPDATE));
     }
-    let mut devices: SmallVec<[_; 16]> = roots.iter().map(|root| root.device).collect();
-    while let Some(&device) = devices.first() {
-        devices.retain(|&mut other| other != device);
+    let mut devices = SmallVec::<[_; 2]>::new();
+    for root in roots {
+        if !devices.contains(&root.device) {
+            devices.push(root.device);
+        }
+    }
+    for &device in &devices {
         let take = || Snapshot::of(roots.iter().copied().filter(|root| root.device == device));
         let mut snapshot = take();
         // Initial values get a program of their own, so that the first step is like every later one.
@@ -56,7 +60,7 @@ pub(super) fn evaluate(
             snapshot = take();
         }
         // A later device could still fail, after which nothing may have been overwritten.
-        if devices.is_empty() && !replacements.is_empty() {
+        if devices.last() == Some(&device) && !replacements.is_empty() {
             snapshot.allow_overwrites(replacements.iter().copied());
         }
         snapshot.allow_updates_in_place();

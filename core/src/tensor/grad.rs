@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::apply::origin;
-use super::module::{Part, for_each_distinct};
+use super::module::trained_parts;
 use super::state::Deferral;
 use super::{Grads, Module, Tensor};
 use crate::base::{Error, Result, Scalar};
@@ -98,12 +98,7 @@ impl<M: Module + ?Sized> Variables for M {
         loss: impl FnOnce(&Self) -> Result<L>,
         origin: Origin,
     ) -> Result<(L, Grads)> {
-        let (mut params, mut states) = (Vec::new(), Vec::new());
-        for_each_distinct(self, |_, part| match part {
-            Part::Param(param) if !param.is_frozen() => params.push(param.clone()),
-            Part::State(state) => states.push(state.clone()),
-            Part::Param(_) | Part::Mode(_) => {}
-        });
+        let (params, states) = trained_parts(self);
         let deferral = Deferral::begin(&states)?;
         let watch = Watch::new(params.iter().map(|param| param.stored_value().0).collect());
         let result = loss(self)?;

@@ -141,7 +141,11 @@ impl Grads {
     /// Takes the new values of the module's states out, so that they last only if the update does.
     #[doc(hidden)]
     pub fn begin_update(self) -> PendingUpdate {
-        PendingUpdate { values: take_proposals(&self.states), grads: self }
+        /// A parameter, and what most optimizers keep for it.
+        const VALUES_EACH: usize = 3;
+        let mut values = take_proposals(&self.states);
+        values.reserve(VALUES_EACH * self.entries.len());
+        PendingUpdate { values, grads: self }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Models: trees of parameters.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -18,9 +19,11 @@ pub trait Module {
     /// Every parameter once, in declared order, with a path such as `blocks.0.weight`. One that is
     /// held in several places has the first of its paths.
     fn parameters(&self) -> Vec<(String, Param)> {
-        let mut found = Vec::new();
-        for_each_distinct(self, |path, part| {
-            if let Part::Param(param) = part {
+        let (mut found, mut seen) = (Vec::new(), FxHashSet::default());
+        for_each_part(self, |path, part| {
+            if let Part::Param(param) = part
+                && seen.insert(param.address())
+            {
                 found.push((path.to_owned(), param.clone()));
             }
         });
@@ -58,7 +61,7 @@ impl Mode {
 
 /// A leaf of a model.
 #[derive(Clone, Copy)]
-pub(super) enum Part<'a> {
+enum Part<'a> {
     Param(&'a Param),
     State(&'a State),
     Mode(&'a Mode),
@@ -75,21 +78,23 @@ impl<'a> Part<'a> {
 }
 
 fn for_each_part(module: &(impl Module + ?Sized), mut action: impl FnMut(&str, Part<'_>)) {
-    module.visit(&mut Visitor { path: String::new(), found: &mut action });
+    module.visit(&mut Visitor { path: Some(String::new()), found: &mut action });
 }
 
-/// Visits each parameter and state at the first of its paths.
-pub(super) fn for_each_distinct(
-    module: &(impl Module + ?Sized),
-    mut action: impl FnMut(&str, Part<'_>),
-) {
-    #[expect(clippy::mutable_key_type, reason = "a parameter hashes by its identity")]
-    let mut seen = FxHashSet::default();
-    for_each_part(module, |path, part| {
-        if part.storage().is_some_and(|storage| seen.insert(storage.clone())) {
-            action(path, part);
-        }
-    });
+/// The parameters that are not frozen, and the states, once each. Every training step asks for them, so
+/// no paths are spelled out.
+pub(super) fn trained_parts(module: &(impl Module + ?Sized)) -> (Vec<Param>, Vec<State>) {
+    const USUAL: usize = 14;
+    let (mut params, mut states) = (Vec::with_capacity(USUAL), Vec::new());
+    let mut seen = FxHashSet::with_capacity_and_hasher(USUAL, Default::default());
+    let mut found = |_: &str, part: Part<'_>| match part {
+        _ if !part.storage().is_some_and(|storage| seen.insert(storage.address())) => {}
+        Part::Param(param) if !param.is_frozen() => params.push(param.clone()),
+        Part::State(state) => states.push(state.clone()),
+        Part::Param(_) | Part::Mode(_) => {}
+    };
+    module.visit(&mut Visitor { path: None, found: &mut found });
+    (params, states)
 }
 
 /// What a file holds of a module: each parameter, and the up-to-date storage of each state, with all
@@ -115,20 +120,27 @@ pub fn stored_tensors(module: &(impl Module + ?Sized)) -> Result<Vec<(Vec<String
 
 /// Walks the fields of a [`Module`].
 pub struct Visitor<'a> {
-    path: String,
+    /// It is absent where no one would read it.
+    path: Option<String>,
     found: &'a mut dyn FnMut(&str, Part<'_>),
 }
 
 impl Visitor<'_> {
     /// Visits a part of the module, whose parameters' paths gain `name`.
     pub fn field(&mut self, name: &str, field: &(impl Module + ?Sized)) {
-        let length = self.path.len();
-        if length > 0 {
-            self.path.push('.');
-        }
-        self.path.push_str(name);
+        self.named(name, field);
+    }
+
+    fn named(&mut self, name: impl fmt::Display, field: &(impl Module + ?Sized)) {
+        let Some(path) = &mut self.path else { return field.visit(self) };
+        let length = path.len();
+        *path += &format!("{}{name}", if length > 0 { "." } else { "" });
         field.visit(self);
-        self.path.truncate(length);
+        self.path.iter_mut().for_each(|path| path.truncate(length));
+    }
+
+    fn show(&mut self, part: Part<'_>) {
+        (self.found)(self.path.as_deref().unwrap_or_default(), part);
     }
 }
 
@@ -152,27 +164,25 @@ impl<M: Module + ?Sized> ModuleField for M {
 
 impl Module for Param {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        (visitor.found)(&visitor.path, Part::Param(self));
+        visitor.show(Part::Param(self));
     }
 }
 
 impl Module for State {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        (visitor.found)(&visitor.path, Part::State(self));
+        visitor.show(Part::State(self));
     }
 }
 
 impl Module for Mode {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        (visitor.found)(&visitor.path, Part::Mode(self));
+        visitor.show(Part::Mode(self));
     }
 }
 
 impl<M: Module> Module for [M] {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter()
-            .enumerate()
-            .for_each(|(position, item)| visitor.field(&position.to_string(), item));
+        self.iter().enumerate().for_each(|(position, item)| visitor.named(position, item));
     }
 }
 

@@ -87,7 +87,7 @@ impl Param {
         lock(&self.0).frozen = frozen;
     }
 
-    fn address(&self) -> usize {
+    pub(super) fn address(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
 }
@@ -132,17 +132,18 @@ impl fmt::Debug for Param {
 pub fn assign_all(updates: &[(Param, Tensor)], alongside: &[Tensor]) -> Result<()> {
     // The locks keep other threads from taking an old value while it is overwritten. They are taken
     // in one order, so two updates cannot deadlock.
-    let mut sorted: Vec<_> = updates.iter().enumerate().collect();
-    sorted.sort_unstable_by_key(|(_, (param, _))| param.address());
-    if sorted.windows(2).any(|pair| pair[0].1.0 == pair[1].1.0) {
+    let mut order = Vec::from_iter(updates.iter().map(|(param, _)| param.address()).zip(0..));
+    order.sort_unstable();
+    if order.windows(2).any(|pair| pair[0].0 == pair[1].0) {
         return Err(Error::invalid("Param", "one update gives a parameter two values"));
     }
-    let mut slots: Vec<_> = sorted
-        .into_iter()
-        .map(|(position, (param, new))| (position, lock(&param.0), new))
-        .collect();
-    slots.sort_unstable_by_key(|(position, ..)| *position);
-    for (_, slot, new) in &slots {
+    let mut guards = Vec::from_iter(updates.iter().map(|_| None));
+    for (_, position) in order {
+        guards[position] = Some(lock(&updates[position].0.0));
+    }
+    let mut slots = Vec::with_capacity(updates.len());
+    slots.extend(guards.iter_mut().flatten().zip(updates).map(|(slot, (_, new))| (slot, new)));
+    for (slot, new) in &slots {
         slot.expect_fit(new)?;
     }
 
@@ -151,8 +152,8 @@ pub fn assign_all(updates: &[(Param, Tensor)], alongside: &[Tensor]) -> Result<(
         .chain(updates.iter().map(|(_, new)| new))
         .map(|tensor| &tensor.0)
         .collect();
-    evaluate(&roots, &Vec::from_iter(slots.iter().map(|(_, slot, new)| (&slot.value.0, &new.0))))?;
-    for (_, slot, new) in &mut slots {
+    evaluate(&roots, &Vec::from_iter(slots.iter().map(|(slot, new)| (&slot.value.0, &new.0))))?;
+    for (slot, new) in &mut slots {
         let is_unshared = Arc::strong_count(&new.0) == 1 && !new.0.is_watched();
         slot.value = if is_unshared { Tensor::clone(new) } else { owned(new)? };
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::base::TensorId;
-use crate::graph::{Application, Blame, Graph, Leaf, Value, ValueId};
+use crate::graph::{Application, Blame, Graph, Leaf, Status, Value, ValueId};
 use crate::index::Primitive;
 
 /// A body, and the value that each of its leaves stands for.
@@ -52,8 +52,10 @@ impl Trace {
         let mut steps = FxHashMap::default();
         for (value, application, result) in inside {
             let results = steps.entry(Arc::as_ptr(application)).or_insert_with(|| {
-                let operands =
-                    Vec::from_iter(application.operands.iter().map(|at| trace.id_of(at)));
+                let arguments = application.arguments.iter();
+                let arguments = arguments.map(|&argument| Value::scalar(argument, value.device));
+                let operands = application.operands.iter().cloned().chain(arguments);
+                let operands = Vec::from_iter(operands.map(|operand| trace.id_of(&operand)));
                 let blame = Blame::Origin(application.origin);
                 trace.body.add_step(application.operation.clone(), operands, blame)
             });
@@ -67,7 +69,8 @@ impl Trace {
     fn id_of(&mut self, value: &Arc<Value>) -> ValueId {
         *self.ids.entry(value.id).or_insert_with(|| {
             self.leaves.push(value.clone());
-            self.body.add_leaf(Leaf { ty: value.ty.clone(), is_scalar: value.is_scalar() })
+            let is_scalar = value.status() == Status::Scalar;
+            self.body.add_leaf(Leaf { ty: value.ty.clone(), is_scalar })
         })
     }
 }

@@ -5,8 +5,8 @@
 //! zeros that are never computed.
 #![expect(clippy::mutable_key_type, reason = "a parameter hashes by its identity")]
 
+use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
 use super::World;
 use super::operators::broadcast;
@@ -19,7 +19,7 @@ use crate::prelude::*;
 #[derive(Debug)]
 pub(crate) struct Owners {
     rank: usize,
-    owner_of: HashMap<Param, usize>,
+    owner_of: FxHashMap<Param, usize>,
 }
 
 impl Owners {
@@ -28,7 +28,7 @@ impl Owners {
         let size = |param: &Param| param.stored_value().elements();
         let mut params = Vec::from_iter(model.parameters().into_iter().map(|(_, param)| param));
         params.sort_by_key(|param| (param.is_frozen(), Reverse(size(param))));
-        let (mut loads, mut owner_of) = (vec![0; world.size()], HashMap::new());
+        let (mut loads, mut owner_of) = (vec![0; world.size()], FxHashMap::default());
         for param in params {
             let owner = (0..loads.len()).min_by_key(|&rank| loads[rank]).unwrap_or(0);
             loads[owner] += size(&param);
@@ -39,7 +39,7 @@ impl Owners {
 
     /// Frees what is kept for the parameters of other ranks.
     #[track_caller]
-    pub fn drop_others(&self, memories: &mut HashMap<Param, Memory>) -> Result<()> {
+    pub fn drop_others(&self, memories: &mut FxHashMap<Param, Memory>) -> Result<()> {
         for (param, memory) in memories {
             if self.owner_of.get(param).is_some_and(|&owner| owner != self.rank) {
                 for tensor in &mut memory.tensors {

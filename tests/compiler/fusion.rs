@@ -5,6 +5,7 @@ use optask::ops::Attention;
 use optask::prelude::*;
 
 use crate::masks::WindowAttention;
+use crate::{assert_close, both_ways, normal, tensor};
 
 fn inputs(shapes: &[&[usize]]) -> Vec<Tensor> {
     shapes.iter().map(|shape| placeholder(TensorType::new(DType::F32, shape))).collect()
@@ -93,4 +94,56 @@ fn equal_layers_share_their_kernels() {
             .unwrap()
     };
     assert_eq!(distinct_kernels(4), distinct_kernels(12));
+}
+
+/// Four residual blocks, each of which widens 16 features to 256. `between` sees each activation.
+fn widening_blocks(
+    inputs: &[Tensor],
+    activation: fn(&Tensor) -> Result<Tensor>,
+    between: fn(&Tensor) -> Result<()>,
+) -> Result<Tensor> {
+    let [x, up, bias, down] = &inputs[..4] else { unreachable!() };
+    (0..4).try_fold(x.clone(), |x, _| {
+        let wide = x.softmax(-1)?.linear(up, Some(bias))?;
+        between(&wide)?;
+        x + activation(&wide)?.linear(down, None)?
+    })
+}
+
+#[test]
+fn early_widening_products_are_repeated_for_the_backward_and_the_last_is_kept() {
+    let shapes: [&[usize]; 5] = [&[256, 16], &[256, 16], &[256], &[16, 256], &[256, 16]];
+    for activation in [Tensor::gelu, Tensor::relu] {
+        let kernels = kernels_both_ways(&shapes, |x| widening_blocks(x, activation, |_| Ok(())));
+        let widens = |kernel: &&String| kernel.contains("f32[256, 16], x_3: f32[256]) ->");
+        // Two are as many as a tenth more work allows.
+        assert_eq!(kernels.iter().filter(widens).count(), 4 + 2, "{kernels:#?}");
+
+        let inputs =
+            Vec::from_iter((0..).zip(&shapes[..4]).map(|(seed, shape)| tensor(shape, seed)));
+        let [repeated, stored] = [|_: &Tensor| Ok(()), Tensor::eval].map(|between| {
+            let results =
+                both_ways(&inputs, |x| Ok(vec![widening_blocks(x, activation, between)?]));
+            let results = results.unwrap();
+            optask::eval(&results).unwrap();
+            Vec::from_iter(results.iter().map(|result| result.to_vec::<f32>().unwrap()))
+        });
+        for (repeated, stored) in repeated.iter().zip(&stored) {
+            assert_close("a result", repeated, stored, 2e-5);
+        }
+    }
+}
+
+#[test]
+fn a_backward_reads_an_output_that_was_evaluated_under_another_shape() {
+    let (_, gradient) = value_and_grad(&tensor(&[2, 3], 0), |x| {
+        let flat = x.exp()?.reshape(&[6])?;
+        flat.eval()?;
+        flat.sum()
+    })
+    .unwrap();
+    let statements = render(std::slice::from_ref(&gradient), Stage::Graph).unwrap();
+    assert!(!statements.contains("exp("), "{statements}");
+    let expected = Vec::from_iter(normal(&[2, 3], 0).into_iter().map(f32::exp));
+    assert_close("the gradient", &gradient.to_vec().unwrap(), &expected, 1e-6);
 }

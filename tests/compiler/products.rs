@@ -30,7 +30,7 @@ fn check_product([rows, depth, columns]: [usize; 3], transposed: [bool; 2]) {
 #[test]
 fn products_of_every_layout_are_right_on_both_sides_of_each_tile_size() {
     for transposed in [[false, false], [false, true], [true, false], [true, true]] {
-        for sizes in [[5, 3, 15], [13, 257, 17], [12, 32, 64], [67, 15, 65], [131, 300, 97]] {
+        for sizes in [[5, 3, 15], [13, 257, 17], [12, 32, 64], [67, 15, 65], [203, 300, 97]] {
             check_product(sizes, transposed);
         }
     }

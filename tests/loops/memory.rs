@@ -48,7 +48,7 @@ fn the_arena_of_a_gpt_step_is_close_to_its_live_buffers() -> Result<()> {
 
 #[test]
 fn checkpoints_shrink_the_arena() -> Result<()> {
-    let size = Size { layers: 12, batch: 32, ..BENCHMARK };
+    let size = Size { layers: 20, batch: 32, ..BENCHMARK };
     let [stored, recomputed] = [planned_step(size, false)?, planned_step(size, true)?]
         .map(|step| arena_and_live_bytes(&step).0);
     println!("the arena has {stored} bytes, and {recomputed} with checkpoints");

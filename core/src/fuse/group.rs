@@ -59,7 +59,7 @@ enum Kind {
     Reduction,
     /// A contraction that touches nothing oversized. It keeps both its rows and its columns to tile.
     Product,
-    /// A scatter, a check, a native task, or a map that is repeated for the backward.
+    /// A scatter, a check or a native task.
     Solitary,
 }
 
@@ -139,7 +139,6 @@ fn facts(whole: &mut Whole, position: usize) -> Facts {
     let touches_oversized =
         provenance.oversized || reads.iter().any(|read| whole.provenance[read.array].oversized);
     let kind = match statement.action {
-        Action::Define if provenance.is_repeat => Kind::Solitary,
         Action::Define => Kind::Map,
         Action::Reduce(_) if contracts && !touches_oversized => Kind::Product,
         Action::Reduce(_) | Action::Recur => Kind::Reduction,
@@ -191,6 +190,7 @@ impl Grouping<'_> {
             .any(|&statement| self.facts[statement].kind == Kind::Solitary);
         if a == b
             || is_solitary
+            || !self.may_join_repeats(link)
             || self.groups[a].members.len() + self.groups[b].members.len() > MOST_MEMBERS
         {
             return;
@@ -203,6 +203,16 @@ impl Grouping<'_> {
         {
             merged.members.iter().for_each(|&member| self.owner[member] = a);
             (self.groups[a], self.groups[b]) = (merged, Group::default());
+        }
+    }
+
+    /// What is repeated for the backward stays apart, but for a product and the maps over it.
+    fn may_join_repeats(&self, link: &Link<'_>) -> bool {
+        let [first, second] = [link.first.0, link.second.0].map(|statement| &self.facts[statement]);
+        let is_repeat = |facts: &Facts| self.whole.provenance[facts.write.array].is_repeat;
+        match (is_repeat(first), is_repeat(second)) {
+            (true, true) => first.kind == Kind::Product,
+            (first, second) => !first && !second,
         }
     }
 

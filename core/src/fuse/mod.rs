@@ -7,7 +7,7 @@
 //!    long scatter in parts, `factor` splits a sum of three factors into matrix products, and `unroll`
 //!    writes a short one as an expression.
 //! 3. `inline` substitutes views, and cheap or single-use definitions, into their readers, and
-//!    `recompute` repeats maps in the backward, so that they are not stored for it.
+//!    `recompute` repeats cheap work in the backward, so that its results are not stored for it.
 //! 4. `narrow` stores small integers in fewer bits, and `demand` masks what no reader uses.
 //! 5. `group` joins statements that can run tile by tile along common axes.
 //! 6. `order` sequences the groups so that parameters can be updated in place.
@@ -44,6 +44,7 @@ pub use reads::inlining;
 use crate::base::{DType, IdVec};
 use crate::graph::Graph;
 use crate::index::{ArrayId, Formula};
+use crate::ir::Target;
 
 /// Where an array came from, and what that says about storing it.
 #[derive(Clone, Copy, Default)]
@@ -54,7 +55,7 @@ pub struct Provenance {
     /// of such a formula counts on it never being stored.
     pub oversized: bool,
     pub is_backward: bool,
-    /// Whether it repeats a map of the forward, with which it must not share a kernel.
+    /// Whether it repeats a statement of the forward, with which it must not share a kernel.
     pub is_repeat: bool,
     /// The 16-bit type of all float tensors of its operator, if they have one. The operator is then
     /// only that accurate, so its products may round their operands to it.
@@ -93,14 +94,14 @@ pub struct Fused {
     pub in_place: Vec<(ArrayId, ArrayId)>,
 }
 
-pub fn fuse(graph: &Graph) -> Fused {
+pub fn fuse(graph: &Graph, target: Target) -> Fused {
     let mut whole = assemble::assemble(graph);
     phases::split_phases(&mut whole);
     crowded::split_crowded_scatters(&mut whole);
     factor::factor_sums(&mut whole);
     unroll::unroll_short_reductions(&mut whole.formula);
     inline::inline(&mut whole.formula);
-    recompute::recompute_maps(&mut whole);
+    recompute::recompute(&mut whole, matches!(target, Target::Cpu(_)));
     narrow::narrow_integers(&mut whole.formula);
     demand::guard_by_demand(&mut whole.formula);
     let formula = &whole.formula;

@@ -191,6 +191,22 @@ impl Value {
         self.report();
     }
 
+    /// If it is a reshape whose history is kept, gives its buffer to what it was made from, which a
+    /// backward would otherwise compute again.
+    pub fn share_with_original(&self) {
+        let state = self.state();
+        let (Some(data), Some((source, _))) = (&state.data, &state.source) else { return };
+        let (data, mut source) = (data.clone(), source.clone());
+        drop(state);
+        while matches!(source.operation.primitive, Some(Primitive::Reshape(_)))
+            && let original = source.operands[0].clone()
+            && let Some((earlier, _)) = original.pending_source()
+        {
+            original.fulfil(data.clone());
+            source = earlier;
+        }
+    }
+
     /// Makes it seem computed until `dry_run` ends. It keeps its history, to be computed for real.
     pub fn pretend(self: &Arc<Self>, phantom: Data, dry_run: &DryRun) {
         self.state().data.get_or_insert_with(|| phantom.clone());

@@ -30,14 +30,16 @@ pub enum Stage {
 
 /// The text of `graph` at `stage`. All of its kernels are in one module.
 pub fn render(graph: &Graph, stage: Stage) -> Result<String> {
-    let fused = fuse(graph);
     let machine = match stage {
-        Stage::Graph => return Ok(fused.to_string()),
-        Stage::Ir | Stage::C => {
+        Stage::Graph | Stage::Ir | Stage::C => {
             Machine::Cpu { unit: settings::vector_unit()?, threads: settings::threads()? }
         }
         Stage::CudaIr | Stage::Cuda | Stage::Ptx => Machine::Cuda(Gpu::H100),
     };
+    let fused = fuse(graph, machine.target());
+    if stage == Stage::Graph {
+        return Ok(fused.to_string());
+    }
     let mut module = Module { target: machine.target(), functions: Vec::new() };
     for (position, kernel) in fused.kernels.iter().enumerate() {
         module
@@ -80,7 +82,7 @@ impl<Code: Send + Sync> Kernels<Code> {
         graph: &Graph,
         load: impl Fn(&Schedule, &str) -> Result<Code> + Sync,
     ) -> Result<(Fused, Vec<Arc<Built<Code>>>)> {
-        let (debug, fused) = (settings::debug_level()?, fuse(graph));
+        let (debug, fused) = (settings::debug_level()?, fuse(graph, self.machine.target()));
         if debug >= 2 {
             eprint!("{fused}");
         }

@@ -26,7 +26,8 @@ impl<E: Engine> DryProgram<E> {
     /// Kernels are scheduled, since that decides their workspaces and scratch.
     pub fn new(engine: &'static E, graph: &Graph) -> Result<Self> {
         let build = |graph: &Graph| {
-            let (fused, machine) = (fuse(graph), engine.kernels().machine());
+            let machine = engine.kernels().machine();
+            let fused = fuse(graph, machine.target());
             let schedules =
                 fused.kernels.par_iter().map(|kernel| schedule("kernel", kernel, machine));
             schedules.collect::<Result<_>>().map(|schedules| (fused, schedules))

@@ -89,7 +89,11 @@ fn run(snapshot: Snapshot) -> Result<()> {
     for (target, data) in snapshot.targets.iter().zip(buffers.into_iter().map(Data::Buffer)) {
         match &dry_run {
             Some(dry_run) if target.id < dry_run.since => target.pretend(data, dry_run),
-            _ => target.fulfil(data),
+            Some(_) => target.fulfil(data),
+            None => {
+                target.fulfil(data);
+                target.share_with_original();
+            }
         }
     }
     Ok(())

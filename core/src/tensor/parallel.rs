@@ -3,7 +3,7 @@
 use smallvec::smallvec;
 
 use super::apply::{common_device, origin};
-use super::module::{Part, for_each_distinct};
+use super::module::trained_parts;
 use super::state::take_proposals;
 use super::{Grads, Module, State, Tensor};
 use crate::base::Result;
@@ -51,12 +51,9 @@ pub fn parts_of(grads: &mut Grads) -> (Vec<&mut Tensor>, &mut Vec<Tensor>) {
 /// Takes back the new values that the states of `module` were given and have not yet computed. Each
 /// comes with its state.
 pub fn withdraw_proposals(module: &(impl Module + ?Sized)) -> Vec<(State, Tensor)> {
-    let mut found = Vec::new();
-    for_each_distinct(module, |_, part| {
-        if let Part::State(state) = part {
-            let proposals = take_proposals(std::slice::from_ref(state));
-            found.extend(proposals.into_iter().map(|(_, value)| (state.clone(), value)));
-        }
-    });
-    found
+    let withdraw = |state: State| {
+        let (_, value) = take_proposals(std::slice::from_ref(&state)).pop()?;
+        Some((state, value))
+    };
+    trained_parts(module).1.into_iter().filter_map(withdraw).collect()
 }

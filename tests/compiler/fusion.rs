@@ -115,7 +115,7 @@ fn early_widening_products_are_repeated_for_the_backward_and_the_last_is_kept() 
     let shapes: [&[usize]; 5] = [&[256, 16], &[256, 16], &[256], &[16, 256], &[256, 16]];
     for activation in [Tensor::gelu, Tensor::relu] {
         let kernels = kernels_both_ways(&shapes, |x| widening_blocks(x, activation, |_| Ok(())));
-        let widens = |kernel: &&String| kernel.contains("f32[256, 16], x_3: f32[256]) ->");
+        let widens = |kernel: &&String| kernel.contains("x_2: f32[256, 16], x_3: f32[256]");
         // Two are as many as a tenth more work allows.
         assert_eq!(kernels.iter().filter(widens).count(), 4 + 2, "{kernels:#?}");
 

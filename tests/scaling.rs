@@ -20,7 +20,7 @@ const WORKLOADS: [(&str, usize, Workload); 6] = [
     ("parameters of an AdamW step", 200, many_parameters),
     ("unrolled steps of a recurrent net", 100, unrolled),
     ("operations in a chain", 10_000, chain),
-    ("tensors in a stack, with its gradient", 50, stack),
+    ("tensors in a stack, with its gradient", 100, stack),
     ("statements in a body, with its gradient", 50, long_body),
 ];
 

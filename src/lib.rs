@@ -54,9 +54,8 @@ pub use batches::Batches;
 #[doc(hidden)]
 pub use optask_core::__private;
 pub use optask_core::{
-    Compose, DType, Device, Element, Error, Grads, Loss, Mode, Module, Nested, Operator, Param,
-    Result, State, Tensor, Variables, Visitor, bf16, eval, f16, mixed_precision, seed,
-    value_and_grad,
+    Compose, DType, Device, Element, Error, Grads, Loss, Mode, Module, Operator, Param, Result,
+    State, Tensor, Variables, Visitor, bf16, eval, f16, mixed_precision, seed, value_and_grad,
 };
 pub use optask_core::{Start, Tensors, checkpoint, repeat, scan};
 pub use optask_core::{native, tasks};

@@ -37,7 +37,7 @@ pub use base::{DType, Device, Element, Error, Result};
 pub use half::{bf16, f16};
 pub use task::operator::{Compose, Operator};
 pub use tensor::{
-    Grads, Loss, Mode, Module, Nested, Param, State, Tensor, Variables, Visitor, arithmetic, eval,
+    Grads, Loss, Mode, Module, Param, State, Tensor, Variables, Visitor, arithmetic, eval,
     mixed_precision, seed, value_and_grad,
 };
 pub use tensor::{Start, Tensors, checkpoint, repeat, scan};

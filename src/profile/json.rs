@@ -43,8 +43,8 @@ pub fn of(capture: &Capture) -> Value {
     });
     let (mut texts, mut positions) = (Vec::new(), HashMap::new());
     let kernels = Vec::from_iter(records.kernels.iter().map(|kernel| {
-        let code = *positions.entry((&kernel.formula, &kernel.source)).or_insert_with(|| {
-            texts.push(json!({"formula": *kernel.formula, "source": *kernel.source}));
+        let code = *positions.entry((kernel.formula(), kernel.source())).or_insert_with(|| {
+            texts.push(json!({"formula": kernel.formula(), "source": kernel.source()}));
             texts.len() - 1
         });
         json!({

@@ -110,7 +110,7 @@ fn loops_and_slices_hand_out_views_and_copy_nothing() -> Result<()> {
         ys.eval()
     })?;
     let records = seen.records();
-    assert!(records.kernels.iter().all(|kernel| kernel.formula.contains("sum(|k|")));
+    assert!(records.kernels.iter().all(|kernel| kernel.formula().contains("sum(|k|")));
     assert_eq!(records.launches.len(), 40 * records.kernels.len());
     Ok(())
 }
@@ -131,7 +131,7 @@ fn a_task_gets_a_view_at_each_kind_of_offset() -> Result<()> {
         let (result, seen) = capture(|| result.item::<f32>())?;
         assert_eq!(result, expected);
         let kernels = &seen.records().kernels;
-        assert!(kernels.iter().all(|kernel| !kernel.formula.contains("x[")), "{kernels:?}");
+        assert!(kernels.iter().all(|kernel| !kernel.formula().contains("x[")), "{kernels:?}");
     }
     Ok(())
 }

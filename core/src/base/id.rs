@@ -91,7 +91,8 @@ impl<I: Id, T> IndexMut<I> for IdVec<I, T> {
     }
 }
 
-/// Names a tensor for good. A later tensor has a greater id.
+/// Names a tensor for good.
+// A later tensor has a greater id, which tracing relies on and users are not promised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TensorId(u64);
 

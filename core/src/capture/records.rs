@@ -6,6 +6,8 @@ use std::time::Duration;
 use crate::base::{BufferId, DType, Device, MemoryUsage, Site, TensorId};
 
 /// Everything that a capture saw, each list in order of appearance.
+///
+/// Which kernels and buffers a program has, and what they are called, may change in any release.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Records {
@@ -133,10 +135,20 @@ pub struct KernelRecord {
     pub operations: u64,
     /// The least traffic that it could cause: each element that it reads or writes, once.
     pub bytes: u64,
-    /// Its statements in index notation.
-    pub formula: Arc<str>,
+    pub(crate) formula: Arc<str>,
+    pub(crate) source: Arc<str>,
+}
+
+impl KernelRecord {
+    /// Its statements in index notation, for people to read.
+    pub fn formula(&self) -> &str {
+        &self.formula
+    }
+
     /// Its C or CUDA C. It is empty in a dry run, which generates none.
-    pub source: Arc<str>,
+    pub fn source(&self) -> &str {
+        &self.source
+    }
 }
 
 /// One run of a task.

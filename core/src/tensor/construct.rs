@@ -25,15 +25,12 @@ pub(super) fn checked_elements(function: &'static str, shape: &[usize]) -> Resul
     }
 }
 
-/// An element, or arrays of them nested to any depth: what [`Tensor::new`] takes.
+/// An element, or arrays of them nested to any depth: what [`Tensor::new`] takes. Users cannot name it.
 pub trait Nested {
-    #[doc(hidden)]
     type Element: Element;
 
-    #[doc(hidden)]
     fn extents() -> Vec<usize>;
 
-    #[doc(hidden)]
     fn append_to(&self, elements: &mut Vec<Self::Element>);
 }
 

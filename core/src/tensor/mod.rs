@@ -31,7 +31,7 @@ use std::sync::Arc;
 
 pub use apply::{Outputs, apply, composing};
 pub use composite::{Detach, check_composed, check_composite};
-pub use construct::{Nested, from_bytes, from_scalars, to_bytes, to_scalars};
+pub use construct::{from_bytes, from_scalars, to_bytes, to_scalars};
 pub use control::{checkpoint, loop_depth, repeat, scan};
 pub use effects::{expect_no_deeper_than, expect_replaceable};
 pub use eval::{eval, snapshot};

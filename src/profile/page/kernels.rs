@@ -19,7 +19,7 @@ struct Row<'a> {
 fn rows(records: &Records) -> Vec<Row<'_>> {
     let (mut rows, mut positions) = (Vec::new(), HashMap::new());
     let row_of_kernel = Vec::from_iter(records.kernels.iter().map(|kernel| {
-        let key = (&kernel.name, &kernel.formula, kernel.bytes, operator_names(&kernel.callers));
+        let key = (&kernel.name, kernel.formula(), kernel.bytes, operator_names(&kernel.callers));
         let position = *positions.entry(key).or_insert_with(|| {
             rows.push(Row { kernel, callers: Vec::new(), launches: 0, time: Duration::ZERO });
             rows.len() - 1
@@ -97,7 +97,7 @@ impl Row<'_> {
                 escaped(&location.to_string())
             )
         });
-        let code = [&kernel.formula, &kernel.source].into_iter().filter(|text| !text.is_empty());
+        let code = [kernel.formula(), kernel.source()].into_iter().filter(|text| !text.is_empty());
         format!(
             "<details><summary class=\"row\"><span>{} <small>{}</small></span><span>{launches}</span>\
              {figures}</summary><ul>{}</ul>{}</details>\n",

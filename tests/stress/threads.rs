@@ -1,10 +1,13 @@
 //! Many threads at once, on shared tensors.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Barrier;
 use std::thread;
 
 use optask::optim::AdamW;
 use optask::prelude::*;
+
+use crate::process::{child, errand};
 
 const THREADS: usize = 8;
 
@@ -89,4 +92,36 @@ fn threads_differentiate_one_model_at_once() -> Result<()> {
         Ok(())
     })
     .map(drop)
+}
+
+/// A hash of some random numbers, products, long sums and scatters, all large enough to be shared out.
+fn fingerprint() -> Result<u64> {
+    optask::seed(3);
+    let ids = Tensor::randint(&[9000], 0..50)?;
+    let variables = [Tensor::randn(&[50, 70])?, Tensor::randn(&[70, 130])?];
+    let (loss, gradients) = value_and_grad(&variables, |[table, w]| {
+        ids.embedding(table)?.dropout(0.1)?.matmul(w)?.cross_entropy(&ids)
+    })?;
+    optask::eval(gradients.iter().chain([&loss]))?;
+    let mut hasher = DefaultHasher::new();
+    for result in gradients.iter().chain([&loss]) {
+        result.to_vec::<f32>()?.iter().for_each(|value| value.to_bits().hash(&mut hasher));
+    }
+    Ok(hasher.finish())
+}
+
+#[test]
+fn results_have_the_same_bits_at_any_number_of_threads() -> Result<()> {
+    let own = Device::Cpu.scope(fingerprint)?.to_string();
+    if let Some(expected) = errand() {
+        assert_eq!(own, expected);
+        return Ok(());
+    }
+    for threads in ["1", "7"] {
+        let output =
+            child("the_same_bits_at_any_number", &own).env("OPTASK_THREADS", threads).output();
+        let said = String::from_utf8(output.unwrap().stdout).unwrap();
+        assert!(said.contains("1 passed"), "with {threads} threads: {said}");
+    }
+    Ok(())
 }

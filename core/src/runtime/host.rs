@@ -7,7 +7,8 @@ use std::sync::{Arc, LazyLock};
 
 use super::allocator::CachingAllocator;
 use super::capacity::{Bounded, host_capacity};
-use crate::base::{Allocator, Buffer, Error, Result};
+use super::settings;
+use crate::base::{Allocator, Buffer, Error, Result, TrackedAllocator};
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -44,7 +45,12 @@ impl Allocator for HostAllocator {
 
 pub fn allocator() -> &'static Arc<dyn Allocator> {
     static ALLOCATOR: LazyLock<Arc<dyn Allocator>> = LazyLock::new(|| {
-        Arc::new(CachingAllocator::new(Bounded::new(HostAllocator, host_capacity())))
+        let system = Bounded::new(HostAllocator, host_capacity());
+        // Blocks that are rounded up and used again would hide small overruns from AddressSanitizer.
+        match settings::variable("ASAN_OPTIONS") {
+            Some(_) => Arc::new(TrackedAllocator::new(system)),
+            None => Arc::new(CachingAllocator::new(system)),
+        }
     });
     &ALLOCATOR
 }

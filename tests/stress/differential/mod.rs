@@ -21,18 +21,34 @@ use shrink::shrink;
 
 #[test]
 fn lowering_and_gradients_agree_with_the_meaning() {
-    run("lowering_and_gradients_agree_with_the_meaning", Device::Reference, 1000..1060);
+    run("lowering_and_gradients_agree_with_the_meaning", Device::Reference, 1000..1060, &[]);
 }
 
 #[test]
 fn the_device_agrees_with_the_reference() {
-    run("the_device_agrees_with_the_reference", Device::current().unwrap(), 0..30);
+    run("the_device_agrees_with_the_reference", Device::current().unwrap(), 0..30, &[]);
 }
 
 #[test]
 #[ignore = "needs a GPU, or the simulator"]
 fn cuda_agrees_with_the_reference() {
-    run("cuda_agrees_with_the_reference", Device::Cuda(0), 30..50);
+    run("cuda_agrees_with_the_reference", Device::Cuda(0), 30..50, &[]);
+}
+
+/// The sanitizer sees no masked instruction, so the kernels use portable vectors.
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs gcc's AddressSanitizer"]
+fn sanitized_kernels_stay_in_bounds() {
+    let found = std::process::Command::new("cc").arg("-print-file-name=libasan.so").output();
+    let library = String::from_utf8(found.unwrap().stdout).unwrap();
+    let environment = [
+        ("LD_PRELOAD", library.trim()),
+        ("ASAN_OPTIONS", "detect_leaks=0"),
+        ("OPTASK_CC", concat!(env!("CARGO_MANIFEST_DIR"), "/stress/sanitizing-cc")),
+        ("OPTASK_VECTOR", "portable"),
+    ];
+    run("sanitized_kernels_stay_in_bounds", Device::Cpu, 50..58, &environment);
 }
 
 #[test]

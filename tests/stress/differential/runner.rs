@@ -22,16 +22,17 @@ const VERDICT: &str = "verdict: ";
 /// The seeds that got each verdict.
 type Tally = BTreeMap<String, Vec<u64>>;
 
-/// The whole of the test called `test`.
-pub fn run(test: &str, device: Device, usual: Range<u64>) {
+/// The whole of the test called `test`. Its children get the variables of `environment`.
+pub fn run(test: &str, device: Device, usual: Range<u64>, environment: &[(&str, &str)]) {
     if let Some(seeds) = errand() {
         return judge_until_a_fault(device, range(&seeds));
     }
     let seeds = setting("OPTASK_TEST_SEEDS").map_or(usual, |seeds: String| range(&seeds));
     let firsts = seeds.clone().step_by(SEEDS_FOR_A_PROCESS as usize);
     let parts = firsts.map(|first| first..seeds.end.min(first + SEEDS_FOR_A_PROCESS));
-    let verdicts =
-        side_by_side(parts, |parts| Vec::from_iter(parts.flat_map(|part| supervise(test, part))));
+    let verdicts = side_by_side(parts, |parts| {
+        Vec::from_iter(parts.flat_map(|part| supervise(test, part, environment)))
+    });
     let mut tally = tally(verdicts.concat());
     println!("all seeds {seeds:?} on {device}: {}", summary(&tally));
     let [agreeing, ..] = [Verdict::Agrees, Verdict::Invalid, Verdict::Sensitive]
@@ -46,11 +47,12 @@ fn range(text: &str) -> Range<u64> {
 }
 
 /// Each seed with its verdict. After a fault or a crash, a new child goes on from the next seed.
-fn supervise(test: &str, seeds: Range<u64>) -> Vec<(u64, String)> {
+fn supervise(test: &str, seeds: Range<u64>, environment: &[(&str, &str)]) -> Vec<(u64, String)> {
     let (mut left, mut verdicts) = (seeds.clone(), Vec::new());
     while !left.is_empty() {
         let mut command = child(test, &format!("{left:?}"));
-        let output = command.stderr(Stdio::inherit()).output().unwrap();
+        let output =
+            command.envs(environment.iter().copied()).stderr(Stdio::inherit()).output().unwrap();
         let text = String::from_utf8_lossy(&output.stdout);
         let given = Vec::from_iter(text.lines().filter_map(|line| line.strip_prefix(VERDICT)));
         verdicts.extend(given.iter().map(|&verdict| (left.next().unwrap(), verdict.to_owned())));

@@ -32,6 +32,18 @@ fn a_kernel_is_built_once_and_again_whenever_it_is_damaged() {
 }
 
 #[test]
+#[ignore = "needs a GPU, or the simulator"]
+fn a_damaged_cubin_is_built_again() {
+    let site = Site { device: optask::Device::Cuda(0), ..Site::new() };
+    site.works("");
+    let cubin = files_in(&site.path("cache")).pop().unwrap();
+    let whole = fs::read(&cubin).unwrap();
+    fs::write(&cubin, &whole[..whole.len() / 2]).unwrap();
+    assert_eq!(site.works(""), "");
+    assert!(whole.starts_with(b"\x7fELF") && fs::read(&cubin).unwrap() == whole);
+}
+
+#[test]
 fn a_whole_kernel_under_another_name_is_not_loaded() {
     let (site, other) = (Site::new(), Site::new());
     site.works("");

@@ -16,12 +16,13 @@ use tempfile::TempDir;
 /// A folder with an input file, in which `optask run` has its own cache and temporary directory.
 struct Site {
     folder: TempDir,
+    device: Device,
 }
 
 impl Site {
     fn new() -> Self {
         let folder = tempfile::Builder::new().prefix("größe 大 $x; ").tempdir().unwrap();
-        let site = Self { folder };
+        let site = Self { folder, device: Device::Cpu };
         let x = Device::Reference.scope(|| Tensor::from_slice(&[-2f32, 3.0], &[2])).unwrap();
         let mut input = Weights::default();
         input.tensors.insert("x".to_owned(), x);
@@ -34,7 +35,7 @@ impl Site {
         self.folder.path().join(name)
     }
 
-    /// Runs `call` on the CPU, after the shell commands in `setup`, and writes the file `output`.
+    /// Runs `call` on its device, after the shell commands in `setup`, and writes the file `output`.
     fn command(&self, setup: &str, call: &str, output: &str) -> Command {
         let mut command = Command::new("/bin/sh");
         command
@@ -44,7 +45,10 @@ impl Site {
                 "sh",
                 env!("CARGO_BIN_EXE_command-line"),
             ])
-            .args(format!("run {call} --device cpu --inputs in --outputs {output}").split(' '))
+            .args(
+                format!("run {call} --device {} --inputs in --outputs {output}", self.device)
+                    .split(' '),
+            )
             .current_dir(self.folder.path())
             .env("OPTASK_CACHE_DIR", self.path("cache"))
             .env("TMPDIR", self.path("tmp"));

@@ -40,7 +40,8 @@ fn units_in_the_last_place(actual: f32, exact: f64) -> f64 {
     (f64::from(actual) - exact).abs() / unit
 }
 
-/// For each function, its largest error and the float at which it has that.
+/// For each function, its largest error and the float at which it has that. Results that round
+/// correctly count as having none.
 type Worst = [(f64, f32); FUNCTIONS.len()];
 
 /// Raises `worst` to the errors at the floats of one batch.
@@ -50,8 +51,7 @@ fn measure(first: u64, stride: u64, worst: &mut Worst) -> Result<()> {
     for ((function, y), worst) in FUNCTIONS.iter().zip(ys).zip(worst) {
         for (&x, y) in x.iter().zip(y.to_vec::<f32>()?) {
             let exact = function.apply(Scalar::Float(x.into())).float();
-            // What rounds correctly is within half a unit, and that is quicker to see.
-            if worst.0 >= 0.5 && y == exact as f32 {
+            if y == exact as f32 || y.is_nan() && exact.is_nan() {
                 continue;
             }
             let error = units_in_the_last_place(y, exact);
@@ -79,9 +79,13 @@ fn every_function_is_within_four_ulp() -> Result<()> {
     for (position, &function) in FUNCTIONS.iter().enumerate() {
         let own = shares.iter().map(|worst| worst[position]);
         let (error, x) = own.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
-        println!("{:8} {error:.2} ulp at {x:e} on {}", function.name(), Device::current()?);
+        let finding = match error {
+            0.0 => "rounds correctly".to_owned(),
+            _ => format!("{error:.2} ulp at {x:e}"),
+        };
+        println!("{:8} {finding} on {}", function.name(), Device::current()?);
         too_far.extend(
-            (error > if function == UnaryOp::Sqrt { 0.5 } else { 4.0 }).then_some(function),
+            (error > if function == UnaryOp::Sqrt { 0.0 } else { 4.0 }).then_some(function),
         );
     }
     assert_eq!(too_far, []);

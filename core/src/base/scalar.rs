@@ -176,6 +176,7 @@ operations! {
 }
 
 impl UnaryOp {
+    #[inline]
     pub fn apply(self, value: Scalar) -> Scalar {
         let x = value.float();
         Scalar::Float(match (self, value) {

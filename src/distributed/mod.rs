@@ -5,6 +5,8 @@
 
 mod batch_norm;
 mod buckets;
+#[cfg_attr(not(feature = "mpi"), allow(dead_code, reason = "its tests need no MPI"))]
+mod cores;
 mod data_parallel;
 mod launch;
 #[cfg(feature = "mpi")]

@@ -91,13 +91,14 @@ impl World {
             let message = format!("a mean holds floats, not {}", mean.dtype());
             return Err(Error::invalid("World::mean", message));
         }
-        let (own, count) = (mean.cast(DType::F32)?, count.cast(DType::F32)?);
-        let zero = count.zeros_like()?;
-        let sum = self.sum(&(count.greater(&zero)?.select(&own, &zero)? * &count)?)?;
-        let total = self.sum(&count)?;
+        // The weights need only the counts, so a backward does not wait for the other ranks' means.
+        let count = count.cast(DType::F32)?;
+        let (total, zero, one) = (self.sum(&count)?, count.zeros_like()?, count.ones_like()?);
         let has_terms = total.greater(&zero)?;
-        let whole = (sum / has_terms.select(&total, &total.ones_like()?)?)?;
-        has_terms.select(&whole, &own)?.cast(mean.dtype())
+        let all = has_terms.select(&total, &(&one * self.size() as f32)?)?;
+        let weight = (has_terms.select(&count, &one)? / all)?;
+        let own = weight.greater(&zero)?.select(&mean.cast(DType::F32)?, &zero)?;
+        self.sum(&(own * weight)?)?.cast(mean.dtype())
     }
 
     /// Gives `outcome` if all ranks have this agenda and have succeeded, and else one error on all.

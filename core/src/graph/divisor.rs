@@ -7,21 +7,27 @@ use super::Operation;
 use crate::base::{BinaryOp, Kind, ReduceOp};
 use crate::index::{Action, ArrayId, Expr, Formula, Node};
 
+/// An operation that counts the terms of another.
+pub struct Divisor {
+    pub operation: Arc<Operation>,
+    /// The few operands of the other that it reads, so that it can run long before that.
+    pub operands: Vec<usize>,
+}
+
 impl Operation {
-    /// If its only result is a scalar sum over an integer sum, or over `max` of that and 1: an operation
-    /// on the same operands that gives the integer.
-    pub fn divisor(&self) -> Option<&Arc<Self>> {
+    /// It has one if its only result is a scalar sum over an integer sum, or over `max` of that and 1.
+    pub fn divisor(&self) -> Option<&Divisor> {
         let find = || {
-            let count = counted(&self.formula)?;
-            let mut formula = Formula {
-                outputs: vec![count],
-                written: Default::default(),
-                ..self.formula.clone()
-            };
-            formula.remove_dead_statements();
+            let outputs = vec![counted(&self.formula)?];
+            let mut formula = Formula { outputs, written: Default::default(), ..self.formula.clone() };
+            formula.statements.retain(|statement| !statement.is_check());
+            let is_read = formula.remove_dead_statements();
+            let inputs = formula.inputs.iter().copied().enumerate().filter(|&(_, input)| is_read[input]);
+            let operands;
+            (operands, formula.inputs) = inputs.unzip();
             let mut operation = Self::new(self.name, 0, formula);
             operation.trainable_operands.fill(false);
-            Some(Arc::new(operation))
+            Some(Divisor { operation: Arc::new(operation), operands })
         };
         self.divisor.get_or_init(find).as_ref()
     }

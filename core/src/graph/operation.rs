@@ -10,6 +10,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::divisor::Divisor;
 use super::{Origin, Parallel, Region};
 use crate::base::{Error, Result, Shape, Site, TensorType, lock};
 use crate::capture::unrecorded;
@@ -44,7 +45,7 @@ pub struct Operation {
     pub primitive: Option<Primitive>,
     /// How it spreads its operands over the ranks, or brings them together.
     pub parallel: Option<Parallel>,
-    pub(super) divisor: OnceLock<Option<Arc<Self>>>,
+    pub(super) divisor: OnceLock<Option<Divisor>>,
     backwards: Mutex<FxHashMap<GradientRequest, Arc<Derived>>>,
 }
 

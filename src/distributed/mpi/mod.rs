@@ -4,7 +4,6 @@
 //! the session. An error inside MPI ends the job, which is MPI's default.
 
 mod collectives;
-mod cores;
 mod lane;
 mod waiting;
 
@@ -20,8 +19,8 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives};
 use mpi::{Count, Threading};
 
-use super::World;
 use super::launch::{Launch, fail};
+use super::{World, cores};
 use crate::__private::ranks::{Job, Place, Transport};
 use lane::Lane;
 

@@ -1,7 +1,10 @@
 //! FlexFlow's four parallel operators. On one process, each gives its input back.
+//!
+//! In a closure of `DataParallel` all work is a rank's own, and the gradients are added at the end. There,
+//! nothing is left for `Repartition` and `Replicate` to add, and the other two replicate what they give.
 
 use super::World;
-use crate::__private::ranks::{Parallel, Parts, apply_parallel, item};
+use crate::__private::ranks::{Parallel, Parts, SplitBatch, apply_parallel, item};
 use crate::prelude::*;
 
 /// Keeps this rank's part along `axis` of a tensor that is the same on all ranks.
@@ -21,6 +24,9 @@ pub struct Repartition {
 impl Compose for Repartition {
     fn compose(&self) -> Result<Tensor> {
         let (world, axis) = (World::current()?, self.x.axis(self.axis)?);
+        if SplitBatch::current().is_some() {
+            return self.x.slice(self.axis, world.share(self.x.shape()[axis]));
+        }
         let extent = |rank| world.share_of(rank, self.x.shape()[axis]).len();
         let parts = Parts { extents: (0..world.size()).map(extent).collect(), rank: world.rank() };
         along(&self.x, axis, Parallel::Repartition(parts))
@@ -51,7 +57,11 @@ impl Compose for Combine {
         let own = Ok(self.x.shape()[axis] as u64);
         let extents = world.gather(item(&what, "Combine"), own)?;
         let extents = extents.into_iter().map(|extent| extent as usize).collect();
-        along(&self.x, axis, Parallel::Combine(Parts { extents, rank: world.rank() }))
+        for_its_readers(along(
+            &self.x,
+            axis,
+            Parallel::Combine(Parts { extents, rank: world.rank() }),
+        )?)
     }
 }
 
@@ -68,7 +78,11 @@ pub struct Replicate {
 
 impl Compose for Replicate {
     fn compose(&self) -> Result<Tensor> {
-        replicate("Replicate", &self.x)
+        if SplitBatch::current().is_some() {
+            Ok(self.x.clone())
+        } else {
+            replicate("Replicate", &self.x)
+        }
     }
 }
 
@@ -85,8 +99,13 @@ pub struct Reduction {
 
 impl Compose for Reduction {
     fn compose(&self) -> Result<Tensor> {
-        reduce_one("Reduction", &self.x)
+        for_its_readers(reduce_one("Reduction", &self.x)?)
     }
+}
+
+/// Replicates `whole` if it will be read by work on a rank's own rows.
+fn for_its_readers(whole: Tensor) -> Result<Tensor> {
+    if SplitBatch::current().is_some() { replicate("Replicate", &whole) } else { Ok(whole) }
 }
 
 /// Applies an operation on the first axis to another.

@@ -1,6 +1,6 @@
 //! A batch that is shared out trains as the whole one does.
 
-use optask::distributed::{DataParallel, World};
+use optask::distributed::{Combine, DataParallel, Reduction, Replicate, World};
 use optask::io::Weights;
 use optask::nn::{BatchNorm, Dropout, Linear};
 use optask::optim::Sgd;
@@ -87,6 +87,34 @@ pub fn ranks_combine_sums_and_counts(world: World) -> Result<()> {
     Ok(())
 }
 
+pub fn a_loss_may_look_at_the_rows_of_other_ranks(_: World) -> Result<()> {
+    // Each row should be most like itself, of all rows in the batch.
+    let loss = |keys: &Tensor, all: &Tensor, total: Tensor, labels: &Tensor| {
+        let scores = keys.matmul(&all.transpose(0, 1)?)?;
+        scores.cross_entropy(labels)? + total.powf(2.0)?
+    };
+    let inputs = || Ok::<_, optask::Error>((Param::new(tensor(&[3, 2], 0)?)?, tensor(&[4, 3], 1)?));
+    let labels = || Tensor::new([0, 1, 2, 3]);
+    let (expected, gradient) = Device::Reference.scope(|| {
+        let (weight, x) = inputs()?;
+        value_and_grad(&weight.value(), |weight| {
+            let keys = x.matmul(weight)?;
+            loss(&keys, &keys, keys.sum()?, &labels()?)
+        })
+    })?;
+    let (weight, x) = inputs()?;
+    let own = |weight: &Param, [x, labels]: &[Tensor; 2]| {
+        let keys = x.matmul(&Replicate::new(&weight.value()).apply()?)?;
+        loss(&keys, &Combine::new(&keys).apply()?, Reduction::new(&keys.sum()?).apply()?, labels)
+    };
+    let (found, grads) =
+        DataParallel::new(&weight)?.value_and_grad(&weight, [&x, &labels()?], own)?;
+    optask::eval([&found, grads.get(&weight).unwrap()])?;
+    assert_close("the loss", &found, &expected);
+    assert_close("the gradient", grads.get(&weight).unwrap(), &gradient);
+    Ok(())
+}
+
 pub fn training_follows_one_process(world: World) -> Result<()> {
     // On a GPU, the third step on a shape records a graph, if the second has not.
     const STEPS: u64 = 6;
@@ -107,7 +135,7 @@ pub fn training_follows_one_process(world: World) -> Result<()> {
         results.extend(model.contents()?.concat());
     }
     let own = Tensor::from_slice(&results, &[1, results.len()])?;
-    let all = optask::distributed::Combine::new(&own).apply()?.to_vec::<f32>()?;
+    let all = Combine::new(&own).apply()?.to_vec::<f32>()?;
     assert_eq!(all, results.repeat(world.size()), "all ranks must have the same bits");
     Ok(())
 }

@@ -19,10 +19,12 @@ impl Operation {
     pub fn divisor(&self) -> Option<&Divisor> {
         let find = || {
             let outputs = vec![counted(&self.formula)?];
-            let mut formula = Formula { outputs, written: Default::default(), ..self.formula.clone() };
+            let mut formula =
+                Formula { outputs, written: Default::default(), ..self.formula.clone() };
             formula.statements.retain(|statement| !statement.is_check());
             let is_read = formula.remove_dead_statements();
-            let inputs = formula.inputs.iter().copied().enumerate().filter(|&(_, input)| is_read[input]);
+            let inputs =
+                formula.inputs.iter().copied().enumerate().filter(|&(_, input)| is_read[input]);
             let operands;
             (operands, formula.inputs) = inputs.unzip();
             let mut operation = Self::new(self.name, 0, formula);

@@ -65,12 +65,15 @@ impl SplitBatch {
         device: Device,
         origin: Origin,
     ) -> Result<SmallVec<[Arc<Value>; 2]>> {
-        let Some(divisor) = operation.divisor().cloned() else {
+        let Some(divisor) = operation.divisor() else {
             return Ok(Application::apply(operation, operands, device, origin));
         };
-        let [mean, count] = [operation, divisor].map(|operation| {
-            Tensor(Application::apply(operation, operands.clone(), device, origin).swap_remove(0))
-        });
+        let apply = |operation, operands| {
+            Tensor(Application::apply(operation, operands, device, origin).swap_remove(0))
+        };
+        let counted = divisor.operands.iter().map(|&operand| operands[operand].clone()).collect();
+        let count = apply(divisor.operation.clone(), counted);
+        let mean = apply(operation, operands);
         Ok([(self.whole_mean)(&mean, &count)?.0].into_iter().collect())
     }
 }

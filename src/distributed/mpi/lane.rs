@@ -1,10 +1,11 @@
 //! The thread on which the host's collectives run, while kernels go on.
 
-use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread::{self, Thread};
+use std::{io, process};
 
 use super::collectives::Collectives;
 use crate::__private::lock;
@@ -38,7 +39,9 @@ impl Lane {
                 shared.changed.notify_all();
             }
         };
-        let thread = thread::Builder::new().name("optask-mpi".to_owned()).spawn(serve)?;
+        // After a panic, which would be a bug, every rank would wait for ever.
+        let guarded = || catch_unwind(AssertUnwindSafe(serve)).unwrap_or_else(|_| process::abort());
+        let thread = thread::Builder::new().name("optask-mpi".to_owned()).spawn(guarded)?;
         Ok(Box::leak(Box::new(Self { queue, thread: thread.thread().clone(), progress })))
     }
 }

@@ -53,6 +53,34 @@ fn a_rank_that_fails_while_the_others_never_listen() {
     assert_ends_with(&["error: rank 1: the disk is on fire\n"], fail, sleep);
 }
 
+/// Copies a number, and panics on a negative one.
+#[op_task(native)]
+struct Touchy {
+    #[input([], f32)]
+    x: Tensor,
+    #[output([], f32)]
+    y: Tensor,
+}
+
+impl Native for Touchy {
+    fn forward(mut task: TouchyForward<'_>) -> Result<()> {
+        let x = task.x.as_slice::<f32>()?[0];
+        assert!(x >= 0.0, "it is negative");
+        task.y.set(0, x)?;
+        Ok(())
+    }
+}
+
+#[test]
+fn a_rank_that_panics_between_two_collectives() {
+    fn twice(x: f32) -> Result<()> {
+        let world = World::current()?;
+        let own = (world.sum(&Tensor::new(1f32)?)? * x)?;
+        world.sum(&Touchy::new(&own).apply()?)?.eval()
+    }
+    assert_ends_with(&["error: rank 1: ", "it is negative"], || twice(-1.0), |_| twice(1.0));
+}
+
 #[test]
 fn ranks_that_all_fail_alike() {
     assert_ends_with(&["error: the disk is on fire\n"], fail, |_| fail());

@@ -161,7 +161,9 @@ pub fn connect(session: &Session, kernels: &'static Stream) -> Result<&'static N
     let own = functions().and_then(|nccl| if is_first { make_id(nccl) } else { Ok(Vec::new()) });
     let ids = session.share(item, own)?;
     let id = ncclUniqueId { internal: std::array::from_fn(|byte| ids[0][byte] as c_char) };
-    let nccl = session.meet(&[item], Nccl::new(session, kernels, id))?;
+    // The others may be waiting inside NCCL, where no meeting can reach them.
+    let nccl = Nccl::new(session, kernels, id);
+    let nccl = nccl.unwrap_or_else(|error| session.job.abort(&error.to_string()));
     let nccl = *CONNECTED.get_or_init(|| Box::leak(Box::new(nccl)));
     session.job.adopt(nccl);
     Ok(nccl)

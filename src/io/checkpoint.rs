@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::Weights;
 use super::fit::Fit;
+use super::weights::VERSION;
 use crate::__private::{random_state, set_random_state, stored_tensors};
 use crate::optim::{Memory, Optimizer};
 use crate::{DType, Error, Module, Param, Result, Tensor};
@@ -100,6 +101,7 @@ impl Checkpoint {
         let numbers = [self.step, self.random.0, self.random.1].map(|number| number.to_string());
         weights.metadata.extend(NUMBERS.map(str::to_owned).into_iter().zip(numbers));
         weights.metadata.insert(KIND.to_owned(), self.optimizer.clone());
+        weights.metadata.insert(VERSION.0.to_owned(), VERSION.1.to_owned());
         weights.write(path)
     }
 

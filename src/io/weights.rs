@@ -11,7 +11,7 @@ use crate::__private::stored_tensors;
 use crate::{Error, Module, Result, Tensor};
 
 /// The version of optask's conventions for names and metadata, and its key in the metadata.
-const VERSION: (&str, &str) = ("optask.version", "1");
+pub(super) const VERSION: (&str, &str) = ("optask.version", "1");
 
 /// How the name of a file ends that lists the shards of some weights.
 const INDEX: &str = ".safetensors.index.json";

@@ -6,7 +6,9 @@
 #![allow(unsafe_code)]
 
 use std::ptr::with_exposed_provenance_mut;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use mpi::Count;
 use mpi::collective::{SystemOperation, reduce_local_into};
 use mpi::datatype::{Partition, PartitionMut};
@@ -34,53 +36,52 @@ pub struct Collectives<'a> {
     floats: Vec<f32>,
 }
 
-/// The first `count` values of a transfer's source.
-fn source<T>(transfer: &Transfer, count: usize) -> &[T] {
-    // SAFETY: whoever starts a collective lends it this memory, aligned, until it has been waited for.
-    unsafe { std::slice::from_raw_parts(with_exposed_provenance_mut(transfer.from), count) }
-}
-
-/// The same of its result, which must be taken once only.
-fn result<'a, T>(transfer: &Transfer, count: usize) -> &'a mut [T] {
-    // SAFETY: as above, and nothing else uses a result until then.
-    unsafe { std::slice::from_raw_parts_mut(with_exposed_provenance_mut(transfer.to), count) }
-}
+/// The memory of one transfer: what this rank sends, and its result.
+type Loan<'m> = (&'m [u8], &'m mut [u8]);
 
 impl<'a> Collectives<'a> {
     pub fn new(is_urgent: &'a dyn Fn() -> bool) -> Self {
         Self { world: SimpleCommunicator::world(), is_urgent, floats: Vec::new() }
     }
 
-    pub fn run(&mut self, transfers: &[Transfer]) {
+    /// # Safety
+    ///
+    /// Until it returns, the sources must stay allocated and unchanged, and the results allocated and
+    /// unused by anything else. No result may overlap a source or another result.
+    pub unsafe fn run(&mut self, transfers: &[Transfer]) {
         let (mut floats, mut integers) = (Vec::new(), Vec::new());
         for transfer in transfers {
+            let (read, written) = match (transfer.movement, transfer.bytes()) {
+                (Movement::Gather, bytes) => (bytes, bytes * self.size()),
+                (Movement::Broadcast(root), bytes) if root as Count != self.world.rank() => {
+                    (0, bytes)
+                }
+                (Movement::Broadcast(_) | Movement::Sum, bytes) => (bytes, bytes),
+            };
+            let [from, to] = [transfer.from, transfer.to].map(with_exposed_provenance_mut);
+            // SAFETY: these are the transfer's source and result, which the caller lends.
+            let loan = unsafe { (from_raw_parts(from, read), from_raw_parts_mut(to, written)) };
             match transfer.movement {
-                Movement::Sum if transfer.dtype == DType::I64 => integers.push(transfer),
-                Movement::Sum => floats.push(transfer),
-                Movement::Gather => self.gather(transfer),
-                Movement::Broadcast(root) => self.broadcast(transfer, root),
+                Movement::Sum if transfer.dtype == DType::I64 => integers.push(loan),
+                Movement::Sum => floats.push(loan),
+                Movement::Gather => self.gather(loan),
+                Movement::Broadcast(root) => self.broadcast(loan, root as Count),
             }
         }
         let mut terms = std::mem::take(&mut self.floats);
-        self.sum_all(&floats, &mut terms);
+        self.sum_all(floats, &mut terms);
         self.floats = terms;
-        self.sum_all::<i64>(&integers, &mut Vec::new());
+        self.sum_all::<i64>(integers, &mut Vec::new());
     }
 
-    fn gather(&self, transfer: &Transfer) {
-        let bytes = transfer.bytes();
-        let (part, whole) =
-            (source::<u8>(transfer, bytes), result::<u8>(transfer, bytes * self.size()));
+    fn gather(&self, (part, whole): Loan<'_>) {
         scope(|scope| {
             complete(self.world.immediate_all_gather_into(scope, part, whole), self.is_urgent)
         });
     }
 
-    fn broadcast(&self, transfer: &Transfer, root: usize) {
-        let (copy, root) = (result::<u8>(transfer, transfer.bytes()), root as Count);
-        if root == self.world.rank() {
-            copy.copy_from_slice(source(transfer, copy.len()));
-        }
+    fn broadcast(&self, (original, copy): Loan<'_>, root: Count) {
+        copy[..original.len()].copy_from_slice(original);
         let root = self.world.process_at_rank(root);
         for piece in copy.chunks_mut(LARGEST_MESSAGE) {
             scope(|scope| complete(root.immediate_broadcast_into(scope, piece), self.is_urgent));
@@ -91,34 +92,27 @@ impl<'a> Collectives<'a> {
         self.world.size() as usize
     }
 
-    fn sum_all<T: Equivalence + Copy + Default>(
-        &self,
-        transfers: &[&Transfer],
-        terms: &mut Vec<T>,
-    ) {
-        let (small, large): (Vec<&Transfer>, Vec<_>) =
-            transfers.iter().partition(|transfer| transfer.elements < SMALL);
-        for transfer in large {
-            self.sum(
-                source(transfer, transfer.elements),
-                result(transfer, transfer.elements),
-                terms,
-            );
+    fn sum_all<T: Equivalence + Pod>(&self, loans: Vec<Loan<'_>>, terms: &mut Vec<T>) {
+        let (mut packed, mut small) = (Vec::new(), Vec::new());
+        for (own, sums) in loans {
+            let (own, sums) = (cast_slice::<_, T>(own), cast_slice_mut::<_, T>(sums));
+            if own.len() < SMALL {
+                packed.extend_from_slice(own);
+                small.push(sums);
+            } else {
+                self.sum(own, sums, terms);
+            }
         }
-        let packed =
-            Vec::from_iter(small.iter().map(|own| source::<T>(own, own.elements))).concat();
-        let mut sums = packed.clone();
-        self.sum(&packed, &mut sums, terms);
-        let mut rest = &sums[..];
-        for transfer in small {
-            let own;
-            (own, rest) = rest.split_at(transfer.elements);
-            result(transfer, own.len()).copy_from_slice(own);
+        let (mut all, mut start) = (packed.clone(), 0);
+        self.sum(&packed, &mut all, terms);
+        for sums in small {
+            sums.copy_from_slice(&all[start..][..sums.len()]);
+            start += sums.len();
         }
     }
 
     /// MPI does the additions too, since this crate may have been built without optimisation.
-    fn sum<T: Equivalence + Copy + Default>(&self, own: &[T], sums: &mut [T], terms: &mut Vec<T>) {
+    fn sum<T: Equivalence + Pod>(&self, own: &[T], sums: &mut [T], terms: &mut Vec<T>) {
         let (size, rank) = (self.size(), self.world.rank() as usize);
         let piece = (PIECE * size).min(LARGEST_MESSAGE);
         for (own, sums) in own.chunks(piece).zip(sums.chunks_mut(piece)) {
@@ -129,7 +123,7 @@ impl<'a> Collectives<'a> {
             // No two ranks' terms share an address, even when there are none.
             let stride = count.max(1);
             if terms.len() < size * stride {
-                *terms = vec![T::default(); size * stride];
+                *terms = vec![T::zeroed(); size * stride];
             }
 
             let places = Vec::from_iter((0..size).map(|rank| (rank * stride) as Count));

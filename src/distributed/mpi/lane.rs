@@ -1,4 +1,5 @@
 //! The thread on which the host's collectives run, while kernels go on.
+#![allow(unsafe_code)]
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -34,7 +35,9 @@ impl Lane {
             let is_urgent = || shared.is_awaited.load(Ordering::Relaxed);
             let mut collectives = Collectives::new(&is_urgent);
             for transfers in started {
-                collectives.run(&transfers);
+                // SAFETY: whoever starts a collective lends it its memory until it has been waited for,
+                // and the plan gives each result a buffer of its own for that time.
+                unsafe { collectives.run(&transfers) };
                 *lock(&shared.unfinished) -= 1;
                 shared.changed.notify_all();
             }

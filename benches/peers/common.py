@@ -1,7 +1,9 @@
 """Random inputs and the timing loop, which every peer shares."""
 
 import json
+import os
 import statistics
+import sys
 import time
 from collections.abc import Callable
 
@@ -32,13 +34,17 @@ def seconds(step: Step) -> float:
 
 
 def report(name: str, step: Step) -> None:
-    """Prints the median step and the first one, as `cargo bench --bench steps -- --json` does."""
+    """Prints the median step and the first one, as `cargo bench --bench steps -- --json` does.
+
+    With `PACED` set, it measures once for each line of its input, and rests in between.
+    """
     first = seconds(step)
-    for _ in range(WARM_UP):
-        step()
-    times: list[float] = []
-    deadline = time.perf_counter() + MEASURED_SECONDS
-    while len(times) < FEWEST_STEPS or time.perf_counter() < deadline:
-        times.append(seconds(step))
-    line = {"workload": name, "step_ms": statistics.median(times) * 1e3, "first_s": first}
-    print(json.dumps(line), flush=True)
+    for _ in sys.stdin if "PACED" in os.environ else ["once"]:
+        for _ in range(WARM_UP):
+            step()
+        times: list[float] = []
+        deadline = time.perf_counter() + MEASURED_SECONDS
+        while len(times) < FEWEST_STEPS or time.perf_counter() < deadline:
+            times.append(seconds(step))
+        line = {"workload": name, "step_ms": statistics.median(times) * 1e3, "first_s": first}
+        print(json.dumps(line), flush=True)

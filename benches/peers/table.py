@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,13 @@ PEERS = {
 }
 # With these glibc keeps freed memory, which makes the peers several times faster on large tensors.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}
+AVX2_ONLY = {
+    "OPTASK_VECTOR": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
 
 
 @dataclass
@@ -43,22 +51,43 @@ def build_benchmark() -> str:
     )
 
 
-def measure(command: list[str], variables: dict[str, str]) -> Timing:
-    environment = os.environ | variables
-    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
-    line = json.loads(output.splitlines()[-1])
-    return Timing(line["step_ms"], line["first_s"])
+def parse(line: str) -> Timing:
+    fields = json.loads(line)
+    return Timing(fields["step_ms"], fields["first_s"])
+
+
+def own_rounds(command: list[str]) -> Generator[Timing, None, None]:
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"OPTASK_CACHE_DIR": cache, "OPTASK_DEVICE": "cpu"}
+        while True:
+            yield parse(subprocess.check_output(command, env=environment, text=True))
+
+
+def peer_rounds(command: list[str]) -> Generator[Timing, None, None]:
+    """A peer takes seconds to start, so one process serves all rounds, and sleeps between them."""
+    environment, pipe = os.environ | KEEP_MEMORY | {"PACED": "1"}, subprocess.PIPE
+    with subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True) as peer:
+        assert peer.stdin and peer.stdout
+        while True:
+            print(file=peer.stdin, flush=True)
+            line = peer.stdout.readline()
+            if not line:
+                raise subprocess.CalledProcessError(peer.wait(), command)
+            yield parse(line)
 
 
 def compare(workload: str, commands: dict[str, list[str]], rounds: int) -> dict[str, Timing]:
-    """Each side's median over the rounds, and its first step when its cache is empty."""
+    """Each side's median over the rounds, and its first step when nothing of it is cached."""
+    sides = {
+        side: (own_rounds if side == "optask" else peer_rounds)([*command, workload])
+        for side, command in commands.items()
+    }
     timings: dict[str, list[Timing]] = {side: [] for side in commands}
-    with tempfile.TemporaryDirectory() as cache:
-        caches = {"OPTASK_CACHE_DIR": f"{cache}/optask", "TORCHINDUCTOR_CACHE_DIR": f"{cache}/peer"}
-        for _ in range(rounds):
-            for side, command in commands.items():
-                variables = caches if side == "optask" else caches | KEEP_MEMORY
-                timings[side].append(measure([*command, workload], variables))
+    for _ in range(rounds):
+        for side, measurements in sides.items():
+            timings[side].append(next(measurements))
+    for measurements in sides.values():
+        measurements.close()
     return {
         side: Timing(statistics.median(run.step_ms for run in runs), runs[0].first_s)
         for side, runs in timings.items()
@@ -75,6 +104,7 @@ def main() -> None:
     parser.add_argument("--users", action="store_true", help="run the user-* workloads instead")
     parser.add_argument("--peer", action="append", choices=PEERS, help="default: all")
     parser.add_argument("--rounds", type=int, default=3, help="default: 3")
+    parser.add_argument("--avx2", action="store_true", help="limit every side to AVX2")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios as SVG")
     options = parser.parse_args()
     known = USER_WORKLOADS if options.users else WORKLOADS
@@ -82,6 +112,7 @@ def main() -> None:
         if workload not in known:
             parser.error(f"no workload is called {workload}; there are {', '.join(known)}")
 
+    os.environ.update(AVX2_ONLY if options.avx2 else {})
     peers = {name: PEERS[name] for name in options.peer or PEERS}
     if options.users:
         peers.pop("jax", None)
@@ -100,4 +131,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as peers_cache:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = peers_cache
+        main()

@@ -23,7 +23,7 @@ struct Options {
     /// Print the most memory that building the workload and two steps take, and no times
     #[arg(long, conflicts_with = "json")]
     memory: bool,
-    /// Which to run [default: all but those of a user's operators]
+    /// Which to run [default: the ten that have no dash in their names]
     #[arg(value_parser = WORKLOADS.map(|(name, _)| name))]
     workloads: Vec<String>,
     /// Cargo passes this to every benchmark.
@@ -77,7 +77,7 @@ fn main() -> ExitCode {
     let options = Options::parse();
     for (name, build) in WORKLOADS {
         // With no names, it runs the ten that have a peer in JAX too.
-        let is_default = options.workloads.is_empty() && !name.starts_with("user-");
+        let is_default = options.workloads.is_empty() && !name.contains('-');
         if is_default || options.workloads.iter().any(|wanted| wanted == name) {
             match report(&options, name, build) {
                 Ok(line) => println!("{line}"),

@@ -17,12 +17,12 @@ pub trait Workload {
     /// Builds the graph, and waits for its result.
     fn step(&mut self) -> Result<()>;
 
-    fn check(&self) -> Result<()>;
+    fn check(&mut self) -> Result<()>;
 }
 
 pub type Build = fn() -> Result<Box<dyn Workload>>;
 
-pub const WORKLOADS: [(&str, Build); 15] = [
+pub const WORKLOADS: [(&str, Build); 16] = [
     ("tiny", || training(|| Mlp::new(&[64, 64, 10]), normal(&[32, 64])?, labels(10, &[32])?, &[2])),
     ("mlp", || {
         training(
@@ -33,14 +33,7 @@ pub const WORKLOADS: [(&str, Build); 15] = [
         )
     }),
     ("cnn", || training(Cnn::new, normal(&[64, 1, 28, 28])?, labels(10, &[64])?, &[1])),
-    ("gpt", || {
-        training(
-            || Gpt::new(4, 256, 4, 128),
-            labels(256, &[8, 128])?,
-            labels(256, &[8, 128])?,
-            &[1, 3],
-        )
-    }),
+    ("gpt", || gpt(|| Gpt::new(4, 256, 4, 128))),
     ("lstm", || {
         training(Recurrent::new, normal(&[128, 32, 128])?, labels(10, &[128, 32])?, &[3, 1])
     }),
@@ -59,6 +52,7 @@ pub const WORKLOADS: [(&str, Build); 15] = [
     ("matmul", || {
         Ok(Box::new(Product { a: normal(&[1024, 1024])?, b: normal(&[1024, 1024])?, result: None }))
     }),
+    ("gpt-deep", || gpt(|| Gpt::new(12, 256, 4, 128))),
     ("user-bias", || attention(|x| BiasedAttention::new(&x[0], &x[1], &x[2]).apply())),
     ("user-cap", || attention(|x| CappedAttention::new(&x[0], &x[1], &x[2], 30.0).apply())),
     ("user-window", || attention(|x| WindowAttention::new(&x[0], &x[1], &x[2], 256).apply())),
@@ -71,6 +65,10 @@ pub const WORKLOADS: [(&str, Build); 15] = [
         both_ways(filter, &[(&[16, 64, 56, 56], &[1, 2]), (&[64, 3, 3], &[2])])
     }),
 ];
+
+fn gpt(build: fn() -> Result<Gpt>) -> Result<Box<dyn Workload>> {
+    training(build, labels(256, &[8, 128])?, labels(256, &[8, 128])?, &[1, 3])
+}
 
 fn attention(function: Function) -> Result<Box<dyn Workload>> {
     both_ways(function, &[(&[2, 8, 1024, 64][..], &[1, 1, 100][..]); 3])
@@ -158,7 +156,12 @@ impl<M: Model> Workload for Training<M> {
     }
 
     /// The trained model must agree with the reference, and have learned.
-    fn check(&self) -> Result<()> {
+    fn check(&mut self) -> Result<()> {
+        /// A slow machine has timed fewer steps than it takes to tell.
+        const STEPS: u64 = 24;
+        while self.optimizer.state().steps() < STEPS {
+            self.step()?;
+        }
         let twin = Device::Reference.scope(self.build)?;
         for ((_, own), (_, copy)) in self.model.parameters().iter().zip(twin.parameters()) {
             copy.set(own.value().to_device(Device::Reference)?)?;
@@ -221,7 +224,7 @@ impl Workload for BothWays {
         Ok(())
     }
 
-    fn check(&self) -> Result<()> {
+    fn check(&mut self) -> Result<()> {
         let (output, gradients) = self.results.as_ref().ok_or_else(not_run)?;
         let inputs = self
             .inputs
@@ -254,7 +257,7 @@ impl Workload for Loss {
         eval([&*loss, gradient])
     }
 
-    fn check(&self) -> Result<()> {
+    fn check(&mut self) -> Result<()> {
         const ROWS: usize = 4;
         let (_, gradient) = self.results.as_ref().ok_or_else(not_run)?;
         let (targets, share) =
@@ -278,7 +281,7 @@ impl Workload for Product {
         self.result.insert(self.a.matmul(&self.b)?).eval()
     }
 
-    fn check(&self) -> Result<()> {
+    fn check(&mut self) -> Result<()> {
         let expected = corner(&self.a, &[7])?.matmul(&corner(&self.b, &[])?)?;
         compare("the product", self.result.as_ref().ok_or_else(not_run)?, &expected)
     }

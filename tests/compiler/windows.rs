@@ -24,6 +24,16 @@ fn the_gradient_of_a_strided_convolution_is_right_in_every_phase() {
     }
 }
 
+/// Heights of 13 and 11 leave the blocks of unrolled rows uneven.
+#[test]
+fn depthwise_convolutions_are_right_both_ways() {
+    for (image, size, stride) in [([13, 18], 5, 1), ([8, 7], 7, 1), ([11, 19], 3, 2)] {
+        agree(&[&[2, 2, image[0], image[1]], &[2, 1, size, size]], |x| {
+            Conv2d::new(&x[0], &x[1]).groups(2).pad([size / 2; 2]).stride([stride; 2]).apply()
+        });
+    }
+}
+
 #[test]
 fn a_filters_gradient_is_summed_in_parts() {
     agree(&[&[3, 1, 30, 27], &[4, 1, 2, 3]], |x| Conv2d::new(&x[0], &x[1]).pad([1, 0]).apply());

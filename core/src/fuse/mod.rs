@@ -96,7 +96,7 @@ pub struct Fused {
 
 pub fn fuse(graph: &Graph, target: Target) -> Fused {
     let mut whole = assemble::assemble(graph);
-    phases::split_phases(&mut whole);
+    phases::split_phases(&mut whole, matches!(target, Target::Cpu(_)));
     crowded::split_crowded_scatters(&mut whole);
     factor::factor_sums(&mut whole);
     unroll::unroll_short_reductions(&mut whole.formula);

@@ -1,10 +1,11 @@
 //! Drops the terms of a sum that a stride rules out, as in the gradient of a strided convolution.
 //!
 //! Where a term counts only if `(j - r) % m == 0`, write `j = m * j' + p` and `r = m * t + p`. Every `t`
-//! counts, so there are `m` times fewer terms, and the phase `p` is one more axis of the result.
+//! counts, so there are `m` times fewer terms, and the phase `p` is one more axis of the result. Or each
+//! phase is a sum of its own, with no more terms than it needs, and the result selects among them.
 
-use super::Whole;
-use crate::base::BinaryOp;
+use super::{Contraction, Whole};
+use crate::base::{BinaryOp, ReduceOp};
 use crate::index::{Action, Axis, Expr, Exprs, Formula, Node, Statement, VarSet};
 
 /// The condition `(kept + shift - folded) % period == 0`.
@@ -15,16 +16,43 @@ struct Stride {
     period: i64,
 }
 
-pub fn split_phases(whole: &mut Whole) {
+/// With more phases than this, a kernel for each would take too long to compile.
+const MOST_APART: i64 = 4;
+
+pub fn split_phases(whole: &mut Whole, prefers_apart: bool) {
     let formula = &mut whole.formula;
     for mut statement in std::mem::take(&mut formula.statements) {
-        let strides = strides(formula, &statement);
-        if !strides.is_empty() && statement.axes.len() + strides.len() <= VarSet::MAX_AXES {
-            statement = by_phases(formula, &statement, &strides);
-            whole.provenance.push(whole.provenance[statement.target]);
+        let (strides, domain) = (strides(formula, &statement), formula.domain(&statement));
+        if let Action::Reduce(op) = statement.action
+            && !strides.is_empty()
+            && statement.axes.len() + strides.len() <= VarSet::MAX_AXES
+        {
+            let is_apart = prefers_apart
+                && !needs_phases_as_rows(formula, &statement)
+                && strides.iter().map(|stride| stride.period).product::<i64>() <= MOST_APART
+                && strides.iter().all(|stride| domain[stride.kept] as i64 >= stride.period);
+            let value = match is_apart {
+                true => phases_apart(formula, &statement, op, &strides, &[]),
+                false => phases_together(formula, &statement, op, &strides),
+            };
+            statement.axes.truncate(formula.rank(statement.target));
+            let guard = formula.exprs.bool(true);
+            statement = Statement { action: Action::Define, guard, value, ..statement };
+            while whole.provenance.len() < formula.arrays.len() {
+                whole.provenance.push(whole.provenance[statement.target]);
+            }
         }
         formula.statements.push(statement);
     }
+}
+
+/// Whether a long sum is no matrix product. With its phases as further rows, it may be one.
+fn needs_phases_as_rows(formula: &mut Formula, statement: &Statement) -> bool {
+    const LONG: usize = 256;
+    formula.statements.push(statement.clone());
+    let contracts = Contraction::of(formula, formula.statements.len() - 1).is_some();
+    formula.statements.pop();
+    !contracts && formula.points(statement) >= LONG * formula.elements(statement.target)
 }
 
 fn strides(formula: &Formula, statement: &Statement) -> Vec<Stride> {
@@ -57,11 +85,58 @@ fn stride(exprs: &Exprs, condition: Expr) -> Option<Stride> {
     (exprs.as_int(zero) == Some(0)).then_some(Stride { kept, folded, shift, period })
 }
 
-/// Appends the reduction by phases, and returns a definition of the target as a view of it.
-fn by_phases(formula: &mut Formula, statement: &Statement, strides: &[Stride]) -> Statement {
-    let (Action::Reduce(op), target) = (&statement.action, statement.target) else {
-        unreachable!("only a reduction has strides")
-    };
+/// Appends a reduction for each phase, and returns the target's element. `remainders` has those of
+/// the kept axes of the first strides.
+fn phases_apart(
+    formula: &mut Formula,
+    statement: &Statement,
+    op: ReduceOp,
+    strides: &[Stride],
+    remainders: &[i64],
+) -> Expr {
+    let rank = formula.rank(statement.target);
+    let mut element = formula.vars(&statement.axes[..rank]);
+    if let Some(&Stride { kept, period, .. }) = strides.get(remainders.len()) {
+        let mut value = None;
+        for remainder in 0..period {
+            let own =
+                phases_apart(formula, statement, op, strides, &[remainders, &[remainder]].concat());
+            let exprs = &mut formula.exprs;
+            let (actual, expected) = (exprs.remainder(element[kept], period), exprs.int(remainder));
+            let applies = exprs.equal(actual, expected);
+            value = Some(value.map_or(own, |other| exprs.select(applies, own, other)));
+        }
+        return value.expect("a period is positive");
+    }
+    let (mut axes, domain, mut starts) =
+        (statement.axes.clone(), formula.domain(statement), Vec::new());
+    for (&Stride { kept, folded, shift, period }, &remainder) in strides.iter().zip(remainders) {
+        for (axis, start) in [(kept, remainder), (folded, (remainder + shift) % period)] {
+            axes[axis].extent =
+                formula.exprs.int((domain[axis] as i64 - start + period - 1) / period);
+            starts.push((axis, period, start));
+        }
+        element[kept] = formula.exprs.quotient(element[kept], period);
+    }
+    let mut values = formula.vars(&axes);
+    for (axis, period, start) in starts {
+        values[axis] = formula.exprs.linear(&[(values[axis], period)], start);
+    }
+    let [guard, value] =
+        [statement.guard, statement.value].map(|root| formula.exprs.substitute(root, &values));
+    let name = format!("{}.phase", formula.arrays[statement.target].name);
+    let phase = formula.reduce(&name, op, axes, rank, guard, value);
+    formula.load(phase, &element)
+}
+
+/// Appends one reduction for all phases, and returns the target's element.
+fn phases_together(
+    formula: &mut Formula,
+    statement: &Statement,
+    op: ReduceOp,
+    strides: &[Stride],
+) -> Expr {
+    let target = statement.target;
     let (rank, domain) = (formula.rank(target), formula.domain(statement));
     let (mut phases, mut axes) = (Vec::new(), statement.axes.clone());
     for &Stride { kept, folded, shift, period } in strides {
@@ -89,12 +164,6 @@ fn by_phases(formula: &mut Formula, statement: &Statement, strides: &[Stride]) -
     let guard = exprs.all([guard].into_iter().chain(conditions));
 
     let name = format!("{}.phases", formula.arrays[target].name);
-    let phased = formula.reduce(&name, *op, axes, strides.len() + rank, guard, value);
-    Statement {
-        target,
-        axes: statement.axes[..rank].to_vec(),
-        action: Action::Define,
-        guard: formula.exprs.bool(true),
-        value: formula.load(phased, &[digits, element].concat()),
-    }
+    let phased = formula.reduce(&name, op, axes, strides.len() + rank, guard, value);
+    formula.load(phased, &[digits, element].concat())
 }

@@ -4,6 +4,7 @@ mod cc;
 mod library;
 mod pool;
 mod queue;
+mod signal;
 
 use std::sync::{Arc, LazyLock};
 

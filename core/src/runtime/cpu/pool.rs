@@ -7,11 +7,13 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use super::signal::Signal;
 use crate::base::{Error, Result, lock};
 
 pub struct Pool {
     /// The calling thread is the first of the threads, so there are none of these for one.
     helpers: Option<rayon::ThreadPool>,
+    is_crowded: bool,
 }
 
 impl Pool {
@@ -27,6 +29,8 @@ impl Pool {
             helpers: helpers.map_err(|error| {
                 Error::Device(format!("cannot start {threads} threads: {error}"))
             })?,
+            is_crowded: std::thread::available_parallelism()
+                .is_ok_and(|cores| threads > cores.get()),
         })
     }
 
@@ -46,11 +50,13 @@ pub struct Team<'a> {
 }
 
 /// Where the caller posts each kernel.
-#[derive(Default)]
 struct Board {
     job: Mutex<Option<Arc<Job>>>,
     posted: AtomicUsize,
     closed: AtomicBool,
+    /// Helpers wait for the first, and the caller for the second.
+    news: Signal,
+    finished: Signal,
 }
 
 struct Job {
@@ -80,7 +86,7 @@ impl Team<'_> {
         };
         let threads = self.threads();
         let board = self.board.get_or_insert_with(|| {
-            let board = Arc::new(Board::default());
+            let board = Arc::new(Board::new(self.pool.is_crowded));
             for thread in 1..threads {
                 let board = board.clone();
                 helpers.spawn(move || board.serve(thread));
@@ -98,22 +104,37 @@ impl Team<'_> {
         });
         *lock(&board.job) = Some(job.clone());
         board.posted.fetch_add(1, Ordering::Release);
+        board.news.notify();
         job.work(0);
-        wait_until(|| job.unfinished.load(Ordering::Acquire) == 0);
+        board.finished.wait_until(|| job.unfinished.load(Ordering::Acquire) == 0);
     }
 }
 
 impl Drop for Team<'_> {
     fn drop(&mut self) {
-        self.board.iter().for_each(|board| board.closed.store(true, Ordering::Release));
+        if let Some(board) = &self.board {
+            board.closed.store(true, Ordering::Release);
+            board.news.notify();
+        }
     }
 }
 
 impl Board {
+    fn new(is_crowded: bool) -> Self {
+        let (job, posted, closed) = Default::default();
+        Self {
+            job,
+            posted,
+            closed,
+            news: Signal::new(is_crowded),
+            finished: Signal::new(is_crowded),
+        }
+    }
+
     fn serve(&self, thread: usize) {
         let mut seen = 0;
         loop {
-            wait_until(|| {
+            self.news.wait_until(|| {
                 self.closed.load(Ordering::Acquire) || self.posted.load(Ordering::Acquire) != seen
             });
             if self.closed.load(Ordering::Acquire) {
@@ -121,34 +142,29 @@ impl Board {
             }
             seen = self.posted.load(Ordering::Acquire);
             let job = lock(&self.job).clone();
-            job.iter().for_each(|job| job.work(thread));
+            if job.is_some_and(|job| job.work(thread)) {
+                self.finished.notify();
+            }
         }
     }
 }
 
 impl Job {
-    /// Runs this thread's share, and then whatever the others have not yet begun.
-    fn work(&self, thread: usize) {
+    /// Runs this thread's share, and then whatever the others have not yet begun. Tells whether it
+    /// was the last to finish.
+    fn work(&self, thread: usize) -> bool {
         let mut finished = 0;
         for share in self.shares.iter().cycle().skip(thread).take(self.shares.len()) {
-            while let block = share.next.fetch_add(1, Ordering::Relaxed)
+            // Looking first spares the line a trip to every thread in turn.
+            while share.next.load(Ordering::Relaxed) < share.end
+                && let block = share.next.fetch_add(1, Ordering::Relaxed)
                 && block < share.end
             {
                 (self.run)(thread, block);
                 finished += 1;
             }
         }
-        self.unfinished.fetch_sub(finished, Ordering::Release);
-    }
-}
-
-/// Spins for a few microseconds, and then lets other threads have the core between looks.
-fn wait_until(done: impl Fn() -> bool) {
-    const SPINS: usize = 256;
-    let mut looks = 0;
-    while !done() {
-        looks += 1;
-        if looks < SPINS { std::hint::spin_loop() } else { std::thread::yield_now() }
+        finished > 0 && self.unfinished.fetch_sub(finished, Ordering::Release) == finished
     }
 }
 
@@ -172,5 +188,20 @@ mod tests {
             }
         };
         std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(call)));
+    }
+
+    #[test]
+    fn threads_that_fell_asleep_are_woken() {
+        let (pool, nap) = (Pool::new(2).unwrap(), std::time::Duration::from_millis(5));
+        let mut team = pool.team();
+        for _ in 0..3 {
+            // Neither block can end before both have begun, and the helper's ends long after the caller's.
+            let both = std::sync::Barrier::new(2);
+            team.run(2, move |thread, _| {
+                both.wait();
+                std::thread::sleep(nap * thread as u32);
+            });
+            std::thread::sleep(nap);
+        }
     }
 }

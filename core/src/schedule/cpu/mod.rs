@@ -11,6 +11,7 @@ mod product_tiles;
 mod recurrence;
 mod tiles;
 mod transpose;
+mod window;
 
 use super::nest::{Loop, Nest, stride_along};
 use super::stages::{Partial, Stage, Storage, Tiled, stage};

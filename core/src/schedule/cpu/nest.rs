@@ -1,8 +1,8 @@
 //! Writes a loop nest as vector code.
 
-use super::Context;
 use super::lanes::{Block, LANE, Lanes, VECTOR};
 use super::loops::arrange;
+use super::{Context, window};
 use crate::base::{BinaryOp, DType, Kind, ReduceOp, Scalar};
 use crate::fuse::Mask;
 use crate::index::{Expr, Exprs, Interval};
@@ -22,8 +22,9 @@ const LONGEST_RUN: usize = 256;
 pub fn write(writer: &mut Writer, context: &Context, nest: Nest) {
     let (exprs, width) = (&mut writer.exprs, context.unit.lanes());
     let (mut nest, vector) = arrange(exprs, nest, width);
-    // Kept loops go outside, and the vector loop last among its kind.
     let vector = vector.map(|which| nest.loops[which].position);
+    window::unroll(exprs, &mut nest, vector, context.unit.registers() / 4);
+    // Kept loops go outside, and the vector loop last among its kind.
     nest.loops.sort_by_key(|range| (range.role == Role::Folded, Some(range.position) == vector));
 
     let nodes =

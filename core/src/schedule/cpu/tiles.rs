@@ -2,7 +2,7 @@
 
 use super::micro::register_tile;
 use super::product_tiles;
-use crate::index::{Formula, Statement};
+use crate::index::{Formula, Statement, VarSet};
 use crate::ir::VectorUnit;
 use crate::schedule::tiling::{Role, Survey, TiledDim, Tiling};
 
@@ -52,14 +52,28 @@ pub fn even_tile(extent: usize, tiles: usize, unit: usize) -> usize {
     extent.div_ceil(tiles).next_multiple_of(unit).min(extent)
 }
 
+/// The points of a statement, counting as one those of a small window that slides over some input.
+fn distinct_points(formula: &Formula, statement: &Statement) -> usize {
+    const LARGEST_WINDOW: usize = 128;
+    let (exprs, domain) = (&formula.exprs, formula.domain(statement));
+    let folded: VarSet = (formula.rank(statement.target)..domain.len()).collect();
+    let indices = exprs.loads(&statement.roots()).into_iter().flat_map(|(_, indices)| indices);
+    let slides = |vars: &VarSet| vars.meets(folded) && !vars.without(folded).is_empty();
+    let sliding = indices.map(|index| exprs.vars(index)).filter(slides);
+    let window = sliding.filter_map(|vars| vars.iter().min_by_key(|&axis| domain[axis])).collect();
+    formula.points(statement) / formula.points_of(statement, window).min(LARGEST_WINDOW)
+}
+
 /// Maps and reductions go a few rows at a time.
 fn row_tiles(survey: &Survey<'_>, unit: VectorUnit) -> Tiling {
     /// Enough partial results for a large machine, and few enough to combine quickly.
     const BLOCKS: usize = 64;
     /// A sum across rows touches its result once for each tile, so a tile has at least this many.
     const FOLDED_ROWS: usize = 8;
-    let mut dims = survey.leading_dims(|dims| survey.points() / points_in(dims) <= ROW_POINTS);
-    let each = survey.points() / points_in(&dims);
+    let statements = survey.formula.statements.iter();
+    let points = statements.map(|own| distinct_points(&survey.formula, own)).max().unwrap_or(0);
+    let mut dims = survey.leading_dims(|dims| points / points_in(dims) <= ROW_POINTS);
+    let each = (points / points_in(&dims)).max(1);
     if let Some(last) = dims.last_mut() {
         let least = match () {
             () if survey.is_contiguous(last) => 4 * unit.lanes(),
@@ -73,8 +87,10 @@ fn row_tiles(survey: &Survey<'_>, unit: VectorUnit) -> Tiling {
 
 /// Several products in a row, as in attention, take one batch and as many rows as fit in cache.
 fn chain_tiles(survey: &Survey<'_>, unit: VectorUnit) -> Tiling {
-    /// Each partial result is as large as an operand, so there are few for each batch.
-    const BLOCKS: usize = 16;
+    /// Each partial result is as large as an operand, so there are few for each batch. They make up
+    /// the first number of blocks in any case, and the second where each gets many rows.
+    const BLOCKS: [usize; 2] = [16, 64];
+    const MANY_ROWS: usize = 256;
     const MOST_PARTIALS: usize = 4;
     /// Below this many rows, packing the other operand again for each tile would dominate.
     const FEWEST_ROWS: usize = 48;
@@ -92,6 +108,7 @@ fn chain_tiles(survey: &Survey<'_>, unit: VectorUnit) -> Tiling {
         );
     }
     let batches = dims.iter().filter(|dim| !survey.is_folded(dim)).map(TiledDim::tiles);
-    let blocks = BLOCKS.min(MOST_PARTIALS * batches.product::<usize>());
+    let blocks = (points_in(&dims) / MANY_ROWS).clamp(BLOCKS[0], BLOCKS[1]);
+    let blocks = blocks.min(MOST_PARTIALS * batches.product::<usize>());
     survey.with_sequence(dims, blocks)
 }

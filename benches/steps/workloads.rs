@@ -155,11 +155,17 @@ impl<M: Model> Workload for Training<M> {
         Ok(())
     }
 
-    /// The trained model must agree with the reference, and have learned.
+    /// The trained model must have learned, and agree with the reference.
     fn check(&mut self) -> Result<()> {
-        /// A slow machine has timed fewer steps than it takes to tell.
-        const STEPS: u64 = 24;
-        while self.optimizer.state().steps() < STEPS {
+        /// A slow machine may have timed fewer steps than it takes to tell.
+        const MOST_STEPS: u64 = 100;
+        let first = self.first_loss.ok_or_else(not_run)?;
+        while let last = self.model.logits(&self.x)?.cross_entropy(&self.y)?.item::<f32>()?
+            && (last >= 0.99 * first || last.is_nan())
+        {
+            if self.optimizer.state().steps() >= MOST_STEPS {
+                return Err(Error::message(format!("the loss went from {first} to {last}")));
+            }
             self.step()?;
         }
         let twin = Device::Reference.scope(self.build)?;
@@ -167,14 +173,7 @@ impl<M: Model> Workload for Training<M> {
             copy.set(own.value().to_device(Device::Reference)?)?;
         }
         let logits = self.model.logits(&self.x)?;
-        compare("the logits", &logits, &twin.logits(&corner(&self.x, self.corner)?)?)?;
-        let (first, last) =
-            (self.first_loss.ok_or_else(not_run)?, logits.cross_entropy(&self.y)?.item::<f32>()?);
-        if last < 0.99 * first {
-            Ok(())
-        } else {
-            Err(Error::message(format!("the loss went from {first} to {last}")))
-        }
+        compare("the logits", &logits, &twin.logits(&corner(&self.x, self.corner)?)?)
     }
 }
 

@@ -79,3 +79,24 @@ fn a_large_output_is_whole() {
         assert!(row.iter().zip(&across).all(|(&sum, across)| sum == down + across));
     }
 }
+
+/// The gradient of `x` is stored past the caches too, from a loop that also sums over the rows.
+#[test]
+fn a_large_output_beside_a_sum_is_whole() {
+    const ROWS: usize = 4100;
+    const COLUMNS: usize = 1027;
+    let (x, gain) =
+        (Vec::from_iter((0..ROWS * COLUMNS).map(|at| (at % 7) as f32)), normal(&[COLUMNS], 1));
+    let gradients = Device::Cpu.scope(|| {
+        let inputs =
+            [Tensor::from_slice(&x, &[ROWS, COLUMNS])?, Tensor::from_slice(&gain, &[COLUMNS])?];
+        let weights = inputs[0].clone();
+        let (_, gradients) = value_and_grad(&inputs, |[x, gain]| ((x * gain)? * &weights)?.sum())?;
+        optask::eval(&gradients)?;
+        Ok([gradients[0].to_vec::<f32>()?, gradients[1].to_vec()?])
+    });
+    let [of_x, of_gain] = gradients.unwrap();
+    assert!(of_x.iter().zip(&x).zip(gain.iter().cycle()).all(|((&got, x), gain)| got == x * gain));
+    let squares = |column| x[column..].iter().step_by(COLUMNS).map(|x| x * x).sum::<f32>();
+    assert_eq!(of_gain, Vec::from_iter((0..COLUMNS).map(squares)));
+}

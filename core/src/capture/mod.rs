@@ -84,6 +84,7 @@ pub fn unrecorded<T>(body: impl FnOnce() -> T) -> T {
     with_sessions(Vec::new(), body)
 }
 
+#[inline]
 pub fn is_active() -> bool {
     SESSIONS.try_with(|sessions| !sessions.borrow().is_empty()).unwrap_or(false)
 }

@@ -66,6 +66,7 @@ pub(super) fn address<T>(shared: &Arc<T>) -> usize {
 }
 
 impl Value {
+    #[inline]
     fn new(ty: TensorType, device: Device, state: State) -> Arc<Self> {
         Arc::new(Self { id: TensorId::fresh(), ty, device, state: Mutex::new(state) })
     }
@@ -140,6 +141,7 @@ impl Value {
         Ok(copy)
     }
 
+    #[inline]
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }
@@ -289,7 +291,7 @@ impl Application {
 /// Unlinks the history in a loop, because a long chain would overflow the stack by recursion.
 impl Drop for Application {
     fn drop(&mut self) {
-        let mut orphans = std::mem::take(&mut self.operands);
+        let orphans = &mut self.operands;
         while let Some(operand) = orphans.pop() {
             let source =
                 Arc::into_inner(operand).and_then(|value| value.state.into_inner().ok()?.source);

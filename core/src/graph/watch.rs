@@ -36,6 +36,7 @@ impl Watchers {
         self.running().next().is_some()
     }
 
+    #[inline]
     pub fn include(&mut self, other: &Self) {
         for call in other.running() {
             if !self.0.iter().any(|known| Arc::ptr_eq(known, call)) {

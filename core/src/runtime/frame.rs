@@ -72,17 +72,19 @@ impl<'a> Frame<'a> {
 
     /// What the parameter block starts as. Each value is in the first bytes of its word.
     pub fn words(&self) -> SmallVec<[[u8; WORD]; 32]> {
-        let scalars = (0..self.plan.scalars.len()).map(|position| {
-            let mut word = [0; WORD];
-            match self.scalar(Location::Word(STATUS_WORDS + position)) {
+        let Plan { scalars, checks, .. } = self.plan;
+        let count = STATUS_WORDS + scalars.len() + checks.len();
+        let mut words = SmallVec::<[_; 32]>::from_elem([0; WORD], count);
+        let (values, codes) = words[STATUS_WORDS..].split_at_mut(scalars.len());
+        for (word, position) in values.iter_mut().zip(STATUS_WORDS..) {
+            match self.scalar(Location::Word(position)) {
                 Scalar::Float(value) => word[..4].copy_from_slice(&(value as f32).to_ne_bytes()),
-                Scalar::Int(value) => word = value.to_ne_bytes(),
+                Scalar::Int(value) => *word = value.to_ne_bytes(),
                 Scalar::Bool(value) => word[0] = value.into(),
             }
-            word
-        });
-        let codes = (1..=self.plan.checks.len() as i64).map(i64::to_ne_bytes);
-        [[0; WORD]; STATUS_WORDS].into_iter().chain(scalars).chain(codes).collect()
+        }
+        codes.iter_mut().zip(1i64..).for_each(|(word, code)| *word = code.to_ne_bytes());
+        words
     }
 
     /// The launch parameter at `location`.
@@ -100,6 +102,7 @@ impl<'a> Frame<'a> {
     }
 
     /// The address of `location` for one of the host threads of a launch.
+    #[inline]
     pub fn address_for(&self, location: Location, thread: usize) -> usize {
         let arena = self.arena.address();
         match location {

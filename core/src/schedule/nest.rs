@@ -51,7 +51,13 @@ impl Loop {
         self.lens.iter().all(|len| len % size == 0)
     }
 
-    fn with_lens(&self, position: usize, len: Expr, lens: impl IntoIterator<Item = usize>) -> Self {
+    /// A loop in the same role.
+    pub fn with_lens(
+        &self,
+        position: usize,
+        len: Expr,
+        lens: impl IntoIterator<Item = usize>,
+    ) -> Self {
         let mut lens: Vec<_> = lens.into_iter().filter(|&len| len > 0).collect();
         lens.sort_unstable_by(|a, b| b.cmp(a));
         lens.dedup();

@@ -85,6 +85,7 @@ pub trait Scalars {
 macro_rules! single_scalars {
     ($($rust:ty => $variant:ident),*) => {$(
         impl Scalars for $rust {
+            #[inline]
             fn append(&self, value: &mut ArgumentValue) -> Result<(), usize> {
                 value.push(Scalar::$variant((*self).into()));
                 Ok(())
@@ -112,6 +113,7 @@ macro_rules! repeated_scalars {
 repeated_scalars!([] Option<E>, [] Vec<E>, [const N: usize] [E; N]);
 
 /// The value of the argument at `position` in `definition`.
+#[inline]
 #[track_caller]
 pub fn argument_value(
     definition: &Definition,

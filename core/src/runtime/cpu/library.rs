@@ -54,10 +54,12 @@ impl Library {
     ) {
         let (function, blocks) = self.functions[invocation];
         let (threads, count) = (if blocks == 1 { 1 } else { team.threads() }, arguments.len());
-        let addresses = (0..threads)
-            .flat_map(|thread| arguments.iter().map(move |argument| (argument, thread)));
-        let addresses: SmallVec<[usize; 32]> =
-            addresses.map(|(argument, thread)| address(argument, thread)).collect();
+        let mut addresses = SmallVec::<[usize; 32]>::from_elem(0, threads * count);
+        for (thread, own) in addresses.chunks_exact_mut(count.max(1)).enumerate() {
+            own.iter_mut()
+                .zip(arguments)
+                .for_each(|(to, argument)| *to = address(argument, thread));
+        }
         team.run(blocks, move |thread, block| {
             // SAFETY: the plan gives each argument as much memory as the schedule asked for, blocks write
             // to different places, and `run` makes no call after it returns, so the frame and this

@@ -9,11 +9,12 @@ mod pack;
 mod product;
 mod product_tiles;
 mod recurrence;
+mod stream;
 mod tiles;
 mod transpose;
 mod window;
 
-use super::nest::{Loop, Nest, stride_along};
+use super::nest::{Loop, Nest};
 use super::stages::{Partial, Stage, Storage, Tiled, stage};
 use super::tiling::Survey;
 use super::writer::Writer;
@@ -91,40 +92,6 @@ fn row_stride(unit: VectorUnit, columns: usize) -> usize {
     if stride.is_multiple_of(256) { stride + CACHE_LINE / size_of::<f32>() } else { stride }
 }
 
-/// The outputs that would leave the last cache before anything reads them. Storing past the caches
-/// spares fetching each line just to overwrite it.
-fn streamed(kernel: &Kernel, tiled: &Tiled) -> Vec<ArrayId> {
-    const SMALLEST_OUTPUT: usize = 8 << 20;
-    const LEAST_TRAFFIC: usize = 32 << 20;
-    /// In shorter runs, too many lines would be written only in part.
-    const SHORTEST_RUN: usize = 256;
-    let Formula { inputs, outputs, .. } = &kernel.formula;
-    let (exprs, bytes) = (&tiled.formula.exprs, |array| kernel.formula.type_of(array).bytes());
-    if inputs.iter().chain(outputs).map(|&array| bytes(array)).sum::<usize>() < LEAST_TRAFFIC {
-        return Vec::new();
-    }
-    let read: Vec<_> = tiled.stages.iter().flat_map(|stage| stage.reads(exprs)).collect();
-    let mut streamed = Vec::new();
-    for stage in &tiled.stages {
-        let Stage::Nest(nest) = stage else { continue };
-        for write in nest.writes.iter().filter(|write| write.merge.is_none()) {
-            let is_long_run = |range: &Loop| {
-                range.longest() >= SHORTEST_RUN
-                    && stride_along(exprs, write.offset, range.position) == Some(1)
-            };
-            if outputs.contains(&write.buffer)
-                && bytes(write.buffer) >= SMALLEST_OUTPUT
-                && nest.loops.iter().any(is_long_run)
-                && !read.contains(&write.buffer)
-                && kernel.in_place.iter().all(|&(output, _)| output != write.buffer)
-            {
-                streamed.push(write.buffer);
-            }
-        }
-    }
-    streamed
-}
-
 /// The inputs and outputs that are too large to be found in the second cache, and that pass through it.
 fn distant(kernel: &Kernel, tiled: &Tiled, streamed: &[ArrayId]) -> Vec<ArrayId> {
     const SMALLEST: usize = 128 << 10;
@@ -155,7 +122,7 @@ pub(super) fn schedule(
     let mut writer = Writer::new(name, &tiled, tiled.tiling.blocks(), [1; 3], DType::I64)?;
     writer.interleaves =
         !is_lone_product && tiled.stages.iter().any(|stage| matches!(stage, Stage::Product(_)));
-    writer.streamed = streamed(kernel, &tiled);
+    writer.streamed = stream::streamed(kernel, &tiled);
     let partials = writer.declare_arrays(schedule, &tiled, bindings);
     let check =
         kernel.formula.statements.iter().any(Statement::is_check).then(|| writer.declare_check());
@@ -192,7 +159,7 @@ pub(super) fn schedule(
                 }
                 Stage::Nest(nest) => match Transposing::of(&mut writer.exprs, nest, unit.lanes()) {
                     Some(map) => map.write(writer, &mut context),
-                    None => nest::write(writer, &context, nest.clone()),
+                    None => stream::write(writer, &context, nest.clone()),
                 },
                 Stage::Product(product) => product::write(writer, &mut context, product),
             });

@@ -37,13 +37,16 @@ fn has_window_on_the_right(formula: &Formula, product: &Contraction, extents: &[
 /// As in a layer on a small batch, whose input and result are far cheaper to transpose than its weights.
 fn has_few_rows(formula: &Formula, product: &Contraction, extents: &[usize]) -> bool {
     const WIDEST_VECTOR: usize = 16;
+    /// More would waste as much as transposing the weights costs.
+    const MOST_IDLE_LANES: usize = 10;
     let [rows, columns, depth] =
         [product.rows, product.columns, product.depth].map(|vars| points(vars, extents));
     let Node::Load { indices, .. } = formula.exprs.node(product.right) else { return false };
     let last = indices.last().and_then(|&index| formula.exprs.as_var(index));
+    let padded = rows.next_multiple_of(WIDEST_VECTOR);
     last.is_some_and(|axis| product.depth.contains(axis))
-        && rows.is_multiple_of(WIDEST_VECTOR)
-        && 3 * rows * (depth + columns) <= columns * depth
+        && padded - rows <= MOST_IDLE_LANES
+        && 3 * padded * (depth + columns) <= columns * depth
 }
 
 /// Whether the last index of some read adds a depth axis to another.

@@ -30,6 +30,8 @@ pub(crate) struct Gemm {
     pub c: Matrix,
     /// What the factors are rounded to first, which in a fast mode is not their own format.
     pub precision: Format,
+    /// The address of a column, in the format of C, that is added to each of the result's.
+    pub bias: Option<u64>,
 }
 
 impl Matrix {
@@ -86,15 +88,21 @@ impl Gemm {
             } else {
                 self.c.read(device, batch, [m, n])?
             };
+            let bias = match self.bias {
+                Some(address) => Matrix { address, stride: 0, ..self.c }.read(device, 0, [m, 1])?,
+                None => vec![-0.0; m],
+            };
             for (column, (address, _)) in self.c.columns(batch, [m, n]).enumerate() {
                 let mut sums = vec![0.0; m];
                 for (a, b) in a.chunks(m).zip(&b[column * k..]) {
                     sums.iter_mut().zip(a).for_each(|(sum, a)| *sum += a * b);
                 }
-                let results = sums.iter().zip(&old[column * m..]).flat_map(|(sum, old)| {
-                    let bits = self.c.format.nearest(self.alpha * sum + self.beta * old);
-                    bits.to_le_bytes().into_iter().take(self.c.element_bytes())
-                });
+                let results = sums.iter().zip(&old[column * m..]).zip(&bias).flat_map(
+                    |((sum, old), bias)| {
+                        let bits = self.c.format.nearest(self.alpha * sum + self.beta * old + bias);
+                        bits.to_le_bytes().into_iter().take(self.c.element_bytes())
+                    },
+                );
                 device.write(address, &results.collect::<Vec<_>>())?;
             }
         }

@@ -3,7 +3,7 @@
 use optask::ops::Conv2d;
 use optask::prelude::*;
 
-use crate::support::{agree, counted, hide, optask, output_of};
+use crate::support::{agree, counted, hide, on_gpu, optask, output_of, tensors};
 
 const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
@@ -64,5 +64,43 @@ fn convolutions_are_right_in_tiles_of_every_size() {
         agree(Device::Cpu, dtype, &[&[3, 5, 21, 17], &[20, 5, 3, 3], &[20]], convolve);
         // There are enough pixels for the largest tile.
         agree(Device::Cpu, dtype, &[&[5, 1, 60, 60], &[128, 1, 3, 3], &[128]], convolve);
+    }
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn the_library_adds_a_bias_before_it_rounds() {
+    let shapes: &[&[usize]] = &[&[2, 5, 16], &[24, 16], &[24]];
+    let linear = |x: &[Tensor]| x[0].linear(&x[1], Some(&x[2]));
+    for dtype in FLOATS {
+        agree(Device::Reference, dtype, shapes, linear);
+        agree(Device::Reference, dtype, shapes, |x| {
+            x[0].linear(&x[1], Some(&x[2].tanh()?))?.gelu()
+        });
+        let y = on_gpu(|| linear(&tensors(dtype, shapes)?));
+        assert_eq!(counted(["launches", "cublas_calls"], || y.eval().unwrap()), [0, 1], "{dtype}");
+    }
+    // 256 + 1 is no bf16, so rounding first would give 0.
+    let y = on_gpu(|| {
+        let filled = |shape: &[usize], first: f32, second: f32| {
+            let line = [first, second, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0].map(optask::bf16::from_f32);
+            Tensor::from_slice(&line.repeat(shape.iter().product::<usize>() / 8), shape)
+        };
+        let (x, w) = (filled(&[8, 8], 256.0, 1.0)?, filled(&[8, 8], 1.0, 1.0)?);
+        linear(&[x, w, filled(&[8], -256.0, 0.0)?])?.cast(DType::F32)?.to_vec::<f32>()
+    });
+    assert_eq!(y[0], 1.0);
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn a_large_operand_that_strides_cannot_describe_is_copied_for_the_library() {
+    for dtype in [DType::F32, DType::BF16] {
+        let [mma] = counted(["mma"], || {
+            agree(Device::Cpu, dtype, &[&[2, 16, 64, 8], &[130, 128]], |x| {
+                x[0].move_axis(1, 2)?.reshape(&[2, 64, 128])?.linear(&x[1], None)
+            });
+        });
+        assert_eq!(mma, 0, "{dtype}");
     }
 }

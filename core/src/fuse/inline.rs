@@ -18,7 +18,8 @@ const MOST_NODES: usize = 256;
 /// this many nodes.
 const NODES_IN_ALL: usize = 1 << 21;
 
-pub fn inline(formula: &mut Formula) {
+/// Leaves alone the arrays that are `kept`.
+pub fn inline(formula: &mut Formula, kept: &IdVec<ArrayId, bool>) {
     copy_from_originals(formula);
     let mut readers: IdVec<ArrayId, BTreeSet<usize>> = formula.arrays.map(|_| BTreeSet::new());
     let mut is_output = formula.arrays.map(|_| false);
@@ -29,6 +30,7 @@ pub fn inline(formula: &mut Formula) {
         let own_readers = std::mem::take(&mut readers[statement.target]);
         let is_output = is_output[statement.target];
         let inlined = statement.action == Action::Define
+            && !kept[statement.target]
             && is_worth_inlining(formula, &statement, &own_readers, is_output, most_nodes);
         if inlined {
             let Formula { exprs, arrays, statements, .. } = formula;

@@ -6,8 +6,9 @@
 //! 2. Reductions are reshaped: `phases` drops the terms that a stride rules out, `crowded` adds up a
 //!    long scatter in parts, `factor` splits a sum of three factors into matrix products, and `unroll`
 //!    writes a short one as an expression.
-//! 3. `inline` substitutes views, and cheap or single-use definitions, into their readers, and
-//!    `recompute` repeats cheap work in the backward, so that its results are not stored for it.
+//! 3. `rounding` keeps 16-bit results from being stored in f32. `inline` substitutes views, and cheap
+//!    or single-use definitions, into their readers. On a CPU, `recompute` repeats cheap work in the
+//!    backward, so that its results are not stored for it.
 //! 4. `narrow` stores small integers in fewer bits, and `demand` masks what no reader uses.
 //! 5. `group` joins statements that can run tile by tile along common axes.
 //! 6. `order` sequences the groups so that parameters can be updated in place.
@@ -29,6 +30,7 @@ mod order;
 mod phases;
 mod reads;
 mod recompute;
+mod rounding;
 mod unroll;
 
 use std::fmt;
@@ -39,7 +41,7 @@ pub use contraction::Contraction;
 pub use demand::demand;
 pub use kernel::{Call, Kernel, SharedAxis};
 pub use mask::{Mask, outside, wide_parts};
-pub use reads::inlining;
+pub use reads::{inlining, replacing_reads};
 
 use crate::base::{DType, IdVec};
 use crate::graph::Graph;
@@ -100,8 +102,12 @@ pub fn fuse(graph: &Graph, target: Target) -> Fused {
     crowded::split_crowded_scatters(&mut whole);
     factor::factor_sums(&mut whole);
     unroll::unroll_short_reductions(&mut whole.formula);
-    inline::inline(&mut whole.formula);
-    recompute::recompute(&mut whole, matches!(target, Target::Cpu(_)));
+    let kept = rounding::round_early(&mut whole);
+    inline::inline(&mut whole.formula, &kept);
+    // On a GPU, whatever is repeated is another trip through memory.
+    if let Target::Cpu(_) = target {
+        recompute::recompute(&mut whole);
+    }
     narrow::narrow_integers(&mut whole.formula);
     demand::guard_by_demand(&mut whole.formula);
     let formula = &whole.formula;

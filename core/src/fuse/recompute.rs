@@ -1,7 +1,7 @@
 //! Lets a backward compute an array again, where its inputs have to be kept for the backward anyway.
 //!
-//! An activation's output is then never stored beside its input, nor a norm's. On a CPU the same goes
-//! for a product that is much wider than its input, such as the hidden layer of a transformer's MLP.
+//! An activation's output is then never stored beside its input, nor a norm's. The same goes for
+//! a product that is much wider than its input, such as the hidden layer of a transformer's MLP.
 
 use super::reads::replacing_reads;
 use super::{Contraction, Provenance, Whole};
@@ -23,9 +23,9 @@ const LEAST_WIDENING: usize = 4;
 /// Repeated products may add at most one part in this many to the work of all products.
 const WORK_SHARE: usize = 10;
 
-pub fn recompute(whole: &mut Whole, repeats_products: bool) {
+pub fn recompute(whole: &mut Whole) {
     let cheap = Repeats::new(whole).maps();
-    if repeats_products && Repeats::new(whole).products(&cheap) {
+    if Repeats::new(whole).products(&cheap) {
         // A repeated product may be the first of the backward to read a map.
         Repeats::new(whole).maps();
     }

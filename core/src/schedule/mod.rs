@@ -14,7 +14,7 @@ mod writer;
 
 use crate::base::{IdVec, Result, TensorType};
 use crate::fuse::{Kernel, SharedAxis};
-use crate::index::{ArrayId, Formula};
+use crate::index::{Array, ArrayId, Formula};
 use crate::ir::{Function, Launch, Module, Target, VectorUnit};
 pub use gpu::{Gemm, Gpu, Matrix};
 use stages::Partial;
@@ -63,7 +63,7 @@ pub struct Invocation {
     pub bindings: Vec<Binding>,
     /// The bytes of scratch that each CPU thread needs.
     pub scratch: usize,
-    /// The product that a library computes in place of a function, on three bindings.
+    /// The product that a library computes in place of a function, on its bindings.
     pub gemm: Option<Gemm>,
 }
 
@@ -132,16 +132,15 @@ impl Schedule {
         kernel: &Kernel,
         machine: Machine,
         bindings: &IdVec<ArrayId, Binding>,
-        partials: Vec<(Partial, Binding)>,
+        mut partials: Vec<(Partial, Binding)>,
     ) -> Result<()> {
-        for (position, (partial, workspace)) in partials.into_iter().enumerate() {
-            let combined = IdVec::from_iter([workspace, bindings[partial.target]]);
-            self.add(
-                &format!("{name}_combine{position}"),
-                &combining_kernel(&kernel.formula, &partial),
-                machine,
-                combined,
-            )?;
+        let size = |(partial, _): &(Partial, _)| kernel.formula.elements(partial.target);
+        partials.sort_by_key(size);
+        for (position, alike) in partials.chunk_by(|a, b| size(a) == size(b)).enumerate() {
+            let pairs = alike.iter().map(|&(partial, parts)| [parts, bindings[partial.target]]);
+            let combining = combining_kernel(&kernel.formula, alike.iter().map(|(it, _)| it));
+            let name = format!("{name}_combine{position}");
+            self.add(&name, &combining, machine, pairs.flatten().collect())?;
         }
         Ok(())
     }
@@ -160,17 +159,21 @@ pub fn schedule(name: &str, kernel: &Kernel, machine: Machine) -> Result<Schedul
     Ok(schedule)
 }
 
-/// The kernel that folds the partial results of all blocks, always in the same order.
-fn combining_kernel(source: &Formula, partial: &Partial) -> Kernel {
-    let mut formula = Formula::default();
-    let (dtype, size) = (source.arrays[partial.target].dtype, source.elements(partial.target));
-    let parts = formula.input("parts", &TensorType::new(dtype, &[partial.count, size]));
-    let axes: Vec<_> = formula.axes_of(parts).into_iter().rev().collect();
-    let (vars, always) = (formula.vars(&axes), formula.exprs.bool(true));
-    let value = formula.load(parts, &[vars[1], vars[0]]);
-    let total =
-        formula.reduce(&source.arrays[partial.target].name, partial.op, axes, 1, always, value);
-    formula.outputs.push(total);
-    let shared = Vec::from_iter((size > 1).then(|| SharedAxis { extent: size, axes: vec![0] }));
+/// The kernel that folds the partial results of all blocks, always in the same order. The results are
+/// of one size, and its arrays are the parts of each and then its total.
+fn combining_kernel<'a>(source: &Formula, partials: impl Iterator<Item = &'a Partial>) -> Kernel {
+    let (mut formula, mut size) = (Formula::default(), 0);
+    for &Partial { target, op, count } in partials {
+        let Array { name, dtype, .. } = &source.arrays[target];
+        size = source.elements(target);
+        let parts = formula.input("parts", &TensorType::new(*dtype, &[count, size]));
+        let axes: Vec<_> = formula.axes_of(parts).into_iter().rev().collect();
+        let (vars, always) = (formula.vars(&axes), formula.exprs.bool(true));
+        let value = formula.load(parts, &[vars[1], vars[0]]);
+        let total = formula.reduce(name, op, axes, 1, always, value);
+        formula.outputs.push(total);
+    }
+    let axes = vec![0; formula.statements.len()];
+    let shared = Vec::from_iter((size > 1).then_some(SharedAxis { extent: size, axes }));
     Kernel { formula, shared, ..Kernel::default() }
 }

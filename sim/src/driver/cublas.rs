@@ -10,10 +10,10 @@ use crate::gemm::{Gemm, Matrix};
 use crate::numbers::Format;
 
 const VERSION: i32 = 130_000;
-const WORKSPACE_ALIGNMENT: u64 = 256;
+pub(super) const WORKSPACE_ALIGNMENT: u64 = 256;
 
 // `cudaDataType`
-const R_32F: u32 = 0;
+pub(super) const R_32F: u32 = 0;
 const R_16F: u32 = 2;
 const R_16BF: u32 = 14;
 
@@ -49,14 +49,14 @@ pub(super) fn with_blas(name: &str, body: impl FnOnce(&mut Driver) -> Outcome) -
 }
 
 /// One matrix as the caller gives it: operation, address, type, leading dimension and stride.
-struct Given(u32, u64, u32, i32, i64);
+pub(super) struct Given(pub u32, pub u64, pub u32, pub i32, pub i64);
 
-struct Call<'a> {
-    extents: [i32; 3],
-    batches: i32,
-    scalars: [Option<&'a f32>; 2],
-    matrices: [Given; 3],
-    compute: u32,
+pub(super) struct Call<'a> {
+    pub extents: [i32; 3],
+    pub batches: i32,
+    pub scalars: [Option<&'a f32>; 2],
+    pub matrices: [Given; 3],
+    pub compute: u32,
 }
 
 fn count(name: &str, value: i32) -> Outcome<usize> {
@@ -102,7 +102,13 @@ impl Given {
 impl Driver {
     fn multiply(&mut self, handle: Handle, call: Call) -> Outcome {
         let Blas { stream, math_mode } = *self.blas.get(handle)?;
-        let Call { extents: [m, n, k], batches, scalars, matrices: [a, b, c], compute } = call;
+        self.submit(stream, Work::Gemm(call.check(math_mode)?))
+    }
+}
+
+impl Call<'_> {
+    pub(super) fn check(self, math_mode: u32) -> Outcome<Gemm> {
+        let Self { extents: [m, n, k], batches, scalars, matrices: [a, b, c], compute } = self;
         let [Some(&alpha), Some(&beta)] = scalars else {
             return refuse(Code::INVALID_VALUE, "alpha or beta is null");
         };
@@ -126,9 +132,8 @@ impl Driver {
             }
         };
         let batches = count("the batch count", batches)?;
-        let gemm =
-            Gemm { extents, batches, alpha: alpha.into(), beta: beta.into(), a, b, c, precision };
-        self.submit(stream, Work::Gemm(gemm))
+        let (alpha, beta) = (alpha.into(), beta.into());
+        Ok(Gemm { extents, batches, alpha, beta, a, b, c, precision, bias: None })
     }
 }
 

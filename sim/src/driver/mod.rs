@@ -7,6 +7,7 @@
 mod context;
 mod cubin;
 mod cublas;
+mod cublas_lt;
 mod graph;
 mod memory;
 mod module;
@@ -78,6 +79,7 @@ struct Driver {
     executables: Table<graph::ExecutableGraph>,
     blas: Table<cublas::Blas>,
     nccl: nccl::Nccl,
+    descriptors: cublas_lt::Descriptors,
     /// Page-locked host memory, by address.
     pinned: BTreeMap<usize, Box<[memory::HostLine]>>,
 }
@@ -154,6 +156,7 @@ export! { call(driver):
                 executables: Table::default(),
                 blas: Table::default(),
                 nccl: nccl::Nccl::default(),
+                descriptors: cublas_lt::Descriptors::default(),
                 pinned: BTreeMap::new(),
             });
         }

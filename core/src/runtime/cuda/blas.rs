@@ -7,8 +7,8 @@ use std::sync::{Arc, LazyLock};
 use cudarc::cublas::result::{self as cublas, CublasError};
 use cudarc::cublas::sys::{self, cublasHandle_t, cublasOperation_t, cudaDataType};
 
-use super::driver;
 use super::stream::{Handle, Stream, Turn};
+use super::{blas_lt, driver};
 use crate::base::{Allocator, Buffer, DType, Error, Result};
 use crate::schedule::{Gemm, Matrix};
 
@@ -24,7 +24,9 @@ pub fn is_present() -> bool {
     static PRESENT: LazyLock<bool> = LazyLock::new(|| {
         // SAFETY: loading cuBLAS runs nothing but its own initialisers, and the symbol is not used.
         unsafe {
-            sys::is_culib_present() && sys::culib().get::<fn()>(b"cublasSetWorkspace_v2").is_ok()
+            sys::is_culib_present()
+                && cudarc::cublaslt::sys::is_culib_present()
+                && sys::culib().get::<fn()>(b"cublasSetWorkspace_v2").is_ok()
         }
     });
     *PRESENT
@@ -50,7 +52,7 @@ fn failure(doing: &str, error: CublasError) -> Error {
 /// The handle of one GPU, which lasts as long as the process.
 pub struct Blas {
     handle: Handle<cublasHandle_t>,
-    _workspace: Buffer,
+    workspace: Buffer,
 }
 
 impl Blas {
@@ -72,11 +74,14 @@ impl Blas {
             Ok(Handle(handle))
         };
         let handle = start().map_err(|error| failure("start", error))?;
-        Ok(Self { handle, _workspace: workspace })
+        Ok(Self { handle, workspace })
     }
 
     /// Queues `gemm` on the buffers at `addresses`, which must hold its matrices.
-    pub fn multiply(&self, _: &Turn<'_>, gemm: &Gemm, addresses: &[u64]) -> Result<()> {
+    pub fn multiply(&self, turn: &Turn<'_>, gemm: &Gemm, addresses: &[u64]) -> Result<()> {
+        if gemm.has_bias {
+            return blas_lt::multiply(self.handle, &self.workspace, turn, gemm, addresses);
+        }
         let [left, right, result] = &gemm.matrices;
         let start = |which: usize| {
             let Matrix { start, dtype, .. } = gemm.matrices[which];
@@ -115,7 +120,7 @@ impl Blas {
     }
 }
 
-fn operation(matrix: &Matrix) -> cublasOperation_t {
+pub fn operation(matrix: &Matrix) -> cublasOperation_t {
     if matrix.transposed { cublasOperation_t::CUBLAS_OP_T } else { cublasOperation_t::CUBLAS_OP_N }
 }
 

@@ -4,6 +4,7 @@
 //! without them.
 
 mod blas;
+mod blas_lt;
 mod command;
 mod driver;
 mod graph;

@@ -9,12 +9,14 @@ use std::collections::BTreeSet;
 
 use super::online::follows_maximum;
 use super::parts::Part;
-use crate::fuse::{Kernel, SharedAxis};
-use crate::index::{Action, ArrayId, Formula, Statement};
+use crate::base::DType;
+use crate::fuse::{Kernel, SharedAxis, replacing_reads};
+use crate::index::{Action, ArrayId, Expr, Formula, Node, Statement};
 use crate::schedule::tiling::{MOST_DIMS, Survey};
 
-/// Rows up to this long fit in a tile.
+/// Rows up to this long fit in a tile. In 16 bits, [strips](super::strips) are faster long before that.
 const LONGEST_ROW: usize = 128;
+const LONGEST_16_BIT_ROW: usize = 32;
 
 /// What a statement has to do with the long axis, which is its own axis of this number.
 #[derive(Clone, Copy, PartialEq)]
@@ -62,6 +64,46 @@ pub fn cut(survey: &Survey<'_>) -> Option<Vec<Part>> {
     Some(parts)
 }
 
+/// The kernel with 16 bits for each temporary that is only ever an operand of products, which would
+/// round it anyway.
+pub fn with_rounded_operands(survey: &Survey<'_>) -> Kernel {
+    let mut kernel = survey.kernel.clone();
+    let (Some(dtype), Some(chain)) = (kernel.rounds_to, Chain::new(survey)) else { return kernel };
+    let Formula { exprs, arrays, statements, outputs, .. } = &mut kernel.formula;
+    for at in (0..statements.len()).filter(|&at| chain.classes[at] == Class::Narrow) {
+        let target = statements[at].target;
+        let is_operand = |reader: usize| {
+            let reads = |root: Expr| {
+                survey.formula.exprs.loads(&[root]).iter().any(|(array, _)| *array == target)
+            };
+            let is_bare = |side| matches!(survey.formula.exprs.node(side), Node::Load { .. });
+            match &survey.contractions[reader] {
+                Some(product) => {
+                    !reads(product.scale)
+                        && !reads(product.guard)
+                        && [product.left, product.right].iter().all(|&it| is_bare(it) || !reads(it))
+                }
+                None => !chain.formula.statements[reader].roots().into_iter().any(reads),
+            }
+        };
+        if statements[at].action != Action::Define
+            || arrays[target].dtype != DType::F32
+            || outputs.contains(&target)
+            || !(0..statements.len()).all(is_operand)
+        {
+            continue;
+        }
+        arrays[target].dtype = dtype;
+        statements[at].value = exprs.convert(dtype, statements[at].value);
+        for reader in &mut statements[at + 1..] {
+            reader.map_roots(replacing_reads(exprs, |exprs, array, indices| {
+                (array == target).then(|| exprs.load(array, dtype, indices))
+            }));
+        }
+    }
+    kernel
+}
+
 impl<'a> Chain<'a> {
     /// The long axis is that of the first product's result. It spreads to whatever reads along it.
     fn new(survey: &Survey<'a>) -> Option<Self> {
@@ -84,7 +126,8 @@ impl<'a> Chain<'a> {
             longest.filter(|_| !formula.outputs.contains(&target))
         };
         let scores = survey.contractions.iter().position(Option::is_some)?;
-        let (_, extent) = longest_own(scores).filter(|&(_, extent)| extent > LONGEST_ROW)?;
+        let longest = if kernel.rounds_to.is_some() { LONGEST_16_BIT_ROW } else { LONGEST_ROW };
+        let (_, extent) = longest_own(scores).filter(|&(_, extent)| extent > longest)?;
         let size = formula.elements(statements[scores].target);
 
         let mut chain = Self { formula, classes: Vec::new(), extent };

@@ -1,10 +1,10 @@
-//! Recognises the products that a BLAS can do: those of plain strided matrices.
+//! Describes a product as a BLAS takes it: as strided matrices.
 
-use crate::base::DType;
+use super::layout::VECTOR_BYTES;
+use crate::base::{DType, Shape};
 use crate::fuse::Contraction;
-use crate::index::{Action, ArrayId, Expr, Formula, Node, Statement, VarSet};
+use crate::index::{ArrayId, Expr, Formula, Node, Statement, VarSet};
 use crate::schedule::nest::stride_along;
-use crate::schedule::tiling::Survey;
 
 /// `result = scale * left * right` for each of a batch of matrices, with sums in f32.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,6 +16,9 @@ pub struct Gemm {
     pub scale: f32,
     /// The left operand, the right one and the result, which is never transposed.
     pub matrices: [Matrix; 3],
+    /// Whether a fourth buffer has a row to add to each of the result's, before that is rounded. There
+    /// is then no batch, and all matrices have one type and are [in vectors](Matrix::is_in_vectors).
+    pub has_bias: bool,
 }
 
 /// Where a batch of matrices lies in a buffer. All distances are in elements.
@@ -30,107 +33,80 @@ pub struct Matrix {
     pub batch_stride: i64,
 }
 
-/// The kernel's product as a call, and the arrays of its matrices, if it can be one. `result` is where
-/// the product goes, which is its own target or an array of the same layout.
-fn plain(
-    formula: &mut Formula,
-    statement: &Statement,
-    product: &Contraction,
-    result: ArrayId,
-) -> Option<(Gemm, [ArrayId; 3])> {
-    let domain = formula.domain(statement);
-    let classed = product.rows | product.columns | product.depth;
-    let batch: VarSet =
-        (0..domain.len()).filter(|&axis| domain[axis] > 1 && !classed.contains(axis)).collect();
-    let size = |class: VarSet| {
-        i32::try_from(class.iter().map(|axis| domain[axis]).product::<usize>()).ok()
-    };
-    let scale =
-        formula.exprs.as_const(product.scale).filter(|_| formula.exprs.is(product.guard, true))?;
+impl Matrix {
+    /// Whether each contiguous line starts at a multiple of 16 bytes.
+    pub fn is_in_vectors(&self) -> bool {
+        [self.start, self.leading as usize]
+            .iter()
+            .all(|elements| (elements * self.dtype.size()).is_multiple_of(VECTOR_BYTES))
+    }
+}
 
-    let stored = formula.load_in_place(statement.target);
-    let mut matrix = |value: Expr, [rows, columns]: [VarSet; 2]| {
+/// The axes of a product, by what they are to it.
+pub struct Classes {
+    domain: Shape,
+    pub batch: VarSet,
+    others: [VarSet; 3],
+}
+
+impl Classes {
+    pub fn new(formula: &Formula, statement: &Statement, product: &Contraction) -> Self {
+        let domain = formula.domain(statement);
+        let classed = product.rows | product.columns | product.depth;
+        let batch = (0..domain.len()).filter(|&axis| domain[axis] > 1 && !classed.contains(axis));
+        let others = [product.rows, product.columns, product.depth];
+        Self { batch: batch.collect(), domain, others }
+    }
+
+    /// Each axis of a class, with its extent.
+    pub fn extents(&self, class: VarSet) -> Vec<(usize, usize)> {
+        class.iter().map(|axis| (axis, self.domain[axis])).collect()
+    }
+
+    fn size(&self, class: VarSet) -> Option<i32> {
+        class.iter().map(|axis| self.domain[axis]).product::<usize>().try_into().ok()
+    }
+
+    /// Of the batch, the rows, the columns and the depth, if a BLAS can count that far.
+    pub fn sizes(&self) -> Option<[i32; 4]> {
+        let [rows, columns, depth] = self.others.map(|class| self.size(class));
+        Some([self.size(self.batch)?, rows?, columns?, depth?])
+    }
+
+    /// Where `value` lies and in which array, if it is a read that strides can describe.
+    pub fn matrix(
+        &self,
+        formula: &mut Formula,
+        value: Expr,
+        [rows, columns]: [VarSet; 2],
+    ) -> Option<(Matrix, ArrayId)> {
         let Node::Load { array, dtype, indices } = formula.exprs.node(value).clone() else {
             return None;
         };
-        let (inside, offset) = (
-            formula.inside(array, &indices),
-            formula.exprs.flatten(&indices, &formula.shape(array)),
-        );
+        let inside = formula.inside(array, &indices);
+        let offset = formula.exprs.flatten(&indices, &formula.shape(array));
         // The one stride of a class of axes, if they count through memory as one.
         let stride = |class: VarSet| {
             let along = |axis| stride_along(&formula.exprs, offset, axis);
             let unit = class.iter().next_back().map_or(Some(0), along).filter(|&unit| unit >= 0)?;
-            let next =
-                |expected, axis| (along(axis)? == expected).then(|| expected * domain[axis] as i64);
+            let next = |expected, axis| {
+                (along(axis)? == expected).then(|| expected * self.domain[axis] as i64)
+            };
             class.iter().rev().try_fold(unit, next).map(|_| unit)
         };
         let (transposed, leading) = match (stride(rows)?, stride(columns)?) {
-            (leading, 1) if leading >= size(columns)?.into() => (false, leading),
-            (1, leading) if leading >= size(rows)?.into() => (true, leading),
+            (leading, 1) if leading >= self.size(columns)?.into() => (false, leading),
+            (1, leading) if leading >= self.size(rows)?.into() => (true, leading),
             _ => return None,
         };
-        let (start, leading) = (formula.exprs.as_sum(offset).constant, leading.try_into().ok()?);
         let matrix = Matrix {
             dtype,
-            start: start.try_into().ok()?,
+            start: formula.exprs.as_sum(offset).constant.try_into().ok()?,
             transposed,
-            leading,
-            batch_stride: stride(batch)?,
+            leading: leading.try_into().ok()?,
+            batch_stride: stride(self.batch)?,
         };
         (formula.exprs.is(inside, true) && !formula.exprs.reads_memory(offset))
             .then_some((matrix, array))
-    };
-    let left = matrix(product.left, [product.rows, product.depth])?;
-    let right = matrix(product.right, [product.depth, product.columns])?;
-    let (stored, _) = matrix(stored, [product.rows, product.columns])?;
-    let stored = Matrix { dtype: formula.arrays[result].dtype, ..stored };
-    let gemm = Gemm {
-        batch: size(batch)?,
-        rows: size(product.rows)?,
-        columns: size(product.columns)?,
-        depth: size(product.depth)?,
-        scale: scale.float() as f32,
-        matrices: [left.0, right.0, stored],
-    };
-    let is_supported = left.0.dtype == right.0.dtype
-        && [DType::F32, left.0.dtype].contains(&stored.dtype)
-        && !stored.transposed;
-    is_supported.then_some((gemm, [left.1, right.1, result]))
-}
-
-/// The call that does the kernel's lone product, into that product's own target.
-pub fn of_product(survey: &mut Survey<'_>) -> Option<(Gemm, [ArrayId; 3])> {
-    let (position, product) = survey.lone_product().map(|(at, product)| (at, product.clone()))?;
-    let statement = &survey.kernel.formula.statements[position];
-    plain(&mut survey.formula, statement, &product, statement.target)
-}
-
-/// The call that does all of the kernel: a product, and at most the rounding of its result.
-pub fn of_kernel(survey: &mut Survey<'_>) -> Option<(Gemm, [ArrayId; 3])> {
-    let (kernel, product) = (survey.kernel, survey.contractions[0].clone()?);
-    let (&[result], []) = (&kernel.formula.outputs[..], &kernel.in_place[..]) else { return None };
-    let formula = &mut survey.formula;
-    match &kernel.formula.statements[..] {
-        [sum] => plain(formula, sum, &product, result),
-        [sum, copy] if copies(formula, copy, sum.target) => plain(formula, sum, &product, result),
-        _ => None,
     }
-}
-
-/// Whether `statement` stores the elements of `source` in the same order, perhaps rounded.
-fn copies(formula: &mut Formula, statement: &Statement, source: ArrayId) -> bool {
-    let value = match *formula.exprs.node(statement.value) {
-        Node::Convert(dtype, value) if dtype == formula.arrays[statement.target].dtype => value,
-        _ => statement.value,
-    };
-    let Node::Load { array, indices, .. } = formula.exprs.node(value).clone() else { return false };
-    let vars = formula.vars(&statement.axes);
-    let [from, to] = [(&indices[..], source), (&vars[..], statement.target)]
-        .map(|(indices, array)| formula.exprs.flatten(indices, &formula.shape(array)));
-    let inside = formula.inside(source, &indices);
-    statement.action == Action::Define
-        && (array, from) == (source, to)
-        && formula.elements(source) == formula.elements(statement.target)
-        && formula.exprs.is(inside, true)
 }

@@ -1,6 +1,6 @@
 //! GPU schedules: the threads of a block take a tile through its stages together, in shared memory.
 //!
-//! 1. `gemm` gives plain products to a library. `chain` and `parts` cut a kernel that suits no tiling.
+//! 1. `library` gives lone products to cuBLAS. `chain` and `parts` cut a kernel that suits no tiling.
 //!    `strips` takes the passes of a 16-bit chain, and keeps them in registers.
 //! 2. `tiles` chooses the tiling, for which the kernel is restated as stages.
 //! 3. `running`, `online`, `staging` and `scatter` rearrange the stages.
@@ -11,9 +11,11 @@ mod chain;
 mod gemm;
 mod kernel;
 mod layout;
+mod library;
 mod multiply;
 mod nest;
 mod online;
+mod packed;
 mod parts;
 mod product;
 mod running;
@@ -56,11 +58,16 @@ pub(super) fn schedule(
     gpu: Gpu,
 ) -> Result<Vec<(Partial, Binding)>> {
     let mut survey = Survey::new(kernel);
-    if let Some((gemm, arrays)) = gemm::of_kernel(&mut survey).filter(|_| gpu.has_blas) {
-        schedule.call(gemm, arrays.map(|array| bindings[array]).into());
+    if let Some(call) = gpu.has_blas.then(|| library::Call::new(&survey)).flatten() {
+        call.write(schedule, name, bindings.clone(), gpu)?;
         return Ok(Vec::new());
     }
-    if let Some(parts) = cut(&mut survey, gpu) {
+    if let Some(parts) = chain::cut(&survey) {
+        let kernel = chain::with_rounded_operands(&survey);
+        parts::add(schedule, name, (&kernel, &parts), bindings.clone(), gpu)?;
+        return Ok(Vec::new());
+    }
+    if let Some(parts) = parts::spread_out(&mut survey, gpu) {
         parts::add(schedule, name, (kernel, &parts), bindings.clone(), gpu)?;
         return Ok(Vec::new());
     }
@@ -92,14 +99,6 @@ fn general(
         scatter::share_out(&mut block, gpu);
     }
     kernel::write(schedule, name, kernel, bindings, block, gpu)
-}
-
-/// The parts of a kernel that is better run as several.
-fn cut(survey: &mut Survey<'_>, gpu: Gpu) -> Option<Vec<parts::Part>> {
-    if gpu.has_blas && gemm::of_product(survey).is_some() {
-        return parts::product_first(survey.kernel, survey.lone_product()?.0);
-    }
-    chain::cut(survey).or_else(|| parts::spread_out(survey, gpu))
 }
 
 /// The stages for the first tiling whose tiles fit in shared memory, or else for the last.

@@ -85,7 +85,7 @@ pub fn add(
 }
 
 /// The product at `position` by itself, and then the rest, if it reads nothing of the rest.
-pub fn product_first(kernel: &Kernel, position: usize) -> Option<Vec<Part>> {
+fn product_first(kernel: &Kernel, position: usize) -> Option<Vec<Part>> {
     let rest: Vec<_> = (0..kernel.formula.statements.len()).filter(|&at| at != position).collect();
     let product = Part::over_all_axes(kernel, vec![position]);
     let is_first = product.inputs(kernel).iter().all(|array| kernel.formula.inputs.contains(array));

@@ -55,7 +55,11 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(block: &mut Block, product: Product, threads: Threads) -> Self {
-        let dtype = operand_type(block, &product);
+        let dtype = operand_type(
+            &block.tiled.formula.exprs,
+            [product.left, product.right],
+            block.rounds_to,
+        );
         let depth = &product.depth;
         let deep = depth
             .longest()
@@ -178,16 +182,15 @@ impl Plan {
 }
 
 /// The type in which the operands are multiplied. Tensor cores take the 16-bit ones.
-fn operand_type(block: &Block, product: &Product) -> DType {
-    let exprs = &block.tiled.formula.exprs;
-    match [product.left, product.right].map(|operand| exact_type(exprs, operand)) {
+pub fn operand_type(exprs: &Exprs, operands: [Expr; 2], rounds_to: Option<DType>) -> DType {
+    match operands.map(|operand| exact_type(exprs, operand)) {
         [left @ (DType::F16 | DType::BF16), right] if left == right => left,
-        _ => block.rounds_to.unwrap_or(DType::F32),
+        _ => rounds_to.unwrap_or(DType::F32),
     }
 }
 
 /// A type that holds every value of `value` exactly.
-fn exact_type(exprs: &Exprs, value: Expr) -> DType {
+pub fn exact_type(exprs: &Exprs, value: Expr) -> DType {
     match *exprs.node(value) {
         Node::Load { dtype, .. } | Node::Convert(dtype, _) => dtype,
         Node::Select { then, otherwise, .. }

@@ -4,14 +4,14 @@ use super::pass::{OWN, Operand, Pass};
 use super::place::{Place, THREADS};
 use super::shape::TILE;
 use crate::base::{IdVec, Result};
-use crate::fuse::{Kernel, SharedAxis};
-use crate::index::{ArrayId, Axis, Expr, Formula, Node};
+use crate::index::{ArrayId, Expr, Formula, Node};
 use crate::ir::{Space, Stmt, Var};
 use crate::schedule::gpu::Gpu;
 use crate::schedule::gpu::multiply::{self, SQUARE};
+use crate::schedule::gpu::packed::Packed;
 use crate::schedule::nest::stride_along;
 use crate::schedule::writer::Writer;
-use crate::schedule::{Binding, Machine, Schedule};
+use crate::schedule::{Binding, Schedule};
 
 /// The elements that one copy moves.
 const VECTOR: usize = 8;
@@ -46,7 +46,7 @@ pub fn pack(
     gpu: Gpu,
 ) -> Result<()> {
     let (formula, dtype) = (&mut pass.formula, pass.dtype);
-    for (position, operand) in pass.operands.iter_mut().enumerate() {
+    for operand in &mut pass.operands {
         if source(formula, operand).is_some_and(|(array, _)| formula.arrays[array].dtype == dtype) {
             continue;
         }
@@ -57,34 +57,13 @@ pub fn pack(
         let axes: Vec<_> =
             axes.map(|axis| (axis.position, axis.longest())).chain([(OWN, width)]).collect();
 
-        let exprs = &mut formula.exprs;
-        let (mut vars, mut indices, mut extents) = (Vec::new(), Vec::new(), Vec::new());
-        for (place, &(position, extent)) in axes.iter().enumerate() {
-            vars.push(exprs.index(place, extent));
-            indices.push(exprs.index(position, extent));
-            extents.push(Axis { name: "", extent: exprs.int(extent as i64) });
-        }
-        let value = exprs.substitute_with(operand.value, |position| {
-            axes.iter().position(|&(own, _)| own == position).map(|place| vars[place])
-        });
-        let end = exprs.int(operand.width as i64);
-        let exists = exprs.less(vars[axes.len() - 1], end);
-        let value = exprs.guarded(exists, value);
-        let packed = formula.define_as("packed", dtype, extents, value);
-        *operand = Operand { value: formula.load(packed, &indices), width, ..*operand };
-        bindings.push(schedule.workspace(formula.type_of(packed).bytes()));
-
-        let statements = Vec::from_iter(formula.statements.pop());
-        let inputs = statements[0].reads(&formula.exprs);
-        let share = |(place, &(_, extent))| SharedAxis { extent, axes: vec![place] };
-        let kernel = Kernel {
-            formula: Formula { inputs, outputs: vec![packed], statements, ..formula.clone() },
-            shared: axes.iter().enumerate().map(share).collect(),
-            ..Kernel::default()
-        };
-        let name = format!("{name}_pack{position}");
-        schedule.add(&name, &kernel, Machine::Cuda(gpu), bindings.clone())?;
-        formula.inputs.push(packed);
+        let (own, end) = (formula.exprs.index(OWN, width), formula.exprs.int(operand.width as i64));
+        let value = formula.exprs.substitute(operand.value, &[own]);
+        let exists = formula.exprs.less(own, end);
+        let value = formula.exprs.guarded(exists, value);
+        let packed = Packed::new(formula, value, &axes, dtype);
+        packed.launch(schedule, name, bindings, gpu)?;
+        *operand = Operand { value: packed.load, width, ..*operand };
     }
     Ok(())
 }

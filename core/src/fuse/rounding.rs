@@ -1,0 +1,56 @@
+//! Rounds a result to 16 bits where it is computed, and not where it is read.
+//!
+//! An operator computes in f32, and its last statement rounds. That statement is cheap, so inlining
+//! would hand it to each reader, and twice the bytes would be stored.
+
+use super::{Contraction, Whole, inlining};
+use crate::base::{DType, IdVec};
+use crate::index::{Action, ArrayId, Formula, Node};
+
+/// Joins each rounding with the map before it. Returns which arrays round a matrix product: they must
+/// not be inlined, since they can be stored as its tiles are finished.
+pub fn round_early(Whole { formula, provenance, .. }: &mut Whole) -> IdVec<ArrayId, bool> {
+    let (mut kept, mut producers) = (formula.arrays.map(|_| false), formula.arrays.map(|_| None));
+    let mut readers = formula.arrays.map(|_| 0);
+    for (position, statement) in formula.statements.iter().enumerate() {
+        producers[statement.target] = Some(position);
+        statement.reads(&formula.exprs).into_iter().for_each(|array| readers[array] += 1);
+    }
+    formula.outputs.iter().for_each(|&output| readers[output] += 1);
+
+    for position in 0..formula.statements.len() {
+        let rounding = &formula.statements[position];
+        let &Node::Convert(DType::F16 | DType::BF16, value) = formula.exprs.node(rounding.value)
+        else {
+            continue;
+        };
+        let (target, size) = (rounding.target, formula.elements(rounding.target));
+        // The statements that compute, in f32 and for this one alone, as many elements as it has.
+        let sources = |formula: &Formula| {
+            let reads = formula.statements[position].reads(&formula.exprs).into_iter();
+            let own = reads.filter(|&array| {
+                readers[array] == 1
+                    && formula.arrays[array].dtype == DType::F32
+                    && formula.elements(array) == size
+            });
+            Vec::from_iter(own.filter_map(|array| producers[array]))
+        };
+        if rounding.action != Action::Define || formula.arrays[target].dtype == DType::F32 {
+            continue;
+        }
+        if let (Node::Load { .. }, &[source]) = (formula.exprs.node(value), &sources(formula)[..])
+            && formula.statements[source].action == Action::Define
+        {
+            let Formula { exprs, arrays, statements, .. } = formula;
+            let map = statements[source].clone();
+            statements[position].map_roots(inlining(exprs, arrays, &map));
+        }
+        kept[target] = sources(formula).into_iter().any(|source| {
+            let reads = formula.statements[source].reads(&formula.exprs);
+            reads.iter().all(|&array| !provenance[array].oversized)
+                && !provenance[target].oversized
+                && Contraction::of(formula, source).is_some()
+        });
+    }
+    kept
+}

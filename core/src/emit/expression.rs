@@ -128,7 +128,14 @@ impl Printer<'_> {
                     [condition, then, otherwise].map(|var| self.values[var].at(Binding::Sum));
                 Expr::loose(format!("{condition} ? {then} : {otherwise}"))
             }
-            Op::Cast(a) => self.convert(self.values[a].clone(), self.ty(a).dtype(), dtype, lanes),
+            Op::Cast(a) if let (F32, Some(original)) = (dtype, self.rounded[a]) => {
+                self.call("through", BF16, 1, &[original])
+            }
+            Op::Cast(a) => {
+                let rounds = self.cuda && (self.ty(a).dtype(), dtype, lanes) == (F32, BF16, 1);
+                self.rounded[var] = rounds.then_some(a);
+                self.convert(self.values[a].clone(), self.ty(a).dtype(), dtype, lanes)
+            }
             Op::Load { pointer, index, mask } => self.load(pointer, index, mask, lanes),
             Op::Offset { pointer, index } => self.infix(pointer, "+", index),
             Op::View { pointer: a, .. } => {

@@ -21,6 +21,8 @@ pub(super) struct Printer<'a> {
     /// Known only on the GPU, where overflow needs care.
     pub(super) bounds: Bounds,
     pub(super) values: IdVec<Var, Expr>,
+    /// On the GPU, the f32 that each bf16 was rounded from.
+    pub(super) rounded: IdVec<Var, Option<Var>>,
     /// Whether the function needs the mask of the threads in its warp.
     pub(super) joins_warp: bool,
     uses: IdVec<Var, Uses>,
@@ -56,6 +58,7 @@ impl<'a> Printer<'a> {
             prelude,
             bounds: if cuda { Bounds::of(function) } else { Bounds::default() },
             values: function.vars.map(|_| Expr::atom(String::new())),
+            rounded: function.vars.map(|_| None),
             joins_warp: false,
             uses,
             names: 0,

@@ -291,6 +291,13 @@ impl Grouping<'_> {
         if are_siblings && !self.joins_leftovers && self.facts_of(merged).any(is_minor) {
             return false;
         }
+        // Rounding a gain's gradient must not keep that sum from the kernel whose rows it reads.
+        let (source, reader) = (&self.facts[link.first.0], &self.facts[link.second.0]);
+        let only_rounds = (reader.kind, reader.reads.len()) == (Kind::Map, 1)
+            && self.whole.formula.arrays[reader.write.array].dtype.size() == 2;
+        if !are_siblings && !self.joins_leftovers && only_rounds && is_minor(source) {
+            return false;
+        }
         if work(merged) <= SMALL {
             return self.joins_leftovers || merged.points() > 1;
         }

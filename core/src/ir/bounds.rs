@@ -196,9 +196,10 @@ impl Bounds {
             Op::Select { then: a, otherwise: b, .. } | Op::Shuffle { low: a, high: b, .. } => {
                 self.get(a).union(self.get(b))
             }
-            Op::Splat(a) | Op::Extract(a, _) | Op::Fold(ReduceOp::Max | ReduceOp::Min, a) => {
-                self.get(a)
-            }
+            Op::Splat(a)
+            | Op::Extract(a, _)
+            | Op::WarpShuffle { value: a, .. }
+            | Op::Fold(ReduceOp::Max | ReduceOp::Min, a) => self.get(a),
             Op::Bits(BitOp::And, _, b) if self.get(b).min >= 0 => {
                 Range::between(0, self.get(b).max)
             }

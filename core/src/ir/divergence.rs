@@ -61,7 +61,11 @@ impl Divergence {
             let own = match stmt {
                 Stmt::Let { var, .. } if bounds.constant(*var).is_some() => Axes::default(),
                 Stmt::Let { op: Op::ThreadIndex(dim), .. } => Axes::along(*dim),
-                Stmt::Let { op: Op::WarpShuffle { .. }, .. } if !read.is_uniform() => all,
+                Stmt::Let { op: Op::WarpShuffle { .. }, .. }
+                    if function.launch.is_none_or(|launch| !read.is_warp_uniform(launch)) =>
+                {
+                    all
+                }
                 Stmt::Alloc { pointer, .. } => match function.vars[*pointer].ty.space() {
                     Some(Space::Local | Space::Warp) => all,
                     _ => Axes::default(),

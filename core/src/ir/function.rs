@@ -82,14 +82,17 @@ impl Dim {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LoopKind {
     Serial,
-    /// Serial, with the promise that no thread touches in it any shared memory that another writes in
-    /// it. So it needs no barrier inside, even where the passes could not tell.
+    /// Serial, with the promise that it needs no barrier inside but those that it has, even where the
+    /// passes could not tell.
     Private,
     /// Has constant bounds, and becomes a copy of its body for each iteration.
     Unrolled,
     /// Runs from 0 to a constant, has independent iterations, and becomes one lane for each.
     Vector,
 }
+
+/// What [`Stmt::StartCopy`] moves.
+pub const COPY_BYTES: usize = 16;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stmt {
@@ -152,15 +155,16 @@ pub enum Stmt {
         transposed: bool,
     },
     /// The threads of a warp add `left` times the transpose of `right` to `sums`, on the tensor cores.
-    /// Thread `4 * row + pair` has 8 local f32s: that pair of that row in each quarter.
+    /// Thread `4 * row + pair` has 8 local f32s: that pair of that row in each quarter. `right` has its
+    /// top right quarter before its bottom left, since an instruction takes neighbouring registers.
     MatrixMulAdd {
         dtype: DType,
         sums: Var,
         left: Var,
         right: Var,
     },
-    /// Starts to copy 16 aligned bytes from global to shared memory, or zeros where the mask is false.
-    /// No barrier is planned for it.
+    /// Starts to copy an aligned vector from global to shared memory, or zeros where the mask is false.
+    /// Barriers are planned as for a store, so it must be awaited before the next access to that memory.
     StartCopy {
         to: Var,
         from: Var,

@@ -17,7 +17,8 @@ pub use bounds::{Bounds, Range};
 pub use builder::Builder;
 pub use divergence::{Axes, Divergence};
 pub use function::{
-    BitOp, Dim, Function, Launch, LoopKind, Module, Op, Stmt, ThreadReduce, Var, VarInfo,
+    BitOp, COPY_BYTES, Dim, Function, Launch, LoopKind, Module, Op, Stmt, ThreadReduce, Var,
+    VarInfo,
 };
 pub use parse::parse_modules;
 pub use pointers::{Origin, Pointers};

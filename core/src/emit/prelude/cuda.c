@@ -22,9 +22,12 @@ INLINE f32 ln1p_f32(f32 x) { return log1pf(x); }
 INLINE f32 powf_f32(f32 x, f32 y) { return powf(x, y); }
 
 //# sigmoid_f32 if cuda
+// The divisor is between 1 and 2, so one correction of a rough quotient does for a whole division.
 INLINE f32 sigmoid_f32(f32 x) {
-  f32 small = expf(-fabsf(x));
-  return (x < 0.0f ? small : 1.0f) / (1.0f + small);
+  f32 small = expf(-fabsf(x)), above = x < 0.0f ? small : 1.0f, below = 1.0f + small, inverse;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(below));
+  f32 rough = above * inverse;
+  return fmaf(fmaf(-below, rough, above), inverse, rough);
 }
 
 //# quick_exp_f32 if cuda
@@ -54,7 +57,11 @@ INLINE T mul_T(T a, T b) { return (T)((unsigned_T)a * (unsigned_T)b); }
 INLINE f32 to_f32_f16(f16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
 
 //# to_f32_bf16 if cuda
-INLINE f32 to_f32_bf16(bf16 x) { return from_bits_f32((u32)x << 16); }
+INLINE f32 to_f32_bf16(bf16 x) { f32 y; asm("mov.b32 %0, {0, %1};" : "=f"(y) : "h"(x)); return y; }
+
+//# through_bf16 if cuda
+// Converting a pair is several times as fast as converting one value, and leaves this one in place.
+INLINE f32 through_bf16(f32 x) { return from_bits_f32(pair_bf16(0.0f, x)); }
 
 //# to_OP_f32 for f16 bf16 if cuda
 INLINE OP to_OP_f32(f32 x) { OP y; asm("cvt.rn.OP.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
@@ -102,9 +109,9 @@ INLINE void load_columns_T(i32 *to, const T *line) {
 // the results.
 INLINE void matrix_mul_add_OP(f32 *sums, const i32 *left, const i32 *right) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.OP.OP.f32 "
-               "{%0, %1, %2, %3}, {%8, %9, %10, %11}, {%12, %14}, {%0, %1, %2, %3};"
+               "{%0, %1, %2, %3}, {%8, %9, %10, %11}, {%12, %13}, {%0, %1, %2, %3};"
                "mma.sync.aligned.m16n8k16.row.col.f32.OP.OP.f32 "
-               "{%4, %5, %6, %7}, {%8, %9, %10, %11}, {%13, %15}, {%4, %5, %6, %7};"
+               "{%4, %5, %6, %7}, {%8, %9, %10, %11}, {%14, %15}, {%4, %5, %6, %7};"
                : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]),
                  "+f"(sums[4]), "+f"(sums[5]), "+f"(sums[6]), "+f"(sums[7])
                : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]),

@@ -14,8 +14,8 @@ use rustc_hash::FxHashMap;
 use super::{FunctionContext, Outcome};
 use crate::base::{Error, Result};
 use crate::ir::{
-    Bounds, Divergence, Function, LoopKind, Op, Pointers, Sampler, Scope, Signatures, Space, Stmt,
-    Var, any_stmt,
+    Bounds, COPY_BYTES, Divergence, Function, LoopKind, Op, Pointers, Sampler, Scope, Signatures,
+    Space, Stmt, Var, any_stmt,
 };
 use access::Access;
 
@@ -219,6 +219,12 @@ impl Planner<'_> {
                         self.anywhere(&mut touched, arg, !param.is_read_only());
                     }
                 }
+            }
+            Stmt::StartCopy { to, .. } if is_planned(self.function, to) => {
+                let (origin, guards) = (self.pointers.get(to).clone(), self.guards.clone());
+                let access =
+                    Access::new(origin, Some(COPY_BYTES as i64), true, guards, self.bounds);
+                self.record(&mut touched, access);
             }
             // A thread gets elements that others point at.
             Stmt::LoadMatrix { line, .. } if is_planned(self.function, line) => {

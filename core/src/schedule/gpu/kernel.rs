@@ -67,7 +67,8 @@ pub fn write(
         writer.buffers.insert(tile, writer.ir.offset(all, start));
     }
 
-    let body = Body { block: &block, steps: &steps, spilled: &spilled, check };
+    let context = nest::Context { check, is_coarse: kernel.rounds_to.is_some() };
+    let body = Body { block: &block, steps: &steps, spilled: &spilled, context };
     if launched == blocks {
         body.write(&mut writer, first);
     } else {
@@ -164,7 +165,7 @@ struct Body<'a> {
     block: &'a Block,
     steps: &'a [Step],
     spilled: &'a [(ArrayId, usize)],
-    check: Option<(Var, Var)>,
+    context: nest::Context,
 }
 
 impl Body<'_> {
@@ -214,7 +215,7 @@ impl Body<'_> {
                 read.extend(reads);
                 written.extend(writes);
                 writer.scoped(|writer| match &step.work {
-                    Work::Nest(layout) => nest::write(writer, layout, self.check),
+                    Work::Nest(layout) => nest::write(writer, layout, self.context),
                     Work::Product(plan) => plan.write(writer),
                 });
             }

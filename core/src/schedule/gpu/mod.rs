@@ -8,6 +8,7 @@
 
 mod block;
 mod chain;
+mod copy;
 mod gemm;
 mod kernel;
 mod layout;
@@ -18,6 +19,7 @@ mod online;
 mod packed;
 mod parts;
 mod product;
+mod quick;
 mod running;
 mod scatter;
 mod staging;

@@ -34,13 +34,20 @@ impl Operand {
         exprs.linear(&[(line, self.stride as i64), (within, 1)], 0)
     }
 
-    /// Loads the square at `corner`. Each thread points at one of the 8 lines of one of its quarters.
-    pub fn load_square(&self, writer: &mut Writer, threads: Threads, corner: [Expr; 2]) -> Var {
+    /// Loads the square at `corner`, as the left (0) or the right operand. Each thread points at one of
+    /// the 8 lines of one of its quarters.
+    pub fn load_square(
+        &self,
+        writer: &mut Writer,
+        threads: Threads,
+        side: usize,
+        corner: [Expr; 2],
+    ) -> Var {
         let exprs = &mut writer.exprs;
         let rank = threads.rank(exprs);
         let lane = exprs.remainder(rank, WARP as i64);
         let digits = exprs.unflatten(lane, &[2, 2, 8]);
-        let corner = [(corner[0], digits[1]), (corner[1], digits[0])];
+        let corner = [(corner[0], digits[1 - side]), (corner[1], digits[side])];
         let corner = corner.map(|(first, half)| exprs.linear(&[(first, 1), (half, 8)], 0));
         let corner = self.offset(exprs, corner);
         let offset = exprs.linear(&[(corner, 1), (digits[2], self.stride as i64)], 0);
@@ -175,7 +182,7 @@ impl Multiplier {
         let [left, right] = [0, 1].map(|side| {
             Vec::from_iter((0..self.shares()[side]).map(|nth| {
                 let start = self.square_start(&mut writer.exprs, side, nth);
-                self.operands[side].load_square(writer, self.threads, [start, along])
+                self.operands[side].load_square(writer, self.threads, side, [start, along])
             }))
         });
         let pairs = left.iter().flat_map(|&row| right.iter().map(move |&column| (row, column)));

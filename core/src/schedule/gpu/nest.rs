@@ -1,8 +1,10 @@
 //! Writes a loop nest as the work of one thread.
 
+use super::copy::VectorCopy;
 use super::layout::{FOLDED_TRIP, KEPT_TRIP, LANE, Layout, Sharing, X};
+use super::quick;
 use crate::base::{BinaryOp, Kind, ReduceOp};
-use crate::ir::{LoopKind, Space, Var};
+use crate::ir::{LoopKind, Space, Stmt, Var};
 use crate::schedule::nest::Write;
 use crate::schedule::writer::Writer;
 
@@ -10,9 +12,17 @@ use crate::schedule::writer::Writer;
 /// the logarithm of a sum's length.
 const LONGEST_RUN: usize = 64;
 
-/// `check` has the status and code through which a check reports.
-pub fn write(writer: &mut Writer, layout: &Layout, check: Option<(Var, Var)>) {
-    let nest = NestWriter { layout, check };
+/// What a nest needs to know of its kernel.
+#[derive(Clone, Copy, Default)]
+pub struct Context {
+    /// The status and code through which a check reports.
+    pub check: Option<(Var, Var)>,
+    /// Whether all sums belong to 16-bit operators.
+    pub is_coarse: bool,
+}
+
+pub fn write(writer: &mut Writer, layout: &Layout, context: Context) {
+    let nest = NestWriter { layout, context, copies: VectorCopy::all(writer, layout) };
     let condition = layout.nest.only_if.unwrap_or_else(|| writer.exprs.bool(true));
     writer.provided(condition, |writer| {
         let kind =
@@ -28,12 +38,17 @@ pub fn write(writer: &mut Writer, layout: &Layout, check: Option<(Var, Var)>) {
                 nest.finish(writer, &totals);
             }
         });
+        if nest.copies.is_some() {
+            writer.ir.push(Stmt::AwaitCopies);
+        }
     });
 }
 
 struct NestWriter<'a> {
     layout: &'a Layout,
-    check: Option<(Var, Var)>,
+    context: Context,
+    /// The nest's work, if it does nothing but copy.
+    copies: Option<Vec<VectorCopy>>,
 }
 
 impl NestWriter<'_> {
@@ -92,16 +107,27 @@ impl NestWriter<'_> {
         let end = writer.ir.binary_int(BinaryOp::Min, end, self.layout.folded.trips as i64);
         writer.count("term", LoopKind::Private, first, end, |writer, trip| {
             writer.bind(FOLDED_TRIP, trip);
-            writer.provided(self.layout.folded.inside, |writer| {
-                self.for_each_lane(writer, |writer, lane| self.point(writer, totals, lane));
+            writer.provided(self.layout.folded.inside, |writer| match &self.copies {
+                Some(copies) => copies.iter().for_each(|copy| copy.start(writer)),
+                None => self.for_each_lane(writer, |writer, lane| self.point(writer, totals, lane)),
             });
         });
     }
 
     fn point(&self, writer: &mut Writer, totals: &[Var], lane: Var) {
         let nest = &self.layout.nest;
-        if let Some((status, check)) = self.check.zip(nest.check) {
+        if let Some((status, check)) = self.context.check.zip(nest.check) {
             writer.report(status, check);
+        }
+        if self.context.is_coarse {
+            let [sums, others] = [true, false].map(|sums| {
+                let those =
+                    nest.writes.iter().filter(|write| (write.fold == Some(ReduceOp::Sum)) == sums);
+                Vec::from_iter(those.map(|write| write.value))
+            });
+            for exponential in quick::exponentials(&writer.exprs, &sums, others) {
+                quick::exponentiate(writer, exponential);
+            }
         }
         for ((op, write), &total) in self.folds().zip(totals) {
             let so_far = writer.ir.load(total, lane, None);

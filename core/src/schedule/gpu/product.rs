@@ -135,7 +135,7 @@ impl Plan {
         writer.repeat("slab", &self.slabs, |writer| {
             writer.provided(self.is_due, |writer| {
                 for pack in &self.packs {
-                    writer.scoped(|writer| nest::write(writer, pack, None));
+                    writer.scoped(|writer| nest::write(writer, pack, nest::Context::default()));
                 }
                 self.multiplier.multiply(writer, sums);
             });

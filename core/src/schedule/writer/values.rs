@@ -1,7 +1,7 @@
 //! Writes expressions, addresses and stores.
 
 use super::Writer;
-use crate::base::{BinaryOp, DType, Kind, ReduceOp, UnaryOp};
+use crate::base::{BinaryOp, DType, Kind, ReduceOp};
 use crate::index::{ArrayId, Expr, Interval, Node, Sum};
 use crate::ir::{Op, Type, Var};
 use crate::schedule::nest::Write;
@@ -61,9 +61,7 @@ impl Writer {
                     .1;
             }
             Node::Load { array, indices, .. } => {
-                let mask = self.mask(indices[1]);
-                let (pointer, index) = self.address(array, indices[0]);
-                let stored = self.ir.load(pointer, index, mask);
+                let stored = self.stored_element(array, [indices[0], indices[1]]);
                 self.widen(stored)
             }
             Node::Sum(sum) => self.sum(expr, sum),
@@ -104,6 +102,12 @@ impl Writer {
             value = self.ir.cast(DType::F32, value);
         }
         self.ir.cast(dtype, value)
+    }
+
+    fn stored_element(&mut self, buffer: ArrayId, [offset, exists]: [Expr; 2]) -> Var {
+        let mask = self.mask(exists);
+        let (pointer, index) = self.address(buffer, offset);
+        self.ir.load(pointer, index, mask)
     }
 
     /// A stored value in a type that can be computed with.
@@ -168,6 +172,11 @@ impl Writer {
         let dtype = self.ir.dtype_of(self.buffers[&write.buffer]);
         match *self.exprs.node(write.value) {
             Node::Convert(stored, value) if stored == dtype => self.value_as(dtype, value),
+            Node::Load { array, dtype: stored, ref indices }
+                if stored == dtype && dtype.size() == 2 =>
+            {
+                self.stored_element(array, [indices[0], indices[1]])
+            }
             _ => self.value_as(dtype, write.value),
         }
     }
@@ -215,13 +224,10 @@ impl Writer {
         self.ir.binary(op.step(), total, value)
     }
 
-    /// If `expr` is an exponential, lets its value be that of [`Op::QuickExp`].
-    pub fn exponentiate_quickly(&mut self, expr: Expr) {
-        if let Node::Unary(UnaryOp::Exp, exponent) = *self.exprs.node(expr)
-            && !self.known.contains_key(&expr)
-        {
-            let exponent = self.value(exponent);
-            let value = self.ir.define(Type::scalar(DType::F32), Op::QuickExp(exponent));
+    /// Gives `expr` its value until the end of the current scope, unless it has one.
+    pub fn provide(&mut self, expr: Expr, value: impl FnOnce(&mut Self) -> Var) {
+        if !self.known.contains_key(&expr) {
+            let value = value(self);
             self.known.insert(expr, value);
             self.learned.push(expr);
         }

@@ -71,10 +71,12 @@ impl Place<'_> {
 
     /// Binds the variables that hold for the whole sweep.
     pub fn enter(self, writer: &mut Writer) {
-        for (position, dim) in [(X, Dim::X), (Y, Dim::Y)] {
-            let index = writer.ir.thread_index(dim);
-            writer.bind(position, index);
-        }
+        let [lane, warp] = [Dim::X, Dim::Y].map(|dim| writer.ir.thread_index(dim));
+        // After a shuffle, ptxas knows that a warp takes the branches on its number together.
+        let first = writer.int(0);
+        let warp = writer.ir.warp_shuffle(warp, first);
+        writer.bind(X, lane);
+        writer.bind(Y, warp);
         let block = writer.ir.block_index();
         writer.bind(BLOCK, block);
         let (exprs, together) = (&mut writer.exprs, cohort(self.pass));

@@ -12,7 +12,7 @@ pub const TILE: usize = 64;
 pub const SHARE: usize = 8;
 
 /// Of a thread's 255 registers, those for squares. The rest go to addresses and arithmetic.
-const REGISTERS: usize = 176;
+const REGISTERS: usize = 192;
 
 #[derive(Clone, Copy)]
 pub struct Shape {

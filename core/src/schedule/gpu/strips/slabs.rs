@@ -126,6 +126,11 @@ impl Slab {
         let (stride, own) = (self.operand.stride(), writer.exprs.int((square * SQUARE) as i64));
         let slab =
             multiply::Operand { tile: self.tile, size: SQUARE, depth_last: along_lines, stride };
-        slab.load_square(writer, THREADS, if along_lines { [line, own] } else { [own, line] })
+        slab.load_square(
+            writer,
+            THREADS,
+            self.operand.streams.into(),
+            if along_lines { [line, own] } else { [own, line] },
+        )
     }
 }

@@ -124,7 +124,7 @@ impl Sweep<'_> {
     /// Each turn starts the copies of one step, and multiplies those of the step before.
     fn steps(&self, writer: &mut Writer) {
         let (place, steps) = (self.place, points(&self.place.pass.outer) * self.place.tiles());
-        writer.count_to("step", LoopKind::Serial, steps + 1, |writer, turn| {
+        writer.count_to("step", LoopKind::Private, steps + 1, |writer, turn| {
             writer.bind(STEP, turn);
             let (turn, end) = (writer.exprs.index(STEP, steps + 1), writer.exprs.int(steps as i64));
             let [next, current] = [0, -1].map(|lag| writer.exprs.linear(&[(turn, 1)], lag));

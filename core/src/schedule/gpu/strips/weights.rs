@@ -3,10 +3,11 @@
 use super::place::{Cell, Place, Point, QUAD};
 use super::shape::SHARE;
 use super::sweep::registers;
-use crate::base::{BinaryOp, DType, ReduceOp, Scalar, UnaryOp};
+use crate::base::{BinaryOp, DType, ReduceOp, Scalar};
 use crate::fuse::outside;
-use crate::index::{Expr, Exprs, Node};
+use crate::index::Expr;
 use crate::ir::{BitOp, Dim, Op, Space, Type, Var};
+use crate::schedule::gpu::quick;
 use crate::schedule::writer::Writer;
 
 /// Returns, for each fold that is a product, its weights as a left operand.
@@ -70,7 +71,9 @@ impl Weigher<'_> {
     /// `is_whole` says that all columns of the chunk exist.
     fn rows(&self, writer: &mut Writer, weights: &[Expr], is_whole: bool) {
         let Place { pass, shape } = self.place;
-        let quick = self.quick_exponentials(&writer.exprs, weights);
+        let extremes = pass.folds.iter().zip(weights).filter(|(fold, _)| fold.op != ReduceOp::Sum);
+        let quick =
+            quick::exponentials(&writer.exprs, weights, extremes.map(|(_, &it)| it).collect());
         for row in 0..self.place.rows() {
             let cells = Vec::from_iter(Place::cells(row, shape.wide));
             let point = |&cell| Point::in_chunk(&mut writer.exprs, self.place, cell);
@@ -89,7 +92,7 @@ impl Weigher<'_> {
             for point in &mut points {
                 for &exponential in &quick {
                     let exponential = point.of(&mut writer.exprs, exponential);
-                    writer.exponentiate_quickly(exponential);
+                    quick::exponentiate(writer, exponential);
                 }
             }
             for fold in (0..weights.len()).filter(|&fold| Some(fold) != pass.maximum) {
@@ -117,23 +120,6 @@ impl Weigher<'_> {
             weight = exprs.select(exists, weight, identity);
         }
         writer.value_as(kind.dtype(), weight)
-    }
-
-    /// The exponentials whose last bits do not matter, since 16 bits are all that is kept of the
-    /// results. What is compared must have the same bits in every kernel that computes it.
-    fn quick_exponentials(&self, exprs: &Exprs, weights: &[Expr]) -> Vec<Expr> {
-        let mut nodes = exprs.reachable(weights);
-        let compares =
-            |&node: &Expr| matches!(exprs.node(node), Node::Binary(op, ..) if op.is_comparison());
-        let folds = self.place.pass.folds.iter().zip(weights);
-        let extremes =
-            folds.filter(|(fold, _)| fold.op != ReduceOp::Sum).map(|(_, &weight)| weight);
-        let exact = exprs
-            .reachable(&Vec::from_iter(nodes.iter().copied().filter(compares).chain(extremes)));
-        nodes.retain(|node| {
-            matches!(exprs.node(*node), Node::Unary(UnaryOp::Exp, _)) && !exact.contains(node)
-        });
-        nodes
     }
 
     fn raise_maximum(&self, writer: &mut Writer, fold: usize, row: usize, terms: &[Var]) {

@@ -40,13 +40,6 @@ impl Shape {
         let shapes = [(2, 4), (2, 2), (2, 1), (1, 4), (1, 2)].map(|size| (size, true));
         let shapes = shapes.into_iter().chain([(1, 2), (1, 1)].map(|size| (size, false)));
         let mut shapes = shapes.map(|((tall, wide), holds)| Self { tall, wide, holds });
-        if let Ok(text) = std::env::var(format!(
-            "TUNE{}",
-            pass.scores.len() + pass.folds.iter().filter(|f| f.partner.is_some()).count()
-        )) {
-            let d: Vec<usize> = text.bytes().map(|b| (b - b'0') as usize).collect();
-            return Some(Self { tall: d[0], wide: d[1], holds: d[2] == 1 });
-        }
         shapes.find(|shape| {
             shape.registers(pass) <= REGISTERS
                 && shape.shared_bytes(pass) <= gpu.shared_bytes

@@ -4,6 +4,7 @@ mod checkpoints;
 mod endings;
 mod example;
 mod gpus;
+mod layers;
 
 use std::process::Command;
 

@@ -19,6 +19,7 @@ fn a_tensor_has_up_to_sixteen_axes() -> Result<()> {
     assert_eq!(gradient.sum()?.item::<f32>()?, 8192.0);
     assert_refused(Tensor::zeros(&[1; 17]), "at most 16 axes");
     assert_refused(x.reshape(&[&[1], x.shape()].concat()), "at most 16 axes");
+    assert_refused(x.cast(DType::I32)?.embedding(&Tensor::zeros(&[1, 2])?), "`y` would have 17");
     Ok(())
 }
 

@@ -18,7 +18,7 @@ pub use error::{Error, Result, Site};
 pub(crate) use id::define_id;
 pub use id::{Id, IdVec, TensorId};
 pub use scalar::{BinaryOp, ReduceOp, Scalar, UnaryOp, floor_div, floor_rem, mix_bits, uniform};
-pub use shape::{Shape, TensorType, element_count, strides};
+pub use shape::{MAX_RANK, Shape, TensorType, element_count, strides};
 pub use suggest::nearest;
 pub use sync::lock;
 pub use tracked::{MemoryUsage, TrackedAllocator};

@@ -9,6 +9,9 @@ use super::DType;
 /// The extents of a tensor's axes, outermost first.
 pub type Shape = SmallVec<[usize; 5]>;
 
+/// The most axes that a tensor may have. It leaves a statement room for as many more to reduce over.
+pub const MAX_RANK: usize = 16;
+
 /// The most elements that a tensor or an iteration space may have. Offsets in bytes stay far from
 /// overflow below it.
 const MAX_ELEMENTS: usize = 1 << 56;

@@ -88,7 +88,7 @@ pub struct VarSet(u128);
 
 impl VarSet {
     /// The most axes that one statement may have. The other positions are working room.
-    pub const MAX_AXES: usize = 32;
+    pub const MAX_AXES: usize = 2 * crate::base::MAX_RANK;
 
     pub fn of(position: usize) -> Self {
         Self(1 << position)

@@ -5,7 +5,7 @@ use super::definition::{ArgumentValue, Arity, Definition, TensorSlot};
 use super::element_types::ElementTypes;
 use super::shapes::{Given, Shapes};
 use super::syntax::{Subscript, Term};
-use crate::base::{Error, Result, Shape, Site, TensorType, element_count};
+use crate::base::{Error, MAX_RANK, Result, Shape, Site, TensorType, element_count};
 
 /// The most tensors that a list of outputs may have.
 const MAX_LIST_LENGTH: usize = 1 << 16;
@@ -180,6 +180,12 @@ fn result_shape(
         return Err(format!("`{}` would have shape {shape:?}, which is too large", slot.name));
     }
     let length = if slot.arity == Arity::Variadic { shape.remove(0) } else { 1 };
+    if shape.len() > MAX_RANK {
+        let (name, rank) = (slot.name, shape.len());
+        return Err(format!(
+            "a tensor may have at most {MAX_RANK} axes, and `{name}` would have {rank}"
+        ));
+    }
     if length > MAX_LIST_LENGTH {
         return Err(format!(
             "`{}` would be a list of {length} tensors; the most is {MAX_LIST_LENGTH}",

@@ -4,13 +4,11 @@ use std::sync::Arc;
 
 use super::Tensor;
 use super::apply::origin;
-use crate::base::{DType, Data, Device, Element, Error, Result, Scalar, TensorType, element_count};
+use crate::base::{
+    DType, Data, Device, Element, Error, MAX_RANK, Result, Scalar, TensorType, element_count,
+};
 use crate::graph::Value;
-use crate::index::VarSet;
 use crate::runtime::backend;
-
-/// The most axes that a tensor may have. It leaves a statement room for as many more to reduce over.
-const MAX_RANK: usize = VarSet::MAX_AXES / 2;
 
 /// The number of elements of a new tensor, if it is within the limits.
 #[track_caller]

@@ -39,7 +39,7 @@ type Elements = Vec<Vec<Scalar>>;
 
 /// The verdict on `program` on the current device, and what was seen if it is a fault.
 pub fn judge(program: &Program) -> (Verdict, String) {
-    match catch_unwind(|| compare(program)) {
+    match catch_unwind(|| compare_twice(program)) {
         Ok(Ok(outcome)) => outcome,
         // Some mistakes are refused even where an empty axis keeps them from happening.
         Ok(Err(Error::Invalid { .. })) if program.extents.contains(&0) => {
@@ -53,19 +53,36 @@ pub fn judge(program: &Program) -> (Verdict, String) {
     }
 }
 
-fn compare(program: &Program) -> Result<(Verdict, String)> {
+/// The second time, the same kernels get a NaN, which must spread exactly as far as it should.
+fn compare_twice(program: &Program) -> Result<(Verdict, String)> {
     let inputs = program.values.iter().filter_map(|value| match value.source {
         Source::Input { seed } => Some(random(value.dtype, &program.shape(&value.axes), seed)),
         _ => None,
     });
-    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
+    let plain = compare(program, &inputs, true)?;
+    let mut rng = Rng::with_seed(program.extents.iter().sum::<usize>() as u64);
+    let floats = inputs.iter_mut().filter(|x| x.dtype().is_float() && x.elements() > 0);
+    let (Verdict::Agrees, Some(input)) = (plain.0, rng.choice(Vec::from_iter(floats))) else {
+        return Ok(plain);
+    };
+    let mut elements = to_scalars(input)?;
+    elements[rng.usize(..input.elements())] = Scalar::Float(f64::NAN);
+    *input = from_scalars(TensorType::new(input.dtype(), input.shape()), elements)?;
+    Ok(match compare(program, &inputs, false)? {
+        (Verdict::Fault(fault), seen) => (Verdict::Fault(fault), format!("with a NaN, {seen}")),
+        _ => plain,
+    })
+}
+
+fn compare(program: &Program, inputs: &[Tensor], has_slopes: bool) -> Result<(Verdict, String)> {
     let elements = inputs.iter().map(to_scalars).collect::<Result<Elements>>()?;
     let Some(meant) = meant_results(program, &elements) else {
         return Ok((Verdict::Invalid, String::new()));
     };
 
-    let (pending, weights) = both_ways(program, &inputs, true)?;
-    let oracle = Oracle::new(&inputs, &pending)?;
+    let (pending, weights) = both_ways(program, inputs, true)?;
+    let oracle = Oracle::new(inputs, &pending)?;
     let run = |rounding| oracle.run(&elements, &mut Arithmetic { rounding, ..Default::default() });
     let (exact, expected, rounded) =
         (run(Rounding::Never)?, run(Rounding::Stores)?, run(Rounding::Everywhere)?);
@@ -75,14 +92,16 @@ fn compare(program: &Program) -> Result<(Verdict, String)> {
     if let Some(seen) = difference(&exact, &meant, 1e-7) {
         return Ok((Verdict::Fault(Fault::Lowering), seen));
     }
-    if let Some(seen) = wrong_slope(program, &elements, &weights, &exact[meant.len()..]) {
+    if has_slopes
+        && let Some(seen) = wrong_slope(program, &elements, &weights, &exact[meant.len()..])
+    {
         return Ok((Verdict::Fault(Fault::Gradient), seen));
     }
     if Device::current()? == Device::Reference {
         return Ok((Verdict::Agrees, String::new()));
     }
 
-    let computed = if program.fused { pending } else { both_ways(program, &inputs, false)?.0 };
+    let computed = if program.fused { pending } else { both_ways(program, inputs, false)?.0 };
     optask::eval(&computed)?;
     let computed = computed.iter().map(to_scalars).collect::<Result<Elements>>()?;
     Ok(match difference(&computed, &expected, tolerance(program)) {

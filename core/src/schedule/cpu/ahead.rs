@@ -3,11 +3,11 @@
 //! Packing an operand and finishing a tile only wait for memory, while the micro-kernel leaves memory
 //! idle. So each of its calls asks for a few lines of what comes next.
 
-use super::CACHE_LINE;
+use super::{CACHE_LINE, Context};
 use crate::base::{BinaryOp, DType};
 use crate::index::{ArrayId, Expr, Exprs};
 use crate::ir::{Builder, Stmt, Var};
-use crate::schedule::nest::{Loop, stride_along};
+use crate::schedule::nest::{Loop, position, stride_along};
 
 /// The steps in depth from one round of requests to the next.
 pub const ROUND: usize = 16;
@@ -48,7 +48,7 @@ impl Patch {
     }
 
     /// How to get through it in `rounds`, unless that would take bursts which stall the processor.
-    pub fn pace(&self, rounds: usize) -> Option<Pace> {
+    fn pace(&self, rounds: usize) -> Option<Pace> {
         const LONGEST_BURST: usize = 8;
         let Self { dtype, runs, stride, lines, .. } = *self;
         let burst = (1..=LONGEST_BURST).find(|burst| runs * lines.div_ceil(*burst) <= rounds)?;
@@ -68,7 +68,7 @@ pub struct Pace {
 
 impl Pace {
     /// Nothing is left to ask for from this round on.
-    pub fn rounds(&self) -> usize {
+    fn rounds(&self) -> usize {
         self.runs * self.bursts_in_run
     }
 
@@ -90,4 +90,71 @@ impl Pace {
             }
         });
     }
+}
+
+/// An operand, its loops within one slab of the depth, and in which tiles it is read.
+pub type Source = (Expr, [Loop; 2], Expr);
+
+/// The patches that are needed after the current slab, each with the condition under which it is.
+fn coming_patches(
+    exprs: &mut Exprs,
+    context: &Context,
+    slabs: &Loop,
+    operands: &[Source],
+) -> Vec<(Patch, Expr)> {
+    let (which, last) = (slabs.var(exprs), exprs.linear(&[(slabs.len, 1)], -1));
+    let has_next = exprs.less(which, last);
+    let is_last = exprs.not(has_next);
+    let mut patches = Vec::from_iter(context.finishing.iter().map(|&patch| (patch, is_last)));
+    for (operand, loops, is_read) in operands {
+        for (buffer, address) in exprs.loads(&[*operand]) {
+            let Some(mut patch) = context.distant_patch(exprs, buffer, address[0], loops) else {
+                continue;
+            };
+            let Some(step) = stride_along(exprs, patch.start, slabs.position) else { continue };
+            let next_slab = exprs.linear(&[(patch.start, 1)], step);
+            let along_sequence = context
+                .sequence
+                .and_then(|(dim, _)| stride_along(exprs, patch.start, position::TILE + dim))
+                .filter(|&stride| stride != 0);
+            let next_tile = along_sequence
+                .map(|stride| exprs.linear(&[(patch.start, 1), (which, -step)], stride));
+            patch.start = exprs.select(has_next, next_slab, next_tile.unwrap_or(next_slab));
+            let is_due = if next_tile.is_some() { *is_read } else { exprs.and(*is_read, has_next) };
+            patches.push((patch, is_due));
+        }
+    }
+    patches.retain(|&(_, is_due)| !exprs.is(is_due, false));
+    patches
+}
+
+/// A patch that the micro-kernel fetches, and the round at which the current call starts.
+pub struct Fetch {
+    pub patch: Patch,
+    pub pace: Pace,
+    pub done: Expr,
+}
+
+/// What to fetch during one slab, whose calls cover the rows and columns in pieces of the given sizes.
+pub fn fetches(
+    exprs: &mut Exprs,
+    context: &Context,
+    [slabs, slab]: [&Loop; 2],
+    pieces: [(&Loop, usize); 2],
+    operands: &[Source],
+) -> Vec<Fetch> {
+    let (mut rounds, mut terms) = (slab.longest().div_ceil(ROUND), Vec::new());
+    for (range, size) in pieces.into_iter().rev() {
+        let var = range.var(exprs);
+        terms.push((exprs.quotient(var, size as i64), rounds as i64));
+        rounds *= range.longest().div_ceil(size);
+    }
+    let (done, patches) =
+        (exprs.linear(&terms, 0), coming_patches(exprs, context, slabs, operands));
+    let fetch = |(patch, is_due): (Patch, Expr)| {
+        let pace = patch.pace(rounds)?;
+        let all = exprs.int(pace.rounds() as i64);
+        Some(Fetch { patch, pace, done: exprs.select(is_due, done, all) })
+    };
+    patches.into_iter().filter_map(fetch).collect()
 }

@@ -4,7 +4,7 @@
 //! past them from the second. A block that takes several tiles of rows packs those panels only once.
 
 use super::Context;
-use super::ahead::{Pace, Patch, ROUND};
+use super::ahead::{Fetch, fetches};
 use super::lanes::LANE;
 use super::loops::periods;
 use super::micro::{Shape, micro_kernel, register_tile};
@@ -13,7 +13,7 @@ use super::tiles::KEPT_ELEMENTS;
 use crate::base::BinaryOp;
 use crate::index::{Expr, Exprs};
 use crate::ir::{LoopKind, Stmt};
-use crate::schedule::nest::{Loop, position, stride_along};
+use crate::schedule::nest::{Loop, position};
 use crate::schedule::region::Region;
 use crate::schedule::stages::Product;
 use crate::schedule::writer::Writer;
@@ -50,46 +50,6 @@ fn first_of_several_tiles(exprs: &mut Exprs, context: &Context, product: &Produc
     (is_same && fits && product.batch.longest() == 1).then(|| exprs.equal(step, zero))
 }
 
-/// The patches that are needed after the current slab, each with the condition under which it is.
-/// `operands` has each operand that is read anew for every tile, and its loops.
-fn coming_patches(
-    exprs: &mut Exprs,
-    context: &Context,
-    slabs: &Loop,
-    operands: &[(Expr, [Loop; 2])],
-) -> Vec<(Patch, Expr)> {
-    let (which, last) = (slabs.var(exprs), exprs.linear(&[(slabs.len, 1)], -1));
-    let has_next = exprs.less(which, last);
-    let is_last = exprs.not(has_next);
-    let mut patches = Vec::from_iter(context.finishing.iter().map(|&patch| (patch, is_last)));
-    for (operand, loops) in operands {
-        for (buffer, address) in exprs.loads(&[*operand]) {
-            let Some(mut patch) = context.distant_patch(exprs, buffer, address[0], loops) else {
-                continue;
-            };
-            let Some(step) = stride_along(exprs, patch.start, SLAB) else { continue };
-            let next_slab = exprs.linear(&[(patch.start, 1)], step);
-            let along_sequence = context
-                .sequence
-                .and_then(|(dim, _)| stride_along(exprs, patch.start, position::TILE + dim))
-                .filter(|&stride| stride != 0);
-            let next_tile = along_sequence
-                .map(|stride| exprs.linear(&[(patch.start, 1), (which, -step)], stride));
-            patch.start = exprs.select(has_next, next_slab, next_tile.unwrap_or(next_slab));
-            patches.push((patch, if next_tile.is_some() { exprs.bool(true) } else { has_next }));
-        }
-    }
-    patches.retain(|&(_, is_due)| !exprs.is(is_due, false));
-    patches
-}
-
-/// A patch that the micro-kernel fetches, and the round at which the current call starts.
-struct Fetch {
-    patch: Patch,
-    pace: Pace,
-    done: Expr,
-}
-
 pub fn write(writer: &mut Writer, context: &mut Context, product: &Product) {
     let (Product { batch, rows, columns, depth, .. }, needed) = (product, product.needed);
     let (exprs, width) = (&mut writer.exprs, context.unit.lanes());
@@ -121,28 +81,17 @@ pub fn write(writer: &mut Writer, context: &mut Context, product: &Product) {
     let is_piece_due = exprs.and(is_needed, has_work);
 
     let is_first_tile = first_of_several_tiles(exprs, context, product);
-    let mut operands = vec![(left, [rows.clone(), slab.clone()])];
-    operands.extend(is_first_tile.is_none().then(|| (right, [columns.clone(), slab.clone()])));
-    let (rounds, across) =
-        (slab.longest().div_ceil(ROUND), columns.longest().div_ceil(vectors * width));
-    let terms_done = [(rows, height, across * rounds), (columns, vectors * width, rounds)].map(
-        |(range, size, rounds)| {
-            let var = range.var(exprs);
-            (exprs.quotient(var, size as i64), rounds as i64)
-        },
-    );
-    let done = exprs.linear(&terms_done, 0);
-    let mut fetches = Vec::new();
-    for (patch, is_due) in coming_patches(exprs, context, &slabs, &operands) {
-        if let Some(pace) = patch.pace(rows.longest().div_ceil(height) * across * rounds) {
-            let all = exprs.int(pace.rounds() as i64);
-            fetches.push(Fetch { patch, pace, done: exprs.select(is_due, done, all) });
-        }
-    }
+    let always = exprs.bool(true);
+    let operands = [
+        (left, [rows.clone(), slab.clone()], always),
+        (right, [columns.clone(), slab.clone()], is_first_tile.unwrap_or(always)),
+    ];
+    let pieces = [(rows, height), (columns, vectors * width)];
+    let fetches = fetches(exprs, context, [&slabs, &slab], pieces, &operands);
     let panels = Panels {
         width: vectors * width,
         are_reused: is_first_tile.is_some() || rows.longest() > FEWEST_REUSES * height,
-        needed: if is_first_tile.is_some() { exprs.bool(true) } else { is_column_needed },
+        needed: if is_first_tile.is_some() { always } else { is_column_needed },
         kept: is_first_tile.map(|_| slabs.clone()),
     };
 

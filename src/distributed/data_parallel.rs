@@ -125,8 +125,9 @@ impl DataParallel {
         let whole = match share {
             None => mean(&rows)?,
             Some(share) => {
-                let own = share.split.scope(|| mean(&rows));
-                share.combine(&self.meet("a mean", share, own)?)?
+                let (random, own) = (random_state(), share.split.scope(|| mean(&rows)));
+                self.meet("a mean", share, random, own.clone().map(|_| Vec::new()))?;
+                share.combine(&own?)?
             }
         };
         whole.eval().map(|()| whole)
@@ -142,16 +143,19 @@ impl DataParallel {
     ) -> Result<(L, Grads)> {
         let (rows, share) = self.split(batch)?;
         let Some(share) = share else { return value_and_grad(model, |model| loss(model, &rows)) };
-        let mut result = None;
-        let outcome = value_and_grad(model, |model| {
+        let (random, mut result) = (random_state(), None);
+        let mut outcome = value_and_grad(model, |model| {
             share.weigh(&result.insert(share.split.scope(|| loss(model, &rows))?).tensors()[0])
         });
         let proposals = withdraw_proposals(model);
-        let (_, mut grads) = self.meet(what, share, outcome)?;
+        let places = outcome.as_mut().map(|(_, grads)| buckets::places(&parts_of(grads).0));
+        let what = format!("{what} for {} parameters", places.as_ref().map_or(0, Vec::len));
+        let places = self.meet(&what, share, random, places.map_err(|error| error.clone()))?;
+        let (_, mut grads) = outcome?;
         let result = result.expect("the closure has succeeded");
 
         let (gradients, alongside) = parts_of(&mut grads);
-        buckets::add_over_ranks(gradients, self.bucket_bytes, share.weight > 0.0)?;
+        buckets::add_over_ranks(gradients, &places, self.bucket_bytes, share.weight > 0.0)?;
         *alongside = result.tensors();
         alongside[0] = share.combine(&alongside[0])?;
         let mut tensors = alongside.clone().into_iter();
@@ -160,10 +164,32 @@ impl DataParallel {
         Ok((result, grads))
     }
 
+    /// Ends a closure on all ranks, and gives the leader's `notes`. Before it, this rank's random state
+    /// was `random`. Whatever it has drawn, and if it has failed, the ranks' states stay in step.
     #[track_caller]
-    fn meet<T>(&self, what: &str, share: Share, outcome: Result<T>) -> Result<T> {
-        let what = format!("{what} on a batch of {} rows", share.split.total);
-        self.world.meet(&[item(&what, NAME)], outcome)
+    fn meet(
+        &self,
+        what: &str,
+        share: Share,
+        random: (u64, u64),
+        notes: Result<Vec<u64>>,
+    ) -> Result<Vec<u64>> {
+        let ((seed, before), world) = (random, self.world);
+        let mut what = format!("{what} on a batch of {} rows", share.split.total);
+        // Ranks that draw different batches would each take a share of another.
+        if !self.own_rows {
+            what += &format!(", after {before} random draws from seed {seed}");
+        }
+        let own = notes.map(|mut notes| {
+            notes.truncate(if world.rank() == share.leader { notes.len() } else { 0 });
+            notes.push(random_state().1.wrapping_sub(before));
+            notes
+        });
+        set_random_state(random);
+        let mut all = world.gather_lists(item(&what, NAME), own)?;
+        let drawn = all.iter_mut().filter_map(Vec::pop).max().unwrap_or(0);
+        set_random_state((seed, before.wrapping_add(drawn)));
+        Ok(all.swap_remove(share.leader))
     }
 
     /// This rank's rows, and its share if it is in a job.

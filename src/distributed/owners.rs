@@ -61,13 +61,14 @@ impl Owners {
     ) -> Result<()> {
         let updates = values.split_off(values.len() - grads.iter().count() * (1 + memories));
         let (mut params, mut roots, mut sent) = (Vec::new(), Vec::new(), Vec::new());
+        let mut kept = Vec::new();
         for ((param, gradient), update) in grads.iter().zip(updates.chunks(1 + memories)) {
             let Some(&owner) = self.owner_of.get(param) else {
                 values.extend_from_slice(update);
                 continue;
             };
             if owner == self.rank {
-                values.extend_from_slice(&update[1..]);
+                kept.extend_from_slice(&update[1..]);
             }
             // The gradient is not sent. It stands in so that this rank, too, helps to add it up.
             sent.push(if owner == self.rank { &update[0].1 } else { gradient }.clone());
@@ -76,6 +77,9 @@ impl Owners {
         }
         let received = apply_parallel("a sharded optimizer", Parallel::Broadcast { roots }, &sent)?;
         values.extend(params.into_iter().zip(received));
+        // Collectives are found by walking back from the values in order, so what differs between the
+        // ranks must come last.
+        values.extend(kept);
         Ok(())
     }
 

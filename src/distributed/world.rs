@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::launch::Launch;
 use super::operators::{reduce_one, replicate};
 use crate::__private::ranks::{Item, Job, item, job};
-use crate::Error;
+use crate::__private::{random_state, set_random_state};
 use crate::prelude::*;
 
 /// The ranks that run this program. Without a launcher there is one.
@@ -69,11 +69,20 @@ impl World {
         Ok(self.gather(item("a vote", "World::any"), Ok(flag.into()))?.contains(&1))
     }
 
-    /// Runs `action` on rank 0 while the others wait. If it fails, all ranks get its error.
+    /// Runs `action` on rank 0 while the others wait. If it fails, all ranks get its error. All skip the
+    /// random numbers that it has drawn, so that they go on drawing the same.
     #[track_caller]
     pub fn on_first(&self, action: impl FnOnce() -> Result<()>) -> Result<()> {
+        let (seed, before) = random_state();
         let outcome = if self.is_first() { action() } else { Ok(()) };
-        self.meet(&[item("a wait for rank 0", "World::on_first")], outcome)
+        let drawn = outcome.map(|()| random_state().1.wrapping_sub(before));
+        let drawn = self.gather(item("a wait for rank 0", "World::on_first"), drawn);
+        match drawn {
+            Ok(_) if self.is_first() => {}
+            Ok(ref drawn) => set_random_state((seed, before.wrapping_add(drawn[0]))),
+            Err(_) => set_random_state((seed, before)),
+        }
+        drawn.map(drop)
     }
 
     /// The sum of `x` over the ranks, lazily, for each rank to use in work of its own. It is
@@ -83,22 +92,15 @@ impl World {
         replicate("World::sum", &reduce_one("World::sum", x)?)
     }
 
-    /// The mean over the terms of all ranks, from this rank's `mean` and the `count` of its terms. The
-    /// mean of a rank that has none is passed over, even if it is NaN.
-    #[track_caller]
-    pub fn mean(&self, mean: &Tensor, count: &Tensor) -> Result<Tensor> {
-        if !mean.dtype().is_float() {
-            let message = format!("a mean holds floats, not {}", mean.dtype());
-            return Err(Error::invalid("World::mean", message));
-        }
+    /// The mean over the terms of all ranks, from this rank's `mean` and the `count` of its terms.
+    pub(super) fn mean(&self, mean: &Tensor, count: &Tensor) -> Result<Tensor> {
         // The weights need only the counts, so a backward does not wait for the other ranks' means.
         let count = count.cast(DType::F32)?;
         let (total, zero, one) = (self.sum(&count)?, count.zeros_like()?, count.ones_like()?);
         let has_terms = total.greater(&zero)?;
         let all = has_terms.select(&total, &(&one * self.size() as f32)?)?;
         let weight = (has_terms.select(&count, &one)? / all)?;
-        let own = weight.greater(&zero)?.select(&mean.cast(DType::F32)?, &zero)?;
-        self.sum(&(own * weight)?)?.cast(mean.dtype())
+        self.sum(&(mean.cast(DType::F32)? * weight)?)?.cast(mean.dtype())
     }
 
     /// Gives `outcome` if all ranks have this agenda and have succeeded, and else one error on all.
@@ -111,10 +113,20 @@ impl World {
 
     /// The `number` of each rank.
     pub(super) fn gather(&self, item: Item<'_>, number: Result<u64>) -> Result<Vec<u64>> {
-        match self.job {
-            Some(job) => job.session()?.share_number(item, number),
-            None => Ok(vec![number?]),
-        }
+        Ok(self.gather_lists(item, number.map(|number| vec![number]))?.concat())
+    }
+
+    /// The `numbers` of each rank.
+    pub(super) fn gather_lists(
+        &self,
+        item: Item<'_>,
+        numbers: Result<Vec<u64>>,
+    ) -> Result<Vec<Vec<u64>>> {
+        let Some(job) = self.job else { return Ok(vec![numbers?]) };
+        let bytes = numbers.map(|numbers| numbers.into_iter().flat_map(u64::to_le_bytes).collect());
+        let read =
+            |bytes: Vec<u8>| bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+        Ok(job.session()?.share(item, bytes)?.into_iter().map(read).collect())
     }
 }
 

@@ -82,9 +82,46 @@ pub fn ranks_combine_sums_and_counts(world: World) -> Result<()> {
     let (_, grads) =
         parallel.value_and_grad(&scale, [&x], |scale, [x]| x.mean()? * scale.value())?;
     assert_eq!(grads.get(&scale).unwrap().item::<f32>()?, 3.0);
-    let count = Tensor::new(rows.len() as i64)?;
-    assert_eq!(world.mean(&x.mean()?, &count)?.item::<f32>()?, 3.0);
+    // The rank with the 8 has a row, and no term.
+    let small = |scale: &Param, [x]: &[Tensor; 1]| MeanOfSmall::new(x, &scale.value()).apply();
+    let (mean, grads) = parallel.value_and_grad(&scale, [&x], small)?;
+    assert_close("a counted mean", &mean, &Tensor::new(4f32 / 3.0)?);
+    assert_close("its gradient", grads.get(&scale).unwrap(), &Tensor::new(4f32 / 3.0)?);
+
+    // Work that needs no row of its own counts on a rank that has none.
+    let shared = |scale: &Param, [x]: &[Tensor; 1]| {
+        MeanOfSmall::new(&Combine::new(x).apply()?, &scale.value()).apply()
+    };
+    let (_, grads) = parallel.value_and_grad(&scale, [&x], shared)?;
+    assert_close("a shared gradient", grads.get(&scale).unwrap(), &Tensor::new(4f32 / 3.0)?);
+
+    // Ranks that use their parameters in another order, and draw other amounts of numbers.
+    let pair = [Param::new(Tensor::new(1f32)?)?, Param::new(Tensor::new(1f32)?)?];
+    let either_way = |[a, b]: &[Param; 2], _: &[Tensor; 1]| {
+        let (a, b) = ((a.value() * 2.0)?, (b.value() * 5.0)?);
+        if world.is_first() { Tensor::rand(&[]).and(a + b) } else { b + a }
+    };
+    let (_, grads) = parallel.value_and_grad(&pair, [&x], either_way)?;
+    let found = Tensor::stack(&Vec::from_iter(grads.iter().map(|(_, own)| own.clone())), 0)?;
+    assert_close("the pair's gradients", &found, &Tensor::new([2f32, 5.0])?);
+    world.on_first(|| Tensor::rand(&[]).map(drop))?;
+    let draws = Combine::new(&Tensor::rand(&[1])?).apply()?.to_vec::<f32>()?;
+    assert_eq!(draws, vec![draws[0]; world.size()]);
     Ok(())
+}
+
+/// The mean of the elements below 5, scaled.
+#[op_task(forward {
+    let count = sum(|n| if x[n] < 5.0 { 1 } else { 0 });
+    y[] = sum(|n| x[n] * scale[] * if x[n] < 5.0 { 1.0 } else { 0.0 }) / float(count);
+})]
+struct MeanOfSmall {
+    #[input([N])]
+    x: Tensor,
+    #[weight([])]
+    scale: Tensor,
+    #[output([])]
+    y: Tensor,
 }
 
 pub fn a_loss_may_look_at_the_rows_of_other_ranks(_: World) -> Result<()> {

@@ -5,20 +5,27 @@ use std::sync::Arc;
 
 use super::Operation;
 use crate::base::{BinaryOp, Kind, ReduceOp};
-use crate::index::{Action, ArrayId, Expr, Formula, Node};
+use crate::index::{Action, ArrayId, Expr, Formula, Memo, Node};
 
 /// An operation that counts the terms of another.
 pub struct Divisor {
     pub operation: Arc<Operation>,
     /// The few operands of the other that it reads, so that it can run long before that.
     pub operands: Vec<usize>,
+    /// The other, but dividing by at least 1. A rank with no terms would otherwise have a NaN gradient.
+    pub mean: Arc<Operation>,
 }
 
 impl Operation {
     /// It has one if its only result is a scalar sum over an integer sum, or over `max` of that and 1.
     pub fn divisor(&self) -> Option<&Divisor> {
         let find = || {
-            let outputs = vec![counted(&self.formula)?];
+            let count = counted(&self.formula)?;
+            let mut mean = Self::new(self.name, 0, with_floor(&self.formula, count));
+            mean.trainable_operands.clone_from(&self.trainable_operands);
+            mean.trainable_results.clone_from(&self.trainable_results);
+
+            let outputs = vec![count];
             let mut formula =
                 Formula { outputs, written: Default::default(), ..self.formula.clone() };
             formula.statements.retain(|statement| !statement.is_check());
@@ -29,10 +36,22 @@ impl Operation {
             (operands, formula.inputs) = inputs.unzip();
             let mut operation = Self::new(self.name, 0, formula);
             operation.trainable_operands.fill(false);
-            Some(Divisor { operation: Arc::new(operation), operands })
+            Some(Divisor { operation: Arc::new(operation), operands, mean: Arc::new(mean) })
         };
         self.divisor.get_or_init(find).as_ref()
     }
+}
+
+/// `formula`, reading the scalar `count` as at least 1.
+fn with_floor(formula: &Formula, count: ArrayId) -> Formula {
+    let (mut formula, mut memo) = (formula.clone(), Memo::default());
+    let (read, one) = (formula.load(count, &[]), formula.exprs.int(1));
+    memo.insert(read, formula.exprs.binary(BinaryOp::Max, read, one));
+    let Formula { exprs, statements, written, .. } = &mut formula;
+    for statement in statements.iter_mut().chain(&mut written.statements) {
+        statement.map_roots(|root| exprs.rewrite(root, &mut memo, &mut |_, _| None));
+    }
+    formula
 }
 
 fn counted(formula: &Formula) -> Option<ArrayId> {

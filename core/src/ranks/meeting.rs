@@ -96,12 +96,6 @@ impl Session {
         Ok(self.job.transport.gather(&self.meet(&[item], bytes)?))
     }
 
-    /// The same for one number.
-    pub fn share_number(&self, item: Item<'_>, number: Result<u64>) -> Result<Vec<u64>> {
-        let all = self.share(item, number.map(|number| number.to_le_bytes().into()))?;
-        Ok(all.into_iter().map(|bytes| bytes.try_into().map_or(0, u64::from_le_bytes)).collect())
-    }
-
     /// Turns down every meeting until all ranks have come to their end. Gives what went wrong on any.
     pub fn leave(mut self, failure: Option<String>) -> Option<String> {
         let end = [Item { what: THE_END, caller: None }];

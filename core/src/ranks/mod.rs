@@ -35,7 +35,7 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    /// No gather takes more than this from one rank, since MPI counts in 32 bits.
+    /// No gather gives more bytes than this, since MPI counts in 32 bits.
     pub const LARGEST_GATHER: usize = 1 << 30;
 
     pub fn bytes(&self) -> usize {

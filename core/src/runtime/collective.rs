@@ -95,7 +95,7 @@ pub fn transfers(
                 let row: usize = ty.shape[1..].iter().product();
                 let first = parts.extents[0] * row;
                 let is_even = parts.extents.iter().all(|&extent| extent == parts.extents[0]);
-                if is_even && first * ty.dtype.size() <= Transfer::LARGEST_GATHER {
+                if is_even && ty.bytes() <= Transfer::LARGEST_GATHER {
                     add(Movement::Gather, first);
                 } else {
                     let each = parts.extents.iter().enumerate();

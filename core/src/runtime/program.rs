@@ -47,7 +47,14 @@ impl<E: Engine> Backend for E {
     fn compile(&'static self, graph: &Graph) -> Result<Arc<dyn Executable>> {
         let load = |schedule: &Schedule, source: &str| self.load(schedule, source);
         let (graph, mut kernels) = (lower_regions(graph)?, Vec::new());
-        let unit = Unit::new(&graph, &|graph| self.kernels().compile(graph, load), &mut kernels)?;
+        let unit =
+            match Unit::new(&graph, &|graph| self.kernels().compile(graph, load), &mut kernels) {
+                // The other ranks are waiting for this one at the program's first meeting.
+                Err(error) if graph.communicates() => {
+                    ranks::joined()?.session()?.meet(&[], Err(error))
+                }
+                outcome => outcome,
+            }?;
         let schedules: Vec<_> = kernels.iter().map(|kernel| &kernel.schedule).collect();
         let plan = Plan::new(&unit, &schedules, E::ALIGNMENT);
         let mut requests = ResourceRequests::of_plan(&plan, &schedules);

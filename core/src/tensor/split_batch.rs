@@ -73,7 +73,7 @@ impl SplitBatch {
         };
         let counted = divisor.operands.iter().map(|&operand| operands[operand].clone()).collect();
         let count = apply(divisor.operation.clone(), counted);
-        let mean = apply(operation, operands);
+        let mean = apply(divisor.mean.clone(), operands);
         Ok([(self.whole_mean)(&mean, &count)?.0].into_iter().collect())
     }
 }

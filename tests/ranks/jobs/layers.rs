@@ -76,3 +76,41 @@ fn four_ranks_train_on_three_rows_as_one_process_does() {
     };
     outputs(&mut job(4, body), true);
 }
+
+/// The collectives of the two towers look alike, and could start in either order.
+#[test]
+fn twin_towers_keep_their_sums_apart_under_a_sharded_optimizer() {
+    fn train(is_split: bool) -> Result<Weights> {
+        optask::seed(0);
+        let tower = |width| {
+            let first = Linear::new(2, 2)?.without_bias();
+            Ok::<_, optask::Error>((
+                first,
+                BatchNorm::new(2)?,
+                Linear::new(2, width)?.without_bias(),
+            ))
+        };
+        let (mut towers, mut optimizer) = ([tower(1)?, tower(16)?], Adam::new(0.05).eps(1.0));
+        let loss = |towers: &[(Linear, BatchNorm, Linear); 2], [x]: &[Tensor; 1]| {
+            let each = towers.each_ref().map(|(first, norm, last)| {
+                last.forward(&norm.forward(&first.forward(x)?)?.exp()?)?.mean()
+            });
+            let [a, b] = each;
+            a? + b?
+        };
+        let x = [tensor(&[4, 2], 0)?];
+        if is_split {
+            let parallel = DataParallel::new(&towers)?.bucket_bytes(1);
+            parallel.shard_optimizer(&towers, &mut optimizer)?;
+            parallel.step(&mut optimizer, &mut towers, x.each_ref(), loss)?;
+        } else {
+            optimizer.step(&mut towers, |towers| loss(towers, &x))?;
+        }
+        Weights::of(&towers)
+    }
+    let body = |_: World| {
+        assert_like(&train(true)?, &Device::Reference.scope(|| train(false))?);
+        Ok(())
+    };
+    outputs(&mut job(2, body), true);
+}

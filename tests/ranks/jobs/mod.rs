@@ -140,6 +140,10 @@ fn ranks_that_disagree_are_told_how_and_can_go_on() {
             &["3 rows", "4 rows"],
         );
 
+        let parallel = DataParallel::new(&())?;
+        optask::seed(is_odd.into());
+        refused(parallel.mean([&x], |[x]| x.mean()).map(drop), &["from seed 0", "from seed 1"]);
+
         assert_eq!(sum(&ids)?.to_vec::<i64>()?, [3, 6, 9]);
         Ok(())
     };

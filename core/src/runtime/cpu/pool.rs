@@ -13,6 +13,7 @@ use crate::base::{Error, Result, lock};
 pub struct Pool {
     /// The calling thread is the first of the threads, so there are none of these for one.
     helpers: Option<rayon::ThreadPool>,
+    /// Whether there are more threads than cores.
     is_crowded: bool,
 }
 
@@ -120,15 +121,11 @@ impl Drop for Team<'_> {
 }
 
 impl Board {
+    /// A helper that waits holds no work, and always offers its core. The caller does so only to its own
+    /// helpers, for another process would keep the core for milliseconds.
     fn new(is_crowded: bool) -> Self {
         let (job, posted, closed) = Default::default();
-        Self {
-            job,
-            posted,
-            closed,
-            news: Signal::new(is_crowded),
-            finished: Signal::new(is_crowded),
-        }
+        Self { job, posted, closed, news: Signal::new(true), finished: Signal::new(is_crowded) }
     }
 
     fn serve(&self, thread: usize) {

@@ -13,18 +13,17 @@ const PATIENCE: Duration = Duration::from_micros(300);
 const LOOKS_BETWEEN_CLOCKS: usize = 64;
 
 pub struct Signal {
-    /// Whether the pool has more threads than the machine has cores. Only then does a waiter yield, for
-    /// another process would keep the core for milliseconds.
-    is_crowded: bool,
+    /// Whether a waiter lets other threads have its core between looks.
+    yields: bool,
     sleepers: AtomicUsize,
     bed: Mutex<()>,
     alarm: Condvar,
 }
 
 impl Signal {
-    pub fn new(is_crowded: bool) -> Self {
+    pub fn new(yields: bool) -> Self {
         let (sleepers, bed, alarm) = Default::default();
-        Self { is_crowded, sleepers, bed, alarm }
+        Self { yields, sleepers, bed, alarm }
     }
 
     /// Whoever makes `is_over` true must call [`notify`](Self::notify) afterwards.
@@ -38,7 +37,7 @@ impl Signal {
                 std::hint::spin_loop();
             }
             since.get_or_insert_with(Instant::now);
-            if self.is_crowded {
+            if self.yields {
                 std::thread::yield_now();
             }
         }

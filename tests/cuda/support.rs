@@ -107,8 +107,10 @@ pub fn agree(
 ) {
     let run = || {
         let gradient = |output: &Tensor| tensor(output.dtype(), output.shape(), 100);
-        let results = both_ways(&tensors(dtype, shapes)?, &function, gradient)?;
+        let mut results = both_ways(&tensors(dtype, shapes)?, &function, gradient)?;
         optask::eval(&results)?;
+        // With no backward to serve, the forward stores less.
+        results.push(function(&tensors(dtype, shapes)?)?);
         results.iter().map(|result| result.cast(DType::F32)?.to_vec()).collect::<Result<Vec<_>>>()
     };
     let (actual, expected) = (on_gpu(run), oracle.scope(run).unwrap());

@@ -6,6 +6,7 @@ use optask::__private::UnaryOp::{Exp, Tanh};
 use optask::__private::{Kind, Reduction};
 use optask::DType::{self, *};
 
+use super::chains;
 use super::expressions::{Scope, binary, float, int, pick, unary};
 use super::program::{Expr, Formula, Op, Program, Scatter, Source, Value, View};
 
@@ -15,6 +16,9 @@ const EXTENTS: [usize; 20] =
 
 pub fn program(seed: u64) -> Program {
     let mut drawer = Drawer { rng: Rng::with_seed(seed), values: Vec::new() };
+    if seed % 10 == 9 {
+        return chains::program(drawer);
+    }
     drawer.input(F32);
     for _ in 0..drawer.rng.usize(1..4) {
         let dtype =
@@ -73,12 +77,12 @@ fn work(program: &Program) -> f64 {
     program.values.iter().map(of_value).sum()
 }
 
-struct Drawer {
-    rng: Rng,
-    values: Vec<Value>,
+pub struct Drawer {
+    pub rng: Rng,
+    pub values: Vec<Value>,
 }
 
-fn plain(element: Expr) -> Formula {
+pub fn plain(element: Expr) -> Formula {
     Formula { element, scatter: None, reversed: Vec::new(), joined: false }
 }
 
@@ -104,17 +108,17 @@ impl Drawer {
         axes
     }
 
-    fn scope(&mut self, axes: &[usize]) -> Scope<'_> {
+    pub fn scope(&mut self, axes: &[usize]) -> Scope<'_> {
         let indices = axes.iter().copied().map(Some).collect();
         Scope { rng: &mut self.rng, values: &self.values, indices }
     }
 
-    fn push(&mut self, dtype: DType, axes: Vec<usize>, source: Source) -> usize {
+    pub fn push(&mut self, dtype: DType, axes: Vec<usize>, source: Source) -> usize {
         self.values.push(Value { dtype, axes, source });
         self.values.len() - 1
     }
 
-    fn define(&mut self, dtype: DType, axes: Vec<usize>, formula: Formula) -> usize {
+    pub fn define(&mut self, dtype: DType, axes: Vec<usize>, formula: Formula) -> usize {
         let joined = self.rng.bool();
         self.push(dtype, axes, Source::Formula(Formula { joined, ..formula }))
     }

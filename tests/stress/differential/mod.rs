@@ -4,6 +4,7 @@
 //! and `OPTASK_DEVICE` chooses the device.
 
 mod apply;
+mod chains;
 mod draw;
 mod expressions;
 mod judge;

@@ -51,6 +51,16 @@ impl Part {
         kernel
     }
 
+    /// The results that fold over a shared axis. Even one that only this part reads must be stored, or
+    /// it would start afresh in each tile.
+    fn running(&self, whole: &Kernel) -> Vec<ArrayId> {
+        let targets = self.statements.iter().map(|&at| whole.formula.statements[at].target);
+        let folds = |&(own, target): &(usize, ArrayId)| {
+            self.shared.iter().any(|axis| axis.axes[own] >= whole.formula.rank(target))
+        };
+        targets.enumerate().filter(folds).map(|(_, target)| target).collect()
+    }
+
     fn inputs(&self, whole: &Kernel) -> Vec<ArrayId> {
         let statements = || self.statements.iter().map(|&at| &whole.formula.statements[at]);
         let mut arrays: Vec<_> =
@@ -71,7 +81,8 @@ pub fn add(
     gpu: Gpu,
 ) -> Result<()> {
     let (formula, mut passed) = (&kernel.formula, Vec::new());
-    for array in parts.iter().flat_map(|part| part.inputs(kernel)) {
+    for array in parts.iter().flat_map(|part| [part.inputs(kernel), part.running(kernel)].concat())
+    {
         if [&formula.inputs, &formula.outputs, &passed].iter().all(|list| !list.contains(&array)) {
             bindings[array] = schedule.workspace(formula.type_of(array).bytes());
             passed.push(array);

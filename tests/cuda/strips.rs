@@ -1,10 +1,22 @@
 //! Attention and its relatives in 16 bits, whose scores stay in registers.
 
+use optask::__private::{Stage, render};
 use optask::ops::{Attention, Rope};
 use optask::prelude::*;
 
 use crate::attention::{Floored, Windowed, causal};
-use crate::support::{agree, assert_close, both_ways, on_gpu, tensor};
+use crate::support::{assert_close, both_ways, on_gpu, tensor, tensors};
+
+#[track_caller]
+fn assert_takes_strips(result: &Tensor) {
+    assert!(render(std::slice::from_ref(result), Stage::CudaIr).unwrap().contains("_strips("));
+}
+
+#[track_caller]
+fn agree(dtype: DType, shapes: &[&[usize]], function: impl Fn(&[Tensor]) -> Result<Tensor>) {
+    assert_takes_strips(&Device::Cpu.scope(|| function(&tensors(dtype, shapes)?)).unwrap());
+    crate::support::agree(Device::Cpu, dtype, shapes, function);
+}
 
 #[test]
 #[ignore = "needs sim/run"]
@@ -15,21 +27,21 @@ fn ragged_rows_columns_and_widths_are_right() {
         (DType::BF16, [200, 129, 128, 128]),
     ] {
         let shapes = [[1, 1, queries, depth], [1, 1, keys, depth], [1, 1, keys, width]];
-        agree(Device::Cpu, dtype, &shapes.each_ref().map(|shape| &shape[..]), causal);
+        agree(dtype, &shapes.each_ref().map(|shape| &shape[..]), causal);
     }
 }
 
 #[test]
 #[ignore = "needs sim/run"]
 fn a_batch_that_fills_the_gpu_takes_taller_strips() {
-    agree(Device::Cpu, DType::BF16, &[&[33, 4, 136, 8][..]; 3], causal);
+    agree(DType::BF16, &[&[33, 4, 136, 8][..]; 3], causal);
 }
 
 #[test]
 #[ignore = "needs sim/run"]
 fn computed_operands_and_a_mask_tensor_are_right() {
     let shape = [2, 2, 140, 16];
-    agree(Device::Cpu, DType::BF16, &[&shape, &shape, &shape, &[140, 140]], |x| {
+    agree(DType::BF16, &[&shape, &shape, &shape, &[140, 140]], |x| {
         let [q, k] = [&x[0], &x[1]].map(|x| Rope::new(x).apply());
         Attention::new(&q?, &k?, &x[2]).mask(&x[3]).apply()
     });
@@ -57,7 +69,7 @@ struct Undetached {
 #[ignore = "needs sim/run"]
 fn users_formulas_are_right() {
     let agree = |function: fn(&[Tensor]) -> Result<Tensor>| {
-        agree(Device::Cpu, DType::F16, &[&[200, 8][..]; 3], function)
+        agree(DType::F16, &[&[200, 8][..]; 3], function)
     };
     agree(|x| Windowed::new(&x[0], &x[1], &x[2]).apply());
     agree(|x| Floored::new(&x[0], &x[1], &x[2]).apply());
@@ -88,9 +100,8 @@ fn with_odd_value(
 #[test]
 #[ignore = "needs sim/run"]
 fn skipped_tiles_neither_hide_nor_spread_what_is_not_finite() {
-    let windowed = |x: &[Tensor]| Windowed::new(&x[0], &x[1], &x[2]).apply();
-    let cases: [(fn(&[Tensor]) -> Result<Tensor>, _); 2] = [(causal, 260), (windowed, 150)];
-    for (function, keys) in cases {
+    let windowed: fn(&[Tensor]) -> _ = |x| Windowed::new(&x[0], &x[1], &x[2]).apply();
+    for (function, keys) in [(windowed, 150), (causal, 260)] {
         for odd in [
             (0, 140, f32::NAN),
             (1, 70, f32::NAN),
@@ -133,15 +144,109 @@ struct Careless {
 #[ignore = "needs sim/run"]
 fn a_row_with_nothing_to_see_is_what_its_formula_says() {
     let run = || {
-        let bias = [0.0, f32::NEG_INFINITY, -30000.0, 0.0].map(optask::bf16::from_f32);
-        let bias = Tensor::from_slice(&bias, &[4])?;
-        let (q, k) = (tensor(DType::BF16, &[4, 8], 0)?, tensor(DType::BF16, &[200, 8], 1)?);
+        let bias = [0.0, f32::NEG_INFINITY, -30000.0, 0.0].map(optask::bf16::from_f32).repeat(5);
+        let bias = Tensor::from_slice(&bias, &[20])?;
+        let (q, k) = (tensor(DType::BF16, &[20, 8], 0)?, tensor(DType::BF16, &[200, 8], 1)?);
         let careless = Careless::new(&q, &k, &bias).apply()?;
-        let (q, k) = (q.reshape(&[1, 1, 4, 8])?, k.reshape(&[1, 1, 200, 8])?);
-        let standard = Attention::new(&q, &k, &k).mask(&bias.reshape(&[4, 1])?).apply()?;
+        let (q, k) = (q.reshape(&[1, 1, 20, 8])?, k.reshape(&[1, 1, 200, 8])?);
+        let standard = Attention::new(&q, &k, &k).mask(&bias.reshape(&[20, 1])?).apply()?;
+        [&careless, &standard].into_iter().for_each(assert_takes_strips);
         Ok([careless.cast(DType::F32)?.to_vec::<f32>()?, standard.cast(DType::F32)?.to_vec()?])
     };
     let (actual, expected) = (on_gpu(run), Device::Reference.scope(run).unwrap());
     assert!(actual[0][1].is_nan() && actual[1][8..16] == [0.0; 8]);
     actual.iter().zip(&expected).for_each(|(it, right)| assert_close("y", it, right, DType::BF16));
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn a_long_sweep_over_few_rows_is_shared_among_blocks() {
+    agree(DType::F16, &[&[1, 3, 700, 8], &[1, 1, 77, 8], &[1, 1, 77, 8]], causal);
+}
+
+/// Each of the small weights is less than half an ulp of the large one.
+#[test]
+#[ignore = "needs sim/run"]
+fn many_small_weights_are_not_lost_beside_a_large_one() {
+    const KEYS: usize = 1 << 18;
+    const SCORE: f32 = 16.6875;
+    let first = |value: f32, width: usize| {
+        let mut values = vec![optask::f16::ZERO; KEYS * width];
+        values[0] = optask::f16::from_f32(value);
+        Tensor::from_slice(&values, &[1, 1, KEYS, width])
+    };
+    let y = on_gpu(|| {
+        let q = Tensor::ones(&[1, 1, 4, 2])?.cast(DType::F16)?;
+        let y = Attention::new(&q, &first(SCORE, 2)?, &first(1.0, 1)?).scale(1.0).apply()?;
+        assert_takes_strips(&y);
+        y.cast(DType::F32)?.to_vec::<f32>()
+    });
+    let expected = 1.0 / (1.0 + (KEYS - 1) as f32 * (-SCORE).exp());
+    assert!(y.iter().all(|y| (y - expected).abs() < 1e-3), "{y:?} for {expected}");
+}
+
+/// Its scores are huge exponentials, of which a later pass must get the very bits that the maximum has.
+#[op_task(forward {
+    let s[i, j] = exp(20.0 + sum(|d| q[i, d] * k[j, d]) - shift[i]);
+    let top[i] = detach(max(|j| s[i, j]));
+    let total[i] = sum(|j| exp(s[i, j] - top[i]));
+    y[i] = sum(|j| exp(s[i, j] - top[i]) * (total[i] + s[i, j] / top[i]));
+})]
+struct Steep {
+    #[input([T, D])]
+    q: Tensor,
+    #[input([S, D])]
+    k: Tensor,
+    #[input([T])]
+    shift: Tensor,
+    #[output([T])]
+    y: Tensor,
+}
+
+#[op_task(forward { y[i] = ln(sum(|j| exp(x[i, j]))); })]
+struct Unshifted {
+    #[input([N, M])]
+    x: Tensor,
+    #[output([N])]
+    y: Tensor,
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn exponentials_whose_last_bits_matter_are_exact() {
+    let [steep, unshifted] = on_gpu(|| {
+        let x = tensors(DType::BF16, &[&[20, 8], &[200, 8], &[20]])?;
+        let steep = Steep::new(&x[0], &x[1], &x[2]).apply()?;
+        assert_takes_strips(&steep);
+        let low = Tensor::from_slice(&[optask::bf16::from_f32(-90.0); 64], &[1, 64])?;
+        Ok([steep, Unshifted::new(&low).apply()?].map(|y| y.cast(DType::F32)?.to_vec::<f32>()))
+    });
+    // Only the largest score has a weight, and that is 1.
+    assert_close("steep", &steep.unwrap(), &[2.0; 20], DType::BF16);
+    assert_close("unshifted", &unshifted.unwrap(), &[64f32.ln() - 90.0], DType::BF16);
+}
+
+/// `place` has more digits than bf16, and is read by a product.
+#[op_task(forward {
+    let place[i] = x[i] * 200.0 + 600.5;
+    let s[i, j] = sum(|d| table[int(place[i]), d].or(0.0) * k[j, d]);
+    y[i] = sum(|j| tanh(s[i, j]));
+})]
+struct LookedUp {
+    #[input([T])]
+    x: Tensor,
+    #[input([N, D])]
+    table: Tensor,
+    #[input([S, D])]
+    k: Tensor,
+    #[output([T])]
+    y: Tensor,
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn an_index_of_an_operand_is_not_rounded() {
+    agree(DType::BF16, &[&[40], &[802, 8], &[200, 8]], |x| {
+        LookedUp::new(&x[0], &x[1], &x[2]).apply()
+    });
 }

@@ -1,4 +1,4 @@
-// What CUDA C does in its own way. The math functions are NVRTC's accurate ones.
+// What CUDA C does in its own way. The math functions are NVRTC's accurate ones, or are built on them.
 
 //# from_bits_f32 if cuda
 INLINE f32 from_bits_f32(u32 bits) { return __uint_as_float(bits); }

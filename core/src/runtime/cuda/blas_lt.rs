@@ -15,7 +15,7 @@ use super::stream::{Handle, Turn};
 use crate::base::{Buffer, DType, Error, Result};
 use crate::schedule::{Gemm, Matrix};
 
-/// What [`Matrix::is_in_vectors`] promises.
+/// What [`Gemm::may_have_bias`] promises.
 const ALIGNMENT: u32 = 16;
 
 /// A descriptor, and the function that destroys it.

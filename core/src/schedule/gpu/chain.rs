@@ -76,7 +76,7 @@ pub fn with_rounded_operands(survey: &Survey<'_>) -> Kernel {
             let reads = |root: Expr| {
                 survey.formula.exprs.loads(&[root]).iter().any(|(array, _)| *array == target)
             };
-            let is_bare = |side| matches!(survey.formula.exprs.node(side), Node::Load { .. });
+            let is_bare = |side| matches!(*survey.formula.exprs.node(side), Node::Load { array, .. } if array == target);
             match &survey.contractions[reader] {
                 Some(product) => {
                     !reads(product.scale)

@@ -16,8 +16,8 @@ pub struct Gemm {
     pub scale: f32,
     /// The left operand, the right one and the result, which is never transposed.
     pub matrices: [Matrix; 3],
-    /// Whether a fourth buffer has a row to add to each of the result's, before that is rounded. There
-    /// is then no batch, and all matrices have one type and are [in vectors](Matrix::is_in_vectors).
+    /// Whether a fourth buffer has a row to add to each of the result's, before that is rounded. All
+    /// four then have one type.
     pub has_bias: bool,
 }
 
@@ -33,12 +33,23 @@ pub struct Matrix {
     pub batch_stride: i64,
 }
 
-impl Matrix {
-    /// Whether each contiguous line starts at a multiple of 16 bytes.
-    pub fn is_in_vectors(&self) -> bool {
-        [self.start, self.leading as usize]
-            .iter()
-            .all(|elements| (elements * self.dtype.size()).is_multiple_of(VECTOR_BYTES))
+impl Gemm {
+    /// Whether every release of cuBLASLt 12 can add a bias to it: it is one product of dense matrices,
+    /// each of whose lines starts at a multiple of 16 bytes.
+    pub fn may_have_bias(&self) -> bool {
+        const LONGEST: i32 = 65535 * 32;
+        let Self { rows, columns, depth, .. } = *self;
+        let shapes = [[rows, depth], [depth, columns], [rows, columns]];
+        let is_dense = |(matrix, shape): (&Matrix, [i32; 2])| {
+            let is_aligned =
+                |count: usize| (count * matrix.dtype.size()).is_multiple_of(VECTOR_BYTES);
+            matrix.leading == shape[usize::from(!matrix.transposed)]
+                && is_aligned(matrix.leading as usize)
+                && is_aligned(matrix.start)
+        };
+        self.batch == 1
+            && rows.max(columns).max(depth) < LONGEST
+            && self.matrices.iter().zip(shapes).all(is_dense)
     }
 }
 

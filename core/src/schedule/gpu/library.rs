@@ -2,7 +2,7 @@
 //! cannot read as it is, and one after it for what the library cannot do to the result.
 
 use super::Gpu;
-use super::gemm::{Classes, Gemm, Matrix};
+use super::gemm::{Classes, Gemm};
 use super::layout::first_step;
 use super::packed::Packed;
 use super::parts::Part;
@@ -20,8 +20,9 @@ pub struct Call {
     kernel: Kernel,
     packed: Vec<Packed>,
     gemm: Gemm,
-    /// Those of the matrices, and then that of any bias.
-    arrays: Vec<ArrayId>,
+    operands: [ArrayId; 2],
+    result: ArrayId,
+    bias: Option<ArrayId>,
     /// The statements that the call computes.
     done: Vec<usize>,
 }
@@ -31,6 +32,44 @@ struct Finish {
     position: usize,
     /// In terms of the product's variables.
     bias: Option<Expr>,
+}
+
+impl Finish {
+    /// That of the product at `position`, if its elements keep their order.
+    fn find(formula: &mut Formula, position: usize) -> Option<Self> {
+        let sum = formula.statements[position].clone();
+        let reads =
+            |&at: &usize| formula.statements[at].reads(&formula.exprs).contains(&sum.target);
+        let [reader] = Vec::from_iter((0..formula.statements.len()).filter(reads))[..] else {
+            return None;
+        };
+        let map = formula.statements[reader].clone();
+        let value = match *formula.exprs.node(map.value) {
+            Node::Convert(dtype, value) if dtype == formula.arrays[map.target].dtype => value,
+            _ => map.value,
+        };
+        let (load, bias) = match *formula.exprs.node(value) {
+            Node::Binary(BinaryOp::Add, load, bias) => (load, Some(bias)),
+            _ => (value, None),
+        };
+        let Node::Load { array, indices, .. } = formula.exprs.node(load).clone() else {
+            return None;
+        };
+        let (vars, sum_vars) = (formula.vars(&map.axes), formula.vars(&sum.axes));
+        let [from, to] = [(&indices[..], sum.target), (&vars[..], map.target)]
+            .map(|(indices, array)| formula.exprs.flatten(indices, &formula.shape(array)));
+        let (inside, exprs) = (formula.inside(sum.target, &indices), &formula.exprs);
+        let axis_of = |var| indices.iter().position(|&index| exprs.as_var(index) == Some(var));
+        let renamed = Vec::from_iter((0..vars.len()).map(|var| Some(sum_vars[axis_of(var)?])));
+        let is_copy = map.action == Action::Define
+            && (array, from) == (sum.target, to)
+            && formula.elements(sum.target) == formula.elements(map.target)
+            && exprs.is(inside, true)
+            && !formula.outputs.contains(&sum.target)
+            && exprs.vars_of(bias.as_slice()).iter().all(|var| renamed[var].is_some());
+        let bias = bias.map(|bias| formula.exprs.substitute_with(bias, |var| renamed[var]));
+        is_copy.then_some(Self { position: reader, bias })
+    }
 }
 
 impl Call {
@@ -66,13 +105,16 @@ impl Call {
             kernel,
             packed,
             gemm: Gemm { batch, rows, columns, depth, scale, matrices, has_bias: false },
-            arrays: vec![left.1, right.1, statement.target],
+            operands: [left.1, right.1],
+            result: statement.target,
+            bias: None,
             done: vec![position],
         };
-        if let Some(finish) = call.finish(position, product) {
+        let finish = Finish::find(&mut call.kernel.formula, position);
+        if let Some(finish) = finish.filter(|finish| call.can_take(finish, product)) {
             call.take(finish, &classes, product);
         }
-        (!result.transposed && !call.overwrites(call.arrays[2])).then_some(call)
+        (!result.transposed && !call.overwrites(call.result)).then_some(call)
     }
 
     /// Such a write must first look whether the step has failed.
@@ -80,55 +122,21 @@ impl Call {
         self.kernel.in_place.iter().any(|&(output, _)| output == array)
     }
 
-    fn finish(&mut self, position: usize, product: &Contraction) -> Option<Finish> {
-        let formula = &mut self.kernel.formula;
-        let sum = formula.statements[position].clone();
-        let reads =
-            |&at: &usize| formula.statements[at].reads(&formula.exprs).contains(&sum.target);
-        let [reader] = Vec::from_iter((0..formula.statements.len()).filter(reads))[..] else {
-            return None;
+    /// Whether the library can do `finish`.
+    fn can_take(&self, finish: &Finish, product: &Contraction) -> bool {
+        let (formula, gemm) = (&self.kernel.formula, &self.gemm);
+        let target = formula.statements[finish.position].target;
+        let (stored, operands) = (formula.arrays[target].dtype, gemm.matrices[0].dtype);
+        let can_add = |bias| {
+            formula.exprs.vars(bias).without(product.columns).is_empty()
+                && reads_only_inputs(formula, &[bias])
+                && stored == operands
+                && [DType::F32, exact_type(&formula.exprs, bias)].contains(&stored)
+                && gemm.may_have_bias()
         };
-        let map = formula.statements[reader].clone();
-        let stored = formula.arrays[map.target].dtype;
-        let value = match *formula.exprs.node(map.value) {
-            Node::Convert(dtype, value) if dtype == stored => value,
-            _ => map.value,
-        };
-        let (load, bias) = match *formula.exprs.node(value) {
-            Node::Binary(BinaryOp::Add, load, bias) => (load, Some(bias)),
-            _ => (value, None),
-        };
-        let Node::Load { array, indices, .. } = formula.exprs.node(load).clone() else {
-            return None;
-        };
-        let (vars, sum_vars) = (formula.vars(&map.axes), formula.vars(&sum.axes));
-        let [from, to] = [(&indices[..], sum.target), (&vars[..], map.target)]
-            .map(|(indices, array)| formula.exprs.flatten(indices, &formula.shape(array)));
-        let inside = formula.inside(sum.target, &indices);
-        let is_copy = map.action == Action::Define
-            && (array, from) == (sum.target, to)
-            && formula.elements(sum.target) == formula.elements(map.target)
-            && formula.exprs.is(inside, true)
-            && !formula.outputs.contains(&sum.target)
-            && [DType::F32, self.gemm.matrices[0].dtype].contains(&stored);
-        let Some(bias) = bias else {
-            return (is_copy && !self.overwrites(map.target))
-                .then_some(Finish { position: reader, bias: None });
-        };
-
-        let axis_of = |var| indices.iter().position(|&it| formula.exprs.as_var(it) == Some(var));
-        let axes = Vec::from_iter((0..vars.len()).map(axis_of));
-        let is_column = |var: usize| axes[var].is_some_and(|axis| product.columns.contains(axis));
-        let fits = is_copy
-            && formula.exprs.vars(bias).iter().all(is_column)
-            && reads_only_inputs(formula, &[bias])
-            && stored == self.gemm.matrices[0].dtype
-            && [DType::F32, exact_type(&formula.exprs, bias)].contains(&stored)
-            && self.gemm.batch == 1
-            && self.gemm.matrices.iter().all(Matrix::is_in_vectors);
-        let bias = formula.exprs.substitute_with(bias, |var| Some(sum_vars[axes[var]?]));
-        (fits && !self.overwrites(map.target))
-            .then_some(Finish { position: reader, bias: Some(bias) })
+        [DType::F32, operands].contains(&stored)
+            && !self.overwrites(target)
+            && finish.bias.is_none_or(can_add)
     }
 
     /// Makes the call do the work of `finish` too.
@@ -136,7 +144,7 @@ impl Call {
         let formula = &mut self.kernel.formula;
         let target = formula.statements[finish.position].target;
         let dtype = formula.arrays[target].dtype;
-        (self.arrays[2], self.gemm.matrices[2].dtype) = (target, dtype);
+        (self.result, self.gemm.matrices[2].dtype) = (target, dtype);
         self.done.push(finish.position);
         let Some(bias) = finish.bias else { return };
         let axes = classes.extents(product.columns);
@@ -151,7 +159,7 @@ impl Call {
             true => bias,
             false => self.packed.push_mut(Packed::new(formula, bias, &axes, dtype)).load,
         };
-        self.arrays.push(formula.exprs.loads(&[load])[0].0);
+        self.bias = formula.exprs.loads(&[load]).pop().map(|(array, _)| array);
         self.gemm.has_bias = true;
     }
 
@@ -162,14 +170,15 @@ impl Call {
         mut bindings: IdVec<ArrayId, Binding>,
         gpu: Gpu,
     ) -> Result<()> {
-        let (formula, result) = (&self.kernel.formula, self.arrays[2]);
+        let (formula, result) = (&self.kernel.formula, self.result);
         for packed in &self.packed {
             packed.launch(schedule, name, &mut bindings, gpu)?;
         }
         if !formula.outputs.contains(&result) {
             bindings[result] = schedule.workspace(formula.type_of(result).bytes());
         }
-        schedule.call(self.gemm, self.arrays.iter().map(|&array| bindings[array]).collect());
+        let arrays = self.operands.into_iter().chain([result]).chain(self.bias);
+        schedule.call(self.gemm, arrays.map(|array| bindings[array]).collect());
         let rest =
             Vec::from_iter((0..formula.statements.len()).filter(|at| !self.done.contains(at)));
         if rest.is_empty() {

@@ -76,8 +76,10 @@ pub(super) fn schedule(
     let Some(strips) = Strips::new(&survey, gpu) else {
         return general(schedule, name, kernel, bindings, gpu);
     };
-    if let Some(doubts) = strips.write(schedule, name, bindings.clone(), gpu)? {
-        let first = schedule.invocations.len();
+    let swept = strips.write(schedule, name, bindings.clone(), gpu)?;
+    schedule.combine(name, kernel, Machine::Cuda(gpu), bindings, swept.partials)?;
+    if let Some(doubts) = swept.doubts {
+        let (name, first) = (&format!("{name}_again"), schedule.invocations.len());
         let partials = general(schedule, name, kernel, bindings, gpu)?;
         schedule.combine(name, kernel, Machine::Cuda(gpu), bindings, partials)?;
         doubts.guard(schedule, first, gpu);

@@ -5,18 +5,26 @@ use crate::index::{Expr, Exprs, Node};
 use crate::ir::{Op, Type};
 use crate::schedule::writer::Writer;
 
-/// The exponentials under `terms` that nothing in `exact` needs, innermost first. Nor does any
-/// comparison: what is compared must have the same bits in every kernel that computes it.
+/// The exponentials under `terms` that have the form of a softmax's, `exp(a - top)`, so that those
+/// which are flushed to 0 are negligible. Left out are those that anything in `exact` needs, or a
+/// comparison, or another exponential: a score must have the same bits in every kernel that computes it.
 pub fn exponentials(exprs: &Exprs, terms: &[Expr], mut exact: Vec<Expr>) -> Vec<Expr> {
-    let mut nodes = exprs.reachable(terms);
-    let compares =
-        |&node: &Expr| matches!(exprs.node(node), Node::Binary(op, ..) if op.is_comparison());
-    exact.extend(nodes.iter().copied().filter(compares));
+    let mut shifted = Vec::new();
+    for node in exprs.reachable(terms) {
+        match *exprs.node(node) {
+            Node::Binary(op, ..) if op.is_comparison() => exact.push(node),
+            Node::Unary(UnaryOp::Exp, exponent) => {
+                exact.push(exponent);
+                if let Node::Binary(BinaryOp::Sub, _, top) = *exprs.node(exponent) {
+                    shifted.extend(matches!(exprs.node(top), Node::Load { .. }).then_some(node));
+                }
+            }
+            _ => {}
+        }
+    }
     let exact = exprs.reachable(&exact);
-    nodes.retain(|node| {
-        matches!(exprs.node(*node), Node::Unary(UnaryOp::Exp, _)) && !exact.contains(node)
-    });
-    nodes
+    shifted.retain(|node| !exact.contains(node));
+    shifted
 }
 
 /// Computes `exponential`, if it still is one, for whatever reads it in the current scope.

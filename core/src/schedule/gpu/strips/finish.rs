@@ -56,7 +56,10 @@ fn store_row(writer: &mut Writer, place: Place<'_>, fold: &Fold, output: Var, ro
         let mut point = Point::in_row(exprs, pass, row).in_result(own, fold.target, slot);
         let indices = Vec::from_iter(fold.indices.iter().map(|&index| point.of(exprs, index)));
         let (value, true_row) = (point.of(exprs, fold.finished), place.true_row(exprs, row));
-        let offset = exprs.flatten(&indices, &pass.formula.shape(fold.target));
+        let (offset, share) =
+            (exprs.flatten(&indices, &pass.formula.shape(fold.target)), place.share(exprs));
+        let offset =
+            exprs.linear(&[(share, pass.formula.elements(fold.target) as i64), (offset, 1)], 0);
         let inside = exprs.inside(&indices, &pass.formula.arrays[fold.target].extents);
         let conditions = [is_own, exprs.less(true_row, pass.rows.len), inside];
         let stores = exprs.all(conditions);

@@ -20,15 +20,23 @@ mod weights;
 use super::Gpu;
 use crate::base::{IdVec, Result};
 use crate::index::ArrayId;
+use crate::schedule::stages::Partial;
 use crate::schedule::tiling::Survey;
 use crate::schedule::{Binding, Schedule};
 use pass::Pass;
-pub use rerun::Doubts;
+use rerun::Doubts;
 use shape::Shape;
 
 pub struct Strips {
     pass: Pass,
     shape: Shape,
+}
+
+/// What a sweep leaves to do.
+pub struct Swept {
+    pub partials: Vec<(Partial, Binding)>,
+    /// Present if its results can be in doubt.
+    pub doubts: Option<Doubts>,
 }
 
 impl Strips {
@@ -38,14 +46,13 @@ impl Strips {
         Some(Self { shape: Shape::choose(&pass, gpu)?, pass })
     }
 
-    /// Adds the launches, and returns their evidence, if the results can be in doubt.
     pub fn write(
         mut self,
         schedule: &mut Schedule,
         name: &str,
         mut bindings: IdVec<ArrayId, Binding>,
         gpu: Gpu,
-    ) -> Result<Option<Doubts>> {
+    ) -> Result<Swept> {
         slabs::pack(schedule, name, &mut self.pass, &mut bindings, gpu)?;
         sweep::write(schedule, &format!("{name}_strips"), &self.pass, self.shape, &bindings)
     }

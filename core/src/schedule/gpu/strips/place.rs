@@ -55,10 +55,6 @@ pub struct Place<'a> {
 }
 
 impl Place<'_> {
-    pub fn tiles(self) -> usize {
-        self.pass.columns.longest().div_ceil(TILE)
-    }
-
     /// How many rows each thread has.
     pub fn rows(self) -> usize {
         2 * self.shape.tall
@@ -81,8 +77,8 @@ impl Place<'_> {
         writer.bind(BLOCK, block);
         let (exprs, together) = (&mut writer.exprs, cohort(self.pass));
         let (bands, block) = (self.shape.bands(self.pass), self.block(exprs));
-        let digits =
-            exprs.unflatten(block, &[points(&self.pass.batch) / together, bands, together]);
+        let shape = [points(&self.pass.batch) / together, bands, together, self.shape.shares];
+        let digits = exprs.unflatten(block, &shape);
         let member = exprs.linear(&[(digits[0], together as i64), (digits[2], 1)], 0);
         let band = match self.sees_more_in_later_rows(exprs) {
             true => exprs.linear(&[(digits[1], -1)], bands as i64 - 1),
@@ -99,7 +95,7 @@ impl Place<'_> {
 
     /// Binds the variables of one step of the sweep.
     pub fn enter_step(self, writer: &mut Writer, step: Expr) {
-        let (exprs, tiles) = (&mut writer.exprs, self.tiles() as i64);
+        let (exprs, tiles) = (&mut writer.exprs, self.pass.tiles() as i64);
         let (round, tile) = (exprs.quotient(step, tiles), exprs.remainder(step, tiles));
         bind_all(writer, &self.pass.outer, round);
         bind(writer, TILE_NUMBER, tile);
@@ -118,12 +114,18 @@ impl Place<'_> {
         exprs.index(BLOCK, self.shape.blocks(self.pass))
     }
 
+    /// Which of the blocks that share a sweep this is.
+    pub fn share(self, exprs: &mut Exprs) -> Expr {
+        let block = self.block(exprs);
+        exprs.remainder(block, self.shape.shares as i64)
+    }
+
     pub fn band(self, exprs: &mut Exprs) -> Expr {
         exprs.index(BAND, self.shape.bands(self.pass))
     }
 
     pub fn tile(self, exprs: &mut Exprs) -> Expr {
-        exprs.index(TILE_NUMBER, self.tiles())
+        exprs.index(TILE_NUMBER, self.pass.tiles())
     }
 
     /// The first row of the warp's strip, within the band.
@@ -193,7 +195,7 @@ impl Place<'_> {
     fn is_witness(self, exprs: &mut Exprs) -> Expr {
         let (tile, band) = (self.tile(exprs), self.band(exprs));
         let scaled = exprs.linear(&[(tile, self.shape.bands(self.pass) as i64)], 0);
-        let witness = exprs.quotient(scaled, self.tiles() as i64);
+        let witness = exprs.quotient(scaled, self.pass.tiles() as i64);
         exprs.equal(witness, band)
     }
 

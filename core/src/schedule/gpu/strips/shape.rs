@@ -14,6 +14,23 @@ pub const SHARE: usize = 8;
 /// Of a thread's 255 registers, those for squares. The rest go to addresses and arithmetic.
 const REGISTERS: usize = 192;
 
+/// With more tiles than this in one sum, its error would show in f16. With fewer in one block, partial
+/// results would cost more than they gain.
+const MOST_STEPS: usize = 1 << 12;
+const FEWEST_STEPS: usize = 8;
+
+impl Pass {
+    /// The tiles along the columns.
+    pub fn tiles(&self) -> usize {
+        self.columns.longest().div_ceil(TILE)
+    }
+
+    /// The tiles of a whole sweep.
+    pub fn steps(&self) -> usize {
+        points(&self.outer) * self.tiles()
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Shape {
     /// The squares along the rows of a strip. Two need half as many reads of shared memory as one.
@@ -22,6 +39,8 @@ pub struct Shape {
     pub wide: usize,
     /// Whether the operands that stay are in registers, and not read again for each chunk.
     pub holds: bool,
+    /// The blocks that share one sweep, each of which leaves partial results.
+    pub shares: usize,
 }
 
 impl Operand {
@@ -39,13 +58,21 @@ impl Shape {
     pub fn choose(pass: &Pass, gpu: Gpu) -> Option<Self> {
         let shapes = [(2, 4), (2, 2), (2, 1), (1, 4), (1, 2)].map(|size| (size, true));
         let shapes = shapes.into_iter().chain([(1, 2), (1, 1)].map(|size| (size, false)));
-        let mut shapes = shapes.map(|((tall, wide), holds)| Self { tall, wide, holds });
-        shapes.find(|shape| {
+        let mut shapes = shapes.map(|((tall, wide), holds)| Self { tall, wide, holds, shares: 1 });
+        let shape = shapes.find(|shape| {
             shape.registers(pass) <= REGISTERS
                 && shape.shared_bytes(pass) <= gpu.shared_bytes
                 && (shape.tall == 1 || shape.blocks(pass) >= 2 * gpu.multiprocessors)
                 && (shape.tall == 1 || pass.rows.longest() > shape.block_rows() / 2)
-        })
+        })?;
+        let needed = pass.steps().div_ceil(MOST_STEPS);
+        let idle = 2 * gpu.multiprocessors / shape.blocks(pass);
+        let shares = needed.max(idle.min(pass.steps() / FEWEST_STEPS));
+        // A running maximum is right only once one block has seen all of its tiles.
+        match pass.maximum {
+            Some(_) => (needed == 1).then_some(shape),
+            None => Some(Self { shares, ..shape }),
+        }
     }
 
     fn registers(self, pass: &Pass) -> usize {
@@ -84,7 +111,7 @@ impl Shape {
     }
 
     pub fn blocks(self, pass: &Pass) -> usize {
-        points(&pass.batch) * self.bands(pass)
+        self.shares * points(&pass.batch) * self.bands(pass)
     }
 }
 

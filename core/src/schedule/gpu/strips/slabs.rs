@@ -126,6 +126,7 @@ impl Slab {
         let (stride, own) = (self.operand.stride(), writer.exprs.int((square * SQUARE) as i64));
         let slab =
             multiply::Operand { tile: self.tile, size: SQUARE, depth_last: along_lines, stride };
+        // What streams is the right operand of every product.
         slab.load_square(
             writer,
             THREADS,

@@ -2,42 +2,40 @@
 
 use super::pass::Pass;
 use super::place::{CHUNK, Cell, Place, Point, STEP, THREADS};
-use super::rerun::Doubts;
 use super::shape::{SHARE, Shape, TILE};
 use super::slabs::Slab;
-use super::{finish, weights};
+use super::{Swept, finish, weights};
 use crate::base::{BinaryOp, DType, IdVec, Result, Scalar};
 use crate::index::{ArrayId, Expr, Node};
 use crate::ir::{LoopKind, Space, Stmt, Var};
-use crate::schedule::gpu::layout::points;
 use crate::schedule::gpu::multiply::SQUARE;
-use crate::schedule::stages::{Storage, Tiled};
+use crate::schedule::stages::{Partial, Storage, Tiled};
 use crate::schedule::tiling::Tiling;
 use crate::schedule::writer::Writer;
 use crate::schedule::{Binding, Schedule};
 
+/// Adds the launch, and returns the partial results and the evidence that it leaves.
 pub fn write(
     schedule: &mut Schedule,
     name: &str,
     pass: &Pass,
     shape: Shape,
     bindings: &IdVec<ArrayId, Binding>,
-) -> Result<Option<Doubts>> {
+) -> Result<Swept> {
     let mut formula = pass.formula.clone();
     let slabs = pass.operands.iter().map(|&operand| Slab::new(&mut formula, operand)).collect();
     let mut storage = formula.arrays.map(|_| Storage::None);
     formula.inputs.iter().for_each(|&array| storage[array] = Storage::Input);
     formula.outputs.iter().for_each(|&array| storage[array] = Storage::Output);
-    let tiled = Tiled {
-        formula,
-        tiling: Tiling::default(),
-        stages: Vec::new(),
-        storage,
-        partials: Vec::new(),
-    };
+    let mut partials = Vec::new();
+    for fold in pass.folds.iter().filter(|_| shape.shares > 1) {
+        storage[fold.target] = Storage::Partial(partials.len());
+        partials.push(Partial { target: fold.target, op: fold.op, count: shape.shares });
+    }
+    let tiled = Tiled { formula, tiling: Tiling::default(), stages: Vec::new(), storage, partials };
     let threads = [THREADS.x as u32, THREADS.y as u32, 1];
     let mut writer = Writer::new(name, &tiled, shape.blocks(pass), threads, DType::I32)?;
-    writer.declare_arrays(schedule, &tiled, bindings);
+    let partials = writer.declare_arrays(schedule, &tiled, bindings);
     let outputs =
         Vec::from_iter(pass.folds.iter().map(|fold| writer.buffers.get(&fold.target).copied()));
 
@@ -48,7 +46,7 @@ pub fn write(
     sweep.steps(&mut writer);
     let doubts = finish::write(&mut writer, schedule, place, &sweep.totals, &outputs);
     schedule.launch(writer.ir.finish(), writer.bindings, 0);
-    Ok(doubts)
+    Ok(Swept { partials, doubts })
 }
 
 /// Registers, all set to `value`.
@@ -123,18 +121,21 @@ impl Sweep<'_> {
 
     /// Each turn starts the copies of one step, and multiplies those of the step before.
     fn steps(&self, writer: &mut Writer) {
-        let (place, steps) = (self.place, points(&self.place.pass.outer) * self.place.tiles());
-        writer.count_to("step", LoopKind::Private, steps + 1, |writer, turn| {
+        let (place, steps) = (self.place, self.place.pass.steps());
+        let each = steps.div_ceil(place.shape.shares);
+        writer.count_to("step", LoopKind::Private, each + 1, |writer, turn| {
             writer.bind(STEP, turn);
-            let (turn, end) = (writer.exprs.index(STEP, steps + 1), writer.exprs.int(steps as i64));
-            let [next, current] = [0, -1].map(|lag| writer.exprs.linear(&[(turn, 1)], lag));
-            let [copies, multiplies] = [next, current].map(|step| {
+            let [(next, copies), (current, multiplies)] = [0, -1].map(|lag| {
+                let exprs = &mut writer.exprs;
+                let (turn, share) = (exprs.index(STEP, each + 1), place.share(exprs));
+                let own = exprs.linear(&[(turn, 1)], lag);
+                let step = exprs.linear(&[(share, each as i64), (own, 1)], 0);
+                let ends = [each, steps].map(|end| exprs.int(end as i64));
+                let conditions = [exprs.inside(&[own, step], &ends), place.tile_is_due(exprs)];
+                let is_due = exprs.all(conditions);
                 writer.scoped(|writer| {
                     place.enter_step(writer, step);
-                    let exprs = &mut writer.exprs;
-                    let conditions = [exprs.in_range(step, end), place.tile_is_due(exprs)];
-                    let is_due = exprs.all(conditions);
-                    writer.value(is_due)
+                    (step, writer.value(is_due))
                 })
             });
             let has_work = writer.ir.binary(BinaryOp::Or, copies, multiplies);
@@ -151,6 +152,8 @@ impl Sweep<'_> {
                 });
             });
         });
+        // A block with no tile has still started to copy what stays.
+        writer.ir.push(Stmt::AwaitCopies);
     }
 
     /// Enters a step, and returns the first of its lines in each slab.

@@ -144,9 +144,9 @@ impl Weigher<'_> {
         if fold.follows {
             self.rescale(writer, totals, row, row);
         }
-        let so_far = writer.get(totals, row);
-        let total =
-            terms.iter().fold(so_far, |total, &term| writer.fold_step(fold.op, total, term));
+        // The chunk's terms meet each other first, since a large total would swallow each alone.
+        let all = terms.iter().copied().chain([writer.get(totals, row)]);
+        let total = all.reduce(|a, b| writer.fold_step(fold.op, a, b)).expect("there is a total");
         writer.set(totals, row, total);
     }
 

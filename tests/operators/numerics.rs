@@ -465,6 +465,17 @@ fn nothing_changes_a_tensor_that_is_still_held() {
 }
 
 #[test]
+fn an_update_in_place_reads_only_old_elements() {
+    on_devices(|| {
+        let param = Param::new(counting(&[3000]))?;
+        let new = (param.value() + param.value().flip(&[0])?)?;
+        optask::__private::assign_all(&[(param.clone(), new)], &[])?;
+        assert_values(&param.value(), &[3001.0; 3000]);
+        Ok(())
+    });
+}
+
+#[test]
 fn randomness_depends_on_the_seed_the_application_and_the_index() -> Result<()> {
     let draw = || {
         optask::seed(7);

@@ -1,8 +1,9 @@
 //! Many threads at once, on shared tensors.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Barrier;
+use std::sync::{Barrier, Once};
 use std::thread;
+use std::time::Duration;
 
 use optask::optim::AdamW;
 use optask::prelude::*;
@@ -74,6 +75,51 @@ fn a_reader_never_sees_a_parameter_half_updated() -> Result<()> {
     })?;
     assert_eq!(weight.value().max()?.item::<f32>()?, -40.0);
     Ok(())
+}
+
+/// Copies its input, and keeps the first program that runs it waiting for a while.
+#[op_task(native)]
+struct Pause {
+    #[input([])]
+    x: Tensor,
+    #[output([])]
+    y: Tensor,
+}
+
+static PAUSED: Barrier = Barrier::new(2);
+
+impl Native for Pause {
+    fn forward(mut task: PauseForward<'_>) -> Result<()> {
+        static FIRST: Once = Once::new();
+        let mut is_first = false;
+        FIRST.call_once(|| is_first = true);
+        if is_first {
+            PAUSED.wait();
+            thread::sleep(Duration::from_millis(300));
+        } else {
+            // A second run would read the parameter only after the update.
+            thread::sleep(Duration::from_secs(3));
+        }
+        task.y.set(0, task.x.as_slice::<f32>()?[0])
+    }
+}
+
+#[test]
+fn a_pending_loss_keeps_its_value_while_another_thread_updates_in_place() -> Result<()> {
+    Device::Cpu.scope(|| {
+        let weight = Param::new(wave(&[4096], 0.0)?)?;
+        let one = Pause::new(&Tensor::from_slice(&[1f32], &[])?).apply()?;
+        let (loss, grads) = value_and_grad(&weight, |w| ((w.value() + 1.0)? * one)?.sum())?;
+        thread::scope(|scope| {
+            let reader = scope.spawn(|| {
+                PAUSED.wait();
+                (&loss * 2.0)?.item::<f32>()
+            });
+            optask::optim::Sgd::new(1.0).update(grads)?;
+            assert_eq!(reader.join().unwrap()?, 8192.0);
+            Ok(())
+        })
+    })
 }
 
 #[test]

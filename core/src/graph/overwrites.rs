@@ -1,6 +1,7 @@
 //! Finds the buffers that a program may overwrite, because no one could see them afterwards.
 
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
 use super::{Snapshot, Value, ValueId};
 use crate::base::Data;
@@ -40,13 +41,15 @@ impl Snapshot {
     }
 
     /// Offers the buffer of `leaf` to `output`, if only the leaf's value and this snapshot hold it.
-    fn offer(&mut self, output: usize, leaf: usize) {
-        if let Data::Buffer(buffer) = &self.inputs[leaf]
-            && Arc::strong_count(buffer) == 2
-            && self.graph.overwrites.iter().all(|&(taken, _)| taken != output)
-        {
+    fn offer(&mut self, output: usize, leaf: usize) -> bool {
+        let is_free = matches!(&self.inputs[leaf], Data::Buffer(it) if Arc::strong_count(it) == 2)
+            && self.graph.overwrites.iter().all(|&(taken, _)| taken != output);
+        if is_free {
+            // The reads of the thread that let go last must come before the writes.
+            fence(Ordering::Acquire);
             self.graph.overwrites.push((output, leaf));
         }
+        is_free
     }
 
     /// Lets each target that is an update take the buffer of what it updates, if only the update holds
@@ -70,7 +73,7 @@ impl Snapshot {
     }
 
     /// Lets each new value take the buffer of the old one that it replaces. The caller holds each old
-    /// value exactly once, and will let go of it.
+    /// value exactly once, and will let go of it, or else [give it back](Value::give_back).
     pub fn allow_overwrites<'a>(
         &mut self,
         replacements: impl Iterator<Item = (&'a Arc<Value>, &'a Arc<Value>)>,
@@ -82,7 +85,9 @@ impl Snapshot {
                 && fates[leaf].holders == Some(1)
                 && old.ty == new.ty
             {
-                self.offer(output, leaf);
+                // Until the run ends, other threads can still reach it through a pending target.
+                let mut state = old.state();
+                state.taken = self.offer(output, leaf);
             }
         }
     }

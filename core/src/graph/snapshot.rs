@@ -3,6 +3,7 @@
 //! This runs on every step of a training loop, so it takes few locks and few references.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -32,12 +33,26 @@ pub struct Snapshot {
     /// One for each step. They keep alive all that `known` has the address of.
     pub(super) applications: Vec<Arc<Application>>,
     known: FxHashMap<usize, Known>,
+    /// Whether it has met a buffer that another thread's program is overwriting.
+    is_stale: bool,
 }
 
 impl Snapshot {
     /// The work behind those of `roots` that are pending, and behind the other results of the same
     /// applications that someone holds.
-    pub fn of<'a>(roots: impl IntoIterator<Item = &'a Arc<Value>>) -> Self {
+    pub fn of<'a>(roots: impl IntoIterator<Item = &'a Arc<Value>> + Clone) -> Self {
+        loop {
+            let snapshot = Self::attempt(roots.clone());
+            if !snapshot.is_stale {
+                return snapshot;
+            }
+            // That program will compute whatever led to the buffer.
+            drop(snapshot);
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+
+    fn attempt<'a>(roots: impl IntoIterator<Item = &'a Arc<Value>>) -> Self {
         let mut snapshot = Self::default();
         for root in roots {
             if snapshot.known.contains_key(&address(root)) {
@@ -174,6 +189,7 @@ impl Snapshot {
             let step = self.step_of(source).ok_or_else(|| (source.clone(), result))?;
             return Ok(ValueId::Result { step, result });
         };
+        self.is_stale |= state.taken;
         if is_shared {
             self.known.insert(address(value), Known::Leaf(self.inputs.len() as u32));
         }

@@ -47,6 +47,8 @@ pub(super) struct State {
     pub watchers: Watchers,
     /// Whether it outlives many programs, as a parameter does, and so is never recomputed in one.
     pub lasting: bool,
+    /// Whether a program may be overwriting its buffer, after which nothing will lead to it.
+    pub taken: bool,
 }
 
 pub struct Application {
@@ -176,6 +178,11 @@ impl Value {
 
     pub fn make_lasting(&self) {
         self.state().lasting = true;
+    }
+
+    /// Says that the program which was to overwrite it has failed, and left it as it was.
+    pub fn give_back(&self) {
+        self.state().taken = false;
     }
 
     /// Stores the computed contents, and drops the history unless a gradient call still needs it.

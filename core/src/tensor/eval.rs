@@ -64,7 +64,7 @@ pub(super) fn evaluate(
             snapshot.allow_overwrites(replacements.iter().copied());
         }
         snapshot.allow_updates_in_place();
-        run(snapshot)?;
+        run(snapshot).inspect_err(|_| replacements.iter().for_each(|(old, _)| old.give_back()))?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! What lies at each limit works, and what lies past it is refused.
 
+use optask::__private::{Stage, render};
 use optask::prelude::*;
 
 use crate::process::setting;
@@ -30,6 +31,37 @@ fn a_tensor_that_cannot_exist_is_an_error_and_the_next_one_works() -> Result<()>
     let column = Tensor::ones(&[1 << 20, 1])?;
     assert_refused(&column + column.reshape(&[1, 1 << 20])?, "out of memory");
     assert_eq!(column.sum()?.item::<f32>()?, 1048576.0);
+    Ok(())
+}
+
+#[op_task(forward { y[] = sum(|i, j, k| x[i] * x[j] + x[k]); })]
+struct Cubic {
+    #[input([N])]
+    x: Tensor,
+    #[output([])]
+    y: Tensor,
+}
+
+#[op_task(forward { y[] = sum(|..| x[..] * sum(|..| x[..] * sum(|i| v[i] * x[..]))); })]
+struct ManyIndices {
+    #[input([..])]
+    x: Tensor,
+    #[input([N])]
+    v: Tensor,
+    #[output([])]
+    y: Tensor,
+}
+
+#[test]
+fn too_many_points_indices_or_tensors_are_refused() -> Result<()> {
+    let long = Tensor::zeros(&[1 << 19])?;
+    assert_refused(Cubic::new(&long).apply(), "too many points");
+    assert_refused(
+        ManyIndices::new(&Tensor::zeros(&[2; 16])?, &long).apply(),
+        "at most 32 indices",
+    );
+    let parts = long.split(0, &[4; 1 << 17]);
+    assert_refused(parts.map(|parts| parts[0].clone()), "the most is 65536");
     Ok(())
 }
 
@@ -130,6 +162,17 @@ struct Pattern {
     rows: usize,
     #[arg]
     columns: usize,
+}
+
+#[test]
+fn a_gpu_kernel_has_64_bit_offsets_where_it_needs_them() -> Result<()> {
+    let ir = |columns| {
+        let zeros = Device::Cpu.scope(|| Tensor::zeros(&[3, columns]))?;
+        render(&[zeros], Stage::CudaIr)
+    };
+    let (narrow, wide) = (ir(1 << 20)?, ir(1 << 30)?);
+    assert!(!narrow.contains("i64") && wide.contains("i64"), "{narrow}{wide}");
+    Ok(())
 }
 
 #[test]

@@ -55,7 +55,10 @@ fn fetch_from(
         return Ok(Entry { path, _temporary: None });
     }
 
-    let temporary = tempfile::Builder::new().prefix("optask").tempdir();
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    let temporary = builder.prefix("optask").tempdir();
     let temporary = temporary.map_err(|error| {
         Error::Compile(format!("cannot make a temporary directory for a kernel: {error}"))
     })?;
@@ -83,15 +86,24 @@ fn open(directory: &Path) -> io::Result<PathBuf> {
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(directory)?;
+    let directory = fs::canonicalize(directory)?;
     #[cfg(unix)]
     {
         use std::os::unix::fs::MetadataExt;
-        let metadata = fs::metadata(directory)?;
+        const ALL_WRITE: u32 = 0o002;
+        const STICKY: u32 = 0o1000;
+        let metadata = fs::metadata(&directory)?;
         if metadata.uid() != rustix::process::geteuid().as_raw() || metadata.mode() & 0o022 != 0 {
             return Err(io::Error::other("other users can write to it"));
         }
+        for parent in directory.ancestors() {
+            if fs::metadata(parent)?.mode() & (ALL_WRITE | STICKY) == ALL_WRITE {
+                let parent = parent.display();
+                return Err(io::Error::other(format!("other users can replace it in {parent}")));
+            }
+        }
     }
-    fs::canonicalize(directory)
+    Ok(directory)
 }
 
 fn checksum_path(path: &Path) -> PathBuf {

@@ -99,6 +99,34 @@ fn nothing_is_loaded_from_a_directory_that_others_can_write_to() {
 }
 
 #[test]
+fn nothing_is_loaded_from_where_others_could_swap_it() {
+    let site = Site::new();
+    let setup = site.compiler("stat -c %a tmp/optask* >>modes");
+    set_mode(site.folder.path(), 0o777);
+    assert!(site.works(&format!("umask 0; {setup}")).contains("other users can replace it"));
+    assert_eq!(fs::read_to_string(site.path("modes")).unwrap(), "700\n");
+}
+
+#[test]
+fn a_cache_past_its_size_loses_its_oldest_kernels() {
+    let site = Site::new();
+    assert!(site.run("", "Neg").status.success());
+    let old = files_in(&site.path("cache")).pop().unwrap();
+    // The file is sparse, so it takes no room.
+    fs::File::options().write(true).open(&old).unwrap().set_len(2 << 30).unwrap();
+    assert_eq!(site.works(""), "");
+    assert!(!old.exists() && files_in(&site.path("cache")).len() == 2);
+}
+
+#[test]
+fn a_kernel_of_another_compiler_is_not_loaded() {
+    let site = Site::new();
+    site.works(site.compiler(COUNTS_BUILDS));
+    site.works(site.compiler(&format!("{COUNTS_BUILDS};; *--version*) echo later")));
+    assert_eq!(builds(&site), 2);
+}
+
+#[test]
 fn eight_processes_fill_one_cache_at_once() {
     let site = Site::new();
     let start = |process: usize| {

@@ -5,18 +5,10 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use crate::spills::assert_no_spills;
-use crate::support::output_of;
+use crate::train_example::build_train;
 
 fn train(arguments: &str) -> Command {
-    static PATH: LazyLock<String> = LazyLock::new(|| {
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--workspace", "--example", "train", "--message-format=json"]);
-        let executable = |line| {
-            let message: serde_json::Value = serde_json::from_str(line).unwrap();
-            message["executable"].as_str().map(str::to_owned)
-        };
-        output_of(&mut cargo).lines().rev().find_map(executable).unwrap()
-    });
+    static PATH: LazyLock<String> = LazyLock::new(|| build_train(&[]));
     let mut command = Command::new(&*PATH);
     command.args(arguments.split_whitespace());
     command

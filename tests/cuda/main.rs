@@ -15,3 +15,5 @@ mod spills;
 mod strips;
 mod support;
 mod traffic;
+#[path = "../train_example.rs"]
+mod train_example;

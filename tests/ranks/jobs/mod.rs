@@ -5,6 +5,8 @@ mod endings;
 mod example;
 mod gpus;
 mod layers;
+#[path = "../../train_example.rs"]
+mod train_example;
 
 use std::process::Command;
 

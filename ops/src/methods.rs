@@ -149,7 +149,7 @@ methods! {
     /// Where this is greater than `other`: [`Greater`].
     fn greater(other: &Tensor) = Greater::new(x, other);
     /// Takes `a` where this is true, and `b` elsewhere: [`Where`].
-    fn select(a: &Tensor, b: &Tensor) = Where::new(x, a, b);
+    fn if_else(a: &Tensor, b: &Tensor) = Where::new(x, a, b);
 
     /// [`Sum`] of all the elements.
     fn sum() = Sum::new(x);

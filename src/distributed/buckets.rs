@@ -44,7 +44,7 @@ pub(super) fn add_over_ranks(
             terms.push(if has_rows {
                 own.clone()
             } else {
-                own.equal(own)?.select(own, &own.zeros_like()?)?
+                own.equal(own)?.if_else(own, &own.zeros_like()?)?
             });
         }
         turn += 1;

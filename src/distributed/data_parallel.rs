@@ -5,7 +5,7 @@ use super::{Owners, World, buckets, states};
 use crate::__private::ranks::{Item, SplitBatch, item, parts_of, withdraw_proposals};
 use crate::__private::{assign_all, random_state, set_random_state, stored_tensors};
 use crate::prelude::*;
-use crate::{Error, Grads, Loss, Tensors};
+use crate::{Error, Grads, Loss};
 
 const NAME: &str = "DataParallel";
 
@@ -88,7 +88,7 @@ impl DataParallel {
     ///
     /// Tensors that `loss` returns after the first stay this rank's own.
     #[track_caller]
-    pub fn step<M: Module + ?Sized, L: Loss + Tensors, const N: usize>(
+    pub fn step<M: Module + ?Sized, L: Loss, const N: usize>(
         &self,
         optimizer: &mut (impl Optimizer + ?Sized),
         model: &mut M,
@@ -104,7 +104,7 @@ impl DataParallel {
     /// The first half of a [`step`](Self::step). The results are lazy, and all ranks must compute them
     /// together.
     #[track_caller]
-    pub fn value_and_grad<M: Module + ?Sized, L: Loss + Tensors, const N: usize>(
+    pub fn value_and_grad<M: Module + ?Sized, L: Loss, const N: usize>(
         &self,
         model: &M,
         batch: [&Tensor; N],
@@ -134,7 +134,7 @@ impl DataParallel {
     }
 
     #[track_caller]
-    fn differentiate<M: Module + ?Sized, L: Loss + Tensors, const N: usize>(
+    fn differentiate<M: Module + ?Sized, L: Loss, const N: usize>(
         &self,
         what: &str,
         model: &M,

@@ -164,5 +164,5 @@ pub(super) fn kept_if(is_kept: bool, x: &Tensor) -> Result<Tensor> {
     if is_kept {
         return Ok(x.clone());
     }
-    x.device().scope(|| Tensor::full(&[], false))?.select(x, &x.zeros_like()?)
+    x.device().scope(|| Tensor::full(&[], false))?.if_else(x, &x.zeros_like()?)
 }

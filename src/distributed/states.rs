@@ -14,8 +14,9 @@ pub(super) fn set_alike(proposals: Vec<(State, Tensor)>, share: Share) -> Result
     let (mut floats, mut differences) = (Vec::new(), Vec::new());
     for (value, own) in values.iter_mut().zip(&own).filter(|(_, own)| own.dtype().is_float()) {
         let difference = (own.cast(DType::F32)? - value.cast(DType::F32)?)?;
-        differences
-            .push(share.weigh(&own.equal(value)?.select(&difference.zeros_like()?, &difference)?)?);
+        differences.push(
+            share.weigh(&own.equal(value)?.if_else(&difference.zeros_like()?, &difference)?)?,
+        );
         floats.push(value);
     }
     for (value, shift) in floats.into_iter().zip(reduce("DataParallel", &differences, 0)?) {

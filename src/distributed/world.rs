@@ -98,8 +98,8 @@ impl World {
         let count = count.cast(DType::F32)?;
         let (total, zero, one) = (self.sum(&count)?, count.zeros_like()?, count.ones_like()?);
         let has_terms = total.greater(&zero)?;
-        let all = has_terms.select(&total, &(&one * self.size() as f32)?)?;
-        let weight = (has_terms.select(&count, &one)? / all)?;
+        let all = has_terms.if_else(&total, &(&one * self.size() as f32)?)?;
+        let weight = (has_terms.if_else(&count, &one)? / all)?;
         self.sum(&(mean.cast(DType::F32)? * weight)?)?.cast(mean.dtype())
     }
 

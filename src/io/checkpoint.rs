@@ -10,7 +10,7 @@ use crate::__private::{random_state, set_random_state, stored_tensors};
 use crate::optim::{Memory, Optimizer};
 use crate::{DType, Error, Module, Param, Result, Tensor};
 
-/// What precedes the names of an optimizer's tensors. No path of a field has a slash.
+/// What precedes the names of an optimizer's tensors.
 pub(super) const OPTIMIZER: &str = "optimizer/";
 
 /// The name, after a parameter's path, of its count of updates.
@@ -37,6 +37,18 @@ fn memory_name(path: &str, name: &str) -> String {
     format!("{OPTIMIZER}{path}.{name}")
 }
 
+/// Each must give a tensor a name that nothing else has, now or in a later version.
+fn check_names(names: &[&str]) -> Result<()> {
+    for (position, name) in names.iter().enumerate() {
+        if *name == UPDATES || name.contains(['.', '/']) || names[..position].contains(name) {
+            return Err(Error::message(format!(
+                "an optimizer's tensor cannot be saved as `{name}`: the names must differ, hold no `.` or `/`, and not be `{UPDATES}`"
+            )));
+        }
+    }
+    Ok(())
+}
+
 impl Checkpoint {
     /// The run as it is now. It shares the tensors' memory, and later steps do not change it.
     ///
@@ -49,6 +61,7 @@ impl Checkpoint {
         optimizer: &(impl Optimizer + ?Sized),
     ) -> Result<Self> {
         let (mut weights, state) = (Weights::of(model)?, optimizer.state());
+        check_names(state.names)?;
         let mut strangers = state.memories.len();
         for (path, param) in model.parameters() {
             let Some(memory) = state.memories.get(&param) else { continue };

@@ -13,6 +13,9 @@ use crate::{Error, Module, Result, Tensor};
 /// The version of optask's conventions for names and metadata, and its key in the metadata.
 pub(super) const VERSION: (&str, &str) = ("optask.version", "1");
 
+/// How the names start of what a file holds beside the model. The second is kept for later versions.
+const RESERVED: [&str; 2] = [OPTIMIZER, "optask/"];
+
 /// How the name of a file ends that lists the shards of some weights.
 const INDEX: &str = ".safetensors.index.json";
 
@@ -31,6 +34,12 @@ impl Weights {
     pub fn of(model: &(impl Module + ?Sized)) -> Result<Self> {
         let mut weights = Self::default();
         for (paths, param) in stored_tensors(model)? {
+            if let Some(start) = RESERVED.iter().find(|&start| paths[0].starts_with(start)) {
+                return Err(Error::message(format!(
+                    "the model has a tensor called `{}`, and `{start}` is reserved",
+                    paths[0]
+                )));
+            }
             if weights.tensors.insert(paths[0].clone(), param.stored_value()).is_some() {
                 return Err(Error::message(format!(
                     "the model has two tensors called `{}`",
@@ -90,7 +99,7 @@ impl Weights {
     ///
     /// The error lists every missing, unexpected and misshapen tensor, and the model is unchanged.
     pub fn load_into(mut self, model: &(impl Module + ?Sized)) -> Result<()> {
-        self.tensors.retain(|name, _| !name.starts_with(OPTIMIZER));
+        self.tensors.retain(|name, _| !RESERVED.iter().any(|start| name.starts_with(start)));
         let mut fit = Fit::new(self.tensors);
         fit.model(&stored_tensors(model)?)?;
         fit.commit("the weights do not fit the model")

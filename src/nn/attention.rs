@@ -12,13 +12,13 @@ use crate::{Error, ops};
 #[non_exhaustive]
 pub struct MultiHeadAttention {
     /// The three projections stacked, `[3 * width, width]`, unless the memory has another width.
-    pub in_proj_weight: Option<Param>,
+    in_proj_weight: Option<Param>,
     /// `[width, width]`, if the memory has another width.
-    pub q_proj_weight: Option<Param>,
+    q_proj_weight: Option<Param>,
     /// `[width, memory_width]`, if those differ.
-    pub k_proj_weight: Option<Param>,
+    k_proj_weight: Option<Param>,
     /// `[width, memory_width]`, if those differ.
-    pub v_proj_weight: Option<Param>,
+    v_proj_weight: Option<Param>,
     /// Of shape `[3 * width]`.
     pub in_proj_bias: Option<Param>,
     /// Mixes the heads.

@@ -3,7 +3,7 @@
 use std::f64::consts::PI;
 
 /// A factor on the learning rate of every group, for each update. Following it compiles nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Schedule {
     warm_up: u64,
     /// Where the decay ends, and the factor from there on.

@@ -65,6 +65,7 @@ pub fn of(capture: &Capture) -> Value {
         })
     });
     json!({
+        "version": 1,
         "title": capture.title,
         "dry": records.is_dry,
         "duration_us": micros(records.duration),

@@ -85,7 +85,7 @@ fn pairs_broadcast() -> Result<()> {
         assert_values(&column.equal(&row)?, &[1.0, 0.0, 0.0, 0.0, 1.0, 0.0]);
         assert_values(&column.greater(&row)?, &[0.0, 0.0, 0.0, 1.0, 0.0, 0.0]);
         assert_values(
-            &column.less(&row)?.select(&row, &vector(&[0.0]))?,
+            &column.less(&row)?.if_else(&row, &vector(&[0.0]))?,
             &[0.0, 2.0, 3.0, 0.0, 0.0, 3.0],
         );
         assert_values(&counting(&[2, 1, 2]).matmul(&counting(&[2, 1]))?, &[5.0, 11.0]);

@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use optask::Batches;
 use optask::io::{Checkpoint, Weights};
 use optask::nn::{BatchNorm, Dropout, Embedding, Linear};
-use optask::optim::{AdamW, Schedule, Sgd};
+use optask::optim::{AdamW, OptimizerState, Schedule, Sgd};
 use optask::prelude::*;
+use optask::{Batches, Grads};
 
 use crate::{assert_close, assert_error, contents, floats};
 
@@ -139,6 +139,30 @@ fn a_parameter_keeps_its_type_and_device_and_loading_overrules_a_pending_state()
     assert_eq!(norm.bias.value().device(), Device::Reference);
     assert_eq!(norm.bias.value().to_vec::<f32>()?, [1.5]);
     assert_eq!(floats(&norm.running_mean.value()?), [0.0]);
+    Ok(())
+}
+
+#[test]
+fn names_that_could_not_be_read_back_are_refused() -> Result<()> {
+    struct Named(OptimizerState);
+    impl Optimizer for Named {
+        fn state(&self) -> &OptimizerState {
+            &self.0
+        }
+        fn state_mut(&mut self) -> &mut OptimizerState {
+            &mut self.0
+        }
+        fn update(&mut self, _: Grads) -> Result<()> {
+            Ok(())
+        }
+    }
+    let param = Param::new(Tensor::zeros(&[1])?)?;
+    for names in [&["step"][..], &["a", "a"], &["a.b"]] {
+        let optimizer = Named(OptimizerState::new("Named", names));
+        assert_error(Checkpoint::of(&param, &optimizer), "cannot be saved as");
+    }
+    let model = std::collections::BTreeMap::from([("optimizer/a".to_owned(), param)]);
+    assert_error(Weights::of(&model), "`optimizer/` is reserved");
     Ok(())
 }
 

@@ -132,11 +132,14 @@ fn random_weights_fill_pytorchs_bounds() -> Result<()> {
     fills(&conv.weight, 0.25);
     fills(&conv.bias.unwrap(), 0.25);
     let attention = MultiHeadAttention::new(24, 2)?;
-    fills(&attention.in_proj_weight.unwrap(), 0.25);
+    assert_eq!(attention.parameters()[0].0, "in_proj_weight");
+    fills(&attention.parameters()[0].1, 0.25);
     fills(&attention.out_proj.weight, 24f32.powf(-0.5));
     assert_eq!(floats(&attention.in_proj_bias.unwrap().value()), [0.0; 72]);
     assert_eq!(floats(&attention.out_proj.bias.unwrap().value()), [0.0; 24]);
-    fills(&MultiHeadAttention::with_memory_width(8, 2, 88)?.k_proj_weight.unwrap(), 0.25);
+    let (name, keys) = &MultiHeadAttention::with_memory_width(8, 2, 88)?.parameters()[1];
+    assert_eq!(name, "k_proj_weight");
+    fills(keys, 0.25);
     Ok(())
 }
 

@@ -94,6 +94,8 @@ fn a_shuffled_pass_has_every_example_once_with_its_label() -> Result<()> {
     assert!(first != second && first == pass(&mut data.shuffled()));
     let [once, again, other] = [7, 7, 8].map(|key| pass(&mut data.shuffled_by(key)));
     assert!(once == again && once != other);
+    // A run that resumes under a later release must find the same order: Fisher-Yates on SplitMix64.
+    assert_eq!(once, [10, 0, 1, 5, 4, 9, 7, 3, 8, 6, 2]);
     second.sort();
     assert_eq!(second, Vec::from_iter(0..11));
     assert_eq!(programs_compiled(), compiled);

@@ -147,6 +147,8 @@ impl FromStr for DType {
 }
 
 /// A Rust type that tensors can hold: `f32`, `f16`, `bf16`, `i32`, `i64`, `u8` or `bool`.
+///
+/// `f64` will never be one, so that `Tensor::new([1.0])` stays f32.
 pub trait Element: sealed::Sealed + Copy + Send + Sync + 'static {
     /// The matching element type.
     const DTYPE: DType;

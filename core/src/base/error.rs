@@ -3,6 +3,8 @@
 use std::fmt;
 use std::panic::Location;
 
+use super::Device;
+
 /// The place in the user's source that asked for something.
 pub type Site = &'static Location<'static>;
 
@@ -51,8 +53,8 @@ pub enum Error {
     #[error("out of memory: {device} cannot allocate {bytes} bytes; try a smaller batch or model")]
     #[non_exhaustive]
     OutOfMemory {
-        /// The device's name.
-        device: String,
+        /// The device that is full.
+        device: Device,
         /// The size of the allocation that failed.
         bytes: usize,
     },

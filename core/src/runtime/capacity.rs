@@ -43,7 +43,7 @@ impl<A: Allocator> Allocator for Bounded<A> {
     fn allocate(&self, bytes: usize) -> Result<usize> {
         self.left
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes))
-            .map_err(|_| Error::OutOfMemory { device: Device::Cpu.to_string(), bytes })?;
+            .map_err(|_| Error::OutOfMemory { device: Device::Cpu, bytes })?;
         self.inner
             .allocate(bytes)
             .inspect_err(|_| _ = self.left.fetch_add(bytes, Ordering::Relaxed))

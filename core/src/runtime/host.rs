@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 use super::allocator::CachingAllocator;
 use super::capacity::{Bounded, host_capacity};
 use super::settings;
-use crate::base::{Allocator, Buffer, Error, Result, TrackedAllocator};
+use crate::base::{Allocator, Buffer, Device, Error, Result, TrackedAllocator};
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -24,8 +24,7 @@ impl Allocator for HostAllocator {
         let pointer = layout(bytes)
             .map(|layout| unsafe { alloc(layout) })
             .filter(|pointer| !pointer.is_null());
-        let pointer =
-            pointer.ok_or_else(|| Error::OutOfMemory { device: "cpu".to_owned(), bytes })?;
+        let pointer = pointer.ok_or(Error::OutOfMemory { device: Device::Cpu, bytes })?;
         // Strided reads of a large matrix miss the TLB on every row without huge pages.
         #[cfg(target_os = "linux")]
         if bytes >= HUGE_PAGE {

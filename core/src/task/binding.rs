@@ -107,7 +107,7 @@ impl OpTaskBinding {
     }
 
     /// Whether `value` fills any tensor slot.
-    pub fn binds(&self, value: ValueId) -> bool {
+    pub(crate) fn binds(&self, value: ValueId) -> bool {
         self.values().any(|(_, bound)| bound == value)
     }
 

@@ -42,6 +42,11 @@ impl Registration {
         if namesakes.count() > 1 { self.path() } else { name.to_owned() }
     }
 
+    fn is_standard(&self) -> bool {
+        let package = self.definition.module.split("::").next();
+        matches!(package, Some("optask" | "optask_core" | "optask_ops"))
+    }
+
     /// Whether `name` is the operator's name, after its crate or the end of its module path, if any.
     fn answers_to(&self, name: &str) -> bool {
         let Definition { module, name: own, .. } = self.definition;
@@ -75,6 +80,10 @@ pub fn find_operator(name: &str) -> Result<&'static Registration> {
     // `a::X` is also short for `a::b::X`, and must still be able to name the operator at the root.
     if found.iter().any(|entry| entry.path() == name) {
         found.retain(|entry| entry.path() == name);
+    }
+    // Or a new standard operator would break the commands of a user who has one of that name.
+    if !found.iter().all(|entry| entry.is_standard()) {
+        found.retain(|entry| !entry.is_standard());
     }
     match found.as_slice() {
         [only] => Ok(only),

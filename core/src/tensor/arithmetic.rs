@@ -63,7 +63,7 @@ pub struct Neg {
     let scaled[..] = x[..] * scale.or(1.0);
     y[..] = if shift.is_some() { scaled[..] + shift.or(0.0) } else { scaled[..] };
 })]
-pub struct ScaleShift {
+struct ScaleShift {
     #[input([..])]
     x: Tensor,
     #[output([..])]
@@ -76,7 +76,7 @@ pub struct ScaleShift {
 
 /// Divides each element by `number`, or `number` by each element if `inverted`.
 #[op_task(forward { y[..] = if inverted { number / x[..] } else { x[..] / number }; })]
-pub struct DivScalar {
+struct DivScalar {
     #[input([..])]
     x: Tensor,
     #[output([..])]

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::apply::origin;
 use super::module::trained_parts;
 use super::state::Deferral;
-use super::{Grads, Module, Tensor};
+use super::tensors::flatten;
+use super::{Grads, Module, Tensor, Tensors};
 use crate::base::{Error, Result, Scalar};
 use crate::graph::{Origin, Value, Watch, gradients};
 
@@ -37,34 +38,17 @@ pub trait Variables {
 }
 
 /// What the closure of [`value_and_grad`] returns: the loss, and perhaps more tensors after it.
-pub trait Loss {
+pub trait Loss: Tensors {
     #[doc(hidden)]
-    fn tensors(&self) -> Vec<Tensor>;
-}
-
-impl Loss for Tensor {
     fn tensors(&self) -> Vec<Tensor> {
-        vec![self.clone()]
+        flatten(self)
     }
 }
 
-impl Loss for (Tensor, Tensor) {
-    fn tensors(&self) -> Vec<Tensor> {
-        vec![self.0.clone(), self.1.clone()]
-    }
-}
-
-impl Loss for (Tensor, Tensor, Tensor) {
-    fn tensors(&self) -> Vec<Tensor> {
-        vec![self.0.clone(), self.1.clone(), self.2.clone()]
-    }
-}
-
-impl Loss for (Tensor, Vec<Tensor>) {
-    fn tensors(&self) -> Vec<Tensor> {
-        std::iter::once(&self.0).chain(&self.1).cloned().collect()
-    }
-}
+impl Loss for Tensor {}
+impl Loss for (Tensor, Tensor) {}
+impl Loss for (Tensor, Tensor, Tensor) {}
+impl Loss for (Tensor, Vec<Tensor>) {}
 
 /// The gradient of `loss` for every watched variable. `name` says which one is at a position.
 fn complete_gradients(

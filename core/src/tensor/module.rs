@@ -12,6 +12,8 @@ use super::{Param, State};
 use crate::base::{DType, Device, Result};
 
 /// Something that holds parameters. Derive it: `#[derive(Module)]`.
+///
+/// By hand, implement only [`visit`](Self::visit): a parent never calls its fields' other methods.
 pub trait Module {
     /// Shows each field to `visitor`.
     fn visit(&self, visitor: &mut Visitor<'_>);

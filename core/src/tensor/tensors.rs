@@ -3,7 +3,7 @@
 use super::Tensor;
 
 /// A [`Tensor`], `()`, or a tuple, array, `Vec` or `Option` of such things. Only optask implements it.
-pub trait Tensors: Sized {
+pub trait Tensors: Sealed + Sized {
     #[doc(hidden)]
     fn append_to(&self, all: &mut Vec<Tensor>);
 
@@ -15,6 +15,14 @@ pub trait Tensors: Sized {
     #[doc(hidden)]
     fn outline(&self) -> String;
 }
+
+pub trait Sealed {}
+
+impl Sealed for Tensor {}
+impl Sealed for () {}
+impl<T: Tensors> Sealed for Vec<T> {}
+impl<T: Tensors> Sealed for Option<T> {}
+impl<T: Tensors, const N: usize> Sealed for [T; N] {}
 
 fn list_outline(members: &[impl Tensors]) -> String {
     format!("[{}]", Vec::from_iter(members.iter().map(Tensors::outline)).join(", "))
@@ -99,6 +107,8 @@ impl<T: Tensors, const N: usize> Tensors for [T; N] {
 
 macro_rules! tuples {
     ($(($($member:ident $position:tt),+))*) => {$(
+        impl<$($member: Tensors),+> Sealed for ($($member,)+) {}
+
         impl<$($member: Tensors),+> Tensors for ($($member,)+) {
             fn append_to(&self, all: &mut Vec<Tensor>) {
                 $(self.$position.append_to(all);)+

@@ -102,9 +102,17 @@ fn accessor(operator: &Operator, task: Task, slots: &Ident) -> (Ident, TokenStre
             pub gpu: ::core::option::Option<#private::Gpu<'a>>,
             /// The temporary memory that the task declared.
             pub scratch: #private::Scratch<'a>,
+            // Only its own module can make one, or match it without `..`, so it can gain fields.
+            __optask_rest: (),
         }
     };
-    let value = quote!(#name { #(#values)* device: #slots.device, gpu: #slots.gpu, scratch: #slots.scratch });
+    let value = quote!(#name {
+        #(#values)*
+        device: #slots.device,
+        gpu: #slots.gpu,
+        scratch: #slots.scratch,
+        __optask_rest: (),
+    });
     (name, definition, value)
 }
 

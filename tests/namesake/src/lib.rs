@@ -16,6 +16,15 @@ pub struct Snake {
 
 tensors::check_cases!(Snake, [Case::new().range("x", -10.0..10.0)]);
 
+/// It has the name of a standard operator.
+#[op_task(crate = tensors, forward { y[..] = x[..] * sigmoid(1.702 * x[..]); })]
+pub struct Gelu {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
 /// The heights of a [`Snake`].
 #[derive(Module)]
 #[module(crate = tensors)]

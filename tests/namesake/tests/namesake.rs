@@ -22,6 +22,16 @@ fn each_computes_its_own_formula() -> Result<()> {
 }
 
 #[test]
+fn a_short_name_prefers_the_users_operator_to_a_standard_one() {
+    let is_ours = |name| {
+        let output = command(&["describe", name]);
+        assert!(output.status.success());
+        String::from_utf8(output.stdout).unwrap().contains("1.702")
+    };
+    assert!(is_ours("Gelu") && !is_ours("optask_ops::Gelu"));
+}
+
+#[test]
 fn the_short_name_is_ambiguous_and_the_crate_decides() {
     let ambiguous = command(&["describe", "Snake"]);
     assert_eq!(ambiguous.status.code(), Some(1));

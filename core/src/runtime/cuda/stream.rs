@@ -70,7 +70,7 @@ impl Allocator for &'static Stream {
         match unsafe { cuda::malloc_sync(bytes) } {
             Ok(address) => Ok(address as usize),
             Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => {
-                Err(Error::OutOfMemory { device: self.device.to_string(), bytes })
+                Err(Error::OutOfMemory { device: self.device, bytes })
             }
             Err(error) => Err(failure("allocate memory", error)),
         }

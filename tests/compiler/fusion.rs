@@ -106,7 +106,8 @@ fn widening_blocks(
     (0..4).try_fold(x.clone(), |x, _| {
         let wide = x.softmax(-1)?.linear(up, Some(bias))?;
         between(&wide)?;
-        x + activation(&wide)?.linear(down, None)?
+        // With `x` in the hundreds, the next softmax would magnify every rounding.
+        x + (activation(&wide)?.linear(down, None)? * 0.05)?
     })
 }
 

@@ -14,7 +14,8 @@ fn plain_products_go_to_cublas_in_every_layout() {
         let check = |shapes: &[&[usize]], function: &dyn Fn(&[Tensor]) -> Result<Tensor>| {
             let [calls] =
                 counted(["cublas_calls"], || agree(Device::Reference, dtype, shapes, function));
-            assert_eq!(calls, 3, "{dtype} {shapes:?}");
+            // Three for both ways, and one for the forward alone.
+            assert_eq!(calls, 4, "{dtype} {shapes:?}");
         };
         check(&[&[5, 9], &[9, 7]], &|x| x[0].matmul(&x[1]));
         check(&[&[2, 3, 9, 5], &[2, 3, 7, 9]], &|x| {

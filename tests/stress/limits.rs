@@ -52,6 +52,14 @@ struct ManyIndices {
     y: Tensor,
 }
 
+#[op_task(forward { ys[n] = x[n]; })]
+struct Apart {
+    #[input([N])]
+    x: Tensor,
+    #[output([N])]
+    ys: Vec<Tensor>,
+}
+
 #[test]
 fn too_many_points_indices_or_tensors_are_refused() -> Result<()> {
     let long = Tensor::zeros(&[1 << 19])?;
@@ -60,8 +68,7 @@ fn too_many_points_indices_or_tensors_are_refused() -> Result<()> {
         ManyIndices::new(&Tensor::zeros(&[2; 16])?, &long).apply(),
         "at most 32 indices",
     );
-    let parts = long.split(0, &[4; 1 << 17]);
-    assert_refused(parts.map(|parts| parts[0].clone()), "the most is 65536");
+    assert_refused(Apart::new(&long).apply().map(|ys| ys[0].clone()), "the most is 65536");
     Ok(())
 }
 

@@ -104,9 +104,9 @@ impl Snapshot {
             return;
         }
         for result in 0..operation.results.len() as u32 {
-            if let Some(sibling) =
-                self.applications[step as usize].results()[result as usize].upgrade()
-                && !self.known.contains_key(&address(&sibling))
+            let sibling = &self.applications[step as usize].results()[result as usize];
+            if !self.known.contains_key(&sibling.as_ptr().addr())
+                && let Some(sibling) = sibling.upgrade()
                 && sibling.status() == Status::Pending
             {
                 self.add_target(sibling, ValueId::Result { step, result });

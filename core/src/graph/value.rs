@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use smallvec::SmallVec;
 
-use super::watch::Watchers;
+use super::watch::{Watchers, any_call_runs};
 use super::{Operation, Reported};
 use crate::base::{Data, Device, Result, Scalar, Site, TensorId, TensorType, lock};
 use crate::capture::{self, DryRun};
@@ -173,7 +173,7 @@ impl Value {
     }
 
     pub fn is_watched(&self) -> bool {
-        self.state().watchers.any_running()
+        any_call_runs() && self.state().watchers.any_running()
     }
 
     pub fn make_lasting(&self) {
@@ -203,6 +203,9 @@ impl Value {
     /// If it is a reshape whose history is kept, gives its buffer to what it was made from, which a
     /// backward would otherwise compute again.
     pub fn share_with_original(&self) {
+        if !any_call_runs() {
+            return;
+        }
         let state = self.state();
         let (Some(data), Some((source, _))) = (&state.data, &state.source) else { return };
         let (data, mut source) = (data.clone(), source.clone());

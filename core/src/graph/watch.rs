@@ -2,13 +2,20 @@
 //!
 //! The mark travels with the values and not with the thread, so a closure may use other threads.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use smallvec::SmallVec;
 
 use super::Value;
 use crate::base::lock;
+
+static RUNNING_CALLS: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether any gradient call is running. If not, no value need be locked to see that none is watched.
+pub(super) fn any_call_runs() -> bool {
+    RUNNING_CALLS.load(Ordering::Acquire) > 0
+}
 
 struct Call {
     running: AtomicBool,
@@ -24,7 +31,9 @@ impl Watchers {
     /// The running calls that any of `values` matters to.
     pub fn of(values: &[Arc<Value>]) -> Self {
         let mut watchers = Self::default();
-        values.iter().for_each(|value| watchers.include(&value.state().watchers));
+        if any_call_runs() {
+            values.iter().for_each(|value| watchers.include(&value.state().watchers));
+        }
         watchers
     }
 
@@ -59,6 +68,7 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(variables: Vec<Arc<Value>>) -> Self {
+        RUNNING_CALLS.fetch_add(1, Ordering::AcqRel);
         let call = Arc::new(Call { running: AtomicBool::new(true), kept: Mutex::default() });
         variables.iter().for_each(|variable| variable.state().watchers.0.push(call.clone()));
         Self { call, variables }
@@ -76,6 +86,7 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         self.call.running.store(false, Ordering::Release);
+        RUNNING_CALLS.fetch_sub(1, Ordering::AcqRel);
         for variable in &self.variables {
             variable.state().watchers.0.retain(|call| !Arc::ptr_eq(call, &self.call));
         }

@@ -8,7 +8,7 @@ use optask::DType::{BF16, F16, F32};
 
 use super::draw::{Drawer, plain};
 use super::expressions::{binary, float, int, pick, unary};
-use super::program::{Expr, Op, Program, Source, View};
+use super::program::{Expr, Op, Program, Source};
 
 const BATCH: usize = 0;
 const ROWS: usize = 1;
@@ -53,9 +53,19 @@ pub fn program(mut drawer: Drawer) -> Program {
     let results: [&[_]; 6] =
         [&[mixed], &[mixed], &[mixed], &[total], &[mixed, logarithm], &[weights, mixed]];
     let results = pick(&mut drawer.rng, &results).iter().map(|&result| {
-        drawer.push(dtype, drawer.values[result].axes.clone(), Source::View(View::Cast, result))
+        let axes = drawer.values[result].axes.clone();
+        let copy = Op::Read(result).of((0..axes.len()).map(|index| Op::Index(index).leaf()));
+        drawer.define(dtype, axes, plain(copy))
     });
     let (results, differentiated) = (results.collect(), drawer.rng.bool());
+    // Only an operator that has nothing but 16-bit tensors may take the schedules for those.
+    if dtype != F32 {
+        for value in &mut drawer.values {
+            if let Source::Formula(formula) = &mut value.source {
+                formula.joined = true;
+            }
+        }
+    }
     Program { extents, values: drawer.values, results, differentiated, fused: true }.pruned()
 }
 

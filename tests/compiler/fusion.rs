@@ -135,6 +135,63 @@ fn early_widening_products_are_repeated_for_the_backward_and_the_last_is_kept() 
     }
 }
 
+/// The inner gradients are widening products of activations that are themselves repeated.
+#[test]
+fn a_gradient_passes_through_a_step_of_wide_layers() {
+    optask::seed(0);
+    let normal = |shape: &[usize]| Device::Cpu.scope(|| Tensor::randn(shape)).unwrap();
+    let x = normal(&[64, 1024]);
+    let weights = Vec::from_iter((0..5).map(|_| (normal(&[1024, 1024]) * 0.04).unwrap()));
+    optask::eval(weights.iter().chain([&x])).unwrap();
+    let loss = |weights: &Vec<Tensor>| {
+        weights.iter().try_fold(x.clone(), |x, w| x.matmul(w)?.relu())?.mean()
+    };
+    let stepped = |weights: &Vec<Tensor>| {
+        let slopes = value_and_grad(weights, loss)?.1;
+        loss(
+            &weights
+                .iter()
+                .zip(slopes)
+                .map(|(w, slope)| w - (slope * 0.001)?)
+                .collect::<Result<_>>()?,
+        )
+    };
+    let (value, gradients) = value_and_grad(&weights, stepped).unwrap();
+    optask::eval(gradients.iter().chain([&value])).unwrap();
+    // The first layer's weights, scaled, give the slope along themselves.
+    let scaled = |factor: f32| {
+        let mut weights = weights.clone();
+        weights[0] = (&weights[0] * factor).unwrap();
+        stepped(&weights).and_then(|loss| loss.item::<f32>()).unwrap()
+    };
+    let slope = (&gradients[0] * &weights[0]).and_then(|it| it.sum()?.item::<f32>()).unwrap();
+    assert_close("the slope", &[slope], &[(scaled(1.01) - scaled(0.99)) / 0.02], 1e-2);
+}
+
+#[op_task(forward { y[n, o] = sum(|c| table[ids[n], c] * w[c, o]); })]
+struct LookUpAndProject {
+    #[input([N], i64)]
+    ids: Tensor,
+    #[input([R, C])]
+    table: Tensor,
+    #[input([C, O])]
+    w: Tensor,
+    #[output([N, O])]
+    y: Tensor,
+}
+
+#[test]
+fn the_parts_of_a_scatter_take_little_memory() -> Result<()> {
+    let ((), plan) = optask::profile::dry_run(|| {
+        let (ids, w) = (Tensor::full(&[8192], 0i64)?, Tensor::randn(&[1024, 1024])?);
+        let loss = |table: &Tensor| LookUpAndProject::new(&ids, table, &w).apply()?.tanh()?.sum();
+        value_and_grad(&Tensor::randn(&[32768, 1024])?, loss)?.1.eval()
+    })?;
+    // The table and its gradient take 128 MiB each.
+    assert!(plan.peak_bytes() < 1 << 30, "{}", plan.peak_bytes());
+    Ok(())
+}
+
 #[test]
 fn a_backward_reads_an_output_that_was_evaluated_under_another_shape() {
     let (_, gradient) = value_and_grad(&tensor(&[2, 3], 0), |x| {

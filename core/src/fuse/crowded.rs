@@ -3,7 +3,7 @@
 //! A scatter adds its values one after another, so 2^25 ones in one bin would stop at 2^24. Where there
 //! are far more values than bins, each run of them gets bins of its own, and a reduction joins those.
 
-use super::Whole;
+use super::{Whole, inherit};
 use crate::base::{Kind, ReduceOp};
 use crate::index::{Action, Axis, Formula, Statement, VarSet};
 
@@ -14,14 +14,15 @@ const VALUES_FOR_A_BIN: usize = 4;
 /// Fewer parts than this gain too little to pay for their memory.
 const FEWEST_PARTS: usize = 8;
 
+/// All parts together are no larger than this, or than an array that the scatter reads.
+const ELEMENTS_TO_SPARE: usize = 1 << 24;
+
 pub fn split_crowded_scatters(whole: &mut Whole) {
     let formula = &mut whole.formula;
     for mut statement in std::mem::take(&mut formula.statements) {
         if let Some((axis, length)) = cut(formula, &statement) {
             statement = in_parts(formula, &statement, axis, length);
-            while whole.provenance.len() < formula.arrays.len() {
-                whole.provenance.push(whole.provenance[statement.target]);
-            }
+            inherit(&mut whole.provenance, formula, statement.target);
         }
         formula.statements.push(statement);
     }
@@ -37,7 +38,11 @@ fn cut(formula: &Formula, statement: &Statement) -> Option<(usize, usize)> {
     let axis = meeting.iter().max_by_key(|&axis| domain[axis])?;
     let bins = formula.elements(statement.target) / formula.points_of(statement, apart);
     let across = formula.points_of(statement, meeting) / domain[axis];
+    let arrays = statement.reads(exprs).into_iter().map(|array| formula.elements(array));
+    let most_parts =
+        arrays.fold(ELEMENTS_TO_SPARE, usize::max) / formula.elements(statement.target);
     let length = PART.max(VALUES_FOR_A_BIN * bins).div_ceil(across);
+    let length = length.max(domain[axis].div_ceil(most_parts.max(1)));
     let has_room = domain.len().max(indices.len()) < VarSet::MAX_AXES;
     let rounds = exprs.kind(statement.value) == Kind::Float;
     (rounds && has_room && domain[axis] >= FEWEST_PARTS * length).then_some((axis, length))

@@ -73,6 +73,13 @@ pub struct Whole {
     pub natives: FxHashMap<ArrayId, NativeStep>,
 }
 
+/// Gives the arrays that were just added to `formula` the provenance of the one that they serve.
+fn inherit(provenance: &mut IdVec<ArrayId, Provenance>, formula: &Formula, served: ArrayId) {
+    while provenance.len() < formula.arrays.len() {
+        provenance.push(provenance[served]);
+    }
+}
+
 /// A step of the graph that a hand-written task computes. Nothing fuses with it.
 #[derive(Clone)]
 pub struct NativeStep {

@@ -4,7 +4,7 @@
 //! counts, so there are `m` times fewer terms, and the phase `p` is one more axis of the result. Or each
 //! phase is a sum of its own, with no more terms than it needs, and the result selects among them.
 
-use super::{Contraction, Whole};
+use super::{Contraction, Whole, inherit};
 use crate::base::{BinaryOp, ReduceOp};
 use crate::index::{Action, Axis, Expr, Exprs, Formula, Node, Statement, VarSet};
 
@@ -38,9 +38,7 @@ pub fn split_phases(whole: &mut Whole, prefers_apart: bool) {
             statement.axes.truncate(formula.rank(statement.target));
             let guard = formula.exprs.bool(true);
             statement = Statement { action: Action::Define, guard, value, ..statement };
-            while whole.provenance.len() < formula.arrays.len() {
-                whole.provenance.push(whole.provenance[statement.target]);
-            }
+            inherit(&mut whole.provenance, formula, statement.target);
         }
         formula.statements.push(statement);
     }

@@ -3,6 +3,8 @@
 //! An activation's output is then never stored beside its input, nor a norm's. The same goes for
 //! a product that is much wider than its input, such as the hidden layer of a transformer's MLP.
 
+use rustc_hash::FxHashSet;
+
 use super::reads::replacing_reads;
 use super::{Contraction, Provenance, Whole};
 use crate::base::IdVec;
@@ -53,15 +55,15 @@ impl<'a> Repeats<'a> {
     }
 
     /// Repeats the maps that are worth it, and tells which.
-    fn maps(mut self) -> IdVec<ArrayId, bool> {
-        let mut repeated = self.formula.arrays.map(|_| false);
+    fn maps(mut self) -> FxHashSet<ArrayId> {
+        let mut repeated = FxHashSet::default();
         for position in 0..self.formula.statements.len() {
             let map = self.formula.statements[position].clone();
             if let Some(first) = self.first_use_after_pause(map.target)
                 && self.is_cheap_map(&map)
                 && self.reads(&map).all(|array| self.is_at_hand(array, map.target, first))
             {
-                repeated[map.target] = true;
+                repeated.insert(map.target);
                 self.repeat_for_backward(map, first);
             }
         }
@@ -71,7 +73,7 @@ impl<'a> Repeats<'a> {
 
     /// Repeats the widening products that would lie idle while the most memory is in use, and tells
     /// whether there were any. The `cheap` maps are not kept, but can be had again.
-    fn products(mut self, cheap: &IdVec<ArrayId, bool>) -> bool {
+    fn products(mut self, cheap: &FxHashSet<ArrayId>) -> bool {
         let (mut widening, mut budget) = (self.formula.arrays.map(|_| None), 0);
         for position in 0..self.formula.statements.len() {
             if let Some(product) = Contraction::of(self.formula, position) {
@@ -89,7 +91,7 @@ impl<'a> Repeats<'a> {
                 (self.formula.type_of(last.target).bytes(), self.product_behind(&last, &widening));
             let can_be_had = |array| {
                 widening[array].is_some_and(|_| self.readers[array] == [position])
-                    || cheap[array]
+                    || cheap.contains(&array)
                     || self.is_at_hand(array, last.target, first)
             };
             let product = chain.filter(|product| {

@@ -30,7 +30,7 @@ pub struct Snapshot {
     pub targets: Vec<Arc<Value>>,
     /// Parameters and the like that were found pending, and are not among the targets.
     pub lasting: Vec<Arc<Value>>,
-    /// One for each step. They keep alive all that `known` has the address of.
+    /// One for each step. They and the targets keep alive all that `known` has the address of.
     pub(super) applications: Vec<Arc<Application>>,
     known: FxHashMap<usize, Known>,
     /// Whether it has met a buffer that another thread's program is overwriting.

@@ -51,6 +51,7 @@ pub(super) fn evaluate(
             devices.push(root.device);
         }
     }
+    let mut unfinished = Unfinished(replacements);
     for &device in &devices {
         let take = || Snapshot::of(roots.iter().copied().filter(|root| root.device == device));
         let mut snapshot = take();
@@ -64,9 +65,19 @@ pub(super) fn evaluate(
             snapshot.allow_overwrites(replacements.iter().copied());
         }
         snapshot.allow_updates_in_place();
-        run(snapshot).inspect_err(|_| replacements.iter().for_each(|(old, _)| old.give_back()))?;
+        run(snapshot)?;
     }
+    unfinished.0 = &[];
     Ok(())
+}
+
+/// Gives the old values back after an error or a panic, or whoever read them would wait for ever.
+struct Unfinished<'a>(&'a [(&'a Arc<Value>, &'a Arc<Value>)]);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|(old, _)| old.give_back());
+    }
 }
 
 fn run(snapshot: Snapshot) -> Result<()> {

@@ -1,8 +1,8 @@
 //! Spreads the blocks of a kernel over threads.
 //!
-//! Kernels follow each other within microseconds, less than it takes to wake a thread, so helpers are
-//! woken once for a program and poll between its kernels. The caller never waits for one to turn up:
-//! it takes whatever blocks are left, so a busy machine or pool only costs parallelism.
+//! Kernels follow each other within microseconds, less than it takes to wake a thread, so helpers poll
+//! for a while before they sleep. The caller never waits for one to turn up: it takes whatever blocks
+//! are left, so a busy machine or pool only costs parallelism.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};

@@ -53,9 +53,8 @@ fn sliding_loops(exprs: &Exprs, nest: &Nest, vector: Option<usize>) -> Option<[u
             short > 0 && long.is_multiple_of(short) && long / short < len
         })
     };
-    let pairs =
-        with_role(Role::Kept).flat_map(|kept| with_role(Role::Folded).map(move |to| [kept, to]));
-    pairs.into_iter().find(overlaps)
+    let pairs = |kept| with_role(Role::Folded).map(move |to| [kept, to]);
+    with_role(Role::Kept).flat_map(pairs).find(overlaps)
 }
 
 fn largest_divisor(range: &Loop, limit: usize) -> usize {

@@ -14,11 +14,28 @@ impl Exprs {
             Node::Var { position, extent } => self.var(position, extent),
             Node::Load { .. } => self.intern(node),
             Node::Sum(sum) => self.linear(&sum.terms, sum.constant),
+            _ if self.folding_could_change_bits(&node) => self.intern(node),
             Node::Unary(op, value) => self.unary(op, value),
             Node::Binary(op, left, right) => self.binary(op, left, right),
             Node::Select { condition, then, otherwise } => self.select(condition, then, otherwise),
             Node::Convert(dtype, value) => self.convert(dtype, value),
             Node::Detach(value) => self.detach(value),
+        }
+    }
+
+    /// Whether a device may round `node` otherwise than folding would. An operand can turn constant in
+    /// just one copy of an expression, and the gradient of a `max` needs all copies to be equal.
+    fn folding_could_change_bits(&self, node: &Node) -> bool {
+        use UnaryOp::{Cos, Erf, Exp, Expm1, Ln, Ln1p, Rsqrt, Sigmoid, Sin, Tanh};
+        match *node {
+            Node::Unary(
+                op @ (Rsqrt | Exp | Expm1 | Ln | Ln1p | Sin | Cos | Tanh | Erf | Sigmoid),
+                value,
+            ) => self
+                .as_const(value)
+                .is_some_and(|x| [x, op.apply(x)].iter().all(|it| it.float().is_normal())),
+            Node::Binary(BinaryOp::Pow, base, _) => self.kind(base) == Kind::Float,
+            _ => false,
         }
     }
 

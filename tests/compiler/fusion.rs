@@ -184,8 +184,10 @@ struct LookUpAndProject {
 fn the_parts_of_a_scatter_take_little_memory() -> Result<()> {
     let ((), plan) = optask::profile::dry_run(|| {
         let (ids, w) = (Tensor::full(&[8192], 0i64)?, Tensor::randn(&[1024, 1024])?);
+        let table = Tensor::randn(&[32768, 1024])?;
+        optask::eval([&table, &w])?;
         let loss = |table: &Tensor| LookUpAndProject::new(&ids, table, &w).apply()?.tanh()?.sum();
-        value_and_grad(&Tensor::randn(&[32768, 1024])?, loss)?.1.eval()
+        value_and_grad(&table, loss)?.1.eval()
     })?;
     // The table and its gradient take 128 MiB each.
     assert!(plan.peak_bytes() < 1 << 30, "{}", plan.peak_bytes());

@@ -84,3 +84,41 @@ fn a_fused_cast_still_rounds() {
             .collect()
     });
 }
+
+#[test]
+fn rows_that_are_fetched_ahead_are_right_to_the_last_one() {
+    for [rows, classes] in [[37, 1000], [9, 4099], [600, 64]] {
+        let targets: Vec<i64> = (0..rows).map(|row| (row * 7919 % classes) as i64).collect();
+        agree(&[&[rows, classes]], |x| x[0].cross_entropy(&Tensor::from_slice(&targets, &[rows])?));
+    }
+}
+
+#[op_task(forward {
+    hit[r, c] = if c == wanted[r] { x[r, c] } else { 0.0 };
+    miss[r, c] = if wanted[r] != c - 1 { x[r, c] } else { 0.0 };
+})]
+struct Pick {
+    #[input([R, C])]
+    x: Tensor,
+    #[input([R], i64)]
+    wanted: Tensor,
+    #[output([R, C])]
+    hit: Tensor,
+    #[output([R, C])]
+    miss: Tensor,
+}
+
+#[test]
+fn an_index_equals_no_integer_that_shares_only_its_low_bits() -> Result<()> {
+    const COLUMNS: usize = 70;
+    let wanted = [5, -1, 69, (1 << 32) + 5, 5 - (1 << 32), (1 << 32) - 1, i64::MIN, i64::MAX];
+    let x = Tensor::ones(&[wanted.len(), COLUMNS])?;
+    let (hit, miss) = Pick::new(&x, &Tensor::from_slice(&wanted, &[wanted.len()])?).apply()?;
+    let expected = |holds: fn(i64, i64) -> bool| -> Vec<f32> {
+        let row = |wanted| (0..COLUMNS as i64).map(move |c| f32::from(holds(c, wanted)));
+        wanted.into_iter().flat_map(row).collect()
+    };
+    assert_eq!(hit.to_vec::<f32>()?, expected(|c, wanted| c == wanted));
+    assert_eq!(miss.to_vec::<f32>()?, expected(|c, wanted| wanted != c - 1));
+    Ok(())
+}

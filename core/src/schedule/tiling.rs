@@ -162,6 +162,13 @@ impl<'a> Survey<'a> {
         self.roles(dim.axes[0]).contains(&Role::Folded)
     }
 
+    /// The elements of all results that are folded along `dim`.
+    pub fn folded_elements(&self, dim: &TiledDim) -> usize {
+        let statements = self.formula.statements.iter().zip(self.roles(dim.axes[0]));
+        let folding = statements.filter(|(_, role)| *role == Role::Folded);
+        folding.map(|(statement, _)| self.formula.elements(statement.target)).sum()
+    }
+
     pub fn is_contiguous(&self, dim: &TiledDim) -> bool {
         dim.axes.iter().any(|&axis| self.strides[axis] == 1)
     }
@@ -290,14 +297,7 @@ impl<'a> Survey<'a> {
         let folded = dims.iter().enumerate().filter(|(_, dim)| self.is_folded(dim));
         let sequence = folded.max_by_key(|(_, dim)| dim.tiles()).map(|(along, dim)| {
             let others = dims.iter().map(TiledDim::tiles).product::<usize>() / dim.tiles();
-            let folding = self
-                .formula
-                .statements
-                .iter()
-                .zip(self.roles(dim.axes[0]))
-                .filter(|(_, role)| *role == Role::Folded);
-            let results: usize =
-                folding.map(|(statement, _)| self.formula.elements(statement.target)).sum();
+            let results = self.folded_elements(dim);
             let wanted = blocks.div_ceil(others).max(dim.tiles().div_ceil(LONGEST));
             (along, dim.tiles().div_ceil(wanted.min(self.points() / OVERHEAD / results).max(1)))
         });

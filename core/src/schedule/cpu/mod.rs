@@ -5,6 +5,7 @@ mod lanes;
 mod loops;
 mod micro;
 mod nest;
+mod next_tile;
 mod pack;
 mod product;
 mod product_tiles;
@@ -46,6 +47,8 @@ struct Context {
     distant: Vec<ArrayId>,
     /// What the nests after a lone product touch of those.
     finishing: Vec<Patch>,
+    /// What the current stage fetches of the next tile.
+    ahead: Vec<next_tile::Ahead>,
 }
 
 impl Context {
@@ -126,8 +129,8 @@ pub(super) fn schedule(
     let partials = writer.declare_arrays(schedule, &tiled, bindings);
     let check =
         kernel.formula.statements.iter().any(Statement::is_check).then(|| writer.declare_check());
-    let distant =
-        if is_lone_product { distant(kernel, &tiled, &writer.streamed) } else { Vec::new() };
+    let distant = distant(kernel, &tiled, &writer.streamed);
+    let ahead = next_tile::plan(&writer.exprs, &tiled, &distant);
     let mut context = Context {
         name: name.to_owned(),
         unit,
@@ -137,8 +140,9 @@ pub(super) fn schedule(
         micro_kernels: Vec::new(),
         inputs: kernel.formula.inputs.clone(),
         sequence: tiled.tiling.sequence.filter(|&(_, tiles)| tiles > 1),
-        distant,
+        distant: if is_lone_product { distant } else { Vec::new() },
         finishing: Vec::new(),
+        ahead: Vec::new(),
     };
     for stage in &tiled.stages {
         if let Stage::Nest(nest @ Nest { only_if: None, .. }) = stage {
@@ -152,7 +156,8 @@ pub(super) fn schedule(
     }
     let block = writer.ir.block_index();
     writer.for_each_tile(&tiled.tiling, block, |writer| {
-        for stage in &tiled.stages {
+        for (stage, ahead) in tiled.stages.iter().zip(ahead) {
+            context.ahead = ahead;
             writer.scoped(|writer| match stage {
                 Stage::Nest(nest) if let Some(chain) = Chain::of(&writer.exprs, nest) => {
                     chain.write(writer, &mut context)

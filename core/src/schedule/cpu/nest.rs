@@ -2,10 +2,10 @@
 
 use super::lanes::{Block, LANE, Lanes, VECTOR};
 use super::loops::arrange;
-use super::{Context, window};
+use super::{Context, next_tile, window};
 use crate::base::{BinaryOp, DType, Kind, ReduceOp, Scalar};
 use crate::fuse::Mask;
-use crate::index::{Expr, Exprs, Interval};
+use crate::index::{ArrayId, Expr, Exprs, Interval};
 use crate::ir::{LoopKind, Space, Var};
 use crate::schedule::nest::{Loop, Nest};
 use crate::schedule::region::Region;
@@ -27,8 +27,7 @@ pub fn write(writer: &mut Writer, context: &Context, nest: Nest) {
     // Kept loops go outside, and the vector loop last among its kind.
     nest.loops.sort_by_key(|range| (range.role == Role::Folded, Some(range.position) == vector));
 
-    let nodes =
-        exprs.reachable(&nest.roots()).into_iter().map(|node| exprs.cost(node)).sum::<usize>();
+    let nodes = nest.work(exprs);
     let folds = nest.writes.iter().filter(|write| write.fold.is_some()).count();
     let abreast = match () {
         () if folds == 0 || nest.only_if.is_some() => 1,
@@ -45,7 +44,8 @@ pub fn write(writer: &mut Writer, context: &Context, nest: Nest) {
     let condition = nest.only_if.unwrap_or_else(|| exprs.bool(true));
     let masked = lanes.as_ref().and_then(|lanes| masked(exprs, &nest, lanes));
     let roots = masked.iter().map(|(_, rest)| rest).chain([&nest]).flat_map(Nest::roots).collect();
-    let plan = Plan { roots, nest, masked, lanes, restarts, check: context.check };
+    let ahead = next_tile::offsets(exprs, &nest, &context.ahead);
+    let plan = Plan { roots, nest, masked, lanes, restarts, ahead, check: context.check };
     writer.provided(condition, |writer| plan.kept_loops(writer, &plan.nest.loops));
 }
 
@@ -105,6 +105,8 @@ struct Plan {
     roots: Vec<Expr>,
     lanes: Option<Lanes>,
     restarts: Vec<usize>,
+    /// What each vector fetches of the next tile.
+    ahead: Vec<(ArrayId, Expr)>,
     check: Option<(Var, Var)>,
 }
 
@@ -189,6 +191,7 @@ impl Plan {
     }
 
     fn block(&self, writer: &mut Writer, block: &Block<'_>, totals: &Accumulators) {
+        next_tile::request(writer, block, self.width(), &self.ahead);
         let run = |writer: &mut Writer, nest| {
             block.for_each_lane(writer, |writer, slot| self.point(writer, nest, totals, slot));
         };

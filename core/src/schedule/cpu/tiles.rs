@@ -68,7 +68,8 @@ fn distinct_points(formula: &Formula, statement: &Statement) -> usize {
 fn row_tiles(survey: &Survey<'_>, unit: VectorUnit) -> Tiling {
     /// Enough partial results for a large machine, and few enough to combine quickly.
     const BLOCKS: usize = 64;
-    /// A sum across rows touches its result once for each tile, so a tile has at least this many.
+    /// A sum across rows touches its result once for each tile, so a tile has at least this many
+    /// unless that result is far smaller than a row.
     const FOLDED_ROWS: usize = 8;
     let statements = survey.formula.statements.iter();
     let points = statements.map(|own| distinct_points(&survey.formula, own)).max().unwrap_or(0);
@@ -77,7 +78,7 @@ fn row_tiles(survey: &Survey<'_>, unit: VectorUnit) -> Tiling {
     if let Some(last) = dims.last_mut() {
         let least = match () {
             () if survey.is_contiguous(last) => 4 * unit.lanes(),
-            () if survey.is_folded(last) => FOLDED_ROWS,
+            () if survey.folded_elements(last) * FOLDED_ROWS > each => FOLDED_ROWS,
             () => 1,
         };
         last.tile = (ROW_POINTS / each).max(1).next_multiple_of(least).min(last.extent);

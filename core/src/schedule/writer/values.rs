@@ -41,6 +41,25 @@ impl Writer {
         })
     }
 
+    /// Two integers in 32 bits that are equal where these are, if one is small and the other is the same
+    /// in all lanes, as a class and its row's target are.
+    fn narrowed_pair(&mut self, left: Expr, right: Expr) -> Option<[Var; 2]> {
+        let lane = self.lane.filter(|_| self.exprs.kind(left) == Kind::Int)?;
+        let varies = |expr| self.exprs.vars(expr).contains(lane);
+        let (small, wide) = if varies(left) { (left, right) } else { (right, left) };
+        let all = Interval::of(DType::I32);
+        let inside = Interval { min: all.min + 1, max: all.max - 1 };
+        let [small_bounds, wide_bounds] = [small, wide].map(|expr| self.exprs.bounds(expr));
+        if !varies(small) || varies(wide) || !small_bounds.within(inside) || wide_bounds.within(all)
+        {
+            return None;
+        }
+        let wide = self.value_as(DType::I64, wide);
+        let wide = self.ir.binary_int(BinaryOp::Max, wide, all.min);
+        let wide = self.ir.binary_int(BinaryOp::Min, wide, all.max);
+        Some([self.value_as(DType::I32, small), self.ir.cast(DType::I32, wide)])
+    }
+
     /// The value of `expr`: an f32, a bool, or an integer of a type that holds it.
     pub fn value(&mut self, expr: Expr) -> Var {
         if let Some(&known) = self.known.get(&expr) {
@@ -72,6 +91,11 @@ impl Writer {
             Node::Binary(BinaryOp::Random, key, index) => {
                 let [key, index] = [key, index].map(|operand| self.value_as(DType::I64, operand));
                 self.ir.binary(BinaryOp::Random, key, index)
+            }
+            Node::Binary(op @ (BinaryOp::Eq | BinaryOp::Ne), left, right)
+                if let Some([narrow, clamped]) = self.narrowed_pair(left, right) =>
+            {
+                self.ir.binary(op, narrow, clamped)
             }
             Node::Binary(op, left, right) => {
                 let [left, right] = self.operands(expr, [left, right]);

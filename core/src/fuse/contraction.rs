@@ -18,6 +18,8 @@ pub struct Contraction {
     /// Where this is false, terms are left out by zeroing an operand. That is exact unless the other
     /// operand is not finite there, so a result of NaN must be computed again, term by term.
     pub term_guard: Expr,
+    /// Whether that zeroes the left operand, and the right one.
+    pub is_zeroed: [bool; 2],
     pub rows: VarSet,
     /// Vectors run along these. They hold the target's later axis, unless the product is transposed.
     pub columns: VarSet,
@@ -55,10 +57,12 @@ impl Contraction {
             let (guard, product) = combine(exprs, parts);
             exprs.guarded(guard, product)
         });
+        let is_zeroed = [&split.left, &split.right]
+            .map(|parts| parts.iter().any(|&part| exprs.kind(part) == Kind::Bool));
         let (guard, scale) = combine(exprs, &outer);
         let Split { rows, columns, .. } = split;
         let (term_guard, _) = combine(exprs, &inner);
-        Some(Self { left, right, scale, guard, term_guard, rows, columns, depth })
+        Some(Self { left, right, scale, guard, term_guard, is_zeroed, rows, columns, depth })
     }
 
     /// Whether a product with `size` results of `depth` terms each is best shared out along its depth,
@@ -69,8 +73,9 @@ impl Contraction {
 
     /// The same sums, as the transposed product.
     pub fn transposed(&self) -> Self {
-        let Self { left, right, rows, columns, .. } = *self;
-        Self { left: right, right: left, rows: columns, columns: rows, ..*self }
+        let Self { left, right, rows, columns, is_zeroed: [first, second], .. } = *self;
+        let is_zeroed = [second, first];
+        Self { left: right, right: left, rows: columns, columns: rows, is_zeroed, ..*self }
     }
 }
 

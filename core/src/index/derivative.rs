@@ -26,13 +26,15 @@ pub fn adjoints_of_reads(
     seed: Adjoint,
 ) -> Vec<(Expr, Adjoint)> {
     let mut adjoints = FxHashMap::from_iter([(root, seed)]);
-    let mut reads = Vec::new();
+    let (mut reads, masked) = (Vec::new(), under_mask(exprs, root, seed.guard));
     for expr in exprs.reachable(&[root]).into_iter().rev() {
         let Some(adjoint) = adjoints.remove(&expr) else { continue };
         if exprs.kind(expr) != Kind::Float || !exprs.reads_memory(expr) {
             continue;
         }
-        let result = stored.filter(|_| expr == root).unwrap_or(expr);
+        let result = stored
+            .filter(|_| expr == root || masked == Some((expr, adjoint.guard)))
+            .unwrap_or(expr);
         let (always, g) = (exprs.bool(true), adjoint.value);
         let shares = match *exprs.node(expr) {
             Node::Load { .. } => {
@@ -60,6 +62,17 @@ pub fn adjoints_of_reads(
     }
     reads.reverse();
     reads
+}
+
+/// If `root` chooses between a constant and some value, that value and the guard of its adjoint.
+fn under_mask(exprs: &mut Exprs, root: Expr, guard: Expr) -> Option<(Expr, Expr)> {
+    let Node::Select { condition, then, otherwise } = *exprs.node(root) else { return None };
+    let (value, is_taken) = match (exprs.node(then), exprs.node(otherwise)) {
+        (_, Node::Const(_)) => (then, condition),
+        (Node::Const(_), _) => (otherwise, exprs.not(condition)),
+        _ => return None,
+    };
+    Some((value, exprs.and(guard, is_taken)))
 }
 
 fn add(exprs: &mut Exprs, a: Adjoint, b: Adjoint) -> Adjoint {

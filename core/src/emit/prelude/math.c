@@ -66,12 +66,25 @@ INLINE f32xN scale_f32xN(f32xN x, f32xN n) {
   return x * (f32xN)((u32xN)(half + 127) << 23) * (f32xN)((u32xN)(twos - half + 127) << 23);
 }
 
-//# exp_f32xN
-INLINE f32xN exp_f32xN(f32xN x) {
-  x = clamp_f32xN(x, -150, 89);
-  f32xN n = twos_f32xN(x);
-  return scale_f32xN(near_expm1_f32xN(less_twos_f32xN(x, n)) + 1.0f, n);
+//# bounded_exp_f32xN if avx512 16
+INLINE f32xN bounded_exp_f32xN(f32xN x) {
+  unsigned short counts = __builtin_ia32_cmpps512_mask(x, splat_f32xN(-104), 5, -1, 4);
+  f32xN n = twos_f32xN(x), near = near_expm1_f32xN(less_twos_f32xN(x, n)) + 1.0f;
+  return __builtin_ia32_scalefps512_mask(near, n, splat_f32xN(0), counts, 4);
 }
+
+//# bounded_exp_f32xN
+// e^x for x <= 89. Below -104 it is 0, and is not left to underflow, which costs Intel's processors
+// hundreds of cycles.
+INLINE f32xN bounded_exp_f32xN(f32xN x) {
+  boolxN vanishes = x < -104.0f;
+  x = (f32xN)(~vanishes & (i32xN)x);
+  f32xN n = twos_f32xN(x);
+  return (f32xN)(~vanishes & (i32xN)scale_f32xN(near_expm1_f32xN(less_twos_f32xN(x, n)) + 1.0f, n));
+}
+
+//# exp_f32xN
+INLINE f32xN exp_f32xN(f32xN x) { return bounded_exp_f32xN(min_or_second_f32xN(splat_f32xN(89), x)); }
 
 //# expm1_f32xN
 // Works on half of the result, because 2^n itself may overflow.
@@ -92,8 +105,7 @@ INLINE f32xN tanh_f32xN(f32xN x) {
 
 //# sigmoid_f32xN
 INLINE f32xN sigmoid_f32xN(f32xN x) {
-  f32xN minus = max_or_second_f32xN(splat_f32xN(-150), -abs_f32xN(x)), n = twos_f32xN(minus);
-  f32xN small = scale_f32xN(near_expm1_f32xN(less_twos_f32xN(minus, n)) + 1.0f, n);
+  f32xN small = bounded_exp_f32xN(-abs_f32xN(x));
   return select_f32xN(x < 0.0f, small, splat_f32xN(1)) / (small + 1.0f);
 }
 

@@ -10,6 +10,7 @@ mod pack;
 mod product;
 mod product_tiles;
 mod recurrence;
+mod reuse;
 mod stream;
 mod tiles;
 mod transpose;
@@ -120,7 +121,9 @@ pub(super) fn schedule(
     let tiling = tiles::choose(&survey, unit, threads);
     let is_lone_product = survey.lone_product().is_some();
     let row_stride = |columns| row_stride(unit, columns);
-    let tiled = stage(survey, tiling, &row_stride);
+    let mut tiled = stage(survey, tiling, &row_stride, Some(unit.lanes()));
+    reuse::run_invariant_nests_once(&mut tiled);
+    let in_place = reuse::tiles_in_place(&tiled);
 
     let mut writer = Writer::new(name, &tiled, tiled.tiling.blocks(), [1; 3], DType::I64)?;
     writer.interleaves =
@@ -150,9 +153,14 @@ pub(super) fn schedule(
         }
     }
     for (buffer, storage) in tiled.storage.iter() {
-        if let Storage::Tile(len) = *storage {
+        if let Storage::Tile(len) = *storage
+            && in_place.iter().all(|&(tile, _)| tile != buffer)
+        {
             context.reserve(&mut writer, buffer, len);
         }
+    }
+    for (tile, spent) in in_place {
+        writer.buffers.insert(tile, writer.buffers[&spent]);
     }
     let block = writer.ir.block_index();
     writer.for_each_tile(&tiled.tiling, block, |writer| {

@@ -3,17 +3,17 @@
 //! A few rows of the left operand stay in the first cache while the panels of the right one stream
 //! past them from the second. A block that takes several tiles of rows packs those panels only once.
 
-use super::Context;
 use super::ahead::{Fetch, fetches};
 use super::lanes::LANE;
 use super::loops::periods;
 use super::micro::{Shape, micro_kernel, register_tile};
 use super::pack::{self, Operand, Panels};
 use super::tiles::KEPT_ELEMENTS;
+use super::{CACHE_LINE, Context};
 use crate::base::BinaryOp;
 use crate::index::{Expr, Exprs};
 use crate::ir::{LoopKind, Stmt};
-use crate::schedule::nest::{Loop, position};
+use crate::schedule::nest::{Loop, position, stride_along};
 use crate::schedule::region::Region;
 use crate::schedule::stages::Product;
 use crate::schedule::writer::Writer;
@@ -24,6 +24,9 @@ const SLAB: usize = LANE + 1;
 /// The deepest block. It is the same on every machine, so that sums are split in the same places.
 const DEEPEST: usize = 256;
 
+/// A transposed left operand takes a line of the first cache for each step, and must stay there.
+const DEEPEST_TRANSPOSED: usize = 128;
+
 /// Under a mask, blocks are shallow, so that most of them lie wholly on one side of it.
 const DEEPEST_MASKED: usize = 64;
 
@@ -33,7 +36,15 @@ const FEWEST_REUSES: usize = 6;
 fn slab_depth(exprs: &mut Exprs, product: &Product) -> usize {
     let depth = product.depth.longest();
     let is_masked = exprs.vars(product.counts).contains(product.depth.position);
-    let deepest = if is_masked && depth >= 2 * DEEPEST_MASKED { DEEPEST_MASKED } else { DEEPEST };
+    let is_transposed = exprs.loads(&[product.left]).iter().any(|(_, address)| {
+        let stride = stride_along(exprs, address[0], product.depth.position);
+        stride.is_some_and(|stride| stride.unsigned_abs() as usize * size_of::<f32>() >= CACHE_LINE)
+    });
+    let deepest = match () {
+        () if is_masked && depth >= 2 * DEEPEST_MASKED => DEEPEST_MASKED,
+        () if is_transposed => DEEPEST_TRANSPOSED,
+        () => DEEPEST,
+    };
     // Where the depth is several axes, a block holds the inner ones whole.
     let periods = periods(exprs, &[product.left, product.right], &product.depth);
     let unit = periods.into_iter().filter(|&period| period <= deepest).max().unwrap_or(16);
@@ -60,7 +71,8 @@ pub fn write(writer: &mut Writer, context: &mut Context, product: &Product) {
         exprs.substitute_with(root, |position| (position == depth.position).then_some(step))
     });
     let (zero, which) = (exprs.int(0), slabs.var(exprs));
-    let add = exprs.less(zero, which);
+    let is_later_slab = exprs.less(zero, which);
+    let add = exprs.or(product.adds, is_later_slab);
     let terms =
         [(product.start, 1), (rows.var(exprs), product.row_stride as i64), (columns.var(exprs), 1)];
     let result = Operand {
@@ -69,7 +81,7 @@ pub fn write(writer: &mut Writer, context: &mut Context, product: &Product) {
         strides: (product.row_stride as i64, 1),
     };
 
-    // The first slab is never skipped, since it must at least clear the results.
+    // A slab that adds to nothing is never skipped, since it must at least clear the results.
     let (is_first, in_slab) = (exprs.not(add), Region::default().whole(exprs, &slab));
     let all_rows = in_slab.clone().whole(exprs, rows);
     let any_counts = all_rows.clone().whole(exprs, columns).may_hold(exprs, counts);

@@ -26,7 +26,7 @@ pub fn choose(survey: &Survey<'_>, unit: VectorUnit, threads: usize) -> Tiling {
         let depth = survey.formula.points_of(&survey.formula.statements[statement], product.depth);
         product_tiles::choose(survey, statement, depth, unit, threads)
     } else if survey.contractions.iter().any(Option::is_some) {
-        chain_tiles(survey, unit)
+        chain_tiles(survey, unit, threads)
     } else if survey.points() <= SINGLE_TASK && work(survey) <= SINGLE_TASK_WORK {
         Tiling::default()
     } else {
@@ -87,7 +87,7 @@ fn row_tiles(survey: &Survey<'_>, unit: VectorUnit) -> Tiling {
 }
 
 /// Several products in a row, as in attention, take one batch and as many rows as fit in cache.
-fn chain_tiles(survey: &Survey<'_>, unit: VectorUnit) -> Tiling {
+fn chain_tiles(survey: &Survey<'_>, unit: VectorUnit, threads: usize) -> Tiling {
     /// Each partial result is as large as an operand, so there are few for each batch. They make up
     /// the first number of blocks in any case, and the second where each gets many rows.
     const BLOCKS: [usize; 2] = [16, 64];
@@ -96,6 +96,8 @@ fn chain_tiles(survey: &Survey<'_>, unit: VectorUnit) -> Tiling {
     /// Below this many rows, packing the other operand again for each tile would dominate.
     const FEWEST_ROWS: usize = 48;
     const MOST_ROWS: usize = 192;
+    /// Tiles beyond this many are joined into tasks, which pack that operand only once.
+    const TASKS_A_THREAD: usize = 16;
     let mut dims =
         survey.leading_dims(|dims| dims.last().is_some_and(|last| !survey.is_batch(last.axes[0])));
     let each = survey.temporary_elements().div_ceil(points_in(&dims)).max(1);
@@ -107,6 +109,16 @@ fn chain_tiles(survey: &Survey<'_>, unit: VectorUnit) -> Tiling {
             tiles,
             if is_columns { unit.lanes() } else { register_tile(unit, usize::MAX).0 },
         );
+    }
+    if !dims.iter().any(|dim| survey.is_folded(dim)) {
+        let tiles = dims.iter().map(TiledDim::tiles).product::<usize>();
+        let rows =
+            dims.iter().enumerate().next_back().filter(|(_, dim)| !survey.is_batch(dim.axes[0]));
+        let sequence = rows.map(|(along, dim)| {
+            let each = (tiles / (TASKS_A_THREAD * threads)).clamp(1, dim.tiles());
+            (along, even_tile(dim.tiles(), dim.tiles().div_ceil(each), 1))
+        });
+        return Tiling { dims, sequence };
     }
     let batches = dims.iter().filter(|dim| !survey.is_folded(dim)).map(TiledDim::tiles);
     let blocks = (points_in(&dims) / MANY_ROWS).clamp(BLOCKS[0], BLOCKS[1]);

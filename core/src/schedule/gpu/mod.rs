@@ -121,7 +121,8 @@ fn fit(kernel: &Kernel, gpu: Gpu) -> Block {
         if let Some((dim, each)) = tiling.sequence.as_mut().filter(|_| !maxima.is_empty()) {
             *each = tiling.dims[*dim].tiles();
         }
-        let mut block = Block::new(stage(survey, tiling, &product::row_stride), kernel.rounds_to);
+        let mut block =
+            Block::new(stage(survey, tiling, &product::row_stride, None), kernel.rounds_to);
         let is_scatter = matches!(kernel.formula.statements[0].action, Action::Scatter { .. });
         if !is_scatter {
             running::keep_running_results(&mut block, &maxima);

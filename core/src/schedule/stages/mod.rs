@@ -67,6 +67,8 @@ struct Stager<'a> {
     tiling: Tiling,
     /// Gives the distance between the rows of a tile that a product reads or writes.
     row_stride: &'a dyn Fn(usize) -> usize,
+    /// If set, a product may add straight to an output whose rows are whole vectors of this width.
+    adding_width: Option<usize>,
     homes: IdVec<ArrayId, Option<Home>>,
     storage: IdVec<ArrayId, Storage>,
     partials: Vec<Partial>,
@@ -77,6 +79,7 @@ pub fn stage<'a>(
     survey: Survey<'a>,
     tiling: Tiling,
     row_stride: &'a dyn Fn(usize) -> usize,
+    adding_width: Option<usize>,
 ) -> Tiled {
     let (kernel, arrays) = (survey.kernel, &survey.formula.arrays);
     let (homes, storage) = (arrays.map(|_| None), arrays.map(|_| Storage::None));
@@ -84,6 +87,7 @@ pub fn stage<'a>(
         survey,
         tiling,
         row_stride,
+        adding_width,
         homes,
         storage,
         partials: Vec::new(),

@@ -4,8 +4,8 @@ use super::masked::Vanishing;
 use super::{Span, Stage, Stager, Storage};
 use crate::base::{DType, ReduceOp, UnaryOp, strides};
 use crate::fuse::{Contraction, wide_parts};
-use crate::index::{ArrayId, Expr};
-use crate::schedule::nest::{Loop, Nest, Write};
+use crate::index::{ArrayId, Expr, Formula};
+use crate::schedule::nest::{Loop, Nest, Write, stride_along};
 use crate::schedule::tiling::Role;
 
 /// `result[batch, row, column] = sum(|depth| left * right)`, over one tile.
@@ -18,11 +18,13 @@ pub struct Product {
     pub left: Expr,
     /// Does not depend on the row.
     pub right: Expr,
-    /// An f32 tile. Columns are adjacent, and a row may be written up to its stride.
+    /// An f32 tile or output. Columns are adjacent, and a row may be written in whole vectors.
     pub result: ArrayId,
     pub row_stride: usize,
     /// Where the current batch's result starts.
     pub start: Expr,
+    /// Where this is true, the sums are added to what the result holds.
+    pub adds: Expr,
     /// A result where this is false is never used, so it need not be written.
     pub needed: Expr,
     /// A term where this is false adds nothing, so it may be skipped.
@@ -74,6 +76,33 @@ impl Stager<'_> {
             self.counted(statement.target, Vanishing { live, elsewhere, partner }, &loops)
         });
 
+        let (exprs, target) = (&mut self.survey.formula.exprs, statement.target);
+        let (always, one) = (exprs.bool(true), exprs.float(1.0));
+        let output =
+            (self.storage[target] == Storage::Output).then(|| self.write_output(position, always));
+        if let Some(write @ Write { merge: Some((_, adds)), .. }) = &output
+            && (scale, guard) == (one, always)
+            && let offset = in_tile(self, write.offset)
+            && let Some((start, row_stride)) = self.as_matrix(write.buffer, offset, &rows, &columns)
+        {
+            let (result, adds) = (write.buffer, *adds);
+            let product = Product {
+                batch,
+                rows,
+                columns,
+                depth,
+                left,
+                right,
+                result,
+                row_stride,
+                start,
+                adds,
+                needed,
+                counts,
+            };
+            return self.add_to_output(product, contraction.is_zeroed, offset, term);
+        }
+
         let row_stride = (self.row_stride)(columns.longest());
         let class_strides = [rows.longest() * row_stride, row_stride, 1];
         let span_strides = classes.iter().zip(class_strides).flat_map(|(spans, outer)| {
@@ -92,8 +121,8 @@ impl Stager<'_> {
             .zip(class_strides)
             .map(|(range, stride)| (range.var(exprs), stride as i64))
             .collect();
-        let (start, offset, always) =
-            (exprs.linear(&terms[..1], 0), exprs.linear(&terms, 0), exprs.bool(true));
+        let (start, offset, adds) =
+            (exprs.linear(&terms[..1], 0), exprs.linear(&terms, 0), exprs.bool(false));
         self.stages.push(Stage::Product(Product {
             batch,
             rows,
@@ -104,6 +133,7 @@ impl Stager<'_> {
             result,
             row_stride,
             start,
+            adds,
             needed,
             counts,
         }));
@@ -132,7 +162,7 @@ impl Stager<'_> {
             );
         }
 
-        if self.storage[statement.target] == Storage::Output {
+        if let Some(output) = output {
             let in_tile = self.write_to(statement.target, &home, always);
             let value =
                 self.survey.formula.exprs.load(result, DType::F32, &[in_tile.offset, always]);
@@ -142,11 +172,71 @@ impl Stager<'_> {
                 .map(|span| span.range.clone())
                 .collect();
             let mut copy =
-                Nest { loops, writes: vec![self.write_output(position, value)], ..Nest::default() };
+                Nest { loops, writes: vec![Write { value, ..output }], ..Nest::default() };
             copy.substitute(&mut self.survey.formula.exprs, &coordinates);
             self.stages.push(Stage::Nest(copy));
         }
         self.homes[statement.target] = Some(home);
+    }
+
+    /// Where the elements at `offset` start and how far apart their rows lie, if a product can add to them.
+    fn as_matrix(
+        &mut self,
+        buffer: ArrayId,
+        offset: Expr,
+        rows: &Loop,
+        columns: &Loop,
+    ) -> Option<(Expr, usize)> {
+        let Formula { exprs, arrays, .. } = &mut self.survey.formula;
+        let row_stride = usize::try_from(stride_along(exprs, offset, rows.position)?).ok()?;
+        let (zero, inner) = (exprs.int(0), [rows.position, columns.position]);
+        let start = exprs.substitute_with(offset, |at| inner.contains(&at).then_some(zero));
+        (arrays[buffer].dtype == DType::F32
+            && columns.is_multiple_of(self.adding_width?)
+            && stride_along(exprs, offset, columns.position) == Some(1))
+        .then_some((start, row_stride))
+    }
+
+    /// Adds a product to what earlier tiles left at `offset`. A stray NaN could not be taken out again,
+    /// so a tile goes term by term if a zeroed operand has a partner that is not finite.
+    fn add_to_output(
+        &mut self,
+        mut product: Product,
+        is_zeroed: [bool; 2],
+        offset: Expr,
+        term: Expr,
+    ) {
+        let loops =
+            [&product.batch, &product.rows, &product.columns, &product.depth].map(Loop::clone);
+        let mut is_unsafe = self.survey.formula.exprs.bool(false);
+        for (partner, _) in
+            [product.right, product.left].into_iter().zip(is_zeroed).filter(|side| side.1)
+        {
+            let total = self.total(product.result, partner, &loops);
+            let exprs = &mut self.survey.formula.exprs;
+            let zero = exprs.float(0.0);
+            let zero_if_finite = exprs.mul(total, zero);
+            let is_not_finite = exprs.unary(UnaryOp::IsNan, zero_if_finite);
+            is_unsafe = exprs.or(is_unsafe, is_not_finite);
+        }
+        let exprs = &mut self.survey.formula.exprs;
+        let is_safe = exprs.not(is_unsafe);
+        product.counts = exprs.and(product.counts, is_safe);
+        let exact = Write {
+            fold: Some(ReduceOp::Sum),
+            merge: Some((ReduceOp::Sum, exprs.bool(true))),
+            ..Write::plain(exprs, product.result, offset, term)
+        };
+        self.stages.push(Stage::Product(product));
+        if is_zeroed.contains(&true) {
+            let (loops, only_if) = (loops.into(), Some(is_unsafe));
+            self.stages.push(Stage::Nest(Nest {
+                loops,
+                writes: vec![exact],
+                only_if,
+                check: None,
+            }));
+        }
     }
 
     /// Runs `exact` if the tile holds a NaN, which a term that should have been left out may have caused.

@@ -1,0 +1,80 @@
+//! Spares a task the work and the scratch that it has already.
+
+use crate::index::{ArrayId, Exprs};
+use crate::schedule::nest::{Nest, Write, position};
+use crate::schedule::stages::{Stage, Storage, Tiled};
+
+/// Lets a nest that gives the same for all tiles of a task run for the first one only.
+pub fn run_invariant_nests_once(tiled: &mut Tiled) {
+    let Some((dim, tiles)) = tiled.tiling.sequence.filter(|&(_, tiles)| tiles > 1) else { return };
+    let (exprs, storage) = (&mut tiled.formula.exprs, &tiled.storage);
+    let written: Vec<_> = tiled.stages.iter().flat_map(Stage::writes).collect();
+    let is_own_tile = |write: &Write| {
+        matches!(storage[write.buffer], Storage::Tile(_))
+            && written.iter().filter(|&&buffer| buffer == write.buffer).count() == 1
+    };
+    let (step, zero) = (exprs.index(position::STEP, tiles), exprs.int(0));
+    let is_first = exprs.equal(step, zero);
+    for stage in &mut tiled.stages {
+        let Stage::Nest(nest @ Nest { only_if: None, check: None, .. }) = stage else { continue };
+        let roots = [nest.roots(), nest.loops.iter().map(|range| range.len).collect()].concat();
+        let vars = exprs.vars_of(&roots);
+        if !vars.contains(position::TILE + dim)
+            && !vars.contains(position::STEP)
+            && nest.writes.iter().all(is_own_tile)
+            && exprs.loads(&roots).iter().all(|&(buffer, _)| storage[buffer] == Storage::Input)
+        {
+            nest.only_if = Some(is_first);
+        }
+    }
+}
+
+/// Pairs of a tile and an earlier one whose memory it takes, since a map turns that one into it.
+pub fn tiles_in_place(tiled: &Tiled) -> Vec<(ArrayId, ArrayId)> {
+    let (exprs, stages) = (&tiled.formula.exprs, &tiled.stages);
+    let (mut first_writer, mut last_user) = (tiled.storage.map(|_| None), tiled.storage.map(|_| 0));
+    for (at, stage) in stages.iter().enumerate() {
+        stage.reads(exprs).into_iter().for_each(|buffer| last_user[buffer] = at);
+        for buffer in stage.writes() {
+            first_writer[buffer].get_or_insert(at);
+            last_user[buffer] = at;
+        }
+    }
+    // What is written only now and then may have to last from one tile to the next.
+    let is_fresh = |at: usize| !matches!(stages[at], Stage::Nest(Nest { only_if: Some(_), .. }));
+    let mut pairs: Vec<(ArrayId, ArrayId)> = Vec::new();
+    for (at, stage) in stages.iter().enumerate().filter(|&(at, _)| is_fresh(at)) {
+        let Stage::Nest(nest) = stage else { continue };
+        let (reads, writes) = (stage.reads(exprs), stage.writes());
+        for write in nest.writes.iter().filter(|write| is_plain_map(exprs, write)) {
+            let tile = write.buffer;
+            let is_new = first_writer[tile] == Some(at) && !reads.contains(&tile);
+            let is_spent = |&old: &ArrayId| {
+                tiled.storage[old] == tiled.storage[tile]
+                    && tiled.formula.arrays[old].dtype == tiled.formula.arrays[tile].dtype
+                    && last_user[old] == at
+                    && first_writer[old].is_some_and(is_fresh)
+                    && !writes.contains(&old)
+                    && pairs.iter().all(|&(_, taken)| taken != old)
+                    && reads_only_beneath(exprs, nest, old, write)
+            };
+            if is_new && matches!(tiled.storage[tile], Storage::Tile(_)) {
+                let spent = reads.iter().copied().find(is_spent);
+                pairs.extend(spent.map(|old| (tile, old)));
+            }
+        }
+    }
+    pairs
+}
+
+fn is_plain_map(exprs: &Exprs, write: &Write) -> bool {
+    write.fold.is_none() && write.merge.is_none() && exprs.is(write.valid, true)
+}
+
+/// Whether each point of `nest` reads `buffer` only at the offset that it writes.
+fn reads_only_beneath(exprs: &Exprs, nest: &Nest, buffer: ArrayId, write: &Write) -> bool {
+    let vars = exprs.vars(write.offset);
+    let loads = exprs.loads(&nest.roots());
+    nest.loops.iter().all(|range| vars.contains(range.position))
+        && loads.iter().all(|(from, address)| *from != buffer || address[0] == write.offset)
+}

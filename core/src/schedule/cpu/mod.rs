@@ -5,12 +5,12 @@ mod lanes;
 mod loops;
 mod micro;
 mod nest;
-mod next_tile;
 mod pack;
 mod product;
 mod product_tiles;
 mod recurrence;
 mod reuse;
+mod rows_ahead;
 mod stream;
 mod tiles;
 mod transpose;
@@ -48,8 +48,8 @@ struct Context {
     distant: Vec<ArrayId>,
     /// What the nests after a lone product touch of those.
     finishing: Vec<Patch>,
-    /// What the current stage fetches of the next tile.
-    ahead: Vec<next_tile::Ahead>,
+    /// What the current stage fetches ahead.
+    ahead: Vec<rows_ahead::Ahead>,
 }
 
 impl Context {
@@ -133,7 +133,7 @@ pub(super) fn schedule(
     let check =
         kernel.formula.statements.iter().any(Statement::is_check).then(|| writer.declare_check());
     let distant = distant(kernel, &tiled, &writer.streamed);
-    let ahead = next_tile::plan(&writer.exprs, &tiled, &distant);
+    let ahead = rows_ahead::plan(&writer.exprs, &tiled, &distant);
     let mut context = Context {
         name: name.to_owned(),
         unit,

@@ -2,7 +2,7 @@
 
 use super::lanes::{Block, LANE, Lanes, VECTOR};
 use super::loops::arrange;
-use super::{Context, next_tile, window};
+use super::{Context, rows_ahead, window};
 use crate::base::{BinaryOp, DType, Kind, ReduceOp, Scalar};
 use crate::fuse::Mask;
 use crate::index::{ArrayId, Expr, Exprs, Interval};
@@ -44,7 +44,7 @@ pub fn write(writer: &mut Writer, context: &Context, nest: Nest) {
     let condition = nest.only_if.unwrap_or_else(|| exprs.bool(true));
     let masked = lanes.as_ref().and_then(|lanes| masked(exprs, &nest, lanes));
     let roots = masked.iter().map(|(_, rest)| rest).chain([&nest]).flat_map(Nest::roots).collect();
-    let ahead = next_tile::offsets(exprs, &nest, &context.ahead);
+    let ahead = rows_ahead::offsets(exprs, &nest, &context.ahead);
     let plan = Plan { roots, nest, masked, lanes, restarts, ahead, check: context.check };
     writer.provided(condition, |writer| plan.kept_loops(writer, &plan.nest.loops));
 }
@@ -105,7 +105,7 @@ struct Plan {
     roots: Vec<Expr>,
     lanes: Option<Lanes>,
     restarts: Vec<usize>,
-    /// What each vector fetches of the next tile.
+    /// What each vector fetches ahead.
     ahead: Vec<(ArrayId, Expr)>,
     check: Option<(Var, Var)>,
 }
@@ -191,7 +191,7 @@ impl Plan {
     }
 
     fn block(&self, writer: &mut Writer, block: &Block<'_>, totals: &Accumulators) {
-        next_tile::request(writer, block, self.width(), &self.ahead);
+        rows_ahead::request(writer, block, self.width(), &self.ahead);
         let run = |writer: &mut Writer, nest| {
             block.for_each_lane(writer, |writer, slot| self.point(writer, nest, totals, slot));
         };

@@ -47,6 +47,7 @@ fn each_broken_rule_is_named() {
             "if %some { %a: f32 = neg %v } store %y[%t], %a",
             "%a is used outside the block that defines it",
         ),
+        ("prefetch %x near", "only a CPU can do this"),
         ("call @g()", "no function has this name"),
         ("call @k(%y, %x)", "a kernel cannot be called"),
         ("call @f(%x)", "%x does not have the type of the parameter"),

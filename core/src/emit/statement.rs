@@ -206,8 +206,9 @@ impl<'a> Printer<'a> {
             Stmt::Call { ref function, ref args } => {
                 self.line(&format!("{}({});", symbol(function), self.list(args)));
             }
-            Stmt::Prefetch { pointer } => {
-                self.line(&format!("__builtin_prefetch({}, 0, 2);", self.values[pointer].text));
+            Stmt::Prefetch { pointer, near } => {
+                let (address, locality) = (&self.values[pointer].text, if near { 3 } else { 2 });
+                self.line(&format!("__builtin_prefetch({address}, 0, {locality});"));
             }
             Stmt::Barrier => self.line("__syncthreads();"),
             Stmt::WarpBarrier => {

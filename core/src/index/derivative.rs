@@ -5,7 +5,7 @@ use std::f64::consts::FRAC_2_SQRT_PI;
 use rustc_hash::FxHashMap;
 
 use super::{Expr, Exprs, Node};
-use crate::base::{BinaryOp, Kind, UnaryOp};
+use crate::base::{BinaryOp, DType, Kind, UnaryOp};
 
 /// A gradient that is `value` where `guard` holds, and exactly zero elsewhere.
 ///
@@ -25,6 +25,7 @@ pub fn adjoints_of_reads(
     stored: Option<Expr>,
     seed: Adjoint,
 ) -> Vec<(Expr, Adjoint)> {
+    let root = stored.and_then(|stored| floored_by_result(exprs, root, stored)).unwrap_or(root);
     let mut adjoints = FxHashMap::from_iter([(root, seed)]);
     let (mut reads, masked) = (Vec::new(), under_mask(exprs, root, seed.guard));
     for expr in exprs.reachable(&[root]).into_iter().rev() {
@@ -62,6 +63,20 @@ pub fn adjoints_of_reads(
     }
     reads.reverse();
     reads
+}
+
+/// `if x <= c { c } else { x }`, testing its result in place of `x`, which then need not be kept.
+fn floored_by_result(exprs: &mut Exprs, root: Expr, stored: Expr) -> Option<Expr> {
+    let Node::Select { condition, then: floor, otherwise: x } = *exprs.node(root) else {
+        return None;
+    };
+    // A narrower result may have been rounded across the floor.
+    let is_exact = matches!(exprs.node(stored), Node::Load { dtype: DType::F32, .. });
+    let is_floor = *exprs.node(condition) == Node::Binary(BinaryOp::Le, x, floor);
+    (is_exact && is_floor && exprs.as_const(floor).is_some()).then(|| {
+        let condition = exprs.binary(BinaryOp::Le, stored, floor);
+        exprs.select(condition, floor, x)
+    })
 }
 
 /// If `root` chooses between a constant and some value, that value and the guard of its adjoint.

@@ -132,6 +132,8 @@ pub enum Stmt {
     /// Asks a CPU to bring the line at `pointer` into its cache. The address need not be valid.
     Prefetch {
         pointer: Var,
+        /// Whether into the first cache, and not only the second.
+        near: bool,
     },
     /// Waits for all threads of the block, and makes their writes visible to each other.
     Barrier,

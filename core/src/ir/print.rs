@@ -208,7 +208,9 @@ impl<'a> Printer<'a> {
             Stmt::Call { function, args } => {
                 format!("call @{}({})", Escaped(function), self.list(args))
             }
-            Stmt::Prefetch { pointer } => format!("prefetch {}", name(pointer)),
+            Stmt::Prefetch { pointer, near } => {
+                format!("prefetch {}{}", name(pointer), if *near { " near" } else { "" })
+            }
             Stmt::Barrier => "barrier".to_owned(),
             Stmt::WarpBarrier => "warp_barrier".to_owned(),
             Stmt::Report { status, code, value } => {

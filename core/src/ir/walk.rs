@@ -59,7 +59,7 @@ macro_rules! visitors {
                         visit(end);
                     }
                     Stmt::If { condition, .. } => visit(condition),
-                    Stmt::Prefetch { pointer } => visit(pointer),
+                    Stmt::Prefetch { pointer, .. } => visit(pointer),
                     Stmt::Call { args, .. } => args.into_iter().for_each(visit),
                     Stmt::Report { status: a, code: b, value: c }
                     | Stmt::StartCopy { to: a, from: b, mask: c }

@@ -201,7 +201,7 @@ impl Parser<'_, '_> {
                 function: self.tokens.read("a name such as @main", words::function_name)?,
                 args: self.list(["(", ")"], Self::var)?,
             },
-            "prefetch" => Stmt::Prefetch { pointer: self.var()? },
+            "prefetch" => Stmt::Prefetch { pointer: self.var()?, near: self.tokens.eat("near") },
             "barrier" => Stmt::Barrier,
             "warp_barrier" => Stmt::WarpBarrier,
             "report" => Stmt::Report {

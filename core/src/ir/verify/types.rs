@@ -88,7 +88,7 @@ impl Verifier<'_> {
                 self.writable(to)?;
                 self.is(mask, Bool, 1)
             }
-            Stmt::Prefetch { pointer } => {
+            Stmt::Prefetch { pointer, .. } => {
                 self.points_to(pointer, Space::Global, &[self.ty(pointer).dtype()])
             }
             Stmt::Report { status, code, value } => {

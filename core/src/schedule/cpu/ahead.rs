@@ -86,7 +86,7 @@ impl Pace {
             for nth in 0..self.burst {
                 let distance = ir.binary_int(BinaryOp::Add, first, (nth * line) as i64);
                 let pointer = ir.offset(start, distance);
-                ir.push(Stmt::Prefetch { pointer });
+                ir.push(Stmt::Prefetch { pointer, near: false });
             }
         });
     }

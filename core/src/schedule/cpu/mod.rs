@@ -49,7 +49,7 @@ struct Context {
     /// What the nests after a lone product touch of those.
     finishing: Vec<Patch>,
     /// What the current stage fetches ahead.
-    ahead: Vec<rows_ahead::Ahead>,
+    ahead: Vec<rows_ahead::Ahead<i64>>,
 }
 
 impl Context {

@@ -5,7 +5,7 @@ use super::loops::arrange;
 use super::{Context, rows_ahead, window};
 use crate::base::{BinaryOp, DType, Kind, ReduceOp, Scalar};
 use crate::fuse::Mask;
-use crate::index::{ArrayId, Expr, Exprs, Interval};
+use crate::index::{Expr, Exprs, Interval};
 use crate::ir::{LoopKind, Space, Var};
 use crate::schedule::nest::{Loop, Nest};
 use crate::schedule::region::Region;
@@ -106,7 +106,7 @@ struct Plan {
     lanes: Option<Lanes>,
     restarts: Vec<usize>,
     /// What each vector fetches ahead.
-    ahead: Vec<(ArrayId, Expr)>,
+    ahead: Vec<rows_ahead::Ahead<Expr>>,
     check: Option<(Var, Var)>,
 }
 

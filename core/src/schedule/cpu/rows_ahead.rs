@@ -19,11 +19,18 @@ const LEAST_WORK: usize = 12;
 /// How far ahead a first pass asks, in bytes.
 const LEAD: usize = 2048;
 
-/// An input, and how many elements ahead it is fetched.
-pub type Ahead = (ArrayId, i64);
+/// What to fetch of an input.
+#[derive(Clone, Copy)]
+pub struct Ahead<Place> {
+    buffer: ArrayId,
+    /// First a distance in elements from what is being read, and then an offset.
+    at: Place,
+    /// Whether it is read soon enough to belong in the first cache.
+    near: bool,
+}
 
 /// What each stage fetches of the `distant` inputs.
-pub fn plan(exprs: &Exprs, tiled: &Tiled, distant: &[ArrayId]) -> Vec<Vec<Ahead>> {
+pub fn plan(exprs: &Exprs, tiled: &Tiled, distant: &[ArrayId]) -> Vec<Vec<Ahead<i64>>> {
     let mut plan = vec![Vec::new(); tiled.stages.len()];
     let has_product = tiled.stages.iter().any(|stage| matches!(stage, Stage::Product(_)));
     let Some(last) = tiled.tiling.dims.len().checked_sub(1).filter(|_| !has_product) else {
@@ -49,7 +56,7 @@ pub fn plan(exprs: &Exprs, tiled: &Tiled, distant: &[ArrayId]) -> Vec<Vec<Ahead>
         let further_on =
             (run(exprs, nest, Some(tiles), offset) >= 4 * lead).then_some((first, lead as i64));
         if let Some((at, distance)) = next_tile.or(further_on) {
-            plan[at].push((buffer, distance));
+            plan[at].push(Ahead { buffer, at: distance, near: next_tile.is_none() });
         }
     }
     plan
@@ -67,20 +74,20 @@ fn run(exprs: &Exprs, nest: &Nest, further: Option<(usize, usize)>, offset: Expr
 }
 
 /// The offsets to fetch from a nest whose vector loop has been chosen, for the first lane of a vector.
-pub fn offsets(exprs: &mut Exprs, nest: &Nest, ahead: &[Ahead]) -> Vec<(ArrayId, Expr)> {
+pub fn offsets(exprs: &mut Exprs, nest: &Nest, ahead: &[Ahead<i64>]) -> Vec<Ahead<Expr>> {
     let (loads, zero) = (exprs.loads(&nest.roots()), exprs.int(0));
-    let offset = |&(buffer, distance): &Ahead| {
+    let offset = |&Ahead { buffer, at: distance, near }| {
         let is_plain = |at| !exprs.reads_memory(at) && stride_along(exprs, at, LANE) == Some(1);
         let (_, address) = loads.iter().find(|(from, at)| *from == buffer && is_plain(at[0]))?;
         let first = exprs.substitute_with(address[0], |at| (at == LANE).then_some(zero));
-        Some((buffer, exprs.linear(&[(first, 1)], distance)))
+        Some(Ahead { buffer, at: exprs.linear(&[(first, 1)], distance), near })
     };
     ahead.iter().filter_map(offset).collect()
 }
 
 /// Asks for the lines at `offsets`, for the vectors of `block`.
-pub fn request(writer: &mut Writer, block: &Block<'_>, width: usize, offsets: &[(ArrayId, Expr)]) {
-    for &(buffer, offset) in offsets {
+pub fn request(writer: &mut Writer, block: &Block<'_>, width: usize, offsets: &[Ahead<Expr>]) {
+    for &Ahead { buffer, at: offset, near } in offsets {
         let bytes = width * writer.ir.dtype_of(writer.buffers[&buffer]).size();
         let vectors_in_line = CACHE_LINE.div_ceil(bytes);
         let lines = block.count.div_ceil(vectors_in_line);
@@ -89,7 +96,7 @@ pub fn request(writer: &mut Writer, block: &Block<'_>, width: usize, offsets: &[
             let vector = writer.ir.binary(BinaryOp::Add, block.first, passed);
             writer.bind(VECTOR, vector);
             let pointer = writer.pointer(buffer, offset);
-            writer.ir.push(Stmt::Prefetch { pointer });
+            writer.ir.push(Stmt::Prefetch { pointer, near });
         });
     }
 }

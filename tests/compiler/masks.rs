@@ -92,3 +92,17 @@ fn skipping_masked_tiles_hides_no_nan() {
         agree_on(&inputs, |x| Ok(vec![WindowAttention::new(&x[0], &x[1], &x[2], 40).apply()?]));
     }
 }
+
+/// Rows of whole vectors take their gradients straight from the products, tile after tile.
+#[test]
+fn gradients_that_are_added_in_place_are_right_and_spread_no_nan() {
+    const QUERIES: [usize; 4] = [1, 1, 800, 16];
+    const KEYS: [usize; 4] = [1, 1, 7, 16];
+    for (row, odd) in [(0, 0.0), (2, f32::NAN), (795, f32::NAN)] {
+        let mut q = normal(&QUERIES, 0);
+        q[row * QUERIES[3]] = odd;
+        let inputs =
+            [Tensor::from_slice(&q, &QUERIES).unwrap(), tensor(&KEYS, 1), tensor(&KEYS, 2)];
+        agree_on(&inputs, |x| Ok(vec![Attention::new(&x[0], &x[1], &x[2]).causal(true).apply()?]));
+    }
+}

@@ -5,6 +5,7 @@ use std::sync::{Barrier, Once};
 use std::thread;
 use std::time::Duration;
 
+use optask::ops::Attention;
 use optask::optim::AdamW;
 use optask::prelude::*;
 
@@ -149,8 +150,18 @@ fn fingerprint() -> Result<u64> {
         ids.embedding(table)?.dropout(0.1)?.matmul(w)?.cross_entropy(&ids)
     })?;
     optask::eval(gradients.iter().chain([&loss]))?;
+    let mut results = [&gradients[..], &[loss]].concat();
+    // One thread takes each of these heads whole, and seven share each out.
+    for width in [16, 5] {
+        let [q, k, v] = [(); 3].map(|()| Tensor::randn(&[1, 8, 1100, width]));
+        let (loss, gradients) = value_and_grad(&[q?, k?, v?], |[q, k, v]| {
+            (Attention::new(q, k, v).causal(true).apply()? * v)?.sum()
+        })?;
+        optask::eval(gradients.iter().chain([&loss]))?;
+        results.extend(gradients.into_iter().chain([loss]));
+    }
     let mut hasher = DefaultHasher::new();
-    for result in gradients.iter().chain([&loss]) {
+    for result in results {
         result.to_vec::<f32>()?.iter().for_each(|value| value.to_bits().hash(&mut hasher));
     }
     Ok(hasher.finish())

@@ -8,7 +8,7 @@
 //!    writes a short one as an expression.
 //! 3. `rounding` keeps 16-bit results from being stored in f32. `inline` substitutes views, and cheap
 //!    or single-use definitions, into their readers. On a CPU, `recompute` repeats cheap work in the
-//!    backward, so that its results are not stored for it.
+//!    backward, so that its results are not stored for it, and `share` computes a dear function once.
 //! 4. `narrow` stores small integers in fewer bits, and `demand` masks what no reader uses.
 //! 5. `group` joins statements that can run tile by tile along common axes.
 //! 6. `order` sequences the groups so that parameters can be updated in place.
@@ -31,6 +31,7 @@ mod phases;
 mod reads;
 mod recompute;
 mod rounding;
+mod share;
 mod unroll;
 
 use std::fmt;
@@ -114,6 +115,7 @@ pub fn fuse(graph: &Graph, target: Target) -> Fused {
     // On a GPU, whatever is repeated is another trip through memory.
     if let Target::Cpu(_) = target {
         recompute::recompute(&mut whole);
+        share::share_dear_functions(&mut whole);
     }
     narrow::narrow_integers(&mut whole.formula);
     demand::guard_by_demand(&mut whole.formula);

@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::nest::stride_along;
+use super::nest::{position, stride_along};
 use crate::fuse::{Contraction, Kernel};
-use crate::index::{Action, Expr, Formula};
+use crate::index::{Action, Expr, Exprs, Formula};
 
 /// The most dimensions that a tiling may have. Each takes some variables.
 pub const MOST_DIMS: usize = 8;
@@ -31,6 +31,9 @@ pub struct Tiling {
     /// A dimension along which one block takes several tiles in turn, and how many. Reductions over
     /// it then need that many times fewer partial results.
     pub sequence: Option<(usize, usize)>,
+    /// Whether one task runs all blocks along that dimension, in order. Sums are split in the same
+    /// places, but their parts need not travel through memory.
+    pub is_joined: bool,
 }
 
 impl Tiling {
@@ -40,8 +43,25 @@ impl Tiling {
         self.dims[dim].tiles().div_ceil(each)
     }
 
+    /// The blocks that are launched, which count joined ones as one.
     pub fn blocks(&self) -> usize {
-        (0..self.dims.len()).map(|dim| self.blocks_along(dim)).product()
+        let apart = (0..self.dims.len()).filter(|&dim| self.joined() != Some(dim));
+        apart.map(|dim| self.blocks_along(dim)).product()
+    }
+
+    pub fn joined(&self) -> Option<usize> {
+        self.sequence.filter(|_| self.is_joined).map(|(dim, _)| dim)
+    }
+
+    /// Where a task that has several tiles is at its first one.
+    pub fn is_first_tile(&self, exprs: &mut Exprs) -> Option<Expr> {
+        let (dim, each) = self.sequence.filter(|&(_, each)| each > 1)?;
+        let done = match self.is_joined {
+            true => exprs.index(position::TILE + dim, self.dims[dim].tiles()),
+            false => exprs.index(position::STEP, each),
+        };
+        let zero = exprs.int(0);
+        Some(exprs.equal(done, zero))
     }
 }
 
@@ -301,6 +321,6 @@ impl<'a> Survey<'a> {
             let wanted = blocks.div_ceil(others).max(dim.tiles().div_ceil(LONGEST));
             (along, dim.tiles().div_ceil(wanted.min(self.points() / OVERHEAD / results).max(1)))
         });
-        Tiling { dims, sequence }
+        Tiling { dims, sequence, is_joined: false }
     }
 }

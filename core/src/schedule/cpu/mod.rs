@@ -42,8 +42,8 @@ struct Context {
     check: Option<(Var, Var)>,
     micro_kernels: Vec<(micro::Shape, Function)>,
     inputs: Vec<ArrayId>,
-    /// The dimension along which a block takes several tiles, and how many.
-    sequence: Option<(usize, usize)>,
+    /// The dimension along which a block takes several tiles, and where it is at the first.
+    sequence: Option<(usize, Expr)>,
     /// The inputs and outputs that are worth fetching ahead of their use.
     distant: Vec<ArrayId>,
     /// What the nests after a lone product touch of those.
@@ -121,9 +121,9 @@ pub(super) fn schedule(
     let tiling = tiles::choose(&survey, unit, threads);
     let is_lone_product = survey.lone_product().is_some();
     let row_stride = |columns| row_stride(unit, columns);
-    let mut tiled = stage(survey, tiling, &row_stride, Some(unit.lanes()));
-    reuse::run_invariant_nests_once(&mut tiled);
-    let in_place = reuse::tiles_in_place(&tiled);
+    let tiled = stage(survey, tiling, &row_stride, Some(unit.lanes()));
+    let is_invariant = reuse::invariant_stages(&tiled);
+    let in_place = reuse::tiles_in_place(&tiled, &is_invariant);
 
     let mut writer = Writer::new(name, &tiled, tiled.tiling.blocks(), [1; 3], DType::I64)?;
     writer.interleaves =
@@ -134,6 +134,7 @@ pub(super) fn schedule(
         kernel.formula.statements.iter().any(Statement::is_check).then(|| writer.declare_check());
     let distant = distant(kernel, &tiled, &writer.streamed);
     let ahead = rows_ahead::plan(&writer.exprs, &tiled, &distant);
+    let along = tiled.tiling.sequence.map(|(dim, _)| dim);
     let mut context = Context {
         name: name.to_owned(),
         unit,
@@ -142,7 +143,7 @@ pub(super) fn schedule(
         check,
         micro_kernels: Vec::new(),
         inputs: kernel.formula.inputs.clone(),
-        sequence: tiled.tiling.sequence.filter(|&(_, tiles)| tiles > 1),
+        sequence: along.zip(tiled.tiling.is_first_tile(&mut writer.exprs)),
         distant: if is_lone_product { distant } else { Vec::new() },
         finishing: Vec::new(),
         ahead: Vec::new(),
@@ -164,18 +165,14 @@ pub(super) fn schedule(
     }
     let block = writer.ir.block_index();
     writer.for_each_tile(&tiled.tiling, block, |writer| {
-        for (stage, ahead) in tiled.stages.iter().zip(ahead) {
+        for ((stage, ahead), is_invariant) in tiled.stages.iter().zip(ahead).zip(is_invariant) {
             context.ahead = ahead;
-            writer.scoped(|writer| match stage {
-                Stage::Nest(nest) if let Some(chain) = Chain::of(&writer.exprs, nest) => {
-                    chain.write(writer, &mut context)
+            match context.sequence.filter(|_| is_invariant) {
+                Some((_, is_first)) => {
+                    writer.provided(is_first, |writer| write(writer, &mut context, stage))
                 }
-                Stage::Nest(nest) => match Transposing::of(&mut writer.exprs, nest, unit.lanes()) {
-                    Some(map) => map.write(writer, &mut context),
-                    None => stream::write(writer, &context, nest.clone()),
-                },
-                Stage::Product(product) => product::write(writer, &mut context, product),
-            });
+                None => write(writer, &mut context, stage),
+            }
         }
     });
     schedule
@@ -184,4 +181,17 @@ pub(super) fn schedule(
         .extend(context.micro_kernels.into_iter().map(|(_, function)| function));
     schedule.launch(writer.ir.finish(), writer.bindings, context.scratch);
     Ok(partials)
+}
+
+fn write(writer: &mut Writer, context: &mut Context, stage: &Stage) {
+    writer.scoped(|writer| match stage {
+        Stage::Nest(nest) if let Some(chain) = Chain::of(&writer.exprs, nest) => {
+            chain.write(writer, context)
+        }
+        Stage::Nest(nest) => match Transposing::of(&mut writer.exprs, nest, context.unit.lanes()) {
+            Some(map) => map.write(writer, context),
+            None => stream::write(writer, context, nest.clone()),
+        },
+        Stage::Product(product) => product::write(writer, context, product),
+    });
 }

@@ -33,12 +33,14 @@ const DEEPEST_MASKED: usize = 64;
 /// A right operand that fewer register tiles read is not worth packing for its stride alone.
 const FEWEST_REUSES: usize = 6;
 
-fn slab_depth(exprs: &mut Exprs, product: &Product) -> usize {
+fn slab_depth(exprs: &mut Exprs, context: &Context, product: &Product) -> usize {
     let depth = product.depth.longest();
     let is_masked = exprs.vars(product.counts).contains(product.depth.position);
-    let is_transposed = exprs.loads(&[product.left]).iter().any(|(_, address)| {
+    let is_transposed = exprs.loads(&[product.left]).iter().any(|(buffer, address)| {
         let stride = stride_along(exprs, address[0], product.depth.position);
-        stride.is_some_and(|stride| stride.unsigned_abs() as usize * size_of::<f32>() >= CACHE_LINE)
+        let line = (CACHE_LINE / size_of::<f32>()) as u64;
+        context.inputs.contains(buffer)
+            && stride.is_some_and(|stride| stride.unsigned_abs() >= line)
     });
     let deepest = match () {
         () if is_masked && depth >= 2 * DEEPEST_MASKED => DEEPEST_MASKED,
@@ -52,20 +54,19 @@ fn slab_depth(exprs: &mut Exprs, product: &Product) -> usize {
 }
 
 /// Where the right operand must be packed, if it is the same for all tiles of a block and can be kept.
-fn first_of_several_tiles(exprs: &mut Exprs, context: &Context, product: &Product) -> Option<Expr> {
-    let (dim, tiles) = context.sequence?;
+fn first_of_several_tiles(exprs: &Exprs, context: &Context, product: &Product) -> Option<Expr> {
+    let (dim, is_first) = context.sequence?;
     let is_same = !exprs.vars(product.right).contains(position::TILE + dim)
         && exprs.loads(&[product.right]).iter().all(|(buffer, _)| context.inputs.contains(buffer));
     let fits = product.columns.longest() * product.depth.longest() <= KEPT_ELEMENTS;
-    let (step, zero) = (exprs.index(position::STEP, tiles), exprs.int(0));
-    (is_same && fits && product.batch.longest() == 1).then(|| exprs.equal(step, zero))
+    (is_same && fits && product.batch.longest() == 1).then_some(is_first)
 }
 
 pub fn write(writer: &mut Writer, context: &mut Context, product: &Product) {
     let (Product { batch, rows, columns, depth, .. }, needed) = (product, product.needed);
     let (exprs, width) = (&mut writer.exprs, context.unit.lanes());
     let (height, vectors) = register_tile(context.unit, columns.longest().div_ceil(width));
-    let deepest = slab_depth(exprs, product);
+    let deepest = slab_depth(exprs, context, product);
     let (slabs, slab, step) = depth.split(exprs, deepest, SLAB);
     let [left, right, counts] = [product.left, product.right, product.counts].map(|root| {
         exprs.substitute_with(root, |position| (position == depth.position).then_some(step))

@@ -162,7 +162,8 @@ pub fn choose(
     let cuts = split.into_iter().chain([rows, columns]).flat_map(|cut| cut.dims(survey));
     let dims: Vec<_> = [batch].into_iter().chain(cuts).filter(|dim| !dim.axes.is_empty()).collect();
     let along = dims.iter().position(|dim| dim.axes == rows.runs[rows.run].axes);
-    Tiling { dims, sequence: along.filter(|_| strips > 1).map(|along| (along, strips)) }
+    let sequence = along.filter(|_| strips > 1).map(|along| (along, strips));
+    Tiling { dims, sequence, is_joined: false }
 }
 
 /// Parts of the depth that blocks sum on their own. They follow from the shape alone, so that results

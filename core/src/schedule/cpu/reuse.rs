@@ -4,33 +4,32 @@ use crate::index::{ArrayId, Exprs};
 use crate::schedule::nest::{Nest, Write, position};
 use crate::schedule::stages::{Stage, Storage, Tiled};
 
-/// Lets a nest that gives the same for all tiles of a task run for the first one only.
-pub fn run_invariant_nests_once(tiled: &mut Tiled) {
-    let Some((dim, tiles)) = tiled.tiling.sequence.filter(|&(_, tiles)| tiles > 1) else { return };
-    let (exprs, storage) = (&mut tiled.formula.exprs, &tiled.storage);
-    let written: Vec<_> = tiled.stages.iter().flat_map(Stage::writes).collect();
+/// For each stage, whether it gives the same for all tiles of a task, and so need run only for the first.
+pub fn invariant_stages(tiled: &Tiled) -> Vec<bool> {
+    let (exprs, storage) = (&tiled.formula.exprs, &tiled.storage);
+    let mut writers = storage.map(|_| 0);
+    tiled.stages.iter().flat_map(Stage::writes).for_each(|buffer| writers[buffer] += 1);
     let is_own_tile = |write: &Write| {
-        matches!(storage[write.buffer], Storage::Tile(_))
-            && written.iter().filter(|&&buffer| buffer == write.buffer).count() == 1
+        matches!(storage[write.buffer], Storage::Tile(_)) && writers[write.buffer] == 1
     };
-    let (step, zero) = (exprs.index(position::STEP, tiles), exprs.int(0));
-    let is_first = exprs.equal(step, zero);
-    for stage in &mut tiled.stages {
-        let Stage::Nest(nest @ Nest { only_if: None, check: None, .. }) = stage else { continue };
+    let is_invariant = |stage: &Stage| {
+        let (Stage::Nest(nest @ Nest { only_if: None, check: None, .. }), Some((dim, 2..))) =
+            (stage, tiled.tiling.sequence)
+        else {
+            return false;
+        };
         let roots = [nest.roots(), nest.loops.iter().map(|range| range.len).collect()].concat();
         let vars = exprs.vars_of(&roots);
-        if !vars.contains(position::TILE + dim)
+        !vars.contains(position::TILE + dim)
             && !vars.contains(position::STEP)
             && nest.writes.iter().all(is_own_tile)
             && exprs.loads(&roots).iter().all(|&(buffer, _)| storage[buffer] == Storage::Input)
-        {
-            nest.only_if = Some(is_first);
-        }
-    }
+    };
+    tiled.stages.iter().map(is_invariant).collect()
 }
 
 /// Pairs of a tile and an earlier one whose memory it takes, since a map turns that one into it.
-pub fn tiles_in_place(tiled: &Tiled) -> Vec<(ArrayId, ArrayId)> {
+pub fn tiles_in_place(tiled: &Tiled, is_invariant: &[bool]) -> Vec<(ArrayId, ArrayId)> {
     let (exprs, stages) = (&tiled.formula.exprs, &tiled.stages);
     let (mut first_writer, mut last_user) = (tiled.storage.map(|_| None), tiled.storage.map(|_| 0));
     for (at, stage) in stages.iter().enumerate() {
@@ -41,7 +40,9 @@ pub fn tiles_in_place(tiled: &Tiled) -> Vec<(ArrayId, ArrayId)> {
         }
     }
     // What is written only now and then may have to last from one tile to the next.
-    let is_fresh = |at: usize| !matches!(stages[at], Stage::Nest(Nest { only_if: Some(_), .. }));
+    let is_fresh = |at: usize| {
+        !is_invariant[at] && !matches!(stages[at], Stage::Nest(Nest { only_if: Some(_), .. }))
+    };
     let mut pairs: Vec<(ArrayId, ArrayId)> = Vec::new();
     for (at, stage) in stages.iter().enumerate().filter(|&(at, _)| is_fresh(at)) {
         let Stage::Nest(nest) = stage else { continue };

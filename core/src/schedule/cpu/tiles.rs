@@ -98,6 +98,8 @@ fn chain_tiles(survey: &Survey<'_>, unit: VectorUnit, threads: usize) -> Tiling 
     const MOST_ROWS: usize = 192;
     /// Tiles beyond this many are joined into tasks, which pack that operand only once.
     const TASKS_A_THREAD: usize = 16;
+    /// With this many batches for each thread, a batch need not be shared out.
+    const JOINED_A_THREAD: usize = 4;
     let mut dims =
         survey.leading_dims(|dims| dims.last().is_some_and(|last| !survey.is_batch(last.axes[0])));
     let each = survey.temporary_elements().div_ceil(points_in(&dims)).max(1);
@@ -118,10 +120,13 @@ fn chain_tiles(survey: &Survey<'_>, unit: VectorUnit, threads: usize) -> Tiling 
             let each = (tiles / (TASKS_A_THREAD * threads)).clamp(1, dim.tiles());
             (along, even_tile(dim.tiles(), dim.tiles().div_ceil(each), 1))
         });
-        return Tiling { dims, sequence };
+        return Tiling { dims, sequence, is_joined: false };
     }
     let batches = dims.iter().filter(|dim| !survey.is_folded(dim)).map(TiledDim::tiles);
     let blocks = (points_in(&dims) / MANY_ROWS).clamp(BLOCKS[0], BLOCKS[1]);
-    let blocks = blocks.min(MOST_PARTIALS * batches.product::<usize>());
-    survey.with_sequence(dims, blocks)
+    let batches = batches.product::<usize>();
+    let mut tiling = survey.with_sequence(dims, blocks.min(MOST_PARTIALS * batches));
+    tiling.is_joined =
+        batches >= JOINED_A_THREAD * threads && tiling.sequence.is_some_and(|(_, each)| each > 1);
+    tiling
 }

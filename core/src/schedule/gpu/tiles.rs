@@ -17,7 +17,7 @@ pub fn candidates(survey: &mut Survey<'_>, gpu: Gpu) -> Vec<Tiling> {
         chain_tiles(survey, gpu)
     } else if matches!(survey.formula.statements[0].action, Action::Scatter { .. }) {
         let kept = survey.kernel.shared.iter().map(|axis| axis.extent).product();
-        vec![Tiling { dims: row_dims(survey, kept, FEWEST_POINTS), sequence: None }]
+        vec![Tiling { dims: row_dims(survey, kept, FEWEST_POINTS), ..Tiling::default() }]
     } else if let Some(tiling) = transposing_tiles(survey) {
         vec![tiling]
     } else {
@@ -103,7 +103,7 @@ fn transposing_tiles(survey: &mut Survey<'_>) -> Option<Tiling> {
     read.tile = fit(&read, written.tile);
     others.tile = fit(&others, read.tile * written.tile);
     let dims = [others, read, written].into_iter().filter(|dim| !dim.axes.is_empty()).collect();
-    Some(Tiling { dims, sequence: None })
+    Some(Tiling { dims, ..Tiling::default() })
 }
 
 /// A lone product takes the largest tile that leaves no multiprocessor idle. If even small tiles do,
@@ -120,7 +120,10 @@ fn product_tiles(survey: &Survey<'_>, statement: usize, gpu: Gpu) -> Vec<Tiling>
         depth.tile = deep.next_multiple_of(SHALLOWEST);
         let depth = (depth.tiles() > 1).then_some(depth);
         let dims = [batch, rows, columns].into_iter().chain(depth);
-        (blocks, Tiling { dims: dims.filter(|dim| !dim.axes.is_empty()).collect(), sequence: None })
+        (
+            blocks,
+            Tiling { dims: dims.filter(|dim| !dim.axes.is_empty()).collect(), ..Tiling::default() },
+        )
     };
     let large = [(128, 128), (128, 64)].map(tiling).into_iter();
     let large = large.filter(|(blocks, _)| *blocks >= gpu.multiprocessors);

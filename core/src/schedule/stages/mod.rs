@@ -1,6 +1,7 @@
 //! Restates a kernel's statements for one tile: loop nests and matrix products over plain buffers.
 
 mod homes;
+mod joined;
 mod masked;
 mod merge;
 mod product;
@@ -73,6 +74,8 @@ struct Stager<'a> {
     storage: IdVec<ArrayId, Storage>,
     partials: Vec<Partial>,
     stages: Vec<Stage>,
+    /// What follows all statements.
+    closing: Vec<Stage>,
 }
 
 pub fn stage<'a>(
@@ -92,6 +95,7 @@ pub fn stage<'a>(
         storage,
         partials: Vec::new(),
         stages: Vec::new(),
+        closing: Vec::new(),
     };
     for (arrays, storage) in
         [(&kernel.formula.inputs, Storage::Input), (&kernel.formula.outputs, Storage::Output)]
@@ -105,6 +109,7 @@ pub fn stage<'a>(
         input.into_iter().for_each(|input| stager.storage[input] = Storage::Overwritten(output));
     }
     (0..kernel.formula.statements.len()).for_each(|statement| stager.statement(statement));
+    stager.stages.append(&mut stager.closing);
     stager.drop_unread_tiles();
     let Stager { survey, tiling, stages, storage, partials, .. } = stager;
     Tiled { formula: survey.formula, tiling, stages, storage, partials }
@@ -208,7 +213,11 @@ impl Stager<'_> {
         let counts: Vec<_> = folded.iter().map(|&dim| self.tiling.blocks_along(dim)).collect();
         let (count, size) =
             (counts.iter().product::<usize>(), self.survey.formula.elements(target));
-        if count > 1 {
+        if count > 1
+            && let Some(part) = self.joined_part(statement, op, &folded)
+        {
+            home = part;
+        } else if count > 1 {
             home.buffer = self.new_buffer(target, Storage::Partial(self.partials.len()));
             self.partials.push(Partial { target, op, count });
             self.storage[target] = Storage::None;

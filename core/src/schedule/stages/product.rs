@@ -4,7 +4,7 @@ use super::masked::Vanishing;
 use super::{Span, Stage, Stager, Storage};
 use crate::base::{DType, ReduceOp, UnaryOp, strides};
 use crate::fuse::{Contraction, wide_parts};
-use crate::index::{ArrayId, Expr, Formula};
+use crate::index::{ArrayId, Expr};
 use crate::schedule::nest::{Loop, Nest, Write, stride_along};
 use crate::schedule::tiling::Role;
 
@@ -80,12 +80,16 @@ impl Stager<'_> {
         let (always, one) = (exprs.bool(true), exprs.float(1.0));
         let output =
             (self.storage[target] == Storage::Output).then(|| self.write_output(position, always));
-        if let Some(write @ Write { merge: Some((_, adds)), .. }) = &output
+        if let Some(Write { buffer: result, offset, merge: Some((_, adds)), .. }) = output
             && (scale, guard) == (one, always)
-            && let offset = in_tile(self, write.offset)
-            && let Some((start, row_stride)) = self.as_matrix(write.buffer, offset, &rows, &columns)
+            && self.is_plain_matrix(target, &classes[1], &classes[2])
         {
-            let (result, adds) = (write.buffer, *adds);
+            let offset = in_tile(self, offset);
+            let exprs = &mut self.survey.formula.exprs;
+            let row_stride =
+                stride_along(exprs, offset, rows.position).expect("they are one axis") as usize;
+            let (zero, inner) = (exprs.int(0), [rows.position, columns.position]);
+            let start = exprs.substitute_with(offset, |at| inner.contains(&at).then_some(zero));
             let product = Product {
                 batch,
                 rows,
@@ -179,22 +183,16 @@ impl Stager<'_> {
         self.homes[statement.target] = Some(home);
     }
 
-    /// Where the elements at `offset` start and how far apart their rows lie, if a product can add to them.
-    fn as_matrix(
-        &mut self,
-        buffer: ArrayId,
-        offset: Expr,
-        rows: &Loop,
-        columns: &Loop,
-    ) -> Option<(Expr, usize)> {
-        let Formula { exprs, arrays, .. } = &mut self.survey.formula;
-        let row_stride = usize::try_from(stride_along(exprs, offset, rows.position)?).ok()?;
-        let (zero, inner) = (exprs.int(0), [rows.position, columns.position]);
-        let start = exprs.substitute_with(offset, |at| inner.contains(&at).then_some(zero));
-        (arrays[buffer].dtype == DType::F32
-            && columns.is_multiple_of(self.adding_width?)
-            && stride_along(exprs, offset, columns.position) == Some(1))
-        .then_some((start, row_stride))
+    /// Whether a product can add straight to `target`, in any of the places where that may lie.
+    fn is_plain_matrix(&self, target: ArrayId, rows: &[&Span], columns: &[&Span]) -> bool {
+        let formula = &self.survey.formula;
+        let ([rows], [columns], Some(width)) = (rows, columns, self.adding_width) else {
+            return false;
+        };
+        formula.arrays[target].dtype == DType::F32
+            && rows.axis.is_some()
+            && columns.axis == Some(formula.rank(target) - 1)
+            && columns.range.is_multiple_of(width)
     }
 
     /// Adds a product to what earlier tiles left at `offset`. A stray NaN could not be taken out again,

@@ -109,7 +109,7 @@ impl Writer {
     /// Runs `body` for each tile of the block numbered `block`.
     pub fn for_each_tile(&mut self, tiling: &Tiling, mut block: Var, body: impl FnOnce(&mut Self)) {
         block = self.ir.cast(self.index_type, block);
-        for dim in (0..tiling.dims.len()).rev() {
+        for dim in (0..tiling.dims.len()).rev().filter(|&dim| tiling.joined() != Some(dim)) {
             let count = tiling.blocks_along(dim) as i64;
             let own = self.ir.binary_int(BinaryOp::Rem, block, count);
             block = self.ir.binary_int(BinaryOp::Div, block, count);
@@ -128,11 +128,14 @@ impl Writer {
             steps.len = exprs.quotient(ahead, blocks as i64);
             tile = exprs.linear(&[(step, blocks as i64), (block, 1)], 0);
         }
-        self.repeat("step", &steps, |writer| {
-            let tile = writer.index(tile);
-            writer.bind(position::TILE + dim, tile);
-            body(writer);
-        });
+        let take_steps = |writer: &mut Self| {
+            writer.repeat("step", &steps, |writer| {
+                let tile = writer.index(tile);
+                writer.bind(position::TILE + dim, tile);
+                body(writer);
+            })
+        };
+        if tiling.is_joined { self.repeat("part", &owners, take_steps) } else { take_steps(self) }
     }
 
     /// Gives a variable its value until the end of the current scope.

@@ -207,3 +207,40 @@ fn a_backward_reads_an_output_that_was_evaluated_under_another_shape() {
     let expected = Vec::from_iter(normal(&[2, 3], 0).into_iter().map(f32::exp));
     assert_close("the gradient", &gradient.to_vec().unwrap(), &expected, 1e-6);
 }
+
+#[op_task(forward {
+    let a[i, j] = exp(tanh(x[i] * y[j]));
+    let b[i, j] = sigmoid(tanh(x[i] * y[j]));
+    let of_row[i] = sum(|j| a[i, j]);
+    let of_column[j] = sum(|i| b[i, j]);
+    rows[i] = sum(|j| sin(a[i, j] / of_row[i]));
+    columns[j] = sum(|i| sin(b[i, j] / of_column[j]));
+})]
+struct BothMargins {
+    #[input([I])]
+    x: Tensor,
+    #[input([J])]
+    y: Tensor,
+    #[output([I])]
+    rows: Tensor,
+    #[output([J])]
+    columns: Tensor,
+}
+
+#[test]
+fn a_function_that_two_kernels_need_is_not_stored_for_them() {
+    let x = inputs(&[&[3000], &[2000]]);
+    let (rows, columns) = BothMargins::new(&x[0], &x[1]).apply().unwrap();
+    let kernels = kernels(&[rows, columns]);
+    assert!(kernels.iter().all(|kernel| !kernel.contains("f32[3000, 2000]")), "{kernels:#?}");
+}
+
+#[test]
+fn a_soft_cap_is_computed_once_in_the_backward() {
+    let heads = inputs(&[&[4, 500, 32][..]; 3]);
+    let (_, gradients) =
+        value_and_grad(&heads, |x| WindowAttention::new(&x[0], &x[1], &x[2], 64).apply()?.sum())
+            .unwrap();
+    let graph = render(&gradients, Stage::Graph).unwrap();
+    assert_eq!(graph.matches("tanh(").count(), 1, "{graph}");
+}

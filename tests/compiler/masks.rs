@@ -106,3 +106,32 @@ fn gradients_that_are_added_in_place_are_right_and_spread_no_nan() {
         agree_on(&inputs, |x| Ok(vec![Attention::new(&x[0], &x[1], &x[2]).causal(true).apply()?]));
     }
 }
+
+#[op_task(forward {
+    let s[i, j] = sum(|k| q[i, k] * w[j, k]);
+    y[j, d] = sum(|i| if i < 500 { s[i, j] * v[i, d] } else { 0.0 });
+})]
+struct FirstRows {
+    #[input([I, K])]
+    q: Tensor,
+    #[input([J, K])]
+    w: Tensor,
+    #[input([I, D])]
+    v: Tensor,
+    #[output([J, D])]
+    y: Tensor,
+}
+
+#[test]
+fn rows_that_a_sum_leaves_out_change_none_of_its_bits() {
+    const ROWS: [usize; 2] = [2000, 16];
+    let result = |odd: f32| {
+        let [q, v] = [0, 1].map(|seed| {
+            let mut values = normal(&ROWS, seed);
+            values[500 * ROWS[1]..].fill(odd);
+            Tensor::from_slice(&values, &ROWS).unwrap()
+        });
+        FirstRows::new(&q, &tensor(&[64, 16], 2), &v).apply().unwrap().to_vec::<f32>().unwrap()
+    };
+    assert_eq!(result(f32::INFINITY), result(1.0));
+}

@@ -16,7 +16,7 @@ pub struct Contraction {
     pub scale: Expr,
     pub guard: Expr,
     /// Where this is false, terms are left out by zeroing an operand. That is exact unless the other
-    /// operand is not finite there, so a result of NaN must be computed again, term by term.
+    /// operand is not finite there, in which case the sums must be computed term by term.
     pub term_guard: Expr,
     /// Whether that zeroes the left operand, and the right one.
     pub is_zeroed: [bool; 2],
@@ -156,6 +156,14 @@ impl Split {
         }
         let seen_left = exprs.vars_of(&left) & kept;
         let (rows, columns) = (seen_left.without(seen_right), seen_right.without(seen_left));
+        // A condition that both operands can test zeroes both: either may be unwritten where it fails.
+        let is_common = |part: &Expr| {
+            exprs.kind(*part) == Kind::Bool && !exprs.vars(*part).meets(rows | columns)
+        };
+        let [from_left, from_right] =
+            [&left, &right].map(|parts| Vec::from_iter(parts.iter().copied().filter(is_common)));
+        left.extend(from_right);
+        right.extend(from_left);
         (rows.contains(row) && columns.contains(column)).then_some(Self {
             left,
             right,

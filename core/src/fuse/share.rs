@@ -8,14 +8,15 @@ use rustc_hash::FxHashMap;
 
 use super::demand::demand;
 use super::{Whole, inherit};
-use crate::index::{Action, Expr, Memo, Statement};
+use crate::index::{Action, Expr, Formula, Memo, Statement};
 
 /// A cheaper function is no dearer than storing and loading its result.
 const LEAST_COST: usize = 12;
 
 pub fn share_dear_functions(whole: &mut Whole) {
-    let mut added = Vec::new();
-    for (function, users) in repeated_functions(whole) {
+    let (mut added, mut repeated) = (Vec::new(), repeated_functions(whole));
+    repeated.retain(|&(_, users)| are_linked(whole, users));
+    for (function, users) in repeated {
         let formula = &mut whole.formula;
         let still_uses = |&at: &usize| {
             formula.exprs.reachable(&[formula.statements[at].value]).contains(&function)
@@ -64,4 +65,20 @@ fn repeated_functions(whole: &Whole) -> Vec<(Expr, [usize; 2])> {
         }
     }
     repeated
+}
+
+/// Whether oversized arrays lead from one statement to the other. Without such a link the two may end up
+/// in different kernels, and what they share would be stored.
+fn are_linked(whole: &Whole, [first, second]: [usize; 2]) -> bool {
+    let Formula { exprs, statements, .. } = &whole.formula;
+    let mut reached = vec![statements[first].target];
+    for statement in &statements[first + 1..=second] {
+        let reads = statement.reads(exprs);
+        if whole.provenance[statement.target].oversized
+            && reads.iter().any(|read| reached.contains(read))
+        {
+            reached.push(statement.target);
+        }
+    }
+    reached.contains(&statements[second].target)
 }

@@ -74,8 +74,8 @@ INLINE f32xN bounded_exp_f32xN(f32xN x) {
 }
 
 //# bounded_exp_f32xN
-// e^x for x <= 89. Below -104 it is 0, and is not left to underflow, which costs Intel's processors
-// hundreds of cycles.
+// e^x for x <= 89. Below -104, as for a masked score, 0 is chosen and not computed: an underflow costs
+// Intel's processors hundreds of cycles.
 INLINE f32xN bounded_exp_f32xN(f32xN x) {
   boolxN vanishes = x < -104.0f;
   x = (f32xN)(~vanishes & (i32xN)x);

@@ -42,7 +42,7 @@ struct Context {
     check: Option<(Var, Var)>,
     micro_kernels: Vec<(micro::Shape, Function)>,
     inputs: Vec<ArrayId>,
-    /// The dimension along which a block takes several tiles, and where it is at the first.
+    /// The dimension along which a block takes several tiles, and the condition that it is at its first.
     sequence: Option<(usize, Expr)>,
     /// The inputs and outputs that are worth fetching ahead of their use.
     distant: Vec<ArrayId>,

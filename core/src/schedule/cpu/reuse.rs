@@ -1,4 +1,4 @@
-//! Spares a task the work and the scratch that it has already.
+//! Finds the stages that a task need run only once, and the tiles that can share their memory.
 
 use crate::index::{ArrayId, Exprs};
 use crate::schedule::nest::{Nest, Write, position};

@@ -96,7 +96,7 @@ fn chain_tiles(survey: &Survey<'_>, unit: VectorUnit, threads: usize) -> Tiling 
     /// Below this many rows, packing the other operand again for each tile would dominate.
     const FEWEST_ROWS: usize = 48;
     const MOST_ROWS: usize = 192;
-    /// Tiles beyond this many are joined into tasks, which pack that operand only once.
+    /// Tiles beyond this many go several to a task, which packs that operand only once.
     const TASKS_A_THREAD: usize = 16;
     /// With this many batches for each thread, a batch need not be shared out.
     const JOINED_A_THREAD: usize = 4;

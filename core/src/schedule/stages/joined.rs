@@ -15,11 +15,15 @@ impl Stager<'_> {
         op: ReduceOp,
         folded: &[usize],
     ) -> Option<Home> {
-        /// A combining kernel may add the parts of a smaller result in another order.
+        /// A combining kernel may add the parts of a smaller result, or more parts, in another order.
         const SMALLEST: usize = 1024;
+        const MOST_PARTS: usize = 256;
         let (dim, formula) = (self.tiling.joined()?, &self.survey.formula);
         let target = formula.statements[statement].target;
+        // Only a product's order of sums is sure not to depend on the layout of its result.
         if folded != [dim]
+            || self.survey.contractions[statement].is_none()
+            || self.tiling.blocks_along(dim) > MOST_PARTS
             || (op, formula.arrays[target].dtype) != (ReduceOp::Sum, DType::F32)
             || formula.elements(target) < SMALLEST
         {

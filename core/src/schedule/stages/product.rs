@@ -183,7 +183,7 @@ impl Stager<'_> {
         self.homes[statement.target] = Some(home);
     }
 
-    /// Whether a product can add straight to `target`, in any of the places where that may lie.
+    /// Whether a product can add straight to `target`, be that an output, a partial result or a joined part.
     fn is_plain_matrix(&self, target: ArrayId, rows: &[&Span], columns: &[&Span]) -> bool {
         let formula = &self.survey.formula;
         let ([rows], [columns], Some(width)) = (rows, columns, self.adding_width) else {

@@ -122,6 +122,7 @@ impl Writer {
             (&mut self.exprs, tiling.dims[dim].tiles(), tiling.blocks_along(dim));
         let all = Loop::fixed(exprs, position::STEP, tiles, Role::Kept);
         let (owners, mut steps, mut tile) = all.split(exprs, each, position::BLOCK + dim);
+        assert!(self.interleaves || !tiling.is_joined, "joined parts take tiles in turn");
         if self.interleaves {
             let (block, step) = (owners.var(exprs), steps.var(exprs));
             let ahead = exprs.linear(&[(block, -1)], (tiles + blocks - 1) as i64);

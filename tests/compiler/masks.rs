@@ -135,3 +135,10 @@ fn rows_that_a_sum_leaves_out_change_none_of_its_bits() {
     };
     assert_eq!(result(f32::INFINITY), result(1.0));
 }
+
+#[test]
+fn long_rows_are_right_within_a_mask_across_its_edges_and_beyond() {
+    agree(&[&[270, 1], &[270, 1], &[270, 1]], |x| {
+        WindowAttention::new(&x[0], &x[1], &x[2], 150).apply()
+    });
+}

@@ -22,7 +22,7 @@ pub struct Lanes {
 
 /// Some consecutive vectors of a loop.
 pub struct Block<'a> {
-    lanes: &'a Lanes,
+    pub lanes: &'a Lanes,
     pub first: Var,
     pub count: usize,
     /// Whether some lanes may lie past the end of the loop.

@@ -3,6 +3,7 @@
 mod ahead;
 mod lanes;
 mod loops;
+mod masked;
 mod micro;
 mod nest;
 mod pack;

@@ -1,14 +1,13 @@
 //! Writes a loop nest as vector code.
 
-use super::lanes::{Block, LANE, Lanes, VECTOR};
+use super::lanes::{Block, LANE, Lanes};
 use super::loops::arrange;
+use super::masked::Masked;
 use super::{Context, rows_ahead, window};
 use crate::base::{BinaryOp, DType, Kind, ReduceOp, Scalar};
-use crate::fuse::Mask;
 use crate::index::{Expr, Exprs, Interval};
 use crate::ir::{LoopKind, Space, Var};
 use crate::schedule::nest::{Loop, Nest};
-use crate::schedule::region::Region;
 use crate::schedule::tiling::Role;
 use crate::schedule::writer::Writer;
 
@@ -42,25 +41,12 @@ pub fn write(writer: &mut Writer, context: &Context, nest: Nest) {
         lanes
     });
     let condition = nest.only_if.unwrap_or_else(|| exprs.bool(true));
-    let masked = lanes.as_ref().and_then(|lanes| masked(exprs, &nest, lanes));
-    let roots = masked.iter().map(|(_, rest)| rest).chain([&nest]).flat_map(Nest::roots).collect();
+    let masked = lanes.as_ref().and_then(|lanes| Masked::of(exprs, &nest, lanes));
+    let roots =
+        masked.iter().flat_map(Masked::nests).chain([&nest]).flat_map(Nest::roots).collect();
     let ahead = rows_ahead::offsets(exprs, &nest, &context.ahead);
     let plan = Plan { roots, nest, masked, lanes, restarts, ahead, check: context.check };
     writer.provided(condition, |writer| plan.kept_loops(writer, &plan.nest.loops));
-}
-
-/// Where a mask leaves work to do, and what the nest comes to elsewhere: values that are the same in
-/// all lanes, and so are computed outside of the vector loop.
-fn masked(exprs: &mut Exprs, nest: &Nest, lanes: &Lanes) -> Option<(Expr, Nest)> {
-    let values: Vec<_> = nest.writes.iter().map(|write| write.value).collect();
-    let is_uniform = |exprs: &Exprs, values: &[Expr]| !exprs.vars_of(values).contains(LANE);
-    if lanes.range.longest() <= lanes.width || is_uniform(exprs, &values) {
-        return None;
-    }
-    let Mask { live, elsewhere } = Mask::find(exprs, &values, is_uniform)?;
-    let mut rest = nest.clone();
-    rest.writes.iter_mut().zip(elsewhere).for_each(|(write, value)| write.value = value);
-    Some((live, rest))
 }
 
 /// Splits folded loops so that no run of additions is too long. Returns the positions of the loops
@@ -101,7 +87,7 @@ fn break_up_long_sums(
 /// A nest whose vector loop has been taken out of its list of loops.
 struct Plan {
     nest: Nest,
-    masked: Option<(Expr, Nest)>,
+    masked: Option<Masked>,
     roots: Vec<Expr>,
     lanes: Option<Lanes>,
     restarts: Vec<usize>,
@@ -192,23 +178,13 @@ impl Plan {
 
     fn block(&self, writer: &mut Writer, block: &Block<'_>, totals: &Accumulators) {
         rows_ahead::request(writer, block, self.width(), &self.ahead);
-        let run = |writer: &mut Writer, nest| {
+        let run = |writer: &mut Writer, nest: &Nest| {
             block.for_each_lane(writer, |writer, slot| self.point(writer, nest, totals, slot));
         };
-        let Some(((live, rest), lanes)) = self.masked.as_ref().zip(self.lanes.as_ref()) else {
-            return run(writer, &self.nest);
-        };
-        let exprs = &mut writer.exprs;
-        let [vectors, across] =
-            [(VECTOR, lanes.range.longest().div_ceil(lanes.width)), (LANE, lanes.width)]
-                .map(|(position, len)| Loop::fixed(exprs, position, len, Role::Kept));
-        let region = Region::default().piece(exprs, &vectors, block.count).whole(exprs, &across);
-        let is_live = region.may_hold(exprs, *live);
-        let is_live = writer.scoped(|writer| {
-            writer.bind(VECTOR, block.first);
-            writer.value(is_live)
-        });
-        writer.either(is_live, |writer| run(writer, &self.nest), |writer| run(writer, rest));
+        match &self.masked {
+            Some(masked) => masked.choose(writer, block, &self.nest, &run),
+            None => run(writer, &self.nest),
+        }
     }
 
     /// The work of `nest` at one point. Its accumulators are at `slot`.

@@ -79,8 +79,11 @@ INLINE f32xN bounded_exp_f32xN(f32xN x) {
 INLINE f32xN bounded_exp_f32xN(f32xN x) {
   boolxN vanishes = x < -104.0f;
   x = (f32xN)(~vanishes & (i32xN)x);
-  f32xN n = twos_f32xN(x);
-  return (f32xN)(~vanishes & (i32xN)scale_f32xN(near_expm1_f32xN(less_twos_f32xN(x, n)) + 1.0f, n));
+  // 2^n is applied in two halves. The low bits of `biased` are the sum of their exponent fields.
+  f32xN biased = horner_f32xN(x, splat_f32xN(1.442695f), 0x1.8p23f + 254), n = biased - (0x1.8p23f + 254);
+  u32xN both = (u32xN)biased << 23, first = both >> 1 & 0x7f800000;
+  f32xN half = (f32xN)(~(u32xN)vanishes & first);
+  return mul_add_f32xN(near_expm1_f32xN(less_twos_f32xN(x, n)), half, half) * (f32xN)(both - first);
 }
 
 //# exp_f32xN

@@ -301,6 +301,11 @@ impl Exprs {
         }
     }
 
+    /// The cost of all distinct nodes under `roots`.
+    pub fn work(&self, roots: &[Expr]) -> usize {
+        self.reachable(roots).into_iter().map(|node| self.cost(node)).sum()
+    }
+
     /// The distinct reads under `roots`.
     pub fn loads(&self, roots: &[Expr]) -> Vec<(ArrayId, SmallVec<[Expr; 4]>)> {
         let load = |expr| match self.node(expr) {

@@ -201,11 +201,6 @@ impl Nest {
         Some(nest)
     }
 
-    /// The simple operations at each point.
-    pub fn work(&self, exprs: &Exprs) -> usize {
-        exprs.reachable(&self.roots()).into_iter().map(|node| exprs.cost(node)).sum()
-    }
-
     /// The offset of each load.
     pub fn load_offsets(&self, exprs: &Exprs) -> Vec<Expr> {
         exprs.loads(&self.roots()).into_iter().map(|(_, indices)| indices[0]).collect()

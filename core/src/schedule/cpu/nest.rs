@@ -26,7 +26,7 @@ pub fn write(writer: &mut Writer, context: &Context, nest: Nest) {
     // Kept loops go outside, and the vector loop last among its kind.
     nest.loops.sort_by_key(|range| (range.role == Role::Folded, Some(range.position) == vector));
 
-    let nodes = nest.work(exprs);
+    let nodes = exprs.work(&nest.roots());
     let folds = nest.writes.iter().filter(|write| write.fold.is_some()).count();
     let abreast = match () {
         () if folds == 0 || nest.only_if.is_some() => 1,
@@ -177,7 +177,7 @@ impl Plan {
     }
 
     fn block(&self, writer: &mut Writer, block: &Block<'_>, totals: &Accumulators) {
-        rows_ahead::request(writer, block, self.width(), &self.ahead);
+        rows_ahead::request(writer, block, &self.ahead);
         let run = |writer: &mut Writer, nest: &Nest| {
             block.for_each_lane(writer, |writer, slot| self.point(writer, nest, totals, slot));
         };

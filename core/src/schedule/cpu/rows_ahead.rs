@@ -49,7 +49,7 @@ pub fn plan(exprs: &Exprs, tiled: &Tiled, distant: &[ArrayId]) -> Vec<Vec<Ahead<
         let next_tile = passes[buffer].iter().find_map(|&(at, nest, offset)| {
             const SHORTEST_RUN: usize = 64;
             let distance = stride_along(exprs, offset, tiles.0).filter(|&stride| stride > 0)?;
-            let hides = at > first && nest.work(exprs) >= LEAST_WORK;
+            let hides = at > first && exprs.work(&nest.roots()) >= LEAST_WORK;
             (hides && run(exprs, nest, None, offset) >= SHORTEST_RUN).then_some((at, distance))
         });
         let lead = LEAD / tiled.formula.arrays[buffer].dtype.size();
@@ -86,9 +86,9 @@ pub fn offsets(exprs: &mut Exprs, nest: &Nest, ahead: &[Ahead<i64>]) -> Vec<Ahea
 }
 
 /// Asks for the lines at `offsets`, for the vectors of `block`.
-pub fn request(writer: &mut Writer, block: &Block<'_>, width: usize, offsets: &[Ahead<Expr>]) {
+pub fn request(writer: &mut Writer, block: &Block<'_>, offsets: &[Ahead<Expr>]) {
     for &Ahead { buffer, at: offset, near } in offsets {
-        let bytes = width * writer.ir.dtype_of(writer.buffers[&buffer]).size();
+        let bytes = block.lanes.width * writer.ir.dtype_of(writer.buffers[&buffer]).size();
         let vectors_in_line = CACHE_LINE.div_ceil(bytes);
         let lines = block.count.div_ceil(vectors_in_line);
         writer.count_to("", LoopKind::Unrolled, lines, |writer, line| {

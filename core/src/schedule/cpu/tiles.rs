@@ -36,10 +36,8 @@ pub fn choose(survey: &Survey<'_>, unit: VectorUnit, threads: usize) -> Tiling {
 
 fn work(survey: &Survey<'_>) -> usize {
     let Formula { exprs, statements, .. } = &survey.formula;
-    let work = |statement: &Statement| {
-        let nodes = exprs.reachable(&statement.roots()).into_iter();
-        nodes.map(|node| exprs.cost(node)).sum::<usize>() * survey.formula.points(statement)
-    };
+    let work =
+        |statement: &Statement| exprs.work(&statement.roots()) * survey.formula.points(statement);
     statements.iter().map(work).sum()
 }
 

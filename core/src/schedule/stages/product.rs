@@ -76,6 +76,23 @@ impl Stager<'_> {
             self.counted(statement.target, Vanishing { live, elsewhere, partner }, &loops)
         });
 
+        let product_into = |result, row_stride, start, adds| {
+            let [batch, rows, columns, depth] = [&batch, &rows, &columns, &depth].map(Loop::clone);
+            Product {
+                batch,
+                rows,
+                columns,
+                depth,
+                left,
+                right,
+                result,
+                row_stride,
+                start,
+                adds,
+                needed,
+                counts,
+            }
+        };
         let (exprs, target) = (&mut self.survey.formula.exprs, statement.target);
         let (always, one) = (exprs.bool(true), exprs.float(1.0));
         let output =
@@ -90,20 +107,7 @@ impl Stager<'_> {
                 stride_along(exprs, offset, rows.position).expect("they are one axis") as usize;
             let (zero, inner) = (exprs.int(0), [rows.position, columns.position]);
             let start = exprs.substitute_with(offset, |at| inner.contains(&at).then_some(zero));
-            let product = Product {
-                batch,
-                rows,
-                columns,
-                depth,
-                left,
-                right,
-                result,
-                row_stride,
-                start,
-                adds,
-                needed,
-                counts,
-            };
+            let product = product_into(result, row_stride, start, adds);
             return self.add_to_output(product, contraction.is_zeroed, offset, term);
         }
 
@@ -127,20 +131,7 @@ impl Stager<'_> {
             .collect();
         let (start, offset, adds) =
             (exprs.linear(&terms[..1], 0), exprs.linear(&terms, 0), exprs.bool(false));
-        self.stages.push(Stage::Product(Product {
-            batch,
-            rows,
-            columns,
-            depth: depth.clone(),
-            left,
-            right,
-            result,
-            row_stride,
-            start,
-            adds,
-            needed,
-            counts,
-        }));
+        self.stages.push(Stage::Product(product_into(result, row_stride, start, adds)));
 
         let element = exprs.load(result, DType::F32, &[offset, always]);
         let scaled = exprs.mul(element, scale);

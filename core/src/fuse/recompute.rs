@@ -158,8 +158,7 @@ impl<'a> Repeats<'a> {
 
     fn is_cheap_map(&self, map: &Statement) -> bool {
         let exprs = &self.formula.exprs;
-        let cost = || exprs.reachable(&[map.value]).into_iter().map(|node| exprs.cost(node));
-        map.action == Action::Define && cost().sum::<usize>() <= MOST_COST
+        map.action == Action::Define && exprs.work(&[map.value]) <= MOST_COST
     }
 
     /// Whether it costs next to nothing to have `input` at `position`, in order to repeat `array`.

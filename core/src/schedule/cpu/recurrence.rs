@@ -115,7 +115,7 @@ impl Chain {
                 parts.extend(node.children());
             }
         }
-        let cost = |part| exprs.reachable(&[part]).iter().map(|&at| exprs.cost(at)).sum::<usize>();
+        let cost = |part| exprs.work(&[part]);
         parts.retain(|&part| {
             let varies = exprs.vars(part).contains(inner.position) && exprs.kind(part) != Kind::Int;
             varies && !on_chain.contains(&part) && cost(part) > 1

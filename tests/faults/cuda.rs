@@ -1,0 +1,1 @@
+//! Kernels and libraries that CUDA must find or build.

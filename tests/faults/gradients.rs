@@ -1,0 +1,1 @@
+//! Gradients are whole, or the call is an error.

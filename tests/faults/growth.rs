@@ -1,0 +1,1 @@
+//! The usual loops cost in proportion to their work.

@@ -1,0 +1,1 @@
+//! Formulas at the ends of the range of floats.

@@ -1,0 +1,1 @@
+//! optask inside other people's threads, pools and processes.

@@ -193,6 +193,9 @@ export! { with_blas(driver):
         if requested < 1 {
             return refuse(Code::INVALID_VALUE, "no algorithm was requested");
         }
+        if !driver.settings.has_algorithms {
+            return put(found, 0);
+        }
         let preferences = driver.descriptors.preferences.get(preferences)?;
         let alignments = MIN_ALIGNMENTS.map(|name| preferences.get(name, DEFAULT_ALIGNMENT));
         let workspace = preferences.get(MAX_WORKSPACE_BYTES, 0);

@@ -17,6 +17,10 @@ pub(super) struct Settings {
     /// The most shared memory that a block may opt in to.
     pub shared_bytes: usize,
     pub counter_log: Option<PathBuf>,
+    /// How many more launches and cuBLAS calls there are up to the one that is made to fail.
+    pub until_failure: Option<u64>,
+    /// Whether cuBLASLt finds an algorithm for a product.
+    pub has_algorithms: bool,
 }
 
 impl Settings {
@@ -49,7 +53,14 @@ impl Settings {
             }
         };
         let counter_log = std::env::var_os("OPTASK_SIM_COUNTERS").map(PathBuf::from);
-        Ok(Self { architecture, multiprocessors, shared_bytes, counter_log })
+        Ok(Self {
+            architecture,
+            multiprocessors,
+            shared_bytes,
+            counter_log,
+            until_failure: number("OPTASK_SIM_FAIL")?,
+            has_algorithms: number("OPTASK_SIM_ALGORITHMS")? != Some(0),
+        })
     }
 
     /// The numbers are those of `CUdevice_attribute`.

@@ -46,6 +46,9 @@ unsafe extern "C" fn optaskSimCounter(name: *const c_char) -> u64 {
 
 impl Driver {
     pub(super) fn perform(&mut self, work: &Work) -> Outcome {
+        if matches!(work, Work::Kernel { .. } | Work::Gemm(_)) {
+            self.fail_if_due()?;
+        }
         match *work {
             Work::Kernel { function, ref launch } => {
                 let kernel = self.functions.get(function)?.kernel.clone();
@@ -88,6 +91,15 @@ impl Driver {
             }
         }
         Ok(())
+    }
+
+    fn fail_if_due(&mut self) -> Outcome {
+        let left = &mut self.settings.until_failure;
+        *left = left.and_then(|count| count.checked_sub(1));
+        match left {
+            Some(0) => refuse(Code::LAUNCH_OUT_OF_RESOURCES, "OPTASK_SIM_FAIL makes this one fail"),
+            _ => Ok(()),
+        }
     }
 
     /// A graph keeps host addresses, so they must outlive the call that gave them.

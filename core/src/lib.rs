@@ -73,7 +73,7 @@ pub mod tasks {
 #[doc(hidden)]
 pub mod __private {
     pub use crate::base::*;
-    pub use crate::capture::{record, unrecorded};
+    pub use crate::capture::{is_dry_run, record, unrecorded};
     pub use crate::graph::{Graph, Snapshot, ValueId};
     pub use crate::index::describe_backward;
     pub use crate::reference::{Arithmetic, Detached, Rounding};
@@ -90,8 +90,9 @@ pub mod __private {
         Module, Outputs, Tensor, Visitor, apply, assign_all, composing, programs_compiled,
         snapshot, vjp,
     };
-    pub use crate::tensor::{Oracle, from_bytes, from_scalars, to_bytes, to_scalars};
+    pub use crate::tensor::{Oracle, from_scalars, to_scalars};
     pub use crate::tensor::{expect_no_deeper_than, expect_replaceable, loop_depth};
+    pub use crate::tensor::{for_each_piece, from_pieces, have_same_bytes};
     pub use crate::tensor::{narrowed, next_key, random_state, set_random_state, stored_tensors};
     pub use crate::tensor::{placeholder, render};
     pub use inventory;

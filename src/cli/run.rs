@@ -32,6 +32,13 @@ pub struct Run {
 impl Run {
     pub fn execute(self) -> Result<()> {
         let operator = find_operator(&self.operator)?;
+        let [inputs, outputs] = [&self.inputs, &self.outputs].map(|path| path.canonicalize().ok());
+        if self.outputs.is_file() && inputs == outputs {
+            let path = self.outputs.display();
+            return Err(Error::message(format!(
+                "`{path}` holds the inputs; choose another --outputs"
+            )));
+        }
         self.device.scope(|| {
             let (seeds, tensors): (Named, Named) = files::read(&self.inputs)?
                 .into_iter()

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::__private::{assign_all, to_bytes};
+use super::convert::loss_in_cast;
+use crate::__private::{assign_all, have_same_bytes};
 use crate::{DType, Error, Param, Result, Tensor};
 
 /// A load in preparation, which gathers every fault so that they can be reported together.
@@ -40,7 +41,12 @@ impl Fit {
             self.faults.push(format!("misshapen: `{name}` is {found}, but must be {needed}"));
             return Ok(None);
         }
-        tensor.to_device(like.device())?.cast(to).map(Some)
+        let tensor = tensor.to_device(like.device())?;
+        if let Some(loss) = loss_in_cast(&tensor, to)? {
+            self.faults.push(format!("out of range: `{name}` {loss}"));
+            return Ok(None);
+        }
+        tensor.cast(to).map(Some)
     }
 
     /// Claims a value for each of a model's tensors, under any of its paths.
@@ -52,7 +58,7 @@ impl Fit {
             let value = self.claim(first, &like)?;
             for other in given.iter().skip(1) {
                 if let (Some(value), Some(twin)) = (&value, self.claim(other, &like)?)
-                    && to_bytes(value)? != to_bytes(&twin)?
+                    && !have_same_bytes(value, &twin)?
                 {
                     self.faults
                         .push(format!("different: `{first}` and `{other}`, which the model ties"));

@@ -1,14 +1,16 @@
 //! Weights and checkpoints, as safetensors files. The guide is `docs/training.md`.
 
 mod checkpoint;
+mod convert;
 mod fit;
 pub(crate) mod read;
+mod replace;
 mod weights;
 mod write;
 
 pub use checkpoint::Checkpoint;
+pub(crate) use replace::replace;
 pub use weights::Weights;
-pub(crate) use write::replace;
 
 use safetensors::Dtype;
 

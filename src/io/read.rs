@@ -1,19 +1,22 @@
-//! Reads one safetensors file, a tensor at a time, and says what a file that is not one really is.
+//! Reads one safetensors file, a piece at a time, and says what a file that is not one really is.
 
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use safetensors::Dtype;
-use safetensors::tensor::Metadata;
+use safetensors::tensor::{Metadata, TensorInfo};
 
+use super::convert::Conversion;
 use super::{TYPES, Weights};
-use crate::__private::{TensorType, from_bytes};
-use crate::{DType, Error, Result};
+use crate::__private::{TensorType, from_pieces};
+use crate::{Error, Result, Tensor};
 
 /// The format's own limit.
 const LARGEST_HEADER: u64 = 100_000_000;
+
+/// A read sets aside no more memory than this before it has seen the bytes.
+const RESERVED: u64 = 4 << 20;
 
 /// How some files start that are taken for weights, and what to tell their owner.
 const LOOKALIKES: [(&[u8], &str); 8] = [
@@ -37,7 +40,7 @@ const PICKLE: &str =
 #[derive(Clone, Copy, PartialEq)]
 pub enum OtherTypes {
     Refuse,
-    /// f64 is rounded to f32, and integers are widened.
+    /// f64 is rounded to f32, and integers become i32 or i64.
     Convert,
 }
 
@@ -48,52 +51,17 @@ pub fn read(path: &Path, other_types: OtherTypes) -> Result<Weights> {
     let metadata = header.metadata().clone().unwrap_or_default().into_iter().collect();
     let mut weights = Weights { metadata, ..Weights::default() };
     let end = reader.position.saturating_add(header.data_len() as u64);
+    reader.expect_length(end)?;
     let mut entries = Vec::from_iter(header.tensors());
     entries.sort_by(|a, b| (a.1.data_offsets, &a.0).cmp(&(b.1.data_offsets, &b.0)));
     for (name, info) in entries {
-        let refusal =
-            |why| Error::message(format!("the tensor `{name}` in `{}` {why}", path.display()));
-        let stored = reader.exactly((info.data_offsets.1 - info.data_offsets.0) as u64, end)?;
-        let (dtype, bytes) = match TYPES.iter().find(|(dtype, _)| *dtype == info.dtype) {
-            Some(&(_, dtype)) => (dtype, stored),
-            None => convert(info.dtype, &stored)
-                .filter(|_| other_types == OtherTypes::Convert)
-                .ok_or_else(|| {
-                    let types = TYPES.map(|(_, dtype)| dtype.to_string()).join(", ");
-                    let found = info.dtype.to_string().to_lowercase();
-                    refusal(format!("holds {found}; the types are {types}"))
-                })?,
-        };
-        let tensor =
-            from_bytes(TensorType::new(dtype, &info.shape), &bytes).map_err(
-                |error| match error {
-                    Error::Invalid { message, .. } => refusal(format!("is not usable: {message}")),
-                    other => other,
-                },
-            )?;
+        let tensor = reader.tensor(&name, info, other_types, end)?;
         weights.tensors.insert(name, tensor);
     }
     if !reader.up_to(1)?.is_empty() {
         return Err(reader.invalid(format!("its tensors end at byte {end}, but it goes on")));
     }
     Ok(weights)
-}
-
-fn convert(dtype: Dtype, bytes: &[u8]) -> Option<(DType, Vec<u8>)> {
-    macro_rules! elements {
-        ($from:ty => $to:ty) => {{
-            let convert = |&element| (<$from>::from_le_bytes(element) as $to).to_ne_bytes();
-            (<$to as crate::Element>::DTYPE, bytes.as_chunks().0.iter().flat_map(convert).collect())
-        }};
-    }
-    Some(match dtype {
-        Dtype::F64 => elements!(f64 => f32),
-        Dtype::I8 => elements!(i8 => i32),
-        Dtype::I16 => elements!(i16 => i32),
-        Dtype::U16 => elements!(u16 => i32),
-        Dtype::U32 => elements!(u32 => i64),
-        _ => return None,
-    })
 }
 
 struct Reader<'a> {
@@ -125,7 +93,7 @@ impl<'a> Reader<'a> {
 
     /// The memory that this takes follows what the file has, not what its header claims.
     fn up_to(&mut self, count: u64) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(count.min(RESERVED) as usize);
         let read = (&mut self.file).take(count).read_to_end(&mut bytes);
         self.position += read.map_err(|error| unreadable(self.path, error))? as u64;
         Ok(bytes)
@@ -135,6 +103,57 @@ impl<'a> Reader<'a> {
     fn exactly(&mut self, count: u64, needed: u64) -> Result<Vec<u8>> {
         let bytes = self.up_to(count)?;
         if bytes.len() as u64 == count { Ok(bytes) } else { Err(self.truncated(needed)) }
+    }
+
+    /// A tensor is allocated before it is read, so a false header is best found out first. A pipe has no
+    /// length to compare.
+    fn expect_length(&mut self, needed: u64) -> Result<()> {
+        match self.file.metadata() {
+            Ok(found) if found.is_file() && found.len() < needed => {
+                self.position = found.len();
+                Err(self.truncated(needed))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The next tensor of a file that ends at `end`.
+    fn tensor(
+        &mut self,
+        name: &str,
+        info: &TensorInfo,
+        other_types: OtherTypes,
+        end: u64,
+    ) -> Result<Tensor> {
+        let path = self.path.display();
+        let refusal = |why| Error::message(format!("the tensor `{name}` in `{path}` {why}"));
+        let own = TYPES.iter().find(|(stored, _)| *stored == info.dtype).map(|&(_, dtype)| dtype);
+        let mut conversion =
+            Conversion::of(info.dtype).filter(|_| other_types == OtherTypes::Convert);
+        let Some(dtype) = own.or(conversion.as_ref().map(|conversion| conversion.to)) else {
+            let types = TYPES.map(|(_, dtype)| dtype.to_string()).join(", ");
+            let found = info.dtype.to_string().to_lowercase();
+            return Err(refusal(format!("holds {found}; the types are {types}")));
+        };
+        let fill = |piece: &mut [u8]| {
+            let bytes = piece.len() / dtype.size() * info.dtype.bitsize() / 8;
+            let stored = self.exactly(bytes as u64, end)?;
+            match &mut conversion {
+                Some(conversion) => conversion.convert(&stored, piece),
+                None => piece.copy_from_slice(&stored),
+            }
+            Ok(())
+        };
+        let tensor =
+            from_pieces(TensorType::new(dtype, &info.shape), fill).map_err(
+                |error| match error {
+                    Error::Invalid { message, .. } => refusal(format!("is not usable: {message}")),
+                    other => other,
+                },
+            )?;
+        conversion
+            .and_then(|conversion| conversion.loss())
+            .map_or(Ok(tensor), |loss| Err(refusal(loss)))
     }
 
     fn truncated(&self, needed: u64) -> Error {

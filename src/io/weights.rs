@@ -56,7 +56,8 @@ impl Weights {
     /// Reads a safetensors file, the shards that a `.safetensors.index.json` lists, or a folder that
     /// holds one of those, onto the current device.
     ///
-    /// f64 is rounded to f32, and integer types that optask lacks are widened.
+    /// f64 is rounded to f32, and integer types that optask lacks become i32 or i64. A number that is too
+    /// large for that is an error, and so is a tensor that would become all zeros.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let path = &if path.is_dir() { find_in(path)? } else { path.to_owned() };
@@ -97,7 +98,8 @@ impl Weights {
     /// Replaces every parameter and state of `model`. Each keeps its device and its type, and a tied
     /// one may come under any of its paths. The optimizer's part of a checkpoint is passed over.
     ///
-    /// The error lists every missing, unexpected and misshapen tensor, and the model is unchanged.
+    /// The error lists every tensor that is missing, unexpected, misshapen or beyond the range of its
+    /// parameter's type, and the model is unchanged.
     pub fn load_into(mut self, model: &(impl Module + ?Sized)) -> Result<()> {
         self.tensors.retain(|name, _| !RESERVED.iter().any(|start| name.starts_with(start)));
         let mut fit = Fit::new(self.tensors);

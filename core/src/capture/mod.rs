@@ -94,6 +94,10 @@ pub fn dry_run() -> Option<Arc<DryRun>> {
     SESSIONS.try_with(|sessions| sessions.borrow().last()?.dry.clone()).ok()?
 }
 
+pub fn is_dry_run() -> bool {
+    dry_run().is_some()
+}
+
 /// Tells each capture of the calling thread.
 pub fn each(mut tell: impl FnMut(&mut Recorder)) {
     if is_active() {

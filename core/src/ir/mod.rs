@@ -20,7 +20,7 @@ pub use function::{
     BitOp, COPY_BYTES, Dim, Function, Launch, LoopKind, Module, Op, Stmt, ThreadReduce, Var,
     VarInfo,
 };
-pub use parse::parse_modules;
+pub use parse::{LINE_ENDS, parse_modules};
 pub use pointers::{Origin, Pointers};
 pub(crate) use print::word;
 pub use rescope::rescope;

@@ -3,7 +3,7 @@
 use super::manager::PIPELINE_COMMENT;
 use super::{PassManager, Pipeline, Report, lowering, registry};
 use crate::base::Result;
-use crate::ir::{Module, parse_modules, verify};
+use crate::ir::{LINE_ENDS, Module, parse_modules, verify};
 
 /// Stands for the pipeline that the product runs for a module's target.
 const LOWER: &str = "lower";
@@ -17,7 +17,9 @@ pub fn opt(
     manager: &PassManager,
     report: &mut Report,
 ) -> Result<Vec<Module>> {
-    let recorded = text.lines().next().and_then(|line| line.strip_prefix(PIPELINE_COMMENT));
+    let text = text.trim_start_matches('\u{feff}');
+    let recorded =
+        text.split(LINE_ENDS).next().and_then(|line| line.strip_prefix(PIPELINE_COMMENT));
     let chosen: Option<Pipeline> = match pipeline.or(recorded).unwrap_or_default().trim() {
         LOWER => None,
         pipeline => Some(registry().pipeline(pipeline)?),

@@ -1,6 +1,7 @@
 //! What a device must do for programs to run on it. The rest of the runtime is the same on all.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::compile::{Built, Kernels};
@@ -68,11 +69,12 @@ pub trait Engine: Send + Sync + Sized + 'static {
     /// How many host threads may run the blocks of one launch.
     fn threads(&self) -> usize;
 
-    /// Fills a buffer that no queued work uses.
-    fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()>;
+    /// Fills part of a buffer that no queued work uses.
+    fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()>;
 
-    /// Shows the contents of a buffer to `read`, once all work on it is done.
-    fn read(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()>;
+    /// Shows some bytes of a buffer to `read`, once all work on it is done.
+    fn read(&self, buffer: &Buffer, range: Range<usize>, read: &mut dyn FnMut(&[u8]))
+    -> Result<()>;
 
     fn kernels(&self) -> &Kernels<Self::Code>;
 

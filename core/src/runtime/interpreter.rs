@@ -1,5 +1,6 @@
 //! The `reference` device: interprets a graph one operation at a time, in f64.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::collective::{Agenda, VERDICT, describe, transfers};
@@ -19,13 +20,18 @@ impl Backend for Interpreter {
         host::allocator()
     }
 
-    fn store(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
-        host::write(buffer, 0, bytes);
+    fn store(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        host::write(buffer, offset, bytes);
         Ok(())
     }
 
-    fn fetch(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()> {
-        read(host::contents(buffer));
+    fn fetch(
+        &self,
+        buffer: &Buffer,
+        range: Range<usize>,
+        read: &mut dyn FnMut(&[u8]),
+    ) -> Result<()> {
+        read(&host::contents(buffer)[range]);
         Ok(())
     }
 

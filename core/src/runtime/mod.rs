@@ -24,6 +24,7 @@ mod settings;
 mod thunk;
 mod unit;
 
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use crate::base::{Allocator, Buffer, Device, Error, Result};
@@ -37,10 +38,15 @@ pub use report::findings;
 pub trait Backend: Send + Sync {
     fn memory(&self) -> &Arc<dyn Allocator>;
 
-    fn store(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()>;
+    fn store(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()>;
 
-    /// Shows the contents of a buffer to `read`, once all work so far is done.
-    fn fetch(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()>;
+    /// Shows some bytes of a buffer to `read`, once all work so far is done.
+    fn fetch(
+        &self,
+        buffer: &Buffer,
+        range: Range<usize>,
+        read: &mut dyn FnMut(&[u8]),
+    ) -> Result<()>;
 
     fn compile(&'static self, graph: &Graph) -> Result<Arc<dyn Executable>>;
 
@@ -49,17 +55,28 @@ pub trait Backend: Send + Sync {
 }
 
 impl dyn Backend {
-    pub fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
+    /// A tensor's buffer, which must be written in full before it is read.
+    pub fn allocate(&self, bytes: usize) -> Result<Buffer> {
         let unnamed = || (BufferKind::Tensor, String::new(), None);
-        let buffer = capture::allocate(self.memory(), bytes.len(), unnamed)?;
-        if !buffer.is_phantom() {
-            self.store(&buffer, bytes)?;
-        }
-        Ok(buffer)
+        capture::allocate(self.memory(), bytes, unnamed)
     }
 
-    /// Shows the contents of one of this device's buffers to `read`.
-    pub fn download(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()> {
+    pub fn upload_at(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        if buffer.is_phantom() { Ok(()) } else { self.store(buffer, offset, bytes) }
+    }
+
+    pub fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
+        let buffer = self.allocate(bytes.len())?;
+        self.upload_at(&buffer, 0, bytes).map(|()| buffer)
+    }
+
+    /// Shows some bytes of one of this device's buffers to `read`.
+    pub fn download(
+        &self,
+        buffer: &Buffer,
+        range: Range<usize>,
+        read: &mut dyn FnMut(&[u8]),
+    ) -> Result<()> {
         if capture::dry_run().is_some() {
             return Err(Error::message(
                 "a dry run computes nothing, so no tensor can be read in one",
@@ -68,7 +85,7 @@ impl dyn Backend {
         if buffer.is_phantom() {
             return Err(made_in_dry_run());
         }
-        self.fetch(buffer, read)
+        self.fetch(buffer, range, read)
     }
 }
 

@@ -3,6 +3,7 @@
 //! **Prepare** collects what they need, when the graph is compiled. **Initialize** has the device
 //! serve that, before the first run. **Execute** only queues work: it allocates and compiles nothing.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::collective::{Agenda, Exchange};
@@ -36,12 +37,17 @@ impl<E: Engine> Backend for E {
         self.allocator()
     }
 
-    fn store(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
-        self.write(buffer, bytes)
+    fn store(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.write(buffer, offset, bytes)
     }
 
-    fn fetch(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()> {
-        self.read(buffer, read)
+    fn fetch(
+        &self,
+        buffer: &Buffer,
+        range: Range<usize>,
+        read: &mut dyn FnMut(&[u8]),
+    ) -> Result<()> {
+        self.read(buffer, range, read)
     }
 
     fn compile(&'static self, graph: &Graph) -> Result<Arc<dyn Executable>> {

@@ -1,9 +1,11 @@
 //! Makes tensors from host data, and reads them back.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Tensor;
 use super::apply::origin;
+use super::pieces::for_each_piece;
 use crate::base::{
     DType, Data, Device, Element, Error, MAX_RANK, Result, Scalar, TensorType, element_count,
 };
@@ -146,10 +148,19 @@ impl Tensor {
 
     /// Computes the tensor, and shows its row-major bytes to `read`.
     pub(super) fn read<R>(&self, read: impl Fn(&[u8]) -> R) -> Result<R> {
+        self.read_range(0..self.0.ty.bytes(), read)
+    }
+
+    pub(super) fn read_range<R>(
+        &self,
+        range: Range<usize>,
+        mut read: impl FnMut(&[u8]) -> R,
+    ) -> Result<R> {
         self.eval()?;
         let mut result = None;
         if let Some(Data::Buffer(buffer)) = self.0.data() {
-            backend(self.device())?.download(&buffer, &mut |bytes| result = Some(read(bytes)))?;
+            let mut keep = |bytes: &[u8]| result = Some(read(bytes));
+            backend(self.device())?.download(&buffer, range, &mut keep)?;
         }
         result.ok_or_else(|| Error::Internal("an evaluated tensor has no buffer".to_owned()))
     }
@@ -200,32 +211,26 @@ impl Tensor {
                 "a gradient cannot cross devices; `detach` the tensor first",
             ));
         }
-        self.read(|bytes| Self::upload(self.0.ty.clone(), bytes, device))?
+        self.eval()?;
+        let (backend, mut offset) = (backend(device)?, 0);
+        let buffer = backend.allocate(self.0.ty.bytes())?;
+        for_each_piece(self, |piece| {
+            backend.upload_at(&buffer, offset, piece).map(|()| offset += piece.len())
+        })?;
+        Ok(Self(Value::computed(self.0.ty.clone(), device, Data::Buffer(Arc::new(buffer)))))
     }
-}
-
-/// A tensor on the current device, from its row-major bytes. Any byte but zero is true.
-#[track_caller]
-pub fn from_bytes(ty: TensorType, bytes: &[u8]) -> Result<Tensor> {
-    checked_elements("from_bytes", &ty.shape)?;
-    if ty.bytes() != bytes.len() {
-        let message = format!("{ty} takes {} bytes, but {} were given", ty.bytes(), bytes.len());
-        return Err(Error::invalid("from_bytes", message));
-    }
-    let normalised = (ty.dtype == DType::Bool).then(|| ty.dtype.encode(ty.dtype.decode(bytes)));
-    Tensor::upload(ty, normalised.as_deref().unwrap_or(bytes), Device::current()?)
 }
 
 /// A tensor on the current device, from values that are converted to its type.
 #[track_caller]
 pub fn from_scalars(ty: TensorType, values: impl IntoIterator<Item = Scalar>) -> Result<Tensor> {
+    checked_elements("from_scalars", &ty.shape)?;
     let bytes = ty.dtype.encode(values);
-    from_bytes(ty, &bytes)
-}
-
-/// Computes a tensor, and gives its row-major bytes.
-pub fn to_bytes(tensor: &Tensor) -> Result<Vec<u8>> {
-    tensor.read(<[u8]>::to_vec)
+    if ty.bytes() != bytes.len() {
+        let message = format!("{ty} takes {} bytes, but {} were given", ty.bytes(), bytes.len());
+        return Err(Error::invalid("from_scalars", message));
+    }
+    Tensor::upload(ty, &bytes, Device::current()?)
 }
 
 /// Computes a tensor, and gives its elements.

@@ -42,7 +42,7 @@ impl Device {
     /// Waits until the device has done all that it was given. On a GPU, `eval` only queues the work.
     pub fn wait(self) -> Result<()> {
         let backend = backend(self)?;
-        backend.fetch(&Buffer::new(backend.memory(), 0)?, &mut |_| ())
+        backend.fetch(&Buffer::new(backend.memory(), 0)?, 0..0, &mut |_| ())
     }
 
     /// The memory that this process has taken from the device for tensors and programs. Some of it may

@@ -12,6 +12,7 @@ use super::{
     word,
 };
 use crate::base::{BinaryOp, DType, Error, ReduceOp, Result, UnaryOp};
+pub use tokens::LINE_ENDS;
 use tokens::Tokens;
 
 /// Every pass recurses on blocks, so this limit guards all of their stacks.

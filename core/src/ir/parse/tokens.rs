@@ -19,6 +19,9 @@ pub(super) struct Tokens<'a> {
 /// The most characters of a token that an error quotes.
 const MAX_QUOTED: usize = 40;
 
+/// Each ends a line, and the two together end one.
+pub const LINE_ENDS: [char; 2] = ['\r', '\n'];
+
 fn is_word(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_.%@$-".contains(c)
 }
@@ -38,7 +41,7 @@ impl<'a> Tokens<'a> {
         let token = self.next;
         let mut rest = self.source[token.offset + token.text.len()..].trim_start();
         while rest.starts_with("//") {
-            rest = rest.split_once('\n').map_or("", |(_, after)| after).trim_start();
+            rest = rest.split_once(LINE_ENDS).map_or("", |(_, after)| after).trim_start();
         }
         let len = match rest.chars().next() {
             Some(c) if !is_word(c) => c.len_utf8(),
@@ -78,6 +81,10 @@ impl<'a> Tokens<'a> {
     pub(super) fn expected(&self, token: Token, what: &str) -> Error {
         let found = match token.text {
             "" => "the end of the text".to_owned(),
+            // These are what other encodings look like, once they have been read as UTF-8.
+            _ if self.source[token.offset..].chars().take(2).any(|c| "\0\u{fffd}".contains(c)) => {
+                "text in another encoding; save it as UTF-8".to_owned()
+            }
             text => format!("`{}`", text.escape_debug().take(MAX_QUOTED).collect::<String>()),
         };
         self.error(token, &format!("expected {what}, found {found}"))
@@ -85,8 +92,8 @@ impl<'a> Tokens<'a> {
 
     pub(super) fn error(&self, token: Token, message: &str) -> Error {
         let before = &self.source[..token.offset];
-        let line = before.matches('\n').count() + 1;
-        let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+        let line = before.matches(LINE_ENDS).count() - before.matches("\r\n").count() + 1;
+        let column = before.chars().rev().take_while(|c| !LINE_ENDS.contains(c)).count() + 1;
         Error::message(format!("line {line}, column {column}: {message}"))
     }
 }

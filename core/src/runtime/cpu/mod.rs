@@ -6,6 +6,7 @@ mod pool;
 mod queue;
 mod signal;
 
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use super::compile::Kernels;
@@ -56,13 +57,18 @@ impl Engine for Cpu {
         self.pool.threads()
     }
 
-    fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
-        host::write(buffer, 0, bytes);
+    fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        host::write(buffer, offset, bytes);
         Ok(())
     }
 
-    fn read(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()> {
-        read(host::contents(buffer));
+    fn read(
+        &self,
+        buffer: &Buffer,
+        range: Range<usize>,
+        read: &mut dyn FnMut(&[u8]),
+    ) -> Result<()> {
+        read(&host::contents(buffer)[range]);
         Ok(())
     }
 

@@ -17,6 +17,7 @@ mod report;
 mod stream;
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
@@ -159,12 +160,17 @@ impl Engine for Cuda {
         1
     }
 
-    fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
-        self.stream.turn()?.upload(buffer.address(), bytes)
+    fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.stream.turn()?.upload(buffer.address() + offset, bytes)
     }
 
-    fn read(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()> {
-        read(host::contents(&self.fetch(buffer.address(), buffer.bytes())?));
+    fn read(
+        &self,
+        buffer: &Buffer,
+        range: Range<usize>,
+        read: &mut dyn FnMut(&[u8]),
+    ) -> Result<()> {
+        read(host::contents(&self.fetch(buffer.address() + range.start, range.len())?));
         Ok(())
     }
 

@@ -94,7 +94,7 @@ pub mod __private {
     pub use crate::tensor::{expect_no_deeper_than, expect_replaceable, loop_depth};
     pub use crate::tensor::{for_each_piece, from_pieces, have_same_bytes};
     pub use crate::tensor::{narrowed, next_key, random_state, set_random_state, stored_tensors};
-    pub use crate::tensor::{placeholder, render};
+    pub use crate::tensor::{placeholder, render, resume_random_state};
     pub use inventory;
 
     pub mod emit {

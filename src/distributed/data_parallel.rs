@@ -3,7 +3,8 @@
 use super::operators::{broadcast, kept_if, reduce};
 use super::{Owners, World, buckets, states};
 use crate::__private::ranks::{Item, SplitBatch, item, parts_of, withdraw_proposals};
-use crate::__private::{assign_all, random_state, set_random_state, stored_tensors};
+use crate::__private::{assign_all, stored_tensors};
+use crate::__private::{random_state, resume_random_state, set_random_state};
 use crate::prelude::*;
 use crate::{Error, Grads, Loss};
 
@@ -47,7 +48,8 @@ impl DataParallel {
             world.meet(&Vec::from_iter(agenda), Ok(()))?;
             assign_all(&Vec::from_iter(params.into_iter().zip(broadcast(NAME, &values, 0)?)), &[])?;
             let ((seed, drawn), item) = (random_state(), item("the random state", NAME));
-            set_random_state((world.gather(item, Ok(seed))?[0], world.gather(item, Ok(drawn))?[0]));
+            let first = (world.gather(item, Ok(seed))?[0], world.gather(item, Ok(drawn))?[0]);
+            resume_random_state(first);
         }
         Ok(Self { world, bucket_bytes: None, own_rows: false })
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::Weights;
 use super::fit::Fit;
 use super::weights::VERSION;
-use crate::__private::{random_state, set_random_state, stored_tensors};
+use crate::__private::{random_state, resume_random_state, stored_tensors};
 use crate::optim::{Memory, Optimizer};
 use crate::{DType, Error, Module, Param, Result, Tensor};
 
@@ -149,7 +149,7 @@ impl Checkpoint {
         }
         fit.commit("the checkpoint does not fit the model and the optimizer")?;
         (state.memories, state.steps) = (memories, self.step);
-        set_random_state(self.random);
+        resume_random_state(self.random);
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::{Allocator, Result, lock};
+use super::{Allocator, Result, lock_process};
 
 /// How much memory has been allocated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,7 +35,7 @@ impl<A: Allocator> TrackedAllocator<A> {
 
 impl<A: Allocator> Allocator for TrackedAllocator<A> {
     fn allocate(&self, bytes: usize) -> Result<usize> {
-        let (address, mut usage) = (self.inner.allocate(bytes)?, lock(&self.usage));
+        let (address, mut usage) = (self.inner.allocate(bytes)?, lock_process(&self.usage));
         usage.bytes = usage.bytes.saturating_add(bytes);
         usage.peak_bytes = usage.peak_bytes.max(usage.bytes);
         usage.allocations += 1;
@@ -44,12 +44,12 @@ impl<A: Allocator> Allocator for TrackedAllocator<A> {
 
     fn free(&self, address: usize, bytes: usize) {
         self.inner.free(address, bytes);
-        let mut usage = lock(&self.usage);
+        let mut usage = lock_process(&self.usage);
         usage.bytes = usage.bytes.saturating_sub(bytes);
     }
 
     fn usage(&self) -> Option<MemoryUsage> {
-        Some(*lock(&self.usage))
+        Some(*lock_process(&self.usage))
     }
 }
 

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::divisor::Divisor;
 use super::{Origin, Parallel, Region};
-use crate::base::{Error, Result, Shape, Site, TensorType, lock};
+use crate::base::{Error, Result, Shape, Site, TensorType, lock_process};
 use crate::capture::unrecorded;
 use crate::index::{Formula, GradientRequest, Operand, Primitive, differentiate, lower};
 use crate::task::binding::{Bindings, ValueId};
@@ -111,11 +111,11 @@ impl Operation {
     pub(super) fn cached(key: Key, make: impl FnOnce() -> Result<Self>) -> Result<Arc<Self>> {
         static CACHE: LazyLock<Mutex<FxHashMap<Key, Arc<Operation>>>> =
             LazyLock::new(Mutex::default);
-        if let Some(operation) = lock(&CACHE).get(&key) {
+        if let Some(operation) = lock_process(&CACHE).get(&key) {
             return Ok(operation.clone());
         }
         let operation = Arc::new(make()?);
-        let mut cache = lock(&CACHE);
+        let mut cache = lock_process(&CACHE);
         if cache.len() >= CAPACITY {
             cache.clear();
         }
@@ -172,8 +172,7 @@ impl Operation {
 
     /// The backward of the application that `origin` made.
     pub fn backward(&self, request: &GradientRequest, origin: Origin) -> Result<Arc<Derived>> {
-        let mut backwards = lock(&self.backwards);
-        if let Some(derived) = backwards.get(request) {
+        if let Some(derived) = lock_process(&self.backwards).get(request) {
             return Ok(derived.clone());
         }
         let derived = match (&self.native, &self.region) {
@@ -186,6 +185,7 @@ impl Operation {
                 None => self.derive(request),
             },
         };
+        let mut backwards = lock_process(&self.backwards);
         Ok(backwards.entry(request.clone()).or_insert(Arc::new(derived)).clone())
     }
 

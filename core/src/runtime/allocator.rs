@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
 
-use crate::base::{Allocator, MemoryUsage, Result, TrackedAllocator, lock};
+use crate::base::{Allocator, MemoryUsage, Result, TrackedAllocator, lock_process};
 
 /// This much may always be kept, however little is in use.
 const ALWAYS_KEPT: usize = 64 << 20;
@@ -47,7 +47,7 @@ impl<A: Allocator> CachingAllocator<A> {
 impl<A: Allocator> Allocator for CachingAllocator<A> {
     fn allocate(&self, bytes: usize) -> Result<usize> {
         let size = size_class(bytes);
-        let mut state = lock(&self.state);
+        let mut state = lock_process(&self.state);
         let address = if let Some(address) = state.spare.get_mut(&size).and_then(Vec::pop) {
             state.spare_bytes -= size;
             address
@@ -67,7 +67,7 @@ impl<A: Allocator> Allocator for CachingAllocator<A> {
 
     fn free(&self, address: usize, bytes: usize) {
         let size = size_class(bytes);
-        let mut state = lock(&self.state);
+        let mut state = lock_process(&self.state);
         state.spare.entry(size).or_default().push(address);
         state.spare_bytes += size;
         state.used_bytes -= size;

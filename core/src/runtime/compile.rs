@@ -1,12 +1,11 @@
 //! Takes kernels from statements to source, and shows each stage on request.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::{cuda, settings};
-use crate::base::{Result, lock};
+use crate::base::{Result, lock_process, side_by_side};
 use crate::fuse::{Fused, Kernel, fuse};
 use crate::graph::Graph;
 use crate::ir::Module;
@@ -86,9 +85,9 @@ impl<Code: Send + Sync> Kernels<Code> {
         if debug >= 2 {
             eprint!("{fused}");
         }
-        lock(&self.loaded).retain(|_, built| built.strong_count() > 0);
+        lock_process(&self.loaded).retain(|_, built| built.strong_count() > 0);
         let build = |(position, kernel): (usize, &Kernel)| {
-            if let Some(built) = lock(&self.loaded).get(kernel).and_then(Weak::upgrade) {
+            if let Some(built) = lock_process(&self.loaded).get(kernel).and_then(Weak::upgrade) {
                 return Ok(built);
             }
             // Every kernel has the same name, so that its source is the same in every program.
@@ -102,16 +101,18 @@ impl<Code: Send + Sync> Kernels<Code> {
                 eprint!("// kernel {position}\n{source}");
             }
             let built = Arc::new(Built { code: load(&schedule, &source)?, schedule });
-            lock(&self.loaded).insert(kernel.clone(), Arc::downgrade(&built));
+            lock_process(&self.loaded).insert(kernel.clone(), Arc::downgrade(&built));
             Ok(built)
         };
-        let kernels = fused
-            .kernels
-            .par_iter()
-            .with_max_len(1)
-            .enumerate()
-            .map(build)
-            .collect::<Result<_>>()?;
-        Ok((fused, kernels))
+        // After a failure, the kernels that are left are not worth the wait.
+        let failure = OnceLock::new();
+        let attempt = |kernel| {
+            failure.get().is_none().then(|| build(kernel))?.map_err(|it| failure.set(it)).ok()
+        };
+        let kernels = side_by_side(fused.kernels.iter().enumerate(), None, attempt);
+        match failure.into_inner() {
+            None => Ok((fused, kernels.into_iter().flatten().collect())),
+            Some(error) => Err(error),
+        }
     }
 }

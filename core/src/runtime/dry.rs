@@ -3,15 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rayon::prelude::*;
-
 use super::engine::{Engine, ResourceRequests};
 use super::frame::Frame;
 use super::observer::Observer;
 use super::plan::Plan;
 use super::unit::Unit;
 use super::{Executable, Failure};
-use crate::base::{Buffer, Result};
+use crate::base::{Buffer, Result, side_by_side};
 use crate::fuse::fuse;
 use crate::graph::{Graph, Snapshot, lower_regions};
 use crate::schedule::schedule;
@@ -28,8 +26,8 @@ impl<E: Engine> DryProgram<E> {
         let build = |graph: &Graph| {
             let machine = engine.kernels().machine();
             let fused = fuse(graph, machine.target());
-            let schedules =
-                fused.kernels.par_iter().map(|kernel| schedule("kernel", kernel, machine));
+            let schedule = |kernel| schedule("kernel", kernel, machine);
+            let schedules = side_by_side(fused.kernels.iter(), None, schedule).into_iter();
             schedules.collect::<Result<_>>().map(|schedules| (fused, schedules))
         };
         let (graph, mut schedules) = (lower_regions(graph)?, Vec::new());

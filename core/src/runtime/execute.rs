@@ -11,6 +11,7 @@ use super::plan::STATUS_WORDS;
 use super::program::Program;
 use super::thunk::{Between, DynamicSliceThunk, Location, LoopThunk, Task, Thunk};
 use super::{Failure, settings};
+use crate::capture::unrecorded;
 use crate::graph::Snapshot;
 
 pub fn execute<'a, E: Engine>(
@@ -97,7 +98,7 @@ impl<E: Engine> Run<'_, '_, E> {
             }),
             Task::Native(native) => self.attempt(|run| {
                 run.check()?;
-                let outcome = run.queue.native(native, frame);
+                let outcome = unrecorded(|| run.queue.native(native, frame));
                 outcome.map_err(|error| Failure::of(native.blame, error.to_string()))
             }),
             Task::Copy { bytes: 0, .. } => Ok(()),

@@ -1,27 +1,22 @@
 //! Applies an operator, lazily.
 
-use std::cell::Cell;
 use std::panic::Location;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::control::key_for_each_trip;
-use super::{SplitBatch, Tensor, random};
+use super::{SplitBatch, Tensor, ambient, random};
 use crate::base::{Device, Error, Result, Scalar, TensorType};
 use crate::graph::{Application, Arguments, Operation, Origin, Value};
 use crate::task::definition::{ArgumentValue, Definition, Role, TensorSlot};
 use crate::task::resolve::check_dynamic_requirements;
 
-thread_local! {
-    /// The outermost composite operator that this thread is inside.
-    static COMPOSITE: Cell<Option<Origin>> = const { Cell::new(None) };
-}
-
 /// The operator and line that the user would recognise: this call, or the composite around it.
 #[track_caller]
 pub(super) fn origin(operator: &'static str) -> Origin {
-    COMPOSITE.get().unwrap_or(Origin { operator, site: Location::caller() })
+    ambient::with(|ambient| ambient.composite)
+        .unwrap_or(Origin { operator, site: Location::caller() })
 }
 
 /// Runs the body of a composite operator, and blames it and its caller for whatever fails inside.
@@ -30,15 +25,9 @@ pub fn composing<T>(
     definition: &'static Definition,
     body: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    struct Restore(Option<Origin>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            COMPOSITE.set(self.0);
-        }
-    }
     let origin = origin(definition.name);
-    let _restore = Restore(COMPOSITE.replace(Some(origin)));
-    body().map_err(|error| blame(error, origin))
+    ambient::scoped(|ambient| &mut ambient.composite, Some(origin), body)
+        .map_err(|error| blame(error, origin))
 }
 
 /// Makes `error` name the operator and line of `origin`.

@@ -1,24 +1,18 @@
 //! Loops and checkpoints: closures that are traced once, and become one operation.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::Tensor;
 use super::apply::{common_device, origin};
 use super::construct::checked_elements;
 use super::tensors::{Tensors, flatten, refill};
+use super::{Tensor, ambient};
 use crate::base::{DType, Data, Device, Error, Result, TensorId, TensorType};
 use crate::graph::{
     Application, Control, Feed, Operation, Origin, Region, Reported, Trace, Value, Yield,
 };
 use crate::index::Primitive;
-
-thread_local! {
-    /// The index of each loop whose body this thread is tracing, outermost first.
-    static INDICES: RefCell<Vec<Arc<Value>>> = const { RefCell::new(Vec::new()) };
-}
 
 /// Runs `body` on each slice of `xs` along their first axis, and hands a carry from one to the next.
 ///
@@ -150,25 +144,19 @@ fn check_carry<C: Tensors>(origin: Origin, initial: &C, next: &C) -> Result<()> 
 }
 
 fn with_index<T>(index: &Tensor, body: impl FnOnce() -> T) -> T {
-    struct Leave;
-    impl Drop for Leave {
-        fn drop(&mut self) {
-            INDICES.with_borrow_mut(Vec::pop);
-        }
-    }
-    INDICES.with_borrow_mut(|indices| indices.push(index.0.clone()));
-    let _leave = Leave;
-    body()
+    let mut indices = ambient::with(|ambient| ambient.indices.clone());
+    indices.push(index.0.clone());
+    ambient::scoped(|ambient| &mut ambient.indices, indices, body)
 }
 
 /// How many loops this thread is tracing the bodies of.
 pub fn loop_depth() -> usize {
-    INDICES.with_borrow(Vec::len)
+    ambient::with(|ambient| ambient.indices.len())
 }
 
 /// A random key that differs on every trip of the loops that are being traced.
 pub(super) fn key_for_each_trip(mut key: Arc<Value>, origin: Origin) -> Result<Arc<Value>> {
-    for index in INDICES.with_borrow(Vec::clone) {
+    for index in ambient::with(|ambient| ambient.indices.clone()) {
         if index.device == key.device {
             key = Value::primitive(Primitive::Rekey, smallvec![key, index], origin)?;
         }

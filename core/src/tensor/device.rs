@@ -1,9 +1,9 @@
 //! Chooses the device on which new tensors are made.
 
-use std::cell::Cell;
 use std::sync::{LazyLock, Mutex};
 
-use crate::base::{Buffer, Device, Error, MemoryUsage, Result, lock};
+use super::ambient;
+use crate::base::{Buffer, Device, Error, MemoryUsage, Result, lock_process};
 use crate::runtime::backend;
 
 static CHOSEN: Mutex<Option<Device>> = Mutex::new(None);
@@ -17,10 +17,6 @@ static FOUND: LazyLock<Result<Device>> =
         _ => Ok(Device::Cuda(0).available().unwrap_or(Device::Cpu)),
     });
 
-thread_local! {
-    static SCOPED: Cell<Option<Device>> = const { Cell::new(None) };
-}
-
 impl Device {
     fn available(self) -> Result<Self> {
         backend(self).map(|_| self)
@@ -30,12 +26,14 @@ impl Device {
     /// [`scope`](Self::scope) on this thread, the one given to [`set_default`](Self::set_default),
     /// `OPTASK_DEVICE`, `cuda` if it works, and `cpu`.
     pub fn current() -> Result<Self> {
-        SCOPED.get().or_else(|| *lock(&CHOSEN)).map_or_else(|| FOUND.clone(), Ok)
+        let scoped = ambient::with(|ambient| ambient.device);
+        scoped.or_else(|| *lock_process(&CHOSEN)).map_or_else(|| FOUND.clone(), Ok)
     }
 
     /// Makes new tensors on this device from now on, in every thread. Fails if the device is missing.
     pub fn set_default(self) -> Result<()> {
-        *lock(&CHOSEN) = Some(self.available()?);
+        self.available()?;
+        *lock_process(&CHOSEN) = Some(self);
         Ok(())
     }
 
@@ -53,13 +51,6 @@ impl Device {
 
     /// Runs `body` with this as the calling thread's current device. Fails if the device is missing.
     pub fn scope<T>(self, body: impl FnOnce() -> Result<T>) -> Result<T> {
-        struct Restore(Option<Device>);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                SCOPED.set(self.0);
-            }
-        }
-        let _restore = Restore(SCOPED.replace(Some(self.available()?)));
-        body()
+        ambient::scoped(|ambient| &mut ambient.device, Some(self.available()?), body)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::effects::DRY_RUN_UPDATE;
-use super::{Tensor, programs};
+use super::{Tensor, ambient, programs};
 use crate::base::{Data, Error, Result};
 use crate::capture::{self, BufferKind};
 use crate::graph::{Snapshot, Status, Value};
@@ -96,7 +96,8 @@ fn run(snapshot: Snapshot) -> Result<()> {
         Some(_) => backend(device)?.compile_dry(&snapshot.graph)?,
         None => programs::find(device, &snapshot)?,
     };
-    let buffers = program.run(&snapshot).map_err(|failure| failure.named(&snapshot))?;
+    let buffers = ambient::isolated(|| program.run(&snapshot));
+    let buffers = buffers.map_err(|failure| failure.named(&snapshot))?;
     for (target, data) in snapshot.targets.iter().zip(buffers.into_iter().map(Data::Buffer)) {
         match &dry_run {
             Some(dry_run) if target.id < dry_run.since => target.pretend(data, dry_run),

@@ -1,5 +1,6 @@
 //! The front door: tensors, applying operators to them, gradients, and evaluation.
 
+mod ambient;
 mod apply;
 pub mod arithmetic;
 mod composite;
@@ -46,7 +47,7 @@ pub use param::{Param, assign_all};
 pub use pieces::{for_each_piece, from_pieces, have_same_bytes};
 pub use precision::{mixed_precision, narrowed};
 pub use programs::programs_compiled;
-pub use random::{next_key, random_state, seed, set_random_state};
+pub use random::{next_key, random_state, resume_random_state, seed, set_random_state};
 pub use render::{placeholder, render};
 pub use split_batch::SplitBatch;
 pub use state::State;

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use rustc_hash::FxHashMap;
 
-use crate::base::{Device, Error, Result, Site, lock};
+use crate::base::{Device, Error, Result, Site, lock_process};
 use crate::graph::{Graph, Origin, Snapshot};
 use crate::runtime::{Executable, backend};
 
@@ -42,7 +42,7 @@ pub fn programs_compiled() -> usize {
 
 pub(super) fn find(device: Device, snapshot: &Snapshot) -> Result<Arc<dyn Executable>> {
     let graph = &snapshot.graph;
-    if let Some(program) = lock(&CACHE).get(device, graph) {
+    if let Some(program) = lock_process(&CACHE).get(device, graph) {
         return Ok(program);
     }
     let Origin { operator, site } = snapshot.origin(graph.steps.len() - 1);
@@ -55,7 +55,7 @@ pub(super) fn find(device: Device, snapshot: &Snapshot) -> Result<Arc<dyn Execut
     }
     let program = backend(device)?.compile(graph)?;
     COMPILED.set(COMPILED.get() + 1);
-    let mut cache = lock(&CACHE);
+    let mut cache = lock_process(&CACHE);
     cache.insert(device, graph, program.clone());
     if device != Device::Reference
         && let Some(change) = cache.record(site, device, graph)

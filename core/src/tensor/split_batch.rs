@@ -1,11 +1,10 @@
 //! What changes about applying an operator while this rank has only some of a batch's rows.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Tensor;
+use super::{Tensor, ambient};
 use crate::base::{Device, Result, TensorType, mix_bits};
 use crate::graph::{Application, Operation, Origin, Value};
 
@@ -22,26 +21,15 @@ pub struct SplitBatch {
     pub whole_mean: fn(&Tensor, &Tensor) -> Result<Tensor>,
 }
 
-thread_local! {
-    static SPLIT: Cell<Option<SplitBatch>> = const { Cell::new(None) };
-}
-
 impl SplitBatch {
     /// That of the enclosing [`scope`](Self::scope) on this thread.
     pub fn current() -> Option<Self> {
-        SPLIT.get()
+        ambient::with(|ambient| ambient.split)
     }
 
     /// Runs `body` on these rows.
     pub fn scope<T>(self, body: impl FnOnce() -> T) -> T {
-        struct Restore(Option<SplitBatch>);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                SPLIT.set(self.0);
-            }
-        }
-        let _restore = Restore(SPLIT.replace(Some(self)));
-        body()
+        ambient::scoped(|ambient| &mut ambient.split, Some(self), body)
     }
 
     /// The key with which a random slot of these tensors gets this rank's rows of the numbers that `key`

@@ -5,12 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
-use rayon::prelude::*;
-
 use super::analysis::{Analyses, Analysis};
 use super::pipeline::{FunctionPass, FunctionPipeline, ModulePass, Outcome, Pipeline, Step};
 use super::{PassManager, Report, Timing};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, side_by_side};
 use crate::ir::{Function, Module, Signatures, Target, verify, verify_function};
 
 /// Given to a function pass. Nothing in it leads to the body of another function.
@@ -156,12 +154,8 @@ impl<'a> ModuleContext<'a> {
                 FunctionContext { manager, target, signatures, analyses, report: &mut report };
             (context.run_passes(pipeline, function), report)
         };
-        let runs: Vec<_> = if module.functions.len() > 1 && !matches!(manager.threads, Some(0 | 1))
-        {
-            module.functions.par_iter_mut().zip(&mut self.analyses).map(run).collect()
-        } else {
-            module.functions.iter_mut().zip(&mut self.analyses).map(run).collect()
-        };
+        let functions = module.functions.iter_mut().zip(&mut self.analyses);
+        let runs = side_by_side(functions, manager.threads, run);
         let mut result = Ok(());
         for (outcome, report) in runs {
             self.report.append(report);

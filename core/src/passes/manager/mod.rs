@@ -26,7 +26,7 @@ pub(super) const PIPELINE_COMMENT: &str = "// pipeline: ";
 /// How to run pipelines.
 #[derive(Clone, Debug)]
 pub struct PassManager {
-    /// With `None`, functions run on the caller's `rayon` pool.
+    /// With `None`, functions run on whatever cores are spare.
     pub threads: Option<usize>,
     /// Verify the input, and the result of each pass that changes it.
     pub verify: bool,
@@ -47,12 +47,8 @@ impl PassManager {
     /// what happened up to then.
     pub fn run(&self, pipeline: &Pipeline, module: &mut Module, report: &mut Report) -> Result<()> {
         let input = self.reproducer_dir.as_ref().map(|dir| (dir, module.clone()));
-        let result = self.in_pool(|| {
-            if self.verify {
-                verify(module)?;
-            }
-            ModuleContext::new(self, report).run(pipeline, module)
-        });
+        let verified = if self.verify { verify(module) } else { Ok(()) };
+        let result = verified.and_then(|()| ModuleContext::new(self, report).run(pipeline, module));
         let (Err(error), Some((dir, input))) = (&result, input) else { return result };
         let saved =
             tempfile::Builder::new().prefix("optask-").suffix(".ir").tempfile_in(dir).and_then(
@@ -81,12 +77,5 @@ impl PassManager {
             verify(module)?;
         }
         ModuleContext::new(self, report).run_on_function(pipeline, module, name)
-    }
-
-    fn in_pool(&self, work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
-        let Some(threads @ 2..) = self.threads else { return work() };
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-        pool.map_err(|cause| Error::Compile(format!("cannot start {threads} threads: {cause}")))?
-            .install(work)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::process::{Command, Output};
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use crate::base::{Error, Result};
 use crate::emit::c_flags;
@@ -44,24 +44,34 @@ fn run(command: &mut Command, purpose: &str) -> Result<Output> {
     )))
 }
 
+/// Asks the compiler once or, in a race, a few times: no thread waits while another runs it.
+fn remembered<T>(answer: &'static OnceLock<T>, ask: impl FnOnce() -> T) -> &'static T {
+    answer.get().unwrap_or_else(|| {
+        let own = ask();
+        answer.get_or_init(|| own)
+    })
+}
+
 /// What the compiler says of itself.
 pub fn version() -> Result<&'static str> {
-    static VERSION: LazyLock<Result<String>> = LazyLock::new(|| {
+    static VERSION: OnceLock<Result<String>> = OnceLock::new();
+    let version = remembered(&VERSION, || {
         let output = run(Command::new(compiler()).arg("--version"), "tell its version")?;
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     });
-    VERSION.as_deref().map_err(Clone::clone)
+    version.as_deref().map_err(Clone::clone)
 }
 
 /// The range analysis of gcc takes exponential time on the long chains of conditions that guard a
 /// gradient. Other compilers, and older versions, do not know the flag that bounds it.
 fn time_limiting_flag() -> Option<&'static str> {
     const FLAG: &str = "--param=ranger-logical-depth=1";
-    static IS_KNOWN: LazyLock<bool> = LazyLock::new(|| {
+    static IS_KNOWN: OnceLock<bool> = OnceLock::new();
+    let is_known = remembered(&IS_KNOWN, || {
         let arguments = [FLAG, "-Werror", "-fsyntax-only", "-x", "c", "-"];
         run(Command::new(compiler()).args(arguments), "try a flag").is_ok()
     });
-    IS_KNOWN.then_some(FLAG)
+    is_known.then_some(FLAG)
 }
 
 /// The library that `source` compiles to.

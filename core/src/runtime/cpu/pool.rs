@@ -8,35 +8,61 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::signal::Signal;
-use crate::base::{Error, Result, lock};
+use crate::base::{Error, Result, forks, lock, lock_process};
 
 pub struct Pool {
+    threads: usize,
     /// The calling thread is the first of the threads, so there are none of these for one.
-    helpers: Option<rayon::ThreadPool>,
+    helpers: Option<Mutex<Helpers>>,
     /// Whether there are more threads than cores.
     is_crowded: bool,
 }
 
+/// Work is only ever handed to them, so no caller waits inside `rayon`.
+struct Helpers {
+    pool: rayon::ThreadPool,
+    /// The child of a fork has none of them, and starts its own.
+    forks: usize,
+}
+
+impl Helpers {
+    fn start(count: usize) -> Result<Self> {
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(count)
+            .thread_name(|helper| format!("optask-{}", helper + 1))
+            .build()
+            .map_err(|error| Error::Device(format!("cannot start {count} threads: {error}")))?;
+        Ok(Self { pool, forks: forks() })
+    }
+
+    fn send_to(&mut self, board: &Arc<Board>) {
+        let count = self.pool.current_num_threads();
+        if self.forks != forks() {
+            let Ok(own) = Self::start(count) else { return };
+            // Ending the parent's threads would take locks that they may have held.
+            std::mem::forget(std::mem::replace(self, own));
+        }
+        for thread in 1..=count {
+            let board = board.clone();
+            self.pool.spawn(move || board.serve(thread));
+        }
+    }
+}
+
 impl Pool {
     pub fn new(threads: usize) -> Result<Self> {
-        let build = || {
-            rayon::ThreadPoolBuilder::new()
-                .num_threads(threads - 1)
-                .thread_name(|helper| format!("optask-{}", helper + 1))
-                .build()
-        };
-        let helpers = (threads > 1).then(build).transpose();
         Ok(Self {
-            helpers: helpers.map_err(|error| {
-                Error::Device(format!("cannot start {threads} threads: {error}"))
-            })?,
+            threads,
+            helpers: (threads > 1)
+                .then(|| Helpers::start(threads - 1).map(Mutex::new))
+                .transpose()?,
             is_crowded: std::thread::available_parallelism()
                 .is_ok_and(|cores| threads > cores.get()),
         })
     }
 
     pub fn threads(&self) -> usize {
-        1 + self.helpers.as_ref().map_or(0, rayon::ThreadPool::current_num_threads)
+        self.threads
     }
 
     /// The threads for one run of a program. They are called only when a kernel has several blocks.
@@ -88,10 +114,7 @@ impl Team<'_> {
         let threads = self.threads();
         let board = self.board.get_or_insert_with(|| {
             let board = Arc::new(Board::new(self.pool.is_crowded));
-            for thread in 1..threads {
-                let board = board.clone();
-                helpers.spawn(move || board.serve(thread));
-            }
+            lock_process(helpers).send_to(&board);
             board
         });
         let share = |thread| Share {

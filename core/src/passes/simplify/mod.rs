@@ -7,7 +7,9 @@ mod rules;
 
 use super::{FunctionContext, Outcome};
 use crate::base::{BinaryOp, Id, Result, Scalar};
-use crate::ir::{Bounds, Builder, Function, Op, Renaming, Stmt, Type, Var};
+use crate::ir::{
+    Bounds, Builder, Function, LoopKind, Op, Renaming, Space, Stmt, Type, Var, any_stmt,
+};
 
 /// How deeply rewrites may set off further rewrites, which keeps the pass linear.
 const MAX_REWRITE_DEPTH: u32 = 8;
@@ -73,13 +75,15 @@ impl Simplifier<'_> {
                     return self.block(std::mem::take(if known == 0 { otherwise } else { then }));
                 }
             }
-            Stmt::For { var, start, end, body, .. } => {
+            Stmt::For { var, start, end, kind, body } => {
                 let (first, limit) = (self.bounds.get(*start), self.bounds.get(*end));
                 if first.min >= limit.max {
                     self.changed = true;
                     return;
                 }
-                if first.constant().is_some() && limit.constant() == Some(first.min + 1) {
+                let runs_once =
+                    first.constant().is_some() && limit.constant() == Some(first.min + 1);
+                if runs_once && !(*kind == LoopKind::Private && self.may_look_like_a_race(body)) {
                     self.changed = true;
                     self.renaming.insert(*var, *start);
                     return self.block(std::mem::take(body));
@@ -97,6 +101,14 @@ impl Simplifier<'_> {
             reduce.combined.iter_mut().for_each(|var| *var = self.renaming.get(*var));
         }
         self.b.push(stmt);
+    }
+
+    /// Whether `block` stores to shared memory in a branch. No barrier may be able to go there, so the
+    /// promise that it needs none must be kept.
+    fn may_look_like_a_race(&self, block: &[Stmt]) -> bool {
+        let space = |pointer: Var| self.b.type_of(pointer).space();
+        let stores = |stmt: &Stmt| matches!(*stmt, Stmt::Store { pointer, .. } if space(pointer) == Some(Space::Shared));
+        any_stmt(block, |stmt| matches!(stmt, Stmt::If { then, .. } if any_stmt(then, stores)))
     }
 
     /// Defines `var` as the simplest form of `op`, or gives another variable that has its value.

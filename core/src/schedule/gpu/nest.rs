@@ -4,6 +4,7 @@ use super::copy::VectorCopy;
 use super::layout::{FOLDED_TRIP, KEPT_TRIP, LANE, Layout, Sharing, X};
 use super::quick;
 use crate::base::{BinaryOp, Kind, ReduceOp};
+use crate::index::Expr;
 use crate::ir::{LoopKind, Space, Stmt, Var};
 use crate::schedule::nest::Write;
 use crate::schedule::writer::Writer;
@@ -30,7 +31,7 @@ pub fn write(writer: &mut Writer, layout: &Layout, context: Context) {
         writer.count_to("trip", kind, layout.kept.trips, |writer, trip| {
             writer.bind(KEPT_TRIP, trip);
             let totals = nest.start(writer);
-            writer.provided(layout.kept.inside, |writer| {
+            privately(writer, layout.kept.inside, |writer| {
                 let first = writer.int(0);
                 nest.terms(writer, &totals, first, layout.folded.trips);
             });
@@ -42,6 +43,12 @@ pub fn write(writer: &mut Writer, layout: &Layout, context: Context) {
             writer.ir.push(Stmt::AwaitCopies);
         }
     });
+}
+
+/// Work that the threads for which `condition` holds do on elements of their own. Only some threads would
+/// reach a barrier there, and the passes cannot always prove that none is needed, so they are told.
+fn privately(writer: &mut Writer, condition: Expr, body: impl FnOnce(&mut Writer)) {
+    writer.count_to("own", LoopKind::Private, 1, |writer, _| writer.provided(condition, body));
 }
 
 struct NestWriter<'a> {
@@ -177,7 +184,7 @@ impl NestWriter<'_> {
         let (x, zero) = (exprs.index(X, self.layout.threads.x), exprs.int(0));
         let leads = exprs.equal(x, zero);
         let stores = exprs.and(leads, self.layout.kept.inside);
-        writer.provided(stores, |writer| {
+        privately(writer, stores, |writer| {
             self.folds().zip(results).for_each(|((_, write), value)| writer.store(write, value));
         });
     }
@@ -197,7 +204,7 @@ impl NestWriter<'_> {
             shared
         };
         let shared: Vec<_> = totals.iter().map(publish).collect();
-        writer.provided(stores, |writer| {
+        privately(writer, stores, |writer| {
             let (second, groups) = (writer.int(1), writer.int(threads.count() / columns));
             writer.count("group", LoopKind::Serial, second, groups, |writer, group| {
                 let further = writer.ir.binary_int(BinaryOp::Mul, group, (columns * width) as i64);

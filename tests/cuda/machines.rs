@@ -34,7 +34,7 @@ fn a_missing_library_is_named_with_the_cure() {
         &["driver (libcuda) was not found", "`cpu`"],
     );
     assert_fails(
-        hide(&mut check_on_cuda(), "libnvrtc.so"),
+        hide(&mut check_on_cuda(), "libnvrtc.so.13"),
         &["NVRTC", "pip install nvidia-cuda-nvrtc"],
     );
     assert_fails(&mut optask("check --device cuda:1 Relu"), &["one GPU, which is cuda:0"]);
@@ -72,8 +72,8 @@ fn the_doctor_says_what_is_missing_and_the_default_device_is_one_that_works() {
     }
     let cases = [
         ("libcuda.so", "NVIDIA driver   NO: ", "cpu"),
-        ("libnvrtc.so", "NVRTC           NO: ", "cpu"),
-        ("libcublas.so", "cuBLAS          NO: ", "cuda:0"),
+        ("libnvrtc.so.13", "NVRTC           NO: ", "cpu"),
+        ("libcublas.so.13", "cuBLAS          NO: ", "cuda:0"),
     ];
     for (library, line, device) in cases {
         let report = output_of(hide(&mut optask("doctor"), library));

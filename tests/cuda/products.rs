@@ -31,7 +31,7 @@ fn plain_products_go_to_cublas_in_every_layout() {
 fn without_cublas_products_are_generated() {
     let log = tempfile::NamedTempFile::new().unwrap();
     let mut check = optask("check --device cuda Linear Matmul");
-    output_of(hide(&mut check, "libcublas.so").env("OPTASK_SIM_COUNTERS", log.path()));
+    output_of(hide(&mut check, "libcublas.so.13").env("OPTASK_SIM_COUNTERS", log.path()));
     let launches = std::fs::read_to_string(log.path()).unwrap();
     let mut launches =
         launches.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());

@@ -16,11 +16,11 @@ use crate::base::{IdVec, Result, TensorType};
 use crate::fuse::{Kernel, SharedAxis};
 use crate::index::{Array, ArrayId, Formula};
 use crate::ir::{Function, Launch, Module, Target, VectorUnit};
-pub use gpu::{Gemm, Gpu, Matrix};
+pub use gpu::{Gemm, Gpu, Matrix, ProductLibrary};
 use stages::Partial;
 
 /// What a schedule is made for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Machine {
     /// The thread count shapes tiles, but never the order of a sum.
     Cpu {

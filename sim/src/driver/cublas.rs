@@ -1,6 +1,6 @@
 //! The C API of cuBLAS: matrix products in f32, f16 and bf16, with sums and scalars in f32.
 //!
-//! `libcublas.so` is a second name for the driver's library, so the two share one device.
+//! `libcublas.so.13` is a second name for the driver's library, so the two share one device.
 
 use super::status::{Code, Outcome, Status, refuse};
 use super::stream::LEGACY;
@@ -35,7 +35,15 @@ pub(super) struct Blas {
 
 /// Like `with_driver`, but the result is a `cublasStatus_t`. cuBLAS finds the context by itself.
 pub(super) fn with_blas(name: &str, body: impl FnOnce(&mut Driver) -> Outcome) -> Status {
-    let status = super::with_driver(name, body);
+    translate(super::with_driver(name, body))
+}
+
+/// For the questions that cuBLAS answers before the driver has started.
+pub(super) fn without_driver(name: &str, body: impl FnOnce(()) -> Outcome) -> Status {
+    translate(super::call(name, |_| body(())))
+}
+
+fn translate(status: Status) -> Status {
     let translations = [
         (Code::SUCCESS, 0),
         (Code::NOT_INITIALIZED, 1),
@@ -143,6 +151,14 @@ export! { with_blas(driver):
         put(out, driver.blas.insert(Blas { stream: LEGACY, math_mode: 0 }))
     }
 
+    fn cublasLtCreate(out: Out<Handle>) {
+        put(out, driver.blas.insert(Blas { stream: LEGACY, math_mode: 0 }))
+    }
+
+    fn cublasLtDestroy(handle: Handle) {
+        driver.blas.remove(handle).map(drop)
+    }
+
     fn cublasDestroy_v2(handle: Handle) {
         driver.blas.remove(handle).map(drop)
     }
@@ -242,8 +258,24 @@ export! { with_blas(driver):
     }
 }
 
-export! { with_blas(_):
+export! { without_driver(_):
     fn cublasGetVersion_v2(_handle: Handle, out: Out<i32>) {
         put(out, VERSION)
+    }
+
+    fn cublasGetProperty(which: u32, out: Out<i32>) {
+        put(out, version_part(which)?)
+    }
+
+    fn cublasLtGetProperty(which: u32, out: Out<i32>) {
+        put(out, version_part(which)?)
+    }
+}
+
+/// The major version, the minor one, or the patch level.
+fn version_part(which: u32) -> Outcome<i32> {
+    match [VERSION / 10_000, VERSION / 100 % 100, VERSION % 100].get(which as usize) {
+        Some(&part) => Ok(part),
+        None => refuse(Code::INVALID_VALUE, format!("{which} is not a libraryPropertyType")),
     }
 }

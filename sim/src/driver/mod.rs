@@ -23,7 +23,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, PoisonError};
 
 use crate::device::Device;
-use cublas::with_blas;
+use cublas::{with_blas, without_driver};
 use nccl::{with_nccl, without_gpu};
 use properties::Settings;
 use status::{Code, Error, Outcome, Status, refuse};

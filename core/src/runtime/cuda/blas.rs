@@ -1,14 +1,19 @@
 //! Calls cuBLAS, if the machine has it.
 #![allow(unsafe_code)]
 
-use std::ptr::{from_ref, without_provenance_mut};
+use std::ffi::c_int;
+use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock};
 
-use cudarc::cublas::result::{self as cublas, CublasError};
-use cudarc::cublas::sys::{self, cublasHandle_t, cublasOperation_t, cudaDataType};
+use cudarc::cublas::sys::{
+    cublasComputeType_t, cublasGemmAlgo_t, cublasHandle_t, cublasMath_t, cublasOperation_t,
+    cublasStatus_t, cudaDataType,
+};
+use cudarc::driver::sys::CUstream;
 
+use super::library::{Library, functions};
 use super::stream::{Handle, Stream, Turn};
-use super::{blas_lt, driver};
+use super::{Version, blas_lt, driver};
 use crate::base::{Allocator, Buffer, DType, Error, Result};
 use crate::schedule::{Gemm, Matrix};
 
@@ -16,107 +21,146 @@ use crate::schedule::{Gemm, Matrix};
 pub const LIBRARY: &str = "cublas";
 
 /// What NVIDIA recommends for an H100. With memory of its own, cuBLAS allocates nothing in a graph.
-const WORKSPACE_BYTES: usize = 32 << 20;
+pub const WORKSPACE_BYTES: usize = 32 << 20;
 
-/// Whether the library is there, has every function that is called here, and is no newer than the
-/// driver.
-pub fn is_present() -> bool {
-    static PRESENT: LazyLock<bool> = LazyLock::new(|| {
-        // SAFETY: loading cuBLAS runs nothing but its own initialisers, and the symbol is not used.
-        unsafe {
-            sys::is_culib_present()
-                && cudarc::cublaslt::sys::is_culib_present()
-                && sys::culib().get::<fn()>(b"cublasSetWorkspace_v2").is_ok()
-        }
+// Addresses on the GPU are plain numbers.
+functions!(Functions {
+    create = cublasCreate_v2(*mut cublasHandle_t) -> cublasStatus_t;
+    set_stream = cublasSetStream_v2(cublasHandle_t, CUstream) -> cublasStatus_t;
+    set_math_mode = cublasSetMathMode(cublasHandle_t, cublasMath_t) -> cublasStatus_t;
+    set_workspace = cublasSetWorkspace_v2(cublasHandle_t, usize, usize) -> cublasStatus_t;
+    multiply = cublasGemmStridedBatchedEx(
+        cublasHandle_t, cublasOperation_t, cublasOperation_t, c_int, c_int, c_int,
+        &f32, usize, cudaDataType, c_int, i64, usize, cudaDataType, c_int, i64,
+        &f32, usize, cudaDataType, c_int, i64, c_int, cublasComputeType_t, cublasGemmAlgo_t
+    ) -> cublasStatus_t;
+});
+
+/// One release of cuBLAS, with its own cuBLASLt.
+pub struct Release {
+    plain: Functions,
+    pub lt: blas_lt::Functions,
+    /// Its version and its file.
+    pub description: String,
+}
+
+/// The first on the library path, or why that cannot be used.
+pub fn release() -> Result<&'static Release, &'static str> {
+    static RELEASE: LazyLock<Result<Release, String>> = LazyLock::new(|| {
+        // Once cuBLASLt is loaded, it is the one that cuBLAS gets too.
+        let found = Library::find(["cublasLt", "cublas"], &Version::MAJORS);
+        let [lt, plain] = found.ok_or("no cuBLAS with its cuBLASLt was found")?;
+        let (own, partner) = (version(&plain, "cublas"), version(&lt, "cublasLt"));
+        let number = own.map(|[major, minor, patch]| format!("{major}.{minor}.{patch}, from "));
+        let description = format!("{}{}", number.unwrap_or_default(), plain.path.display());
+        let newest = driver::version().map_or(i32::MAX, |driver| driver.0);
+        let problem = match own {
+            Some(_) if partner.is_some() && partner != own => {
+                "is of another release than its cuBLASLt"
+            }
+            Some([major, ..]) if major < Version::OLDEST_CUDA.0 => "is too old",
+            Some([major, ..]) if major > newest => "is newer than the driver",
+            _ => {
+                let (plain, lt) = (Functions::of(&plain)?, blas_lt::Functions::of(&lt)?);
+                return Ok(Release { plain, lt, description });
+            }
+        };
+        Err(format!("cuBLAS {description}, {problem}"))
     });
-    *PRESENT
-        && major_version().zip(driver::version().ok()).is_none_or(|(own, driver)| own <= driver.0)
+    RELEASE.as_ref().map_err(String::as_str)
 }
 
-/// The library must be present.
-fn major_version() -> Option<i32> {
-    const MAJOR_VERSION: i32 = 0;
-    type GetProperty = unsafe extern "C" fn(i32, *mut i32) -> u32;
-    let mut major = 0;
-    // SAFETY: this is the documented signature, and the pointer is to a live integer.
-    let status = unsafe {
-        sys::culib().get::<GetProperty>(b"cublasGetProperty").ok()?(MAJOR_VERSION, &mut major)
-    };
-    (status == 0).then_some(major)
+/// The major and minor version and the patch level of the library called `name`.
+fn version(library: &Library, name: &str) -> Option<[i32; 3]> {
+    type GetProperty = unsafe extern "C" fn(c_int, &mut c_int) -> c_int;
+    // SAFETY: this is the documented signature.
+    let ask = unsafe { library.function::<GetProperty>(&format!("{name}GetProperty")) }.ok()?;
+    let mut numbers = [0; 3];
+    // SAFETY: it only writes the number.
+    let answers = (0..).zip(&mut numbers).all(|(which, number)| unsafe { ask(which, number) } == 0);
+    answers.then_some(numbers)
 }
 
-fn failure(doing: &str, error: CublasError) -> Error {
-    Error::Device(format!("cuBLAS could not {doing}: {:?}", error.0))
+pub fn check(doing: &str, status: cublasStatus_t) -> Result<()> {
+    match status {
+        cublasStatus_t::CUBLAS_STATUS_SUCCESS => Ok(()),
+        _ => Err(Error::Device(format!("cuBLAS could not {doing}: {status:?}"))),
+    }
 }
 
 /// The handle of one GPU, which lasts as long as the process.
 pub struct Blas {
+    release: &'static Release,
     handle: Handle<cublasHandle_t>,
     workspace: Buffer,
 }
 
 impl Blas {
     pub fn new(stream: &Stream, allocator: &Arc<dyn Allocator>) -> Result<Self> {
+        let release = release().map_err(Error::message)?;
         let workspace = Buffer::new(allocator, WORKSPACE_BYTES)?;
-        let turn = stream.turn()?;
-        let start = || {
-            let handle = cublas::create_handle()?;
-            // Sums stay in f32, and f32 operands are not rounded to TF32.
-            let mode = sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
-            let memory = without_provenance_mut(workspace.address());
-            // SAFETY: the handle is new, and the stream and the workspace live as long as it does.
-            // Setting the stream forgets the workspace, so it comes first.
-            unsafe {
-                cublas::set_stream(handle, turn.raw().cast())?;
-                sys::cublasSetMathMode(handle, mode).result()?;
-                sys::cublasSetWorkspace_v2(handle, memory, WORKSPACE_BYTES).result()?;
-            }
-            Ok(Handle(handle))
-        };
-        let handle = start().map_err(|error| failure("start", error))?;
-        Ok(Self { handle, workspace })
+        let (turn, cublas, mut handle) = (stream.turn()?, &release.plain, null_mut());
+        // Sums stay in f32, and f32 operands are not rounded to TF32.
+        let mode = cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+        // SAFETY: the handle is new, and the stream and the workspace live as long as it does.
+        // Setting the stream forgets the workspace, so it comes first.
+        unsafe {
+            check("start", (cublas.create)(&mut handle))?;
+            check("start", (cublas.set_stream)(handle, turn.raw()))?;
+            check("start", (cublas.set_math_mode)(handle, mode))?;
+            check("start", (cublas.set_workspace)(handle, workspace.address(), WORKSPACE_BYTES))?;
+        }
+        Ok(Self { release, handle: Handle(handle), workspace })
     }
 
-    /// Queues `gemm` on the buffers at `addresses`, which must hold its matrices.
-    pub fn multiply(&self, turn: &Turn<'_>, gemm: &Gemm, addresses: &[u64]) -> Result<()> {
+    /// Queues `gemm` on the buffers at `addresses`.
+    ///
+    /// # Safety
+    ///
+    /// They must hold its matrices and its bias, as [`Turn`] asks of any address.
+    pub unsafe fn multiply(&self, turn: &Turn<'_>, gemm: &Gemm, addresses: &[u64]) -> Result<()> {
+        let starts = [0, 1, 2].map(|which| {
+            let Matrix { start, dtype, .. } = gemm.matrices[which];
+            addresses[which] as usize + start * dtype.size()
+        });
         if gemm.has_bias {
-            return blas_lt::multiply(self.handle, &self.workspace, turn, gemm, addresses);
+            // A handle of cuBLAS is one of cuBLASLt too.
+            let product = blas_lt::Product::new(&self.release.lt, gemm, addresses[3])?;
+            // SAFETY: the turn keeps other threads from the handle and the workspace, and the caller
+            // promises the rest.
+            return unsafe { product.queue(self.handle.0.cast(), turn, starts, &self.workspace) };
         }
         let [left, right, result] = &gemm.matrices;
-        let start = |which: usize| {
-            let Matrix { start, dtype, .. } = gemm.matrices[which];
-            without_provenance_mut(addresses[which] as usize + start * dtype.size())
-        };
         // cuBLAS takes rows for columns, so it is asked for the transpose: right' times left'.
-        // SAFETY: the turn keeps other threads from the handle, and the scalars are read at once.
-        let outcome = unsafe {
-            cublas::gemm_strided_batched_ex(
+        // SAFETY: the same, and the scalars are read at once.
+        let status = unsafe {
+            (self.release.plain.multiply)(
                 self.handle.0,
                 operation(right),
                 operation(left),
                 gemm.columns,
                 gemm.rows,
                 gemm.depth,
-                from_ref(&gemm.scale).cast(),
-                start(1),
-                data_type(right),
+                &gemm.scale,
+                starts[1],
+                data_type(right)?,
                 right.leading,
                 right.batch_stride,
-                start(0),
-                data_type(left),
+                starts[0],
+                data_type(left)?,
                 left.leading,
                 left.batch_stride,
-                from_ref(&0f32).cast(),
-                start(2),
-                data_type(result),
+                &0.0,
+                starts[2],
+                data_type(result)?,
                 result.leading,
                 result.batch_stride,
                 gemm.batch,
-                sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
-                sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
+                cublasComputeType_t::CUBLAS_COMPUTE_32F,
+                cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
             )
         };
-        outcome.map_err(|error| failure("multiply", error))
+        check("multiply", status)
     }
 }
 
@@ -124,10 +168,26 @@ pub fn operation(matrix: &Matrix) -> cublasOperation_t {
     if matrix.transposed { cublasOperation_t::CUBLAS_OP_T } else { cublasOperation_t::CUBLAS_OP_N }
 }
 
-fn data_type(matrix: &Matrix) -> cudaDataType {
+pub fn data_type(matrix: &Matrix) -> Result<cudaDataType> {
     match matrix.dtype {
-        DType::F16 => cudaDataType::CUDA_R_16F,
-        DType::BF16 => cudaDataType::CUDA_R_16BF,
-        _ => cudaDataType::CUDA_R_32F,
+        DType::F32 => Ok(cudaDataType::CUDA_R_32F),
+        DType::F16 => Ok(cudaDataType::CUDA_R_16F),
+        DType::BF16 => Ok(cudaDataType::CUDA_R_16BF),
+        DType::I32 | DType::I64 | DType::U8 | DType::Bool => {
+            Err(Error::Internal(format!("cuBLAS was given a matrix of {}", matrix.dtype)))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_floats_have_a_type_in_cublas() {
+        for dtype in DType::ALL {
+            let matrix = Matrix { dtype, start: 0, transposed: false, leading: 1, batch_stride: 0 };
+            assert_eq!(data_type(&matrix).is_ok(), dtype.is_float(), "{dtype}");
+        }
     }
 }

@@ -33,7 +33,8 @@ impl Command {
             Action::Kernel(function, launch) => unsafe { turn.launch(function, launch, addresses) },
             Action::Multiply(gemm) => {
                 let blas = cuda.blas.get().expect("a program's requests are served before it runs");
-                blas.multiply(turn, &gemm, addresses)
+                // SAFETY: the plan gives a product the buffers that its schedule asked for.
+                unsafe { blas.multiply(turn, &gemm, addresses) }
             }
             Action::Copy(bytes) => turn.copy(addresses[0] as usize, addresses[1] as usize, bytes),
         }

@@ -8,6 +8,7 @@ mod blas_lt;
 mod command;
 mod driver;
 mod graph;
+mod library;
 mod module;
 mod native;
 mod nccl;
@@ -33,6 +34,7 @@ use crate::ranks::{Communicator, Session};
 use crate::schedule::{Gpu, Invocation, Machine, Schedule};
 use crate::task::native::Launch;
 use blas::Blas;
+use blas_lt::Adviser;
 use command::Action;
 use driver::Properties;
 use module::Module;
@@ -46,6 +48,8 @@ pub struct Version(i32, i32);
 
 impl Version {
     const OLDEST_CUDA: Self = Self(12, 0);
+    /// The major versions of CUDA's libraries that are known to work, newest first.
+    const MAJORS: [u32; 2] = [13, 12];
     /// Older GPUs cannot convert to bf16.
     const OLDEST_GPU: Self = Self(8, 0);
 }
@@ -117,15 +121,13 @@ impl Cuda {
         let stream: &Stream =
             Box::leak(Box::new(Stream::open(Device::Cuda(ordinal), &properties)?));
         let Properties { capability, multiprocessors, shared_bytes, .. } = properties;
+        let adviser = blas::release().ok().map(|release| Adviser { lt: &release.lt, stream });
+        let library = adviser.map(|adviser| &*Box::leak(Box::new(adviser)) as _);
         Ok(Self {
             stream,
             capability,
             allocator: Arc::new(CachingAllocator::new(stream)),
-            kernels: Kernels::new(Machine::Cuda(Gpu {
-                multiprocessors,
-                shared_bytes,
-                has_blas: blas::is_present(),
-            })),
+            kernels: Kernels::new(Machine::Cuda(Gpu { multiprocessors, shared_bytes, library })),
             blas: OnceLock::new(),
             replays: driver::version()? >= graph::OLDEST_DRIVER,
             natives: Mutex::default(),

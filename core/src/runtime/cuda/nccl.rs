@@ -12,10 +12,10 @@ use std::sync::{LazyLock, Mutex, OnceLock};
 
 use cudarc::driver::result::{self as cuda, DriverError};
 use cudarc::driver::sys::{CUevent, CUevent_flags, CUevent_wait_flags, CUstream};
-use cudarc::nccl::sys::{self, ncclComm_t, ncclDataType_t, ncclRedOp_t, ncclUniqueId};
-use libloading::Library;
+use cudarc::nccl::sys::{ncclComm_t, ncclDataType_t, ncclRedOp_t, ncclUniqueId};
 
 use super::driver::{self, failure};
+use super::library::{Library, functions};
 use super::stream::{Handle, Stream};
 use crate::base::{DType, Error, Result, lock};
 use crate::ranks::{self, Communicator, Item, Movement, Session, Transfer};
@@ -26,23 +26,8 @@ type Status = c_int;
 /// Older versions of NCCL take no more than 2,048 operations in one group.
 const LARGEST_GROUP: usize = 1024;
 
-/// Declares the functions that are called here. Addresses on the GPU are plain numbers.
-macro_rules! functions {
-    ($($field:ident = $symbol:ident($($parameter:ty),*) -> $result:ty;)*) => {
-        struct Functions {
-            $($field: unsafe extern "C" fn($($parameter),*) -> $result,)*
-        }
-
-        impl Functions {
-            fn of(library: &'static Library) -> Result<Self, libloading::Error> {
-                // SAFETY: these are the signatures of `nccl.h`, and the library stays loaded.
-                unsafe { Ok(Self { $($field: *library.get(stringify!($symbol))?,)* }) }
-            }
-        }
-    };
-}
-
-functions! {
+// Addresses on the GPU are plain numbers.
+functions!(Functions {
     version = ncclGetVersion(*mut c_int) -> Status;
     error_string = ncclGetErrorString(Status) -> *const c_char;
     last_error = ncclGetLastError(ncclComm_t) -> *const c_char;
@@ -54,22 +39,12 @@ functions! {
     all_reduce = ncclAllReduce(usize, usize, usize, ncclDataType_t, ncclRedOp_t, ncclComm_t, CUstream) -> Status;
     all_gather = ncclAllGather(usize, usize, usize, ncclDataType_t, ncclComm_t, CUstream) -> Status;
     broadcast = ncclBroadcast(usize, usize, usize, ncclDataType_t, c_int, ncclComm_t, CUstream) -> Status;
-}
+});
 
-/// cudarc's loader does not try `libnccl.so.2`, which is the only name in NVIDIA's wheels and runtime
-/// packages. So the functions are looked up here, in its library or else in that one.
 fn functions() -> Result<&'static Functions> {
     static FUNCTIONS: LazyLock<Result<Functions>> = LazyLock::new(|| {
-        // SAFETY: loading NCCL runs nothing but its own initialisers.
-        let library = unsafe {
-            match sys::is_culib_present() {
-                true => Ok(sys::culib()),
-                false => Library::new("libnccl.so.2").map(|found| &*Box::leak(Box::new(found))),
-            }
-        };
-        library.and_then(Functions::of).map_err(|error| {
-            let reason =
-                std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
+        let library = Library::find(["nccl"], &[2]).ok_or("no libnccl could be loaded".to_owned());
+        library.and_then(|[library]| Functions::of(&library)).map_err(|reason| {
             Error::Device(format!(
                 "NCCL, which carries tensors between GPUs, was not found or is older than 2.13 \
                  ({reason}). Install it, or `pip install nvidia-nccl-cu13` (`-cu12` for a CUDA 12 \

@@ -1,59 +1,96 @@
 //! Compiles CUDA C with NVRTC, which needs neither a GPU nor a driver.
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CString, c_char, c_int};
 use std::fs;
+use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
 
-use cudarc::nvrtc::result::{self as nvrtc, NvrtcError};
-use cudarc::nvrtc::sys;
+use cudarc::nvrtc::sys::{nvrtcProgram, nvrtcResult};
 
 use super::Version;
+use super::library::{Library, functions};
 use crate::base::{Error, Result};
 use crate::emit::NVRTC_FLAGS;
 use crate::runtime::{cache, settings};
 
 pub const HOW_TO_GET: &str = "Install the CUDA toolkit, or `pip install nvidia-cuda-nvrtc` \
-    (`nvidia-cuda-nvrtc-cu12` for a CUDA 12 driver), and put the folder of libnvrtc on \
+    (`nvidia-cuda-nvrtc-cu12` for a CUDA 12 driver), and put the folder of libnvrtc first on \
     LD_LIBRARY_PATH";
 
-fn failed(error: NvrtcError) -> Error {
-    Error::Compile(format!("NVRTC failed with {:?}", error.0))
+type Texts = *const *const c_char;
+
+functions!(Functions {
+    count_architectures = nvrtcGetNumSupportedArchs(&mut c_int) -> nvrtcResult;
+    architectures = nvrtcGetSupportedArchs(*mut c_int) -> nvrtcResult;
+    create = nvrtcCreateProgram(&mut nvrtcProgram, *const c_char, *const c_char, c_int, Texts, Texts) -> nvrtcResult;
+    compile = nvrtcCompileProgram(nvrtcProgram, c_int, Texts) -> nvrtcResult;
+    log_size = nvrtcGetProgramLogSize(nvrtcProgram, &mut usize) -> nvrtcResult;
+    log = nvrtcGetProgramLog(nvrtcProgram, *mut u8) -> nvrtcResult;
+    ptx_size = nvrtcGetPTXSize(nvrtcProgram, &mut usize) -> nvrtcResult;
+    ptx = nvrtcGetPTX(nvrtcProgram, *mut u8) -> nvrtcResult;
+    cubin_size = nvrtcGetCUBINSize(nvrtcProgram, &mut usize) -> nvrtcResult;
+    cubin = nvrtcGetCUBIN(nvrtcProgram, *mut u8) -> nvrtcResult;
+    destroy = nvrtcDestroyProgram(&mut nvrtcProgram) -> nvrtcResult;
+});
+
+fn check(status: nvrtcResult) -> Result<()> {
+    match status {
+        nvrtcResult::NVRTC_SUCCESS => Ok(()),
+        _ => Err(Error::Compile(format!("NVRTC failed with {status:?}"))),
+    }
 }
 
-/// The version of the library, which is loaded by the first call.
-pub fn version() -> Result<Version> {
-    static VERSION: LazyLock<Result<Version>> = LazyLock::new(|| {
-        // SAFETY: loading NVRTC runs nothing but its own initialisers.
-        if !unsafe { sys::is_culib_present() } {
+/// The first on the library path, which is loaded by the first call.
+fn library() -> Result<&'static (Library, Version)> {
+    static LIBRARY: LazyLock<Result<(Library, Version)>> = LazyLock::new(|| {
+        let Some([library]) = Library::find(["nvrtc"], &Version::MAJORS) else {
             return Err(Error::Device(format!(
                 "NVRTC, which compiles CUDA kernels, was not found. {HOW_TO_GET}"
             )));
-        }
-        let (mut major, mut minor) = (0, 0);
-        // SAFETY: both pointers are to live integers.
-        unsafe { sys::nvrtcVersion(&mut major, &mut minor) }.result().map_err(failed)?;
-        let version = Version(major, minor);
+        };
+        type Ask = unsafe extern "C" fn(&mut c_int, &mut c_int) -> nvrtcResult;
+        let mut version = Version(0, 0);
+        // SAFETY: this is the documented signature, and it only writes the two numbers.
+        check(unsafe {
+            let ask = library.function::<Ask>("nvrtcVersion").map_err(Error::Device)?;
+            ask(&mut version.0, &mut version.1)
+        })?;
         if version < Version::OLDEST_CUDA {
             return Err(Error::Device(format!(
-                "NVRTC {version} is too old: optask needs {} or later. {HOW_TO_GET}",
-                Version::OLDEST_CUDA
+                "NVRTC {version} is too old: optask needs {} or later, and found {}. {HOW_TO_GET}",
+                Version::OLDEST_CUDA,
+                library.path.display()
             )));
         }
-        Ok(version)
+        Ok((library, version))
     });
-    VERSION.clone()
+    LIBRARY.as_ref().map_err(Clone::clone)
+}
+
+fn functions() -> Result<&'static Functions> {
+    static FUNCTIONS: LazyLock<Result<Functions>> =
+        LazyLock::new(|| Functions::of(&library()?.0).map_err(Error::Device));
+    FUNCTIONS.as_ref().map_err(Clone::clone)
+}
+
+pub fn version() -> Result<Version> {
+    library().map(|&(_, version)| version)
+}
+
+/// Its version and its file.
+pub fn description() -> Result<String> {
+    library().map(|(library, version)| format!("{version}, from {}", library.path.display()))
 }
 
 /// Whether the library can make code for GPUs of this compute capability.
 pub fn supports(capability: Version) -> Result<bool> {
-    version()?;
-    let mut count = 0;
-    // SAFETY: the pointer is to a live integer.
-    unsafe { sys::nvrtcGetNumSupportedArchs(&mut count) }.result().map_err(failed)?;
+    let (nvrtc, mut count) = (functions()?, 0);
+    // SAFETY: it only writes the number.
+    check(unsafe { (nvrtc.count_architectures)(&mut count) })?;
     let mut known = vec![0; count as usize];
     // SAFETY: the list has the length that NVRTC gave.
-    unsafe { sys::nvrtcGetSupportedArchs(known.as_mut_ptr()) }.result().map_err(failed)?;
+    check(unsafe { (nvrtc.architectures)(known.as_mut_ptr()) })?;
     Ok(known.contains(&(10 * capability.0 + capability.1)))
 }
 
@@ -69,7 +106,7 @@ pub fn cubin(source: &str, flags: &[&str], Version(major, minor): Version) -> Re
         if settings::debug_level()? >= 1 {
             eprint!("{}", program.log());
         }
-        fs::write(path, program.cubin()?).map_err(unusable)
+        fs::write(path, program.get(Product::Cubin)?).map_err(unusable)
     })?;
     fs::read(&entry.path).map_err(unusable)
 }
@@ -77,57 +114,71 @@ pub fn cubin(source: &str, flags: &[&str], Version(major, minor): Version) -> Re
 /// The PTX of generated source, for an H100.
 pub fn ptx(source: &str) -> Result<String> {
     let program = Program::compile(source, &[NVRTC_FLAGS, &["-arch=compute_90"]].concat())?;
-    // SAFETY: the program is alive and compiled.
-    unsafe { nvrtc::get_ptx(program.0) }.map(text).map_err(failed)
+    program.get(Product::Ptx).map(text)
 }
 
-fn text(characters: Vec<c_char>) -> String {
-    String::from_utf8_lossy(bytemuck::cast_slice(&characters)).trim_end_matches('\0').to_owned()
+fn text(characters: Vec<u8>) -> String {
+    String::from_utf8_lossy(&characters).trim_end_matches('\0').to_owned()
 }
 
-struct Program(sys::nvrtcProgram);
+struct Program {
+    nvrtc: &'static Functions,
+    handle: nvrtcProgram,
+}
+
+/// What compiling a program leaves.
+enum Product {
+    Log,
+    Ptx,
+    Cubin,
+}
 
 impl Program {
     fn compile(source: &str, flags: &[&str]) -> Result<Self> {
-        version()?;
-        let source = CString::new(source)
-            .map_err(|_| Error::Compile("CUDA C cannot hold a zero byte".to_owned()))?;
-        let program = Self(nvrtc::create_program(&source, Some(c"kernel.cu")).map_err(failed)?);
-        // SAFETY: the program is alive, and so is its source.
-        let Err(error) = (unsafe { nvrtc::compile_program(program.0, flags) }) else {
-            return Ok(program);
+        let c_string = |text: &str| {
+            CString::new(text)
+                .map_err(|_| Error::Compile("CUDA C cannot hold a zero byte".to_owned()))
         };
-        let lines: Vec<_> =
+        let (nvrtc, source, mut handle) = (functions()?, c_string(source)?, null_mut());
+        let name = c"kernel.cu".as_ptr();
+        // SAFETY: it copies both strings, and there are no headers.
+        check(unsafe { (nvrtc.create)(&mut handle, source.as_ptr(), name, 0, null(), null()) })?;
+        let program = Self { nvrtc, handle };
+        let flags = flags.iter().map(|flag| c_string(flag)).collect::<Result<Vec<_>>>()?;
+        let pointers = Vec::from_iter(flags.iter().map(|flag| flag.as_ptr()));
+        // SAFETY: the program and the flags are alive.
+        let status = unsafe { (nvrtc.compile)(handle, flags.len() as c_int, pointers.as_ptr()) };
+        if status == nvrtcResult::NVRTC_SUCCESS {
+            return Ok(program);
+        }
+        let lines: String =
             program.log().lines().take(12).map(|line| format!("\n  {line}")).collect();
-        Err(Error::Compile(format!(
-            "NVRTC failed to build a kernel ({:?}){}",
-            error.0,
-            lines.concat()
-        )))
+        Err(Error::Compile(format!("NVRTC failed to build a kernel ({status:?}){lines}")))
     }
 
     /// Errors, or the registers and spills of each kernel.
     fn log(&self) -> String {
-        // SAFETY: the program is alive.
-        unsafe { nvrtc::get_program_log(self.0) }.map(text).unwrap_or_default()
+        self.get(Product::Log).map(text).unwrap_or_default()
     }
 
-    fn cubin(&self) -> Result<Vec<u8>> {
+    fn get(&self, product: Product) -> Result<Vec<u8>> {
+        let (measure, copy) = match product {
+            Product::Log => (self.nvrtc.log_size, self.nvrtc.log),
+            Product::Ptx => (self.nvrtc.ptx_size, self.nvrtc.ptx),
+            Product::Cubin => (self.nvrtc.cubin_size, self.nvrtc.cubin),
+        };
         let mut size = 0;
-        // SAFETY: the program is alive and compiled.
-        unsafe { sys::nvrtcGetCUBINSize(self.0, &mut size) }.result().map_err(failed)?;
-        let mut cubin = vec![0u8; size];
+        // SAFETY: the program is alive.
+        check(unsafe { measure(self.handle, &mut size) })?;
+        let mut bytes = vec![0; size];
         // SAFETY: the buffer has the size that NVRTC gave.
-        unsafe { sys::nvrtcGetCUBIN(self.0, cubin.as_mut_ptr().cast()) }
-            .result()
-            .map_err(failed)?;
-        Ok(cubin)
+        check(unsafe { copy(self.handle, bytes.as_mut_ptr()) }).map(|()| bytes)
     }
 }
 
 impl Drop for Program {
     fn drop(&mut self) {
         // SAFETY: nothing uses the program after this. A failure would only leak it.
-        _ = unsafe { nvrtc::destroy_program(self.0) };
+        unsafe { (self.nvrtc.destroy)(&mut self.handle) };
     }
 }

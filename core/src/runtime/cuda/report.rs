@@ -9,16 +9,16 @@ pub fn findings() -> Vec<(String, Result<String>)> {
         true => format!("CUDA {version}; steps replay as graphs from {} on", graph::OLDEST_DRIVER),
         false => format!("CUDA {version}"),
     });
-    let blas = blas::is_present().then(|| "found".to_owned()).ok_or_else(|| {
-        Error::message(
-            "no cuBLAS that suits the driver was found, so plain matrix products use slower, generated kernels. Install \
-             the CUDA toolkit, or `pip install nvidia-cublas`, and put the folder of libcublas on \
-             LD_LIBRARY_PATH",
-        )
+    let blas = blas::release().map(|release| release.description.clone()).map_err(|problem| {
+        Error::message(format!(
+            "{problem}, so plain matrix products use slower, generated kernels. Install the CUDA \
+             toolkit, or `pip install nvidia-cublas` (`nvidia-cublas-cu12` for a CUDA 12 driver), and \
+             put the folder of libcublas first on LD_LIBRARY_PATH"
+        ))
     });
     let mut findings = vec![
         ("NVIDIA driver".to_owned(), driver),
-        ("NVRTC".to_owned(), nvrtc::version().map(|version| version.to_string())),
+        ("NVRTC".to_owned(), nvrtc::description()),
         ("cuBLAS".to_owned(), blas),
         ("NCCL".to_owned(), nccl::version()),
     ];

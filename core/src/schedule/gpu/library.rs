@@ -19,7 +19,7 @@ const WORTH_PACKING: i32 = 128;
 pub struct Call {
     kernel: Kernel,
     packed: Vec<Packed>,
-    gemm: Gemm,
+    pub gemm: Gemm,
     operands: [ArrayId; 2],
     result: ArrayId,
     bias: Option<ArrayId>,

@@ -37,18 +37,23 @@ pub use gemm::{Gemm, Matrix};
 use strips::Strips;
 
 /// What a schedule needs to know of a GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub struct Gpu {
     pub multiprocessors: usize,
     /// The most shared memory that one block may have.
     pub shared_bytes: usize,
-    /// Whether a library is there for plain matrix products.
-    pub has_blas: bool,
+    pub library: Option<&'static dyn ProductLibrary>,
+}
+
+/// A library for plain matrix products.
+pub trait ProductLibrary: Sync {
+    /// Whether it has an algorithm for `gemm`.
+    fn takes(&self, gemm: &Gemm) -> Result<bool>;
 }
 
 impl Gpu {
     /// What source is shown for when no GPU is involved.
-    pub const H100: Self = Self { multiprocessors: 132, shared_bytes: 227 << 10, has_blas: false };
+    pub const H100: Self = Self { multiprocessors: 132, shared_bytes: 227 << 10, library: None };
 }
 
 /// Adds the launches of `kernel`, and returns the partial results that they leave.
@@ -60,7 +65,10 @@ pub(super) fn schedule(
     gpu: Gpu,
 ) -> Result<Vec<(Partial, Binding)>> {
     let mut survey = Survey::new(kernel);
-    if let Some(call) = gpu.has_blas.then(|| library::Call::new(&survey)).flatten() {
+    if let Some(library) = gpu.library
+        && let Some(call) = library::Call::new(&survey)
+        && library.takes(&call.gemm)?
+    {
         call.write(schedule, name, bindings.clone(), gpu)?;
         return Ok(Vec::new());
     }

@@ -120,10 +120,12 @@ fn run(
             let target = &mut memory[statement.target];
             target[position] = arithmetic.round(match statement.action {
                 Action::Reduce(op) => op.step().apply(target[position], value),
-                Action::Scatter { .. } => BinaryOp::Add.apply(target[position], value),
+                Action::Scatter { .. } | Action::Update { adds: true, .. } => {
+                    BinaryOp::Add.apply(target[position], value)
+                }
                 Action::Define
                 | Action::Recur
-                | Action::Update { .. }
+                | Action::Update { adds: false, .. }
                 | Action::Check(_)
                 | Action::Await(_) => value,
             });

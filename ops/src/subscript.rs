@@ -1,5 +1,6 @@
 //! NumPy's subscripts, as tuples: `x.at((0, .., -3..))` is `x[0, :, -3:]`.
 
+use std::cmp::Reverse;
 use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
 
 use crate::Slice;
@@ -67,22 +68,23 @@ pub(crate) fn at(x: &Tensor, picks: &[Pick]) -> Result<Tensor> {
         let expected = format!("the subscript is for {} axes", picks.len());
         return Err(Error::shape("at", "x", x.shape(), expected));
     }
-    let (mut part, mut shape) = (x.clone(), Vec::new());
-    for (axis, (pick, &extent)) in picks.iter().zip(x.shape()).enumerate() {
-        match *pick {
-            Pick::Range(start, end) => {
-                part = Slice::new(&part, axis as i64, start, end).apply()?;
-                shape.push(part.shape()[axis]);
-            }
+    // The gradient of each cut is as large as what is cut, so the one that leaves the least comes first.
+    let mut axes = Vec::from_iter(picks.iter().zip(x.shape()).enumerate());
+    axes.sort_by_key(|&(_, (pick, &extent))| (matches!(pick, Pick::Range(..)), Reverse(extent)));
+    let mut part = x.clone();
+    for (axis, (pick, &extent)) in axes {
+        part = match *pick {
+            Pick::Range(start, end) => Slice::new(&part, axis as i64, start, end).apply()?,
             Pick::Position(given) if (-(extent as i64)..extent as i64).contains(&given) => {
                 let position = given.rem_euclid(extent as i64) as usize;
-                part = part.slice(axis as i64, position..position + 1)?;
+                part.slice(axis as i64, position..position + 1)?
             }
             Pick::Position(given) => {
                 let expected = format!("axis {axis} has no position {given}");
                 return Err(Error::shape("at", "x", x.shape(), expected));
             }
-        }
+        };
     }
-    part.reshape(&[&shape, &x.shape()[picks.len()..]].concat())
+    let is_kept = |&axis: &usize| !matches!(picks.get(axis), Some(Pick::Position(_)));
+    part.reshape(&Vec::from_iter((0..x.rank()).filter(is_kept).map(|axis| part.shape()[axis])))
 }

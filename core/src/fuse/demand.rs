@@ -9,9 +9,11 @@ use crate::index::{ArrayId, Expr, Formula, Statement};
 
 pub fn guard_by_demand(formula: &mut Formula) {
     let mut readers = formula.arrays.map(|_| Vec::new());
+    let mut is_output = formula.arrays.map(|_| false);
+    formula.outputs.iter().for_each(|&output| is_output[output] = true);
     for position in (0..formula.statements.len()).rev() {
         let target = formula.statements[position].target;
-        if !formula.outputs.contains(&target) && Contraction::of(formula, position).is_some() {
+        if !is_output[target] && Contraction::of(formula, position).is_some() {
             let mut guard = formula.statements[position].guard;
             for condition in demand(formula, target, &readers[target]) {
                 guard = formula.exprs.and(guard, condition);

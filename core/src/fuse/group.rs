@@ -5,9 +5,12 @@
 //! tile through all members while its temporaries are in cache. That one rule gives a norm row by
 //! row, a matrix product with its consumers on the hot tile, and attention with no stored scores.
 
+use rustc_hash::FxHashSet;
+
 use super::access::Access;
 use super::acyclic::Dependencies;
 use super::order::is_safe_within;
+use super::wide::MOST_ARRAYS;
 use super::{Contraction, SharedAxis, Whole};
 use crate::base::IdVec;
 use crate::index::{Action, ArrayId};
@@ -197,6 +200,7 @@ impl Grouping<'_> {
         }
         let merged = self.union(&self.groups[a], &self.groups[b], link);
         if self.pays(&self.groups[a], &self.groups[b], &merged, link)
+            && !self.is_too_wide(&merged)
             && self.overwrites(&merged)
                 >= self.overwrites(&self.groups[a]) + self.overwrites(&self.groups[b])
             && self.dependencies.merge(a, b)
@@ -260,6 +264,13 @@ impl Grouping<'_> {
             }
         }
         merged
+    }
+
+    fn is_too_wide(&self, group: &Group) -> bool {
+        let accesses =
+            self.facts_of(group).flat_map(|facts| facts.reads.iter().chain([&facts.write]));
+        let arrays = accesses.map(|access| access.array);
+        arrays.clone().count() > MOST_ARRAYS && FxHashSet::from_iter(arrays).len() > MOST_ARRAYS
     }
 
     /// How many of a group's outputs can overwrite their inputs.

@@ -9,7 +9,8 @@
 //! 3. `rounding` keeps 16-bit results from being stored in f32. `inline` substitutes views, and cheap
 //!    or single-use definitions, into their readers. On a CPU, `recompute` repeats cheap work in the
 //!    backward, so that its results are not stored for it, and `share` computes a dear function once.
-//! 4. `narrow` stores small integers in fewer bits, and `demand` masks what no reader uses.
+//! 4. `wide` splits a statement that reads more arrays than a kernel can take. `narrow` stores small
+//!    integers in fewer bits, and `demand` masks what no reader uses.
 //! 5. `group` joins statements that can run tile by tile along common axes.
 //! 6. `order` sequences the groups so that parameters can be updated in place.
 //! 7. `kernel` cuts each group out, so that equal groups are compiled once.
@@ -33,6 +34,7 @@ mod recompute;
 mod rounding;
 mod share;
 mod unroll;
+mod wide;
 
 use std::fmt;
 
@@ -117,6 +119,7 @@ pub fn fuse(graph: &Graph, target: Target) -> Fused {
         recompute::recompute(&mut whole);
         share::share_dear_functions(&mut whole);
     }
+    wide::split_wide_statements(&mut whole);
     narrow::narrow_integers(&mut whole.formula);
     demand::guard_by_demand(&mut whole.formula);
     let formula = &whole.formula;

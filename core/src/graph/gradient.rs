@@ -8,6 +8,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::shares::{self, Window};
 use super::value::address;
 use super::{Application, Origin, Value, Watch};
 use crate::base::Result;
@@ -24,6 +25,7 @@ pub fn gradients(
     let mut ports = Vec::from_iter(seeds.iter().rev().map(|(result, _)| tape.record(result)));
     let mut sweep = Sweep {
         shares: Vec::from_iter((0..tape.port_count).map(|_| SmallVec::new())),
+        windows: FxHashMap::default(),
         request: GradientRequest { given: Vec::new(), wanted: Vec::new() },
     };
     for (_, gradient) in seeds {
@@ -127,28 +129,66 @@ impl<'a> Tape<'a> {
 struct Sweep {
     /// By port.
     shares: Vec<SmallVec<[Arc<Value>; 2]>>,
+    /// The shares that are only a window of their port's value, and zero elsewhere.
+    windows: FxHashMap<Port, Vec<Window>>,
     /// It is filled anew for each application.
     request: GradientRequest,
 }
 
 impl Sweep {
     fn total(&mut self, port: Port, origin: Origin) -> Result<Option<Arc<Value>>> {
-        /// Bounds the size of one expression when a value has very many uses.
+        /// Up to this many shares are added in one expression, which fuses.
         const MOST_TERMS: usize = 16;
-        let shares = &mut self.shares[port];
-        while shares.len() > 1 {
-            let terms = shares.drain(shares.len().saturating_sub(MOST_TERMS)..).collect();
-            shares.push(Value::primitive(Primitive::Total, terms, origin)?);
+        /// Up to this many of them may be windows, each of which then costs as much as the whole.
+        const MOST_WINDOWS: usize = 8;
+        let windows = self.windows.remove(&port).unwrap_or_default();
+        if windows.len() > MOST_WINDOWS || self.shares[port].len() + windows.len() > MOST_TERMS {
+            return shares::add_up(self.shares[port].drain(..), windows, origin).map(Some);
         }
-        Ok(shares.pop())
+        for Window { application, gradient, .. } in windows {
+            self.apply_backward(&application, &[Some(port), None], &[Some(gradient)])?;
+        }
+        match &mut self.shares[port] {
+            shares if shares.len() <= 1 => Ok(shares.pop()),
+            shares => {
+                Value::primitive(Primitive::Total, shares.drain(..).collect(), origin).map(Some)
+            }
+        }
     }
 
     fn reverse(&mut self, entry: &Entry) -> Result<()> {
-        let Application { operation, operands, origin, .. } = &*entry.application;
+        let (application, operation) = (&entry.application, &entry.application.operation);
         let mut gradients = SmallVec::<[_; 2]>::new();
         for port in (entry.first_result..).take(operation.results.len()) {
-            gradients.push(self.total(port, *origin)?);
+            gradients.push(self.total(port, application.origin)?);
         }
+        match (&operation.primitive, &entry.operands[..], &gradients[..]) {
+            (Some(Primitive::DynamicSlice { moving, .. }), &[Some(port), _], [Some(gradient)]) => {
+                let (application, moving) = (application.clone(), moving.clone());
+                let window = Window { application, moving, gradient: gradient.clone() };
+                self.windows.entry(port).or_default().push(window);
+            }
+            (Some(Primitive::Place { moving, .. }), &[whole, _, part], [Some(gradient)]) => {
+                if let Some(port) = whole {
+                    self.shares[port].push(gradient.clone());
+                }
+                if let Some(port) = part {
+                    self.shares[port].push(shares::of_part(application, moving, gradient.clone())?);
+                }
+            }
+            _ => self.apply_backward(application, &entry.operands, &gradients)?,
+        }
+        Ok(())
+    }
+
+    /// Hands the `gradients` of an application's results on to the `ports` of its operands.
+    fn apply_backward(
+        &mut self,
+        application: &Arc<Application>,
+        ports: &[Option<Port>],
+        gradients: &[Option<Arc<Value>>],
+    ) -> Result<()> {
+        let Application { operation, operands, origin, .. } = &**application;
         let Some(device) = gradients.iter().flatten().map(|gradient| gradient.device).next() else {
             return Ok(());
         };
@@ -156,7 +196,7 @@ impl Sweep {
         given.clear();
         given.extend(gradients.iter().map(Option::is_some));
         wanted.clear();
-        wanted.extend(entry.operands.iter().map(Option::is_some));
+        wanted.extend(ports.iter().map(Option::is_some));
         operation.drop_unreached(given, wanted);
         if !wanted.contains(&true) {
             return Ok(());
@@ -166,7 +206,7 @@ impl Sweep {
         for &operand in &backward.operands {
             inputs.push(match operand {
                 Operand::Input(position) => operands[position].clone(),
-                Operand::Output(result) => entry.application.result(result, device),
+                Operand::Output(result) => application.result(result, device),
                 Operand::OutputGradient(result) => match &gradients[result] {
                     Some(gradient) => gradient.clone(),
                     // A native task, or a loop that carries it, takes one even for a result that has none.
@@ -175,7 +215,7 @@ impl Sweep {
             });
         }
         let results = Application::apply(backward.operation.clone(), inputs, device, *origin);
-        let ports = entry.operands.iter().zip(&self.request.wanted).filter(|(_, wanted)| **wanted);
+        let ports = ports.iter().zip(&self.request.wanted).filter(|(_, wanted)| **wanted);
         for (port, gradient) in ports.filter_map(|(port, _)| *port).zip(results) {
             self.shares[port].push(gradient);
         }

@@ -11,6 +11,7 @@ mod reach;
 mod region;
 mod report;
 mod sequence;
+mod shares;
 mod snapshot;
 mod value;
 mod watch;

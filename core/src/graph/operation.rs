@@ -38,6 +38,8 @@ pub struct Operation {
     pub call: Option<Resolved>,
     /// What that call binds to its forward and backward tasks.
     pub bindings: Option<Bindings>,
+    /// Whether one of its results is a list in one tensor, of which the user gets only the members.
+    pub(super) gives_list: bool,
     /// The hand-written task that computes the results, in place of the formula's statements.
     pub native: Option<NativeTask>,
     /// The loop or checkpoint that does so.
@@ -84,6 +86,7 @@ impl Operation {
             formula,
             call: None,
             bindings: None,
+            gives_list: false,
             native: None,
             region: None,
             primitive: None,
@@ -149,9 +152,13 @@ impl Operation {
             let types: Vec<Vec<_>> =
                 tensors.iter().map(|slot| slot.iter().map(&type_of).cloned().collect()).collect();
             let call = resolve(definition, &types, arguments, site)?;
-            let bindings = Bindings::of_call(definition, call.tensors.iter().map(Vec::len))?;
+            let slots = definition.tensors.iter().enumerate();
+            let counts = slots.map(|(at, slot)| usize::from(call.joined(at, slot).is_some()));
+            let bindings = Bindings::of_call(definition, counts)?;
             let formula = lower(definition, &call, arguments, site)?;
-            Ok(Self::new(definition.name, 0, formula).bound(call, bindings))
+            let gives_list =
+                definition.tensors.iter().any(|slot| slot.is_list() && !slot.is_operand());
+            Ok(Self { gives_list, ..Self::new(definition.name, 0, formula).bound(call, bindings) })
         })
     }
 

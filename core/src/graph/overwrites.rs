@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
-use super::{Snapshot, Value, ValueId};
+use super::{Snapshot, Step, Value, ValueId};
 use crate::base::Data;
+use crate::index::Primitive;
 
 /// What would become of one value of the graph after the run.
 #[derive(Clone, Copy, Default)]
@@ -21,16 +22,33 @@ impl Snapshot {
         self.applications[step].operands.iter().zip(self.graph.steps[step].operands.iter().copied())
     }
 
-    /// Makes a target of each updated tensor that someone still holds. A cache is only read on the way
-    /// to something else, and would otherwise be built anew, from its first position, every time.
-    pub(super) fn keep_updates(&mut self) {
+    /// Makes a target of each tensor that is only read on the way to something else, and would be computed
+    /// anew every time: an updated one that someone still holds, such as a cache, and one whose other pieces
+    /// are yet to be read.
+    pub(super) fn keep_shared_work(&mut self) {
+        /// A tensor that this many pending pieces hold is worth its memory.
+        const MANY_PIECES: usize = 8;
+        let is_window =
+            |step: &Step| matches!(step.operation.primitive, Some(Primitive::DynamicSlice { .. }));
+        let is_lasting = |step: &Step| step.operation.is_update() || step.operation.gives_list;
+        if !self.graph.steps.iter().any(|step| is_lasting(step) || is_window(step)) {
+            return;
+        }
         let operands = || (0..self.applications.len()).flat_map(|step| self.operands_of(step));
-        let mut uses = self.graph.table(|_| 0);
+        let (mut uses, mut is_cut) = (self.graph.table(|_| 0), self.graph.table(|_| false));
         operands().for_each(|(_, id)| uses[id] += 1);
+        let windows = self.graph.steps.iter().filter(|step| is_window(step));
+        windows.for_each(|window| is_cut[window.operands[0]] = true);
         let is_kept = |&(value, id): &(&Arc<Value>, ValueId)| {
-            self.graph.producer(id).is_some_and(|step| step.operation.is_update())
-                && Arc::strong_count(value) > uses[id]
-                && !self.graph.outputs.contains(&id)
+            let Some(step) = self.graph.producer(id) else { return false };
+            // It may be far larger than what it is made from, and a piece of it costs no more than a copy.
+            let is_spread = matches!(
+                step.operation.primitive,
+                Some(Primitive::Broadcast(_) | Primitive::Fill(_) | Primitive::Zeros(_))
+            );
+            let others = Arc::strong_count(value).saturating_sub(uses[id]);
+            (is_lasting(step) && others > 0 || is_cut[id] && !is_spread && others >= MANY_PIECES)
+                && self.output_of(value).is_none()
         };
         let mut kept: Vec<_> = operands().filter(is_kept).collect();
         kept.sort_unstable_by_key(|&(_, id)| id);

@@ -63,9 +63,7 @@ impl Snapshot {
             snapshot.add_target(root.clone(), ValueId::Result { step, result: result as u32 });
             snapshot.add_siblings(step);
         }
-        if snapshot.graph.steps.iter().any(|step| step.operation.is_update()) {
-            snapshot.keep_updates();
-        }
+        snapshot.keep_shared_work();
         snapshot.lasting.retain(|value| !snapshot.known.contains_key(&address(value)));
         snapshot
     }

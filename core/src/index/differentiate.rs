@@ -188,8 +188,9 @@ impl Tape {
                     value: self.formula.load(gradient, indices),
                 }
             }
-            Action::Update { base, indices } => {
-                let kept = self.formula.is_outside_window(statement, indices);
+            Action::Update { base, indices, adds } => {
+                let kept =
+                    if *adds { guard } else { self.formula.is_outside_window(statement, indices) };
                 self.shares[*base].gathered.push(self.formula.exprs.guarded(kept, whole));
                 Adjoint { guard, value: self.formula.load(gradient, indices) }
             }

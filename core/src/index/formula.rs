@@ -56,9 +56,9 @@ pub enum Action {
     Scatter { base: Option<ArrayId>, indices: SmallVec<[Expr; 4]> },
     /// Stores it, like `Define`, but may read the target a constant step away: one way along each axis.
     Recur,
-    /// Stores it at `indices`, which are in range and all different, in a copy of `base`. The guard is
-    /// true. The kernel writes only these elements; the runtime puts `base` in the target first.
-    Update { base: ArrayId, indices: SmallVec<[Expr; 4]> },
+    /// Stores or `adds` it at `indices`, which are in range and all different, in a copy of `base`. The
+    /// guard is true. The kernel touches only these elements; the runtime puts `base` in the target first.
+    Update { base: ArrayId, indices: SmallVec<[Expr; 4]>, adds: bool },
     /// Fails, and reports the value. The target is a placeholder that is never stored.
     Check(Arc<Fault>),
     /// Nothing: a native task makes the target, once these arrays are in memory. It has no axes.

@@ -47,6 +47,12 @@ pub enum Primitive {
     DynamicUpdate {
         moving: Shape,
     },
+    /// Takes the same, and adds `update` to the window, or else stores it where `x` holds only zeros that
+    /// take no gradient. Either way, the gradient of `x` is that of the result.
+    Place {
+        moving: Shape,
+        adds: bool,
+    },
     /// Adds its inputs, which have one shape. It joins the gradients of a value's several uses.
     Total,
 }
@@ -60,7 +66,7 @@ impl Primitive {
             Self::Slice { .. } => "slice",
             Self::Flip(_) => "flip",
             Self::Pad { .. } => "pad",
-            Self::Concat { .. } => "concat",
+            Self::Concat { .. } | Self::Place { adds: false, .. } => "concat",
             Self::Cast(_) => "cast",
             Self::Detach => "detach",
             Self::Zeros(_) => "zeros",
@@ -69,7 +75,7 @@ impl Primitive {
             Self::Fill(_) => "full",
             Self::DynamicSlice { .. } => "dynamic_slice",
             Self::DynamicUpdate { .. } => "dynamic_update_slice",
-            Self::Total => "total",
+            Self::Total | Self::Place { adds: true, .. } => "total",
         }
     }
 
@@ -101,6 +107,7 @@ impl Primitive {
             | Self::Rekey
             | Self::Fill(_)
             | Self::DynamicUpdate { .. }
+            | Self::Place { .. }
             | Self::Total => {}
         }
         result
@@ -120,7 +127,8 @@ impl Primitive {
             Self::Zeros(ty) => f.exprs.zero(ty.dtype.kind()),
             Self::Count(_) => at[0],
             Self::DynamicSlice { moving, sizes } => return dynamic_slice(inputs, moving, sizes),
-            Self::DynamicUpdate { moving } => return dynamic_update(inputs, moving),
+            Self::DynamicUpdate { moving } => return dynamic_update(inputs, moving, false),
+            Self::Place { moving, adds } => return dynamic_update(inputs, moving, *adds),
             _ => self.element(&mut f, &result, at),
         };
         let y = f.define_as(self.name(), result.dtype, axes, value);
@@ -190,7 +198,8 @@ impl Primitive {
             Self::Zeros(_)
             | Self::Count(_)
             | Self::DynamicSlice { .. }
-            | Self::DynamicUpdate { .. } => unreachable!("`formula` makes these itself"),
+            | Self::DynamicUpdate { .. }
+            | Self::Place { .. } => unreachable!("`formula` makes these itself"),
             Self::Fill(_) => f.load(x, &[]),
             Self::Total => {
                 let terms: Vec<_> = arrays.iter().map(|&array| f.load(array, &at)).collect();

@@ -90,9 +90,10 @@ impl Formula {
                     guarded(Scalar::zero(kind))
                 )
             }
-            Action::Update { base, indices } => {
+            Action::Update { base, indices, adds } => {
+                let sign = if *adds { "+=" } else { "=" };
                 let (base, indices) = (&names[*base], printer.list(indices));
-                format!("{keyword}{target} = {base};\n{target}[{indices}] = {value}")
+                format!("{keyword}{target} = {base};\n{target}[{indices}] {sign} {value}")
             }
             Action::Await(arrays) => {
                 let arrays: Vec<_> = arrays.iter().map(|&array| names[array].as_str()).collect();

@@ -42,15 +42,15 @@ pub fn dynamic_slice(inputs: &[TensorType], moving: &[usize], sizes: &[usize]) -
     f
 }
 
-/// Takes `x`, `starts` and `update`, and gives `x` with `update` in the window.
-pub fn dynamic_update(inputs: &[TensorType], moving: &[usize]) -> Formula {
+/// Takes `x`, `starts` and `update`, and gives `x` with `update` stored in the window, or added to it.
+pub fn dynamic_update(inputs: &[TensorType], moving: &[usize], adds: bool) -> Formula {
     let mut f = Formula::default();
     let (x, starts) = (f.input("x", &inputs[0]), f.input("starts", &inputs[1]));
     let update = f.input("update", &inputs[2]);
     let (axes, target) = (f.axes_of(update), f.declare_tensor("updated", &inputs[0]));
     let indices = window(&mut f, x, starts, moving, &axes).into();
     let (guard, value) = (f.exprs.bool(true), f.load_in_place(update));
-    let action = Action::Update { base: x, indices };
+    let action = Action::Update { base: x, indices, adds };
     f.statements.push(Statement { target, axes, action, guard, value });
     f.outputs.push(target);
     f

@@ -54,6 +54,10 @@ impl TensorSlot {
         matches!(self.role, Role::Input | Role::Weight)
     }
 
+    pub(crate) fn is_list(&self) -> bool {
+        self.arity == Arity::Variadic
+    }
+
     /// The shape as it was written.
     pub fn shape_text(&self) -> String {
         format!("[{}]", self.axis_texts.join(", "))

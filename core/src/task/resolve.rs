@@ -1,11 +1,11 @@
 //! Checks the shapes and types of a call, and works out those of its results.
 
 use super::constant::Constants;
-use super::definition::{ArgumentValue, Arity, Definition, TensorSlot};
+use super::definition::{ArgumentValue, Arity, Definition, ElementRule, TensorSlot};
 use super::element_types::ElementTypes;
 use super::shapes::{Given, Shapes};
 use super::syntax::{Subscript, Term};
-use crate::base::{Error, MAX_RANK, Result, Shape, Site, TensorType, element_count};
+use crate::base::{DType, Error, MAX_RANK, Result, Shape, Site, TensorType, element_count};
 
 /// The most tensors that a list of outputs may have.
 const MAX_LIST_LENGTH: usize = 1 << 16;
@@ -20,6 +20,34 @@ pub struct Resolved {
     /// The tensors of every slot, outputs and random ones included, with their real shapes. An
     /// output that declares no shape has none.
     pub tensors: Vec<Vec<TensorType>>,
+}
+
+impl Resolved {
+    /// The one tensor that a formula sees in the `slot` at `position`, if it is given. A list has one more
+    /// axis than the shape that its members broadcast to.
+    pub(crate) fn joined(&self, position: usize, slot: &TensorSlot) -> Option<TensorType> {
+        let members = &self.tensors[position];
+        if !slot.is_list() {
+            return members.first().cloned();
+        }
+        let axes = |entry: &Subscript| match entry {
+            Subscript::Rest => self.rest.len(),
+            Subscript::At(_) => 1,
+        };
+        let mut shape = Shape::from_elem(1, slot.shape?.iter().map(axes).sum());
+        for member in members {
+            let pairs = shape.iter_mut().rev().zip(member.shape.iter().rev());
+            pairs.filter(|(_, own)| **own != 1).for_each(|(extent, &own)| *extent = own);
+        }
+        shape[0] = members.len();
+        let widest = members.iter().map(|member| member.dtype).max_by_key(|dtype| dtype.size());
+        let dtype = widest.unwrap_or(match slot.element {
+            ElementRule::Fixed(dtype) => dtype,
+            ElementRule::Int => DType::I64,
+            ElementRule::Float | ElementRule::Any => DType::F32,
+        });
+        Some(TensorType { dtype, shape })
+    }
 }
 
 /// Checks a call. `tensors` has one entry for each slot, which is empty unless the caller filled it.
@@ -58,7 +86,9 @@ pub fn resolve_with_shapes(
                 result_shape(&constants, slot, &resolved.rest).map_err(invalid)?;
             vec![shape; length]
         } else {
-            computed.next().cloned().unwrap_or_default()
+            let shapes = computed.next().cloned().unwrap_or_default();
+            check_list_length(slot, shapes.len()).map_err(invalid)?;
+            shapes
         };
         let dtype = types.of_result(slot);
         *members = shapes.into_iter().map(|shape| TensorType { dtype, shape }).collect();
@@ -186,11 +216,16 @@ fn result_shape(
             "a tensor may have at most {MAX_RANK} axes, and `{name}` would have {rank}"
         ));
     }
-    if length > MAX_LIST_LENGTH {
-        return Err(format!(
+    check_list_length(slot, length).map(|()| (length, shape))
+}
+
+/// Holds an output slot to the limit, whatever kind of body fills it.
+pub(crate) fn check_list_length(slot: &TensorSlot, length: usize) -> Result<(), String> {
+    match length {
+        ..=MAX_LIST_LENGTH => Ok(()),
+        _ => Err(format!(
             "`{}` would be a list of {length} tensors; the most is {MAX_LIST_LENGTH}",
             slot.name
-        ));
+        )),
     }
-    Ok((length, shape))
 }

@@ -102,7 +102,40 @@ pub fn apply(
     let device = common_device(tensors.iter().copied().flatten(), origin)?;
     let operation =
         Operation::forward(definition, tensors, |tensor| &tensor.0.ty, arguments, origin.site)?;
-    record(definition, operation, tensors, arguments, device, origin)
+    if !definition.tensors.iter().any(TensorSlot::is_list) {
+        return record(definition, operation, tensors, arguments, device, origin);
+    }
+    composing(definition, || with_lists(definition, operation, tensors, arguments, device, origin))
+}
+
+/// A formula takes and gives each list as one tensor, so its size does not grow with the list's.
+fn with_lists(
+    definition: &'static Definition,
+    operation: Arc<Operation>,
+    tensors: &[&[Tensor]],
+    arguments: &[ArgumentValue],
+    device: Device,
+    origin: Origin,
+) -> Result<Outputs> {
+    let call = operation.call.as_ref().expect("a forward keeps its call");
+    let mut joined = Vec::new();
+    for (position, (slot, &members)) in definition.tensors.iter().zip(tensors).enumerate() {
+        joined.push(match call.joined(position, slot).filter(|_| slot.is_operand()) {
+            Some(ty) if slot.is_list() => Some(Tensor::of_list(members, &ty, device, origin)?),
+            _ => members.first().cloned(),
+        });
+    }
+    let joined = Vec::from_iter(joined.iter().map(Option::as_slice));
+    let outputs = record(definition, operation, &joined, arguments, device, origin)?;
+    let slots = definition.tensors.iter().filter(|slot| slot.role == Role::Output);
+    let mut results = SmallVec::new();
+    for (slot, result) in slots.zip(outputs.results) {
+        match slot.is_list() {
+            true => results.extend(Tensor(result).to_list()?.into_iter().map(|member| member.0)),
+            false => results.push(result),
+        }
+    }
+    Ok(Outputs { results: results.into_iter(), ..outputs })
 }
 
 /// Applies the forward `operation` of `definition` to a call's tensors and dynamic arguments.

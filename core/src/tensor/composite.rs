@@ -7,7 +7,7 @@ use super::apply::{blame, common_device, origin, types_of};
 use crate::base::{Error, Result};
 use crate::graph::{Origin, Reported};
 use crate::task::definition::{ArgumentValue, Definition, Role};
-use crate::task::resolve::{Resolved, check_dynamic_requirements, resolve};
+use crate::task::resolve::{Resolved, check_dynamic_requirements, check_list_length, resolve};
 
 /// A call of a composite operator, from before its body runs until after.
 #[doc(hidden)]
@@ -48,9 +48,13 @@ pub fn check_composed(
     }
     let slots =
         definition.tensors.iter().zip(&call.tensors).filter(|(slot, _)| slot.role == Role::Output);
-    for ((slot, declared), returned) in
-        slots.zip(outputs).filter(|((slot, _), _)| slot.shape.is_some())
-    {
+    let origin = origin(definition.name);
+    let invalid = |message| Error::invalid_at(origin.operator, message, origin.site);
+    for ((slot, declared), returned) in slots.zip(outputs) {
+        check_list_length(slot, returned.len()).map_err(invalid)?;
+        if slot.shape.is_none() {
+            continue;
+        }
         let declared: Vec<_> = declared.iter().map(|ty| ty.shape.as_slice()).collect();
         let returned: Vec<_> = returned.iter().map(Tensor::shape).collect();
         if declared != returned {
@@ -64,8 +68,7 @@ pub fn check_composed(
                 slot.shape_text(),
                 text(&declared)
             );
-            let origin = origin(definition.name);
-            return Err(Error::invalid_at(origin.operator, message, origin.site));
+            return Err(invalid(message));
         }
     }
     Ok(())

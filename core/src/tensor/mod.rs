@@ -11,6 +11,7 @@ mod effects;
 mod eval;
 mod grad;
 mod grads;
+mod lists;
 mod module;
 mod native;
 mod oracle;

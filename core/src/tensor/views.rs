@@ -1,11 +1,9 @@
 //! The operations that only move data. Each is an index map, which fuses into its readers.
 
-use std::borrow::Cow;
-
 use smallvec::smallvec;
 
 use super::Tensor;
-use super::apply::{common_device, origin};
+use super::apply::origin;
 use super::construct::checked_elements;
 use crate::base::{DType, Element, Error, Result, Scalar, Shape};
 use crate::graph::Value;
@@ -14,8 +12,8 @@ use crate::index::Primitive;
 /// A slice that is a smaller part of its axis than one in this many may move without compiling anew.
 const MOST_FIXED_PARTS: usize = 8;
 
-/// Each element of a join chooses among its parts, so more than this many are joined in rounds.
-const MOST_JOINED: usize = 16;
+/// So may a larger one that has more positions than this, unless it is at an end or one of equal parts.
+const MOST_FIXED_POSITIONS: usize = 16;
 
 impl Tensor {
     #[track_caller]
@@ -25,7 +23,7 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn misfit(&self, operator: &'static str, slot: &str, expected: String) -> Error {
+    pub(super) fn misfit(&self, operator: &'static str, slot: &str, expected: String) -> Error {
         Error::shape(operator, slot, self.shape(), expected)
     }
 
@@ -145,13 +143,20 @@ impl Tensor {
         if step == 0 {
             return Err(Error::invalid("slice", "the step must be at least 1"));
         }
-        // Such a window is likely to move, so its start is a launch parameter. The few large parts of a
-        // tensor stay where they are, and kernels gain from knowing where.
-        if step == 1 && range.len() * MOST_FIXED_PARTS < self.shape()[axis] {
-            return self.slice_at(axis as i64, range.start, range.len());
+        let (count, extent) = (range.len().div_ceil(step), self.shape()[axis]);
+        if count == extent {
+            return Ok(self.clone());
         }
-        let (count, step) = (range.len().div_ceil(step), step.min(range.len().max(1)));
-        self.view(Primitive::Slice { axis, start: range.start, count, step })
+        let step = step.min(range.len().max(1));
+        let (start, span) = (range.start, count.checked_sub(1).map_or(0, |last| last * step + 1));
+        if !may_move(start, span, extent) {
+            return self.view(Primitive::Slice { axis, start, count, step });
+        }
+        let window = self.slice_at(axis as i64, start, span)?;
+        match count == span {
+            true => Ok(window),
+            false => window.view(Primitive::Slice { axis, start: 0, count, step }),
+        }
     }
 
     /// Reverses the elements along each of `axes`.
@@ -186,46 +191,6 @@ impl Tensor {
         .map(Self)
     }
 
-    /// Joins tensors that differ only in their extent along `axis`.
-    #[track_caller]
-    pub fn concat(tensors: &[Self], axis: i64) -> Result<Self> {
-        let Some(first) = tensors.first() else {
-            return Err(Error::invalid("concat", "it needs at least one tensor"));
-        };
-        let (axis, origin) = (first.axis_for("concat", axis)?, origin("concat"));
-        common_device(tensors.iter(), origin)?;
-        let mut shape = Shape::from(first.shape());
-        for (position, tensor) in tensors.iter().enumerate().skip(1) {
-            if tensor.dtype() != first.dtype() {
-                let message = format!(
-                    "`xs.0` holds {}, but `xs.{position}` holds {}",
-                    first.dtype(),
-                    tensor.dtype()
-                );
-                return Err(Error::invalid("concat", message));
-            }
-            let agrees = |at: usize| at == axis || tensor.shape()[at] == shape[at];
-            if tensor.rank() != first.rank() || !(0..first.rank()).all(agrees) {
-                let expected = format!(
-                    "`xs.0` has shape {:?}, and only axis {axis} may differ",
-                    first.shape()
-                );
-                return Err(tensor.misfit("concat", &format!("xs.{position}"), expected));
-            }
-            shape[axis] = shape[axis].saturating_add(tensor.shape()[axis]);
-        }
-        checked_elements("concat", &shape)?;
-        let join = |parts: &[Self]| {
-            let operands = parts.iter().map(|part| part.0.clone()).collect();
-            Value::primitive(Primitive::Concat { axis }, operands, origin).map(Self)
-        };
-        let mut parts = Cow::Borrowed(tensors);
-        while parts.len() > MOST_JOINED {
-            parts = parts.chunks(MOST_JOINED).map(join).collect::<Result<_>>()?;
-        }
-        join(&parts)
-    }
-
     /// Converts the elements as Rust's `as` does: a float saturates, and NaN becomes 0. Anything but
     /// zero becomes true.
     #[track_caller]
@@ -238,4 +203,11 @@ impl Tensor {
     pub fn detach(&self) -> Result<Self> {
         self.0.detached(origin("detach")).map(Self)
     }
+}
+
+/// Whether a window is likely to be taken at many starts, which are then a launch parameter. The few large
+/// parts of a tensor stay where they are, and kernels gain from knowing where.
+fn may_move(start: usize, length: usize, extent: usize) -> bool {
+    let is_part = || start + length == extent || start.is_multiple_of(length);
+    length * MOST_FIXED_PARTS < extent || extent - length >= MOST_FIXED_POSITIONS && !is_part()
 }

@@ -10,15 +10,13 @@ use rustc_hash::FxHashMap;
 
 use super::{Action, ArrayId, Axis, Expr, Formula, GradientRequest, Statement, differentiate};
 use crate::base::{DType, Error, Kind, Result, Site, TensorType};
-use crate::task::definition::{
-    ArgumentValue, Arity, Body, Definition, ElementRule, Role, TensorSlot,
-};
+use crate::task::definition::{ArgumentValue, Body, Definition, ElementRule, Role, TensorSlot};
 use crate::task::resolve::Resolved;
 use crate::task::syntax::{Assignment, Place, Subscript};
 use places::{Source, Stored};
 
 /// The formula of one call. Its inputs are the given tensors in declared order, then each scalar of
-/// the dynamic arguments, then one key for each random slot.
+/// the dynamic arguments, then one key for each random slot. A list is one array, with one more axis.
 pub fn lower(
     definition: &'static Definition,
     call: &Resolved,
@@ -31,12 +29,11 @@ pub fn lower(
         call.extents.iter().map(|&extent| formula.exprs.int(extent as i64)).collect();
     lowering.rest = call.rest.iter().map(|&extent| formula.exprs.int(extent as i64)).collect();
 
-    let mut members = vec![Vec::new(); definition.tensors.len()];
+    let mut arrays = vec![None; definition.tensors.len()];
     for (position, slot) in
         definition.tensors.iter().enumerate().filter(|(_, slot)| slot.is_operand())
     {
-        members[position] =
-            call.tensors[position].iter().map(|ty| formula.input(slot.name, ty)).collect();
+        arrays[position] = call.joined(position, slot).map(|ty| formula.input(slot.name, &ty));
     }
     for (argument, values) in definition.arguments.iter().zip(arguments) {
         let scalar = |&value| {
@@ -52,7 +49,7 @@ pub fn lower(
     }
     let dtypes: Vec<_> =
         call.tensors.iter().map(|tensors| tensors.first().map(|ty| ty.dtype)).collect();
-    lowering.body(members, &dtypes)
+    lowering.body(arrays, &dtypes)
 }
 
 /// The backward of an operator in index notation, for any shapes and with every optional slot given.
@@ -67,16 +64,16 @@ pub fn describe_backward(definition: &'static Definition) -> Result<String> {
         ElementRule::Int => DType::I64,
         ElementRule::Fixed(dtype) => dtype,
     };
-    let mut members = vec![Vec::new(); definition.tensors.len()];
+    let mut arrays = vec![None; definition.tensors.len()];
     for (position, slot) in
         definition.tensors.iter().enumerate().filter(|(_, slot)| slot.is_operand())
     {
         let extents = lowering.declared_extents(slot)?;
-        members[position] = vec![lowering.formula.declare(slot.name, dtype(slot), extents)];
-        lowering.formula.inputs.extend(&members[position]);
+        arrays[position] = Some(lowering.formula.declare(slot.name, dtype(slot), extents));
+        lowering.formula.inputs.extend(arrays[position]);
     }
     let dtypes: Vec<_> = definition.tensors.iter().map(|slot| Some(dtype(slot))).collect();
-    let forward = lowering.body(members, &dtypes)?;
+    let forward = lowering.body(arrays, &dtypes)?;
 
     let trainable = |slot: &TensorSlot| !slot.untrainable && dtype(slot).is_float();
     let slots = || definition.tensors.iter();
@@ -162,23 +159,14 @@ impl Lowering {
         self.subscripts(shape, &scope)
     }
 
-    fn is_list(&self, slot: &TensorSlot) -> bool {
-        slot.arity == Arity::Variadic && !self.symbolic
-    }
-
-    fn store_slot(&mut self, place: Place, slot: &TensorSlot, members: &[ArrayId]) -> Result<()> {
-        let source = match members {
-            _ if self.is_list(slot) => Source::List(members.to_vec()),
-            [] => return Ok(()),
-            [array, ..] => Source::Array(*array),
-        };
+    fn store_slot(&mut self, place: Place, slot: &TensorSlot, array: ArrayId) -> Result<()> {
         let extents = self.declared_extents(slot)?;
-        self.store(place, source, extents);
+        self.store(place, Source::Array(array), extents);
         Ok(())
     }
 
-    /// `members` has the arrays of each input slot, and `dtypes` the element type of every slot.
-    fn body(mut self, mut members: Vec<Vec<ArrayId>>, dtypes: &[Option<DType>]) -> Result<Formula> {
+    /// `arrays` has that of each input slot that is given, and `dtypes` the element type of every slot.
+    fn body(mut self, arrays: Vec<Option<ArrayId>>, dtypes: &[Option<DType>]) -> Result<Formula> {
         let Body::Formula { forward, backward, .. } = self.definition.body else {
             return Err(self.error("it has no body in index notation"));
         };
@@ -188,52 +176,42 @@ impl Lowering {
             if slot.role == Role::Random && self.symbolic {
                 let extents = self.declared_extents(slot)?;
                 let numbers = self.formula.declare(slot.name, DType::F32, extents);
-                self.store_slot(Place::Slot(position), slot, &[numbers])?;
+                self.store_slot(Place::Slot(position), slot, numbers)?;
             } else if slot.role == Role::Random {
                 let key = self.formula.input(slot.name, &TensorType::new(DType::I64, &[]));
                 let extents = self.declared_extents(slot)?;
                 self.store(Place::Slot(position), Source::Random(key), extents);
-            } else if slot.is_operand() {
-                self.store_slot(Place::Slot(position), slot, &members[position])?;
+            } else if let Some(array) = arrays[position] {
+                self.store_slot(Place::Slot(position), slot, array)?;
             }
         }
         for assignment in forward {
             self.assign(assignment, dtypes)?;
         }
         for (position, slot) in outputs.clone() {
-            let first = self.formula.outputs.len();
-            for array in self.split(Place::Slot(position), slot)? {
-                self.formula.output(slot.name, dtypes[position].unwrap_or(DType::F32), array);
-            }
-            members[position] = self.formula.outputs[first..].to_vec();
+            let array = self.written(Place::Slot(position))?;
+            self.formula.output(slot.name, dtypes[position].unwrap_or(DType::F32), array);
         }
         if backward.is_empty() {
             return Ok(self.formula);
         }
 
         let forward_length = self.formula.statements.len();
-        for (position, slot) in outputs {
-            let declare = |&output| {
-                let like = self.formula.arrays[output].clone();
-                self.formula.declare(&format!("{}.grad", slot.name), like.dtype, like.extents)
-            };
-            let gradients: Vec<_> = members[position].iter().map(declare).collect();
-            self.store_slot(Place::Gradient(position), slot, &gradients)?;
-            self.formula.written.of_outputs.extend(gradients);
+        for ((position, slot), output) in outputs.zip(self.formula.outputs.clone()) {
+            let (like, name) = (self.formula.arrays[output].clone(), format!("{}.grad", slot.name));
+            let gradient = self.formula.declare(&name, like.dtype, like.extents);
+            self.store_slot(Place::Gradient(position), slot, gradient)?;
+            self.formula.written.of_outputs.push(gradient);
         }
         for assignment in backward {
-            if !matches!(assignment.place, Place::Gradient(slot) if members[slot].is_empty()) {
+            if !matches!(assignment.place, Place::Gradient(slot) if arrays[slot].is_none()) {
                 self.assign(assignment, dtypes)?;
             }
         }
-        for (position, slot) in slots.filter(|(_, slot)| slot.is_operand()) {
-            if self.places.contains_key(&Place::Gradient(position)) {
-                for (gradient, &input) in
-                    self.split(Place::Gradient(position), slot)?.into_iter().zip(&members[position])
-                {
-                    let gradient = self.undo_broadcast(gradient, input);
-                    self.formula.written.of_inputs.push((input, gradient));
-                }
+        for (place, input) in (0..).map(Place::Gradient).zip(arrays) {
+            if let Some(input) = input.filter(|_| self.places.contains_key(&place)) {
+                let gradient = self.undo_broadcast(self.written(place)?, input);
+                self.formula.written.of_inputs.push((input, gradient));
             }
         }
         self.formula.written.statements = self.formula.statements.split_off(forward_length);
@@ -299,7 +277,7 @@ impl Lowering {
             }
             (_, Place::Slot(slot) | Place::Gradient(slot)) => {
                 let extents = self.declared_extents(&self.definition.tensors[slot])?;
-                self.store(place, Source::List(Vec::new()), extents);
+                self.store(place, Source::Zeros, extents);
                 self.places[&place].clone()
             }
             (_, Place::Temporary(name)) => return Err(self.error(format!("`{name}` has no `let`"))),

@@ -1,19 +1,18 @@
-//! Reads of slots and temporaries: broadcasting, lists, fallbacks and range checks.
+//! Reads of slots and temporaries: broadcasting, fallbacks and range checks.
 
 use std::sync::Arc;
 
 use super::{Lowering, Scope};
 use crate::base::{BinaryOp, DType, Kind, ReduceOp, Result};
 use crate::index::{Action, ArrayId, Axis, Expr, Fault, Statement};
-use crate::task::definition::TensorSlot;
 use crate::task::syntax::{Place, Subscript};
 
 #[derive(Clone)]
 pub enum Source {
     /// It may be smaller than the place, by broadcasting.
     Array(ArrayId),
-    /// One array for each value of the first index.
-    List(Vec<ArrayId>),
+    /// A slot that the first `+=` is about to write.
+    Zeros,
     /// Numbers drawn with the key in this array.
     Random(ArrayId),
 }
@@ -102,7 +101,7 @@ impl Lowering {
     fn element(&mut self, stored: &Stored, positions: &[Expr]) -> Expr {
         match &stored.source {
             Source::Array(array) => self.broadcast_load(*array, positions, &stored.extents),
-            Source::List(members) => self.member_of(members, 0, positions, &stored.extents),
+            Source::Zeros => self.formula.exprs.zero(Kind::Float),
             Source::Random(key) => {
                 let key = self.formula.load(*key, &[]);
                 let exprs = &mut self.formula.exprs;
@@ -112,28 +111,6 @@ impl Lowering {
                     offset = exprs.add(scaled, position);
                 }
                 exprs.binary(BinaryOp::Random, key, offset)
-            }
-        }
-    }
-
-    /// Selects among `members`, the first of which is number `first`, by halving.
-    fn member_of(
-        &mut self,
-        members: &[ArrayId],
-        first: usize,
-        positions: &[Expr],
-        extents: &[Expr],
-    ) -> Expr {
-        match members {
-            [] => self.formula.exprs.zero(Kind::Float),
-            [only] => self.broadcast_load(*only, &positions[1..], &extents[1..]),
-            _ => {
-                let half = members.len() / 2;
-                let low = self.member_of(&members[..half], first, positions, extents);
-                let high = self.member_of(&members[half..], first + half, positions, extents);
-                let middle = self.formula.exprs.int((first + half) as i64);
-                let is_low = self.formula.exprs.less(positions[0], middle);
-                self.formula.exprs.select(is_low, low, high)
             }
         }
     }
@@ -149,22 +126,12 @@ impl Lowering {
         self.formula.load(array, &indices)
     }
 
-    /// The array of a place that the body wrote, or of each member if its slot is a list.
-    pub(super) fn split(&mut self, place: Place, slot: &TensorSlot) -> Result<Vec<ArrayId>> {
-        let Some(&Stored { source: Source::Array(array), .. }) = self.places.get(&place) else {
-            return Err(self.error(format!("the body never writes `{}`", self.name_of(place))));
-        };
-        if !self.is_list(slot) {
-            return Ok(vec![array]);
+    /// The array of a place that the body wrote.
+    pub(super) fn written(&self, place: Place) -> Result<ArrayId> {
+        match self.places.get(&place) {
+            Some(&Stored { source: Source::Array(array), .. }) => Ok(array),
+            _ => Err(self.error(format!("the body never writes `{}`", self.name_of(place)))),
         }
-        let axes = self.formula.axes_of(array).split_off(1);
-        let members = (0..self.formula.shape(array)[0]).map(|member| {
-            let mut indices = self.formula.vars(&axes);
-            indices.insert(0, self.formula.exprs.int(member as i64));
-            let value = self.formula.load(array, &indices);
-            self.formula.define(slot.name, axes.clone(), value)
-        });
-        Ok(members.collect())
     }
 
     /// Sums `gradient` over the axes along which `input` was broadcast.

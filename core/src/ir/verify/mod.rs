@@ -7,9 +7,9 @@
 //! 3. Operands and results have the types that their operation asks for (`types.rs`). A pointer
 //!    made from another keeps its scope, and only writable pointers are stored through.
 //! 4. The CPU has `global` and `local` memory, one thread to a block, and no statement that joins
-//!    threads. A GPU block has at most 1,024 threads. Kernels take global pointers only, nothing
-//!    allocates global memory, and only kernels know their block or thread, or allocate `shared`
-//!    and `warp` memory.
+//!    threads. A GPU block has at most 1,024 threads. Kernels take global pointers only, on a GPU
+//!    at most 512. Nothing allocates global memory, and only kernels know their block or thread, or
+//!    allocate `shared` and `warp` memory.
 //! 5. All threads of a block reach a barrier or a thread reduction together, and all threads of a
 //!    warp a warp shuffle, a warp barrier or a matrix statement. The latter is also enough for a
 //!    reduction whose rows each lie in one warp (`convergence.rs`).
@@ -25,6 +25,8 @@ use crate::base::{Error, Id, Result};
 
 const MAX_THREADS: u32 = 1024;
 const MAX_THREADS_ALONG_Z: u32 = 64;
+/// NVRTC 12.0 refuses more than 4,096 bytes of them.
+const MAX_GPU_PARAMS: usize = 512;
 /// Keeps every size in bytes, and sums of them, far from overflow.
 const MAX_BUFFER_LEN: usize = 1 << 28;
 
@@ -144,6 +146,8 @@ impl Verifier<'_> {
         let Some(launch) = self.function.launch else { return Ok(()) };
         let global = |&param: &Var| self.ty(param).space() == Some(Space::Global);
         require(self.function.params.iter().all(global), "a kernel takes only global pointers")?;
+        let fits = self.target != Target::Cuda || self.function.params.len() <= MAX_GPU_PARAMS;
+        require(fits, "a GPU kernel has at most 512 parameters")?;
         require(launch.blocks <= i32::MAX as u32, "a launch has fewer than 2^31 blocks")?;
         match self.target {
             Target::Cpu(_) => require(launch.threads == [1; 3], "a CPU block has one thread"),

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use super::{Location, Maker, Moment, Planner, STATUS_WORDS, describe};
-use crate::base::{Id, IdVec};
+use crate::base::IdVec;
 use crate::fuse::{Call, NativeStep, Work};
 use crate::graph::Control;
 use crate::index::{Action, ArrayId, Formula, Statement};
@@ -18,6 +18,8 @@ pub(super) struct Scope<'a, 'p> {
     pub unit: &'a Unit<'a>,
     pub formula: &'a Formula,
     pub homes: IdVec<ArrayId, Option<Location>>,
+    /// The planned buffers before this one belong to the scopes around it.
+    first_buffer: usize,
     /// The inputs that hold the induction variable of the loop whose body this is.
     pub induction: Vec<ArrayId>,
     /// The arrays that are parts of others: how to find each, and the arrays that this takes.
@@ -41,7 +43,8 @@ impl<'a, 'p> Scope<'a, 'p> {
         given.for_each(|(&array, &location)| homes[array] = Some(location));
         let induction = induction.iter().map(|&input| formula.inputs[input]).collect();
         let (views, in_flight) = Default::default();
-        Self { planner, unit, formula, homes, induction, views, in_flight }
+        let first_buffer = planner.plan.buffers.len();
+        Self { planner, unit, formula, homes, first_buffer, induction, views, in_flight }
     }
 
     pub fn thunks(mut self) -> Vec<Thunk> {
@@ -50,6 +53,7 @@ impl<'a, 'p> Scope<'a, 'p> {
         for (position, work) in work.iter().enumerate() {
             self.reads(work).into_iter().for_each(|array| last_readers[array] = position);
         }
+        self.build_outputs_in_place();
         for (position, work) in work.iter().enumerate() {
             let reads = self.reads(work);
             if !self.in_flight.is_empty() {
@@ -72,6 +76,23 @@ impl<'a, 'p> Scope<'a, 'p> {
         }
         thunks.extend(self.wait_for(self.in_flight.len()));
         thunks
+    }
+
+    /// Starts a chain of updates in the output where it ends, so that nothing is copied on the way.
+    fn build_outputs_in_place(&mut self) {
+        let (formula, mut readers) = (self.formula, self.formula.arrays.map(|_| 0));
+        for statement in &formula.statements {
+            let loads = formula.exprs.loads(&statement.roots()).into_iter().map(|(array, _)| array);
+            let reads = loads.chain(statement.needs_whole().iter().copied());
+            reads.for_each(|array| readers[array] += 1);
+        }
+        for statement in formula.statements.iter().rev() {
+            if let Action::Update { base, .. } = statement.action
+                && readers[base] == 1
+            {
+                self.homes[base] = self.homes[base].or(self.homes[statement.target]);
+            }
+        }
     }
 
     pub fn statements(&self, call: &Call) -> Vec<&'a Statement> {
@@ -158,7 +179,7 @@ impl<'a, 'p> Scope<'a, 'p> {
     /// otherwise by a copy.
     fn start_update(&mut self, update: &Statement, base: ArrayId, is_spent: bool) -> Option<Thunk> {
         let (target, from) = (update.target, self.locate(base));
-        if self.unit.fused.in_place.contains(&(target, base)) {
+        if self.homes[target] == Some(from) || self.unit.fused.in_place.contains(&(target, base)) {
             return None;
         }
         let is_loaded = self
@@ -167,9 +188,7 @@ impl<'a, 'p> Scope<'a, 'p> {
             .loads(&update.roots())
             .iter()
             .any(|(array, _)| *array == base || self.bases_of(&[*array]).contains(&base));
-        let is_temporary = base.index() >= self.formula.inputs.len()
-            && !self.formula.outputs.contains(&base)
-            && matches!(from, Location::Arena(_));
+        let is_temporary = matches!(from, Location::Arena(buffer) if buffer >= self.first_buffer);
         if is_spent && is_temporary && !is_loaded && self.homes[target].is_none() {
             self.homes[target] = Some(from);
             return None;

@@ -258,16 +258,13 @@ impl Stager<'_> {
         match statement.action {
             Action::Await(_) => unreachable!("a native task is in no kernel"),
             Action::Recur => unreachable!("a recurrence has a stage of its own"),
-            Action::Update { ref indices, .. } => {
+            Action::Update { ref indices, adds, .. } => {
                 let indices: Vec<_> = indices.iter().map(|&index| self.addressed(index)).collect();
                 let home = self.whole(target);
                 let offset = self.offset(&home, &indices);
-                nest.writes.push(Write::plain(
-                    &mut self.survey.formula.exprs,
-                    target,
-                    offset,
-                    value,
-                ));
+                let exprs = &mut self.survey.formula.exprs;
+                let merge = adds.then(|| (ReduceOp::Sum, exprs.bool(true)));
+                nest.writes.push(Write { merge, ..Write::plain(exprs, target, offset, value) });
             }
             Action::Check(_) => nest.check = Some((guard, value)),
             Action::Scatter { base, ref indices } => {

@@ -7,7 +7,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{NativeStep, Provenance, Whole};
-use crate::base::{DType, Id, IdVec, TensorType};
+use crate::base::{DType, Id, IdVec, ReduceOp, TensorType};
 use crate::graph::{Graph, ValueId};
 use crate::index::{Action, ArrayId, Expr, Formula, Statement};
 
@@ -197,6 +197,12 @@ impl Assembler {
                 } else {
                     formula.exprs.select(statement.guard, statement.value, identity)
                 })
+            }
+            Action::Reduce(ReduceOp::Sum)
+                if formula.exprs.is(statement.guard, true)
+                    && formula.exprs.as_int(statement.value) == Some(1) =>
+            {
+                Some(formula.exprs.int((points / size) as i64))
             }
             Action::Scatter { base: Some(base), .. } | Action::Update { base, .. } if idle => {
                 Some(formula.load_in_place(base))

@@ -1,5 +1,6 @@
 //! Turns an operator's body into a formula, for the shapes of one call.
 
+mod mean;
 mod places;
 mod range;
 mod recurrence;
@@ -13,6 +14,7 @@ use crate::base::{DType, Error, Kind, Result, Site, TensorType};
 use crate::task::definition::{ArgumentValue, Body, Definition, ElementRule, Role, TensorSlot};
 use crate::task::resolve::Resolved;
 use crate::task::syntax::{Assignment, Place, Subscript};
+use mean::{Mean, Precise};
 use places::{Source, Stored};
 
 /// The formula of one call. Its inputs are the given tensors in declared order, then each scalar of
@@ -111,6 +113,9 @@ struct Lowering {
     subject: String,
     /// The array of the recurrence that is being lowered.
     unfinished: Option<ArrayId>,
+    means: FxHashMap<Expr, Mean>,
+    /// Each expression that has been subtracted, and its two parts if it is a mean.
+    precise: FxHashMap<Expr, Option<Precise>>,
 }
 
 impl Lowering {
@@ -127,6 +132,8 @@ impl Lowering {
             places: FxHashMap::default(),
             subject: String::new(),
             unfinished: None,
+            means: FxHashMap::default(),
+            precise: FxHashMap::default(),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Lifts each reduction out of its expression, into a statement of its own.
 
 use super::{Lowering, Scope};
-use crate::base::{DType, Kind, ReduceOp, Result, UnaryOp};
+use crate::base::{Kind, ReduceOp, Result, UnaryOp};
 use crate::index::{Expr, Fault, VarSet};
 use crate::task::syntax::{Binder, Reduction, Term};
 
@@ -25,11 +25,7 @@ impl Lowering {
         let folded = self.lift(op, value, outer, &inner);
         match reduction {
             Reduction::Sum | Reduction::Prod | Reduction::Max | Reduction::Min => Ok(folded),
-            Reduction::Mean => {
-                let (sum, count) = (self.floating(folded, "mean")?, self.count(outer, &inner));
-                let count = self.formula.exprs.convert(DType::F32, count);
-                Ok(self.formula.exprs.div(sum, count))
-            }
+            Reduction::Mean => self.mean(value, folded, outer, inner),
             Reduction::ArgMax | Reduction::ArgMin => {
                 self.first_attaining(value, folded, &origins, outer, &inner)
             }
@@ -48,7 +44,7 @@ impl Lowering {
     }
 
     /// Folds `value` over the axes that `inner` adds, for each value of the outer indices it uses.
-    fn lift(&mut self, op: ReduceOp, value: Expr, outer: &Scope, inner: &Scope) -> Expr {
+    pub(super) fn lift(&mut self, op: ReduceOp, value: Expr, outer: &Scope, inner: &Scope) -> Expr {
         let mut conditions = self.range_conditions(outer, inner);
         let exprs = &self.formula.exprs;
         let free =
@@ -99,7 +95,7 @@ impl Lowering {
     }
 
     /// The number of points that `inner` adds.
-    fn count(&mut self, outer: &Scope, inner: &Scope) -> Expr {
+    pub(super) fn count(&mut self, outer: &Scope, inner: &Scope) -> Expr {
         let one = self.formula.exprs.int(1);
         if self.range_conditions(outer, inner).is_empty() {
             inner.axes[outer.axes.len()..]

@@ -132,6 +132,11 @@ impl Lowering {
             return Ok(self.formula.exprs.binary(op, base, exponent));
         }
         let [left, right] = self.unify(sides)?;
+        if op == BinaryOp::Sub
+            && let Some(difference) = self.centred(left, right)
+        {
+            return Ok(difference);
+        }
         let exprs = &mut self.formula.exprs;
         match (op, exprs.kind(left)) {
             (BinaryOp::Rem, Kind::Float) => {

@@ -1,4 +1,7 @@
 //! Activation functions.
+//!
+//! Those that multiply `x` by a gate keep the two apart far from 0, where the gate or its slope is 0
+//! and would turn an infinite `x` into NaN.
 
 use crate::prelude::*;
 
@@ -12,7 +15,9 @@ pub struct Relu {
 }
 
 /// Scales negative elements by `slope`.
-#[op_task(forward { y[..] = if x[..] > 0.0 { x[..] } else { slope * x[..] }; })]
+#[op_task(forward {
+    y[..] = if x[..] > 0.0 { x[..] } else if slope == 0.0 && x[..] <= 0.0 { 0.0 } else { slope * x[..] };
+})]
 pub struct LeakyRelu {
     #[input([..])]
     x: Tensor,
@@ -45,7 +50,9 @@ pub struct Sigmoid {
 }
 
 /// Each element times its sigmoid.
-#[op_task(forward { y[..] = x[..] * sigmoid(x[..]); })]
+#[op_task(forward {
+    y[..] = if x[..] < -128.0 { 0.0 } else { x[..] * if x[..] > 128.0 { 1.0 } else { sigmoid(x[..]) } };
+})]
 pub struct Silu {
     #[input([..])]
     x: Tensor,
@@ -64,14 +71,18 @@ pub struct Softplus {
 
 /// Each element times the chance that a standard normal number is below it.
 ///
-/// The tanh approximation is written with `sigmoid`, because `1 + tanh` cancels far below 0. Beyond
-/// ±20 that sigmoid is flat, and the clamp keeps the cube and its gradient finite.
+/// The tanh approximation is written with `sigmoid`, because `1 + tanh` cancels far below 0.
 #[op_task(forward {
-    let t[..] = clamp(x[..], -20.0, 20.0);
-    y[..] = if tanh {
-        x[..] * sigmoid(sqrt(8.0 / PI) * (t[..] + 0.044715 * t[..] * t[..] * t[..]))
+    y[..] = if x[..] < -20.0 {
+        0.0
     } else {
-        0.5 * x[..] * (1.0 + erf(x[..] * sqrt(0.5)))
+        x[..] * if x[..] > 20.0 {
+            1.0
+        } else if tanh {
+            sigmoid(sqrt(8.0 / PI) * (x[..] + 0.044715 * x[..] * x[..] * x[..]))
+        } else {
+            0.5 * (1.0 + erf(x[..] * sqrt(0.5)))
+        }
     };
 })]
 pub struct Gelu {
@@ -85,7 +96,10 @@ pub struct Gelu {
 }
 
 /// `silu(a) * b`, the gate of a Llama feed-forward block.
-#[op_task(forward { y[..] = a[..] * sigmoid(a[..]) * b[..]; })]
+#[op_task(forward {
+    let finite[..] = if a[..] < -128.0 { -128.0 } else { a[..] };
+    y[..] = finite[..] * sigmoid(a[..]) * b[..];
+})]
 pub struct SwiGlu {
     #[input([..])]
     a: Tensor,

@@ -1,5 +1,7 @@
 //! Attention, and the position encoding that goes with it.
 
+use std::f64::consts::TAU;
+
 use crate::TensorOps;
 use crate::prelude::*;
 
@@ -24,7 +26,8 @@ pub struct Attention {
     mask: Option<Tensor>,
     #[output([B, H, T, E])]
     y: Tensor,
-    /// Whether query `i` sees only the keys up to `i`.
+    /// Whether query `i` sees only the keys up to `i`, as with PyTorch's `is_causal`. Queries that stand
+    /// for the last positions belong to `nn::KeyValueCache::attend`.
     #[arg(default = false)]
     causal: bool,
     /// The factor on the scores, which is `1 / sqrt(D)` unless given.
@@ -99,13 +102,11 @@ struct GroupedAttention {
 }
 
 /// Rotary position encoding. It pairs `d` with `d + D / 2`, as Llama checkpoints do.
-#[op_task(require(D % 2 == 0, "the last axis must be even"), forward {
-    let angle[t: T, d: D] = float(t) * powf(base, -float(d % (D / 2)) / float(D / 2));
-    let cosine[t, d] = cos(angle[t, d]);
-    let sine[t, d] = sin(angle[t, d]);
-    y[.., t, d] = x[.., t, d] * cosine[t, d]
-        + sine[t, d] * if d < D / 2 { -x[.., t, d + D / 2] } else { x[.., t, d - D / 2] };
-})]
+#[op_task(
+    compose,
+    require(D % 2 == 0, "the last axis must be even"),
+    require(base > 0.0, "`base` must be positive")
+)]
 pub struct Rope {
     /// Positions, then features, on the last two axes.
     #[input([.., T, D])]
@@ -115,4 +116,38 @@ pub struct Rope {
     /// Pair `d` turns by `base ^ (-2d / D)` radians from one position to the next.
     #[arg(default = 10000.0)]
     base: f32,
+}
+
+/// A whole turn, in the units of [`Rotate`].
+const TURN: f64 = (1u128 << 64) as f64;
+
+impl Compose for Rope {
+    fn compose(&self) -> Result<Tensor> {
+        let pairs = self.x.shape()[self.x.rank() - 1] / 2;
+        let speeds = Vec::from_iter((0..pairs).map(|pair| {
+            let radians = f64::from(self.base).powf(-(pair as f64) / pairs as f64);
+            ((radians / TAU).fract() * TURN) as u64 as i64
+        }));
+        let speeds = self.x.device().scope(|| Tensor::from_slice(&speeds, &[pairs]))?;
+        Rotate::new(&self.x, &speeds).apply()
+    }
+}
+
+/// Turns each pair of features by its speed times its position: the formula of `Rope`.
+///
+/// A speed counts 2⁻⁶⁴ths of a turn, so whole turns wrap away before the angle is rounded to f32.
+#[op_task(forward {
+    let angle[t: T, d: 2 * P] = float(t * speeds[d % P]) * (PI / 9223372036854775808.0);
+    let cosine[t, d] = cos(angle[t, d]);
+    let sine[t, d] = sin(angle[t, d]);
+    y[.., t, d] = x[.., t, d] * cosine[t, d]
+        + sine[t, d] * if d < P { -x[.., t, d + P] } else { x[.., t, d - P] };
+})]
+struct Rotate {
+    #[input([.., T, 2 * P])]
+    x: Tensor,
+    #[input([P], i64)]
+    speeds: Tensor,
+    #[output([.., T, 2 * P])]
+    y: Tensor,
 }

@@ -1,6 +1,7 @@
 //! Loss functions.
 
 use crate::prelude::*;
+use crate::reduction::shrink_for_squares;
 
 /// The mean negative log-probability of the targets, over the rows that are not ignored.
 ///
@@ -9,11 +10,12 @@ use crate::prelude::*;
     require(0.0 <= smoothing && smoothing <= 1.0, "`smoothing` must be between 0 and 1"),
     forward {
         let top[..] = detach(max(|c| logits[.., c]));
+        let miss[..] = if targets[..] == ignore { 0.0 } else { top[..] - logits[.., targets[..]] };
         let row[..] = if targets[..] == ignore {
             0.0
         } else {
             ln(sum(|c| exp(logits[.., c] - top[..])))
-                + (1.0 - smoothing) * (top[..] - logits[.., targets[..]])
+                + if smoothing < 1.0 { (1.0 - smoothing) * miss[..] } else { 0.0 }
                 + if smoothing > 0.0 { smoothing * mean(|c| top[..] - logits[.., c]) } else { 0.0 }
         };
         let count = sum(|..| if targets[..] == ignore { 0 } else { 1 });
@@ -38,7 +40,7 @@ pub struct CrossEntropy {
 }
 
 /// The mean squared difference.
-#[op_task(forward { loss[] = mean(|..| powi(x[..] - target[..], 2)); })]
+#[op_task(compose)]
 pub struct MseLoss {
     #[input([..])]
     x: Tensor,
@@ -48,12 +50,37 @@ pub struct MseLoss {
     loss: Tensor,
 }
 
+impl Compose for MseLoss {
+    fn compose(&self) -> Result<Tensor> {
+        let count = self.x.elements();
+        MeanSquare::new(&self.x, &self.target, count, shrink_for_squares(count)).apply()
+    }
+}
+
+/// The sum of the squared differences over `count`: the formula of `MseLoss`.
+#[op_task(forward {
+    loss[] = sum(|..| powi((x[..] - target[..]) * shrink, 2)) / (float(count) * shrink * shrink);
+})]
+struct MeanSquare {
+    #[input([..])]
+    x: Tensor,
+    #[input([..])]
+    target: Tensor,
+    #[output([])]
+    loss: Tensor,
+    #[arg]
+    count: usize,
+    #[arg]
+    shrink: f32,
+}
+
 /// The mean binary cross-entropy of `sigmoid(x)` against probabilities.
 #[op_task(forward {
     // Unlike `abs`, a selection has the right derivatives of every order at 0.
     let size[..] = if x[..] > 0.0 { x[..] } else { -x[..] };
     let wrong[..] = if x[..] > 0.0 { 1.0 - target[..] } else { target[..] };
-    loss[] = mean(|..| wrong[..] * size[..] + ln1p(exp(-size[..])));
+    let cost[..] = if size[..] == INFINITY && wrong[..] == 0.0 { 0.0 } else { wrong[..] * size[..] };
+    loss[] = mean(|..| cost[..] + ln1p(exp(-size[..])));
 })]
 pub struct BceWithLogits {
     #[input([..])]

@@ -81,8 +81,8 @@ methods! {
     constructors {
         /// Uniform f32 numbers in [0, 1), on the current device: [`Rand`].
         fn rand(shape: &[usize]) = Rand::new(shape).apply();
-        /// Uniform f32 numbers between `low` and `high`.
-        fn uniform(shape: &[usize], low: f32, high: f32) = (Self::rand(shape)? * (high - low))? + low;
+        /// Uniform f32 numbers in [`low`, `high`).
+        fn uniform(shape: &[usize], low: f32, high: f32) = random::uniform(shape, low, high);
         /// Standard normal f32 numbers: [`Randn`].
         fn randn(shape: &[usize]) = Randn::new(shape).apply();
         /// Uniform i64 numbers in `range`: [`RandInt`].

@@ -1,12 +1,18 @@
 //! Normalisation layers.
+//!
+//! Each multiplies its data by a `unit` in which their squares fit in f32. The result does not depend
+//! on that unit.
 
 use crate::prelude::*;
 
 /// Gives each row zero mean and unit variance, then scales and shifts it.
 #[op_task(forward {
     let centre[..] = mean(|d| x[.., d]);
-    let scale[..] = rsqrt(mean(|d| powi(x[.., d] - centre[..], 2)) + eps);
-    y[.., d] = (x[.., d] - centre[..]) * scale[..] * gain[d].or(1.0) + bias[d].or(0.0);
+    let size[..] = detach(mean(|d| abs(x[.., d] - x[.., 0].or(0.0))));
+    let unit[..] = detach(1.0 / clamp(size[..] + sqrt(abs(eps)), 1e-37, 1e37));
+    let spread[..] = mean(|d| powi((x[.., d] - centre[..]) * unit[..], 2));
+    let scale[..] = rsqrt(spread[..] + eps * unit[..] * unit[..]);
+    y[.., d] = (x[.., d] - centre[..]) * unit[..] * scale[..] * gain[d].or(1.0) + bias[d].or(0.0);
 })]
 pub struct LayerNorm {
     #[input([.., D])]
@@ -24,8 +30,13 @@ pub struct LayerNorm {
 
 /// Scales each row to unit root mean square.
 #[op_task(forward {
-    let scale[..] = rsqrt(mean(|d| x[.., d] * x[.., d]) + eps);
-    y[.., d] = x[.., d] * scale[..] * gain[d];
+    // Both sums share one pass. The 2e-19 keeps ordinary squares from being subnormal, which is slow.
+    let plain[..] = mean(|d| x[.., d] * x[.., d]);
+    let shrunk[..] = mean(|d| powi(x[.., d] * 1e-23 + 2e-19, 2));
+    let unit[..] = if plain[..] > 1e24 { 1e-23 } else { 1.0 };
+    let spread[..] = if plain[..] > 1e24 { shrunk[..] } else { plain[..] };
+    let scale[..] = rsqrt(spread[..] + eps * unit[..] * unit[..]);
+    y[.., d] = x[.., d] * unit[..] * scale[..] * gain[d];
 })]
 pub struct RmsNorm {
     #[input([.., D])]
@@ -41,17 +52,24 @@ pub struct RmsNorm {
 
 /// Normalises each channel over the batch, and updates the running statistics.
 #[op_task(forward {
-    // An empty batch has no statistics, and must not turn the running ones into NaN.
-    let learns = training && N > 0;
-    let centre[c] = if learns { mean(|n, ..| x[n, c, ..]) } else { mean[c] };
-    let spread[c] = if learns { mean(|n, ..| powi(x[n, c, ..] - centre[c], 2)) } else { var[c] };
-    let scale[c] = rsqrt(spread[c] + eps) * gain[c];
-    y[n, c, ..] = (x[n, c, ..] - centre[c]) * scale[c] + bias[c];
-
+    let centre[c] = if training { mean(|n, ..| x[n, c, ..]) } else { mean[c] };
+    let sample[c] = if training { detach(max(|..| x[0, c, ..].or(0.0))) } else { 0.0 };
+    let size[c] = if training { detach(mean(|n, ..| abs(x[n, c, ..] - sample[c]))) } else { 0.0 };
+    let unit[c] = if training { detach(1.0 / clamp(size[c] + sqrt(abs(eps)), 1e-37, 1e37)) } else { 1.0 };
+    let spread[c] =
+        if training { mean(|n, ..| powi((x[n, c, ..] - centre[c]) * unit[c], 2)) } else { var[c] };
+    // An empty batch has no statistics, and must turn neither the running ones nor a gradient into NaN.
     let count = N * sum(|..| 1);
+    let scale[c] = if count > 0 { rsqrt(spread[c] + eps * unit[c] * unit[c]) * gain[c] } else { 0.0 };
+    y[n, c, ..] = (x[n, c, ..] - centre[c]) * unit[c] * scale[c] + bias[c];
+
+    let learns = count > 0 && momentum != 0.0;
     let unbiased[c] = spread[c] * float(count) / float(max(count - 1, 1));
-    new_mean[c] = if learns { mean[c] + momentum * (centre[c] - mean[c]) } else { mean[c] };
-    new_var[c] = if learns { var[c] + momentum * (unbiased[c] - var[c]) } else { var[c] };
+    let kept_mean[c] = if momentum == 1.0 { 0.0 } else { (1.0 - momentum) * mean[c] };
+    let kept_var[c] = if momentum == 1.0 { 0.0 } else { (1.0 - momentum) * var[c] };
+    new_mean[c] = if training && learns { kept_mean[c] + momentum * centre[c] } else { mean[c] };
+    new_var[c] =
+        if training && learns { kept_var[c] + momentum * unbiased[c] / unit[c] / unit[c] } else { var[c] };
 })]
 pub struct BatchNorm {
     #[input([N, C, ..])]

@@ -1,5 +1,6 @@
 //! Operators that draw random numbers. `optask::seed` makes them repeatable.
 
+use crate::TensorOps;
 use crate::prelude::*;
 
 /// Zeroes each element with probability `p`, and scales the rest to keep the mean.
@@ -43,6 +44,46 @@ struct UniformLike {
     u: Tensor,
     #[output([..], f32)]
     y: Tensor,
+}
+
+/// Uniform f32 numbers from the lesser bound up to but not including the greater.
+#[track_caller]
+pub(crate) fn uniform(shape: &[usize], first: f32, second: f32) -> Result<Tensor> {
+    if !first.is_finite() || !second.is_finite() {
+        let message = format!("the bounds must be finite, but they are {first} and {second}");
+        return Err(Error::invalid("uniform", message));
+    }
+    let (low, high) = (first.min(second), first.max(second));
+    let last = high.next_down().max(low);
+    let span = f64::from(high) - f64::from(low);
+    // What rounds to `high` goes to `low`, which has only half a share of its own.
+    let cutoff = 1.0 - 0.5 * (f64::from(high) - f64::from(last)) / span;
+    let stretch = if (high - low).is_finite() { 1.0 } else { 2.0 };
+    let span = high / stretch - low / stretch;
+    Spread::new(&Tensor::rand(shape)?, low, last, span, stretch, cutoff as f32).apply()
+}
+
+/// Spreads numbers in [0, 1) over `stretch * span` from `low`: the formula of `uniform`.
+#[op_task(forward {
+    y[..] = if u[..] < cutoff { min((u[..] * span + low / stretch) * stretch, last) } else { low };
+})]
+struct Spread {
+    #[input([..], f32, untrainable)]
+    u: Tensor,
+    #[output([..], f32)]
+    y: Tensor,
+    #[arg]
+    low: f32,
+    /// The greatest result.
+    #[arg]
+    last: f32,
+    #[arg]
+    span: f32,
+    #[arg]
+    stretch: f32,
+    /// From here on, `u` gives `low`.
+    #[arg]
+    cutoff: f32,
 }
 
 /// Normal f32 numbers with mean 0 and variance 1.
@@ -92,35 +133,42 @@ pub struct RandInt {
 
 impl Compose for RandInt {
     fn compose(&self) -> Result<Tensor> {
-        let Self { shape, low, high } = self;
-        let Some(count @ 1..) = high.checked_sub(*low) else {
-            let message =
-                format!("{low}..{high} must hold at least one number, and fewer than 2^63");
+        let Self { ref shape, low, high } = *self;
+        if low >= high {
+            let message = format!("{low}..{high} must hold at least one number");
             return Err(Error::invalid("RandInt", message));
-        };
-        IntegerLike::new(&Tensor::zeros(shape)?, *low, count).apply()
+        }
+        let (runs, rest) = (high.abs_diff(low) >> 24, high.abs_diff(low) % (1 << 24));
+        IntegerLike::new(&Tensor::zeros(shape)?, low, runs as i64, rest as i64).apply()
     }
 }
 
-/// Uniform whole numbers in the shape of `x`, from 21 bits of each draw: the formula of `RandInt`.
-#[op_task(require(count >= 1), forward {
-    let bits[..] = (int(u[..] * 2097152.0) * 2097152 + int(v[..] * 2097152.0)) * 2097152
-        + int(w[..] * 2097152.0);
-    y[..] = low + bits[..] % count;
+/// Uniform whole numbers in the shape of `x`: the formula of `RandInt`.
+///
+/// It multiplies their count, `runs * 2²⁴ + rest`, by a fraction of four digits in base 2²⁴, and keeps the
+/// whole part. No number is then likelier than another by more than one part in 2³². Each carry is below
+/// the count, but may wrap as an i64, which `% 2⁴⁰` undoes.
+#[op_task(forward {
+    let digit[k: 4, ..] = int(u[.., k] * 16777216.0);
+    let first[..] = digit[0, ..] * runs + digit[0, ..] * rest / 16777216;
+    let second[..] = digit[1, ..] * runs + first[..] / 16777216 % 1099511627776
+        + (digit[1, ..] * rest + first[..] % 16777216) / 16777216;
+    let third[..] = digit[2, ..] * runs + second[..] / 16777216 % 1099511627776
+        + (digit[2, ..] * rest + second[..] % 16777216) / 16777216;
+    y[..] = low + digit[3, ..] * runs + third[..] / 16777216 % 1099511627776
+        + (digit[3, ..] * rest + third[..] % 16777216) / 16777216;
 })]
 struct IntegerLike {
     #[input([..], untrainable)]
     x: Tensor,
-    #[random([..])]
+    #[random([.., 4])]
     u: Tensor,
-    #[random([..])]
-    v: Tensor,
-    #[random([..])]
-    w: Tensor,
     #[output([..], i64)]
     y: Tensor,
     #[arg(dynamic)]
     low: i64,
     #[arg(dynamic)]
-    count: i64,
+    runs: i64,
+    #[arg(dynamic)]
+    rest: i64,
 }

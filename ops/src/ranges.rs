@@ -14,9 +14,17 @@ pub struct Arange {
 
 /// Evenly spaced f32 numbers, with both ends.
 #[op_task(forward {
-    let step = (end - start) / float(max(count - 1, 1));
-    // Counting from the nearer end makes both ends exact.
-    y[i] = if 2 * i < count { start + step * float(i) } else { end - step * float(count - 1 - i) };
+    // Half of the distance cannot overflow, and counting from the nearer end makes both ends exact.
+    let half_step = (0.5 * end - 0.5 * start) / float(max(count - 1, 1));
+    y[i] = if i == 0 {
+        start
+    } else if i == count - 1 {
+        end
+    } else if 2 * i < count {
+        start + half_step * float(2 * i)
+    } else {
+        end - half_step * float(2 * (count - 1 - i))
+    };
 })]
 pub struct Linspace {
     #[output([count], f32)]

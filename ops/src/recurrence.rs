@@ -74,7 +74,7 @@ struct JoinBlocks {
 
 /// A first-order linear recurrence along the last axis, from zero.
 #[op_task(forward {
-    y[.., t] = a[.., t] * y[.., t - 1].or(0.0) + b[.., t];
+    y[.., t] = if t == 0 { b[.., t] } else { a[.., t] * y[.., t - 1].or(0.0) + b[.., t] };
 })]
 pub struct LinearRecurrence {
     /// How much of the previous element is kept.

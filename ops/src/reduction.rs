@@ -119,17 +119,46 @@ pub struct Mean {
 impl Compose for Mean {
     fn compose(&self) -> Result<Tensor> {
         let folding = Folding::new(&self.x, self.axes.as_deref(), self.keep)?;
-        folding.apply(&self.x, |x| FoldMean::new(x).apply())
+        folding.apply(&self.x, |x| FoldMean::new(x, folding.count()).apply())
     }
 }
 
 /// The mean over all but the first three axes: the formula of `Mean`.
-#[op_task(forward { y[a, b, c] = mean(|..| x[a, b, c, ..]); })]
+///
+/// A second pass mends a sum that overflowed, and the last bits of the mean of numbers so close
+/// together that their distances from it are exact. Past 2²⁰ terms there is none, since what computes
+/// them would have to store them all.
+#[op_task(
+    forward {
+        let rough[a, b, c] = sum(|..| x[a, b, c, ..]) / float(count);
+        let fits[a, b, c] = abs(rough[a, b, c]) < INFINITY;
+        let second[a, b, c] = sum(|..| if !fits[a, b, c] {
+            x[a, b, c, ..] / 1048576.0
+        } else if abs(x[a, b, c, ..] - rough[a, b, c]) <= 0.5 * abs(rough[a, b, c]) {
+            x[a, b, c, ..] - rough[a, b, c]
+        } else {
+            INFINITY
+        }) / float(count);
+        y[a, b, c] = if count > 1048576 {
+            rough[a, b, c]
+        } else if !fits[a, b, c] {
+            second[a, b, c] * 1048576.0
+        } else if abs(second[a, b, c]) < INFINITY {
+            rough[a, b, c] + second[a, b, c]
+        } else {
+            rough[a, b, c]
+        };
+    },
+    backward { x.grad[a, b, c, ..] = y.grad[a, b, c] / float(count); }
+)]
 struct FoldMean {
     #[input([A, B, C, ..])]
     x: Tensor,
     #[output([A, B, C])]
     y: Tensor,
+    /// How many elements go into each result.
+    #[arg]
+    count: usize,
 }
 
 /// The product over some axes. Integers and truth values give i64.
@@ -251,7 +280,12 @@ impl Compose for LogSumExp {
 #[op_task(forward {
     let top[a, b, c] = detach(max(|..| x[a, b, c, ..]));
     let shift[a, b, c] = if abs(top[a, b, c]) == INFINITY { 0.0 } else { top[a, b, c] };
-    y[a, b, c] = ln(sum(|..| exp(x[a, b, c, ..] - shift[a, b, c]))) + shift[a, b, c];
+    // The logarithm of a sum of 0 has an infinite slope, which the zeros in it would turn into NaN.
+    y[a, b, c] = if top[a, b, c] == -INFINITY {
+        -INFINITY
+    } else {
+        ln(sum(|..| exp(x[a, b, c, ..] - shift[a, b, c]))) + shift[a, b, c]
+    };
 })]
 struct FoldLogSumExp {
     #[input([A, B, C, ..])]
@@ -282,14 +316,16 @@ impl Compose for Variance {
     fn compose(&self) -> Result<Tensor> {
         let folding = Folding::new(&self.x, self.axes.as_deref(), self.keep)?;
         let divisor = folding.count().saturating_sub(self.correction);
-        folding.apply(&self.x, |x| FoldVariance::new(x, divisor).apply())
+        folding
+            .apply(&self.x, |x| FoldVariance::new(x, divisor, shrink_for_squares(divisor)).apply())
     }
 }
 
 /// The variance over all but the first three axes: the formula of `Variance`.
 #[op_task(forward {
     let centre[a, b, c] = mean(|..| x[a, b, c, ..]);
-    y[a, b, c] = sum(|..| powi(x[a, b, c, ..] - centre[a, b, c], 2)) / float(divisor);
+    y[a, b, c] = sum(|..| powi((x[a, b, c, ..] - centre[a, b, c]) * shrink, 2))
+        / (float(divisor) * shrink * shrink);
 })]
 struct FoldVariance {
     #[input([A, B, C, ..])]
@@ -299,6 +335,14 @@ struct FoldVariance {
     /// What the sum of squares is divided by.
     #[arg]
     divisor: usize,
+    #[arg]
+    shrink: f32,
+}
+
+/// A power of two, and so an exact factor, that makes a sum of squares no larger than its quotient by
+/// `divisor`. The sum then overflows only if the result does.
+pub(crate) fn shrink_for_squares(divisor: usize) -> f32 {
+    1.0 / (1u64 << divisor.next_power_of_two().ilog2().div_ceil(2)) as f32
 }
 
 /// Where the largest element along one axis is, as i64. The first wins a tie, and NaN is the largest.

@@ -17,13 +17,33 @@ pub(crate) fn normalise_over_ranks(
     let count =
         world.sum(&x.device().scope(|| Tensor::full(&[], own as i64))?)?.cast(DType::F32)?;
 
-    let centre = (world.sum(&x.sum_over(&others)?)? / &count)?;
-    let centred = (x - centre.reshape(&channels)?)?;
-    let squares = world.sum(&(&centred * &centred)?.sum_over(&others)?)?;
-    let scale = (((&squares / &count)? + eps)?.rsqrt()? * gain)?;
-    let y = ((centred * scale.reshape(&channels)?)? + bias.reshape(&channels)?)?;
+    let along_channels = |x: &Tensor| x.reshape(&channels);
+    let mean_of = |x: &Tensor| world.sum(&x.sum_over(&others)?)? / &count;
 
-    let unbiased = (squares / (count - 1.0)?.clamp(1.0, f32::INFINITY)?)?;
-    let new_mean = (mean + ((centre - mean)? * momentum)?)?;
-    Ok((y, new_mean, (var + ((unbiased - var)? * momentum)?)?))
+    // A second pass finds the rounding error of the mean, and a unit in which the squares fit.
+    let rough = mean_of(x)?;
+    let near = (x - along_channels(&rough)?)?;
+    let sums = [near.sum_over(&others)?, near.abs()?.sum_over(&others)?];
+    let second = (world.sum(&Tensor::stack(&sums, 0)?.detach()?)? / &count)?;
+    let (error, size) = (second.at(0)?, second.at(1)?);
+    let unit = (1.0 / (size + eps.abs().sqrt())?.clamp(1e-37, 1e37)?)?;
+    let centred = ((near - along_channels(&error)?)? * along_channels(&unit)?)?;
+
+    let spread = mean_of(&(&centred * &centred)?)?;
+    let scale = ((&spread + ((&unit * eps)? * &unit)?)?.rsqrt()? * gain)?;
+    let y = ((centred * along_channels(&scale)?)? + along_channels(bias)?)?;
+
+    let unbiased = ((spread * &count)? / (count - 1.0)?.clamp(1.0, f32::INFINITY)?)?;
+    let new_var = blend(var, &((unbiased / &unit)? / &unit)?, momentum)?;
+    Ok((y, blend(mean, &rough, momentum)?, new_var))
+}
+
+/// A running statistic after one batch. What has no weight is left out, since it may be infinite.
+#[track_caller]
+fn blend(old: &Tensor, batch: &Tensor, momentum: f32) -> Result<Tensor> {
+    match momentum {
+        0.0 => Ok(old.clone()),
+        1.0 => Ok(batch.clone()),
+        _ => (old * (1.0 - momentum))? + (batch * momentum)?,
+    }
 }

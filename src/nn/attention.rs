@@ -72,7 +72,8 @@ impl MultiHeadAttention {
         })
     }
 
-    /// Whether position `i` sees only the positions up to `i`. By default it sees all.
+    /// Whether position `i` sees only the positions up to `i`. By default it sees all. Queries that are
+    /// fewer than the keys stand for the last positions, and more are an error.
     pub fn causal(self, causal: bool) -> Self {
         Self { causal, ..self }
     }
@@ -106,8 +107,16 @@ impl MultiHeadAttention {
         let q = self.project(x, Projection::Query)?;
         let (k, v) =
             (self.project(memory, Projection::Key)?, self.project(memory, Projection::Value)?);
-        let attention = ops::Attention::new(&q, &k, &v).mask(additive(mask, &q)?.as_ref());
-        self.mix(&attention.causal(self.causal).dropout(self.dropout.rate()).apply()?)
+        let (queries, keys, mut mask) = (q.shape()[2], k.shape()[2], additive(mask, &q)?);
+        // The operator's own `causal` lines the first query up with the first key.
+        let is_late = self.causal && first_position("MultiHeadAttention", queries, keys)? > 0;
+        if is_late {
+            let later =
+                q.device().scope(|| LaterKeys::new(queries, keys).apply())?.cast(q.dtype())?;
+            mask = Some(if let Some(mask) = mask { (later + mask)? } else { later });
+        }
+        let attention = ops::Attention::new(&q, &k, &v).mask(mask.as_ref());
+        self.mix(&attention.causal(self.causal && !is_late).dropout(self.dropout.rate()).apply()?)
     }
 
     /// Self-attention for the next positions of a sequence, whose earlier ones are in `cache`.
@@ -176,6 +185,27 @@ impl MultiHeadAttention {
     fn mix(&self, heads: &Tensor) -> Result<Tensor> {
         self.out_proj.forward(&heads.move_axis(1, 2)?.flatten(2)?)
     }
+}
+
+/// The position of the first of some causal queries, which stand for the last of `keys` positions.
+#[track_caller]
+pub(super) fn first_position(layer: &'static str, queries: usize, keys: usize) -> Result<usize> {
+    let Some(position) = keys.checked_sub(queries) else {
+        let message = format!("{queries} causal queries cannot stand for the last of {keys} keys");
+        return Err(Error::invalid(layer, message));
+    };
+    Ok(position)
+}
+
+/// What is added to the scores of the last `queries` of `keys` positions, to hide the later ones.
+#[op_task(forward { y[i, j] = if j > keys - queries + i { -INFINITY } else { 0.0 }; })]
+struct LaterKeys {
+    #[output([queries, keys], f32)]
+    y: Tensor,
+    #[arg]
+    queries: usize,
+    #[arg]
+    keys: usize,
 }
 
 /// Turns truth values into what is added to the scores.

@@ -1,6 +1,6 @@
 //! The keys and values of a sequence that is generated a few positions at a time.
 
-use super::attention::additive;
+use super::attention::{additive, first_position};
 use crate::__private::{expect_no_deeper_than, loop_depth};
 use crate::prelude::*;
 use crate::{Error, ops};
@@ -95,6 +95,9 @@ impl KeyValueCache {
             return Err(Error::invalid("KeyValueCache", "it holds no keys to attend to"));
         };
         let queries = q.shape().get(2).copied().unwrap_or(0);
+        if causal {
+            first_position("KeyValueCache", queries, self.length)?;
+        }
         let hidden = CacheMask::new(queries, self.capacity, self.length, causal);
         let mut hidden = q.device().scope(|| hidden.apply())?.cast(q.dtype())?;
         if let Some(mask) = additive(mask, q)? {

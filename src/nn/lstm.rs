@@ -5,7 +5,7 @@ use crate::__private::narrowed;
 use crate::prelude::*;
 use crate::{Error, Visitor, scan};
 
-/// One step of an LSTM, from the sum of its two projections.
+/// One step of an LSTM, from the sum of its two projections. The cell is a running total, so it is f32.
 #[op_task(forward {
     let admit[b, d: D] = sigmoid(gates[b, d]);
     let retain[b, d: D] = sigmoid(gates[b, D + d]);
@@ -17,11 +17,11 @@ use crate::{Error, Visitor, scan};
 struct LstmCell {
     #[input([B, 4 * D])]
     gates: Tensor,
-    #[input([B, D])]
+    #[input([B, D], f32)]
     cell: Tensor,
     #[output([B, D])]
     new_hidden: Tensor,
-    #[output([B, D])]
+    #[output([B, D], f32)]
     new_cell: Tensor,
 }
 
@@ -132,7 +132,12 @@ impl Lstm {
                 format!("it must be {shape:?}"),
             ));
         }
-        self.run(x, &[narrowed(&state[0])?, narrowed(&state[1])?])
+        let (hidden, cell) = (narrowed(&state[0])?, &state[1]);
+        if cell.dtype() != DType::F32 && cell.dtype() != x.dtype() {
+            let message = format!("the cell is {}, but `x` is {}", cell.dtype(), x.dtype());
+            return Err(Error::invalid("Lstm", message));
+        }
+        self.run(x, &[hidden, cell.clone()])
     }
 
     #[track_caller]
@@ -164,7 +169,7 @@ impl Lstm {
             let mut features = Vec::new();
             for (pass, reverse) in passes.iter().zip([false, true]) {
                 let ordered = |x: &Tensor| if reverse { x.flip(&[0]) } else { Ok(x.clone()) };
-                let start = (hidden.at(hiddens.len())?, cell.at(cells.len())?);
+                let start = (hidden.at(hiddens.len())?, cell.at(cells.len())?.cast(DType::F32)?);
                 let (end, y) = pass.run(start, &ordered(&x)?)?;
                 hiddens.push(end.0);
                 cells.push(end.1);
@@ -176,7 +181,7 @@ impl Lstm {
                 Tensor::concat(&features, -1)?
             };
         }
-        let state = [Tensor::stack(&hiddens, 0)?, Tensor::stack(&cells, 0)?];
+        let state = [Tensor::stack(&hiddens, 0)?, Tensor::stack(&cells, 0)?.cast(x.dtype())?];
         Ok((x.move_axis(0, self.batch_first.into())?, state))
     }
 }

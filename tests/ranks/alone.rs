@@ -49,7 +49,8 @@ impl Transport for Solo {
 }
 
 impl Communicator for Solo {
-    fn start(&self, _: Vec<Transfer>) -> Result<()> {
+    #[allow(unsafe_code)]
+    unsafe fn start(&self, _: Vec<Transfer>) -> Result<()> {
         Err(Error::message("every tensor should have gone through NCCL"))
     }
 

@@ -1,22 +1,50 @@
 //! Owned memory on some device.
+#![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::{MemoryUsage, Result, Scalar, lock};
+use super::{Device, MemoryUsage, Result, Scalar, lock};
 
-/// A source of memory on one device. Addresses are aligned to 256 bytes.
-pub trait Allocator: Send + Sync {
-    /// The address of `bytes` bytes, which is at least 1. What they hold is unspecified.
+/// A source of memory on one device.
+///
+/// # Safety
+///
+/// Unless `device` is `None`, each allocation must be memory of that device that is aligned to 256 bytes,
+/// and that nothing else uses until it is freed.
+pub unsafe trait Allocator: Send + Sync {
+    /// The host's memory is that of the `cpu`. A dry run's is nowhere.
+    fn device(&self) -> Option<Device>;
+
+    /// The address of `bytes` bytes. What they hold is unspecified.
     fn allocate(&self, bytes: usize) -> Result<usize>;
 
-    /// Takes back what `allocate(bytes)` gave.
-    fn free(&self, address: usize, bytes: usize);
+    /// # Safety
+    ///
+    /// This allocator's `allocate(bytes)` must have given `address`, which is not used or freed again.
+    unsafe fn free(&self, address: usize, bytes: usize);
 
     /// What it has taken from its source, if it counts.
     fn usage(&self) -> Option<MemoryUsage> {
         None
     }
+}
+
+/// Gives no memory, at the address 0.
+pub struct NoMemory;
+
+// SAFETY: it names no device.
+unsafe impl Allocator for NoMemory {
+    fn device(&self) -> Option<Device> {
+        None
+    }
+
+    fn allocate(&self, _: usize) -> Result<usize> {
+        Ok(0)
+    }
+
+    unsafe fn free(&self, _: usize, _: usize) {}
 }
 
 /// Names a buffer for good. Its address does not, because addresses are used again.
@@ -41,6 +69,8 @@ pub struct Buffer {
     id: BufferId,
     address: usize,
     bytes: usize,
+    /// How many bytes have been written, from the first on.
+    written: AtomicUsize,
     allocator: Arc<dyn Allocator>,
     on_free: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
 }
@@ -48,7 +78,8 @@ pub struct Buffer {
 impl Buffer {
     pub fn new(allocator: &Arc<dyn Allocator>, bytes: usize) -> Result<Self> {
         let (id, address) = (BufferId::fresh(), allocator.allocate(bytes.max(1))?);
-        Ok(Self { id, address, bytes, allocator: allocator.clone(), on_free: Mutex::default() })
+        let (written, on_free) = Default::default();
+        Ok(Self { id, address, bytes, written, allocator: allocator.clone(), on_free })
     }
 
     /// Whether a dry run made it, so that it has no memory.
@@ -71,12 +102,48 @@ impl Buffer {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
+
+    /// Where `range` starts. It panics unless that is memory of `device` which has been written.
+    pub fn address_to_read(&self, device: Device, range: &Range<usize>) -> usize {
+        assert!(self.allocator.device() == Some(device), "the buffer is not on {device}");
+        let is_written =
+            range.start <= range.end && range.end <= self.written.load(Ordering::Acquire);
+        assert!(is_written, "the bytes {range:?} of the buffer have not been written");
+        self.address + range.start
+    }
+
+    /// Has `write` fill the next `count` bytes, given their address. It panics unless the buffer is on
+    /// `device` and has that much room.
+    ///
+    /// # Safety
+    ///
+    /// If `write` succeeds, it must have written them all.
+    pub unsafe fn append(
+        &mut self,
+        device: Device,
+        count: usize,
+        write: impl FnOnce(usize) -> Result<()>,
+    ) -> Result<()> {
+        let written = *self.written.get_mut();
+        assert!(count <= self.bytes - written, "the buffer has no room for {count} more bytes");
+        write(self.address_to_read(device, &(written..written)))?;
+        *self.written.get_mut() += count;
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// All of it must have been written, or on a GPU be written by work that has been queued.
+    pub unsafe fn assume_written(&self) {
+        self.written.store(self.bytes, Ordering::Release);
+    }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
         lock(&self.on_free).drain(..).for_each(|report| report());
-        self.allocator.free(self.address, self.bytes.max(1));
+        // SAFETY: `new` got this address for this size, and the buffer was its only owner.
+        unsafe { self.allocator.free(self.address, self.bytes.max(1)) };
     }
 }
 

@@ -13,7 +13,7 @@ mod sync;
 mod threads;
 mod tracked;
 
-pub use buffer::{Allocator, Buffer, BufferId, Data};
+pub use buffer::{Allocator, Buffer, BufferId, Data, NoMemory};
 pub use device::Device;
 pub use dtype::{DType, Element, Kind};
 pub use error::{Error, Result, Site};

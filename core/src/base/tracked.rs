@@ -1,8 +1,9 @@
 //! Counts the memory that passes through an allocator.
+#![allow(unsafe_code)]
 
 use std::sync::{Arc, Mutex};
 
-use super::{Allocator, Result, lock_process};
+use super::{Allocator, Device, Result, lock_process};
 
 /// How much memory has been allocated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,7 +34,12 @@ impl<A: Allocator> TrackedAllocator<A> {
     }
 }
 
-impl<A: Allocator> Allocator for TrackedAllocator<A> {
+// SAFETY: its memory is the inner allocator's.
+unsafe impl<A: Allocator> Allocator for TrackedAllocator<A> {
+    fn device(&self) -> Option<Device> {
+        self.inner.device()
+    }
+
     fn allocate(&self, bytes: usize) -> Result<usize> {
         let (address, mut usage) = (self.inner.allocate(bytes)?, lock_process(&self.usage));
         usage.bytes = usage.bytes.saturating_add(bytes);
@@ -42,8 +48,9 @@ impl<A: Allocator> Allocator for TrackedAllocator<A> {
         Ok(address)
     }
 
-    fn free(&self, address: usize, bytes: usize) {
-        self.inner.free(address, bytes);
+    unsafe fn free(&self, address: usize, bytes: usize) {
+        // SAFETY: the caller promises the same.
+        unsafe { self.inner.free(address, bytes) };
         let mut usage = lock_process(&self.usage);
         usage.bytes = usage.bytes.saturating_sub(bytes);
     }
@@ -53,13 +60,19 @@ impl<A: Allocator> Allocator for TrackedAllocator<A> {
     }
 }
 
-impl Allocator for Arc<dyn Allocator> {
+// SAFETY: the same.
+unsafe impl Allocator for Arc<dyn Allocator> {
+    fn device(&self) -> Option<Device> {
+        (**self).device()
+    }
+
     fn allocate(&self, bytes: usize) -> Result<usize> {
         (**self).allocate(bytes)
     }
 
-    fn free(&self, address: usize, bytes: usize) {
-        (**self).free(address, bytes);
+    unsafe fn free(&self, address: usize, bytes: usize) {
+        // SAFETY: the caller promises the same.
+        unsafe { (**self).free(address, bytes) };
     }
 
     fn usage(&self) -> Option<MemoryUsage> {

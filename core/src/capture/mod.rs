@@ -12,7 +12,9 @@ use std::sync::{Arc, Mutex};
 pub use recorder::{Printer, Recorder};
 pub use records::*;
 
-use crate::base::{Allocator, Buffer, MemoryUsage, Result, TensorId, TrackedAllocator, lock};
+use crate::base::{
+    Allocator, Buffer, MemoryUsage, NoMemory, Result, TensorId, TrackedAllocator, lock,
+};
 
 struct Session {
     /// It is taken when the capture ends.
@@ -105,17 +107,6 @@ pub fn each(mut tell: impl FnMut(&mut Recorder)) {
             .iter()
             .for_each(|session| lock(&session.recorder).iter_mut().for_each(&mut tell));
     }
-}
-
-/// Gives no memory, at the address 0.
-struct NoMemory;
-
-impl Allocator for NoMemory {
-    fn allocate(&self, _: usize) -> Result<usize> {
-        Ok(0)
-    }
-
-    fn free(&self, _: usize, _: usize) {}
 }
 
 /// A buffer that has no memory, and that no capture counts.

@@ -2,6 +2,7 @@
 //!
 //! Tensors travel through a [`Communicator`], one for each device. Before that, the ranks hold a
 //! [meeting](Session::meet) over the [`Transport`], so that none waits for data that will never come.
+#![allow(unsafe_code)]
 
 mod meeting;
 
@@ -45,9 +46,13 @@ impl Transfer {
 
 /// Runs collectives on one device's memory, in the order of their starts, beside the device's other work.
 pub trait Communicator: Send + Sync {
-    /// Starts a collective, after the work that the device has been sent. Nothing else may write its
-    /// memory, or read its results, until it has been waited for.
-    fn start(&self, transfers: Vec<Transfer>) -> Result<()>;
+    /// Starts a collective, after the work that the device has been sent.
+    ///
+    /// # Safety
+    ///
+    /// The transfers must be of this device's memory. Until the collective has been waited for, nothing
+    /// else may free or write that memory, or read the results.
+    unsafe fn start(&self, transfers: Vec<Transfer>) -> Result<()>;
 
     /// Holds back the device's later work until only the latest `in_flight` collectives are unfinished.
     fn wait(&self, in_flight: usize) -> Result<()>;

@@ -2,12 +2,13 @@
 //!
 //! A training step asks for the same sizes every time, so after the first it never reaches the
 //! system's allocator, whose fresh pages cost more than most kernels that fill them.
+#![allow(unsafe_code)]
 
 use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
 
-use crate::base::{Allocator, MemoryUsage, Result, TrackedAllocator, lock_process};
+use crate::base::{Allocator, Device, MemoryUsage, Result, TrackedAllocator, lock_process};
 
 /// This much may always be kept, however little is in use.
 const ALWAYS_KEPT: usize = 64 << 20;
@@ -27,7 +28,7 @@ struct State {
 
 /// Rounds up by at most an eighth, so that sizes which creep still find spare blocks.
 fn size_class(bytes: usize) -> usize {
-    let step = (1usize << bytes.ilog2().saturating_sub(3)).max(256);
+    let step = (1usize << bytes.max(1).ilog2().saturating_sub(3)).max(256);
     bytes.checked_next_multiple_of(step).unwrap_or(bytes)
 }
 
@@ -38,13 +39,19 @@ impl<A: Allocator> CachingAllocator<A> {
 
     fn release(&self, state: &mut State) {
         for (size, addresses) in state.spare.drain() {
-            addresses.into_iter().for_each(|address| self.inner.free(address, size));
+            // SAFETY: a spare block came from the inner allocator with this size, and no one has it.
+            addresses.into_iter().for_each(|address| unsafe { self.inner.free(address, size) });
         }
         state.spare_bytes = 0;
     }
 }
 
-impl<A: Allocator> Allocator for CachingAllocator<A> {
+// SAFETY: each block is the inner allocator's, at least as large as was asked, and has one owner at a time.
+unsafe impl<A: Allocator> Allocator for CachingAllocator<A> {
+    fn device(&self) -> Option<Device> {
+        self.inner.device()
+    }
+
     fn allocate(&self, bytes: usize) -> Result<usize> {
         let size = size_class(bytes);
         let mut state = lock_process(&self.state);
@@ -65,7 +72,7 @@ impl<A: Allocator> Allocator for CachingAllocator<A> {
         Ok(address)
     }
 
-    fn free(&self, address: usize, bytes: usize) {
+    unsafe fn free(&self, address: usize, bytes: usize) {
         let size = size_class(bytes);
         let mut state = lock_process(&self.state);
         state.spare.entry(size).or_default().push(address);

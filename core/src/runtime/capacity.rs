@@ -2,6 +2,7 @@
 //!
 //! Linux grants more than it can back, and kills the process when the pages are touched. What the
 //! tensors alone could never fit in is an error instead.
+#![allow(unsafe_code)]
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -39,7 +40,12 @@ impl<A> Bounded<A> {
     }
 }
 
-impl<A: Allocator> Allocator for Bounded<A> {
+// SAFETY: its memory is the inner allocator's.
+unsafe impl<A: Allocator> Allocator for Bounded<A> {
+    fn device(&self) -> Option<Device> {
+        self.inner.device()
+    }
+
     fn allocate(&self, bytes: usize) -> Result<usize> {
         self.left
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes))
@@ -49,15 +55,19 @@ impl<A: Allocator> Allocator for Bounded<A> {
             .inspect_err(|_| _ = self.left.fetch_add(bytes, Ordering::Relaxed))
     }
 
-    fn free(&self, address: usize, bytes: usize) {
-        self.inner.free(address, bytes);
+    unsafe fn free(&self, address: usize, bytes: usize) {
+        // SAFETY: the caller promises the same.
+        unsafe { self.inner.free(address, bytes) };
         self.left.fetch_add(bytes, Ordering::Relaxed);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::*;
+    use crate::base::Buffer;
     use crate::runtime::host;
 
     #[test]
@@ -70,10 +80,10 @@ mod tests {
 
     #[test]
     fn allocations_that_each_fit_are_refused_together() {
-        let bounded = Bounded::new(host::allocator().clone(), 1000);
-        let first = bounded.allocate(600).unwrap();
+        let bounded: Arc<dyn Allocator> = Arc::new(Bounded::new(host::allocator().clone(), 1000));
+        let first = Buffer::new(&bounded, 600).unwrap();
         assert!(matches!(bounded.allocate(600), Err(Error::OutOfMemory { bytes: 600, .. })));
-        bounded.free(first, 600);
-        bounded.free(bounded.allocate(1000).unwrap(), 1000);
+        drop(first);
+        Buffer::new(&bounded, 1000).unwrap();
     }
 }

@@ -3,6 +3,7 @@
 //! At the first they compare their programs. The second is the *verdict*, which comes before any
 //! parameter is overwritten. A rank that fails in between stops computing but still takes part in every
 //! collective, so that all ranks reach the verdict, and all return its error with nothing changed.
+#![allow(unsafe_code)]
 
 use super::Failure;
 use crate::base::{Device, Error, Result, TensorType};
@@ -135,8 +136,12 @@ impl Exchange {
         self.failure.get_or_insert(error);
     }
 
-    pub fn start(&mut self, transfers: Vec<Transfer>) {
-        self.communicator.start(transfers).unwrap_or_else(|error| self.abort(error));
+    /// # Safety
+    ///
+    /// As for [`Communicator::start`].
+    pub unsafe fn start(&mut self, transfers: Vec<Transfer>) {
+        // SAFETY: the caller promises the same.
+        unsafe { self.communicator.start(transfers) }.unwrap_or_else(|error| self.abort(error));
     }
 
     pub fn wait(&mut self, in_flight: usize) {

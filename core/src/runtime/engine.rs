@@ -1,4 +1,5 @@
 //! What a device must do for programs to run on it. The rest of the runtime is the same on all.
+#![allow(unsafe_code)]
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -69,8 +70,8 @@ pub trait Engine: Send + Sync + Sized + 'static {
     /// How many host threads may run the blocks of one launch.
     fn threads(&self) -> usize;
 
-    /// Fills part of a buffer that no queued work uses.
-    fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()>;
+    /// Writes `bytes` after what the buffer has so far.
+    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()>;
 
     /// Shows some bytes of a buffer to `read`, once all work on it is done.
     fn read(&self, buffer: &Buffer, range: Range<usize>, read: &mut dyn FnMut(&[u8]))
@@ -112,10 +113,16 @@ pub trait Engine: Send + Sync + Sized + 'static {
 /// Loops arrive unrolled and slices as addresses, so a queue knows of neither. Runs of one program
 /// make the same calls and differ only in addresses and written bytes, so a queue may hold work back
 /// until `read`, `native`, `send` or `finish`, and replay a recording of it.
+///
+/// # Safety
+///
+/// For each `unsafe` method: every address, and every location in `frame`, must be memory of this device
+/// that has as many bytes as the work takes, and that stays allocated until the queue is finished or dropped.
+/// What is read must have been written. What is written must be in use nowhere else.
 pub trait Queue<'a, E: Engine> {
     /// Runs one invocation: a kernel or a library call. `frame` has the addresses of the arguments,
     /// and they may have moved by the next call.
-    fn launch(
+    unsafe fn launch(
         &mut self,
         kernel: &'a Built<E::Code>,
         invocation: usize,
@@ -124,15 +131,15 @@ pub trait Queue<'a, E: Engine> {
     ) -> Result<()>;
 
     /// Runs a native task. Its errors are blamed on its operator.
-    fn native(&mut self, thunk: &NativeThunk, frame: &Frame<'_>) -> Result<()>;
+    unsafe fn native(&mut self, thunk: &NativeThunk, frame: &Frame<'_>) -> Result<()>;
 
     /// Copies between two ranges of the device's memory that do not overlap.
-    fn copy(&mut self, from: usize, to: usize, bytes: usize) -> Result<()>;
+    unsafe fn copy(&mut self, from: usize, to: usize, bytes: usize) -> Result<()>;
 
-    fn write(&mut self, address: usize, bytes: &[u8]) -> Result<()>;
+    unsafe fn write(&mut self, address: usize, bytes: &[u8]) -> Result<()>;
 
     /// Waits for the work so far, and fills `bytes` from `address`.
-    fn read(&mut self, address: usize, bytes: &mut [u8]) -> Result<()>;
+    unsafe fn read(&mut self, address: usize, bytes: &mut [u8]) -> Result<()>;
 
     /// Sends off what has been held back, so that a communicator can order its work after it.
     fn send(&mut self) -> Result<()> {

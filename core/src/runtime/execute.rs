@@ -1,4 +1,5 @@
 //! Feeds the thunks of a program to a device's queue.
+#![allow(unsafe_code)]
 
 use std::time::Instant;
 
@@ -14,7 +15,11 @@ use super::{Failure, settings};
 use crate::capture::unrecorded;
 use crate::graph::Snapshot;
 
-pub fn execute<'a, E: Engine>(
+/// # Safety
+///
+/// `frame` must have been made for the plan of `program`, on its device. The plan then gives each thunk the
+/// memory that a [`Queue`] asks for, which every `unsafe` call here relies on.
+pub unsafe fn execute<'a, E: Engine>(
     program: &'a Program<E>,
     queue: E::Queue<'a>,
     exchange: Option<Exchange>,
@@ -26,7 +31,9 @@ pub fn execute<'a, E: Engine>(
     let mut run = Run { program, queue, exchange, frame, snapshot, observer, prints, unchecked };
     run.attempt(|run| {
         run.prints = settings::debug_level()? >= 1;
-        Ok(run.queue.write(frame.address(Location::Word(0)), frame.words().as_flattened())?)
+        let (address, words) = (frame.address(Location::Word(0)), frame.words());
+        // SAFETY: the plan provides for it.
+        Ok(unsafe { run.queue.write(address, words.as_flattened()) }?)
     })?;
     run.thunks(&program.plan.thunks, 0)?;
     run.check()?;
@@ -92,23 +99,27 @@ impl<E: Engine> Run<'_, '_, E> {
         match task {
             Task::Launch(launch) => self.attempt(|run| {
                 let kernel = &run.program.kernels[launch.kernel];
-                run.queue.launch(kernel, launch.invocation, &launch.arguments, frame)?;
+                // SAFETY: the plan provides for it.
+                unsafe { run.queue.launch(kernel, launch.invocation, &launch.arguments, frame) }?;
                 run.unchecked |= launch.can_fail;
                 if E::IS_SYNCHRONOUS { run.check() } else { Ok(()) }
             }),
             Task::Native(native) => self.attempt(|run| {
                 run.check()?;
-                let outcome = unrecorded(|| run.queue.native(native, frame));
+                // SAFETY: the plan provides for it.
+                let outcome = unrecorded(|| unsafe { run.queue.native(native, frame) });
                 outcome.map_err(|error| Failure::of(native.blame, error.to_string()))
             }),
             Task::Copy { bytes: 0, .. } => Ok(()),
             Task::Copy { from, to, bytes } => self.attempt(|run| {
-                Ok(run.queue.copy(frame.address(*from), frame.address(*to), *bytes)?)
+                // SAFETY: the plan provides for it.
+                Ok(unsafe { run.queue.copy(frame.address(*from), frame.address(*to), *bytes) }?)
             }),
             Task::Collective(thunk) => self.communicate(|exchange| {
                 let pairs = thunk.operands.iter().zip(&thunk.results);
                 let addresses = pairs.map(|(&from, &to)| (frame.address(from), frame.address(to)));
-                exchange.start(transfers(&thunk.operation, addresses));
+                // SAFETY: the plan keeps this memory for the collective until it has been waited for.
+                unsafe { exchange.start(transfers(&thunk.operation, addresses)) };
             }),
             Task::Wait { in_flight } => self.communicate(|exchange| exchange.wait(*in_flight)),
         }
@@ -192,7 +203,9 @@ impl<E: Engine> Run<'_, '_, E> {
                 // After a failed check, the device may never have written it.
                 self.check()?;
                 let bytes = &mut [0; size_of::<i64>()][..dtype.size()];
-                self.queue.read(self.frame.address(buffer) + element * dtype.size(), bytes)?;
+                let address = self.frame.address(buffer) + element * dtype.size();
+                // SAFETY: the plan provides for it.
+                unsafe { self.queue.read(address, bytes) }?;
                 dtype.decode(bytes)[0].int()
             }
         })
@@ -202,7 +215,8 @@ impl<E: Engine> Run<'_, '_, E> {
     fn status(&mut self) -> Result<[i64; STATUS_WORDS], Failure> {
         let mut status = [0; STATUS_WORDS];
         let address = self.frame.address(Location::Word(0));
-        self.queue.read(address, bytemuck::cast_slice_mut(&mut status))?;
+        // SAFETY: the plan provides for it.
+        unsafe { self.queue.read(address, bytemuck::cast_slice_mut(&mut status)) }?;
         Ok(status)
     }
 

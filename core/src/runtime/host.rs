@@ -15,12 +15,17 @@ const HUGE_PAGE: usize = 2 << 20;
 struct HostAllocator;
 
 fn layout(bytes: usize) -> Option<Layout> {
-    Layout::from_size_align(bytes, if bytes >= HUGE_PAGE { HUGE_PAGE } else { 256 }).ok()
+    Layout::from_size_align(bytes.max(1), if bytes >= HUGE_PAGE { HUGE_PAGE } else { 256 }).ok()
 }
 
-impl Allocator for HostAllocator {
+// SAFETY: each block is a new one of the global allocator.
+unsafe impl Allocator for HostAllocator {
+    fn device(&self) -> Option<Device> {
+        Some(Device::Cpu)
+    }
+
     fn allocate(&self, bytes: usize) -> Result<usize> {
-        // SAFETY: an allocator is never asked for 0 bytes.
+        // SAFETY: the layout is not empty.
         let pointer = layout(bytes)
             .map(|layout| unsafe { alloc(layout) })
             .filter(|pointer| !pointer.is_null());
@@ -34,9 +39,9 @@ impl Allocator for HostAllocator {
         Ok(pointer.expose_provenance())
     }
 
-    fn free(&self, address: usize, bytes: usize) {
+    unsafe fn free(&self, address: usize, bytes: usize) {
         if let Some(layout) = layout(bytes) {
-            // SAFETY: `allocate` returned this address for the same layout.
+            // SAFETY: the caller promises that `allocate` gave this address for the same layout.
             unsafe { dealloc(with_exposed_provenance_mut(address), layout) };
         }
     }
@@ -54,38 +59,62 @@ pub fn allocator() -> &'static Arc<dyn Allocator> {
     &ALLOCATOR
 }
 
-/// A buffer that must be written before it is read.
-pub fn allocate(bytes: usize) -> Result<Buffer> {
-    Buffer::new(allocator(), bytes)
-}
-
-/// Copies `bytes` into a host buffer that nothing else is using, `offset` bytes in.
-pub fn write(buffer: &Buffer, offset: usize, bytes: &[u8]) {
-    assert!(offset + bytes.len() <= buffer.bytes());
-    let start = with_exposed_provenance_mut::<u8>(buffer.address() + offset);
-    // SAFETY: the range is inside the buffer, which no slice borrows.
-    unsafe { start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+/// Writes `bytes` after what a host buffer has so far.
+pub fn append(buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
+    // SAFETY: the buffer is borrowed exclusively, and gives the address of that much room in host memory.
+    unsafe {
+        buffer.append(Device::Cpu, bytes.len(), |address| {
+            let start = with_exposed_provenance_mut::<u8>(address);
+            start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            Ok(())
+        })
+    }
 }
 
 pub fn upload(bytes: &[u8]) -> Result<Buffer> {
-    let buffer = allocate(bytes.len())?;
-    write(&buffer, 0, bytes);
+    let mut buffer = Buffer::new(allocator(), bytes.len())?;
+    append(&mut buffer, bytes).map(|()| buffer)
+}
+
+pub fn zeroed(bytes: usize) -> Result<Buffer> {
+    let buffer = Buffer::new(allocator(), bytes)?;
+    // SAFETY: the buffer is new, and owns this many bytes of host memory.
+    unsafe {
+        with_exposed_provenance_mut::<u8>(buffer.address()).write_bytes(0, bytes);
+        buffer.assume_written();
+    }
     Ok(buffer)
 }
 
-/// The contents of a host buffer that has been written in full.
+/// It panics unless the buffer is in host memory and has been written in full.
 pub fn contents(buffer: &Buffer) -> &[u8] {
-    // SAFETY: the buffer owns these bytes, and is overwritten only when nothing else holds it.
-    unsafe { std::slice::from_raw_parts(with_exposed_provenance(buffer.address()), buffer.bytes()) }
+    let address = buffer.address_to_read(Device::Cpu, &(0..buffer.bytes()));
+    // SAFETY: the buffer owns these bytes, and a program overwrites it only when nothing else holds it.
+    unsafe { std::slice::from_raw_parts(with_exposed_provenance(address), buffer.bytes()) }
 }
 
-/// Fills a host buffer with zeros, and lends its bytes.
-pub fn zeroed(buffer: &mut Buffer) -> &mut [u8] {
-    let start = with_exposed_provenance_mut::<u8>(buffer.address());
-    // SAFETY: the buffer owns these bytes and is borrowed exclusively, and they are set before the
-    // slice exists.
-    unsafe {
-        start.write_bytes(0, buffer.bytes());
-        std::slice::from_raw_parts_mut(start, buffer.bytes())
+/// The same, to be changed.
+pub fn contents_mut(buffer: &mut Buffer) -> &mut [u8] {
+    let address = buffer.address_to_read(Device::Cpu, &(0..buffer.bytes()));
+    // SAFETY: the buffer owns these bytes, and is borrowed exclusively.
+    unsafe { std::slice::from_raw_parts_mut(with_exposed_provenance_mut(address), buffer.bytes()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    use super::*;
+    use crate::capture::phantom;
+
+    #[test]
+    fn only_written_memory_of_the_host_is_lent() {
+        let is_lent = |it: &Buffer| catch_unwind(AssertUnwindSafe(|| contents(it).len())).is_ok();
+        let mut buffer = Buffer::new(allocator(), 3).unwrap();
+        append(&mut buffer, &[1, 2]).unwrap();
+        assert!(!is_lent(&buffer) && !is_lent(&phantom(0).unwrap()));
+        assert!(catch_unwind(AssertUnwindSafe(|| append(&mut buffer, &[3, 4]))).is_err());
+        append(&mut buffer, &[3]).unwrap();
+        assert_eq!(contents(&buffer), [1, 2, 3]);
     }
 }

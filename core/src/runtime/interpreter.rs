@@ -1,4 +1,5 @@
 //! The `reference` device: interprets a graph one operation at a time, in f64.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,9 +21,8 @@ impl Backend for Interpreter {
         host::allocator()
     }
 
-    fn store(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
-        host::write(buffer, offset, bytes);
-        Ok(())
+    fn store(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
+        host::append(buffer, bytes)
     }
 
     fn fetch(
@@ -63,11 +63,10 @@ impl Executable for Interpreter {
         let encode = |&id: &ValueId| {
             let ty = graph.type_of(id);
             let describe = || (BufferKind::Tensor, ty.to_string(), None);
-            let buffer = capture::allocate(host::allocator(), ty.bytes(), describe)?;
-            values
-                .next()
-                .into_iter()
-                .for_each(|values| host::write(&buffer, 0, &ty.dtype.encode(values)));
+            let mut buffer = capture::allocate(host::allocator(), ty.bytes(), describe)?;
+            if let Some(values) = values.next() {
+                host::append(&mut buffer, &ty.dtype.encode(values))?;
+            }
             Ok(Arc::new(buffer))
         };
         graph.outputs.iter().map(encode).collect()
@@ -89,14 +88,17 @@ fn interpret_collective(
     operands: Vec<Vec<Scalar>>,
 ) -> Result<Vec<Vec<Scalar>>> {
     let buffers = operands.into_iter().zip(&operation.results).map(|(values, ty)| {
-        Ok((host::upload(&ty.dtype.encode(values))?, host::allocate(ty.bytes())?))
+        Ok((host::upload(&ty.dtype.encode(values))?, host::zeroed(ty.bytes())?))
     });
     let (session, lines) = (ranks::joined()?.session()?, describe(operation));
     let agenda = Vec::from_iter(lines.iter().map(|what| Item { what, caller: None }));
     let buffers: Vec<(Buffer, Buffer)> = session.meet(&agenda, buffers.collect())?;
     let addresses = buffers.iter().map(|(from, to)| (from.address(), to.address()));
-    session.job.host.start(transfers(operation, addresses))?;
-    session.job.host.wait(0)?;
+    let (host, transfers) = (session.job.host, transfers(operation, addresses));
+    // SAFETY: the buffers have the types of the operation, and nothing else uses them before the wait.
+    // If that fails, the job ends before they are freed.
+    let outcome = unsafe { host.start(transfers) }.and_then(|()| host.wait(0));
+    outcome.unwrap_or_else(|error| session.job.abort(&error.to_string()));
     let results = buffers.iter().zip(&operation.results);
     Ok(results.map(|((_, to), ty)| ty.dtype.decode(host::contents(to))).collect())
 }

@@ -38,7 +38,8 @@ pub use report::findings;
 pub trait Backend: Send + Sync {
     fn memory(&self) -> &Arc<dyn Allocator>;
 
-    fn store(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()>;
+    /// Writes `bytes` after what the buffer has so far.
+    fn store(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()>;
 
     /// Shows some bytes of a buffer to `read`, once all work so far is done.
     fn fetch(
@@ -61,13 +62,13 @@ impl dyn Backend {
         capture::allocate(self.memory(), bytes, unnamed)
     }
 
-    pub fn upload_at(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
-        if buffer.is_phantom() { Ok(()) } else { self.store(buffer, offset, bytes) }
+    pub fn append(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
+        if buffer.is_phantom() { Ok(()) } else { self.store(buffer, bytes) }
     }
 
     pub fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
-        let buffer = self.allocate(bytes.len())?;
-        self.upload_at(&buffer, 0, bytes).map(|()| buffer)
+        let mut buffer = self.allocate(bytes.len())?;
+        self.append(&mut buffer, bytes).map(|()| buffer)
     }
 
     /// Shows some bytes of one of this device's buffers to `read`.

@@ -11,19 +11,19 @@ pub fn run_on_host(
     inputs: &[&[u8]],
     scalars: Vec<Scalar>,
 ) -> Result<Vec<Buffer>> {
-    let mut outputs = task
-        .outputs
-        .iter()
-        .map(|(_, ty)| host::allocate(ty.bytes()))
-        .collect::<Result<Vec<_>>>()?;
-    let mut scratch = host::allocate(task.entry.scratch)?;
+    let mut outputs =
+        task.outputs.iter().map(|(_, ty)| host::zeroed(ty.bytes())).collect::<Result<Vec<_>>>()?;
+    let mut scratch = host::zeroed(task.entry.scratch)?;
     task.run(Invocation {
         device,
         launcher: None,
         inputs: inputs.iter().copied().map(Memory::Host).collect(),
         scalars,
-        outputs: outputs.iter_mut().map(|output| MemoryMut::Host(host::zeroed(output))).collect(),
-        scratch: MemoryMut::Host(host::zeroed(&mut scratch)),
+        outputs: outputs
+            .iter_mut()
+            .map(|output| MemoryMut::Host(host::contents_mut(output)))
+            .collect(),
+        scratch: MemoryMut::Host(host::contents_mut(&mut scratch)),
     })?;
     Ok(outputs)
 }

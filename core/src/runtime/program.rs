@@ -2,6 +2,7 @@
 //!
 //! **Prepare** collects what they need, when the graph is compiled. **Initialize** has the device
 //! serve that, before the first run. **Execute** only queues work: it allocates and compiles nothing.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -37,8 +38,8 @@ impl<E: Engine> Backend for E {
         self.allocator()
     }
 
-    fn store(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.write(buffer, offset, bytes)
+    fn store(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
+        self.write(buffer, bytes)
     }
 
     fn fetch(
@@ -118,7 +119,11 @@ impl<E: Engine> Executable for Program<E> {
             let source = move |kernel: usize| emit::source(&kernels[kernel].schedule.module);
             Observer::new(&self.plan, snapshot, frame.arena(), source)
         });
-        execute(self, queue, exchange, &frame, snapshot, observer)?;
-        Ok(frame.into_outputs())
+        // SAFETY: the frame was made for this program's plan, on its device.
+        unsafe { execute(self, queue, exchange, &frame, snapshot, observer) }?;
+        let outputs = frame.into_outputs();
+        // SAFETY: a run that succeeds writes every output in full.
+        outputs.iter().for_each(|output| unsafe { output.assume_written() });
+        Ok(outputs)
     }
 }

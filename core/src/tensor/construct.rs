@@ -212,11 +212,9 @@ impl Tensor {
             ));
         }
         self.eval()?;
-        let (backend, mut offset) = (backend(device)?, 0);
-        let buffer = backend.allocate(self.0.ty.bytes())?;
-        for_each_piece(self, |piece| {
-            backend.upload_at(&buffer, offset, piece).map(|()| offset += piece.len())
-        })?;
+        let backend = backend(device)?;
+        let mut buffer = backend.allocate(self.0.ty.bytes())?;
+        for_each_piece(self, |piece| backend.append(&mut buffer, piece))?;
         Ok(Self(Value::computed(self.0.ty.clone(), device, Data::Buffer(Arc::new(buffer)))))
     }
 }

@@ -27,14 +27,14 @@ pub fn from_pieces(
     checked_elements("from_pieces", &ty.shape)?;
     let device = Device::current()?;
     let backend = backend(device)?;
-    let (buffer, mut memory) = (backend.allocate(ty.bytes())?, vec![0; ty.bytes().min(PIECE)]);
+    let (mut buffer, mut memory) = (backend.allocate(ty.bytes())?, vec![0; ty.bytes().min(PIECE)]);
     for range in pieces(&ty) {
         let piece = &mut memory[..range.len()];
         fill(piece)?;
         if ty.dtype == DType::Bool {
             piece.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
-        backend.upload_at(&buffer, range.start, piece)?;
+        backend.append(&mut buffer, piece)?;
     }
     Ok(Tensor(Value::computed(ty, device, Data::Buffer(Arc::new(buffer)))))
 }

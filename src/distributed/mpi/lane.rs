@@ -54,7 +54,7 @@ fn stopped<T>(_: T) -> Error {
 }
 
 impl Communicator for Lane {
-    fn start(&self, transfers: Vec<Transfer>) -> Result<()> {
+    unsafe fn start(&self, transfers: Vec<Transfer>) -> Result<()> {
         *lock(&self.progress.unfinished) += 1;
         self.queue.send(transfers).map_err(stopped)
     }

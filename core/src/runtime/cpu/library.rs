@@ -43,9 +43,12 @@ impl Library {
         Ok(Self { functions, _code: code })
     }
 
-    /// Runs every block of one invocation. `address` must resolve the arguments that the plan has for
-    /// it, for each thread, in a frame of that plan.
-    pub fn launch(
+    /// Runs every block of one invocation.
+    ///
+    /// # Safety
+    ///
+    /// `address` must resolve the arguments that the plan has for it, for each thread, in a frame of that plan.
+    pub unsafe fn launch(
         &self,
         invocation: usize,
         team: &mut Team<'_>,

@@ -57,9 +57,8 @@ impl Engine for Cpu {
         self.pool.threads()
     }
 
-    fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
-        host::write(buffer, offset, bytes);
-        Ok(())
+    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
+        host::append(buffer, bytes)
     }
 
     fn read(

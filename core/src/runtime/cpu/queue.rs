@@ -18,7 +18,7 @@ fn pointer(address: usize) -> *mut u8 {
 }
 
 impl<'a> Queue<'a, Cpu> for Team<'a> {
-    fn launch(
+    unsafe fn launch(
         &mut self,
         kernel: &'a Built<Library>,
         invocation: usize,
@@ -26,11 +26,12 @@ impl<'a> Queue<'a, Cpu> for Team<'a> {
         frame: &Frame<'_>,
     ) -> Result<()> {
         let address = |&location: &Location, thread| frame.address_for(location, thread);
-        kernel.code.launch(invocation, self, arguments, address);
+        // SAFETY: the caller promises the same.
+        unsafe { kernel.code.launch(invocation, self, arguments, address) };
         Ok(())
     }
 
-    fn native(&mut self, thunk: &NativeThunk, frame: &Frame<'_>) -> Result<()> {
+    unsafe fn native(&mut self, thunk: &NativeThunk, frame: &Frame<'_>) -> Result<()> {
         let task = thunk.task();
         let (tensors, scalars) = thunk.operands.split_at(task.inputs.len());
         let inputs = tensors.iter().zip(&task.inputs).map(|(&location, (_, ty))| {
@@ -58,20 +59,20 @@ impl<'a> Queue<'a, Cpu> for Team<'a> {
         })
     }
 
-    fn copy(&mut self, from: usize, to: usize, bytes: usize) -> Result<()> {
-        // SAFETY: both ranges are in the frame, and they do not overlap.
+    unsafe fn copy(&mut self, from: usize, to: usize, bytes: usize) -> Result<()> {
+        // SAFETY: the caller promises both ranges, which do not overlap.
         unsafe { pointer(to).copy_from_nonoverlapping(pointer(from), bytes) };
         Ok(())
     }
 
-    fn write(&mut self, address: usize, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the range is in the frame, and no slice borrows it.
+    unsafe fn write(&mut self, address: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller promises the range, which no slice borrows.
         unsafe { pointer(address).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(())
     }
 
-    fn read(&mut self, address: usize, bytes: &mut [u8]) -> Result<()> {
-        // SAFETY: the range is in the frame, and earlier work has filled it.
+    unsafe fn read(&mut self, address: usize, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller promises the range, which earlier work has filled.
         unsafe { pointer(address).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
         Ok(())
     }

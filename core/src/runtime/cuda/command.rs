@@ -21,22 +21,41 @@ pub enum Action {
 
 #[derive(Clone, PartialEq)]
 pub struct Command {
-    pub action: Action,
-    pub addresses: SmallVec<[u64; 8]>,
+    action: Action,
+    addresses: SmallVec<[u64; 8]>,
 }
 
 impl Command {
+    /// # Safety
+    ///
+    /// `addresses` must be those that `action` takes, as [`Turn`] asks of any. Once they no longer are, the
+    /// command may only be compared with others.
+    pub unsafe fn new(action: Action, addresses: SmallVec<[u64; 8]>) -> Self {
+        Self { action, addresses }
+    }
+
+    pub fn action(&self) -> Action {
+        self.action
+    }
+
+    pub fn addresses(&self) -> &[u64] {
+        &self.addresses
+    }
+
     pub fn submit(&self, cuda: &Cuda, turn: &Turn<'_>) -> Result<()> {
-        let addresses = &self.addresses[..];
-        match self.action {
-            // SAFETY: a generated kernel takes one pointer for each binding of its invocation.
-            Action::Kernel(function, launch) => unsafe { turn.launch(function, launch, addresses) },
-            Action::Multiply(gemm) => {
-                let blas = cuda.blas.get().expect("a program's requests are served before it runs");
-                // SAFETY: the plan gives a product the buffers that its schedule asked for.
-                unsafe { blas.multiply(turn, &gemm, addresses) }
+        let (addresses, blas) = (self.addresses(), cuda.blas.get());
+        // SAFETY: whoever made the command has promised its addresses.
+        unsafe {
+            match self.action {
+                Action::Kernel(function, launch) => turn.launch(function, launch, addresses),
+                Action::Multiply(gemm) => {
+                    let blas = blas.expect("a program's requests are served before it runs");
+                    blas.multiply(turn, &gemm, addresses)
+                }
+                Action::Copy(bytes) => {
+                    turn.copy(addresses[0] as usize, addresses[1] as usize, bytes)
+                }
             }
-            Action::Copy(bytes) => turn.copy(addresses[0] as usize, addresses[1] as usize, bytes),
         }
     }
 }

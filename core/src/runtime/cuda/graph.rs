@@ -29,8 +29,8 @@ pub struct Graph {
 /// kernel can be changed, and those inside a library call or a copy cannot.
 pub fn serves(recorded: &[Command], wanted: &[Command]) -> bool {
     let is_like = |(a, b): (&Command, &Command)| {
-        a.action == b.action
-            && (matches!(a.action, Action::Kernel(..)) || a.addresses == b.addresses)
+        a.action() == b.action()
+            && (matches!(a.action(), Action::Kernel(..)) || a.addresses() == b.addresses())
     };
     recorded.len() == wanted.len() && recorded.iter().zip(wanted).all(is_like)
 }
@@ -47,7 +47,7 @@ impl Graph {
         unsafe { cuda::stream::begin_capture(turn.raw(), mode) }.map_err(failed)?;
         let record = |command: &Command| {
             command.submit(cuda, turn)?;
-            let is_kernel = matches!(command.action, Action::Kernel(..));
+            let is_kernel = matches!(command.action(), Action::Kernel(..));
             if is_kernel { last_node(turn) } else { Ok(Handle(null_mut())) }
         };
         let nodes: Result<Vec<_>> = commands.iter().map(record).collect();
@@ -73,11 +73,11 @@ impl Graph {
     /// Queues `commands`, which this graph [`serves`]. Launches that are queued already keep theirs.
     pub fn replay(&mut self, turn: &Turn<'_>, commands: &[Command]) -> Result<()> {
         for ((recorded, wanted), node) in self.commands.iter_mut().zip(commands).zip(&self.nodes) {
-            let Action::Kernel(function, launch) = wanted.action else { continue };
-            if recorded.addresses == wanted.addresses {
+            let Action::Kernel(function, launch) = wanted.action() else { continue };
+            if recorded.addresses() == wanted.addresses() {
                 continue;
             }
-            let mut pointers = pointers_to(&wanted.addresses);
+            let mut pointers = pointers_to(wanted.addresses());
             let parameters = sys::CUDA_KERNEL_NODE_PARAMS {
                 func: function.0,
                 gridDimX: launch.grid[0] as u32,
@@ -98,7 +98,7 @@ impl Graph {
             }
             .result()
             .map_err(failed)?;
-            recorded.addresses.clone_from(&wanted.addresses);
+            recorded.clone_from(wanted);
         }
         // SAFETY: the graph now does exactly `commands`.
         unsafe { cuda::graph::launch(self.executable.0, turn.raw()) }.map_err(failed)

@@ -2,6 +2,7 @@
 //!
 //! The libraries are loaded when a device is first asked for, so one binary serves machines with and
 //! without them.
+#![allow(unsafe_code)]
 
 mod blas;
 mod blas_lt;
@@ -135,9 +136,14 @@ impl Cuda {
     }
 
     /// A copy in host memory of what will be at `address` when the work so far is done.
-    fn fetch(&self, address: usize, bytes: usize) -> Result<Buffer> {
-        let mut copy = host::allocate(bytes)?;
-        self.stream.turn()?.download(address, host::zeroed(&mut copy))?;
+    ///
+    /// # Safety
+    ///
+    /// That must be memory of this GPU.
+    unsafe fn fetch(&self, address: usize, bytes: usize) -> Result<Buffer> {
+        let mut copy = host::zeroed(bytes)?;
+        // SAFETY: the caller promises the same.
+        unsafe { self.stream.turn()?.download(address, host::contents_mut(&mut copy)) }?;
         Ok(copy)
     }
 }
@@ -162,8 +168,10 @@ impl Engine for Cuda {
         1
     }
 
-    fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.stream.turn()?.upload(buffer.address() + offset, bytes)
+    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
+        let turn = self.stream.turn()?;
+        // SAFETY: the buffer is borrowed exclusively, and gives the address of that much room on this GPU.
+        unsafe { buffer.append(self.device(), bytes.len(), |address| turn.upload(address, bytes)) }
     }
 
     fn read(
@@ -172,7 +180,9 @@ impl Engine for Cuda {
         range: Range<usize>,
         read: &mut dyn FnMut(&[u8]),
     ) -> Result<()> {
-        read(host::contents(&self.fetch(buffer.address() + range.start, range.len())?));
+        let address = buffer.address_to_read(self.device(), &range);
+        // SAFETY: the buffer has vouched for the range.
+        read(host::contents(&unsafe { self.fetch(address, range.len()) }?));
         Ok(())
     }
 

@@ -22,13 +22,22 @@ pub fn module(cuda: &Cuda, source: &'static str) -> Result<Arc<Module>> {
     Ok(lock(&cuda.natives).entry(source).or_insert(Arc::new(module)).clone())
 }
 
-pub fn run(cuda: &Cuda, thunk: &NativeThunk, frame: &Frame<'_>) -> Result<()> {
+/// # Safety
+///
+/// As for [`Queue::native`](crate::runtime::engine::Queue::native).
+pub unsafe fn run(cuda: &Cuda, thunk: &NativeThunk, frame: &Frame<'_>) -> Result<()> {
     let (task, stream) = (thunk.task(), cuda.stream);
     let (tensors, scalars) = thunk.operands.split_at(task.inputs.len());
     let scalars = scalars.iter().map(|&location| frame.scalar(location)).collect();
     let inputs = tensors.iter().map(|&location| frame.address(location));
     let outputs = thunk.results.iter().map(|&location| frame.address(location));
     if let Some(source) = task.entry.cuda {
+        let sizes = task.outputs.iter().map(|(_, ty)| ty.bytes());
+        let written = outputs.clone().zip(sizes).chain([(frame.scratch(), task.entry.scratch)]);
+        for (address, bytes) in written.filter(|&(_, bytes)| bytes > 0) {
+            // SAFETY: the caller promises this memory.
+            unsafe { stream.turn()?.zero(address, bytes) }?;
+        }
         return task.run(Invocation {
             device: stream.device,
             launcher: Some(&TaskLauncher { stream, module: module(cuda, source)? }),
@@ -38,14 +47,18 @@ pub fn run(cuda: &Cuda, thunk: &NativeThunk, frame: &Frame<'_>) -> Result<()> {
             scratch: MemoryMut::Device(frame.scratch()),
         });
     }
-    let copies = inputs.zip(&task.inputs).map(|(address, (_, ty))| cuda.fetch(address, ty.bytes()));
+    let copies = inputs.zip(&task.inputs).map(|(address, (_, ty))| {
+        // SAFETY: the caller promises this memory.
+        unsafe { cuda.fetch(address, ty.bytes()) }
+    });
     let copies = copies.collect::<Result<Vec<_>>>()?;
     let contents: Vec<_> = copies.iter().map(host::contents).collect();
     let results = run_on_host(task, stream.device, &contents, scalars)?;
     let turn = stream.turn()?;
-    outputs
-        .zip(&results)
-        .try_for_each(|(address, result)| turn.upload(address, host::contents(result)))
+    outputs.zip(&results).try_for_each(|(address, result)| {
+        // SAFETY: the same, and each result has the size of its output.
+        unsafe { turn.upload(address, host::contents(result)) }
+    })
 }
 
 struct TaskLauncher {
@@ -54,10 +67,6 @@ struct TaskLauncher {
 }
 
 impl Launcher for TaskLauncher {
-    fn zero(&self, address: usize, bytes: usize) -> Result<()> {
-        self.stream.turn()?.zero(address, bytes)
-    }
-
     unsafe fn launch(&self, kernel: &str, launch: Launch, parameters: &[u64]) -> Result<()> {
         let function = self.module.function(kernel, launch.shared_bytes)?;
         // SAFETY: the module is loaded, and the caller promises the rest.

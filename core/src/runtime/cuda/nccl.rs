@@ -156,19 +156,23 @@ impl Nccl {
         Ok(Self { functions, communicator, kernels, stream, events: Mutex::default() })
     }
 
-    fn send(&self, transfer: &Transfer) -> Status {
+    /// # Safety
+    ///
+    /// As for [`Communicator::start`].
+    unsafe fn send(&self, transfer: &Transfer) -> Status {
         let (Transfer { from, to, elements, .. }, bytes) = (*transfer, transfer.bytes());
         let (nccl, communicator, stream) = (self.functions, self.communicator.0, self.stream.0);
         let (byte, sum) = (ncclDataType_t::ncclUint8, ncclRedOp_t::ncclSum);
-        let number = match transfer.dtype {
+        let number = || match transfer.dtype {
             DType::I64 => ncclDataType_t::ncclInt64,
-            _ => ncclDataType_t::ncclFloat32,
+            DType::F32 => ncclDataType_t::ncclFloat32,
+            other => unreachable!("a sum of {other} is widened before it is exchanged"),
         };
-        // SAFETY: only the GPU's memory is touched.
+        // SAFETY: the caller promises the memory.
         unsafe {
             match transfer.movement {
                 Movement::Sum => {
-                    (nccl.all_reduce)(from, to, elements, number, sum, communicator, stream)
+                    (nccl.all_reduce)(from, to, elements, number(), sum, communicator, stream)
                 }
                 Movement::Gather => (nccl.all_gather)(from, to, bytes, byte, communicator, stream),
                 Movement::Broadcast(root) => {
@@ -196,7 +200,7 @@ fn hold_back(stream: CUstream, event: Handle<CUevent>) -> Result<()> {
 }
 
 impl Communicator for Nccl {
-    fn start(&self, transfers: Vec<Transfer>) -> Result<()> {
+    unsafe fn start(&self, transfers: Vec<Transfer>) -> Result<()> {
         let (turn, mut events, nccl) = (self.kernels.turn()?, lock(&self.events), self.functions);
         let new = || cuda::event::create(CUevent_flags::CU_EVENT_DISABLE_TIMING).map(Handle);
         let event = events.spare.pop().map_or_else(new, Ok).map_err(failed)?;
@@ -207,7 +211,8 @@ impl Communicator for Nccl {
             let check = |status| nccl.check("exchange tensors", status);
             // SAFETY: it takes no arguments.
             check(unsafe { (nccl.group_start)() })?;
-            let sent = group.iter().try_for_each(|transfer| check(self.send(transfer)));
+            // SAFETY: the caller promises the same.
+            let sent = group.iter().try_for_each(|transfer| check(unsafe { self.send(transfer) }));
             // SAFETY: this thread began the group.
             sent.and(check(unsafe { (nccl.group_end)() }))?;
         }

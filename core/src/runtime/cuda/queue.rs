@@ -1,5 +1,6 @@
 //! Collects the work of a run, and sends it to the stream when the host needs a result. Work that a
 //! program has sent before goes as one CUDA graph.
+#![allow(unsafe_code)]
 
 use std::collections::VecDeque;
 use std::sync::{Mutex, Once};
@@ -107,7 +108,7 @@ impl<'a> Batch<'a> {
 }
 
 impl<'a> Queue<'a, Cuda> for Batch<'a> {
-    fn launch(
+    unsafe fn launch(
         &mut self,
         kernel: &'a Built<Code>,
         invocation: usize,
@@ -115,29 +116,34 @@ impl<'a> Queue<'a, Cuda> for Batch<'a> {
         frame: &Frame<'_>,
     ) -> Result<()> {
         let addresses = arguments.iter().map(|&location| frame.address(location) as u64).collect();
-        self.push(Command { action: kernel.code.actions[invocation], addresses })
+        // SAFETY: the caller promises the same.
+        self.push(unsafe { Command::new(kernel.code.actions[invocation], addresses) })
     }
 
-    fn native(&mut self, thunk: &NativeThunk, frame: &Frame<'_>) -> Result<()> {
+    unsafe fn native(&mut self, thunk: &NativeThunk, frame: &Frame<'_>) -> Result<()> {
         drop(self.flush()?);
-        native::run(self.cuda, thunk, frame)
+        // SAFETY: the caller promises the same.
+        unsafe { native::run(self.cuda, thunk, frame) }
     }
 
-    fn copy(&mut self, from: usize, to: usize, bytes: usize) -> Result<()> {
+    unsafe fn copy(&mut self, from: usize, to: usize, bytes: usize) -> Result<()> {
         let addresses = [from as u64, to as u64].into_iter().collect();
         if bytes == 0 {
             Ok(())
         } else {
-            self.push(Command { action: Action::Copy(bytes), addresses })
+            // SAFETY: the caller promises the same.
+            self.push(unsafe { Command::new(Action::Copy(bytes), addresses) })
         }
     }
 
-    fn write(&mut self, address: usize, bytes: &[u8]) -> Result<()> {
-        self.flush()?.upload(address, bytes)
+    unsafe fn write(&mut self, address: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller promises the same.
+        unsafe { self.flush()?.upload(address, bytes) }
     }
 
-    fn read(&mut self, address: usize, bytes: &mut [u8]) -> Result<()> {
-        self.flush()?.download(address, bytes)
+    unsafe fn read(&mut self, address: usize, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller promises the same.
+        unsafe { self.flush()?.download(address, bytes) }
     }
 
     fn send(&mut self) -> Result<()> {

@@ -63,7 +63,12 @@ impl Stream {
     }
 }
 
-impl Allocator for &'static Stream {
+// SAFETY: each block is a new one of the driver, which aligns it to 256 bytes.
+unsafe impl Allocator for &'static Stream {
+    fn device(&self) -> Option<Device> {
+        Some(self.device)
+    }
+
     fn allocate(&self, bytes: usize) -> Result<usize> {
         let _turn = self.turn()?;
         // SAFETY: the memory is not read before it is written.
@@ -76,13 +81,16 @@ impl Allocator for &'static Stream {
         }
     }
 
-    fn free(&self, address: usize, _: usize) {
-        // SAFETY: `allocate` gave this address.
+    unsafe fn free(&self, address: usize, _: usize) {
+        // SAFETY: the caller promises that `allocate` gave this address.
         self.release(|| unsafe { cuda::free_sync(address as u64) });
     }
 }
 
-/// Every address must be of memory of this GPU that stays allocated until the call returns.
+/// # Safety
+///
+/// Every address must be of enough memory of this GPU, which stays allocated until the call returns. What is
+/// written there must be in use nowhere else.
 impl Turn<'_> {
     pub fn raw(&self) -> CUstream {
         self.0.0
@@ -94,7 +102,7 @@ impl Turn<'_> {
             .map_err(|error| failure("finish its work", error))
     }
 
-    pub fn upload(&self, address: usize, bytes: &[u8]) -> Result<()> {
+    pub unsafe fn upload(&self, address: usize, bytes: &[u8]) -> Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
@@ -104,7 +112,7 @@ impl Turn<'_> {
     }
 
     /// Waits for the work so far.
-    pub fn download(&self, address: usize, bytes: &mut [u8]) -> Result<()> {
+    pub unsafe fn download(&self, address: usize, bytes: &mut [u8]) -> Result<()> {
         if !bytes.is_empty() {
             // SAFETY: `bytes` stays borrowed until the stream has been waited for.
             unsafe { cuda::memcpy_dtoh_async(bytes, address as u64, self.raw()) }
@@ -113,14 +121,14 @@ impl Turn<'_> {
         self.wait()
     }
 
-    pub fn copy(&self, from: usize, to: usize, bytes: usize) -> Result<()> {
-        // SAFETY: only the GPU's memory is touched.
+    pub unsafe fn copy(&self, from: usize, to: usize, bytes: usize) -> Result<()> {
+        // SAFETY: the caller promises the memory.
         unsafe { cuda::memcpy_dtod_async(to as u64, from as u64, bytes, self.raw()) }
             .map_err(|error| failure("copy within the GPU", error))
     }
 
-    pub fn zero(&self, address: usize, bytes: usize) -> Result<()> {
-        // SAFETY: only the GPU's memory is touched.
+    pub unsafe fn zero(&self, address: usize, bytes: usize) -> Result<()> {
+        // SAFETY: the caller promises the memory.
         unsafe { cuda::memset_d8_async(address as u64, 0, bytes, self.raw()) }
             .map_err(|error| failure("clear memory", error))
     }

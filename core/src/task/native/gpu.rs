@@ -6,8 +6,6 @@ use crate::base::{Error, Result};
 
 /// What a GPU back end offers to a native task. All work goes to the stream of the running program.
 pub trait Launcher {
-    fn zero(&self, address: usize, bytes: usize) -> Result<()>;
-
     /// Launches a kernel of the task's source. Each parameter is read from the low bytes of a word.
     ///
     /// # Safety

@@ -51,7 +51,7 @@ pub struct Invocation<'a> {
     pub launcher: Option<&'a dyn Launcher>,
     pub inputs: Vec<Memory<'a>>,
     pub scalars: Vec<Scalar>,
-    /// On the host, these and the scratch hold zeros. On a GPU, the run clears them.
+    /// These and the scratch hold zeros.
     pub outputs: Vec<MemoryMut<'a>>,
     pub scratch: MemoryMut<'a>,
 }
@@ -76,12 +76,6 @@ impl NativeTask {
     /// Runs the task. An error does not name the operator, which the caller blames.
     pub fn run<'a>(&'a self, invocation: Invocation<'a>) -> Result<()> {
         let Invocation { device, launcher, inputs, scalars, outputs, scratch } = invocation;
-        let sizes = self.outputs.iter().map(|(_, ty)| ty.bytes()).chain([self.entry.scratch]);
-        for (memory, bytes) in outputs.iter().chain([&scratch]).zip(sizes) {
-            if let (MemoryMut::Device(address), Some(launcher), 1..) = (memory, launcher, bytes) {
-                launcher.zero(*address, bytes)?;
-            }
-        }
         let mut scalars = scalars.into_iter();
         let arguments = self.definition.arguments.iter().zip(&self.arguments);
         let arguments = arguments.map(|(argument, value)| match argument.dynamic {

@@ -174,3 +174,48 @@ fn the_gpu_works_from_threads_that_have_never_used_it() -> Result<()> {
     assert_eq!(std::thread::spawn(move || x.to_vec::<f32>()).join().unwrap()?, [16.0; 64]);
     Ok(())
 }
+
+#[op_task(forward {
+    let p[i, k] = exp(x[i, k]);
+    y[i, j] = sum(|k| p[i, k] * w[k, j]) / sum(|k| p[i, k]);
+})]
+struct Unshifted {
+    #[input([M, K])]
+    x: Tensor,
+    #[weight([K, N])]
+    w: Tensor,
+    #[output([M, N])]
+    y: Tensor,
+}
+
+#[op_task(forward {
+    let top[i] = max(|k| x[i, k]);
+    y[i, j] = sum(|k| exp(x[i, k] - top[i]) * (w[k, j] * w[k, j])) / 65536.0;
+})]
+struct SecondMoment {
+    #[input([M, K])]
+    x: Tensor,
+    #[weight([K, N])]
+    w: Tensor,
+    #[output([M, N])]
+    y: Tensor,
+}
+
+#[test]
+fn a_product_in_f16_keeps_operands_that_f16_cannot_hold() -> Result<()> {
+    let full = |shape: &[usize], value: f32| {
+        let tensor = Tensor::full(shape, value)?.cast(DType::F16)?;
+        tensor.eval().map(|()| tensor)
+    };
+    let values = |y: Tensor| y.cast(DType::F32)?.to_vec::<f32>();
+    for size in [32, 128] {
+        let w = full(&[64, size], 512.0)?;
+        for score in [12.0, -20.0] {
+            let y = Unshifted::new(&full(&[size, 64], score)?, &w).apply()?;
+            assert_eq!(values(y)?, vec![512.0; size * size], "at {score}");
+        }
+        let y = SecondMoment::new(&full(&[size, 64], 1.0)?, &w).apply()?;
+        assert_eq!(values(y)?, vec![256.0; size * size]);
+    }
+    Ok(())
+}

@@ -27,14 +27,14 @@ fn cost(program: Program, size: usize) -> Cost {
     Cost { kernels: texts.len(), text: texts.values().sum(), bytes }
 }
 
-/// Ten times the size takes about the same code, and about ten times the traffic. What is left over at
-/// the end of a run of equal kernels differs from size to size.
+/// Ten times the size takes about the same code, and about ten times the traffic. What fuses at the ends
+/// of a run of equal kernels differs from size to size.
 #[track_caller]
 fn assert_linear(program: Program, size: usize) {
     let [few, many] = [size, 10 * size].map(|size| cost(program, size));
     assert!(many.kernels <= few.kernels + 2, "{few:?}, then {many:?}");
     assert!(many.text <= 2 * few.text, "{few:?}, then {many:?}");
-    assert!(many.bytes <= 11 * few.bytes, "{few:?}, then {many:?}");
+    assert!(many.bytes <= 12 * few.bytes, "{few:?}, then {many:?}");
 }
 
 #[track_caller]

@@ -9,6 +9,7 @@
 //! 3. `rounding` keeps 16-bit results from being stored in f32. `inline` substitutes views, and cheap
 //!    or single-use definitions, into their readers. On a CPU, `recompute` repeats cheap work in the
 //!    backward, so that its results are not stored for it, and `share` computes a dear function once.
+//!    On a GPU, `range` keeps off the tensor cores an operand that f16 may not hold.
 //! 4. `wide` splits a statement that reads more arrays than a kernel can take. `narrow` stores small
 //!    integers in fewer bits, and `demand` masks what no reader uses.
 //! 5. `group` joins statements that can run tile by tile along common axes.
@@ -29,6 +30,7 @@ mod mask;
 mod narrow;
 mod order;
 mod phases;
+mod range;
 mod reads;
 mod recompute;
 mod rounding;
@@ -44,6 +46,7 @@ pub use contraction::Contraction;
 pub use demand::demand;
 pub use kernel::{Call, Kernel, SharedAxis};
 pub use mask::{Mask, outside, wide_parts};
+pub use range::exact_type;
 pub use reads::{inlining, replacing_reads};
 
 use crate::base::{DType, IdVec};
@@ -118,6 +121,8 @@ pub fn fuse(graph: &Graph, target: Target) -> Fused {
     if let Target::Cpu(_) = target {
         recompute::recompute(&mut whole);
         share::share_dear_functions(&mut whole);
+    } else {
+        range::keep_range_of_operands(&mut whole);
     }
     wide::split_wide_statements(&mut whole);
     narrow::narrow_integers(&mut whole.formula);

@@ -6,6 +6,7 @@ use super::layout::{FREE, Layout, Threads, spread};
 use super::multiply::{Multiplier, Operand};
 use super::nest;
 use crate::base::{BinaryOp, DType};
+use crate::fuse::exact_type;
 use crate::index::{Expr, Exprs, Memo, Node};
 use crate::ir::{Op, Space, Stmt, Type, Var};
 use crate::schedule::nest::{Loop, Nest, Write};
@@ -186,19 +187,6 @@ pub fn operand_type(exprs: &Exprs, operands: [Expr; 2], rounds_to: Option<DType>
     match operands.map(|operand| exact_type(exprs, operand)) {
         [left @ (DType::F16 | DType::BF16), right] if left == right => left,
         _ => rounds_to.unwrap_or(DType::F32),
-    }
-}
-
-/// A type that holds every value of `value` exactly.
-pub fn exact_type(exprs: &Exprs, value: Expr) -> DType {
-    match *exprs.node(value) {
-        Node::Load { dtype, .. } | Node::Convert(dtype, _) => dtype,
-        Node::Select { then, otherwise, .. }
-            if exprs.as_const(otherwise).is_some_and(|constant| constant.float() == 0.0) =>
-        {
-            exact_type(exprs, then)
-        }
-        _ => DType::F32,
     }
 }
 

@@ -45,7 +45,8 @@ impl Launch {
 /// Runs `body` on this rank, and gives what `main` should return. A process calls it once, first of all.
 ///
 /// If `body` fails or panics on any rank, the job ends: the message is printed once, on standard error,
-/// and the status is a failure.
+/// and the status is a failure. A rank that loses the others ends its process with an error, after
+/// `OPTASK_RANK_TIMEOUT` seconds (300 by default).
 ///
 /// ```
 /// fn main() -> std::process::ExitCode {

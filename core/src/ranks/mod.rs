@@ -5,10 +5,12 @@
 #![allow(unsafe_code)]
 
 mod meeting;
+mod tally;
 
 use std::sync::{Mutex, Once, OnceLock};
 
 pub use meeting::{Item, Session};
+pub use tally::{ON_GPU, ON_HOST, Tally};
 
 use crate::base::{DType, Error, Result, lock};
 

@@ -90,7 +90,7 @@ impl Settings {
     }
 }
 
-fn number(variable: &str) -> Outcome<Option<u64>> {
+pub(super) fn number(variable: &str) -> Outcome<Option<u64>> {
     let parse = |text: String| {
         let message = format!("{variable} must be a whole number, not `{text}`");
         text.parse().map_err(|_| Error::new(Code::INVALID_VALUE, message))

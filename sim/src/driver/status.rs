@@ -40,6 +40,7 @@ codes! {
     INVALID_HANDLE = 400 c"invalid handle",
     ILLEGAL_STATE = 401 c"not allowed in this state",
     NOT_FOUND = 500 c"no such name",
+    NOT_READY = 600 c"the work has not finished",
     ILLEGAL_ADDRESS = 700 c"a kernel used an illegal address",
     LAUNCH_OUT_OF_RESOURCES = 701 c"a block needs too many registers",
     LAUNCH_TIMEOUT = 702 c"a kernel ran for too long",
@@ -70,8 +71,9 @@ impl Error {
     }
 
     pub fn report(&self, function: &str) -> Status {
-        // A program may run out of memory on purpose, then free its caches and try again.
-        if self.code != Code::OUT_OF_MEMORY {
+        // A program may run out of memory on purpose, then free its caches and try again. A query
+        // of unfinished work is no mistake either.
+        if !matches!(self.code, Code::OUT_OF_MEMORY | Code::NOT_READY) {
             let report = format!("optask-sim: {function}: {}\n", self.message);
             // With nowhere to print, the status still tells the caller.
             _ = std::io::stderr().write_all(report.as_bytes());

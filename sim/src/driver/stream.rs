@@ -4,9 +4,10 @@ use std::thread::{self, ThreadId};
 use std::time::Instant;
 
 use super::graph::Graph;
-use super::status::{Code, Outcome, refuse};
+use super::nccl::await_ranks;
+use super::status::{Code, Outcome, Status, refuse};
 use super::work::Work;
-use super::{Driver, Handle, Out, export, new_handle, put};
+use super::{Driver, Handle, Out, export, new_handle, put, with_context};
 
 /// Null, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
 const LAST_BUILT_IN: Handle = 2;
@@ -112,6 +113,26 @@ impl Driver {
         }
     }
 
+    pub(super) fn waits_for_ranks(&mut self, event: Handle) -> bool {
+        let collective = self.events.get(event).ok().and_then(|event| event.collective);
+        !self.have_arrived(collective)
+    }
+
+    fn wait_for_event(&mut self, stream: Handle, event: Handle) -> Outcome {
+        let Event { captured, collective, .. } = *self.events.get(event)?;
+        match self.capture(stream)? {
+            Some(capture) if !captured => capture.spoil(
+                Code::STREAM_CAPTURE_UNSUPPORTED,
+                "a capture may not wait for work outside it",
+            ),
+            None if captured => refuse(
+                Code::NOT_SUPPORTED,
+                "a wait for a captured event from outside its stream's capture",
+            ),
+            _ => self.finish_collectives(collective),
+        }
+    }
+
     fn elapsed_milliseconds(&mut self, start: Handle, end: Handle) -> Outcome<f32> {
         let mut time = |event| match self.finished_event(event)? {
             Event { timed: true, recorded: Some(time), .. } => Ok(*time),
@@ -119,6 +140,12 @@ impl Driver {
         };
         Ok((time(end)? - time(start)?).as_secs_f32() * 1e3)
     }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, _flags: u32) -> Status {
+    await_ranks(event);
+    with_context("cuStreamWaitEvent", |driver| driver.wait_for_event(stream, event))
 }
 
 export! { with_context(driver):
@@ -141,21 +168,6 @@ export! { with_context(driver):
     fn cuStreamQuery(stream: Handle) {
         driver.forbid_capture_on(stream)?;
         driver.catch_up(stream)
-    }
-
-    fn cuStreamWaitEvent(stream: Handle, event: Handle, _flags: u32) {
-        let Event { captured, collective, .. } = *driver.events.get(event)?;
-        match driver.capture(stream)? {
-            Some(capture) if !captured => capture.spoil(
-                Code::STREAM_CAPTURE_UNSUPPORTED,
-                "a capture may not wait for work outside it",
-            ),
-            None if captured => refuse(
-                Code::NOT_SUPPORTED,
-                "a wait for a captured event from outside its stream's capture",
-            ),
-            _ => driver.finish_collectives(collective),
-        }
     }
 
     fn cuStreamBeginCapture_v2(stream: Handle, mode: u32) {
@@ -232,6 +244,9 @@ export! { with_context(driver):
     }
 
     fn cuEventQuery(event: Handle) {
+        if driver.waits_for_ranks(event) {
+            return refuse(Code::NOT_READY, "a collective is waiting for other ranks");
+        }
         driver.finished_event(event).map(drop)
     }
 

@@ -16,7 +16,7 @@ use mpi::request::scope;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
 
-use super::waiting::complete;
+use super::waiting::{complete, in_turn};
 use crate::__private::ranks::{Movement, Transfer};
 use crate::DType;
 
@@ -31,6 +31,8 @@ const LARGEST_MESSAGE: usize = 1 << 30;
 
 pub struct Collectives<'a> {
     world: SimpleCommunicator,
+    rank: usize,
+    size: usize,
     is_urgent: &'a dyn Fn() -> bool,
     /// What the ranks have sent of the part that this one adds. It is kept for its memory.
     floats: Vec<f32>,
@@ -41,7 +43,9 @@ type Loan<'m> = (&'m [u8], &'m mut [u8]);
 
 impl<'a> Collectives<'a> {
     pub fn new(is_urgent: &'a dyn Fn() -> bool) -> Self {
-        Self { world: SimpleCommunicator::world(), is_urgent, floats: Vec::new() }
+        let world = SimpleCommunicator::world();
+        let (rank, size) = in_turn(|| (world.rank() as usize, world.size() as usize));
+        Self { world, rank, size, is_urgent, floats: Vec::new() }
     }
 
     /// # Safety
@@ -52,10 +56,8 @@ impl<'a> Collectives<'a> {
         let (mut floats, mut integers) = (Vec::new(), Vec::new());
         for transfer in transfers {
             let (read, written) = match (transfer.movement, transfer.bytes()) {
-                (Movement::Gather, bytes) => (bytes, bytes * self.size()),
-                (Movement::Broadcast(root), bytes) if root as Count != self.world.rank() => {
-                    (0, bytes)
-                }
+                (Movement::Gather, bytes) => (bytes, bytes * self.size),
+                (Movement::Broadcast(root), bytes) if root != self.rank => (0, bytes),
                 (Movement::Broadcast(_) | Movement::Sum, bytes) => (bytes, bytes),
             };
             let [from, to] = [transfer.from, transfer.to].map(with_exposed_provenance_mut);
@@ -76,20 +78,22 @@ impl<'a> Collectives<'a> {
 
     fn gather(&self, (part, whole): Loan<'_>) {
         scope(|scope| {
-            complete(self.world.immediate_all_gather_into(scope, part, whole), self.is_urgent)
+            complete(whole.len(), self.is_urgent, || {
+                self.world.immediate_all_gather_into(scope, part, whole)
+            })
         });
     }
 
     fn broadcast(&self, (original, copy): Loan<'_>, root: Count) {
         copy[..original.len()].copy_from_slice(original);
-        let root = self.world.process_at_rank(root);
+        let root = in_turn(|| self.world.process_at_rank(root));
         for piece in copy.chunks_mut(LARGEST_MESSAGE) {
-            scope(|scope| complete(root.immediate_broadcast_into(scope, piece), self.is_urgent));
+            scope(|scope| {
+                complete(piece.len(), self.is_urgent, || {
+                    root.immediate_broadcast_into(scope, piece)
+                })
+            });
         }
-    }
-
-    fn size(&self) -> usize {
-        self.world.size() as usize
     }
 
     fn sum_all<T: Equivalence + Pod>(&self, loans: Vec<Loan<'_>>, terms: &mut Vec<T>) {
@@ -113,7 +117,7 @@ impl<'a> Collectives<'a> {
 
     /// MPI does the additions too, since this crate may have been built without optimisation.
     fn sum<T: Equivalence + Pod>(&self, own: &[T], sums: &mut [T], terms: &mut Vec<T>) {
-        let (size, rank) = (self.size(), self.world.rank() as usize);
+        let Self { size, rank, .. } = *self;
         let piece = (PIECE * size).min(LARGEST_MESSAGE);
         for (own, sums) in own.chunks(piece).zip(sums.chunks_mut(piece)) {
             let start = |rank: usize| (own.len() * rank / size) as Count;
@@ -130,22 +134,24 @@ impl<'a> Collectives<'a> {
             let parts = Partition::new(own, &counts[..], &starts[..]);
             let mut received = PartitionMut::new(&mut terms[..], vec![counts[rank]; size], places);
             scope(|scope| {
-                let request =
-                    self.world.immediate_all_to_all_varcount_into(scope, &parts, &mut received);
-                complete(request, self.is_urgent);
+                let received = &mut received;
+                complete(size_of_val(own), self.is_urgent, || {
+                    self.world.immediate_all_to_all_varcount_into(scope, &parts, received)
+                });
             });
 
             let (total, others) = terms[..size * stride].split_at_mut(stride);
             let total = &mut total[..count];
             for term in others.chunks(stride) {
-                reduce_local_into(&term[..count], total, SystemOperation::sum());
+                in_turn(|| reduce_local_into(&term[..count], total, SystemOperation::sum()));
             }
 
             let mut whole = PartitionMut::new(sums, &counts[..], &starts[..]);
             scope(|scope| {
-                let request =
-                    self.world.immediate_all_gather_varcount_into(scope, &*total, &mut whole);
-                complete(request, self.is_urgent);
+                let whole = &mut whole;
+                complete(size_of_val(own), self.is_urgent, || {
+                    self.world.immediate_all_gather_varcount_into(scope, &*total, whole)
+                });
             });
         }
     }

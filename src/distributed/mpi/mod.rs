@@ -1,11 +1,13 @@
 //! A job on MPI: its start, its small messages and its end.
 //!
-//! Only one thread calls MPI at a time: the `Lane`'s while it has collectives, and else the one that holds
-//! the session. An error inside MPI ends the job, which is MPI's default.
+//! Collectives come from the `Lane`'s thread while it has any, and else from the one that holds the session.
+//! They take turns at MPI with the `Heartbeat`. An error inside MPI ends the job, which is MPI's default.
 
 mod collectives;
+mod heartbeat;
 mod lane;
 mod waiting;
+mod watchdog;
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -15,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use mpi::collective::SystemOperation;
 use mpi::datatype::PartitionMut;
+use mpi::request::scope;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives};
 use mpi::{Count, Threading};
@@ -22,7 +25,10 @@ use mpi::{Count, Threading};
 use super::launch::{Launch, fail};
 use super::{World, cores};
 use crate::__private::ranks::{Job, Place, Transport};
+use heartbeat::Heartbeat;
 use lane::Lane;
+use waiting::{complete, in_turn};
+use watchdog::{Phase, Watchdog};
 
 /// How long a rank that has failed waits for the others to hear of it, before it ends the job by force.
 const GRACE: Duration = Duration::from_secs(3);
@@ -36,6 +42,19 @@ struct Mpi {
 /// Runs `body` as one rank of the job that `launch` started.
 pub(super) fn run(
     launch: &Launch,
+    body: impl FnOnce(World) -> Result<ExitCode, String>,
+) -> ExitCode {
+    let watched = |watchdog: Watchdog| {
+        let status = run_watched(launch, &watchdog, body);
+        watchdog.enter(Phase::Over);
+        status
+    };
+    Watchdog::spawn().map_or_else(fail, watched)
+}
+
+fn run_watched(
+    launch: &Launch,
+    watchdog: &Watchdog,
     body: impl FnOnce(World) -> Result<ExitCode, String>,
 ) -> ExitCode {
     // Dropping it ends MPI, which waits for all ranks. So no rank exits before the message is out.
@@ -52,10 +71,13 @@ pub(super) fn run(
         return fail("this MPI library does not support MPI_THREAD_SERIALIZED, which optask needs");
     }
     let (rank, transport) = (place.rank, &*Box::leak(Box::<Mpi>::default()));
-    let lane = Lane::spawn().unwrap_or_else(|error| {
+    let threads =
+        Heartbeat::spawn(watchdog.clone()).and_then(|heartbeat| Ok((heartbeat, Lane::spawn()?)));
+    let (heartbeat, lane) = threads.unwrap_or_else(|error| {
         fail(format!("rank {rank}: cannot start a thread: {error}"));
         transport.abort()
     });
+    watchdog.enter(Phase::Running { rank });
     let job = Job::join(place, transport, lane);
 
     let outcome = catch_unwind(AssertUnwindSafe(|| body(World { job: Some(job) })));
@@ -64,11 +86,14 @@ pub(super) fn run(
         transport.failure.get_or_init(|| (Instant::now(), format!("rank {rank}: {message}")));
     }
     let session = job.session().unwrap_or_else(|error| job.abort(&error.to_string()));
-    match session.leave(outcome.clone().err()) {
+    let status = match session.leave(outcome.clone().err()) {
         Some(message) if rank == 0 => fail(message),
         Some(_) => ExitCode::FAILURE,
         None => outcome.unwrap_or(ExitCode::FAILURE),
-    }
+    };
+    heartbeat.stop();
+    watchdog.enter(Phase::Ending);
+    status
 }
 
 fn describe_panic(panic: &dyn Any) -> String {
@@ -88,14 +113,21 @@ fn place() -> Place {
 }
 
 fn gather_among(ranks: &SimpleCommunicator, bytes: &[u8]) -> Vec<Vec<u8>> {
-    let mut lengths: Vec<Count> = vec![0; ranks.size() as usize];
-    ranks.all_gather_into(&(bytes.len() as Count), &mut lengths[..]);
+    let mut lengths: Vec<Count> = vec![0; in_turn(|| ranks.size()) as usize];
+    let length = bytes.len() as Count;
+    scope(|scope| {
+        let lengths = &mut lengths[..];
+        complete(0, &|| true, || ranks.immediate_all_gather_into(scope, &length, lengths));
+    });
     let starts = Vec::from_iter(
         lengths.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length))),
     );
     let mut all = vec![0; lengths.iter().sum::<Count>() as usize];
-    let mut parts = PartitionMut::new(&mut all[..], &lengths[..], &starts[..]);
-    ranks.all_gather_varcount_into(bytes, &mut parts);
+    let (total, parts) =
+        (all.len(), &mut PartitionMut::new(&mut all[..], &lengths[..], &starts[..]));
+    scope(|scope| {
+        complete(total, &|| true, || ranks.immediate_all_gather_varcount_into(scope, bytes, parts))
+    });
     let part =
         |(&start, &length): (&Count, &Count)| all[start as usize..][..length as usize].to_vec();
     starts.iter().zip(&lengths).map(part).collect()
@@ -113,17 +145,17 @@ impl Mpi {
 }
 
 impl Transport for Mpi {
-    /// This is where ranks wait for each other, perhaps for long, so it does not block inside MPI.
+    /// This is where ranks wait for each other, perhaps for long.
     fn is_unanimous(&self, word: u64) -> bool {
         self.abort_if_overdue();
         let (own, mut any) = ([word, !word], [0u64; 2]);
-        mpi::request::scope(|scope| {
+        scope(|scope| {
             let (world, or) = (SimpleCommunicator::world(), SystemOperation::bitwise_or());
-            let request = world.immediate_all_reduce_into(scope, &own[..], &mut any[..], or);
-            waiting::complete(request, &|| {
+            let (any, is_urgent) = (&mut any[..], || {
                 self.abort_if_overdue();
                 true
             });
+            complete(0, &is_urgent, || world.immediate_all_reduce_into(scope, &own[..], any, or));
         });
         // No bit was 1 on one rank and 0 on another.
         any[0] & any[1] == 0
@@ -134,6 +166,6 @@ impl Transport for Mpi {
     }
 
     fn abort(&self) -> ! {
-        SimpleCommunicator::world().abort(1)
+        in_turn(|| SimpleCommunicator::world().abort(1))
     }
 }

@@ -9,7 +9,7 @@ use super::job;
 use crate::{assert_mentions, every_scenario, outputs};
 
 /// A job on a machine with this many GPUs, on whose library path the `hidden` files are missing.
-fn on_gpus(mut job: Command, gpus: usize, hidden: &[&str]) -> Command {
+pub fn on_gpus(mut job: Command, gpus: usize, hidden: &[&str]) -> Command {
     let path = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path);
     let folders = folders.filter(|folder| !hidden.iter().any(|name| folder.join(name).exists()));

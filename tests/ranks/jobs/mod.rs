@@ -1,10 +1,12 @@
-//! Jobs under `mpirun`, on shared memory.
+//! Jobs under `mpirun`.
 
 mod checkpoints;
 mod endings;
 mod example;
 mod gpus;
+mod hosts;
 mod layers;
+mod losses;
 #[path = "../../train_example.rs"]
 mod train_example;
 

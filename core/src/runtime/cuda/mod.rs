@@ -13,6 +13,7 @@ mod library;
 mod module;
 mod native;
 mod nccl;
+mod nccl_monitor;
 pub mod nvrtc;
 mod queue;
 mod report;

@@ -16,9 +16,10 @@ use cudarc::nccl::sys::{ncclComm_t, ncclDataType_t, ncclRedOp_t, ncclUniqueId};
 
 use super::driver::{self, failure};
 use super::library::{Library, functions};
+use super::nccl_monitor::{Monitor, Span};
 use super::stream::{Handle, Stream};
 use crate::base::{DType, Error, Result, lock};
-use crate::ranks::{self, Communicator, Item, Movement, Session, Transfer};
+use crate::ranks::{self, Communicator, Item, Movement, ON_GPU, Session, Transfer};
 
 /// An `ncclResult_t`. A later NCCL may have codes that cudarc's enum lacks.
 type Status = c_int;
@@ -103,6 +104,9 @@ pub struct Nccl {
     kernels: &'static Stream,
     stream: Handle<CUstream>,
     events: Mutex<Events>,
+    /// There is none once it is closed.
+    monitor: Mutex<Option<Monitor>>,
+    ranks: usize,
 }
 
 #[derive(Default)]
@@ -149,11 +153,23 @@ impl Nccl {
         let (functions, place, _turn) = (functions()?, &session.job.place, kernels.turn()?);
         let (mut communicator, size, rank) = (null_mut(), place.size as c_int, place.rank as c_int);
         // SAFETY: the pointer is to a live handle, and the turn has made the GPU the current one.
-        let status = unsafe { (functions.init_rank)(&mut communicator, size, id, rank) };
+        let join = || unsafe { (functions.init_rank)(&mut communicator, size, id, rank) };
+        let status = ON_GPU.during(0, join);
         functions.check("connect the ranks, each of which needs a GPU of its own", status)?;
         let stream = cuda::stream::create(cuda::stream::StreamKind::NonBlocking).map_err(failed)?;
         let (communicator, stream) = (Handle(communicator), Handle(stream));
-        Ok(Self { functions, communicator, kernels, stream, events: Mutex::default() })
+        let (events, monitor) = (Mutex::default(), Mutex::new(Some(Monitor::spawn(kernels)?)));
+        Ok(Self { functions, communicator, kernels, stream, events, monitor, ranks: place.size })
+    }
+
+    /// A new event, after the collectives so far.
+    fn mark(&self) -> Result<Handle<CUevent>> {
+        let event = new_event()?;
+        record(event, self.stream.0).map(|()| event)
+    }
+
+    fn result_bytes(&self, transfer: &Transfer) -> usize {
+        transfer.bytes() * if transfer.movement == Movement::Gather { self.ranks } else { 1 }
     }
 
     /// # Safety
@@ -187,8 +203,12 @@ fn failed(error: DriverError) -> Error {
     failure("order a collective among its kernels", error)
 }
 
+fn new_event() -> Result<Handle<CUevent>> {
+    cuda::event::create(CUevent_flags::CU_EVENT_DISABLE_TIMING).map(Handle).map_err(failed)
+}
+
 fn record(event: Handle<CUevent>, stream: CUstream) -> Result<()> {
-    // SAFETY: events and streams last as long as the process.
+    // SAFETY: streams last as long as the process, and no event is used once the monitor has it.
     unsafe { cuda::event::record(event.0, stream) }.map_err(failed)
 }
 
@@ -202,10 +222,10 @@ fn hold_back(stream: CUstream, event: Handle<CUevent>) -> Result<()> {
 impl Communicator for Nccl {
     unsafe fn start(&self, transfers: Vec<Transfer>) -> Result<()> {
         let (turn, mut events, nccl) = (self.kernels.turn()?, lock(&self.events), self.functions);
-        let new = || cuda::event::create(CUevent_flags::CU_EVENT_DISABLE_TIMING).map(Handle);
-        let event = events.spare.pop().map_or_else(new, Ok).map_err(failed)?;
+        let event = events.spare.pop().map_or_else(new_event, Ok)?;
         record(event, turn.raw())?;
         hold_back(self.stream.0, event)?;
+        let start = self.mark()?;
         // NCCL makes one launch of a group.
         for group in transfers.chunks(LARGEST_GROUP) {
             let check = |status| nccl.check("exchange tensors", status);
@@ -215,6 +235,10 @@ impl Communicator for Nccl {
             let sent = group.iter().try_for_each(|transfer| check(unsafe { self.send(transfer) }));
             // SAFETY: this thread began the group.
             sent.and(check(unsafe { (nccl.group_end)() }))?;
+        }
+        if let Some(monitor) = &*lock(&self.monitor) {
+            let bytes = transfers.iter().map(|transfer| self.result_bytes(transfer)).sum();
+            monitor.follow(Span { start, end: self.mark()?, bytes });
         }
         events.in_flight.push_back(event);
         record(event, self.stream.0)
@@ -232,9 +256,10 @@ impl Communicator for Nccl {
     }
 
     fn close(&self) {
+        lock(&self.monitor).take().into_iter().for_each(Monitor::stop);
         self.kernels.release(|| {
             // SAFETY: the kernels' stream has waited for every collective, and none will follow.
-            unsafe { (self.functions.destroy)(self.communicator.0) };
+            ON_GPU.during(0, || unsafe { (self.functions.destroy)(self.communicator.0) });
             Ok(())
         });
     }

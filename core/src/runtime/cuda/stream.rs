@@ -50,10 +50,15 @@ impl Stream {
         open().map_err(|error| failure("open the GPU", error))
     }
 
-    pub fn turn(&self) -> Result<Turn<'_>> {
+    /// Makes the GPU's context the calling thread's current one.
+    pub fn select(&self) -> Result<()> {
         // SAFETY: the context is alive.
         unsafe { cuda::ctx::set_current(self.context.0) }
-            .map_err(|error| failure("select the GPU", error))?;
+            .map_err(|error| failure("select the GPU", error))
+    }
+
+    pub fn turn(&self) -> Result<Turn<'_>> {
+        self.select()?;
         Ok(Turn(lock(&self.stream)))
     }
 

@@ -149,6 +149,16 @@ impl Driver {
         self.nccl.started.iter().rfind(|own| own.call.stream == stream).map(|own| own.serial)
     }
 
+    /// Whether all ranks have come to the collectives up to the one with this serial number.
+    pub(in crate::driver) fn have_arrived(&self, last: Option<usize>) -> bool {
+        self.nccl.communicators.items.iter().all(|(&communicator, post)| {
+            let due = self.nccl.started.iter().filter(|started| Some(started.serial) <= last);
+            post.has_arrived(
+                due.filter(|started| started.call.communicator == communicator).count(),
+            )
+        })
+    }
+
     /// Finishes the collectives up to the one with this serial number.
     pub(in crate::driver) fn finish_collectives(&mut self, last: Option<usize>) -> Outcome {
         let is_due = |started: &mut Started| Some(started.serial) <= last;

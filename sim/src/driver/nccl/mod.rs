@@ -8,12 +8,15 @@ mod post;
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::ffi::{CStr, CString, c_char};
+use std::sync::PoisonError;
+use std::thread;
+use std::time::Instant;
 
 use super::context::ordinal;
 use super::status::{Code, Outcome, Status, refuse};
-use super::{Driver, Handle, Out, Table, export, put};
+use super::{DRIVER, Driver, Handle, Out, Table, export, put};
 use collective::{Call, Kind, Started};
-use post::Post;
+use post::{NAP, PATIENCE, Post};
 
 const VERSION: i32 = 22_800;
 
@@ -68,6 +71,19 @@ pub(super) fn with_nccl(name: &str, body: impl FnOnce(&mut Driver) -> Outcome) -
         Some(driver) => body(driver),
         None => refuse(Code::NOT_INITIALIZED, "cuInit has not been called"),
     })
+}
+
+/// Waits for the other ranks to come to the collectives before `event`. The process's other threads can
+/// use the driver meanwhile, as they can a real one.
+pub(super) fn await_ranks(event: Handle) {
+    let is_waiting = || {
+        let mut driver = DRIVER.lock().unwrap_or_else(PoisonError::into_inner);
+        driver.as_mut().is_some_and(|driver| driver.waits_for_ranks(event))
+    };
+    let start = Instant::now();
+    while is_waiting() && start.elapsed() < PATIENCE {
+        thread::sleep(NAP);
+    }
 }
 
 impl Driver {

@@ -5,10 +5,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io, thread};
 
+use crate::driver::properties::number;
 use crate::driver::status::{Code, Error, Outcome, refuse};
 
 /// A real collective would wait for ever.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+pub const NAP: Duration = Duration::from_micros(500);
 
 /// How the name of every folder starts.
 const PREFIX: &str = "optask-sim-nccl-";
@@ -19,6 +22,8 @@ pub struct Post {
     pub size: usize,
     sent: usize,
     received: usize,
+    /// How many messages get through before the network fails.
+    delivered: usize,
 }
 
 fn failed(error: io::Error) -> Error {
@@ -38,7 +43,16 @@ impl Post {
         if !name.strip_prefix(PREFIX).is_some_and(is_number) {
             return refuse(Code::INVALID_VALUE, "the id is not from ncclGetUniqueId");
         }
-        Ok(Self { folder: std::env::temp_dir().join(name), rank, size, sent: 0, received: 0 })
+        let delivered =
+            number("OPTASK_SIM_NCCL_MESSAGES")?.map_or(usize::MAX, |count| count as usize);
+        Ok(Self {
+            delivered,
+            folder: std::env::temp_dir().join(name),
+            rank,
+            size,
+            sent: 0,
+            received: 0,
+        })
     }
 
     /// Sends `bytes` to every rank, this one too. `call` must be the same on all.
@@ -46,7 +60,7 @@ impl Post {
         let message = [call.as_bytes(), b"\n", bytes].concat();
         let partial = self.folder.join(format!("partial.{}", self.rank));
         fs::create_dir_all(&self.folder).map_err(failed)?;
-        for rank in 0..self.size {
+        for rank in (0..self.size).filter(|_| self.sent < self.delivered) {
             let path = self.folder.join(format!("{}.{}.{rank}", self.sent, self.rank));
             fs::write(&partial, &message)
                 .and_then(|()| fs::rename(&partial, path))
@@ -56,12 +70,21 @@ impl Post {
         Ok(())
     }
 
+    fn path(&self, number: usize, sender: usize) -> PathBuf {
+        self.folder.join(format!("{number}.{sender}.{}", self.rank))
+    }
+
+    /// Whether the next `count` calls can be received without waiting.
+    pub fn has_arrived(&self, count: usize) -> bool {
+        count == 0 || (0..self.size).all(|rank| self.path(self.received + count - 1, rank).exists())
+    }
+
     /// The bytes that each rank sent with the oldest call that has not been received.
     pub fn receive(&mut self, call: &str) -> Outcome<Vec<Vec<u8>>> {
         let (number, start) = (self.received, Instant::now());
         self.received += 1;
         let take = |rank: usize| {
-            let path = self.folder.join(format!("{number}.{rank}.{}", self.rank));
+            let path = self.path(number, rank);
             while !path.exists() {
                 if start.elapsed() > PATIENCE {
                     return refuse(
@@ -69,7 +92,7 @@ impl Post {
                         format!("rank {rank} never came to {call}"),
                     );
                 }
-                thread::sleep(Duration::from_micros(500));
+                thread::sleep(NAP);
             }
             let message = fs::read(&path).map_err(failed)?;
             fs::remove_file(path).map_err(failed)?;

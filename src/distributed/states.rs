@@ -13,6 +13,9 @@ pub(super) fn set_alike(proposals: Vec<(State, Tensor)>, share: Share) -> Result
     // The mean is taken of the differences from the leader, so that equal proposals keep their bits.
     let (mut floats, mut differences) = (Vec::new(), Vec::new());
     for (value, own) in values.iter_mut().zip(&own).filter(|(_, own)| own.dtype().is_float()) {
+        // The difference from an infinity says nothing.
+        let is_finite = value.abs()?.less(&(value.ones_like()? * f32::INFINITY)?)?;
+        *value = is_finite.if_else(value, &value.zeros_like()?)?;
         let difference = (own.cast(DType::F32)? - value.cast(DType::F32)?)?;
         differences.push(
             share.weigh(&own.equal(value)?.if_else(&difference.zeros_like()?, &difference)?)?,

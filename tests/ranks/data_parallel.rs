@@ -110,6 +110,18 @@ pub fn ranks_combine_sums_and_counts(world: World) -> Result<()> {
     Ok(())
 }
 
+pub fn a_state_that_is_infinite_on_some_ranks_is_infinite(_: World) -> Result<()> {
+    let low = f32::NEG_INFINITY;
+    let model = (Param::new(Tensor::new(1f32)?)?, State::new(Tensor::zeros(&[3])?)?);
+    let x = Tensor::new([[low, low, 1.0], [1.0, low, 1.0], [1.0, low, low]])?;
+    let loss = |(weight, seen): &(Param, State), [x]: &[Tensor; 1]| {
+        seen.set(x.mean_over(&[0])?).map(|()| weight.value())
+    };
+    DataParallel::new(&model)?.value_and_grad(&model, [&x], loss)?;
+    assert_eq!(model.1.value()?.to_vec::<f32>()?, [low; 3]);
+    Ok(())
+}
+
 /// The mean of the elements below 5, scaled.
 #[op_task(forward {
     let count = sum(|n| if x[n] < 5.0 { 1 } else { 0 });

@@ -26,6 +26,7 @@ fn every_scenario(world: World) -> Result<()> {
     operators::a_block_split_by_columns_and_rows_is_the_whole_one(world)?;
     data_parallel::ranks_combine_sums_and_counts(world)?;
     data_parallel::a_loss_may_look_at_the_rows_of_other_ranks(world)?;
+    data_parallel::a_state_that_is_infinite_on_some_ranks_is_infinite(world)?;
     data_parallel::training_follows_one_process(world)?;
     data_parallel::a_step_that_fails_on_one_rank_changes_nothing_on_any(world)
 }

@@ -132,10 +132,12 @@ impl Compose for Mean {
     forward {
         let rough[a, b, c] = sum(|..| x[a, b, c, ..]) / float(count);
         let fits[a, b, c] = abs(rough[a, b, c]) < INFINITY;
+        // A subtraction would be from the exact mean, and not from `rough`.
+        let distance[a, b, c, ..] = x[a, b, c, ..] + -rough[a, b, c];
         let second[a, b, c] = sum(|..| if !fits[a, b, c] {
             x[a, b, c, ..] / 1048576.0
-        } else if abs(x[a, b, c, ..] - rough[a, b, c]) <= 0.5 * abs(rough[a, b, c]) {
-            x[a, b, c, ..] - rough[a, b, c]
+        } else if abs(distance[a, b, c, ..]) <= 0.5 * abs(rough[a, b, c]) {
+            distance[a, b, c, ..]
         } else {
             INFINITY
         }) / float(count);

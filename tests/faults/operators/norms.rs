@@ -45,6 +45,17 @@ struct CentreStart {
     length: usize,
 }
 
+#[op_task(forward {
+    let total[..] = sum(|d| x[.., d]);
+    y[.., d] = x[.., d] - total[..] / float(D);
+})]
+struct CentreBySum {
+    #[input([.., D])]
+    x: Tensor,
+    #[output([.., D])]
+    y: Tensor,
+}
+
 fn own_norm(x: &Tensor) -> Result<Tensor> {
     OwnNorm::new(x).apply()
 }
@@ -77,6 +88,12 @@ fn the_mean_of_equal_numbers_is_that_number() -> Result<()> {
         assert_close(&x.variance_over(&[1])?, &[0.0; CONSTANTS.len()]);
     }
     assert_eq!(stored(&[1e-42; 1000], &[1000]).mean()?.item::<f32>()?, 1e-42);
+    Ok(())
+}
+
+#[test]
+fn a_mean_of_terms_that_cancel_stays_exact() -> Result<()> {
+    assert_eq!(Tensor::new([1e6f32, 1.0, -1e6])?.mean()?.item::<f32>()?, 1.0 / 3.0);
     Ok(())
 }
 
@@ -116,6 +133,7 @@ fn a_small_spread_far_from_zero_keeps_its_digits() {
             assert_like_reference(&row, 3, function);
         }
         assert_like_reference(&row, 2, centre_start);
+        assert_like_reference(&row, 2, |x| CentreBySum::new(x).apply());
     }
 }
 

@@ -5,7 +5,7 @@
 //! second pass over its terms.
 
 use super::{Lowering, Scope};
-use crate::base::{DType, ReduceOp, Result, UnaryOp};
+use crate::base::{DType, ReduceOp, UnaryOp};
 use crate::index::{Action, ArrayId, Expr, Node};
 
 /// A low part below this share of the second pass's result is only the rounding of that pass.
@@ -32,24 +32,18 @@ pub(super) struct Precise {
 
 impl Lowering {
     /// The mean of `term` over the axes that `inner` adds, given their `sum`.
-    pub(super) fn mean(
-        &mut self,
-        term: Expr,
-        sum: Expr,
-        outer: &Scope,
-        inner: Scope,
-    ) -> Result<Expr> {
-        let (sum, count) = (self.floating(sum, "mean")?, self.count(outer, &inner));
+    pub(super) fn mean(&mut self, term: Expr, sum: Expr, outer: &Scope, inner: Scope) -> Expr {
+        let count = self.count(outer, &inner);
         let exprs = &mut self.formula.exprs;
         let count = exprs.convert(DType::F32, count);
         let mean = exprs.div(sum, count);
         // A matrix product has no such read, and its second pass would be no product.
         let walks_an_array =
             exprs.loads(&[term]).iter().any(|(_, at)| exprs.vars_of(at) == exprs.vars(term));
-        if walks_an_array && !self.symbolic {
+        if walks_an_array && mean != sum && !self.symbolic {
             self.means.insert(mean, Mean { term, count, outer: outer.clone(), inner });
         }
-        Ok(mean)
+        mean
     }
 
     /// `left - right`, if one is a mean that many values of the other are measured from.

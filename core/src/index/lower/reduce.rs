@@ -23,9 +23,18 @@ impl Lowering {
             Reduction::Min | Reduction::ArgMin => ReduceOp::Min,
         };
         let folded = self.lift(op, value, outer, &inner);
+        let is_float = self.formula.exprs.kind(value) == Kind::Float;
         match reduction {
+            Reduction::Sum if is_float && self.range_conditions(outer, &inner).is_empty() => {
+                // A body that divides this sum by its count arrives at the very same expression.
+                self.mean(value, folded, outer, inner);
+                Ok(folded)
+            }
             Reduction::Sum | Reduction::Prod | Reduction::Max | Reduction::Min => Ok(folded),
-            Reduction::Mean => self.mean(value, folded, outer, inner),
+            Reduction::Mean => {
+                let sum = self.floating(folded, "mean")?;
+                Ok(self.mean(value, sum, outer, inner))
+            }
             Reduction::ArgMax | Reduction::ArgMin => {
                 self.first_attaining(value, folded, &origins, outer, &inner)
             }

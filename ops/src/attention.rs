@@ -78,8 +78,12 @@ fn split_heads(x: &Tensor, groups: usize) -> Result<Tensor> {
     let p[b, g, h, i, j] =
         if top[b, g, h, i] == -INFINITY { 0.0 } else { exp(s[b, g, h, i, j] - top[b, g, h, i]) };
     let total[b, g, h, i] = sum(|j| p[b, g, h, i, j]);
-    y[b, g, h, i, e] = sum(|j| p[b, g, h, i, j] * kept[b, g, h, i, j].or(1.0) * v[b, g, j, e])
-        / if total[b, g, h, i] == 0.0 { 1.0 } else { total[b, g, h, i] };
+    // A later value may be infinite, so it is left out and not multiplied by 0.
+    y[b, g, h, i, e] = sum(|j| if causal && j > i {
+        0.0
+    } else {
+        p[b, g, h, i, j] * kept[b, g, h, i, j].or(1.0) * v[b, g, j, e]
+    }) / if total[b, g, h, i] == 0.0 { 1.0 } else { total[b, g, h, i] };
 })]
 struct GroupedAttention {
     #[input([B, G, H, T, D])]

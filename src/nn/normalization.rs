@@ -1,11 +1,24 @@
 //! Layers that normalise, and then scale by what they have learned.
 
-use super::{constant, optional};
+use super::constant;
 use crate::__private::narrowed;
 use crate::__private::ranks::SplitBatch;
 use crate::distributed::normalise_over_ranks;
 use crate::prelude::*;
 use crate::{Error, Mode, ops};
+
+/// How a layer reads its parameters.
+type Value = fn(&Param) -> Tensor;
+
+/// A norm's input, and how to read its parameters in that type. Under mixed precision an f32 input stays
+/// f32, since 16 bits may hold neither its size nor its spread.
+#[track_caller]
+fn unrounded(x: &Tensor, weight: &Param) -> Result<(Tensor, Value)> {
+    match [x.dtype(), weight.stored_value().dtype()] {
+        [DType::F32, DType::F32] => Ok((x.clone(), Param::stored_value)),
+        _ => Ok((narrowed(x)?, Param::value)),
+    }
+}
 
 /// Normalises the last axis, with a learned scale and shift.
 #[derive(Clone, Debug, Module)]
@@ -38,8 +51,9 @@ impl LayerNorm {
     /// Maps `[.., width]` to the same shape.
     #[track_caller]
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let (gain, bias) = (self.weight.value(), optional(&self.bias));
-        ops::LayerNorm::new(&narrowed(x)?).gain(&gain).bias(bias.as_ref()).eps(self.eps).apply()
+        let (x, value) = unrounded(x, &self.weight)?;
+        let (gain, bias) = (value(&self.weight), self.bias.as_ref().map(value));
+        narrowed(&ops::LayerNorm::new(&x).gain(&gain).bias(bias.as_ref()).eps(self.eps).apply()?)
     }
 }
 
@@ -67,7 +81,8 @@ impl RmsNorm {
     /// Maps `[.., width]` to the same shape.
     #[track_caller]
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        ops::RmsNorm::new(&narrowed(x)?, &self.weight.value()).eps(self.eps).apply()
+        let (x, value) = unrounded(x, &self.weight)?;
+        narrowed(&ops::RmsNorm::new(&x, &value(&self.weight)).eps(self.eps).apply()?)
     }
 }
 

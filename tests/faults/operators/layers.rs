@@ -1,7 +1,7 @@
 //! Layers that see a sequence in parts, or carry a total along it.
 
 use optask::mixed_precision;
-use optask::nn::{KeyValueCache, Lstm, MultiHeadAttention};
+use optask::nn::{KeyValueCache, LayerNorm, Lstm, MultiHeadAttention, RmsNorm};
 use optask::prelude::*;
 
 use super::{assert_close, floats, noise};
@@ -52,5 +52,36 @@ fn an_lstm_cell_counts_past_sixteen_bits() -> Result<()> {
     let (_, [_, cell]) = mixed_precision(DType::BF16, || lstm.forward(&x))?;
     assert_eq!(cell.dtype(), DType::BF16);
     assert_close(&cell, &[STEPS as f64]);
+    Ok(())
+}
+
+#[test]
+fn mixed_precision_rounds_after_a_norm_and_not_before() -> Result<()> {
+    let (layer, rms) = (LayerNorm::new(2)?, RmsNorm::new(2)?);
+    let x = Tensor::new([100_000f32, 100_002.0])?;
+    for dtype in [DType::F16, DType::BF16] {
+        let (centred, scaled) =
+            mixed_precision(dtype, || Ok((layer.forward(&x)?, rms.forward(&x)?)))?;
+        assert_eq!([centred.dtype(), scaled.dtype()], [dtype; 2]);
+        assert_close(&centred, &[-1.0, 1.0]);
+        assert_close(&scaled, &[1.0, 1.0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_causal_query_is_blind_to_a_later_value_that_is_not_finite() -> Result<()> {
+    const LENGTH: usize = 150;
+    for dtype in [DType::F32, DType::BF16] {
+        let seen = |last: f32| {
+            let mut values = noise(LENGTH * 8, 1);
+            let q = Tensor::from_slice(&values, &[1, 1, LENGTH, 8])?.cast(dtype)?;
+            values[(LENGTH - 1) * 8..].fill(last);
+            let v = Tensor::from_slice(&values, q.shape())?.cast(dtype)?;
+            let y = optask::ops::Attention::new(&q, &v, &v).causal(true).apply()?;
+            y.eval().and_then(|()| y.at((0, 0, ..-1)))
+        };
+        assert_close(&seen(f32::INFINITY)?, &floats(&seen(0.0)?));
+    }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use smallvec::smallvec;
 
 use super::{Application, Origin, Value};
-use crate::base::{DType, Result, Scalar, Shape, TensorType};
+use crate::base::{DType, Result, Shape, TensorType};
 use crate::index::Primitive;
 
 /// A share that is zero outside the window which `application` took.
@@ -30,7 +30,8 @@ pub fn add_up(
         true => Ok(value),
         false => Value::primitive(Primitive::Cast(dtype), smallvec![value], origin),
     };
-    let unused = Value::scalar(Scalar::Int(0), device);
+    // Not a launch parameter, since the backward of a loop's body can take no new ones.
+    let unused = Value::zeros(TensorType::new(DType::I64, &[]), device, origin)?;
     let wholes = wholes.map(|share| (Shape::new(), unused.clone(), share));
     let windows = windows.into_iter().map(|Window { application, moving, gradient }| {
         (moving, application.operands[1].clone(), gradient)

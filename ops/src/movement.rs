@@ -209,7 +209,7 @@ impl Compose for Concat {
 }
 
 /// Cuts a tensor into consecutive pieces along one axis.
-#[op_task(compose)]
+#[op_task(compose, require(sizes.len() <= 65536, "the list of pieces is too long; the most is 65536"))]
 pub struct Split {
     #[input(any)]
     x: Tensor,

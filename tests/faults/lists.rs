@@ -251,10 +251,94 @@ fn pieces_that_are_read_one_by_one_are_computed_once() -> Result<()> {
     Ok(())
 }
 
+#[op_task(compose)]
+struct Copies {
+    #[input(any)]
+    x: Tensor,
+    #[output(any)]
+    ys: Vec<Tensor>,
+    #[arg]
+    count: usize,
+}
+
+impl Compose for Copies {
+    fn compose(&self) -> Result<Vec<Tensor>> {
+        Ok(vec![self.x.clone(); self.count])
+    }
+}
+
 #[test]
 fn a_list_of_too_many_pieces_is_refused() -> Result<()> {
-    let error = Tensor::zeros(&[65_537])?.split(0, &vec![1; 65_537]).err().map(|it| it.to_string());
-    assert!(error.is_some_and(|error| error.contains("65537 tensors; the most is 65536")));
+    let x = Tensor::zeros(&[65_537])?;
+    let (outcome, seen) = capture(|| Ok(x.split(0, &vec![1; 65_537])))?;
+    for outcome in [outcome, Copies::new(&x, 65_537).apply()] {
+        assert!(outcome.is_err_and(|error| error.to_string().contains("the most is 65536")));
+    }
+    assert!(seen.records().operators.is_empty(), "no piece is cut first");
+    assert_eq!(Copies::new(&x, 65_536).apply()?.len(), 65_536);
+    Ok(())
+}
+
+#[op_task(forward {
+    y[d] = x[d] + sum(|n| float(n + 1) * xs[n, d]) + sum(|m| float(counts[m, d]));
+}, backward {
+    xs.grad[n, d] = float(n + 1) * y.grad[d];
+})]
+struct Weighted {
+    #[input([D])]
+    x: Tensor,
+    #[input([N, D], broadcast)]
+    xs: Vec<Tensor>,
+    #[input([M, D], int, untrainable)]
+    counts: Vec<Tensor>,
+    #[output([D])]
+    y: Tensor,
+}
+
+#[test]
+fn a_list_may_be_empty_or_mix_shapes_and_integer_types() -> Result<()> {
+    let (x, none) = (Tensor::new([1f32, 2.0])?, Vec::<Tensor>::new());
+    assert_eq!(Weighted::new(&x, &none, &none).apply()?.to_vec::<f32>()?, [1.0, 2.0]);
+    let counts = [Tensor::new([200u8, 1])?, Tensor::new([-1000i32, 0])?];
+    let xs = (0..20).map(|n| Tensor::ones(&[2][..n % 2])).collect::<Result<_>>()?;
+    let results = with_gradients(xs, |xs| Weighted::new(&x, xs, &counts).apply()?.sum())?;
+    assert_eq!(results[20].item::<f32>()?, 3.0 + 2.0 * 210.0 - 799.0);
+    assert_eq!(results[18].to_vec::<f32>()?, [38.0]);
+    assert_eq!(results[19].to_vec::<f32>()?, [20.0; 2]);
+    Ok(())
+}
+
+#[test]
+fn long_lists_are_right_inside_loops_and_checkpoints() {
+    fn rotated(x: &Tensor, w: &Tensor) -> Result<Tensor> {
+        let rows = (0..20).map(|row| (x.at((row + 1) % 20)? * w)?.tanh());
+        Tensor::stack(&rows.collect::<Result<Vec<_>>>()?, 0)
+    }
+    let program: Program = |trips| {
+        let inputs = vec![(tensor(&[4], 0)? * 0.1)?, (tensor(&[trips, 20, 4], 1)? * 0.1)?];
+        with_gradients(inputs, |inputs| {
+            let (last, all) = optask::scan(Tensor::ones(&[20, 4])?, &inputs[1], |state, x| {
+                let own = rotated(&x, &inputs[0])?;
+                let next = rotated(&(state + &own)?, &inputs[0])?;
+                Ok((next, own))
+            })?;
+            squares(&optask::checkpoint(|| rotated(&last, &inputs[0]))?)? + squares(&all)?
+        })
+    };
+    assert_agrees(program, 3);
+}
+
+#[test]
+fn a_step_over_very_many_parameters_has_narrow_enough_kernels() -> Result<()> {
+    let mut params = rows(600, &[2])?.into_iter().map(Param::new).collect::<Result<Vec<_>>>()?;
+    let loss = |params: &Vec<Param>| {
+        params.iter().try_fold(Tensor::zeros(&[2])?, |sum, param| sum + param.value())?.sum()
+    };
+    optask::optim::Sgd::new(1.0).clip_norm(1200f32.sqrt() / 2.0).step(&mut params, loss)?;
+    for (seed, param) in params.iter().enumerate() {
+        let moved = param.value().to_vec::<f32>()?.into_iter().zip(numbers(2, seed));
+        assert!(moved.into_iter().all(|(now, before)| (before - now - 0.5).abs() < 1e-5));
+    }
     Ok(())
 }
 

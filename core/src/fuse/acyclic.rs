@@ -144,10 +144,9 @@ mod tests {
             let merged = edges.iter().map(|&(from, to)| (renamed(from), renamed(to)));
             let merged = Vec::from_iter(merged.filter(|(from, to)| from != to));
             let mut reached = BTreeSet::new();
-            while let Some(&(_, next)) = merged
-                .iter()
-                .find(|(from, to)| (*from == kept || reached.contains(from)) && !reached.contains(to))
-            {
+            while let Some(&(_, next)) = merged.iter().find(|(from, to)| {
+                (*from == kept || reached.contains(from)) && !reached.contains(to)
+            }) {
                 reached.insert(next);
             }
             let is_merged = graph.merge(kept, absorbed);

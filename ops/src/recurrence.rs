@@ -60,8 +60,22 @@ struct RunningSum {
 }
 
 /// Adds to each block's running sum the total of the blocks before it.
+///
+/// `totals` has rounded differently, so a sum is kept on its own side of the total at its block's end.
+/// The result then never moves against the sign of a term.
 #[op_task(forward {
-    y[r, b, t, w] = totals[r, b - 1, w].or(0.0) + within[r, b, t, w];
+    let own[r, b, w] = within[r, b, T - 1, w];
+    let rough[r, b, t, w] = totals[r, b - 1, w].or(0.0) + within[r, b, t, w];
+    let is_past[r, b, t, w] = within[r, b, t, w] == own[r, b, w]
+        || within[r, b, t, w] < own[r, b, w] && rough[r, b, t, w] > totals[r, b, w]
+        || within[r, b, t, w] > own[r, b, w] && rough[r, b, t, w] < totals[r, b, w];
+    // It is 0 where the sum is finite, and carries its gradient.
+    let nothing[r, b, t, w] = rough[r, b, t, w] - detach(rough[r, b, t, w]);
+    y[r, b, t, w] = if is_past[r, b, t, w] && nothing[r, b, t, w] == 0.0 {
+        detach(totals[r, b, w]) + nothing[r, b, t, w]
+    } else {
+        rough[r, b, t, w]
+    };
 })]
 struct JoinBlocks {
     #[input([R, B, T, W], any)]

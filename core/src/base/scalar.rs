@@ -146,7 +146,7 @@ operations! {
         Mul = "mul",
         /// Integers round down, and give 0 for a divisor of 0.
         Div = "div",
-        /// Integers only. Has the sign of the divisor, and is 0 for a divisor of 0.
+        /// Has the sign of the divisor. For a divisor of 0, integers give 0 and floats NaN.
         Rem = "rem",
         /// NaN if either side is.
         Min = "min",
@@ -221,6 +221,7 @@ impl BinaryOp {
             Self::Mul => number(x * y, i.wrapping_mul(j)),
             Self::Div if floats => Float(x / y),
             Self::Div => Int(floor_div(i, j)),
+            Self::Rem if floats => Float(float_rem(x, y)),
             Self::Rem => Int(floor_rem(i, j)),
             Self::Min => number(if x < y || x.is_nan() { x } else { y }, i.min(j)),
             Self::Max => number(if x > y || x.is_nan() { x } else { y }, i.max(j)),
@@ -271,6 +272,13 @@ pub fn floor_div(a: i64, b: i64) -> i64 {
 /// What [`floor_div`] leaves over, and 0 where `b` is.
 pub fn floor_rem(a: i64, b: i64) -> i64 {
     if b == 0 { 0 } else { a.wrapping_sub(floor_div(a, b).wrapping_mul(b)) }
+}
+
+/// What is left of `a` after a whole number of `b`, with the sign of `b`. Only that change of sign rounds.
+fn float_rem(a: f64, b: f64) -> f64 {
+    let rest = a % b;
+    let is_opposite = rest != 0.0 && (rest < 0.0) != (b < 0.0);
+    (if is_opposite { rest + b } else { rest }).copysign(b)
 }
 
 /// Output number `index` of the SplitMix64 generator seeded with `key`.

@@ -100,20 +100,13 @@ fn peel_conditions(exprs: &mut Exprs, mut term: Expr, parts: &mut Vec<Expr>) -> 
     term
 }
 
-fn collect_factors(exprs: &mut Exprs, value: Expr, parts: &mut Vec<Expr>) {
+/// Adds the factors of one flat product to `parts`. A quotient is one factor.
+pub fn collect_factors(exprs: &mut Exprs, value: Expr, parts: &mut Vec<Expr>) {
     const MOST_PARTS: usize = 32;
     match *exprs.node(value) {
         _ if parts.len() >= MOST_PARTS => parts.push(value),
         Node::Binary(BinaryOp::Mul, a, b) => {
             [a, b].into_iter().for_each(|factor| collect_factors(exprs, factor, parts))
-        }
-        Node::Binary(BinaryOp::Div, product, divisor)
-            if matches!(exprs.node(product), Node::Binary(BinaryOp::Mul, ..))
-                || !exprs.vars(product).without(exprs.vars(divisor)).is_empty() =>
-        {
-            collect_factors(exprs, product, parts);
-            let one = exprs.float(1.0);
-            parts.push(exprs.div(one, divisor));
         }
         Node::Unary(UnaryOp::Neg, product) => {
             collect_factors(exprs, product, parts);

@@ -1,7 +1,7 @@
-//! Adds up a crowded scatter in parts, as any long sum is.
+//! Adds up a crowded scatter in parts, which can run side by side.
 //!
-//! A scatter adds its values one after another, so 2^25 ones in one bin would stop at 2^24. Where there
-//! are far more values than bins, each run of them gets bins of its own, and a reduction joins those.
+//! A scatter adds the values of a bin one after another, so few bins would keep few threads busy. Where
+//! there are far more values than bins, each run of them gets bins of its own, and a reduction joins those.
 
 use super::{Whole, inherit};
 use crate::base::{Kind, ReduceOp};

@@ -17,7 +17,7 @@ pub fn factor_sums(whole: &mut Whole) {
     let formula = &mut whole.formula;
     for statement in std::mem::take(&mut formula.statements) {
         formula.statements.push(statement);
-        while let Some(split) = best_split(formula) {
+        while let Some(split) = best_split(formula, formula.statements.len() - 1) {
             let mut outer = formula.statements.pop().expect("it was just examined");
             let source = whole.provenance[outer.target];
             let read = outer.reads(&formula.exprs).into_iter();
@@ -39,9 +39,13 @@ struct Split {
     outer: Vec<Expr>,
 }
 
-/// The split of the last statement that leaves the fewest partial sums.
-fn best_split(formula: &mut Formula) -> Option<Split> {
-    let position = formula.statements.len() - 1;
+/// Whether the statement at `position` would be split.
+pub fn can_factor(formula: &mut Formula, position: usize) -> bool {
+    best_split(formula, position).is_some()
+}
+
+/// The split of a statement that leaves the fewest partial sums.
+fn best_split(formula: &mut Formula, position: usize) -> Option<Split> {
     let statement = formula.statements[position].clone();
     let (rank, domain) = (formula.rank(statement.target), formula.domain(&statement));
     let depth: VarSet = (rank..domain.len()).filter(|&axis| domain[axis] > 1).collect();

@@ -4,8 +4,8 @@
 //!
 //! 1. `assemble` lays every operation's statements end to end, and merges equal ones.
 //! 2. Reductions are reshaped: `phases` drops the terms that a stride rules out, `crowded` adds up a
-//!    long scatter in parts, `factor` splits a sum of three factors into matrix products, and `unroll`
-//!    writes a short one as an expression.
+//!    long scatter in parts, `quotients` moves the divisions that can move, `factor` splits a sum of three
+//!    factors into matrix products, and `unroll` writes a short one as an expression.
 //! 3. `rounding` keeps 16-bit results from being stored in f32. `inline` substitutes views, and cheap
 //!    or single-use definitions, into their readers. On a CPU, `recompute` repeats cheap work in the
 //!    backward, so that its results are not stored for it, and `share` computes a dear function once.
@@ -30,6 +30,7 @@ mod mask;
 mod narrow;
 mod order;
 mod phases;
+mod quotients;
 mod range;
 mod reads;
 mod recompute;
@@ -113,6 +114,7 @@ pub fn fuse(graph: &Graph, target: Target) -> Fused {
     let mut whole = assemble::assemble(graph);
     phases::split_phases(&mut whole, matches!(target, Target::Cpu(_)));
     crowded::split_crowded_scatters(&mut whole);
+    quotients::move_divisions(&mut whole.formula);
     factor::factor_sums(&mut whole);
     unroll::unroll_short_reductions(&mut whole.formula);
     let kept = rounding::round_early(&mut whole);

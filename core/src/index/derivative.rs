@@ -187,22 +187,17 @@ fn binary(
             });
             vec![(a, e.not(a_loses), share), (b, e.not(b_loses), share)]
         }
-        BinaryOp::Pow => {
-            let (zero, one) = (e.float(0.0), e.float(1.0));
-            let lowered = e.sub(b, one);
-            let power = e.binary(BinaryOp::Pow, a, lowered);
-            let by_base = e.mul(b, power);
-            let logarithm = e.unary(UnaryOp::Ln, a);
-            let by_exponent = e.mul(y, logarithm);
-            // Both formulas are 0 times infinity at a base of 0, where the true slope is 0.
-            let (base_counts, pole) = (e.binary(BinaryOp::Ne, a, zero), e.less(b, zero));
-            vec![
-                (a, e.binary(BinaryOp::Ne, b, zero), e.mul(g, by_base)),
-                (b, e.or(base_counts, pole), e.mul(g, by_exponent)),
-            ]
+        BinaryOp::Pow => power(e, [a, b], y, g),
+        BinaryOp::Rem => {
+            let (all, left_over) = (e.div(a, b), e.div(y, b));
+            // Only an infinite divisor of the other sign leaves an infinite remainder, after one turn.
+            let (is_whole, one) = (is_infinite(e, y), e.float(1.0));
+            let left_over = e.select(is_whole, one, left_over);
+            let turns = e.sub(left_over, all);
+            let turns = e.unary(UnaryOp::Round, turns);
+            vec![(a, always, g), (b, always, e.mul(g, turns))]
         }
-        BinaryOp::Rem
-        | BinaryOp::Lt
+        BinaryOp::Lt
         | BinaryOp::Le
         | BinaryOp::Eq
         | BinaryOp::Ne
@@ -210,4 +205,36 @@ fn binary(
         | BinaryOp::Or
         | BinaryOp::Random => Vec::new(),
     }
+}
+
+fn is_infinite(e: &mut Exprs, x: Expr) -> Expr {
+    let (size, infinity) = (e.unary(UnaryOp::Abs, x), e.float(f64::INFINITY));
+    e.equal(size, infinity)
+}
+
+/// The shares of `y = powf(a, b)`. A share is left out only where its formula is 0 times infinity and
+/// the slope is 0. Leaving it out wherever it is 0 would lose its own derivative.
+fn power(e: &mut Exprs, [a, b]: [Expr; 2], y: Expr, g: Expr) -> Vec<(Expr, Expr, Expr)> {
+    let [zero, one, infinity] = [0.0, 1.0, f64::INFINITY].map(|value| e.float(value));
+    let lowered = e.sub(b, one);
+    let power = e.binary(BinaryOp::Pow, a, lowered);
+    let by_base = e.mul(b, power);
+    let logarithm = e.unary(UnaryOp::Ln, a);
+    let by_exponent = e.mul(y, logarithm);
+
+    let [has_base, has_exponent] = [a, b].map(|value| e.binary(BinaryOp::Ne, value, zero));
+    let mut base_counts = has_exponent;
+    if e.as_const(b).is_none() {
+        // In the next derivative, an exponent of 0 has become a factor of `g`.
+        let (has_gradient, is_pole) = (e.binary(BinaryOp::Ne, g, zero), e.not(has_base));
+        let (size, has_weight) = (e.unary(UnaryOp::Abs, power), e.or(has_gradient, is_pole));
+        let (is_finite, has_slope) = (e.less(size, infinity), e.and(has_exponent, has_weight));
+        base_counts = e.or(is_finite, has_slope);
+    }
+    let is_negative = e.less(b, zero);
+    let counts_at_zero = e.or(has_base, is_negative);
+    let (is_bounded, grows) = (e.binary(BinaryOp::Ne, a, infinity), e.not(is_negative));
+    let counts_at_infinity = e.or(is_bounded, grows);
+    let exponent_counts = e.and(counts_at_zero, counts_at_infinity);
+    vec![(a, base_counts, e.mul(g, by_base)), (b, exponent_counts, e.mul(g, by_exponent))]
 }

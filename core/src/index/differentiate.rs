@@ -4,8 +4,10 @@
 //! really does, or reads what the forward stored, is decided later, by fusion.
 
 use super::derivative::{Adjoint, adjoints_of_reads};
+use super::factors::with_dividing_factors_apart;
 use super::solve::solve;
-use super::{Action, ArrayId, Axis, Expr, Formula, Node, Statement};
+use super::usage::where_read;
+use super::{Action, ArrayId, Axis, Definitions, Expr, Formula, Node, Statement, VarSet};
 use crate::base::{BinaryOp, DType, IdVec, ReduceOp, UnaryOp};
 
 /// Which backward is wanted.
@@ -56,7 +58,14 @@ pub fn differentiate(forward: &Formula, trainable: &[bool], request: &GradientRe
             && statement.reads(&forward.exprs).into_iter().any(|array| active[array]);
     }
 
-    let mut tape = Tape { formula, active, shares: forward.arrays.map(|_| Shares::default()) };
+    let definitions = Definitions::of(forward);
+    let statements = with_dividing_factors_apart(forward, &definitions, &mut formula, &mut active);
+    let given = forward.outputs.iter().zip(&request.given).filter(|(_, given)| **given);
+    let given: Vec<_> = given.map(|(&output, _)| output).collect();
+    let read = where_read(&mut formula, &statements, &active, &given);
+
+    let shares = active.map(|_| Shares::default());
+    let mut tape = Tape { formula, definitions, active, read, shares };
     for (position, &output) in forward.outputs.iter().enumerate() {
         let formula = &mut tape.formula;
         let like = formula.arrays[output].clone();
@@ -81,7 +90,7 @@ pub fn differentiate(forward: &Formula, trainable: &[bool], request: &GradientRe
         }
     }
     tape.formula.statements.extend(written.statements.iter().cloned());
-    forward.statements.iter().rev().for_each(|statement| tape.reverse(statement));
+    statements.iter().rev().for_each(|statement| tape.reverse(statement));
     for input in wanted {
         let like = &forward.arrays[input];
         let gradient =
@@ -118,8 +127,11 @@ struct Shares {
 
 struct Tape {
     formula: Formula,
+    definitions: Definitions,
     /// Whether each of the forward's arrays depends on an input whose gradient is wanted.
     active: IdVec<ArrayId, bool>,
+    /// Which of their elements are read.
+    read: IdVec<ArrayId, Expr>,
     shares: IdVec<ArrayId, Shares>,
 }
 
@@ -154,14 +166,15 @@ impl Tape {
 
     /// Hands the gradient of a statement's target on to what the statement reads.
     fn reverse(&mut self, statement: &Statement) {
-        let Statement { target, guard, value, .. } = *statement;
+        let Statement { target, mut value, .. } = *statement;
         let shares = &self.shares[target];
         if !self.active[target] || shares.gathered.is_empty() && shares.scattered.is_empty() {
             return;
         }
         let mut gradient = self.total(target, self.formula.axes_of(target));
+        let guard = self.formula.runs_where(statement, self.read[target]);
         if statement.action == Action::Recur {
-            gradient = self.formula.gradient_through_recurrence(statement, gradient);
+            gradient = self.formula.gradient_through_recurrence(statement, guard, gradient);
         }
         let whole = self.formula.load_in_place(gradient);
         let mut stored = None;
@@ -170,13 +183,20 @@ impl Tape {
                 stored = Some(self.formula.load_in_place(target));
                 Adjoint { guard, value: whole }
             }
-            Action::Reduce(ReduceOp::Sum) => Adjoint { guard, value: whole },
+            Action::Reduce(ReduceOp::Sum) => {
+                let mut seed = Adjoint { guard, value: whole };
+                if let Some((dividend, divisor)) = self.common_divisor(statement) {
+                    (value, seed.value) = (dividend, self.formula.exprs.div(whole, divisor));
+                    self.reverse_common_divisor(statement, divisor, seed);
+                }
+                seed
+            }
             Action::Reduce(ReduceOp::Prod) => {
-                let others = self.product_of_others(statement);
+                let others = self.formula.product_of_others(statement);
                 Adjoint { guard, value: self.formula.exprs.mul(whole, others) }
             }
             Action::Reduce(op @ (ReduceOp::Max | ReduceOp::Min)) => {
-                self.share_among_ties(statement, *op, whole)
+                self.share_among_ties(statement, *op, Adjoint { guard, value: whole })
             }
             Action::Scatter { base, indices } => {
                 if let Some(base) = *base {
@@ -189,17 +209,55 @@ impl Tape {
                 }
             }
             Action::Update { base, indices, adds } => {
-                let kept =
-                    if *adds { guard } else { self.formula.is_outside_window(statement, indices) };
+                let kept = if *adds {
+                    statement.guard
+                } else {
+                    self.formula.is_outside_window(statement, indices)
+                };
                 self.shares[*base].gathered.push(self.formula.exprs.guarded(kept, whole));
                 Adjoint { guard, value: self.formula.load(gradient, indices) }
             }
             Action::Check(_) | Action::Await(_) => return,
         };
+        self.reverse_value(statement, value, stored, seed);
+    }
+
+    /// The two sides of a sum's term, if that is a quotient and all terms have the same divisor.
+    fn common_divisor(&mut self, sum: &Statement) -> Option<(Expr, Expr)> {
+        let formula = &mut self.formula;
+        let Node::Binary(BinaryOp::Div, dividend, divisor) = *formula.exprs.node(sum.value) else {
+            return None;
+        };
+        let folded = VarSet::from_iter(formula.rank(sum.target)..sum.axes.len());
+        let has_terms = formula.exprs.vars(dividend).meets(folded)
+            && sum.axes.iter().all(|axis| formula.exprs.as_int(axis.extent) != Some(0));
+        let is_common = !formula.exprs.vars_of(&[divisor, sum.guard]).meets(folded);
+        (has_terms && is_common && !self.definitions.is_softmax_total(formula, divisor))
+            .then_some((dividend, divisor))
+    }
+
+    /// The gradient of such a divisor follows from the finished sum, and from `seed`, the dividend's.
+    fn reverse_common_divisor(&mut self, sum: &Statement, divisor: Expr, seed: Adjoint) {
+        let axes = sum.axes[..self.formula.rank(sum.target)].to_vec();
+        let result = self.formula.load_in_place(sum.target);
+        let product = self.formula.exprs.mul(seed.value, result);
+        let value = self.formula.exprs.unary(UnaryOp::Neg, product);
+        let outside = Statement { axes, ..sum.clone() };
+        self.reverse_value(&outside, divisor, None, Adjoint { value, ..seed });
+    }
+
+    /// Carries `seed` from `value`, which is over the axes of `statement`, to the arrays that it reads.
+    fn reverse_value(
+        &mut self,
+        statement: &Statement,
+        value: Expr,
+        stored: Option<Expr>,
+        seed: Adjoint,
+    ) {
         for (read, adjoint) in adjoints_of_reads(&mut self.formula.exprs, value, stored, seed) {
             if let Node::Load { array, indices, .. } = self.formula.exprs.node(read).clone()
                 && self.active[array]
-                && array != target
+                && array != statement.target
             {
                 self.reverse_read(statement, array, &indices, adjoint);
             }
@@ -259,7 +317,7 @@ impl Tape {
         formula.load_in_place(array)
     }
 
-    fn share_among_ties(&mut self, statement: &Statement, op: ReduceOp, gradient: Expr) -> Adjoint {
+    fn share_among_ties(&mut self, statement: &Statement, op: ReduceOp, seed: Adjoint) -> Adjoint {
         let extreme = self.beside(statement, "extreme", op, statement.guard, statement.value);
         let exprs = &mut self.formula.exprs;
         let (equal, is_nan) =
@@ -268,28 +326,6 @@ impl Tape {
         let ties = self.beside(statement, "ties", ReduceOp::Sum, attains, one);
         let exprs = &mut self.formula.exprs;
         let ties = exprs.convert(DType::F32, ties);
-        Adjoint { guard: exprs.and(statement.guard, attains), value: exprs.div(gradient, ties) }
-    }
-
-    /// The product of all factors but the one at each point. Zeros cannot be divided out, so they
-    /// are counted.
-    fn product_of_others(&mut self, statement: &Statement) -> Expr {
-        let (factor, product) = (statement.value, self.formula.load_in_place(statement.target));
-        let exprs = &mut self.formula.exprs;
-        let (zero, one, two) = (exprs.float(0.0), exprs.int(1), exprs.int(2));
-        let (is_zero, is_not_zero) =
-            (exprs.equal(factor, zero), exprs.binary(BinaryOp::Ne, factor, zero));
-        let others = self.beside(statement, "others", ReduceOp::Prod, is_not_zero, factor);
-        let zeros = self.beside(statement, "zeros", ReduceOp::Sum, is_zero, one);
-        // Always 0, but it gives two zeros the right second derivative.
-        let both = self.beside(statement, "both", ReduceOp::Sum, is_zero, factor);
-        let exprs = &mut self.formula.exprs;
-        let (alone, paired) = (exprs.equal(zeros, one), exprs.equal(zeros, two));
-        let partner = exprs.sub(both, factor);
-        let with_partner = exprs.mul(others, partner);
-        let not_alone = exprs.guarded(paired, with_partner);
-        let at_zero = exprs.select(alone, others, not_alone);
-        let quotient = exprs.div(product, factor);
-        exprs.select(is_zero, at_zero, quotient)
+        Adjoint { guard: exprs.and(seed.guard, attains), value: exprs.div(seed.value, ties) }
     }
 }

@@ -293,6 +293,8 @@ impl Exprs {
                 2
             }
             Node::Load { .. } | Node::Detach(_) => 0,
+            _ if self.as_scaled(expr).is_some() => 1,
+            Node::Binary(BinaryOp::Rem, ..) if self.kind(expr) == Kind::Float => 24,
             Node::Binary(BinaryOp::Div | BinaryOp::Rem, ..) | Node::Unary(Sqrt | Rsqrt, _) => 4,
             Node::Unary(op, _) if !matches!(op, Neg | Not | Abs | Floor | Ceil | Round | IsNan) => {
                 12

@@ -231,6 +231,22 @@ impl Formula {
             .collect()
     }
 
+    /// The axes at `positions`, and `roots` in terms of just those.
+    pub fn over_only(
+        &mut self,
+        axes: &[Axis],
+        positions: impl Iterator<Item = usize>,
+        roots: &[Expr],
+    ) -> (Vec<Axis>, Vec<Expr>) {
+        let (mut kept, mut renamed) = (Vec::new(), vec![None; axes.len()]);
+        for position in positions {
+            renamed[position] = Some(self.exprs.var(kept.len(), axes[position].extent));
+            kept.push(axes[position]);
+        }
+        let roots = roots.iter().map(|&root| self.exprs.substitute_with(root, |old| renamed[old]));
+        (kept, roots.collect())
+    }
+
     pub fn load(&mut self, array: ArrayId, indices: &[Expr]) -> Expr {
         self.exprs.load(array, self.arrays[array].dtype, indices)
     }

@@ -3,7 +3,9 @@
 mod bounds;
 mod derivative;
 mod differentiate;
+mod divisors;
 mod expr;
+mod factors;
 mod formula;
 mod integer;
 mod lower;
@@ -11,14 +13,17 @@ mod pieces;
 mod pinned;
 mod primitive;
 mod print;
+mod product;
 mod recurrence;
 mod simplify;
 mod solve;
+mod usage;
 mod widen;
 mod window;
 
 pub use bounds::Interval;
 pub use differentiate::{GradientRequest, Operand, differentiate};
+pub use divisors::Definitions;
 pub use expr::{Expr, Exprs, Memo, Node, VarSet};
 pub use formula::{Action, Array, ArrayId, Axis, Fault, Formula, Statement};
 pub use integer::Sum;

@@ -12,7 +12,7 @@ pub enum Sweep {
 
 impl Formula {
     /// For each read of a recurrence's own target, its indices less the statement's variables.
-    pub(super) fn steps_of(&self, statement: &Statement) -> Vec<Vec<Option<i64>>> {
+    pub fn steps_of(&self, statement: &Statement) -> Vec<Vec<Option<i64>>> {
         let step = |(axis, &index): (usize, &Expr)| {
             let sum = self.exprs.as_sum(index);
             let is_own = match sum.terms[..] {
@@ -39,26 +39,37 @@ impl Formula {
         })
     }
 
+    /// The element of a recurrence whose read at `indices` finds the current one.
+    pub(super) fn reader_in_recurrence(
+        &mut self,
+        statement: &Statement,
+        indices: &[Expr],
+    ) -> Vec<Expr> {
+        let vars = self.vars(&statement.axes);
+        let mirrored = |(var, &index)| self.exprs.linear(&[(var, 2), (index, -1)], 0);
+        vars.into_iter().zip(indices).map(mirrored).collect()
+    }
+
     /// Completes the gradient of a recurrence's target. `direct` is what other statements gave it; each
     /// element also gets a share from the elements that read it, so this is a recurrence that runs the
-    /// opposite way.
+    /// opposite way. Only the elements where `runs` holds give one.
     pub(super) fn gradient_through_recurrence(
         &mut self,
         statement: &Statement,
+        runs: Expr,
         direct: ArrayId,
     ) -> ArrayId {
-        let Statement { target, guard, value, .. } = *statement;
+        let Statement { target, value, .. } = *statement;
         let like = self.arrays[direct].clone();
         let gradient = self.declare(&like.name, like.dtype, like.extents);
-        let seed = Adjoint { guard, value: self.load_in_place(gradient) };
-        let (vars, stored) = (self.vars(&statement.axes), self.load_in_place(target));
+        let seed = Adjoint { guard: runs, value: self.load_in_place(gradient) };
+        let stored = self.load_in_place(target);
         let mut total = self.load_in_place(direct);
         for (read, adjoint) in adjoints_of_reads(&mut self.exprs, value, Some(stored), seed) {
             if let Node::Load { array, indices, .. } = self.exprs.node(read).clone()
                 && array == target
             {
-                let mirrored = |(&var, index)| self.exprs.linear(&[(var, 2), (index, -1)], 0);
-                let reader: Vec<_> = vars.iter().zip(indices).map(mirrored).collect();
+                let reader = self.reader_in_recurrence(statement, &indices);
                 let [guard, share] =
                     [adjoint.guard, adjoint.value].map(|expr| self.exprs.substitute(expr, &reader));
                 let exists = self.inside(target, &reader);

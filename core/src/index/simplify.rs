@@ -141,10 +141,21 @@ impl Exprs {
             (BinaryOp::Mul | BinaryOp::Div | BinaryOp::Pow, [_, Some(1.0)]) => Some(left),
             (BinaryOp::Add, [_, Some(zero @ 0.0)]) if zero.is_sign_negative() => Some(left),
             (BinaryOp::Pow, [_, Some(2.0)]) => Some(self.mul(left, left)),
-            (BinaryOp::Div, [_, Some(divisor)]) if has_exact_reciprocal(divisor as f32) => {
-                let reciprocal = self.float(divisor.recip());
-                Some(self.mul(left, reciprocal))
-            }
+            _ => None,
+        }
+    }
+
+    /// `expr` as a value times a constant, if that has the same bits. A division by a power of two is
+    /// such a product, but only kernels write it so: as a factor it could leave a sum.
+    pub fn as_scaled(&self, expr: Expr) -> Option<(Expr, f64)> {
+        const FRACTION: u32 = (1 << 23) - 1;
+        let Node::Binary(op, value, constant) = *self.node(expr) else { return None };
+        let Scalar::Float(constant) = self.as_const(constant)? else { return None };
+        let x = constant as f32;
+        let is_power_of_two = x.is_normal() && x.recip().is_normal() && x.to_bits() & FRACTION == 0;
+        match op {
+            BinaryOp::Mul => Some((value, constant)),
+            BinaryOp::Div if is_power_of_two => Some((value, constant.recip())),
             _ => None,
         }
     }
@@ -296,8 +307,3 @@ macro_rules! shorthands {
     };
 }
 shorthands!(add = Add, sub = Sub, mul = Mul, div = Div, less = Lt, equal = Eq, and = And, or = Or);
-
-fn has_exact_reciprocal(x: f32) -> bool {
-    const FRACTION: u32 = (1 << 23) - 1;
-    x.is_normal() && x.recip().is_normal() && x.to_bits() & FRACTION == 0
-}

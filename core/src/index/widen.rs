@@ -126,7 +126,7 @@ impl Formula {
     }
 
     /// Whether the only output is a map that is linear in the `varying` inputs, so that the sum of its
-    /// values is its value at their sums.
+    /// values is its value at their sums. A quotient is none, since the sum before it could overflow.
     pub fn is_linear_in(&self, varying: &[bool]) -> bool {
         #[derive(Clone, Copy, PartialEq)]
         enum Degree {
@@ -152,8 +152,7 @@ impl Formula {
                 _ if is_fixed => Fixed,
                 (Node::Convert(..) | Node::Unary(UnaryOp::Neg, _), [Linear])
                 | (Node::Binary(BinaryOp::Add | BinaryOp::Sub, ..), [Linear, Linear])
-                | (Node::Binary(BinaryOp::Mul, ..), [Linear, Fixed] | [Fixed, Linear])
-                | (Node::Binary(BinaryOp::Div, ..), [Linear, Fixed]) => Linear,
+                | (Node::Binary(BinaryOp::Mul, ..), [Linear, Fixed] | [Fixed, Linear]) => Linear,
                 (Node::Select { .. }, [Fixed, ..]) if is_term(1) && is_term(2) => Linear,
                 _ => Other,
             };

@@ -4,6 +4,7 @@
 //! takes some tiles. `stages` restates the statements for one tile, as loop nests and matrix
 //! products over plain buffers. The target's folder chooses the tiling and writes the stages as IR.
 
+mod compensated;
 mod cpu;
 mod gpu;
 mod nest;

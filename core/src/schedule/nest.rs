@@ -124,11 +124,14 @@ pub struct Write {
     pub fold: Option<ReduceOp>,
     /// If set, the result is combined with what the buffer holds, where the condition is true.
     pub merge: Option<(ReduceOp, Expr)>,
+    /// If set, the merge is a [compensated](super::compensated) sum, with its residues in this buffer.
+    pub residues: Option<ArrayId>,
 }
 
 impl Write {
     pub fn plain(exprs: &mut Exprs, buffer: ArrayId, offset: Expr, value: Expr) -> Self {
-        Self { buffer, offset, valid: exprs.bool(true), value, fold: None, merge: None }
+        let valid = exprs.bool(true);
+        Self { buffer, offset, valid, value, fold: None, merge: None, residues: None }
     }
 }
 

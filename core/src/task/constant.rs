@@ -126,13 +126,7 @@ pub(super) fn leaves(term: &Term) -> Vec<&Term> {
 
 /// Like `op.apply`, except that integers neither wrap nor divide by zero.
 fn checked(op: BinaryOp, left: Scalar, right: Scalar) -> Result<Scalar, String> {
-    let (a, b) = match (left, right) {
-        (Scalar::Int(a), Scalar::Int(b)) => (a, b),
-        (Scalar::Float(a), Scalar::Float(b)) if op == BinaryOp::Rem => {
-            return Ok(Scalar::Float(a - (a / b).floor() * b));
-        }
-        _ => return Ok(op.apply(left, right)),
-    };
+    let (Scalar::Int(a), Scalar::Int(b)) = (left, right) else { return Ok(op.apply(left, right)) };
     let exact = match op {
         BinaryOp::Div | BinaryOp::Rem if b == 0 => return Err("divides by zero".to_owned()),
         BinaryOp::Add => a.checked_add(b),

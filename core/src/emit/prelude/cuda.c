@@ -21,6 +21,12 @@ INLINE f32 ln1p_f32(f32 x) { return log1pf(x); }
 //# powf_f32 if cuda
 INLINE f32 powf_f32(f32 x, f32 y) { return powf(x, y); }
 
+//# truncated_rem_f32 if cuda
+INLINE f32 truncated_rem_f32(f32 a, f32 b) { return fmodf(a, b); }
+
+//# with_sign_f32 if cuda
+INLINE f32 with_sign_f32(f32 x, f32 sign) { return copysignf(x, sign); }
+
 //# sigmoid_f32 if cuda
 // The divisor is between 1 and 2, so one correction of a rough quotient does for a whole division.
 INLINE f32 sigmoid_f32(f32 x) {

@@ -50,6 +50,28 @@ INLINE T div_T(T a, T b) {
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
+//# truncated_rem_f32
+// C's fmodf, with no library. A step takes away up to 2^25 multiples of b 2^n, which doubles do exactly.
+INLINE f32 truncated_rem_f32(f32 a, f32 b) {
+  f64 rest = abs_f32(a), size = abs_f32(b);
+  if (!(rest < __builtin_inf() && size > 0)) return __builtin_nanf("");
+  while (rest >= size) {
+    f64 unit = size;
+    while (rest > unit * 0x1p25) unit *= 0x1p24;
+    rest -= (f64)(i32)(rest / unit) * unit;
+  }
+  return __builtin_copysignf((f32)rest, a);
+}
+
+//# with_sign_f32
+INLINE f32 with_sign_f32(f32 x, f32 sign) { return __builtin_copysignf(x, sign); }
+
+//# rem_f32
+INLINE f32 rem_f32(f32 a, f32 b) {
+  f32 rest = truncated_rem_f32(a, b);
+  return with_sign_f32(rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest, b);
+}
+
 //# rem_T
 INLINE T rem_T(T a, T b) {
   if (b == 0 || b == -1) return 0;

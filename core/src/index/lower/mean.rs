@@ -158,8 +158,8 @@ impl Lowering {
     /// Stores a value that passes no gradient, so that it is not computed for each term.
     fn per_mean(&mut self, value: Expr, outer: &Scope) -> Expr {
         let vars = self.formula.exprs.vars(value);
-        let (axes, [value]) = self.keep_axes(&outer.axes, vars.iter(), [value]);
-        let array = self.formula.define(&self.helper_name(), axes, value);
+        let (axes, roots) = self.formula.over_only(&outer.axes, vars.iter(), &[value]);
+        let array = self.formula.define(&self.helper_name(), axes, roots[0]);
         let indices =
             Vec::from_iter(vars.iter().map(|at| self.formula.exprs.var(at, outer.axes[at].extent)));
         let stored = self.formula.load(array, &indices);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Lowering, Scope};
 use crate::base::{BinaryOp, DType, Kind, ReduceOp, Result};
-use crate::index::{Action, ArrayId, Axis, Expr, Fault, Statement};
+use crate::index::{Action, ArrayId, Expr, Fault, Statement};
 use crate::task::syntax::{Place, Subscript};
 
 #[derive(Clone)]
@@ -218,8 +218,8 @@ impl Lowering {
             return;
         }
         let used = exprs.vars_of(&[guard, offender]);
-        let (axes, [guard, value]): (Vec<Axis>, _) =
-            self.keep_axes(&scope.axes, used.iter(), [guard, offender]);
+        let (axes, roots) = self.formula.over_only(&scope.axes, used.iter(), &[guard, offender]);
+        let (guard, value) = (roots[0], roots[1]);
         let target = self.formula.declare("check", DType::Bool, Vec::new());
         self.formula.statements.push(Statement {
             target,
@@ -228,21 +228,5 @@ impl Lowering {
             guard,
             value,
         });
-    }
-
-    /// The axes at `positions`, and `roots` in terms of just those.
-    pub(super) fn keep_axes<const N: usize>(
-        &mut self,
-        axes: &[Axis],
-        positions: impl Iterator<Item = usize>,
-        roots: [Expr; N],
-    ) -> (Vec<Axis>, [Expr; N]) {
-        let exprs = &mut self.formula.exprs;
-        let (mut kept, mut renamed) = (Vec::new(), vec![None; axes.len()]);
-        for position in positions {
-            renamed[position] = Some(exprs.var(kept.len(), axes[position].extent));
-            kept.push(axes[position]);
-        }
-        (kept, roots.map(|root| exprs.substitute_with(root, |old| renamed[old])))
     }
 }

@@ -59,23 +59,13 @@ impl Lowering {
         let free =
             (exprs.vars(value) | exprs.vars_of(&conditions)) & (0..outer.axes.len()).collect();
 
-        // Loads are safe anywhere, so the enclosing guard is needed only to keep the infinities of a
-        // branch not taken out of the gradient. What a recurrence has yet to compute cannot be asked.
+        // The enclosing guard spares the work of a branch not taken. What a recurrence has yet to
+        // compute cannot be asked.
         if exprs.kind(value) == Kind::Float {
-            let (within, beyond): (Vec<_>, Vec<_>) = exprs
-                .conjuncts(outer.guard)
-                .into_iter()
-                .filter(|&part| !self.reads_unfinished(part))
-                .partition(|&part| exprs.vars(part).without(free).is_empty());
-            conditions.extend(within);
-            if !beyond.is_empty() {
-                let used = exprs.vars_of(&beyond);
-                let (taken, one) = (self.formula.exprs.all(beyond), self.formula.exprs.int(1));
-                let times =
-                    self.fold(ReduceOp::Sum, outer, used & free, used.without(free), taken, one);
-                let zero = self.formula.exprs.int(0);
-                conditions.push(self.formula.exprs.less(zero, times));
-            }
+            let is_known = |&part: &Expr| {
+                exprs.vars(part).without(free).is_empty() && !self.reads_unfinished(part)
+            };
+            conditions.extend(exprs.conjuncts(outer.guard).into_iter().filter(is_known));
         }
         let guard = self.formula.exprs.all(conditions);
         self.fold(op, inner, free, (outer.axes.len()..inner.axes.len()).collect(), guard, value)
@@ -94,8 +84,9 @@ impl Lowering {
         // Axes of extent 1 are kept, so that the result can have the very shape of what it defines.
         let is_unit = |&at: &usize| self.formula.exprs.as_int(scope.axes[at].extent) == Some(1);
         let kept = kept | (0..scope.axes.len()).filter(is_unit).collect::<VarSet>().without(folded);
-        let (axes, [guard, value]) =
-            self.keep_axes(&scope.axes, kept.iter().chain(folded.iter()), [guard, value]);
+        let order = kept.iter().chain(folded.iter());
+        let (axes, roots) = self.formula.over_only(&scope.axes, order, &[guard, value]);
+        let (guard, value) = (roots[0], roots[1]);
         let array =
             self.formula.reduce(&self.helper_name(), op, axes, kept.iter().count(), guard, value);
         let indices: Vec<_> =

@@ -138,21 +138,12 @@ impl Lowering {
             return Ok(difference);
         }
         let exprs = &mut self.formula.exprs;
-        match (op, exprs.kind(left)) {
-            (BinaryOp::Rem, Kind::Float) => {
-                let ratio = exprs.div(left, right);
-                let turns = exprs.unary(UnaryOp::Floor, ratio);
-                let whole = exprs.mul(turns, right);
-                return Ok(exprs.sub(left, whole));
-            }
-            (BinaryOp::Div | BinaryOp::Rem, Kind::Int) => {
-                let zero = exprs.int(0);
-                let defined = exprs.binary(BinaryOp::Ne, right, zero);
-                let fault =
-                    Fault { before: "an integer is divided by ".to_owned(), after: String::new() };
-                self.check(defined, zero, fault, scope);
-            }
-            _ => {}
+        if matches!(op, BinaryOp::Div | BinaryOp::Rem) && exprs.kind(left) == Kind::Int {
+            let zero = exprs.int(0);
+            let defined = exprs.binary(BinaryOp::Ne, right, zero);
+            let fault =
+                Fault { before: "an integer is divided by ".to_owned(), after: String::new() };
+            self.check(defined, zero, fault, scope);
         }
         Ok(self.formula.exprs.binary(op, left, right))
     }

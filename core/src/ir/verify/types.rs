@@ -271,8 +271,7 @@ fn binary_types(op: BinaryOp, dtype: DType) -> (bool, DType) {
     use BinaryOp::*;
     let number = matches!(dtype, F32 | I32 | I64);
     match op {
-        Add | Sub | Mul | Div | Min | Max => (number, dtype),
-        Rem => (matches!(dtype, I32 | I64), dtype),
+        Add | Sub | Mul | Div | Rem | Min | Max => (number, dtype),
         Pow => (dtype == F32, F32),
         Lt | Le => (number, Bool),
         Eq | Ne => (number || dtype == Bool, Bool),

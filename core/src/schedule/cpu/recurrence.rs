@@ -109,6 +109,7 @@ impl Chain {
         for expr in exprs.reachable(&values) {
             let node = exprs.node(expr).clone();
             let is_link = matches!(node, Node::Load { array, ref indices, .. } if array == previous
+                || self.nest.writes[1..].iter().any(|write| write.buffer == array)
                 || array == own.buffer && !is_in_other_row(exprs, own.offset, indices[0], length));
             if is_link || node.children().iter().any(|child| on_chain.contains(child)) {
                 on_chain.insert(expr);

@@ -189,7 +189,7 @@ impl Body<'_> {
     fn global(&self, buffers: &[ArrayId]) -> FxHashSet<ArrayId> {
         let behind = |&buffer: &ArrayId| match self.block.tiled.storage[buffer] {
             Storage::Overwritten(by) => Some(by),
-            Storage::Output | Storage::Partial(_) => Some(buffer),
+            Storage::Output | Storage::Partial(_) | Storage::Residues => Some(buffer),
             Storage::Tile(_) => self.is_spilled(buffer).then_some(buffer),
             Storage::Input | Storage::None => None,
         };

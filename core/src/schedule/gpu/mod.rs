@@ -104,13 +104,12 @@ fn general(
     gpu: Gpu,
 ) -> Result<Vec<(Partial, Binding)>> {
     let mut block = fit(kernel, gpu);
-    let first = &kernel.formula.statements[0];
-    if let Action::Scatter { base, .. } = first.action {
-        let filling = scatter::filling_kernel(kernel, first.target, base);
-        schedule.add(&format!("{name}_fill"), &filling, Machine::Cuda(gpu), bindings.clone())?;
+    let mut bindings = bindings.clone();
+    if let Action::Scatter { .. } = kernel.formula.statements[0].action {
+        scatter::fill(schedule, name, kernel, &mut bindings, &mut block, gpu)?;
         scatter::share_out(&mut block, gpu);
     }
-    kernel::write(schedule, name, kernel, bindings, block, gpu)
+    kernel::write(schedule, name, kernel, &bindings, block, gpu)
 }
 
 /// The stages for the first tiling whose tiles fit in shared memory, or else for the last.

@@ -31,7 +31,7 @@ pub fn exponentials(exprs: &Exprs, terms: &[Expr], mut exact: Vec<Expr>) -> Vec<
 pub fn exponentiate(writer: &mut Writer, exponential: Expr) {
     let Node::Unary(UnaryOp::Exp, exponent) = *writer.exprs.node(exponential) else { return };
     writer.provide(exponential, |writer| {
-        let exponent = match scaled_difference(&writer.exprs, exponent) {
+        let exponent = match scaled_difference(&mut writer.exprs, exponent) {
             Some(parts) => {
                 let [score, scale, top] = parts.map(|part| writer.value(part));
                 let less = writer.ir.unary(UnaryOp::Neg, top);
@@ -45,9 +45,8 @@ pub fn exponentiate(writer: &mut Writer, exponential: Expr) {
 
 /// The parts of `a * scale - b`, if the scale is a power of two up to 1. The product is then exact, so
 /// one instruction gives what two would.
-fn scaled_difference(exprs: &Exprs, value: Expr) -> Option<[Expr; 3]> {
+fn scaled_difference(exprs: &mut Exprs, value: Expr) -> Option<[Expr; 3]> {
     let Node::Binary(BinaryOp::Sub, product, b) = *exprs.node(value) else { return None };
-    let Node::Binary(BinaryOp::Mul, a, scale) = *exprs.node(product) else { return None };
-    let factor = exprs.as_const(scale)?.float();
-    (factor <= 1.0 && factor == factor.log2().round().exp2()).then_some([a, scale, b])
+    let (a, factor) = exprs.as_scaled(product)?;
+    (factor <= 1.0 && factor == factor.log2().round().exp2()).then(|| [a, exprs.float(factor), b])
 }

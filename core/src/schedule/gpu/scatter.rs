@@ -6,14 +6,40 @@
 use super::Gpu;
 use super::block::Block;
 use super::layout::{FREE, points};
+use crate::base::{IdVec, Result};
 use crate::fuse::{Kernel, SharedAxis};
 use crate::index::{Action, ArrayId, Statement, VarSet};
 use crate::schedule::nest::{Loop, position};
-use crate::schedule::stages::Stage;
+use crate::schedule::stages::{Stage, Storage};
 use crate::schedule::tiling::{MOST_DIMS, Role, TiledDim};
+use crate::schedule::{Binding, Machine, Schedule};
 
-/// The kernel that fills a scatter's target with what its sums start from.
-pub fn filling_kernel(kernel: &Kernel, target: ArrayId, base: Option<ArrayId>) -> Kernel {
+/// Adds the launches that fill a scatter's target with what its sums start from, and clear any residues.
+/// Those become an output of `block`, and their memory is added to `bindings`.
+pub fn fill(
+    schedule: &mut Schedule,
+    name: &str,
+    kernel: &Kernel,
+    bindings: &mut IdVec<ArrayId, Binding>,
+    block: &mut Block,
+    gpu: Gpu,
+) -> Result<()> {
+    let scatter = &kernel.formula.statements[0];
+    let (target, machine) = (scatter.target, Machine::Cuda(gpu));
+    let filling = filling_kernel(kernel, target, scatter.needs_whole().first().copied());
+    schedule.add(&format!("{name}_fill"), &filling, machine, bindings.clone())?;
+    let storage = &mut block.tiled.storage;
+    let Some(residues) = storage.ids().find(|&at| storage[at] == Storage::Residues) else {
+        return Ok(());
+    };
+    let (memory, mut cleared) =
+        (schedule.workspace(kernel.formula.type_of(target).bytes()), bindings.clone());
+    (cleared[target], storage[residues]) = (memory, Storage::Output);
+    *bindings = storage.ids().map(|at| if at < residues { bindings[at] } else { memory }).collect();
+    schedule.add(&format!("{name}_clear"), &filling_kernel(kernel, target, None), machine, cleared)
+}
+
+fn filling_kernel(kernel: &Kernel, target: ArrayId, base: Option<ArrayId>) -> Kernel {
     let mut formula = kernel.formula.clone();
     let value = match base {
         Some(base) => formula.load_in_place(base),

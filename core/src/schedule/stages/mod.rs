@@ -32,6 +32,8 @@ pub enum Storage {
     Tile(usize),
     /// The partial results that [`Tiled::partials`] has at this position.
     Partial(usize),
+    /// What rounding has taken from each sum of a scatter.
+    Residues,
     /// It lives in registers.
     None,
 }
@@ -268,7 +270,7 @@ impl Stager<'_> {
             }
             Action::Check(_) => nest.check = Some((guard, value)),
             Action::Scatter { base, ref indices } => {
-                self.start_scatter(position, base, indices, &spans);
+                let residues = self.start_scatter(position, base, indices, &spans);
                 let indices: Vec<_> = indices.iter().map(|&index| self.addressed(index)).collect();
                 let home = self.whole(target);
                 let (offset, lands) =
@@ -278,6 +280,7 @@ impl Stager<'_> {
                 nest.writes.push(Write {
                     valid: exprs.and(guard, lands),
                     merge,
+                    residues,
                     ..Write::plain(exprs, target, offset, value)
                 });
             }

@@ -1,8 +1,12 @@
 //! Restates a recurrence as one nest, whose ordered loops read what earlier iterations stored.
 
+use super::homes::Home;
 use super::{Span, Stage, Stager, Storage};
-use crate::index::Sweep;
-use crate::schedule::nest::Nest;
+use crate::base::{DType, strides};
+use crate::index::{Expr, Memo, Statement, Sweep};
+use crate::schedule::compensated::with_residue;
+use crate::schedule::nest::{Loop, Nest, Write};
+use crate::schedule::tiling::Role;
 
 impl Stager<'_> {
     pub(super) fn recurrence(&mut self, position: usize, spans: &[Span]) {
@@ -19,6 +23,7 @@ impl Stager<'_> {
             writes: vec![self.write_to(target, &home, value)],
             ..Nest::default()
         };
+        self.compensate(&statement, spans, &home, &mut nest);
         let mut coordinates = self.coordinates(position, spans);
         let formula = &mut self.survey.formula;
         for (axis, index) in &mut coordinates {
@@ -29,5 +34,63 @@ impl Stager<'_> {
         }
         nest.substitute(&mut formula.exprs, &coordinates);
         self.stages.push(Stage::Nest(nest));
+    }
+
+    /// Makes a long recurrence that adds carry the [residue](crate::schedule::compensated) of each element.
+    fn compensate(&mut self, statement: &Statement, spans: &[Span], home: &Home, nest: &mut Nest) {
+        /// Up to this many steps, plain additions meet the tolerance.
+        const MOST_PLAIN: usize = 1024;
+        let (formula, target) = (&mut self.survey.formula, statement.target);
+        let ordered = Vec::from_iter(spans.iter().filter(|span| span.role == Role::Ordered));
+        let length: usize = ordered.iter().map(|span| span.range.longest()).sum();
+        if length <= MOST_PLAIN || formula.arrays[target].dtype != DType::F32 {
+            return;
+        }
+        // Along a single axis, only the residues of the latest steps are kept, in a ring.
+        let ring = ordered[0].axis.filter(|_| ordered.len() == 1).map(|axis| {
+            let steps = formula.steps_of(statement).into_iter().filter_map(|steps| steps[axis]);
+            (axis, steps.map(i64::abs).max().unwrap_or(1).clamp(1, length as i64))
+        });
+        let shape = Vec::from_iter(spans.iter().map(|span| match ring {
+            Some((axis, size)) if span.axis == Some(axis) => size as usize,
+            _ => span.range.longest(),
+        }));
+        let layout = Vec::from_iter(spans.iter().zip(strides(&shape)));
+        let residues = self.tile_home(target, &layout, shape.iter().product());
+        let place = |stager: &mut Self, indices: &[Expr]| {
+            let mut indices = indices.to_vec();
+            if let Some((axis, size)) = ring {
+                indices[axis] = stager.survey.formula.exprs.remainder(indices[axis], size);
+            }
+            stager.offset(&residues, &indices)
+        };
+        let mut of_reads = Memo::default();
+        for (array, indices) in self.survey.formula.exprs.loads(&[statement.value]) {
+            if array == target {
+                let offsets = [self.offset(home, &indices), place(self, &indices)];
+                let formula = &mut self.survey.formula;
+                let exists = formula.inside(target, &indices);
+                let read = formula.exprs.load(home.buffer, DType::F32, &[offsets[0], exists]);
+                let residue =
+                    formula.exprs.load(residues.buffer, DType::F32, &[offsets[1], exists]);
+                of_reads.insert(read, residue);
+            }
+        }
+        let vars = self.survey.formula.vars(&statement.axes);
+        let (offset, exprs) = (place(self, &vars), &mut self.survey.formula.exprs);
+        let own = nest.writes[0].value;
+        let Some((value, residue)) = with_residue(exprs, own, |read| of_reads.get(&read).copied())
+        else {
+            self.storage[residues.buffer] = Storage::None;
+            return;
+        };
+        nest.writes[0].value = value;
+        nest.writes.push(Write::plain(exprs, residues.buffer, offset, residue));
+
+        // NVRTC may load a residue before it tests whether there is one.
+        let all = Loop::fixed(exprs, 0, shape.iter().product(), Role::Kept);
+        let (offset, zero) = (all.var(exprs), exprs.float(0.0));
+        let writes = vec![Write::plain(exprs, residues.buffer, offset, zero)];
+        self.stages.push(Stage::Nest(Nest { loops: vec![all], writes, ..Nest::default() }));
     }
 }

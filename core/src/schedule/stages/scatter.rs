@@ -1,20 +1,24 @@
 //! Prepares the target of a scatter.
 
-use super::{Span, Stage, Stager};
-use crate::index::{ArrayId, Expr};
+use super::{Span, Stage, Stager, Storage};
+use crate::base::Kind;
+use crate::index::{ArrayId, Expr, Formula, VarSet};
 use crate::schedule::nest::{Loop, Nest, Write};
 use crate::schedule::tiling::Role;
 
 impl Stager<'_> {
-    /// Fills this tile's part of a scatter's target with what the sums start from.
+    /// Fills this tile's part of a scatter's target with what the sums start from. If they may be long,
+    /// it also clears their residues, and returns the buffer of those.
     pub(super) fn start_scatter(
         &mut self,
         statement: usize,
         base: Option<ArrayId>,
         indices: &[Expr],
         spans: &[Span],
-    ) {
-        let target = self.survey.formula.statements[statement].target;
+    ) -> Option<ArrayId> {
+        let formula = &self.survey.formula;
+        let (target, is_long) = (formula.statements[statement].target, is_long(formula, statement));
+        let residues = is_long.then(|| self.new_buffer(target, Storage::Residues));
         let tiled = self.coordinates(statement, &[]);
         let mut loops: Vec<_> = spans
             .iter()
@@ -43,10 +47,25 @@ impl Stager<'_> {
             Some(base) => exprs.load(base, dtype, &[offset, always]),
             None => exprs.zero(dtype.kind()),
         };
-        self.stages.push(Stage::Nest(Nest {
-            loops,
-            writes: vec![Write::plain(exprs, target, offset, value)],
-            ..Nest::default()
-        }));
+        let (mut writes, zero) =
+            (vec![Write::plain(exprs, target, offset, value)], exprs.float(0.0));
+        writes.extend(residues.map(|residues| Write::plain(exprs, residues, offset, zero)));
+        self.stages.push(Stage::Nest(Nest { loops, writes, ..Nest::default() }));
+        residues
     }
+}
+
+/// Whether a scatter could add so many floats to one element that plain additions miss the tolerance.
+fn is_long(formula: &Formula, position: usize) -> bool {
+    const MOST_PLAIN: usize = 512;
+    let (exprs, scatter) = (&formula.exprs, &formula.statements[position]);
+    let only_var = |&index: &Expr| {
+        let mut terms = exprs.as_sum(index).terms;
+        terms.retain(|(term, _)| !exprs.vars(*term).is_empty());
+        if let [(term, _)] = terms[..] { exprs.as_var(term) } else { None }
+    };
+    // Values that differ along one of these never meet.
+    let apart = VarSet::from_iter(scatter.roots()[2..].iter().filter_map(only_var));
+    exprs.kind(scatter.value) == Kind::Float
+        && formula.points(scatter) / formula.points_of(scatter, apart) > MOST_PLAIN
 }

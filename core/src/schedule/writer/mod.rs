@@ -78,6 +78,7 @@ impl Writer {
             let array = &formula.arrays[buffer];
             let binding = match storage {
                 Storage::Input | Storage::Output => bindings[buffer],
+                Storage::Residues => schedule.workspace(formula.type_of(buffer).bytes()),
                 Storage::Partial(position) => {
                     let partial = tiled.partials[position];
                     let workspace =

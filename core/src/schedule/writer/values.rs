@@ -4,6 +4,7 @@ use super::Writer;
 use crate::base::{BinaryOp, DType, Kind, ReduceOp};
 use crate::index::{ArrayId, Expr, Interval, Node, Sum};
 use crate::ir::{Op, Type, Var};
+use crate::schedule::compensated::sum_and_residue;
 use crate::schedule::nest::Write;
 
 impl Writer {
@@ -96,6 +97,13 @@ impl Writer {
                 if let Some([narrow, clamped]) = self.narrowed_pair(left, right) =>
             {
                 self.ir.binary(op, narrow, clamped)
+            }
+            Node::Binary(BinaryOp::Div, ..)
+                if let Some((value, factor)) = self.exprs.as_scaled(expr) =>
+            {
+                let factor = self.exprs.float(factor);
+                let [value, factor] = self.operands(expr, [value, factor]);
+                self.ir.binary(BinaryOp::Mul, value, factor)
             }
             Node::Binary(op, left, right) => {
                 let [left, right] = self.operands(expr, [left, right]);
@@ -209,7 +217,9 @@ impl Writer {
     pub fn store(&mut self, write: &Write, mut value: Var) {
         self.provided(write.valid, |writer| {
             let (pointer, index) = writer.address(write.buffer, write.offset);
-            if let Some((op, when)) = write.merge {
+            if let Some(residues) = write.residues {
+                value = writer.add_compensated(write, residues, value);
+            } else if let Some((op, when)) = write.merge {
                 let mask = writer.mask(when);
                 let earlier = writer.ir.load(pointer, index, mask);
                 let merged = writer.ir.binary(op.step(), earlier, value);
@@ -217,6 +227,23 @@ impl Writer {
             }
             writer.ir.store(pointer, index, value);
         });
+    }
+
+    /// Returns `value` plus what the buffer of `write` holds, and stores the new residue.
+    fn add_compensated(&mut self, write: &Write, residues: ArrayId, value: Var) -> Var {
+        self.scoped(|writer| {
+            writer.provide(write.value, |_| value);
+            let exprs = &mut writer.exprs;
+            let address = [write.offset, exprs.bool(true)];
+            let [sum, residue] =
+                [write.buffer, residues].map(|buffer| exprs.load(buffer, DType::F32, &address));
+            let term = exprs.add(write.value, residue);
+            let (sum, residue) = sum_and_residue(exprs, sum, term);
+            let (sum, residue) = (writer.value(sum), writer.value(residue));
+            let (pointer, index) = writer.address(residues, write.offset);
+            writer.ir.store(pointer, index, residue);
+            sum
+        })
     }
 
     /// The type in which a write's fold accumulates.

@@ -45,7 +45,11 @@ pub fn program(mut drawer: Drawer) -> Program {
     let mix = |weight| over(Reduction::Sum, COLUMNS, 3, binary(weight, Mul, read(v, [0, 3, 2])));
     let mixed = match drawer.rng.usize(..5) {
         0 => mix(weight),
-        1 | 2 => mix(binary(weight, Div, divisor)),
+        1 => mix(binary(weight, Div, divisor)),
+        2 => {
+            let product = binary(weight, Mul, read(v, [0, 3, 2]));
+            over(Reduction::Sum, COLUMNS, 3, binary(product, Div, divisor))
+        }
         _ => binary(mix(weight), Div, divisor),
     };
     let mixed = drawer.define(F32, vec![BATCH, ROWS, DEPTH], plain(mixed));

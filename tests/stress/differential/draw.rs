@@ -6,18 +6,24 @@ use optask::__private::UnaryOp::{Exp, Tanh};
 use optask::__private::{Kind, Reduction};
 use optask::DType::{self, *};
 
-use super::chains;
 use super::expressions::{Scope, binary, float, int, pick, unary};
 use super::program::{Expr, Formula, Op, Program, Scatter, Source, Value, View};
+use super::{chains, products};
 
 /// Either side of the widths of vectors, warps and tiles.
 const EXTENTS: [usize; 20] =
     [1, 1, 2, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 32, 33, 64, 65, 130, 257, 1030];
 
+/// The most [`work`] of any program but those that are drawn for their size.
+pub const MOST_WORK: f64 = 2e6;
+
 pub fn program(seed: u64) -> Program {
     let mut drawer = Drawer { rng: Rng::with_seed(seed), values: Vec::new() };
     if seed % 10 == 9 {
         return chains::program(drawer);
+    }
+    if seed % 10 == 4 {
+        return products::large_program(drawer);
     }
     drawer.input(F32);
     for _ in 0..drawer.rng.usize(1..4) {
@@ -31,12 +37,13 @@ pub fn program(seed: u64) -> Program {
     }
     let Drawer { mut rng, values } = drawer;
     let mut results = vec![rng.usize(inputs..values.len()), values.len() - 1];
+    results.retain(|&result| !values[result].is_private());
     results.dedup();
     let (differentiated, fused) = (rng.usize(..4) > 0, rng.usize(..8) > 0);
     let mut program = Program { extents: [0; 4], values, results, differentiated, fused }.pruned();
 
     // A few programs are large enough for several tiles, blocks and threads.
-    let budget = pick(&mut rng, &[1e4, 3e4, 3e4, 1e5, 1e5, 3e5, 2e6]);
+    let budget = pick(&mut rng, &[1e4, 3e4, 3e4, 1e5, 1e5, 3e5, MOST_WORK]);
     program.extents = [(); 4].map(|()| pick(&mut rng, &EXTENTS[4..]));
     program.extents[rng.usize(..4)] = pick(&mut rng, &EXTENTS);
     while work(&program) > budget && program.extents != [1; 4] {
@@ -50,7 +57,7 @@ pub fn program(seed: u64) -> Program {
 }
 
 /// Roughly how many operations the forward takes.
-fn work(program: &Program) -> f64 {
+pub fn work(program: &Program) -> f64 {
     fn cost(expr: &Expr, extents: &[usize]) -> f64 {
         let inner: f64 = expr.operands.iter().map(|operand| cost(operand, extents)).sum();
         1.0 + match expr.op {
@@ -83,10 +90,10 @@ pub struct Drawer {
 }
 
 pub fn plain(element: Expr) -> Formula {
-    Formula { element, scatter: None, reversed: Vec::new(), joined: false }
+    Formula { element, scatter: None, reversed: Vec::new(), joined: false, private: false }
 }
 
-fn indices(all: impl IntoIterator<Item = usize>) -> Vec<Expr> {
+pub fn indices(all: impl IntoIterator<Item = usize>) -> Vec<Expr> {
     all.into_iter().map(|index| Op::Index(index).leaf()).collect()
 }
 
@@ -130,7 +137,8 @@ impl Drawer {
 
     fn step(&mut self) {
         let (axes, depth) = (self.axes(), self.rng.usize(1..4));
-        let (dtype, formula) = match self.rng.usize(..20) {
+        let (dtype, formula) = match self.rng.usize(..23) {
+            20..=22 if !axes.is_empty() => return self.partly_read(axes),
             0..=2 => return self.view(),
             3 | 4 => return self.product(),
             5 => return self.softmax(),
@@ -150,6 +158,7 @@ impl Drawer {
 
     fn view(&mut self) {
         let of = self.values.len() - 1 - self.rng.usize(..2);
+        let of = of + usize::from(self.values[of].is_private());
         let Value { mut dtype, mut axes, .. } = self.values[of].clone();
         let axis = self.rng.usize(..axes.len().max(1));
         let along = [View::Move(axis), View::Flip(axis), View::Delay(axis), View::Fold(axis)];
@@ -171,33 +180,8 @@ impl Drawer {
         self.push(dtype, axes, Source::View(view, of));
     }
 
-    fn latest_floats(&self) -> usize {
+    pub fn latest_floats(&self) -> usize {
         self.values.iter().rposition(|value| value.dtype.is_float()).unwrap()
-    }
-
-    /// Sums the latest floats times new weights over one axis, as a matrix product or convolution does.
-    fn product(&mut self) {
-        let left = self.latest_floats();
-        let mut axes = self.values[left].axes.clone();
-        let summed = axes.pop().unwrap_or(0);
-        axes.push(self.rng.usize(..4));
-        let mut weight_axes = vec![summed, axes[axes.len() - 1]];
-        weight_axes.extend(axes.first().filter(|_| axes.len() > 2 && self.rng.bool()));
-        self.rng.shuffle(&mut weight_axes);
-        let (dtype, seed) = (self.values[left].dtype, self.rng.u64(..1000));
-        let right = self.push(dtype, weight_axes, Source::Input { seed });
-
-        let has_window = self.rng.usize(..4) == 0;
-        let mut scope = self.scope(&axes);
-        scope.indices.push(Some(summed));
-        scope.indices.extend(has_window.then_some(None));
-        let mut body = binary(scope.read_of(left, 0), Mul, scope.read_of(right, 0));
-        if has_window {
-            body = Op::Reduce(Reduction::Sum, axes.len() + 1).of([int(0), int(3), body]);
-        }
-        let sum =
-            Op::Reduce(Reduction::Sum, axes.len()).of([int(0), Op::Extent(summed).leaf(), body]);
-        self.define(F32, axes, plain(binary(sum, Mul, float(0.25))));
     }
 
     /// Normalises the last axis of the latest floats, perhaps under a causal mask.
@@ -237,18 +221,23 @@ impl Drawer {
         Formula { scatter: Some(Scatter { axes, at, term }), ..plain(element) }
     }
 
-    /// What it carries fades, so rounding does not build up.
+    /// What it carries fades, or is only added to, so rounding does not build up.
     fn recurrence(&mut self, axes: &[usize]) -> Formula {
         let own = self.values.len();
         let reversed = Vec::from_iter((0..axes.len()).filter(|_| self.rng.usize(..3) == 0));
         let mut scope = self.scope(axes);
         let mut element = scope.float(1);
+        let only_adds = scope.rng.usize(..3) == 0;
         for _ in 0..scope.rng.usize(1..3) {
             let (mut at, axis) = (indices(0..axes.len()), scope.rng.usize(..axes.len()));
             let towards = if reversed.contains(&axis) { Add } else { Sub };
             at[axis] = binary(at[axis].clone(), towards, int(pick(scope.rng, &[1, 1, 1, 2, 5])));
             let start = if scope.rng.bool() { float(0.0) } else { scope.float(0) };
             let mut carried = Op::Or.of([Op::Read(own).of(at), start]);
+            if only_adds {
+                element = binary(carried, Add, element);
+                break;
+            }
             if scope.rng.bool() {
                 carried = unary(Tanh, carried);
             }

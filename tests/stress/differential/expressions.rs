@@ -48,7 +48,7 @@ impl Scope<'_> {
     /// A value of this kind, likely a recent one.
     fn value(&mut self, kind: Kind) -> Option<usize> {
         let all = (0..self.values.len()).filter(|&value| kind_of(self.values[value].dtype) == kind);
-        let all = Vec::from_iter(all);
+        let all = Vec::from_iter(all.filter(|&value| !self.values[value].is_private()));
         let recent = if self.rng.bool() { all.len().saturating_sub(2) } else { 0 };
         self.rng.choice(&all[recent..]).copied()
     }
@@ -186,11 +186,22 @@ impl Scope<'_> {
         }
     }
 
+    /// A condition on a quotient or a remainder of indices, as in a strided or a blocked mask.
+    pub fn periodic(&mut self) -> Expr {
+        let period = int(self.pick(&[2, 2, 3, 4, 16]));
+        let (digit, other) = match self.rng.bool() {
+            true => (Rem, int(self.rng.i64(0..2))),
+            false => (Div, binary(self.any_index(), Div, period.clone())),
+        };
+        binary(binary(self.affine(), digit, period), self.pick(&[Eq, Eq, Ne, Le]), other)
+    }
+
     pub fn condition(&mut self, depth: usize) -> Expr {
         let below = depth.saturating_sub(1);
         match self.rng.usize(..if depth == 0 { 6 } else { 10 }) {
             0 | 1 => binary(self.float(below), Lt, float(self.pick(&[0.137, -0.413]))),
-            2..=5 => binary(self.integer(below), self.pick(&[Lt, Le, Eq, Ne]), self.integer(0)),
+            2 => self.periodic(),
+            3..=5 => binary(self.integer(below), self.pick(&[Lt, Le, Eq, Ne]), self.integer(0)),
             6 => self.read(Kind::Bool, below).unwrap_or_else(|| self.condition(0)),
             7 => unary(Not, self.condition(below)),
             _ => binary(self.condition(below), self.pick(&[And, Or]), self.condition(below)),
@@ -201,7 +212,12 @@ impl Scope<'_> {
         let Some(below) = depth.checked_sub(1) else {
             return self.read(Kind::Float, 0).expect("the first input holds floats");
         };
-        match self.rng.usize(..24) {
+        match self.rng.usize(..26) {
+            24 => binary(self.float(0), Rem, float(self.pick(&[0.37, -0.61]))),
+            25 => {
+                let base = binary(unary(Cos, self.float(below)), Add, float(1.5));
+                binary(base, Pow, unary(Sin, self.float(below)))
+            }
             0..=3 => self.read(Kind::Float, depth).expect("the first input holds floats"),
             4..=9 => binary(self.float(below), self.pick(&[Add, Sub, Mul]), self.float(below)),
             10 => binary(

@@ -8,6 +8,8 @@ use optask::__private::{
 };
 use optask::{DType, Device, Error, Result, Tensor};
 
+use super::draw::{MOST_WORK, work};
+use super::expressions::pick;
 use super::program::{Program, Source, kind_of};
 use super::{apply, meaning};
 
@@ -18,6 +20,8 @@ pub enum Verdict {
     Invalid,
     /// Rounding alone moves its results too far for any device to be blamed.
     Sensitive,
+    /// It is a test for devices only.
+    Skipped,
     Fault(Fault),
 }
 
@@ -39,7 +43,7 @@ type Elements = Vec<Vec<Scalar>>;
 
 /// The verdict on `program` on the current device, and what was seen if it is a fault.
 pub fn judge(program: &Program) -> (Verdict, String) {
-    match catch_unwind(|| compare_twice(program)) {
+    match catch_unwind(|| compare_all(program)) {
         Ok(Ok(outcome)) => outcome,
         // Some mistakes are refused even where an empty axis keeps them from happening.
         Ok(Err(Error::Invalid { .. })) if program.extents.contains(&0) => {
@@ -53,61 +57,111 @@ pub fn judge(program: &Program) -> (Verdict, String) {
     }
 }
 
-/// The second time, the same kernels get a NaN, which must spread exactly as far as it should.
-fn compare_twice(program: &Program) -> Result<(Verdict, String)> {
+/// How the elements of one input are changed, for another run of the same kernels.
+#[derive(Clone, Copy, Debug)]
+enum Twist {
+    /// One becomes this, which must spread exactly as far as it should.
+    One(f64),
+    /// All are multiplied by this.
+    Scaled(f64),
+}
+
+fn compare_all(program: &Program) -> Result<(Verdict, String)> {
     let inputs = program.values.iter().filter_map(|value| match value.source {
         Source::Input { seed } => Some(random(value.dtype, &program.shape(&value.axes), seed)),
         _ => None,
     });
-    let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
-    let plain = compare(program, &inputs, true)?;
-    let mut rng = Rng::with_seed(program.extents.iter().sum::<usize>() as u64);
-    let floats = inputs.iter_mut().filter(|x| x.dtype().is_float() && x.elements() > 0);
-    let (Verdict::Agrees, Some(input)) = (plain.0, rng.choice(Vec::from_iter(floats))) else {
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    let plain = compare(program, &inputs, None)?;
+    let has_floats = |&at: &usize| inputs[at].dtype().is_float() && inputs[at].elements() > 0;
+    let floats = Vec::from_iter((0..inputs.len()).filter(has_floats));
+    if plain.0 != Verdict::Agrees || floats.is_empty() {
         return Ok(plain);
-    };
-    let mut elements = to_scalars(input)?;
-    elements[rng.usize(..input.elements())] = Scalar::Float(f64::NAN);
-    *input = from_scalars(TensorType::new(input.dtype(), input.shape()), elements)?;
-    Ok(match compare(program, &inputs, false)? {
-        (Verdict::Fault(fault), seen) => (Verdict::Fault(fault), format!("with a NaN, {seen}")),
-        _ => plain,
-    })
+    }
+    let mut rng = Rng::with_seed(program.extents.iter().sum::<usize>() as u64);
+    let edge = pick(&mut rng, &[f64::INFINITY, f64::NEG_INFINITY, 0.0]);
+    let mut twists = vec![Twist::One(f64::NAN), Twist::One(edge)];
+    // f16 has no room for these, and a product may round its operands to it.
+    if program.values.iter().all(|value| value.dtype != DType::F16) {
+        twists.push(Twist::Scaled(pick(&mut rng, &[1e36, 1e20, 1e-20, 1e-36])));
+    }
+    if is_large(program) {
+        twists = vec![pick(&mut rng, &twists)];
+    }
+    for twist in twists {
+        let (mut inputs, at) = (inputs.clone(), pick(&mut rng, &floats));
+        let mut elements = to_scalars(&inputs[at])?;
+        match twist {
+            Twist::One(value) => {
+                elements[rng.usize(..inputs[at].elements())] = Scalar::Float(value)
+            }
+            Twist::Scaled(by) => {
+                elements.iter_mut().for_each(|x| *x = Scalar::Float(x.float() * by))
+            }
+        }
+        inputs[at] =
+            from_scalars(TensorType::new(inputs[at].dtype(), inputs[at].shape()), elements)?;
+        if let (Verdict::Fault(fault), seen) = compare(program, &inputs, Some(twist))? {
+            return Ok((Verdict::Fault(fault), format!("with {twist:?} in input {at}, {seen}")));
+        }
+    }
+    Ok(plain)
 }
 
-fn compare(program: &Program, inputs: &[Tensor], has_slopes: bool) -> Result<(Verdict, String)> {
-    let elements = inputs.iter().map(to_scalars).collect::<Result<Elements>>()?;
-    let Some(meant) = meant_results(program, &elements) else {
-        return Ok((Verdict::Invalid, String::new()));
-    };
+/// Whether it is there for its size, which only the device has time for.
+fn is_large(program: &Program) -> bool {
+    work(program) > MOST_WORK
+}
 
+/// Whether the reference interpreter is checked too, which takes longer than the device's check.
+fn is_interpreted(program: &Program, twist: Option<Twist>) -> bool {
+    !is_large(program) && twist.is_none_or(|twist| matches!(twist, Twist::One(x) if x.is_nan()))
+}
+
+fn compare(
+    program: &Program,
+    inputs: &[Tensor],
+    twist: Option<Twist>,
+) -> Result<(Verdict, String)> {
+    let elements = inputs.iter().map(to_scalars).collect::<Result<Elements>>()?;
+    let meant = is_interpreted(program, twist).then(|| meant_results(program, &elements));
+    let is_on_device = Device::current()? != Device::Reference;
+    match meant {
+        Some(None) => return Ok((Verdict::Invalid, String::new())),
+        None if !is_on_device => return Ok((Verdict::Skipped, String::new())),
+        _ => {}
+    }
     let (pending, weights) = both_ways(program, inputs, true)?;
     let oracle = Oracle::new(inputs, &pending)?;
     let run = |rounding| oracle.run(&elements, &mut Arithmetic { rounding, ..Default::default() });
-    let (exact, expected, rounded) =
-        (run(Rounding::Never)?, run(Rounding::Stores)?, run(Rounding::Everywhere)?);
-    if difference(&rounded, &expected, tolerance(program) / 8.0).is_some() {
-        return Ok((Verdict::Sensitive, String::new()));
+    let expected = run(Rounding::Stores)?;
+    let blame = |fault, seen| {
+        let moved = difference(&run(Rounding::Everywhere)?, &expected, tolerance(program) / 8.0);
+        Ok((if moved.is_some() { Verdict::Sensitive } else { Verdict::Fault(fault) }, seen))
+    };
+
+    if let Some(meant) = meant.flatten() {
+        let exact = run(Rounding::Never)?;
+        if let Some(seen) = difference(&exact, &meant, 1e-7) {
+            return blame(Fault::Lowering, seen);
+        }
+        if twist.is_none()
+            && let Some(seen) = wrong_slope(program, &elements, &weights, &exact[meant.len()..])
+        {
+            return blame(Fault::Gradient, seen);
+        }
     }
-    if let Some(seen) = difference(&exact, &meant, 1e-7) {
-        return Ok((Verdict::Fault(Fault::Lowering), seen));
-    }
-    if has_slopes
-        && let Some(seen) = wrong_slope(program, &elements, &weights, &exact[meant.len()..])
-    {
-        return Ok((Verdict::Fault(Fault::Gradient), seen));
-    }
-    if Device::current()? == Device::Reference {
+    if !is_on_device {
         return Ok((Verdict::Agrees, String::new()));
     }
 
     let computed = if program.fused { pending } else { both_ways(program, inputs, false)?.0 };
     optask::eval(&computed)?;
     let computed = computed.iter().map(to_scalars).collect::<Result<Elements>>()?;
-    Ok(match difference(&computed, &expected, tolerance(program)) {
-        Some(seen) => (Verdict::Fault(Fault::Device), seen),
-        None => (Verdict::Agrees, String::new()),
-    })
+    match difference(&computed, &expected, tolerance(program)) {
+        Some(seen) => blame(Fault::Device, seen),
+        None => Ok((Verdict::Agrees, String::new())),
+    }
 }
 
 fn random(dtype: DType, shape: &[usize], seed: u64) -> Result<Tensor> {

@@ -9,10 +9,12 @@ mod draw;
 mod expressions;
 mod judge;
 mod meaning;
+mod products;
 mod program;
 mod runner;
 mod shrink;
 mod shrunk;
+mod unread;
 
 use optask::Device;
 

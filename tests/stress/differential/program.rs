@@ -63,6 +63,8 @@ pub struct Formula {
     pub reversed: Vec<usize>,
     /// Whether it is in one operator with the value before, if that is a formula too.
     pub joined: bool,
+    /// Whether only the next value may read it, since it is not finite elsewhere.
+    pub private: bool,
 }
 
 /// `value[at] += term`, over indices with the extents `axes`.
@@ -127,6 +129,10 @@ impl Expr {
 }
 
 impl Value {
+    pub fn is_private(&self) -> bool {
+        matches!(self.source, Source::Formula(Formula { private: true, .. }))
+    }
+
     pub fn roots(&self) -> Vec<&Expr> {
         let Source::Formula(Formula { element, scatter, .. }) = &self.source else {
             return Vec::new();

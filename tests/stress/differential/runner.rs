@@ -35,7 +35,7 @@ pub fn run(test: &str, device: Device, usual: Range<u64>, environment: &[(&str, 
     });
     let mut tally = tally(verdicts.concat());
     println!("all seeds {seeds:?} on {device}: {}", summary(&tally));
-    let [agreeing, ..] = [Verdict::Agrees, Verdict::Invalid, Verdict::Sensitive]
+    let [agreeing, ..] = [Verdict::Agrees, Verdict::Invalid, Verdict::Sensitive, Verdict::Skipped]
         .map(|verdict| tally.remove(&format!("{verdict:?}")).unwrap_or_default());
     assert!(tally.is_empty(), "these seeds failed: {tally:?}");
     assert!(agreeing.len() >= seeds.count() * 3 / 4, "too few programs were compared");

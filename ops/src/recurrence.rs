@@ -31,8 +31,7 @@ impl Compose for CumSum {
     }
 }
 
-/// Sums along the middle axis. A long one is cut into blocks, which run side by side and keep the
-/// rounding error from growing with the length.
+/// Sums along the middle axis. A long one is cut into blocks, which run side by side.
 fn running_sum(x: &Tensor) -> Result<Tensor> {
     const BLOCK: usize = 256;
     let &[rows, length, width] = x.shape() else { unreachable!("the caller gives three axes") };

@@ -51,7 +51,7 @@ fn transposes_of_any_size_and_type_are_right() {
 #[ignore = "needs sim/run"]
 fn a_scatter_adds_in_the_order_of_its_ids_whatever_the_number_of_owners() {
     for (rows, width) in [(300, 1), (37, 6), (64, 1100)] {
-        let (table, count) = ([rows, width], 500);
+        let (table, count) = ([rows, width], 256);
         let (ids, values, actual) = on_gpu(|| {
             let (ids, values) = (ids(&[count], rows)?, tensor(DType::F32, &[count, width], 1)?);
             let lookup = |x: &[Tensor]| ids.embedding(&x[0]);

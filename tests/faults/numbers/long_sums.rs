@@ -3,7 +3,7 @@
 use optask::ops::{CumSum, LinearRecurrence};
 use optask::prelude::*;
 
-use super::{assert_close, slope};
+use super::{assert_close, filled, slope};
 
 const TENTH: f64 = 0.1f32 as f64;
 
@@ -126,5 +126,38 @@ fn a_long_scatter_adds_to_a_large_start_and_keeps_an_infinity() -> Result<()> {
     let start = Tensor::new([2f32.powi(24), 0.0])?;
     let sums = start.scatter_add(0, &ids, &Tensor::from_slice(&values, &[4000])?)?;
     assert_eq!(sums.to_vec::<f32>()?, [2f32.powi(24) + 2000.0, f32::INFINITY]);
+    Ok(())
+}
+
+/// Each addition alone would round its whole term away.
+#[test]
+fn a_few_hundred_small_terms_count_beside_a_large_one() -> Result<()> {
+    let mut x = vec![0f32; 500 * 16];
+    x.iter_mut().step_by(16).for_each(|first| *first = 1.0);
+    x[0] = 2f32.powi(24);
+    let x = Tensor::from_slice(&x, &[500, 16])?;
+    let binned = Tensor::zeros(&[1, 16])?.scatter_add(0, &Tensor::full(&[500, 16], 0i64)?, &x)?;
+    let summed = CumSum::new(&x).axis(0).apply()?.slice(0, 499..500)?;
+    for total in [binned, summed] {
+        assert_close(&total, &[&[2f64.powi(24) + 499.0][..], &[0.0; 15]].concat());
+    }
+    Ok(())
+}
+
+#[op_task(forward {
+    y[i, j] = min(y[i - 1, j].or(INFINITY), y[i, j - 1].or(if i == 0 { 0.0 } else { INFINITY }))
+        + cost[i, j];
+})]
+struct CheapestPath {
+    #[input([I, J])]
+    cost: Tensor,
+    #[output([I, J])]
+    y: Tensor,
+}
+
+#[test]
+fn a_recurrence_along_two_axes_keeps_its_accuracy() -> Result<()> {
+    let steps = (0..3).flat_map(|i| (1..=8000).map(move |j| f64::from(i + j) * TENTH));
+    assert_close(&CheapestPath::new(&filled(&[3, 8000], 0.1)?).apply()?, &Vec::from_iter(steps));
     Ok(())
 }

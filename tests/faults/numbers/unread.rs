@@ -2,7 +2,7 @@
 
 use optask::prelude::*;
 
-use super::{assert_close, slope};
+use super::{around, assert_agrees, assert_close, slope};
 
 /// Declares an operator from one vector to another of the given length.
 macro_rules! vector_op {
@@ -135,5 +135,33 @@ fn an_unread_row_of_a_matrix_product_adds_nothing_to_the_weights() -> Result<()>
     let (x, keep) = (Tensor::from_slice(&x, &[40, 24])?, Tensor::from_slice(&keep, &[40])?);
     let gradient = slope(&Tensor::ones(&[24, 32])?, |w| KeptRows::new(&x, w, &keep).apply())?;
     assert_close(&gradient, &[30.0; 24 * 32]);
+    Ok(())
+}
+
+#[op_task(forward {
+    let decay[i, j] = exp(level[j] - level[i]);
+    let weight[i, j] = decay[i, j] * sum(|d| q[i, d] * k[j, d]);
+    y[i, e] = sum(|j: 0..=i| weight[i, j] * v[j, e]);
+})]
+struct DecayingAttention {
+    #[input([T])]
+    level: Tensor,
+    #[input([T, D])]
+    q: Tensor,
+    #[input([T, D])]
+    k: Tensor,
+    #[input([T, D])]
+    v: Tensor,
+    #[output([T, D])]
+    y: Tensor,
+}
+
+#[test]
+fn overflow_beyond_the_diagonal_reaches_no_tile_of_a_chain_of_products() -> Result<()> {
+    let level = Tensor::from_slice(&Vec::from_iter((0..150).map(|t| t as f32)), &[150])?;
+    let [q, k, v] = [0.1, 0.2, 0.3].map(|scale| (around(scale, &[150, 8]) - 1.5 * scale).unwrap());
+    assert_agrees(&[level, q, k, v], |x| {
+        DecayingAttention::new(&x[0], &x[1], &x[2], &x[3]).apply()
+    });
     Ok(())
 }

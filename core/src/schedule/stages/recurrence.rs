@@ -39,7 +39,7 @@ impl Stager<'_> {
     /// Makes a long recurrence that adds carry the [residue](crate::schedule::compensated) of each element.
     fn compensate(&mut self, statement: &Statement, spans: &[Span], home: &Home, nest: &mut Nest) {
         /// Up to this many steps, plain additions meet the tolerance.
-        const MOST_PLAIN: usize = 1024;
+        const MOST_PLAIN: usize = 256;
         let (formula, target) = (&mut self.survey.formula, statement.target);
         let ordered = Vec::from_iter(spans.iter().filter(|span| span.role == Role::Ordered));
         let length: usize = ordered.iter().map(|span| span.range.longest()).sum();

@@ -57,7 +57,7 @@ impl Stager<'_> {
 
 /// Whether a scatter could add so many floats to one element that plain additions miss the tolerance.
 fn is_long(formula: &Formula, position: usize) -> bool {
-    const MOST_PLAIN: usize = 512;
+    const MOST_PLAIN: usize = 256;
     let (exprs, scatter) = (&formula.exprs, &formula.statements[position]);
     let only_var = |&index: &Expr| {
         let mut terms = exprs.as_sum(index).terms;

@@ -86,6 +86,7 @@ pub mod __private {
         definition::*, erased::*, inputs::*, operator::*, registry::*, resolve::*, syntax::*,
     };
     pub use crate::tensor::{Detach, ModuleField, apply_native, check_composed, check_composite};
+    pub use crate::tensor::{LossScale, differentiate_module};
     pub use crate::tensor::{
         Module, Outputs, Tensor, Visitor, apply, assign_all, composing, programs_compiled,
         snapshot, vjp,
@@ -104,7 +105,7 @@ pub mod __private {
     pub mod ranks {
         pub use crate::graph::{Parallel, Parts};
         pub use crate::ranks::*;
-        pub use crate::tensor::{SplitBatch, apply_parallel, item, parts_of, withdraw_proposals};
+        pub use crate::tensor::{SplitBatch, alongside, apply_parallel, item, withdraw_proposals};
     }
 
     pub mod passes {

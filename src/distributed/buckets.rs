@@ -11,9 +11,9 @@ const DEFAULT_BYTES: (usize, usize) = (1 << 20, 32 << 20);
 
 /// For each of `gradients`, how many the backward makes before it. Ranks whose work differs may find
 /// different places, and must all use one rank's.
-pub(super) fn places(gradients: &[&mut Tensor]) -> Vec<u64> {
+pub(super) fn places(gradients: &[Tensor]) -> Vec<u64> {
     // Ids count up, so they give the order in which the backward was recorded.
-    let mut ids = Vec::from_iter(gradients.iter().map(|gradient| gradient.id()));
+    let mut ids = Vec::from_iter(gradients.iter().map(Tensor::id));
     ids.sort_unstable();
     gradients.iter().map(|own| ids.partition_point(|&id| id < own.id()) as u64).collect()
 }
@@ -22,13 +22,13 @@ pub(super) fn places(gradients: &[&mut Tensor]) -> Vec<u64> {
 /// has `bucket_bytes`.
 #[track_caller]
 pub(super) fn add_over_ranks(
-    gradients: Vec<&mut Tensor>,
+    gradients: &mut [Tensor],
     places: &[u64],
     bucket_bytes: Option<usize>,
     has_rows: bool,
 ) -> Result<()> {
     let bytes = |gradient: &Tensor| gradient.elements() * size_of::<f32>();
-    let total: usize = gradients.iter().map(|gradient| bytes(gradient)).sum();
+    let total: usize = gradients.iter().map(bytes).sum();
     let limit = bucket_bytes.unwrap_or((total / BUCKETS).clamp(DEFAULT_BYTES.0, DEFAULT_BYTES.1));
     let mut placed = Vec::from_iter(places.iter().zip(gradients));
     placed.sort_by_key(|&(place, _)| place);

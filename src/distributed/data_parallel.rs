@@ -2,8 +2,8 @@
 
 use super::operators::{broadcast, kept_if, reduce};
 use super::{Owners, World, buckets, states};
-use crate::__private::ranks::{Item, SplitBatch, item, parts_of, withdraw_proposals};
-use crate::__private::{assign_all, stored_tensors};
+use crate::__private::ranks::{Item, SplitBatch, alongside, item, withdraw_proposals};
+use crate::__private::{assign_all, differentiate_module, stored_tensors};
 use crate::__private::{random_state, resume_random_state, set_random_state};
 use crate::prelude::*;
 use crate::{Error, Grads, Loss};
@@ -145,19 +145,28 @@ impl DataParallel {
     ) -> Result<(L, Grads)> {
         let (rows, share) = self.split(batch)?;
         let Some(share) = share else { return value_and_grad(model, |model| loss(model, &rows)) };
-        let (random, mut result) = (random_state(), None);
-        let mut outcome = value_and_grad(model, |model| {
+        let (random, mut result, mut places) = (random_state(), None, None);
+        let meet = |own: Result<Vec<u64>>| {
+            let what = format!("{what} for {} parameters", own.as_ref().map_or(0, Vec::len));
+            self.meet(&what, share, random, own)
+        };
+        let loss = |model: &M| {
             share.weigh(&result.insert(share.split.scope(|| loss(model, &rows))?).tensors()[0])
+        };
+        // Loss scaling may run several backwards, and then does so on all ranks.
+        let outcome = differentiate_module(model, loss, &mut |gradients| {
+            let places = places.get_or_insert_with(|| meet(Ok(buckets::places(gradients))));
+            let places = places.as_ref().map_err(Clone::clone)?;
+            buckets::add_over_ranks(gradients, places, self.bucket_bytes, share.weight > 0.0)
         });
         let proposals = withdraw_proposals(model);
-        let places = outcome.as_mut().map(|(_, grads)| buckets::places(&parts_of(grads).0));
-        let what = format!("{what} for {} parameters", places.as_ref().map_or(0, Vec::len));
-        let places = self.meet(&what, share, random, places.map_err(|error| error.clone()))?;
+        if let (Err(error), None) = (&outcome, places) {
+            meet(Err(error.clone()))?;
+        }
         let (_, mut grads) = outcome?;
         let result = result.expect("the closure has succeeded");
 
-        let (gradients, alongside) = parts_of(&mut grads);
-        buckets::add_over_ranks(gradients, &places, self.bucket_bytes, share.weight > 0.0)?;
+        let alongside = alongside(&mut grads);
         *alongside = result.tensors();
         alongside[0] = share.combine(&alongside[0])?;
         let mut tensors = alongside.clone().into_iter();

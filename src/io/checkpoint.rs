@@ -1,12 +1,12 @@
 //! All that a run needs in order to go on exactly where it stopped.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use super::Weights;
 use super::fit::Fit;
 use super::weights::VERSION;
-use crate::__private::{random_state, resume_random_state, stored_tensors};
+use crate::__private::{LossScale, random_state, resume_random_state, stored_tensors};
 use crate::optim::{Memory, Optimizer};
 use crate::{DType, Error, Module, Param, Result, Tensor};
 
@@ -18,9 +18,10 @@ const UPDATES: &str = "step";
 
 /// Keys of the metadata.
 const KIND: &str = "optask.optimizer";
+const LOSS_SCALES: &str = "optask.loss_scales";
 const NUMBERS: [&str; 3] = ["optask.step", "optask.random.seed", "optask.random.drawn"];
 
-/// A model, its optimizer's state, the step, and the calling thread's random state.
+/// A model, its optimizer's state, the step, any loss scale, and the calling thread's random state.
 ///
 /// Settings, such as sizes and learning rates, stay in your code. Put those that a resumed run must
 /// share in the [`metadata`](Weights::metadata) of its weights.
@@ -31,6 +32,8 @@ pub struct Checkpoint {
     optimizer: String,
     step: u64,
     random: (u64, u64),
+    /// By path, for the parameters that have one: the exponent, the calm and the skipped updates.
+    loss_scales: BTreeMap<String, (i8, u32, u32)>,
 }
 
 fn memory_name(path: &str, name: &str) -> String {
@@ -63,7 +66,11 @@ impl Checkpoint {
         let (mut weights, state) = (Weights::of(model)?, optimizer.state());
         check_names(state.names)?;
         let mut strangers = state.memories.len();
+        let mut loss_scales = BTreeMap::new();
         for (path, param) in model.parameters() {
+            if let Some(LossScale { exponent, calm, skipped }) = param.loss_scale() {
+                loss_scales.insert(path.clone(), (exponent as i8, calm, skipped));
+            }
             let Some(memory) = state.memories.get(&param) else { continue };
             let names = state.names.iter().chain([&UPDATES]).map(|name| memory_name(&path, name));
             let mut tensors = Vec::new();
@@ -87,6 +94,7 @@ impl Checkpoint {
             optimizer: state.optimizer.to_owned(),
             step: state.steps,
             random: random_state(),
+            loss_scales,
         })
     }
 
@@ -105,7 +113,9 @@ impl Checkpoint {
         let [step, seed, drawn] = NUMBERS.map(number);
         let (step, random) = (step?, (seed?, drawn?));
         let optimizer = weights.metadata.get(KIND).ok_or_else(|| lacks(KIND))?.clone();
-        Ok(Self { weights, optimizer, step, random })
+        let loss_scales = weights.metadata.get(LOSS_SCALES).map_or("{}", String::as_str);
+        let loss_scales = serde_json::from_str(loss_scales).map_err(|_| lacks(LOSS_SCALES))?;
+        Ok(Self { weights, optimizer, step, random, loss_scales })
     }
 
     /// Writes one safetensors file, as [`Weights::write`] does.
@@ -114,6 +124,10 @@ impl Checkpoint {
         let numbers = [self.step, self.random.0, self.random.1].map(|number| number.to_string());
         weights.metadata.extend(NUMBERS.map(str::to_owned).into_iter().zip(numbers));
         weights.metadata.insert(KIND.to_owned(), self.optimizer.clone());
+        if !self.loss_scales.is_empty() {
+            let scales = serde_json::json!(self.loss_scales);
+            weights.metadata.insert(LOSS_SCALES.to_owned(), scales.to_string());
+        }
         weights.metadata.insert(VERSION.0.to_owned(), VERSION.1.to_owned());
         weights.write(path)
     }
@@ -148,6 +162,14 @@ impl Checkpoint {
             owners.drop_others(&mut memories)?;
         }
         fit.commit("the checkpoint does not fit the model and the optimizer")?;
+        for (path, param) in model.parameters() {
+            let scale = |&(exponent, calm, skipped)| LossScale {
+                exponent: i32::from(exponent),
+                calm,
+                skipped,
+            };
+            param.set_loss_scale(self.loss_scales.get(&path).map(scale));
+        }
         (state.memories, state.steps) = (memories, self.step);
         resume_random_state(self.random);
         Ok(())

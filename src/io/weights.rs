@@ -40,7 +40,7 @@ impl Weights {
                     paths[0]
                 )));
             }
-            if weights.tensors.insert(paths[0].clone(), param.stored_value()).is_some() {
+            if weights.tensors.insert(paths[0].clone(), param.stored_value().detach()?).is_some() {
                 return Err(Error::message(format!(
                     "the model has two tensors called `{}`",
                     paths[0]

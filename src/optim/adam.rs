@@ -2,20 +2,34 @@
 
 use super::settings::{Limit, Rates, Rule, Settings, standard_optimizer};
 use super::{OptimizerState, Update};
-use crate::{Result, Tensor, op_task};
+use crate::{DType, Result, Tensor, op_task};
 
 /// One Adam or AdamW update of a parameter and its two moments.
+///
+/// A coefficient of 0 drops its term, which may be infinite. A mean square of 2¹²⁶ or more is kept negated
+/// and divided by 2¹³², so that any finite gradient gives a step of the usual size.
 #[op_task(forward {
-    let pull[..] = if decay.is_some() { grad[..] + decay.or(0.0) * param[..] } else { grad[..] };
-    new_mean[..] = mean[..] + (pull[..] - mean[..]) * mean_rate;
-    new_square[..] = square[..] + (pull[..] * pull[..] - square[..]) * square_rate;
-    let spread[..] = sqrt(new_square[..] * square_scale) + eps;
-    new_param[..] = param[..] * keep - step_size * new_mean[..] / spread[..];
+    let pull[..] = if decay == 0.0 { grad[..] } else { grad[..] + decay * param[..] };
+    new_mean[..] = (mean[..] - mean[..] * mean_rate) + pull[..] * mean_rate;
+
+    let fresh[..] = pull[..] * sqrt(square_rate);
+    let left[..] = square[..] - square[..] * square_rate;
+    let is_huge[..] = left[..] < 0.0 || left[..] > 8e37 || abs(fresh[..]) > 4e18;
+    let down[..] = if is_huge[..] { 1.3552527156068805e-20 } else { 1.0 };
+    let up[..] = if is_huge[..] { 7.378697629483821e19 } else { 1.0 };
+    let old[..] = if left[..] < 0.0 { -left[..] } else { left[..] * down[..] * down[..] };
+    let term[..] = fresh[..] * down[..];
+    let new[..] = old[..] + term[..] * term[..];
+    new_square[..] = if is_huge[..] && new[..] >= 0.015625 { -new[..] } else { new[..] * up[..] * up[..] };
+
+    let spread[..] = sqrt(new[..]) * root_scale + eps * down[..];
+    let pace[..] = if new_mean[..] == 0.0 || step_size == 0.0 { 0.0 } else { new_mean[..] * down[..] / spread[..] };
+    new_param[..] = (if keep == 0.0 { 0.0 } else { param[..] * keep }) - step_size * pace[..];
 })]
 struct AdamUpdate {
     #[weight([..])]
     param: Tensor,
-    #[input([..])]
+    #[input([..], f32)]
     grad: Tensor,
     #[input([..], f32)]
     mean: Tensor,
@@ -31,8 +45,8 @@ struct AdamUpdate {
     #[arg(default = 1e-3)]
     step_size: f32,
     /// The share of the parameter that is added to the gradient: Adam's weight decay.
-    #[arg]
-    decay: Option<f32>,
+    #[arg(default = 0.0)]
+    decay: f32,
     /// The share of the parameter that AdamW's weight decay leaves.
     #[arg(default = 1.0)]
     keep: f32,
@@ -42,9 +56,9 @@ struct AdamUpdate {
     /// One minus the second beta.
     #[arg(default = 1e-3)]
     square_rate: f32,
-    /// One over the second moment's bias correction.
+    /// One over the root of the second moment's bias correction.
     #[arg(default = 1.0)]
-    square_scale: f32,
+    root_scale: f32,
     #[arg(default = 1e-8)]
     eps: f32,
 }
@@ -72,13 +86,14 @@ impl Rule for AdamRule {
     }
 
     fn apply(&self, update: Update<'_>, rates: Rates) -> Result<Vec<Tensor>> {
-        let Update { param, gradient, memory, count } = update;
+        let Update { param, unrounded, memory, count, .. } = update;
+        let gradient = &unrounded.cast(DType::F32)?;
         let Rates { learning_rate, weight_decay } = rates;
         let [first, second] = self.betas;
         let correction = |beta: f64| 1.0 - beta.powf(count as f64);
         let (decay, keep) = match self.decoupled {
-            true => (None, 1.0 - learning_rate * weight_decay),
-            false => (Some(weight_decay as f32), 1.0),
+            true => (0.0, 1.0 - learning_rate * weight_decay),
+            false => (weight_decay as f32, 1.0),
         };
         let new = AdamUpdate::new(&param.stored_value(), gradient, &memory[0], &memory[1])
             .step_size((learning_rate / correction(first)) as f32)
@@ -86,7 +101,7 @@ impl Rule for AdamRule {
             .keep(keep as f32)
             .mean_rate((1.0 - first) as f32)
             .square_rate((1.0 - second) as f32)
-            .square_scale(correction(second).recip() as f32)
+            .root_scale(correction(second).sqrt().recip() as f32)
             .eps(self.eps as f32)
             .apply()?;
         Ok(vec![new.0, new.1, new.2])

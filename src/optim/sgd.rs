@@ -2,14 +2,19 @@
 
 use super::settings::{Limit, Rates, Rule, Settings, standard_optimizer};
 use super::{OptimizerState, Update};
-use crate::{Result, Tensor, op_task};
+use crate::{DType, Result, Tensor, op_task};
 
 /// One step of a parameter down its gradient.
-#[op_task(forward { new_param[..] = param[..] - rate * (grad[..] + decay * param[..]); })]
+///
+/// A coefficient of 0 drops its term, which may be infinite.
+#[op_task(forward {
+    let pull[..] = if decay == 0.0 { grad[..] } else { grad[..] + decay * param[..] };
+    new_param[..] = if rate == 0.0 { param[..] } else { param[..] - rate * pull[..] };
+})]
 struct SgdUpdate {
     #[weight([..])]
     param: Tensor,
-    #[input([..])]
+    #[input([..], f32)]
     grad: Tensor,
     #[output([..])]
     new_param: Tensor,
@@ -23,15 +28,15 @@ struct SgdUpdate {
 
 /// One step of a parameter and of its velocity.
 #[op_task(forward {
-    let pull[..] = grad[..] + decay * param[..];
+    let pull[..] = if decay == 0.0 { grad[..] } else { grad[..] + decay * param[..] };
     new_velocity[..] = momentum * velocity[..] + pull[..];
-    new_param[..] = param[..]
-        - rate * if nesterov { pull[..] + momentum * new_velocity[..] } else { new_velocity[..] };
+    let ahead[..] = if nesterov { pull[..] + momentum * new_velocity[..] } else { new_velocity[..] };
+    new_param[..] = if rate == 0.0 { param[..] } else { param[..] - rate * ahead[..] };
 })]
 struct MomentumUpdate {
     #[weight([..])]
     param: Tensor,
-    #[input([..])]
+    #[input([..], f32)]
     grad: Tensor,
     #[input([..], f32)]
     velocity: Tensor,
@@ -65,7 +70,7 @@ impl Rule for SgdRule {
     }
 
     fn apply(&self, update: Update<'_>, rates: Rates) -> Result<Vec<Tensor>> {
-        let (param, grad) = (update.param.stored_value(), update.gradient);
+        let (param, grad) = (update.param.stored_value(), &update.unrounded.cast(DType::F32)?);
         let (rate, decay) = (rates.learning_rate as f32, rates.weight_decay as f32);
         let [velocity] = update.memory else {
             return Ok(vec![SgdUpdate::new(&param, grad).rate(rate).decay(decay).apply()?]);

@@ -36,6 +36,8 @@ pub struct Update<'a> {
     pub param: &'a Param,
     /// Its gradient.
     pub gradient: &'a Tensor,
+    /// The same in f32, where it is known that well.
+    pub(super) unrounded: &'a Tensor,
     /// The f32 tensors that are kept for it, in the order of their names. They start as zeros.
     pub memory: &'a [Tensor],
     /// Which of its updates this is, from 1.
@@ -67,7 +69,7 @@ impl OptimizerState {
         Self { optimizer, names, steps: 0, memories: FxHashMap::default(), owners: None }
     }
 
-    /// How many updates have been made.
+    /// How many updates have been made, with those that loss scaling has left out.
     pub fn steps(&self) -> u64 {
         self.steps
     }
@@ -85,11 +87,16 @@ impl OptimizerState {
 
     #[track_caller]
     pub(super) fn follow(&mut self, grads: Grads, mut recipe: impl Recipe) -> Result<()> {
-        let params = Vec::from_iter(grads.iter().map(|(param, _)| param.clone()));
         let mut update = grads.begin_update();
         recipe.prepare(&mut update.grads)?;
+        if update.is_unusable() {
+            update.skip(self.optimizer)?;
+            self.steps = self.steps.saturating_add(1);
+            return Ok(());
+        }
+        let params = Vec::from_iter(update.grads.iter().map(|(param, _)| param.clone()));
         let (mut first_memories, mut values) = (Vec::new(), Vec::new());
-        for (param, gradient) in update.grads.iter() {
+        for (param, gradient, unrounded) in update.grads.with_unrounded() {
             let memory = match self.memories.get(param) {
                 Some(memory) => memory,
                 None => &first_memories.push_mut((param.clone(), self.zeros(gradient)?)).1,
@@ -98,6 +105,7 @@ impl OptimizerState {
             let new = recipe.apply(Update {
                 param,
                 gradient,
+                unrounded,
                 memory: &values,
                 count: memory.updates + 1,
             })?;

@@ -182,7 +182,8 @@ fn only_the_variable_is_differentiated_and_gradients_nest() {
 
 #[test]
 fn a_very_long_chain_drops_without_overflowing_the_stack() {
-    let start = scalar(0.0);
-    let chain = (0..100_000).fold(start.clone(), |x, _| (&x + &start).unwrap());
+    // Outside a gradient call, the chain would be computed along the way.
+    let chain = |start: &Tensor| (0..100_000).try_fold(start.clone(), |x, _| &x + start);
+    let (chain, _) = value_and_grad(&scalar(0.0), chain).unwrap();
     assert_eq!(snapshot(std::slice::from_ref(&chain)).graph.steps.len(), 100_000);
 }

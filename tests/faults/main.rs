@@ -7,4 +7,9 @@ mod growth;
 mod lists;
 mod numbers;
 mod operators;
+#[expect(dead_code, reason = "the stress tests use the rest")]
+#[path = "../stress/process.rs"]
+mod process;
+mod scaling;
 mod threads;
+mod updates;

@@ -154,9 +154,13 @@ fn the_gradient_of_a_read_at_a_fixed_index_is_one_sum() -> Result<()> {
 
 #[test]
 fn too_many_pending_operations_are_refused_and_their_parts_still_work() -> Result<()> {
-    let early = (-Tensor::new(3f32)?)?;
-    let end = (0..1 << 19).try_fold(early.clone(), |x, _| x.flip(&[]));
-    assert_refused(end, "524289 operations are pending behind this, and the most is 524288");
+    // Only a gradient call lets so much work stay pending.
+    let chain = |x: &Tensor| {
+        let early = (-x)?;
+        Ok((x.clone(), early.clone(), (0..1 << 19).try_fold(early, |x, _| x.flip(&[]))?))
+    };
+    let ((_, early, end), _) = value_and_grad(&Tensor::new(3f32)?, chain)?;
+    assert_refused(Ok(end), "524289 operations are pending behind this, and the most is 524288");
     assert_eq!(early.item::<f32>()?, -3.0);
     Ok(())
 }

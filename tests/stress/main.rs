@@ -9,3 +9,4 @@ mod limits;
 mod names;
 mod process;
 mod threads;
+mod training;

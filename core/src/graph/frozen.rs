@@ -1,7 +1,7 @@
 //! A plain graph of operations: the key of a program, and the body of a loop.
 
 use std::hash::{Hash, Hasher};
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -109,6 +109,16 @@ impl Graph {
         }
     }
 
+    pub(super) fn places(&self) -> Places {
+        let (mut starts, mut count) = (Vec::with_capacity(self.steps.len() + 1), self.leaves.len());
+        for step in &self.steps {
+            starts.push(count);
+            count += step.operation.results.len();
+        }
+        starts.push(count);
+        Places { starts, count }
+    }
+
     /// Which values `roots` are computed from, themselves included.
     pub fn ancestors(&self, roots: impl IntoIterator<Item = ValueId>) -> Table<bool> {
         let mut needed = self.table(|_| false);
@@ -119,6 +129,26 @@ impl Graph {
             }
         }
         needed
+    }
+}
+
+/// Numbers the leaves, and then the results of each step. A list in this order is one allocation, which
+/// matters for what runs on every step of a training loop.
+pub(super) struct Places {
+    starts: Vec<usize>,
+    pub count: usize,
+}
+
+impl Places {
+    pub fn of(&self, id: ValueId) -> usize {
+        match id {
+            ValueId::Leaf(leaf) => leaf as usize,
+            ValueId::Result { step, result } => self.starts[step as usize] + result as usize,
+        }
+    }
+
+    pub fn of_results(&self, step: usize) -> Range<usize> {
+        self.starts[step]..self.starts[step + 1]
     }
 }
 

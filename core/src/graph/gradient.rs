@@ -9,133 +9,70 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::shares::{self, Window};
-use super::value::address;
-use super::{Application, Origin, Value, Watch};
+use super::tape::{Entry, Port};
+use super::{Application, Origin, Stray, Tape, Value, Watch};
 use crate::base::Result;
 use crate::index::{GradientRequest, Operand, Primitive};
 
-/// The gradient of each of the watch's variables, given those of some results. A variable that no
-/// result depends on through trainable slots has none.
+/// The gradient of each variable. One that no result depends on through trainable slots has none.
+type Gradients = Vec<Option<Arc<Value>>>;
+
+/// Multiplies a gradient by the loss's scale, raised to a power of 1 or -1.
+pub type Rescale<'a> = &'a dyn Fn(Arc<Value>, i32) -> Result<Arc<Value>>;
+
+/// The gradients of the watch's variables, which are not parameters, given those of some results.
 pub fn gradients(
     watch: &Watch,
     seeds: &[(Arc<Value>, Arc<Value>)],
     origin: Origin,
-) -> Result<Vec<Option<Arc<Value>>>> {
-    let mut tape = Tape::new(watch);
-    let mut ports = Vec::from_iter(seeds.iter().rev().map(|(result, _)| tape.record(result)));
-    let mut sweep = Sweep {
-        shares: Vec::from_iter((0..tape.port_count).map(|_| SmallVec::new())),
-        windows: FxHashMap::default(),
-        request: GradientRequest { given: Vec::new(), wanted: Vec::new() },
-    };
-    for (_, gradient) in seeds {
-        if let Some(port) = ports.pop().flatten() {
-            sweep.shares[port].push(gradient.clone());
-        }
-    }
-    for entry in tape.entries.iter().rev() {
-        sweep.reverse(entry)?;
-    }
-    (0..watch.variables().len()).map(|port| sweep.total(port, origin)).collect()
+) -> Result<Gradients> {
+    let tape = Tape::new(watch, seeds.iter().map(|(result, _)| result));
+    Ok(tape.sweep(seeds.iter().map(|(_, gradient)| gradient), None, origin)?.0)
 }
 
-/// Where the gradients of one value gather. The variables have the first ports.
-type Port = usize;
-
-/// An application on a path from the variables.
-struct Entry {
-    application: Arc<Application>,
-    /// The port of each operand that takes a gradient.
-    operands: SmallVec<[Option<Port>; 4]>,
-    /// Its results have the ports from this one on.
-    first_result: Port,
-}
-
-struct Tape<'a> {
-    watch: &'a Watch,
-    /// Producers come first.
-    entries: Vec<Entry>,
-    /// By address: the port of each variable, and the first of each application that has been seen. A
-    /// result is known by its application, since it may have been made anew.
-    ports: FxHashMap<usize, Option<Port>>,
-    port_count: usize,
-}
-
-/// An application that is not on the tape yet, and which of its results was asked for.
-type Unseen = (Arc<Application>, usize);
-
-impl<'a> Tape<'a> {
-    fn new(watch: &'a Watch) -> Self {
-        let port_count = watch.variables().len();
-        let mut ports = FxHashMap::with_capacity_and_hasher(3 * port_count, Default::default());
-        for (port, variable) in watch.variables().iter().enumerate() {
-            ports.entry(address(variable)).or_insert(Some(port));
-        }
-        Self { watch, entries: Vec::with_capacity(2 * port_count), ports, port_count }
-    }
-
-    /// The port of `value`, if a gradient can pass from it to a variable.
-    fn port(&self, value: &Arc<Value>) -> Result<Option<Port>, Unseen> {
-        if let Some(&port) = self.ports.get(&address(value)) {
-            return Ok(port);
-        }
-        let state = value.state();
-        let Some((application, result)) = &state.source else { return Ok(None) };
-        if !self.watch.is_among(&state.watchers)
-            || !application.operation.trainable_results[*result]
-        {
-            return Ok(None);
-        }
-        let first = self.ports.get(&address(application));
-        first
-            .map(|first| first.map(|first| first + result))
-            .ok_or_else(|| (application.clone(), *result))
-    }
-
-    /// Adds everything on a path from the variables to `root`, without recursion.
-    fn record(&mut self, root: &Arc<Value>) -> Option<Port> {
-        let mut unfinished = match self.port(root) {
-            Ok(port) => return port,
-            Err(unseen) => vec![(unseen, 0)],
+impl Tape<'_> {
+    /// The gradients of the variables, given those of the results, and a stray that one has reached. They
+    /// are then not whole. With `rescale`, all that are given have been scaled.
+    pub fn sweep<'s>(
+        &self,
+        seeds: impl Iterator<Item = &'s Arc<Value>>,
+        rescale: Option<Rescale<'_>>,
+        origin: Origin,
+    ) -> Result<(Gradients, Option<Stray>)> {
+        let mut sweep = Sweep {
+            shares: Vec::from_iter((0..self.port_count).map(|_| SmallVec::new())),
+            request: GradientRequest { given: Vec::new(), wanted: Vec::new() },
+            windows: FxHashMap::default(),
+            rescale,
         };
-        // The ports of the operands so far of each unfinished application, end to end.
-        let mut ports = Vec::with_capacity(16);
-        while let Some(((application, result), start)) = unfinished.pop() {
-            let operands =
-                application.operands.iter().zip(&application.operation.trainable_operands);
-            let unseen = operands.skip(ports.len() - start).find_map(|(operand, &trainable)| {
-                let port = if trainable { self.port(operand) } else { Ok(None) };
-                port.map(|port| ports.push(port)).err()
-            });
-            if let Some(unseen) = unseen {
-                unfinished.extend([((application, result), start), (unseen, ports.len())]);
-                continue;
-            }
-            let first_result = self.port_count;
-            let first = ports[start..].iter().any(Option::is_some).then_some(first_result);
-            self.ports.insert(address(&application), first);
-            if first.is_some() {
-                self.port_count += application.operation.results.len();
-                let operands = SmallVec::from_slice(&ports[start..]);
-                self.entries.push(Entry { application, operands, first_result });
-            }
-            ports.truncate(start);
-            ports.push(first.map(|first| first + result));
+        for (port, gradient) in self.roots.iter().zip(seeds) {
+            port.iter().for_each(|&port| sweep.shares[port].push(gradient.clone()));
         }
-        ports[0]
+        for entry in self.entries.iter().rev() {
+            sweep.reverse(entry)?;
+        }
+        let mut first_stray = None;
+        for &port in self.strays.keys() {
+            if sweep.total(port, origin)?.is_some() {
+                first_stray = Some(first_stray.unwrap_or(port).min(port));
+            }
+        }
+        let gradients = (0..self.watch.variables().len()).map(|port| sweep.total(port, origin));
+        Ok((gradients.collect::<Result<_>>()?, first_stray.map(|port| self.strays[&port])))
     }
 }
 
-struct Sweep {
+struct Sweep<'a> {
     /// By port.
     shares: Vec<SmallVec<[Arc<Value>; 2]>>,
     /// The shares that are only a window of their port's value, and zero elsewhere.
     windows: FxHashMap<Port, Vec<Window>>,
     /// It is filled anew for each application.
     request: GradientRequest,
+    rescale: Option<Rescale<'a>>,
 }
 
-impl Sweep {
+impl Sweep<'_> {
     fn total(&mut self, port: Port, origin: Origin) -> Result<Option<Arc<Value>>> {
         /// Up to this many shares are added in one expression, which fuses.
         const MOST_TERMS: usize = 16;
@@ -202,13 +139,18 @@ impl Sweep {
             return Ok(());
         }
         let backward = operation.backward(&self.request, *origin)?;
+        let shield = self.rescale.filter(|_| operation.needs_true_gradients());
+        let rescaled = |gradient, power| match shield {
+            Some(rescale) => rescale(gradient, power),
+            None => Ok(gradient),
+        };
         let mut inputs = SmallVec::with_capacity(backward.operands.len());
         for &operand in &backward.operands {
             inputs.push(match operand {
                 Operand::Input(position) => operands[position].clone(),
                 Operand::Output(result) => application.result(result, device),
                 Operand::OutputGradient(result) => match &gradients[result] {
-                    Some(gradient) => gradient.clone(),
+                    Some(gradient) => rescaled(gradient.clone(), -1)?,
                     // A native task, or a loop that carries it, takes one even for a result that has none.
                     None => Value::zeros(operation.results[result].clone(), device, *origin)?,
                 },
@@ -217,7 +159,7 @@ impl Sweep {
         let results = Application::apply(backward.operation.clone(), inputs, device, *origin);
         let ports = ports.iter().zip(&self.request.wanted).filter(|(_, wanted)| **wanted);
         for (port, gradient) in ports.filter_map(|(port, _)| *port).zip(results) {
-            self.shares[port].push(gradient);
+            self.shares[port].push(rescaled(gradient, 1)?);
         }
         Ok(())
     }

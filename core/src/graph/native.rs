@@ -82,7 +82,7 @@ impl Operation {
                     tensors(definition, &call, |role| role == Role::Output),
                 ),
             };
-            Ok(Self::of_task(task, 0).bound(call, bindings))
+            Ok(Self::of_task(task, 0).bound(definition, call, bindings))
         })
     }
 

@@ -16,7 +16,7 @@ use crate::base::{Error, Result, Shape, Site, TensorType, lock_process};
 use crate::capture::unrecorded;
 use crate::index::{Formula, GradientRequest, Operand, Primitive, differentiate, lower};
 use crate::task::binding::{Bindings, ValueId};
-use crate::task::definition::{ArgumentValue, Definition};
+use crate::task::definition::{ArgumentValue, Definition, Role};
 use crate::task::native::{NativeTask, Settings};
 use crate::task::resolve::{Resolved, resolve};
 
@@ -47,7 +47,11 @@ pub struct Operation {
     pub primitive: Option<Primitive>,
     /// How it spreads its operands over the ranks, or brings them together.
     pub parallel: Option<Parallel>,
+    /// Whether its last operand is a random key.
+    pub(super) draws: bool,
     pub(super) divisor: OnceLock<Option<Divisor>>,
+    /// For each result, the operands that its gradient reaches.
+    pub(super) reaches: OnceLock<Vec<Vec<bool>>>,
     backwards: Mutex<FxHashMap<GradientRequest, Arc<Derived>>>,
 }
 
@@ -91,7 +95,9 @@ impl Operation {
             region: None,
             primitive: None,
             parallel: None,
+            draws: false,
             divisor: OnceLock::new(),
+            reaches: OnceLock::new(),
             backwards: Mutex::default(),
         }
     }
@@ -101,7 +107,8 @@ impl Operation {
     }
 
     /// Makes this the forward of `call`. Only what the backward binding names can have a gradient.
-    pub(super) fn bound(mut self, call: Resolved, bindings: Bindings) -> Self {
+    pub(super) fn bound(mut self, of: &Definition, call: Resolved, bindings: Bindings) -> Self {
+        self.draws = of.tensors.iter().any(|slot| slot.role == Role::Random);
         for (operand, trainable) in self.trainable_operands.iter_mut().enumerate() {
             *trainable &= bindings.backward.binds(ValueId::OperandGradient(operand));
         }
@@ -158,7 +165,10 @@ impl Operation {
             let formula = lower(definition, &call, arguments, site)?;
             let gives_list =
                 definition.tensors.iter().any(|slot| slot.is_list() && !slot.is_operand());
-            Ok(Self { gives_list, ..Self::new(definition.name, 0, formula).bound(call, bindings) })
+            Ok(Self {
+                gives_list,
+                ..Self::new(definition.name, 0, formula).bound(definition, call, bindings)
+            })
         })
     }
 
@@ -170,6 +180,18 @@ impl Operation {
     /// Whether it replaces a window of its first operand.
     pub fn is_update(&self) -> bool {
         matches!(self.primitive, Some(Primitive::DynamicUpdate { .. }))
+    }
+
+    /// Whether it only repeats its operand, or one number, over a larger shape.
+    pub(super) fn only_spreads(&self) -> bool {
+        use Primitive::{Broadcast, Fill, Zeros};
+        matches!(self.primitive, Some(Broadcast(_) | Fill(_) | Zeros(_)))
+    }
+
+    /// Whether it passes `test`, or has a body in which some operation does.
+    pub(super) fn is_or_runs(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        let mut body = self.region.iter().flat_map(|region| &region.body.steps);
+        test(self) || body.any(|step| step.operation.is_or_runs(test))
     }
 
     /// The operator's name, with a prime for each time it was differentiated.

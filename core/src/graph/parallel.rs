@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::Operation;
 use super::operation::{Derived, Key};
-use super::{Operation, Step};
 use crate::base::{Result, TensorType};
 use crate::index::{Formula, GradientRequest, Operand, Primitive};
 
@@ -99,9 +99,7 @@ impl Operation {
 
     /// Whether it is a collective, or runs one.
     pub fn communicates(&self) -> bool {
-        let runs_one = |step: &Step| step.operation.communicates();
-        self.collective().is_some()
-            || self.region.as_ref().is_some_and(|region| region.body.steps.iter().any(runs_one))
+        self.is_or_runs(&|operation| operation.collective().is_some())
     }
 
     pub(super) fn parallel_backward(

@@ -22,6 +22,21 @@ impl Operation {
         wanted.iter_mut().zip(reached).for_each(|(wanted, reached)| *wanted &= reached);
     }
 
+    /// For each operand, whether the gradient of `result` can reach it.
+    pub(super) fn operands_behind(&self, result: usize) -> &[bool] {
+        let count = self.results.len();
+        if count == 1 || self.trainable_operands.len() == 1 {
+            return &self.trainable_operands;
+        }
+        let behind = |result| {
+            let given = Vec::from_iter((0..count).map(|other| other == result));
+            let mut wanted = self.trainable_operands.clone();
+            self.drop_unreached(&given, &mut wanted);
+            wanted
+        };
+        &self.reaches.get_or_init(|| (0..count).map(behind).collect())[result]
+    }
+
     /// Whether its author decides where gradients go.
     fn has_own_backward(&self) -> bool {
         self.native.is_some() || !self.formula.written.of_inputs.is_empty()

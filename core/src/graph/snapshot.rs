@@ -8,8 +8,8 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::value::address;
-use super::{Application, Blame, Graph, Leaf, Origin, Status, Step, Value, ValueId};
+use super::value::{Claim, address};
+use super::{Application, Blame, Graph, Kept, Leaf, Origin, Status, Step, Value, ValueId};
 use crate::base::{Data, TensorType};
 
 /// What the walk has made of a value or an application.
@@ -35,14 +35,23 @@ pub struct Snapshot {
     known: FxHashMap<usize, Known>,
     /// Whether it has met a buffer that another thread's program is overwriting.
     is_stale: bool,
+    /// Whether it has met one that a failed program left half overwritten.
+    pub is_lost: bool,
+    /// How often it has met a parameter's value, or a computed one that descends from some.
+    pub(super) ancestral_leaves: usize,
+}
+
+/// What the walk knows a value by. All that stand for one version of a parameter are one leaf.
+fn key(value: &Arc<Value>) -> usize {
+    value.version.get().map_or(address(value), |version| (u64::from(version.id) << 1 | 1) as usize)
 }
 
 impl Snapshot {
     /// The work behind those of `roots` that are pending, and behind the other results of the same
     /// applications that someone holds.
-    pub fn of<'a>(roots: impl IntoIterator<Item = &'a Arc<Value>> + Clone) -> Self {
+    pub fn of<'a>(roots: impl IntoIterator<Item = &'a Arc<Value>> + Clone, kept: Kept) -> Self {
         loop {
-            let snapshot = Self::attempt(roots.clone());
+            let snapshot = Self::attempt(roots.clone(), kept);
             if !snapshot.is_stale {
                 return snapshot;
             }
@@ -52,7 +61,7 @@ impl Snapshot {
         }
     }
 
-    fn attempt<'a>(roots: impl IntoIterator<Item = &'a Arc<Value>>) -> Self {
+    fn attempt<'a>(roots: impl IntoIterator<Item = &'a Arc<Value>>, kept: Kept) -> Self {
         let mut snapshot = Self::default();
         for root in roots {
             if snapshot.known.contains_key(&address(root)) {
@@ -63,7 +72,7 @@ impl Snapshot {
             snapshot.add_target(root.clone(), ValueId::Result { step, result: result as u32 });
             snapshot.add_siblings(step);
         }
-        snapshot.keep_shared_work();
+        snapshot.keep(kept);
         snapshot.lasting.retain(|value| !snapshot.known.contains_key(&address(value)));
         snapshot
     }
@@ -72,9 +81,14 @@ impl Snapshot {
         self.applications[step].origin
     }
 
+    /// Each operand of a step, with its id.
+    pub(super) fn operands_of(&self, step: usize) -> impl Iterator<Item = (&Arc<Value>, ValueId)> {
+        self.applications[step].operands.iter().zip(self.graph.steps[step].operands.iter().copied())
+    }
+
     /// Which leaf `value` is, if it is one that something beside the graph holds.
     pub fn leaf_of(&self, value: &Arc<Value>) -> Option<usize> {
-        match self.known.get(&address(value))? {
+        match self.known.get(&key(value))? {
             Known::Leaf(leaf) => Some(*leaf as usize),
             Known::Step(_) | Known::Target(_) => None,
         }
@@ -171,8 +185,9 @@ impl Snapshot {
     /// The id of an operand, or the application that must be numbered first and which of its results
     /// the operand is.
     fn id_of(&mut self, value: &Arc<Value>) -> Result<ValueId, (Arc<Application>, u32)> {
-        let is_shared = Arc::strong_count(value) > 1;
-        match is_shared.then(|| self.known.get(&address(value))).flatten() {
+        let is_version = value.version.get().is_some();
+        let is_shared = is_version || Arc::strong_count(value) > 1;
+        match is_shared.then(|| self.known.get(&key(value))).flatten() {
             Some(&Known::Leaf(leaf)) => return Ok(ValueId::Leaf(leaf)),
             Some(&Known::Target(output)) => return Ok(self.graph.outputs[output]),
             Some(Known::Step(_)) | None => {}
@@ -181,15 +196,18 @@ impl Snapshot {
         let Some(data) = state.data.clone() else {
             let (source, result) = state.source.as_ref().expect("it is pending");
             let result = *result as u32;
-            if state.lasting {
+            self.ancestral_leaves += usize::from(is_version);
+            if is_version {
                 self.lasting.push(value.clone());
             }
             let step = self.step_of(source).ok_or_else(|| (source.clone(), result))?;
             return Ok(ValueId::Result { step, result });
         };
-        self.is_stale |= state.taken;
+        self.is_stale |= state.claim == Claim::Taken;
+        self.is_lost |= state.claim == Claim::Lost;
+        self.ancestral_leaves += usize::from(is_version || state.lineage.is_some());
         if is_shared {
-            self.known.insert(address(value), Known::Leaf(self.inputs.len() as u32));
+            self.known.insert(key(value), Known::Leaf(self.inputs.len() as u32));
         }
         Ok(self.add_leaf(value.ty.clone(), data))
     }

@@ -1,11 +1,13 @@
 //! Lazy values, and the applications that will compute them.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use smallvec::SmallVec;
 
+use super::census::{current_call, register};
 use super::watch::{Watchers, any_call_runs};
-use super::{Operation, Reported};
+use super::{Backlog, Lineage, Operation, Reported, Version};
 use crate::base::{Data, Device, Result, Scalar, Site, TensorId, TensorType, lock};
 use crate::capture::{self, DryRun};
 use crate::index::Primitive;
@@ -22,6 +24,10 @@ pub struct Value {
     pub id: TensorId,
     pub ty: TensorType,
     pub device: Device,
+    /// Set if it is the value of a parameter, which outlives many programs and is recomputed in none.
+    pub version: OnceLock<Version>,
+    /// Whether the work behind it had grown too long when it was made.
+    pub is_overdue: bool,
     state: Mutex<State>,
 }
 
@@ -35,6 +41,18 @@ pub enum Status {
     Scalar,
     /// Nothing ever: it only stands for something else.
     Absent,
+    /// Nothing any more: a program failed while it was overwriting the buffer.
+    Lost,
+}
+
+/// Whether a program has taken a value's buffer.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Claim {
+    #[default]
+    Free,
+    /// It may be overwriting it, after which nothing will lead to the value.
+    Taken,
+    Lost,
 }
 
 /// At least one of `data` and `source` is present.
@@ -45,10 +63,24 @@ pub(super) struct State {
     pub source: Option<(Arc<Application>, usize)>,
     /// The gradient calls from whose variables it descends.
     pub watchers: Watchers,
-    /// Whether it outlives many programs, as a parameter does, and so is never recomputed in one.
-    pub lasting: bool,
-    /// Whether a program may be overwriting its buffer, after which nothing will lead to it.
-    pub taken: bool,
+    /// The pending work behind it.
+    pub backlog: Backlog,
+    /// The parameters behind it, once it is computed.
+    pub lineage: Option<Arc<Lineage>>,
+    /// Where a parameter last gave it out, if it has been [succeeded](Value::renewed) since.
+    pub read_at: Option<Site>,
+    pub claim: Claim,
+}
+
+impl State {
+    /// Adds the work behind it to that of a reader.
+    pub fn add_to(&mut self, backlog: &mut Backlog) {
+        match self.data {
+            None => backlog.add(&mut self.backlog),
+            Some(Data::Absent) => backlog.is_stuck = true,
+            Some(Data::Buffer(_) | Data::Scalar(_)) => {}
+        }
+    }
 }
 
 pub struct Application {
@@ -58,6 +90,7 @@ pub struct Application {
     pub arguments: Arguments,
     pub origin: Origin,
     results: OnceLock<SmallVec<[Weak<Value>; 4]>>,
+    pub(super) has_run: AtomicBool,
 }
 
 pub type Arguments = SmallVec<[Scalar; 8]>;
@@ -70,7 +103,9 @@ pub(super) fn address<T>(shared: &Arc<T>) -> usize {
 impl Value {
     #[inline]
     fn new(ty: TensorType, device: Device, state: State) -> Arc<Self> {
-        Arc::new(Self { id: TensorId::fresh(), ty, device, state: Mutex::new(state) })
+        let is_overdue = state.backlog.is_overdue() && !state.watchers.any_running();
+        let (id, version, state) = (TensorId::fresh(), OnceLock::new(), Mutex::new(state));
+        Arc::new(Self { id, ty, device, version, is_overdue, state })
     }
 
     #[track_caller]
@@ -127,7 +162,7 @@ impl Value {
             origin,
         )?;
         if let Some(data) = self.contents() {
-            alias.fulfil(data);
+            alias.fulfil(data, self.descent(origin.site));
         }
         Ok(alias)
     }
@@ -141,6 +176,59 @@ impl Value {
             Self::primitive(Primitive::Detach, [self.clone()].into_iter().collect(), origin)?;
         copy.state().watchers = Watchers::default();
         Ok(copy)
+    }
+
+    /// What a computed value holds, under a new identity that descends from nothing.
+    #[track_caller]
+    pub fn copy_of_computed(&self) -> Arc<Self> {
+        Self::computed(self.ty.clone(), self.device, self.data().expect("it has been computed"))
+    }
+
+    /// Another value for the same version of a parameter. A gradient call takes one, to tell what its
+    /// closure reads from what was read before, last at `read_at`.
+    pub fn renewed(self: &Arc<Self>, read_at: Option<Site>, origin: Origin) -> Result<Arc<Self>> {
+        // What a dry run pretends to have computed must be computed again after it.
+        let renewed = match self.contents().filter(|data| !data.is_phantom()) {
+            Some(data) => Self::computed(self.ty.clone(), self.device, data),
+            None => {
+                Self::primitive(Primitive::Detach, [self.clone()].into_iter().collect(), origin)?
+            }
+        };
+        self.state().read_at = read_at;
+        renewed.succeed(self, self.version.get().cloned());
+        Ok(renewed)
+    }
+
+    /// Makes it what a parameter holds after `old`. The gradient calls that are running go on with it.
+    pub fn succeed(&self, old: &Self, version: Option<Version>) {
+        version.into_iter().for_each(|version| _ = self.version.set(version));
+        let mut watchers = Watchers::default();
+        if any_call_runs() {
+            watchers.include(&old.state().watchers);
+        }
+        let mut state = self.state();
+        (state.watchers, state.lineage) = (watchers, None);
+    }
+
+    /// The id that says how old its contents are.
+    pub fn birth(&self) -> TensorId {
+        self.version.get().map_or(self.id, |version| version.id)
+    }
+
+    pub(super) fn lineage(&self) -> Option<Arc<Lineage>> {
+        self.state().lineage.clone()
+    }
+
+    /// Gives a computed copy of `original` the parameters behind that.
+    pub fn descend_from(&self, original: &Self, site: Site) {
+        let lineage = original.descent(site);
+        self.state().lineage = lineage;
+    }
+
+    /// The lineage of a copy of this computed value that is made at `site`.
+    fn descent(&self, site: Site) -> Option<Arc<Lineage>> {
+        let own = self.version.get().map(|version| Arc::new(Lineage::of_one(version, site)));
+        own.or_else(|| self.lineage())
     }
 
     #[inline]
@@ -158,7 +246,9 @@ impl Value {
     }
 
     pub fn status(&self) -> Status {
-        match self.state().data {
+        let state = self.state();
+        match state.data {
+            _ if state.claim == Claim::Lost => Status::Lost,
             None => Status::Pending,
             Some(Data::Buffer(_)) => Status::Computed,
             Some(Data::Scalar(_)) => Status::Scalar,
@@ -167,7 +257,7 @@ impl Value {
     }
 
     /// The application that is to compute it, and which of its results it is.
-    pub(super) fn pending_source(&self) -> Option<(Arc<Application>, usize)> {
+    pub fn pending_source(&self) -> Option<(Arc<Application>, usize)> {
         let state = self.state();
         state.source.as_ref().filter(|_| state.data.is_none()).cloned()
     }
@@ -176,18 +266,29 @@ impl Value {
         any_call_runs() && self.state().watchers.any_running()
     }
 
-    pub fn make_lasting(&self) {
-        self.state().lasting = true;
+    /// Whether a gradient call is known to want a gradient through it. Another thread that only uses the
+    /// parameters of a call is no part of it.
+    pub fn is_differentiated(&self) -> bool {
+        any_call_runs() && self.state().watchers.any_concerning_this_thread()
     }
 
-    /// Says that the program which was to overwrite it has failed, and left it as it was.
-    pub fn give_back(&self) {
-        self.state().taken = false;
+    /// Whether something else holds it or its buffer, other than `heir`.
+    pub fn is_shared(self: &Arc<Self>, heir: &Self) -> bool {
+        let buffer = |value: &Self| match &value.state().data {
+            Some(Data::Buffer(buffer)) => Some((buffer.id(), Arc::strong_count(buffer))),
+            _ => None,
+        };
+        let own = buffer(self);
+        own.is_some_and(|(_, holders)| Arc::strong_count(self) > 1 || holders > 1)
+            && own != buffer(heir)
     }
 
     /// Stores the computed contents, and drops the history unless a gradient call still needs it.
-    pub fn fulfil(self: &Arc<Self>, data: Data) {
+    pub fn fulfil(self: &Arc<Self>, data: Data, lineage: Option<Arc<Lineage>>) {
         let mut state = self.state();
+        if state.lineage.is_none() && self.version.get().is_none() {
+            state.lineage = lineage;
+        }
         // Another thread may have been first, and someone may be reading its copy.
         let unused = match state.data.as_ref().is_none_or(Data::is_phantom) {
             true => state.data.replace(data),
@@ -208,13 +309,13 @@ impl Value {
         }
         let state = self.state();
         let (Some(data), Some((source, _))) = (&state.data, &state.source) else { return };
-        let (data, mut source) = (data.clone(), source.clone());
+        let (data, lineage, mut source) = (data.clone(), state.lineage.clone(), source.clone());
         drop(state);
         while matches!(source.operation.primitive, Some(Primitive::Reshape(_)))
             && let original = source.operands[0].clone()
             && let Some((earlier, _)) = original.pending_source()
         {
-            original.fulfil(data.clone());
+            original.fulfil(data.clone(), lineage.clone());
             source = earlier;
         }
     }
@@ -251,17 +352,26 @@ impl Application {
         device: Device,
         origin: Origin,
     ) -> SmallVec<[Arc<Value>; 2]> {
-        let watchers = Watchers::of(&operands);
+        let (mut watchers, mut backlog) = (Watchers::default(), Backlog::of(&operation, origin));
+        for operand in &operands {
+            let mut state = operand.state();
+            watchers.include(&state.watchers);
+            state.add_to(&mut backlog);
+        }
+        let is_watched = watchers.any_running();
+        backlog.finish(is_watched.then(current_call).flatten());
         // A backward shares its forward's work only if it can name the very same operands.
-        if watchers.any_running() {
+        if is_watched {
             arguments.drain(..).for_each(|value| operands.push(Value::scalar(value, device)));
         }
+        let (results, has_run) = Default::default();
         let application =
-            Arc::new(Self { operation, operands, arguments, origin, results: OnceLock::new() });
+            Arc::new(Self { operation, operands, arguments, origin, results, has_run });
+        register(&application, &backlog);
         let count = application.operation.results.len();
         let (mut results, mut weak) = (SmallVec::with_capacity(count), SmallVec::new());
         for result in 0..count {
-            let result = application.new_result(result, device, &watchers);
+            let result = application.new_result(result, device, &watchers, backlog.share());
             weak.push(Arc::downgrade(&result));
             results.push(result);
         }
@@ -280,8 +390,9 @@ impl Application {
         result: usize,
         device: Device,
         watchers: &Watchers,
+        backlog: Backlog,
     ) -> Arc<Value> {
-        let mut state = State { source: Some((self.clone(), result)), ..State::default() };
+        let mut state = State { source: Some((self.clone(), result)), backlog, ..State::default() };
         state.watchers.include(watchers);
         Value::new(self.operation.results[result].clone(), device, state)
     }
@@ -294,7 +405,10 @@ impl Application {
     /// One result, made anew if it has been dropped.
     pub fn result(self: &Arc<Self>, result: usize, device: Device) -> Arc<Value> {
         let live = self.results()[result].upgrade();
-        live.unwrap_or_else(|| self.new_result(result, device, &Watchers::of(&self.operands)))
+        live.unwrap_or_else(|| {
+            let watchers = Watchers::of(&self.operands);
+            self.new_result(result, device, &watchers, self.backlog(current_call()))
+        })
     }
 }
 

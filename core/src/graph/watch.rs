@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex, Weak};
 use smallvec::SmallVec;
 
 use super::Value;
-use crate::base::lock;
+use super::census::{current_call, set_current_call};
+use crate::base::{TensorId, lock};
 
 static RUNNING_CALLS: AtomicUsize = AtomicUsize::new(0);
 
@@ -19,6 +20,8 @@ pub(super) fn any_call_runs() -> bool {
 
 struct Call {
     running: AtomicBool,
+    /// Whether its variables are tensors that only its closure has been given.
+    is_private: bool,
     /// Computed values that kept their history for this call's sake.
     kept: Mutex<Vec<Weak<Value>>>,
 }
@@ -45,6 +48,10 @@ impl Watchers {
         self.running().next().is_some()
     }
 
+    pub fn any_concerning_this_thread(&self) -> bool {
+        self.running().any(|call| call.is_private || current_call().is_some())
+    }
+
     #[inline]
     pub fn include(&mut self, other: &Self) {
         for call in other.running() {
@@ -64,18 +71,43 @@ impl Watchers {
 pub struct Watch {
     call: Arc<Call>,
     variables: Vec<Arc<Value>>,
+    /// Values with lower ids were made before it.
+    since: TensorId,
+    /// Whether its thread was in no other call.
+    is_outermost: bool,
 }
 
 impl Watch {
+    /// A call on plain tensors. One on parameters starts with none, and [adds](Self::add) them.
     pub fn new(variables: Vec<Arc<Value>>) -> Self {
         RUNNING_CALLS.fetch_add(1, Ordering::AcqRel);
-        let call = Arc::new(Call { running: AtomicBool::new(true), kept: Mutex::default() });
+        let (running, is_private) = (AtomicBool::new(true), !variables.is_empty());
+        let call = Arc::new(Call { running, is_private, kept: Mutex::default() });
         variables.iter().for_each(|variable| variable.state().watchers.0.push(call.clone()));
-        Self { call, variables }
+        let (since, is_outermost) = (TensorId::fresh(), current_call().is_none());
+        if is_outermost {
+            set_current_call(Some(since.into()));
+        }
+        Self { call, variables, since, is_outermost }
+    }
+
+    /// Makes a variable of a parameter's value.
+    pub fn add(&mut self, value: &Arc<Value>) {
+        value.state().watchers.0.push(self.call.clone());
+        self.variables.push(value.clone());
     }
 
     pub fn variables(&self) -> &[Arc<Value>] {
         &self.variables
+    }
+
+    pub(super) fn since(&self) -> TensorId {
+        self.since
+    }
+
+    /// Whether its variables are the values of parameters, and not plain tensors.
+    pub(super) fn has_parameters(&self) -> bool {
+        !self.call.is_private
     }
 
     pub(super) fn is_among(&self, watchers: &Watchers) -> bool {
@@ -87,13 +119,16 @@ impl Drop for Watch {
     fn drop(&mut self) {
         self.call.running.store(false, Ordering::Release);
         RUNNING_CALLS.fetch_sub(1, Ordering::AcqRel);
+        if self.is_outermost {
+            set_current_call(None);
+        }
         for variable in &self.variables {
             variable.state().watchers.0.retain(|call| !Arc::ptr_eq(call, &self.call));
         }
         let kept = std::mem::take(&mut *lock(&self.call.kept));
         for value in kept.iter().filter_map(Weak::upgrade) {
             if let Some(data) = value.data() {
-                value.fulfil(data);
+                value.fulfil(data, None);
             }
         }
     }

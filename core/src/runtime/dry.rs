@@ -8,7 +8,7 @@ use super::frame::Frame;
 use super::observer::Observer;
 use super::plan::Plan;
 use super::unit::Unit;
-use super::{Executable, Failure};
+use super::{Claim, Executable, Failure, Overwrite};
 use crate::base::{Buffer, Result, side_by_side};
 use crate::fuse::fuse;
 use crate::graph::{Graph, Snapshot, lower_regions};
@@ -40,8 +40,11 @@ impl<E: Engine> DryProgram<E> {
 
 impl<E: Engine> Executable for DryProgram<E> {
     /// One trip stands for each loop, since the others need no more memory.
-    fn run(&self, snapshot: &Snapshot) -> Result<Vec<Arc<Buffer>>, Failure> {
+    fn run(&self, snapshot: &Snapshot, claim: Claim<'_>) -> Result<Vec<Arc<Buffer>>, Failure> {
         let frame = Frame::new(self.engine, &self.plan, &self.requests, snapshot)?;
+        for kind in [Overwrite::Window, Overwrite::Parameter] {
+            frame.claim(kind, claim)?;
+        }
         let mut observer = Observer::new(&self.plan, snapshot, frame.arena(), |_| String::new());
         for moment in 0..self.plan.moments.len() {
             observer.reach(moment);

@@ -112,12 +112,12 @@ pub trait Engine: Send + Sync + Sized + 'static {
 ///
 /// Loops arrive unrolled and slices as addresses, so a queue knows of neither. Runs of one program
 /// make the same calls and differ only in addresses and written bytes, so a queue may hold work back
-/// until `read`, `native`, `send` or `finish`, and replay a recording of it.
+/// until `read`, `native` or `send`, and replay a recording of it.
 ///
 /// # Safety
 ///
 /// For each `unsafe` method: every address, and every location in `frame`, must be memory of this device
-/// that has as many bytes as the work takes, and that stays allocated until the queue is finished or dropped.
+/// that has as many bytes as the work takes, and that stays allocated until the queue has sent the work or is dropped.
 /// What is read must have been written. What is written must be in use nowhere else.
 pub trait Queue<'a, E: Engine> {
     /// Runs one invocation: a kernel or a library call. `frame` has the addresses of the arguments,
@@ -141,11 +141,18 @@ pub trait Queue<'a, E: Engine> {
     /// Waits for the work so far, and fills `bytes` from `address`.
     unsafe fn read(&mut self, address: usize, bytes: &mut [u8]) -> Result<()>;
 
-    /// Sends off what has been held back, so that a communicator can order its work after it.
+    /// Sends off what has been held back. It need not wait for it.
     fn send(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Sends off what has been held back. It need not wait for it.
-    fn finish(self) -> Result<()>;
+    /// How many launches and copies it has been given, if any of them can fail.
+    fn queued(&self) -> usize {
+        0
+    }
+
+    /// How many of those may have reached the device.
+    fn started(&self) -> usize {
+        0
+    }
 }

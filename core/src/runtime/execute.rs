@@ -5,13 +5,13 @@ use std::time::Instant;
 
 use super::collective::{Exchange, transfers};
 use super::engine::{Engine, Queue};
-use super::frame::Frame;
+use super::frame::{Duplicate, Frame};
 use super::observer::Observer;
 use super::offset::{Module, Offset};
 use super::plan::STATUS_WORDS;
 use super::program::Program;
 use super::thunk::{Between, DynamicSliceThunk, Location, LoopThunk, Task, Thunk};
-use super::{Failure, settings};
+use super::{Claim, Failure, Overwrite, settings};
 use crate::capture::unrecorded;
 use crate::graph::Snapshot;
 
@@ -19,25 +19,40 @@ use crate::graph::Snapshot;
 ///
 /// `frame` must have been made for the plan of `program`, on its device. The plan then gives each thunk the
 /// memory that a [`Queue`] asks for, which every `unsafe` call here relies on.
-pub unsafe fn execute<'a, E: Engine>(
+pub unsafe fn execute<'a, 'f, E: Engine>(
     program: &'a Program<E>,
     queue: E::Queue<'a>,
     exchange: Option<Exchange>,
-    frame: &Frame<'_>,
-    snapshot: &Snapshot,
-    observer: Option<Observer<'_>>,
+    frame: &'f Frame<'f>,
+    snapshot: &'f Snapshot,
+    claim: Claim<'f>,
+    observer: Option<Observer<'f>>,
 ) -> Result<(), Failure> {
-    let (prints, unchecked) = (false, false);
-    let mut run = Run { program, queue, exchange, frame, snapshot, observer, prints, unchecked };
+    let (prints, unchecked, harmless) = (false, false, None);
+    let mut run = Run {
+        program,
+        queue,
+        exchange,
+        frame,
+        snapshot,
+        claim,
+        observer,
+        prints,
+        unchecked,
+        harmless,
+    };
     run.attempt(|run| {
         run.prints = settings::debug_level()? >= 1;
         let (address, words) = (frame.address(Location::Word(0)), frame.words());
         // SAFETY: the plan provides for it.
         Ok(unsafe { run.queue.write(address, words.as_flattened()) }?)
     })?;
-    run.thunks(&program.plan.thunks, 0)?;
-    run.check()?;
-    Ok(run.queue.finish()?)
+    match run.all() {
+        Err(Failure::Device(error)) if run.harmless.is_some_and(|it| run.queue.started() > it) => {
+            Err(Failure::Midway(error))
+        }
+        outcome => outcome,
+    }
 }
 
 struct Run<'a, 'f, E: Engine> {
@@ -47,14 +62,38 @@ struct Run<'a, 'f, E: Engine> {
     exchange: Option<Exchange>,
     frame: &'f Frame<'f>,
     snapshot: &'f Snapshot,
+    claim: Claim<'f>,
     observer: Option<Observer<'f>>,
     /// Whether each task's time goes to standard error.
     prints: bool,
     /// Whether a check has been queued since the status was last read.
     unchecked: bool,
+    /// How many commands were queued before the first that overwrites a parameter.
+    harmless: Option<usize>,
 }
 
 impl<E: Engine> Run<'_, '_, E> {
+    fn all(&mut self) -> Result<(), Failure> {
+        self.attempt(|run| run.claim(Overwrite::Window))?;
+        self.thunks(&self.program.plan.thunks, 0)?;
+        self.check()?;
+        self.send()
+    }
+
+    fn claim(&mut self, kind: Overwrite) -> Result<(), Failure> {
+        let copies = self.frame.claim(kind, self.claim)?;
+        for &Duplicate { from, to, bytes } in &copies {
+            // SAFETY: the first is an input of the frame, and the second a new buffer of its size.
+            unsafe { self.queue.copy(from, to, bytes) }?;
+        }
+        if kind == Overwrite::Parameter
+            && copies.len() < self.program.plan.overwriting[kind as usize].len()
+        {
+            self.harmless = Some(self.queue.queued());
+        }
+        Ok(())
+    }
+
     /// `induction` is the variable of the innermost loop.
     fn thunks(&mut self, thunks: &[Thunk], induction: i64) -> Result<(), Failure> {
         thunks.iter().try_for_each(|thunk| match thunk {
@@ -64,6 +103,7 @@ impl<E: Engine> Run<'_, '_, E> {
             Thunk::Task(task, _) => self.task(task),
             Thunk::Loop(thunk) => self.repeat(thunk),
             Thunk::DynamicSlice(thunk) => self.slice(thunk, induction),
+            Thunk::Claim => self.attempt(|run| run.claim(Overwrite::Parameter)),
             Thunk::Verdict => {
                 self.attempt(Self::check)?;
                 self.attempt(Self::send)?;

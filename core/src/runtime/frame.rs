@@ -1,24 +1,39 @@
-//! The memory of one run of a plan. All of it is allocated before the first thunk starts.
+//! The memory of one run of a plan. It is allocated before the first thunk starts, but for the copy of a
+//! buffer that the run may not overwrite after all.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::arena::ALIGNMENT;
 use super::engine::{Engine, ResourceRequests};
-use super::plan::{Plan, STATUS_WORDS};
+use super::plan::{Output, Plan, STATUS_WORDS};
 use super::thunk::Location;
-use crate::base::{Buffer, Data, Result, Scalar};
+use super::{Claim, Overwrite};
+use crate::base::{Allocator, Buffer, Data, Result, Scalar};
 use crate::capture::{self, BufferKind};
 use crate::graph::Snapshot;
 
 const WORD: usize = size_of::<i64>();
 
+const CLAIMED: &str = "an output is claimed before it is written";
+
+/// A copy from a buffer of the frame to a new one of the same size.
+pub struct Duplicate {
+    pub from: usize,
+    pub to: usize,
+    pub bytes: usize,
+}
+
 pub struct Frame<'a> {
     plan: &'a Plan,
-    inputs: &'a [Data],
-    outputs: Vec<Arc<Buffer>>,
+    snapshot: &'a Snapshot,
+    allocator: &'a Arc<dyn Allocator>,
+    /// Where each input is, or its copy.
+    inputs: Vec<Cell<usize>>,
+    /// One that overwrites an input is set when that is claimed.
+    outputs: Vec<OnceCell<Arc<Buffer>>>,
     /// The planned buffers, the scratch of one thunk, that of each thread, and the parameter block.
     arena: Buffer,
     scratch: usize,
@@ -30,12 +45,12 @@ pub struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     pub fn new(
-        engine: &impl Engine,
+        engine: &'a impl Engine,
         plan: &'a Plan,
         requests: &ResourceRequests,
         snapshot: &'a Snapshot,
     ) -> Result<Self> {
-        let (allocator, threads, inputs) = (engine.allocator(), engine.threads(), &snapshot.inputs);
+        let (allocator, threads) = (engine.allocator(), engine.threads());
         let aligned = |bytes: usize| bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(bytes);
         let (scratch, thread_stride) = (plan.arena_bytes, aligned(requests.thread_scratch));
         let thread_scratch = scratch.saturating_add(aligned(requests.scratch));
@@ -44,30 +59,66 @@ impl<'a> Frame<'a> {
         let bytes = parameters.saturating_add(words * WORD);
         let arena =
             capture::allocate(allocator, bytes, || (BufferKind::Arena, "arena".to_owned(), None))?;
-        let outputs = plan.outputs.iter().map(|output| {
-            let describe =
-                || (BufferKind::Tensor, output.name.clone(), Some(output.maker.caller(snapshot)));
-            match output.overwrites.map(|input| &inputs[input]) {
-                // A dry run must not pass off the old contents as the new.
-                Some(Data::Buffer(real)) if arena.is_phantom() && !real.is_phantom() => {
-                    capture::phantom(real.bytes()).map(Arc::new)
-                }
-                Some(Data::Buffer(buffer)) => Ok(buffer.clone()),
-                _ => capture::allocate(allocator, output.ty.bytes(), describe).map(Arc::new),
-            }
-        });
-        let outputs = outputs.collect::<Result<_>>()?;
-        Ok(Self {
+        let address = |input: &Data| match input {
+            Data::Buffer(buffer) => Cell::new(buffer.address()),
+            Data::Scalar(_) | Data::Absent => Cell::new(0),
+        };
+        let frame = Self {
             plan,
-            inputs,
-            outputs,
+            snapshot,
+            allocator,
+            inputs: snapshot.inputs.iter().map(address).collect(),
+            outputs: vec![OnceCell::new(); plan.outputs.len()],
             arena,
             scratch,
             thread_scratch,
             thread_stride,
             parameters,
             views: vec![Cell::new(0); plan.views],
-        })
+        };
+        for (position, output) in plan.outputs.iter().enumerate() {
+            if output.overwrites.is_none() {
+                frame.allocate_output(position)?;
+            }
+        }
+        Ok(frame)
+    }
+
+    fn allocate_output(&self, position: usize) -> Result<&Buffer> {
+        let Output { ty, name, maker, .. } = &self.plan.outputs[position];
+        let describe = || (BufferKind::Tensor, name.clone(), Some(maker.caller(self.snapshot)));
+        let buffer = capture::allocate(self.allocator, ty.bytes(), describe)?;
+        Ok(self.outputs[position].get_or_init(|| Arc::new(buffer)))
+    }
+
+    /// Gives the outputs of one `kind` the buffers of their inputs. Where `claim` refuses one, both move to a
+    /// new buffer, which the caller must fill with the copy that this returns.
+    pub fn claim(&self, kind: Overwrite, claim: Claim<'_>) -> Result<Vec<Duplicate>> {
+        let (outputs, mut copies) = (&self.plan.overwriting[kind as usize], Vec::new());
+        if outputs.is_empty() {
+            return Ok(copies);
+        }
+        let inputs = outputs.iter().filter_map(|&output| self.plan.outputs[output].overwrites);
+        let inputs = Vec::from_iter(inputs);
+        for ((&output, &input), is_granted) in outputs.iter().zip(&inputs).zip(claim(kind, &inputs))
+        {
+            match &self.snapshot.inputs[input] {
+                Data::Buffer(buffer) if is_granted => {
+                    // A dry run must not pass off the old contents as the new.
+                    let buffer = match self.arena.is_phantom() && !buffer.is_phantom() {
+                        true => Arc::new(capture::phantom(buffer.bytes())?),
+                        false => buffer.clone(),
+                    };
+                    self.outputs[output].get_or_init(|| buffer);
+                }
+                _ => {
+                    let new = self.allocate_output(output)?;
+                    let (to, bytes) = (new.address(), new.bytes());
+                    copies.push(Duplicate { from: self.inputs[input].replace(to), to, bytes });
+                }
+            }
+        }
+        Ok(copies)
     }
 
     /// What the parameter block starts as. Each value is in the first bytes of its word.
@@ -90,7 +141,8 @@ impl<'a> Frame<'a> {
     /// The launch parameter at `location`.
     pub fn scalar(&self, location: Location) -> Scalar {
         if let Location::Word(word) = location
-            && let Data::Scalar(value) = self.inputs[self.plan.scalars[word - STATUS_WORDS]]
+            && let Data::Scalar(value) =
+                self.snapshot.inputs[self.plan.scalars[word - STATUS_WORDS]]
         {
             return value;
         }
@@ -106,13 +158,8 @@ impl<'a> Frame<'a> {
     pub fn address_for(&self, location: Location, thread: usize) -> usize {
         let arena = self.arena.address();
         match location {
-            Location::Input(input) => match &self.inputs[input] {
-                Data::Buffer(buffer) => buffer.address(),
-                Data::Scalar(_) | Data::Absent => {
-                    unreachable!("the graph says which leaves are buffers")
-                }
-            },
-            Location::Output(output) => self.outputs[output].address(),
+            Location::Input(input) => self.inputs[input].get(),
+            Location::Output(output) => self.outputs[output].get().expect(CLAIMED).address(),
             Location::Arena(buffer) => arena + self.plan.buffers[buffer].offset,
             Location::View(view) => self.views[view].get(),
             Location::Word(word) => arena + self.parameters + word * WORD,
@@ -136,6 +183,6 @@ impl<'a> Frame<'a> {
     }
 
     pub fn into_outputs(self) -> Vec<Arc<Buffer>> {
-        self.outputs
+        self.outputs.into_iter().map(|output| output.into_inner().expect(CLAIMED)).collect()
     }
 }

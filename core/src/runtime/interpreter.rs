@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::collective::{Agenda, VERDICT, describe, transfers};
 use super::native::interpret_native;
-use super::{Backend, Executable, Failure, host};
+use super::{Backend, Claim, Executable, Failure, host};
 use crate::base::{Allocator, BinaryOp, Buffer, Data, Device, Error, Result, Scalar};
 use crate::capture::{self, BufferKind};
 use crate::graph::{Feed, Graph, Leaf, Operation, Region, Snapshot, Step, Table, ValueId, Yield};
@@ -46,7 +46,7 @@ impl Backend for Interpreter {
 
 /// A capture sees the buffers of the results, and nothing of the interpreter's own memory.
 impl Executable for Interpreter {
-    fn run(&self, snapshot: &Snapshot) -> Result<Vec<Arc<Buffer>>, Failure> {
+    fn run(&self, snapshot: &Snapshot, _: Claim<'_>) -> Result<Vec<Arc<Buffer>>, Failure> {
         let graph = &snapshot.graph;
         let decode = |(data, leaf): (&Data, &Leaf)| match data {
             Data::Buffer(buffer) => leaf.ty.dtype.decode(host::contents(buffer)),

@@ -96,9 +96,21 @@ pub fn made_in_dry_run() -> Error {
 
 /// A graph that is ready to run.
 pub trait Executable: Send + Sync {
-    /// Computes the graph's outputs from its leaves. If it fails, no leaf has been changed.
-    fn run(&self, snapshot: &Snapshot) -> Result<Vec<Arc<Buffer>>, Failure>;
+    /// Computes the graph's outputs from its leaves. It overwrites only those that `claim` grants.
+    fn run(&self, snapshot: &Snapshot, claim: Claim<'_>) -> Result<Vec<Arc<Buffer>>, Failure>;
 }
+
+/// The two kinds of leaf that a program overwrites, in the order in which it asks for them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Overwrite {
+    /// The base of an update, which need not outlast a failure.
+    Window,
+    /// An old value of a parameter. No check or native task comes after this.
+    Parameter,
+}
+
+/// Tells, of some leaves, which the run may overwrite.
+pub type Claim<'a> = &'a mut dyn FnMut(Overwrite, &[usize]) -> Vec<bool>;
 
 /// Why a run failed.
 pub enum Failure {
@@ -108,6 +120,8 @@ pub enum Failure {
         message: String,
     },
     Device(Error),
+    /// The device failed after it had begun to overwrite parameters. No other failure changes one.
+    Midway(Error),
 }
 
 impl Failure {
@@ -128,6 +142,9 @@ impl Failure {
                 Error::invalid_at(origin.operator, message, origin.site)
             }
             Self::Device(error) => error,
+            Self::Midway(error) => Error::Device(format!(
+                "{error}. Some parameters were being updated in place, and are lost; restore a checkpoint"
+            )),
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Takes a graph through the three phases of its thunks.
 //!
 //! **Prepare** collects what they need, when the graph is compiled. **Initialize** has the device
-//! serve that, before the first run. **Execute** only queues work: it allocates and compiles nothing.
+//! serve that, before the first run. **Execute** only queues work: it compiles nothing, and allocates
+//! only the copy of a buffer that it may not overwrite.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::collective::{Agenda, Exchange};
@@ -17,7 +19,7 @@ use super::observer::Observer;
 use super::plan::Plan;
 use super::thunk::{Task, tasks};
 use super::unit::Unit;
-use super::{Backend, Executable, Failure};
+use super::{Backend, Claim, Executable, Failure, Overwrite};
 use crate::base::{Allocator, Buffer, Result};
 use crate::graph::{Graph, Snapshot, lower_regions};
 use crate::schedule::Schedule;
@@ -31,6 +33,7 @@ pub struct Program<E: Engine> {
     /// What it has the ranks exchange, if it asks for a communicator.
     agenda: Option<Agenda>,
     resources: OnceLock<E::Resources>,
+    has_succeeded: AtomicBool,
 }
 
 impl<E: Engine> Backend for E {
@@ -71,8 +74,16 @@ impl<E: Engine> Backend for E {
             }
         }
         let agenda = requests.communicator.then(|| Agenda::of(&graph, self.device()));
-        let resources = OnceLock::new();
-        Ok(Arc::new(Program { engine: self, plan, kernels, requests, agenda, resources }))
+        let (resources, has_succeeded) = Default::default();
+        Ok(Arc::new(Program {
+            engine: self,
+            plan,
+            kernels,
+            requests,
+            agenda,
+            resources,
+            has_succeeded,
+        }))
     }
 
     fn compile_dry(&'static self, graph: &Graph) -> Result<Arc<dyn Executable>> {
@@ -81,6 +92,17 @@ impl<E: Engine> Backend for E {
 }
 
 impl<E: Engine> Program<E> {
+    /// A GPU that refuses a launch does so the first time, unless it is broken for good. So the first run
+    /// updates copies of the parameters, unless they would take memory that the run itself may need.
+    fn prefers_copies(&self, kind: Overwrite, leaves: &[usize], snapshot: &Snapshot) -> bool {
+        const MOST_BYTES: usize = 1 << 30;
+        let bytes = leaves.iter().map(|&leaf| snapshot.graph.leaves[leaf].ty.bytes());
+        !E::IS_SYNCHRONOUS
+            && kind == Overwrite::Parameter
+            && !self.has_succeeded.load(Ordering::Relaxed)
+            && bytes.sum::<usize>() <= MOST_BYTES
+    }
+
     /// A failure is not remembered, so the next run tries again.
     fn initialize(&self) -> Result<&E::Resources, Failure> {
         if let Some(resources) = self.resources.get() {
@@ -100,7 +122,7 @@ impl<E: Engine> Program<E> {
 }
 
 impl<E: Engine> Executable for Program<E> {
-    fn run(&self, snapshot: &Snapshot) -> Result<Vec<Arc<Buffer>>, Failure> {
+    fn run(&self, snapshot: &Snapshot, claim: Claim<'_>) -> Result<Vec<Arc<Buffer>>, Failure> {
         let prepared = self.initialize().and_then(|resources| {
             let frame = Frame::new(self.engine, &self.plan, &self.requests, snapshot)?;
             Ok((frame, self.engine.queue(resources)?))
@@ -119,8 +141,13 @@ impl<E: Engine> Executable for Program<E> {
             let source = move |kernel: usize| emit::source(&kernels[kernel].schedule.module);
             Observer::new(&self.plan, snapshot, frame.arena(), source)
         });
+        let mut claim = |kind, leaves: &[usize]| match self.prefers_copies(kind, leaves, snapshot) {
+            true => vec![false; leaves.len()],
+            false => claim(kind, leaves),
+        };
         // SAFETY: the frame was made for this program's plan, on its device.
-        unsafe { execute(self, queue, exchange, &frame, snapshot, observer) }?;
+        unsafe { execute(self, queue, exchange, &frame, snapshot, &mut claim, observer) }?;
+        self.has_succeeded.store(true, Ordering::Relaxed);
         let outputs = frame.into_outputs();
         // SAFETY: a run that succeeds writes every output in full.
         outputs.iter().for_each(|output| unsafe { output.assume_written() });

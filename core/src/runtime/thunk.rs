@@ -29,6 +29,8 @@ pub enum Thunk {
     DynamicSlice(DynamicSliceThunk),
     /// The ranks tell each other whether they have failed. A program with collectives has one.
     Verdict,
+    /// Comes before the first overwrite of a parameter, and before any verdict.
+    Claim,
 }
 
 pub enum Task {
@@ -45,6 +47,19 @@ pub enum Task {
     Wait {
         in_flight: usize,
     },
+}
+
+impl Task {
+    /// All that it reads or writes.
+    pub fn locations(&self) -> Vec<Location> {
+        match self {
+            Self::Launch(launch) => launch.arguments.clone(),
+            Self::Native(native) => [&native.operands[..], &native.results].concat(),
+            Self::Copy { from, to, .. } => vec![*from, *to],
+            Self::Collective(thunk) => [&thunk.operands[..], &thunk.results].concat(),
+            Self::Wait { .. } => Vec::new(),
+        }
+    }
 }
 
 pub struct CollectiveThunk {
@@ -137,7 +152,7 @@ pub fn tasks(thunks: &[Thunk]) -> Vec<&Task> {
         Thunk::Task(task, _) => vec![task],
         Thunk::Loop(LoopThunk { body, .. })
         | Thunk::DynamicSlice(DynamicSliceThunk { body, .. }) => tasks(body),
-        Thunk::Verdict => Vec::new(),
+        Thunk::Verdict | Thunk::Claim => Vec::new(),
     });
     nested.collect()
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::catch_up::after_applying;
 use super::control::key_for_each_trip;
 use super::{SplitBatch, Tensor, ambient, random};
 use crate::base::{Device, Error, Result, Scalar, TensorType};
@@ -174,5 +175,6 @@ pub(super) fn record(
         Some(split) => split.apply(operation.clone(), operands, device, origin)?,
         None => Application::call(operation.clone(), operands, scalars, device, origin),
     };
+    results.first().into_iter().for_each(after_applying);
     Ok(Outputs { operation, slots: definition.tensors, passed: 0, results: results.into_iter() })
 }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use super::Tensor;
 use super::apply::origin;
+use super::catch_up::after_filling;
 use super::pieces::for_each_piece;
 use crate::base::{
-    DType, Data, Device, Element, Error, MAX_RANK, Result, Scalar, TensorType, element_count,
+    Buffer, DType, Data, Device, Element, Error, MAX_RANK, Result, Scalar, TensorType,
+    element_count,
 };
 use crate::graph::Value;
 use crate::runtime::backend;
@@ -88,7 +90,14 @@ impl Tensor {
     #[track_caller]
     fn upload(ty: TensorType, bytes: &[u8], device: Device) -> Result<Self> {
         let buffer = backend(device)?.upload(bytes)?;
-        Ok(Self(Value::computed(ty, device, Data::Buffer(Arc::new(buffer)))))
+        Ok(Self::of_buffer(ty, device, buffer))
+    }
+
+    /// The tensor whose elements have just been written to `buffer`.
+    #[track_caller]
+    pub(super) fn of_buffer(ty: TensorType, device: Device, buffer: Buffer) -> Self {
+        after_filling(buffer.bytes());
+        Self(Value::computed(ty, device, Data::Buffer(Arc::new(buffer))))
     }
 
     /// A tensor whose every element is `value`.
@@ -205,7 +214,7 @@ impl Tensor {
         if device == self.device() {
             return Ok(self.clone());
         }
-        if self.0.is_watched() {
+        if self.0.is_differentiated() {
             return Err(Error::invalid(
                 "to_device",
                 "a gradient cannot cross devices; `detach` the tensor first",
@@ -215,7 +224,9 @@ impl Tensor {
         let backend = backend(device)?;
         let mut buffer = backend.allocate(self.0.ty.bytes())?;
         for_each_piece(self, |piece| backend.append(&mut buffer, piece))?;
-        Ok(Self(Value::computed(self.0.ty.clone(), device, Data::Buffer(Arc::new(buffer)))))
+        let copy = Self::of_buffer(self.0.ty.clone(), device, buffer);
+        copy.0.descend_from(&self.0, std::panic::Location::caller());
+        Ok(copy)
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use smallvec::smallvec;
 
 use super::apply::{common_device, origin};
+use super::catch_up::after_applying;
 use super::construct::checked_elements;
 use super::tensors::{Tensors, flatten, refill};
 use super::{Tensor, ambient};
@@ -87,6 +88,7 @@ fn apply_region(
     let (count, operation) = (region.yields.len(), Operation::region(origin.operator, 0, region)?);
     let results = Application::apply(operation, operands.into(), device, origin);
     reported.leave(results[..count].iter());
+    results.first().into_iter().for_each(after_applying);
     Ok(results.into_iter().map(Tensor))
 }
 
@@ -121,6 +123,13 @@ fn trace_loop<C: Tensors, X: Tensors, Y: Tensors>(
 
     let yields = (0..next.len()).map(Yield::Carry).chain(stacked.iter().map(|_| Yield::Stack));
     let (yields, outputs) = (yields.collect(), values(&[next, stacked].concat()));
+    if let Some(Origin { operator, site }) = Trace::repeated_draw(&outputs, since) {
+        let message = format!(
+            "its random numbers would be the same on every trip of `{}`; draw them on the thread that runs the body",
+            origin.operator
+        );
+        return Err(Error::invalid_at(operator, message, site));
+    }
     let Trace { body, leaves, .. } = Trace::of_dependants(&values(&variables), &outputs, since);
     let mut feeds = [vec![Feed::Carry; initial.len()], vec![Feed::Slice; sequences.len()]].concat();
     feeds.push(Feed::Index);

@@ -31,5 +31,5 @@ pub fn expect_replaceable(old: &Tensor, what: &'static str) -> Result<()> {
 
 /// Whether this thread is in a dry run, and `tensor` was made before it.
 pub fn predates_dry_run(tensor: &Tensor) -> bool {
-    capture::dry_run().is_some_and(|dry_run| tensor.id() < dry_run.since)
+    capture::dry_run().is_some_and(|dry_run| tensor.0.birth() < dry_run.since)
 }

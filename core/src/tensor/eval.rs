@@ -4,86 +4,79 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::effects::DRY_RUN_UPDATE;
+use super::catch_up::after_filling;
+use super::replace::Replacement;
 use super::{Tensor, ambient, programs};
 use crate::base::{Data, Error, Result};
 use crate::capture::{self, BufferKind};
-use crate::graph::{Snapshot, Status, Value};
-use crate::runtime::{backend, made_in_dry_run};
+use crate::graph::{Claims, Kept, Snapshot, Status, Value};
+use crate::runtime::{Failure, Overwrite, backend, made_in_dry_run};
 
 const NO_CONTENTS: &str = "this depends on a tensor that has no contents, such as those that the body of \
     `scan` or `repeat` is given; a body cannot read them, and what it makes of them leaves it only by being returned";
 
+const LOST: &str = "this depends on a parameter that was lost when its device failed in the middle of an \
+    update; restore a checkpoint";
+
 /// Computes several tensors as one program, so that the work they share is done once.
 pub fn eval<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
-    evaluate(&Vec::from_iter(tensors.into_iter().map(|tensor| &tensor.0)), &[])
+    let roots = Vec::from_iter(tensors.into_iter().map(|tensor| &tensor.0));
+    evaluate(&roots, Kept::Shared, None).map(after_filling)
 }
 
 impl Tensor {
     /// Computes the tensor now, if it is pending, and lets go of what it was made from.
     pub fn eval(&self) -> Result<()> {
-        if self.0.status() == Status::Computed { Ok(()) } else { evaluate(&[&self.0], &[]) }
+        if self.0.status() == Status::Computed { Ok(()) } else { eval([self]) }
     }
 }
 
 /// The pending work behind `tensors`.
 pub fn snapshot(tensors: &[Tensor]) -> Snapshot {
-    Snapshot::of(tensors.iter().map(|tensor| &tensor.0))
+    Snapshot::of(tensors.iter().map(|tensor| &tensor.0), Kept::Shared)
 }
 
-/// Computes `roots`. In each of `replacements`, the second value may take the buffer of the first.
+/// Computes `roots`, among which are the new values of `replacement`. Gives the bytes of new memory that
+/// it has filled.
 pub(super) fn evaluate(
     roots: &[&Arc<Value>],
-    replacements: &[(&Arc<Value>, &Arc<Value>)],
-) -> Result<()> {
-    if roots.iter().any(|root| root.status() == Status::Absent) {
-        return Err(Error::message(NO_CONTENTS));
-    }
-    if !replacements.is_empty()
-        && let Some(dry_run) = capture::dry_run()
-        && replacements.iter().any(|(old, _)| old.id < dry_run.since)
-    {
-        return Err(Error::message(DRY_RUN_UPDATE));
-    }
+    kept: Kept,
+    mut replacement: Option<&mut Replacement<'_>>,
+) -> Result<usize> {
     let mut devices = SmallVec::<[_; 2]>::new();
     for root in roots {
-        if !devices.contains(&root.device) {
-            devices.push(root.device);
+        match root.status() {
+            Status::Absent => return Err(Error::message(NO_CONTENTS)),
+            Status::Lost => return Err(Error::message(LOST)),
+            Status::Pending if !devices.contains(&root.device) => devices.push(root.device),
+            Status::Pending | Status::Computed | Status::Scalar => {}
         }
     }
-    let mut unfinished = Unfinished(replacements);
+    let mut filled = 0;
     for &device in &devices {
-        let take = || Snapshot::of(roots.iter().copied().filter(|root| root.device == device));
+        let take = || Snapshot::of(roots.iter().copied().filter(|it| it.device == device), kept);
         let mut snapshot = take();
-        // Initial values get a program of their own, so that the first step is like every later one.
-        if !snapshot.lasting.is_empty() {
-            run(Snapshot::of(&std::mem::take(&mut snapshot).lasting))?;
-            snapshot = take();
+        // Initial values, and what a loop has carried here, get programs of their own, so that each step
+        // is like every other.
+        for earlier in [|it: &Snapshot| it.lasting.clone(), Snapshot::carried] {
+            let earlier = earlier(&snapshot);
+            if !earlier.is_empty() {
+                drop(snapshot);
+                filled += run(Snapshot::of(&earlier, Kept::Shared), None)?;
+                drop(earlier);
+                snapshot = take();
+            }
         }
         // A later device could still fail, after which nothing may have been overwritten.
-        if devices.last() == Some(&device) && !replacements.is_empty() {
-            snapshot.allow_overwrites(replacements.iter().copied());
-        }
-        snapshot.allow_updates_in_place();
-        run(snapshot)?;
+        filled += run(snapshot, replacement.take_if(|_| devices.last() == Some(&device)))?;
     }
-    unfinished.0 = &[];
-    Ok(())
+    Ok(filled)
 }
 
-/// Gives the old values back after an error or a panic, or whoever read them would wait for ever.
-struct Unfinished<'a>(&'a [(&'a Arc<Value>, &'a Arc<Value>)]);
-
-impl Drop for Unfinished<'_> {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|(old, _)| old.give_back());
-    }
-}
-
-fn run(snapshot: Snapshot) -> Result<()> {
-    let Some(device) = snapshot.targets.first().map(|target| target.device) else { return Ok(()) };
+fn run(mut snapshot: Snapshot, mut replacement: Option<&mut Replacement<'_>>) -> Result<usize> {
+    let Some(device) = snapshot.targets.first().map(|target| target.device) else { return Ok(0) };
     if snapshot.inputs.iter().any(|input| matches!(input, Data::Absent)) {
-        return Err(Error::message(NO_CONTENTS));
+        return Err(Error::message(if snapshot.is_lost { LOST } else { NO_CONTENTS }));
     }
     let dry_run = capture::dry_run();
     if dry_run.is_none() && snapshot.inputs.iter().any(Data::is_phantom) {
@@ -92,23 +85,51 @@ fn run(snapshot: Snapshot) -> Result<()> {
     if capture::is_active() {
         show_inputs(&snapshot);
     }
+    let replaced = replacement.as_ref().map_or_else(Vec::new, |it| it.offer(&mut snapshot));
+    snapshot.offer_windows();
     let program = match dry_run {
         Some(_) => backend(device)?.compile_dry(&snapshot.graph)?,
         None => programs::find(device, &snapshot)?,
     };
-    let buffers = ambient::isolated(|| program.run(&snapshot));
-    let buffers = buffers.map_err(|failure| failure.named(&snapshot))?;
+    let mut lineages = snapshot.lineages(&replaced).into_iter();
+
+    let (mut windows, mut parameters, mut reused) = (Claims::default(), Claims::default(), 0);
+    let mut claim = |kind, leaves: &[usize]| {
+        let granted = match (kind, &mut replacement) {
+            (Overwrite::Parameter, Some(it)) => snapshot.claim(leaves, it.lock(), &mut parameters),
+            _ => snapshot.claim(leaves, [].into_iter(), &mut windows),
+        };
+        let leaves = leaves.iter().zip(&granted).filter(|(_, granted)| **granted);
+        reused += leaves.map(|(&leaf, _)| snapshot.graph.leaves[leaf].ty.bytes()).sum::<usize>();
+        granted
+    };
+    let buffers = match ambient::isolated(|| program.run(&snapshot, &mut claim)) {
+        Ok(buffers) => buffers,
+        Err(failure) => {
+            if let Failure::Midway(_) = failure {
+                parameters.lose();
+            }
+            return Err(failure.named(&snapshot));
+        }
+    };
+    let filled = buffers.iter().map(|buffer| buffer.bytes()).fold(0, usize::saturating_add);
     for (target, data) in snapshot.targets.iter().zip(buffers.into_iter().map(Data::Buffer)) {
+        let lineage = lineages.next().flatten();
         match &dry_run {
-            Some(dry_run) if target.id < dry_run.since => target.pretend(data, dry_run),
-            Some(_) => target.fulfil(data),
+            Some(dry_run) if target.birth() < dry_run.since => target.pretend(data, dry_run),
+            Some(_) => target.fulfil(data, lineage),
             None => {
-                target.fulfil(data);
+                target.fulfil(data, lineage);
                 target.share_with_original();
             }
         }
     }
-    Ok(())
+    if dry_run.is_none() {
+        snapshot.mark_as_run();
+        windows.keep();
+        parameters.keep();
+    }
+    Ok(filled - reused)
 }
 
 /// Tells captures of the buffers from before their start that a program reads.

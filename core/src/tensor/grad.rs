@@ -3,19 +3,22 @@
 use std::sync::Arc;
 
 use super::apply::origin;
+use super::catch_up::before_differentiating;
+use super::loss_scale::{Search, shifted};
 use super::module::trained_parts;
-use super::state::Deferral;
+use super::state::{Deferral, proposals};
 use super::tensors::flatten;
-use super::{Grads, Module, Tensor, Tensors};
-use crate::base::{Error, Result, Scalar};
-use crate::graph::{Origin, Value, Watch, gradients};
+use super::{Grads, LossScale, Module, Tensor, Tensors};
+use crate::base::{DType, Error, Result, Scalar};
+use crate::graph::{Origin, Rescale, Stray, Tape, Value, Watch, gradients};
 
-/// Runs `loss` on `variables`, and returns its result and the gradient of each variable. Both are
-/// lazy, and can be differentiated again.
+/// Runs `loss` on `variables`, and returns its result and the gradient of each variable. Both can
+/// be differentiated again. They are lazy, unless the gradients pass through f16: the loss is then scaled
+/// to keep them in its range, which takes a look at them.
 ///
 /// `variables` is a [`Module`], a [`Tensor`], or an array or `Vec` of tensors. The closure returns a
 /// float scalar, or a tuple of that and more tensors. It is an error if a variable does not reach
-/// the loss.
+/// the loss, or if the loss uses a tensor that was made from a parameter before the call.
 #[track_caller]
 pub fn value_and_grad<V: Variables + ?Sized, L: Loss>(
     variables: &V,
@@ -50,28 +53,151 @@ impl Loss for (Tensor, Tensor) {}
 impl Loss for (Tensor, Tensor, Tensor) {}
 impl Loss for (Tensor, Vec<Tensor>) {}
 
-/// The gradient of `loss` for every watched variable. `name` says which one is at a position.
-fn complete_gradients(
-    watch: &Watch,
-    loss: &Tensor,
+/// Shown the lazy gradients of each backward before any is computed, and may replace them.
+type Combine<'a> = &'a mut dyn FnMut(&mut [Tensor]) -> Result<()>;
+
+/// The backward of one loss, for every watched variable.
+struct Backward<'a> {
+    tape: Tape<'a>,
+    loss: &'a Tensor,
     origin: Origin,
-    name: impl Fn(usize) -> String,
-) -> Result<Vec<Tensor>> {
-    let error = |message| Error::invalid_at(origin.operator, message, origin.site);
-    if !loss.dtype().is_float() || loss.elements() != 1 {
-        return Err(error(format!("the loss must be one float, but it is {}", loss.0.ty)));
+    /// Says which variable is at a position.
+    name: &'a dyn Fn(usize) -> String,
+}
+
+impl<'a> Backward<'a> {
+    fn new(
+        watch: &'a Watch,
+        loss: &'a Tensor,
+        origin: Origin,
+        name: &'a dyn Fn(usize) -> String,
+    ) -> Result<Self> {
+        if !loss.dtype().is_float() || loss.elements() != 1 {
+            let message = format!("the loss must be one float, but it is {}", loss.0.ty);
+            return Err(Error::invalid_at(origin.operator, message, origin.site));
+        }
+        Ok(Self { tape: Tape::new(watch, [&loss.0]), loss, origin, name })
     }
-    let seed = Value::filled(loss.0.ty.clone(), Scalar::Float(1.0), loss.device(), origin)?;
-    let gradients = gradients(watch, &[(loss.0.clone(), seed)], origin)?;
-    let missing: Vec<_> =
-        (0..gradients.len()).filter(|&position| gradients[position].is_none()).map(name).collect();
-    if !missing.is_empty() {
-        return Err(error(format!(
-            "the loss does not depend on {}; freeze or remove what is unused",
-            missing.join(", ")
-        )));
+
+    /// The gradients of the loss times 2 to a power.
+    fn sweep(&self, exponent: i32) -> Result<Vec<Tensor>> {
+        let Self { tape, loss, origin, name } = self;
+        let error = |message| Error::invalid_at(origin.operator, message, origin.site);
+        let scale = Scalar::Float(2f64.powi(exponent));
+        let seed = Value::filled(loss.0.ty.clone(), scale, loss.device(), *origin)?;
+        let rescale: Rescale<'_> = &|gradient, power| shifted(gradient, power * exponent);
+        let (gradients, stray) =
+            tape.sweep([&seed].into_iter(), (exponent != 0).then_some(rescale), *origin)?;
+        if let Some(stray) = stray {
+            return Err(error(ambiguous(stray, &name(stray.variable))));
+        }
+        let missing = (0..gradients.len()).filter(|&position| gradients[position].is_none());
+        let missing = Vec::from_iter(missing.map(name));
+        if !missing.is_empty() {
+            return Err(error(format!(
+                "the loss does not depend on {}; freeze or remove what is unused",
+                missing.join(", ")
+            )));
+        }
+        Ok(gradients.into_iter().flatten().map(Tensor).collect())
     }
-    Ok(gradients.into_iter().flatten().map(Tensor).collect())
+
+    /// The gradients in f32, with a loss scale that is searched for from `start`.
+    fn scaled(
+        &self,
+        start: LossScale,
+        alongside: &[Tensor],
+        combine: Combine<'_>,
+    ) -> Result<(Vec<Tensor>, LossScale)> {
+        let backward = &mut |exponent| {
+            let mut gradients = self.sweep(exponent)?;
+            // Their ids go on telling in which order the backward makes them.
+            let mut in_order = Vec::from_iter(&mut gradients);
+            in_order.sort_by_key(|gradient| gradient.id());
+            for gradient in in_order {
+                gradient.0 = shifted(gradient.cast(DType::F32)?.0, -exponent)?;
+            }
+            combine(&mut gradients).map(|()| gradients)
+        };
+        Search { backward, alongside }.run(start)
+    }
+}
+
+fn ambiguous(Stray { made, read, used, .. }: Stray, parameter: &str) -> String {
+    let what = match (made, read) {
+        (Some(made), _) => {
+            format!("a tensor that was made from {parameter} before this call, at {made}")
+        }
+        (None, Some(read)) => {
+            format!("a value of {parameter} from before this call (it was last read at {read})")
+        }
+        (None, None) => format!("a value of {parameter} from before this call"),
+    };
+    let uses =
+        used.map_or_else(|| "the loss is".to_owned(), |used| format!("at {used}, the loss uses"));
+    format!(
+        "{uses} {what}. Make it inside the closure for the gradient to pass through it, or `detach` it to \
+         keep it constant"
+    )
+}
+
+/// [`value_and_grad`] for a module, whose gradients go through `combine`.
+#[track_caller]
+pub fn differentiate_module<M: Module + ?Sized, L: Loss>(
+    module: &M,
+    loss: impl FnOnce(&M) -> Result<L>,
+    combine: Combine<'_>,
+) -> Result<(L, Grads)> {
+    of_module(module, loss, combine, origin("value_and_grad"))
+}
+
+fn of_module<M: Module + ?Sized, L: Loss>(
+    module: &M,
+    loss: impl FnOnce(&M) -> Result<L>,
+    combine: Combine<'_>,
+    origin: Origin,
+) -> Result<(L, Grads)> {
+    let (params, states) = trained_parts(module);
+    if params.is_empty() {
+        let message = match module.parameters().is_empty() {
+            true => "nothing can train: the model has no parameters",
+            false => {
+                "nothing can train: every parameter is frozen. A clone of a model shares its \
+                parameters, so freezing the clone freezes the model; copy one with `Weights::of` and `load_into`"
+            }
+        };
+        return Err(Error::invalid_at(origin.operator, message, origin.site));
+    }
+    before_differentiating();
+    let deferral = Deferral::begin(&states)?;
+    let (mut watch, mut start) = (Watch::new(Vec::with_capacity(params.len())), None);
+    for param in &params {
+        start = param.add_to(&mut watch, origin)?.into_iter().chain(start).min();
+    }
+    let result = loss(module)?;
+    let alongside = result.tensors();
+    let name = |position: usize| {
+        let path = module.parameters().into_iter().find(|(_, param)| *param == params[position]);
+        match path.map(|(path, _)| path).unwrap_or_default().as_str() {
+            "" => "the parameter".to_owned(),
+            path => format!("the parameter `{path}`"),
+        }
+    };
+    let backward = Backward::new(&watch, &alongside[0], origin, &name)?;
+    let (gradients, scale) = if backward.tape.passes_through(DType::F16) {
+        let computed = Vec::from_iter(alongside.iter().cloned().chain(proposals(&states)));
+        let (gradients, scale) = backward.scaled(start.unwrap_or_default(), &computed, combine)?;
+        (gradients, Some(scale))
+    } else {
+        let mut gradients = backward.sweep(0)?;
+        combine(&mut gradients)?;
+        (gradients, None)
+    };
+    drop(backward);
+    let dtypes = watch.variables().iter().map(|variable| variable.ty.dtype);
+    let grads = Grads::new(params.into_iter().zip(dtypes).zip(gradients), scale, alongside)?;
+    deferral.succeed();
+    Ok((result, grads.with_states(states)))
 }
 
 impl<M: Module + ?Sized> Variables for M {
@@ -82,17 +208,7 @@ impl<M: Module + ?Sized> Variables for M {
         loss: impl FnOnce(&Self) -> Result<L>,
         origin: Origin,
     ) -> Result<(L, Grads)> {
-        let (params, states) = trained_parts(self);
-        let deferral = Deferral::begin(&states)?;
-        let watch = Watch::new(params.iter().map(|param| param.stored_value().0).collect());
-        let result = loss(self)?;
-        let alongside = result.tensors();
-        let gradients = complete_gradients(&watch, &alongside[0], origin, |position| {
-            let path = self.parameters().into_iter().find(|(_, param)| *param == params[position]);
-            format!("the parameter `{}`", path.map(|(path, _)| path).unwrap_or_default())
-        })?;
-        deferral.succeed();
-        Ok((result, Grads::new(params.into_iter().zip(gradients).collect(), alongside, states)))
+        of_module(self, loss, &mut |_| Ok(()), origin)
     }
 }
 
@@ -117,12 +233,20 @@ impl Variables for Vec<Tensor> {
                 format!("only floats have gradients, and a variable holds {}", tensor.dtype());
             return Err(Error::invalid_at(origin.operator, message, origin.site));
         }
+        before_differentiating();
         let (watch, aliases) = watch_aliases(self, origin)?;
         let result = loss(&aliases)?;
-        let gradients = complete_gradients(&watch, &result.tensors()[0], origin, |position| {
-            format!("variable {position}")
-        })?;
-        Ok((result, gradients))
+        let (alongside, name) = (result.tensors(), |position| format!("variable {position}"));
+        let backward = Backward::new(&watch, &alongside[0], origin, &name)?;
+        // Gradients that are asked for in f16 have its range, whatever the scale on their way.
+        if self.iter().all(|tensor| tensor.dtype() == DType::F16)
+            || !backward.tape.passes_through(DType::F16)
+        {
+            return Ok((result, backward.sweep(0)?));
+        }
+        let (wide, _) = backward.scaled(LossScale::default(), &alongside, &mut |_| Ok(()))?;
+        let gradients = wide.iter().zip(self).map(|(wide, variable)| wide.cast(variable.dtype()));
+        Ok((result, gradients.collect::<Result<_>>()?))
     }
 }
 

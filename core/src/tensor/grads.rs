@@ -1,67 +1,81 @@
 //! The gradients of a model, between the backward and the update.
 
-use optask_macros::op_task;
 use rustc_hash::FxHashMap;
 
+use super::clip::clipped;
 use super::effects::expect_no_deeper_than;
 use super::state::take_proposals;
-use super::{Param, State, Tensor, assign_all};
-use crate::base::{Error, Result};
+use super::{LossScale, Param, State, Tensor, assign_all};
+use crate::base::{DType, Error, Result};
+
+/// This many updates in a row may be left out for want of finite gradients.
+const MOST_SKIPPED: u32 = 20;
 
 /// The lazy gradients of a module's trainable parameters. The default has none, and starts a sum.
 #[derive(Clone, Debug, Default)]
 pub struct Grads {
-    pub(super) entries: Vec<(Param, Tensor)>,
+    entries: Vec<Entry>,
     /// What the closure returned. An update computes these too, while the old parameters exist.
     pub(super) alongside: Vec<Tensor>,
     /// The module's states, whose new values an update computes too.
     states: Vec<State>,
 }
 
-/// The sum of the squares of all elements, in f32.
-#[op_task(forward { y[] = sum(|..| x[..] * x[..]); })]
-struct SumOfSquares {
-    #[input([..])]
-    x: Tensor,
-    #[output([], f32)]
-    y: Tensor,
+#[derive(Clone, Debug)]
+struct Entry {
+    param: Param,
+    /// In the type of the parameter.
+    gradient: Tensor,
+    /// The same before it was rounded to 16 bits. Sums and updates start from this.
+    unrounded: Option<Tensor>,
+    /// The scale that it was found with, if it passed through f16.
+    scale: Option<LossScale>,
 }
 
-/// A norm from its square, and the factor that brings it down to `limit`.
-#[op_task(forward {
-    norm[] = sqrt(square[]);
-    factor[] = min(limit / (norm[] + 1e-6), 1.0);
-})]
-struct ClipFactor {
-    #[input([])]
-    square: Tensor,
-    #[output([])]
-    norm: Tensor,
-    #[output([])]
-    factor: Tensor,
-    /// The largest norm that is left as it is.
-    #[arg(default = 1.0)]
-    limit: f32,
-}
+impl Entry {
+    fn unrounded(&self) -> &Tensor {
+        self.unrounded.as_ref().unwrap_or(&self.gradient)
+    }
 
-/// Multiplies each element by one f32.
-#[op_task(forward { y[..] = x[..] * factor[]; })]
-struct Rescale {
-    #[input([..])]
-    x: Tensor,
-    #[input([], f32)]
-    factor: Tensor,
-    #[output([..])]
-    y: Tensor,
+    #[track_caller]
+    fn in_f32(&self) -> Result<Tensor> {
+        self.unrounded().cast(DType::F32)
+    }
+
+    #[track_caller]
+    fn set(&mut self, gradient: Tensor, dtype: DType) -> Result<()> {
+        self.gradient = gradient.cast(dtype)?;
+        self.unrounded = (gradient.dtype() != dtype).then_some(gradient);
+        Ok(())
+    }
+
+    #[track_caller]
+    fn replace(&mut self, gradient: Tensor) -> Result<()> {
+        self.set(gradient, self.gradient.dtype())
+    }
+
+    fn is_unusable(&self) -> bool {
+        self.scale.is_some_and(|scale| scale.skipped > 0)
+    }
 }
 
 impl Grads {
+    /// Each gradient comes with its parameter and the type of that.
     pub(super) fn new(
-        entries: Vec<(Param, Tensor)>,
+        gradients: impl Iterator<Item = ((Param, DType), Tensor)>,
+        scale: Option<LossScale>,
         alongside: Vec<Tensor>,
-        states: Vec<State>,
-    ) -> Self {
-        Self { entries, alongside, states }
+    ) -> Result<Self> {
+        let mut entries = Vec::with_capacity(gradients.size_hint().0);
+        for ((param, dtype), gradient) in gradients {
+            let entry = Entry { param, gradient: gradient.clone(), unrounded: None, scale };
+            entries.push_mut(entry).set(gradient, dtype)?;
+        }
+        Ok(Self { entries, alongside, states: Vec::new() })
+    }
+
+    pub(super) fn with_states(self, states: Vec<State>) -> Self {
+        Self { states, ..self }
     }
 
     /// The gradient of `param`, unless it is frozen or belongs to another model.
@@ -71,20 +85,25 @@ impl Grads {
 
     /// Each parameter and its gradient, in the model's order.
     pub fn iter(&self) -> impl Iterator<Item = (&Param, &Tensor)> {
-        self.entries.iter().map(|(param, gradient)| (param, gradient))
+        self.entries.iter().map(|entry| (&entry.param, &entry.gradient))
     }
 
-    /// Adds `other`, lazily. A parameter that only one side has keeps its gradient.
+    /// Adds `other`, lazily and in f32. A parameter that only one side has keeps its gradient.
     #[track_caller]
     pub fn add(&mut self, other: Self) -> Result<()> {
         #[expect(clippy::mutable_key_type, reason = "a parameter hashes by its identity")]
         let positions: FxHashMap<_, _> = self.iter().map(|(param, _)| param).zip(0..).collect();
         let mut entries = self.entries.clone();
-        for (param, gradient) in other.entries {
-            match positions.get(&param).map(|&position: &usize| &mut entries[position].1) {
-                Some(total) => *total = (&*total + gradient)?,
-                None => entries.push((param, gradient)),
-            }
+        for entry in other.entries {
+            let Some(total) = positions.get(&entry.param).map(|&at: &usize| &mut entries[at])
+            else {
+                entries.push(entry);
+                continue;
+            };
+            total.replace((total.in_f32()? + entry.in_f32()?)?)?;
+            // One batch that is unusable makes the sum so. Otherwise the lower scale suits both.
+            let scales = [total.scale, entry.scale].into_iter().flatten();
+            total.scale = scales.min_by_key(|&scale| (scale.skipped == 0, scale));
         }
         self.entries = entries;
         self.alongside.extend(other.alongside);
@@ -99,7 +118,8 @@ impl Grads {
         let mut total = self.clone();
         total.add(other)?;
         let mut wanted = total.alongside;
-        wanted.extend(total.entries.iter().map(|(_, gradient)| gradient.clone()));
+        let sums = total.entries.iter().map(Entry::unrounded);
+        wanted.extend(sums.cloned());
         assign_all(&take_proposals(&total.states), &wanted)?;
         *self = Self { entries: total.entries, ..Self::default() };
         Ok(())
@@ -108,8 +128,8 @@ impl Grads {
     /// Multiplies every gradient by `factor`, lazily.
     #[track_caller]
     pub fn scale(&mut self, factor: f32) -> Result<()> {
-        for (_, gradient) in &mut self.entries {
-            *gradient = (&*gradient * factor)?;
+        for entry in &mut self.entries {
+            entry.replace((entry.in_f32()? * factor)?)?;
         }
         Ok(())
     }
@@ -123,29 +143,34 @@ impl Grads {
             let message = format!("the limit must be above 0, but it is {limit}");
             return Err(Error::invalid("clip_norm", message));
         }
-        let Some(((_, first), rest)) = self.entries.split_first() else {
+        if self.entries.is_empty() {
             return Tensor::zeros(&[]);
-        };
-        let mut square = SumOfSquares::new(first).apply()?;
-        for (_, gradient) in rest {
-            square = (square + SumOfSquares::new(gradient).apply()?)?;
         }
-        let (norm, factor) = ClipFactor::new(&square).limit(limit).apply()?;
-        for (_, gradient) in &mut self.entries {
-            *gradient = Rescale::new(gradient, &factor).apply()?;
+        let gradients = self.entries.iter().map(Entry::unrounded);
+        let (norm, clipped) = clipped(&Vec::from_iter(gradients), limit)?;
+        for (entry, gradient) in self.entries.iter_mut().zip(clipped) {
+            entry.replace(gradient)?;
         }
         self.alongside.push(norm.clone());
         Ok(norm)
     }
 
     /// Takes the new values of the module's states out, so that they last only if the update does.
+    /// A parameter that has been frozen since its gradient was taken is left out.
     #[doc(hidden)]
-    pub fn begin_update(self) -> PendingUpdate {
+    pub fn begin_update(mut self) -> PendingUpdate {
         /// A parameter, and what most optimizers keep for it.
         const VALUES_EACH: usize = 3;
+        self.entries.retain(|entry| !entry.param.is_frozen());
         let mut values = take_proposals(&self.states);
         values.reserve(VALUES_EACH * self.entries.len());
         PendingUpdate { values, grads: self }
+    }
+
+    /// Like [`iter`](Self::iter), with each gradient a second time: in f32, if it is known that well.
+    #[doc(hidden)]
+    pub fn with_unrounded(&self) -> impl Iterator<Item = (&Param, &Tensor, &Tensor)> {
+        self.entries.iter().map(|entry| (&entry.param, &entry.gradient, entry.unrounded()))
     }
 }
 
@@ -156,12 +181,42 @@ pub struct PendingUpdate {
 }
 
 impl PendingUpdate {
+    /// Whether no loss scale gave finite gradients, so that the update must be [skipped](Self::skip).
+    pub fn is_unusable(&self) -> bool {
+        self.grads.entries.iter().any(Entry::is_unusable)
+    }
+
+    /// Leaves every parameter and state with the elements that it has.
+    #[track_caller]
+    pub fn skip(mut self, optimizer: &'static str) -> Result<()> {
+        let mut scales = self.grads.entries.iter().filter_map(|entry| entry.scale);
+        if scales.any(|scale| scale.skipped > MOST_SKIPPED) {
+            let message = format!(
+                "for more than {MOST_SKIPPED} updates in a row, no loss scale has given finite gradients. \
+                 The forward may overflow f16; try bf16"
+            );
+            return Err(Error::invalid(optimizer, message));
+        }
+        // What was made from the old values is a constant from now on, as after any update.
+        let params = self.grads.entries.iter().map(|entry| &entry.param);
+        self.values = params.map(|param| (param.clone(), param.stored_value())).collect();
+        self.store(|scale| scale)
+    }
+
     /// Computes and stores the values, in one program with the loss.
     #[track_caller]
-    pub fn commit(mut self) -> Result<()> {
+    pub fn commit(self) -> Result<()> {
+        self.store(LossScale::after_update)
+    }
+
+    #[track_caller]
+    fn store(self, next: fn(LossScale) -> LossScale) -> Result<()> {
         expect_no_deeper_than(0, "Param")?;
-        // A gradient that is still held would keep its parameter from being updated in place.
-        self.grads.entries.clear();
-        assign_all(&self.values, &self.grads.alongside)
+        // A gradient that is still held would be stored.
+        let scales = self.grads.entries.into_iter().filter_map(|it| Some((it.param, it.scale?)));
+        let scales = Vec::from_iter(scales);
+        assign_all(&self.values, &self.grads.alongside)?;
+        scales.into_iter().for_each(|(param, scale)| param.set_loss_scale(Some(next(scale))));
+        Ok(())
     }
 }

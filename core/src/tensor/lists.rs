@@ -8,6 +8,7 @@ use smallvec::smallvec;
 
 use super::Tensor;
 use super::apply::{common_device, origin};
+use super::catch_up::before_joining;
 use super::construct::checked_elements;
 use crate::base::{Device, Error, Result, Scalar, Shape, TensorType};
 use crate::graph::{Origin, Value};
@@ -46,7 +47,9 @@ impl Tensor {
             shape[axis] = shape[axis].saturating_add(tensor.shape()[axis]);
         }
         checked_elements("concat", &shape)?;
-        join(&Vec::from_iter(tensors.iter().map(|tensor| tensor.0.clone())), axis, origin).map(Self)
+        let parts = Vec::from_iter(tensors.iter().map(|tensor| tensor.0.clone()));
+        before_joining(&parts);
+        join(&parts, axis, origin).map(Self::applied)
     }
 
     /// The tensor of type `ty` whose first index picks among `members`, which broadcast to the rest.

@@ -43,9 +43,9 @@ pub fn apply_parallel(
     Ok(Application::apply(operation, operands, device, origin).into_iter().map(Tensor).collect())
 }
 
-/// The gradients, and the tensors that an update computes with them, of which the loss is the first.
-pub fn parts_of(grads: &mut Grads) -> (Vec<&mut Tensor>, &mut Vec<Tensor>) {
-    (grads.entries.iter_mut().map(|(_, gradient)| gradient).collect(), &mut grads.alongside)
+/// The tensors that an update computes with the gradients, of which the loss is the first.
+pub fn alongside(grads: &mut Grads) -> &mut Vec<Tensor> {
+    &mut grads.alongside
 }
 
 /// Takes back the new values that the states of `module` were given and have not yet computed. Each

@@ -1,31 +1,30 @@
 //! Parameters: the tensors that training replaces.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::panic::Location;
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::Tensor;
 use super::apply::origin;
+use super::catch_up::after_replacing;
 use super::effects::expect_replaceable;
-use super::eval::evaluate;
 use super::precision::narrowed;
-use crate::base::{Error, Result, lock};
+use super::{LossScale, Tensor};
+use crate::base::{Error, Result, Site, lock};
+use crate::graph::{Origin, Version, Watch};
 
 /// A tensor that training replaces. Its clones are the same parameter: their gradients add up, and
 /// it is updated once.
 #[derive(Clone)]
 pub struct Param(Arc<Mutex<Slot>>);
 
-struct Slot {
+pub(super) struct Slot {
     /// Its identity is this parameter's alone, so gradients find their way back.
-    value: Tensor,
+    pub value: Tensor,
     frozen: bool,
-}
-
-#[track_caller]
-fn owned(value: &Tensor) -> Result<Tensor> {
-    let value = value.0.detached(origin("Param"))?;
-    value.make_lasting();
-    Ok(Tensor(value))
+    /// Where the user last asked for the value.
+    read_at: Option<Site>,
+    /// Set once it has been updated by gradients that passed through f16.
+    pub loss_scale: Option<LossScale>,
 }
 
 impl Param {
@@ -43,21 +42,34 @@ impl Param {
 
     #[track_caller]
     pub(super) fn of_any_type(value: &Tensor) -> Result<Self> {
-        Ok(Self(Arc::new(Mutex::new(Slot { value: owned(value)?, frozen: false }))))
+        let value = Tensor(value.0.detached(origin("Param"))?);
+        value.0.version.get_or_init(|| Version::first(value.id()));
+        let slot = Slot { value, frozen: false, read_at: None, loss_scale: None };
+        Ok(Self(Arc::new(Mutex::new(slot))))
+    }
+
+    pub(super) fn slot(&self) -> MutexGuard<'_, Slot> {
+        lock(&self.0)
     }
 
     /// What it holds now, to compute with: inside [`mixed_precision`](super::mixed_precision), f32
     /// comes as the narrower type. Later updates do not change the tensor that this returns.
+    ///
+    /// A gradient call refuses what was made from this before the call, unless it was
+    /// [`detach`](Tensor::detach)ed or the parameter has changed since.
     #[track_caller]
     pub fn value(&self) -> Tensor {
+        let mut slot = self.slot();
+        slot.read_at = Some(Location::caller());
+        let stored = slot.value.clone();
+        drop(slot);
         // A cast has no preconditions, so it fails only where the next operator will too.
-        let stored = self.stored_value();
         narrowed(&stored).unwrap_or(stored)
     }
 
     /// What it holds now, in the type that it is stored in.
     pub fn stored_value(&self) -> Tensor {
-        lock(&self.0).value.clone()
+        self.slot().value.clone()
     }
 
     /// Computes `value`, which must have the same shape and type, and holds it from now on. If that
@@ -68,23 +80,44 @@ impl Param {
         self.expect_fit(&value)?;
         // Left pending, a moving average would keep every value that ever went into it.
         value.eval()?;
-        lock(&self.0).value = owned(&value)?;
+        let held = self.slot().replace(&value);
+        after_replacing(held);
         Ok(())
+    }
+
+    /// Makes its value a variable of `watch`, and gives its loss scale.
+    pub(super) fn add_to(&self, watch: &mut Watch, origin: Origin) -> Result<Option<LossScale>> {
+        let mut slot = self.slot();
+        if Arc::strong_count(&slot.value.0) > 1 {
+            slot.value = Tensor(slot.value.0.renewed(slot.read_at, origin)?);
+        }
+        watch.add(&slot.value.0);
+        Ok(slot.loss_scale)
+    }
+
+    #[doc(hidden)]
+    pub fn loss_scale(&self) -> Option<LossScale> {
+        self.slot().loss_scale
+    }
+
+    #[doc(hidden)]
+    pub fn set_loss_scale(&self, scale: Option<LossScale>) {
+        self.slot().loss_scale = scale;
     }
 
     #[track_caller]
     pub(super) fn expect_fit(&self, value: &Tensor) -> Result<()> {
-        lock(&self.0).expect_fit(value)
+        self.slot().expect_fit(value)
     }
 
     /// Whether gradients and optimizers skip it.
     pub fn is_frozen(&self) -> bool {
-        lock(&self.0).frozen
+        self.slot().frozen
     }
 
     /// Makes gradients and optimizers skip it, or stop skipping it.
     pub fn set_frozen(&self, frozen: bool) {
-        lock(&self.0).frozen = frozen;
+        self.slot().frozen = frozen;
     }
 
     pub(super) fn address(&self) -> usize {
@@ -93,8 +126,19 @@ impl Param {
 }
 
 impl Slot {
+    /// Holds the computed `new` from now on. Gives the bytes of the old value, if something keeps it.
     #[track_caller]
-    fn expect_fit(&self, value: &Tensor) -> Result<()> {
+    pub fn replace(&mut self, new: &Tensor) -> usize {
+        let is_unshared =
+            Arc::strong_count(&new.0) == 1 && new.0.version.get().is_none() && !new.0.is_watched();
+        let new = if is_unshared { new.0.clone() } else { new.0.copy_of_computed() };
+        let old = std::mem::replace(&mut self.value.0, new.clone());
+        new.succeed(&old, old.version.get().map(|version| version.next(new.id)));
+        if old.is_shared(&new) { old.ty.bytes() } else { 0 }
+    }
+
+    #[track_caller]
+    pub fn expect_fit(&self, value: &Tensor) -> Result<()> {
         if value.0.ty == self.value.0.ty {
             return Ok(());
         }
@@ -102,6 +146,12 @@ impl Slot {
             "Param",
             format!("it holds {}, and cannot take {}", self.value.0.ty, value.0.ty),
         ))
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.value.0.version.get().into_iter().for_each(Version::retire);
     }
 }
 
@@ -124,38 +174,4 @@ impl fmt::Debug for Param {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Param").field(&self.stored_value()).finish()
     }
-}
-
-/// Computes new values for distinct parameters, and the tensors in `alongside`, as one program. It
-/// works in place where nothing else holds an old value. If it fails, no parameter has changed.
-#[track_caller]
-pub fn assign_all(updates: &[(Param, Tensor)], alongside: &[Tensor]) -> Result<()> {
-    // The locks keep other threads from taking an old value while it is overwritten. They are taken
-    // in one order, so two updates cannot deadlock.
-    let mut order = Vec::from_iter(updates.iter().map(|(param, _)| param.address()).zip(0..));
-    order.sort_unstable();
-    if order.windows(2).any(|pair| pair[0].0 == pair[1].0) {
-        return Err(Error::invalid("Param", "one update gives a parameter two values"));
-    }
-    let mut guards = Vec::from_iter(updates.iter().map(|_| None));
-    for (_, position) in order {
-        guards[position] = Some(lock(&updates[position].0.0));
-    }
-    let mut slots = Vec::with_capacity(updates.len());
-    slots.extend(guards.iter_mut().flatten().zip(updates).map(|(slot, (_, new))| (slot, new)));
-    for (slot, new) in &slots {
-        slot.expect_fit(new)?;
-    }
-
-    let roots: Vec<_> = alongside
-        .iter()
-        .chain(updates.iter().map(|(_, new)| new))
-        .map(|tensor| &tensor.0)
-        .collect();
-    evaluate(&roots, &Vec::from_iter(slots.iter().map(|(slot, new)| (&slot.value.0, &new.0))))?;
-    for (slot, new) in &mut slots {
-        let is_unshared = Arc::strong_count(&new.0) == 1 && !new.0.is_watched();
-        slot.value = if is_unshared { Tensor::clone(new) } else { owned(new)? };
-    }
-    Ok(())
 }

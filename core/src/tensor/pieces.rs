@@ -1,12 +1,10 @@
 //! Moves a tensor's bytes a piece at a time, so that the host never holds a second copy of them all.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use super::Tensor;
 use super::construct::checked_elements;
-use crate::base::{DType, Data, Device, Result, TensorType};
-use crate::graph::Value;
+use crate::base::{DType, Device, Result, TensorType};
 use crate::runtime::backend;
 
 /// A piece has whole elements of any type, and stays in the processor's cache.
@@ -36,7 +34,7 @@ pub fn from_pieces(
         }
         backend.append(&mut buffer, piece)?;
     }
-    Ok(Tensor(Value::computed(ty, device, Data::Buffer(Arc::new(buffer)))))
+    Ok(Tensor::of_buffer(ty, device, buffer))
 }
 
 /// Computes a tensor, and shows its row-major bytes to `take` in order.

@@ -48,7 +48,7 @@ pub(super) fn find(device: Device, snapshot: &Snapshot) -> Result<Arc<dyn Execut
     let Origin { operator, site } = snapshot.origin(graph.steps.len() - 1);
     if graph.steps.len() > MOST_OPERATIONS {
         let message = format!(
-            "{} operations are pending behind this, and the most is {MOST_OPERATIONS}; `eval` along the way, or loop with `scan`",
+            "{} operations are pending behind this, and the most is {MOST_OPERATIONS}; loop with `scan`",
             graph.steps.len()
         );
         return Err(Error::invalid_at(operator, message, site));

@@ -75,6 +75,11 @@ pub(super) fn take_proposals(states: &[State]) -> Vec<(Param, Tensor)> {
     states.iter().filter_map(take).collect()
 }
 
+/// The proposals of `states`, which stay where they are.
+pub(super) fn proposals(states: &[State]) -> impl Iterator<Item = Tensor> {
+    states.iter().filter_map(|state| lock(&state.change).proposal.clone())
+}
+
 /// Computes the proposals of `states` as one program, and stores them.
 #[track_caller]
 pub(super) fn settle(states: &[State]) -> Result<()> {

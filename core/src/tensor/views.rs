@@ -19,7 +19,7 @@ impl Tensor {
     #[track_caller]
     fn view(&self, primitive: Primitive) -> Result<Self> {
         let origin = origin(primitive.name());
-        Value::primitive(primitive, smallvec![self.0.clone()], origin).map(Self)
+        Value::primitive(primitive, smallvec![self.0.clone()], origin).map(Self::applied)
     }
 
     #[track_caller]
@@ -188,7 +188,7 @@ impl Tensor {
             operands,
             origin("pad"),
         )
-        .map(Self)
+        .map(Self::applied)
     }
 
     /// Converts the elements as Rust's `as` does: a float saturates, and NaN becomes 0. Anything but

@@ -140,7 +140,8 @@ impl Tensor {
         sizes: Shape,
     ) -> Result<Self> {
         let primitive = Primitive::DynamicSlice { moving, sizes };
-        Value::primitive(primitive, smallvec![self.0.clone(), starts], origin(function)).map(Self)
+        Value::primitive(primitive, smallvec![self.0.clone(), starts], origin(function))
+            .map(Self::applied)
     }
 
     #[track_caller]
@@ -162,6 +163,7 @@ impl Tensor {
             return Err(Error::invalid(function, message));
         }
         let operands = smallvec![self.0.clone(), starts, update.0.clone()];
-        Value::primitive(Primitive::DynamicUpdate { moving }, operands, origin(function)).map(Self)
+        Value::primitive(Primitive::DynamicUpdate { moving }, operands, origin(function))
+            .map(Self::applied)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::base::TensorId;
-use crate::graph::{Application, Blame, Graph, Leaf, Status, Value, ValueId};
+use crate::graph::{Application, Blame, Graph, Leaf, Origin, Status, Value, ValueId};
 use crate::index::Primitive;
 
 /// A body, and the value that each of its leaves stands for.
@@ -27,6 +27,15 @@ impl Trace {
     ) -> Self {
         let given: FxHashSet<_> = given.iter().map(|value| value.id).collect();
         Self::new(first_leaves, outputs, &made_since(outputs, since, &given))
+    }
+
+    /// The first application behind `outputs` that was made from `since` on, and draws the same random
+    /// numbers on every trip of the loop around it.
+    pub fn repeated_draw(outputs: &[Arc<Value>], since: TensorId) -> Option<Origin> {
+        let made = made_since(outputs, since, &FxHashSet::default());
+        let mut draws = made.iter().map(|(_, it, _)| it).filter(|it| it.operation.draws);
+        let is_plain = |key: &Arc<Value>| key.status() == Status::Scalar;
+        draws.find(|it| it.operands.last().is_some_and(is_plain)).map(|it| it.origin)
     }
 
     /// Of that, only what depends on `variables`, which are the first leaves.
@@ -87,7 +96,7 @@ fn made_since(outputs: &[Arc<Value>], since: TensorId, given: &FxHashSet<TensorI
             made.push((value, application, result));
         } else if value.id >= since
             && seen.insert(value.id)
-            && !value.state().lasting
+            && value.version.get().is_none()
             && let Some((application, result)) = value.pending_source()
         {
             pending.push((value, Some((application.clone(), result))));

@@ -76,8 +76,4 @@ impl<'a> Queue<'a, Cpu> for Team<'a> {
         unsafe { pointer(address).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
         Ok(())
     }
-
-    fn finish(self) -> Result<()> {
-        Ok(())
-    }
 }

@@ -38,20 +38,28 @@ struct Stretch {
 }
 
 impl Stretch {
-    fn submit(&mut self, cuda: &Cuda, turn: &Turn<'_>, commands: Vec<Command>) -> Result<()> {
+    /// Adds to `started` the commands that may have reached the device.
+    fn submit(
+        &mut self,
+        cuda: &Cuda,
+        turn: &Turn<'_>,
+        commands: Vec<Command>,
+        started: &mut usize,
+    ) -> Result<()> {
         let known = self.graphs.iter().position(|own| graph::serves(own.commands(), &commands));
         if let Some(graph) = known.and_then(|position| self.graphs.remove(position)) {
             self.graphs.push_front(graph);
+            *started += commands.len();
             return self.graphs[0].replay(turn, &commands);
         }
         if self.is_unrecordable {
-            return commands.iter().try_for_each(|command| command.submit(cuda, turn));
+            return one_by_one(cuda, turn, &commands, started);
         }
         // Recording costs more than launching, and a library may load its kernels on first use, which
         // a capture does not allow. So only the second time is recorded.
         let Some(seen) = self.seen_once.iter().position(|seen| graph::serves(seen, &commands))
         else {
-            commands.iter().try_for_each(|command| command.submit(cuda, turn))?;
+            one_by_one(cuda, turn, &commands, started)?;
             self.seen_once.push_front(commands);
             self.seen_once.truncate(MOST_VARIANTS);
             return Ok(());
@@ -68,8 +76,17 @@ impl Stretch {
                 self.is_unrecordable = true;
             }
         }
-        self.submit(cuda, turn, commands)
+        self.submit(cuda, turn, commands, started)
     }
+}
+
+fn one_by_one(
+    cuda: &Cuda,
+    turn: &Turn<'_>,
+    commands: &[Command],
+    started: &mut usize,
+) -> Result<()> {
+    commands.iter().try_for_each(|command| command.submit(cuda, turn).map(|()| *started += 1))
 }
 
 pub struct Batch<'a> {
@@ -78,11 +95,14 @@ pub struct Batch<'a> {
     commands: Vec<Command>,
     /// How many stretches this run has sent.
     stretches: usize,
+    /// How many commands it has tried to send, and how many of those may have reached the device.
+    flushed: usize,
+    started: usize,
 }
 
 impl<'a> Batch<'a> {
     pub fn new(cuda: &'a Cuda, replays: &'a Replays) -> Self {
-        Self { cuda, replays, commands: Vec::new(), stretches: 0 }
+        Self { cuda, replays, commands: Vec::new(), stretches: 0, flushed: 0, started: 0 }
     }
 
     fn push(&mut self, command: Command) -> Result<()> {
@@ -93,15 +113,16 @@ impl<'a> Batch<'a> {
     /// Sends off the commands so far, and keeps the stream for what must follow them.
     fn flush(&mut self) -> Result<Turn<'a>> {
         let (turn, commands) = (self.cuda.stream.turn()?, std::mem::take(&mut self.commands));
+        self.flushed += commands.len();
         if commands.len() < FEWEST_COMMANDS || !self.cuda.replays {
-            commands.iter().try_for_each(|command| command.submit(self.cuda, &turn))?;
+            one_by_one(self.cuda, &turn, &commands, &mut self.started)?;
             return Ok(turn);
         }
         let mut stretches = lock(&self.replays.0);
         if stretches.len() == self.stretches {
             stretches.push(Stretch::default());
         }
-        stretches[self.stretches].submit(self.cuda, &turn, commands)?;
+        stretches[self.stretches].submit(self.cuda, &turn, commands, &mut self.started)?;
         self.stretches += 1;
         Ok(turn)
     }
@@ -150,7 +171,11 @@ impl<'a> Queue<'a, Cuda> for Batch<'a> {
         self.flush().map(drop)
     }
 
-    fn finish(mut self) -> Result<()> {
-        self.send()
+    fn queued(&self) -> usize {
+        self.flushed + self.commands.len()
+    }
+
+    fn started(&self) -> usize {
+        self.started
     }
 }

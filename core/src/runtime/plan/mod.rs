@@ -11,8 +11,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use moment::{Maker, Moment};
 
+use super::Overwrite::{Parameter, Window};
 use super::arena::{self, Lifetime};
-use super::thunk::{Location, Task, Thunk};
+use super::thunk::{Location, Task, Thunk, tasks};
 use super::unit::Unit;
 use crate::base::{Id, TensorType};
 use crate::graph::Blame;
@@ -52,6 +53,8 @@ pub struct Plan {
     /// The statements of each of the program's kernels.
     pub formulas: Arc<[Formula]>,
     pub outputs: Vec<Output>,
+    /// By [`Overwrite`](super::Overwrite): the outputs that take the buffer of an input.
+    pub overwriting: [Vec<usize>; 2],
     /// The inputs that are launch parameters, in the order of their words.
     pub scalars: Vec<usize>,
     /// Who made each check, and its message. Its code is its position plus 1.
@@ -97,10 +100,31 @@ impl Plan {
             collectives::add_verdict(&mut thunks);
         }
         let mut plan = Self { thunks, ..planner.plan };
+        plan.add_claim(&unit.graph.disposable);
         let lives: Vec<_> = plan.buffers.iter().map(|buffer| buffer.life).collect();
         let (offsets, arena_bytes) = arena::place(&lives);
         plan.buffers.iter_mut().zip(offsets).for_each(|(buffer, offset)| buffer.offset = offset);
         Self { arena_bytes, ..plan }
+    }
+
+    /// Sorts the overwrites by their kind, and claims those of parameters as late as it can.
+    fn add_claim(&mut self, disposable: &[usize]) {
+        for (position, output) in self.outputs.iter().enumerate() {
+            let Some(input) = output.overwrites else { continue };
+            let kind = if disposable.contains(&input) { Window } else { Parameter };
+            self.overwriting[kind as usize].push(position);
+        }
+        let parameters = &self.overwriting[Parameter as usize];
+        let is_parameter = |location: &Location| matches!(location, Location::Output(output) if parameters.binary_search(output).is_ok());
+        let comes_after = |thunk: &Thunk| {
+            let tasks = tasks(std::slice::from_ref(thunk));
+            matches!(thunk, Thunk::Verdict)
+                || tasks.iter().any(|task| task.locations().iter().any(is_parameter))
+        };
+        if !parameters.is_empty() {
+            let position = self.thunks.iter().position(comes_after).unwrap_or(0);
+            self.thunks.insert(position, Thunk::Claim);
+        }
     }
 }
 
@@ -137,14 +161,7 @@ impl Planner<'_> {
 
     /// Adds a task at the next moment.
     fn task(&mut self, task: Task, moment: Moment) -> Thunk {
-        let touched = match &task {
-            Task::Launch(launch) => launch.arguments.clone(),
-            Task::Native(native) => [&native.operands[..], &native.results].concat(),
-            Task::Copy { from, to, .. } => vec![*from, *to],
-            Task::Collective(thunk) => [&thunk.operands[..], &thunk.results].concat(),
-            Task::Wait { .. } => Vec::new(),
-        };
-        touched.into_iter().for_each(|location| self.keep_alive(location, self.now()));
+        task.locations().into_iter().for_each(|location| self.keep_alive(location, self.now()));
         self.plan.moments.push(moment);
         Thunk::Task(task, self.now() - 1)
     }

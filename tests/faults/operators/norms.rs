@@ -205,3 +205,35 @@ fn a_batch_norm_over_ranks_is_as_accurate() -> Result<()> {
     assert_eq!(floats(&norm.running_var.value()?)[0], 0.0);
     Ok(())
 }
+
+/// Subtracts a mean that is an output, one under a condition, and one in a recurrence.
+#[op_task(forward {
+    level[n] = mean(|d| x[n, d]);
+    let start[n] = if n > 0 { mean(|d: 0..n| x[n, d].or(0.0)) } else { x[n, 0].or(0.0) };
+    y[n, d] = 0.5 * y[n, d - 1].or(0.0) + (x[n, d] - level[n]) * (start[n - 1].or(1.0) - x[n, d]);
+})]
+struct ManyCentres {
+    #[input([N, D])]
+    x: Tensor,
+    #[output([N])]
+    level: Tensor,
+    #[output([N, D])]
+    y: Tensor,
+}
+
+#[test]
+fn a_mean_may_be_subtracted_anywhere_in_a_body() -> Result<()> {
+    assert_like_reference(&around(12345.678, 1.0), 2, |x| Ok(ManyCentres::new(x).apply()?.1));
+    optask::testing::check_op::<ManyCentres>().map(drop)
+}
+
+#[test]
+fn a_norm_is_as_accurate_inside_a_loop() {
+    assert_like_reference(&around(12345.678, 1.0), 2, |x| {
+        let step = |total: Tensor, row: Tensor| {
+            let total = (total + layer_norm(&row)?)?;
+            Ok((total.clone(), total))
+        };
+        Ok(optask::scan(Tensor::zeros(&x.shape()[1..])?, x, step)?.1)
+    });
+}

@@ -117,9 +117,8 @@ fn with_divisor_outside(
         return None;
     }
     let host = host_for(exprs, &above, divisor)?;
-    let most = if are_small(exprs, &above) { 1 } else { terms };
     let [one, most, normal, tiny] =
-        [1.0, most as f64, f32::MIN_POSITIVE.into(), OF_SUBNORMAL].map(|value| exprs.float(value));
+        [1.0, terms as f64, f32::MIN_POSITIVE.into(), OF_SUBNORMAL].map(|value| exprs.float(value));
     let size = exprs.unary(UnaryOp::Abs, divisor);
     let share = exprs.binary(BinaryOp::Max, size, one);
     let (share, is_subnormal) =

@@ -56,19 +56,15 @@ impl Stager<'_> {
     pub(super) fn drop_unread_tiles(&mut self) {
         let read: Vec<_> =
             self.stages.iter().flat_map(|stage| stage.reads(&self.survey.formula.exprs)).collect();
+        let mut dropped = Vec::new();
         for stage in &mut self.stages {
             let Stage::Nest(nest) = stage else { continue };
-            for write in nest
-                .writes
-                .extract_if(.., |write| {
-                    matches!(self.storage[write.buffer], Storage::Tile(_))
-                        && !read.contains(&write.buffer)
-                })
-                .collect::<Vec<_>>()
-            {
-                self.storage[write.buffer] = Storage::None;
-            }
+            dropped.extend(nest.writes.extract_if(.., |write| {
+                matches!(self.storage[write.buffer], Storage::Tile(_))
+                    && !read.contains(&write.buffer)
+            }));
         }
+        dropped.into_iter().for_each(|write| self.storage[write.buffer] = Storage::None);
     }
 }
 

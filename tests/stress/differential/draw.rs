@@ -35,6 +35,7 @@ pub fn program(seed: u64) -> Program {
     for _ in 0..drawer.rng.usize(1..6) {
         drawer.step();
     }
+    let long = (seed % 10 == 7).then(|| drawer.long_sum());
     let Drawer { mut rng, values } = drawer;
     let mut results = vec![rng.usize(inputs..values.len()), values.len() - 1];
     results.retain(|&result| !values[result].is_private());
@@ -49,6 +50,12 @@ pub fn program(seed: u64) -> Program {
     while work(&program) > budget && program.extents != [1; 4] {
         let extent = &mut program.extents[rng.usize(..4)];
         *extent = EXTENTS.into_iter().rfind(|smaller| smaller < extent).unwrap_or(1);
+    }
+    if let Some(long) = long {
+        program.extents = [(); 4].map(|()| pick(&mut rng, &EXTENTS[..6]));
+        let mut longer = program.clone();
+        longer.extents[long] = pick(&mut rng, &[257, 300, 530]);
+        return if work(&longer) <= MOST_WORK { longer } else { program };
     }
     if rng.usize(..40) == 0 {
         program.extents[rng.usize(..4)] = 0;
@@ -154,6 +161,18 @@ impl Drawer {
             _ => (F32, plain(self.scope(&axes).float(depth))),
         };
         self.define(dtype, axes, formula);
+    }
+
+    /// Adds a recurrence or a scatter, and returns an extent that should be long enough for residues.
+    fn long_sum(&mut self) -> usize {
+        let mut axes = self.axes();
+        axes.push(self.rng.usize(..4));
+        axes.truncate(2);
+        let formula = if self.rng.bool() { self.recurrence(&axes) } else { self.scatter(&axes) };
+        let along = formula.scatter.as_ref().map_or(&axes, |scatter| &scatter.axes);
+        let long = self.rng.choice(along).copied().unwrap_or(0);
+        self.define(F32, axes, formula);
+        long
     }
 
     fn view(&mut self) {

@@ -202,7 +202,8 @@ fn train(options: &Options) -> Result<()> {
     let mut saver = Saver::resume(options.checkpoint.clone(), flags, &model, &mut optimizer)?;
 
     let remaining = optimizer.state().steps()..steps;
-    let reporter = Reporter::new(options.report.clone(), &remaining)?;
+    let files = [&options.text, &options.checkpoint];
+    let reporter = Reporter::new(options.report.clone(), &remaining, files)?;
     let mut progress = Progress::start(&model, &corpus, remaining.clone(), "tokens")?;
     for step in remaining {
         let batch = corpus.training_batch(batch)?;

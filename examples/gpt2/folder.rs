@@ -17,6 +17,14 @@ use crate::text::normalise;
 pub const COMPANIONS: [&str; 5] =
     ["config.json", "tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"];
 
+pub const WEIGHTS: &str = "model.safetensors";
+
+/// What a sharded model has in place of that.
+pub const INDEX: &str = "model.safetensors.index.json";
+
+/// The key in the metadata that marks the weights which a later run may replace.
+const TUNED_BY: &str = "tuned_by";
+
 pub struct Folder(pub PathBuf);
 
 fn fault(path: &Path, why: impl Display) -> Error {
@@ -58,17 +66,42 @@ impl Folder {
                 "holds the model that is being tuned; choose another --output",
             ));
         }
+        let names = COMPANIONS.into_iter().chain([INDEX, WEIGHTS]);
+        let taken = Vec::from_iter(names.filter(|name| self.is_foreign(name, &path.join(name))));
+        if !taken.is_empty() {
+            let names = taken.join(", ");
+            let why = format!(
+                "holds {names}, which tuning this model did not put there; choose another --output"
+            );
+            return Err(fault(path, why));
+        }
         Ok(Self(path.to_owned()))
+    }
+
+    /// Whether `path` holds something that a copy of this model would destroy, or be mixed up with.
+    fn is_foreign(&self, name: &str, path: &Path) -> bool {
+        let Ok(found) = path.symlink_metadata() else { return false };
+        match name {
+            INDEX => true,
+            WEIGHTS => {
+                let is_tuned = |weights: Weights| weights.metadata.contains_key(TUNED_BY);
+                !(found.is_file() && Weights::read(path).is_ok_and(is_tuned))
+            }
+            _ => fs::read(path)
+                .ok()
+                .zip(fs::read(self.0.join(name)).ok())
+                .is_none_or(|(a, b)| a != b),
+        }
     }
 
     /// Saves this folder's model in `output`, with the weights of `model`.
     pub fn save_with(&self, model: &Gpt2, output: &Self) -> Result<()> {
-        Weights::of(model)?.write(output.0.join("model.safetensors"))?;
+        let mut weights = Weights::of(model)?;
+        weights.metadata.insert(TUNED_BY.to_owned(), "the gpt2 example of optask".to_owned());
+        weights.write(output.0.join(WEIGHTS))?;
         for name in COMPANIONS {
             let (source, copy) = (self.0.join(name), output.0.join(name));
-            // What an earlier model left there would be taken for this one's.
-            let _ = fs::remove_file(&copy);
-            if source.exists() {
+            if source.exists() && !copy.exists() {
                 fs::copy(source, &copy)
                     .map_err(|error| fault(&copy, format!("cannot be written: {error}")))?;
             }

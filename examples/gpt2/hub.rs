@@ -1,21 +1,18 @@
 //! Finds a model's folder, and downloads it from Hugging Face the first time.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
-use std::{env, fs, io};
 
+use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
+use hf_hub::{HFClient, HFClientSync, HFError, HFRepositorySync, RepoTypeModel};
 use indicatif::{ProgressBar, ProgressStyle};
 use optask::{Error, Result};
 use serde::Deserialize;
-use ureq::tls::{RootCerts, TlsConfig};
 
-use crate::folder::COMPANIONS;
+use crate::folder::{COMPANIONS, INDEX, WEIGHTS};
 
-const INDEX: &str = "model.safetensors.index.json";
-
-/// `model` if it is a folder. Otherwise a copy of the model of that name, under the user's cache.
+/// `model` if it is a folder. Otherwise the model of that name, in the cache that Python shares.
 pub fn find(model: &str) -> Result<PathBuf> {
     if Path::new(model).is_dir() {
         return Ok(model.into());
@@ -26,18 +23,19 @@ pub fn find(model: &str) -> Result<PathBuf> {
             "--model {model} is neither a folder nor a name like owner/model"
         )));
     }
-    let cache = dirs::cache_dir().unwrap_or_else(|| "target".into()).join("optask-models");
-    let folder = cache.join(model.replace('/', "--"));
-    let endpoint = env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".to_owned());
-    if !folder.is_dir() {
-        let source = format!("{}/{model}/resolve/main", endpoint.trim_end_matches('/'));
-        download(&source, &cache, &folder).map_err(|error| {
-            Error::message(format!(
-                "{model} is not a folder, and cannot be downloaded from {endpoint}: {error}"
-            ))
-        })?;
-    }
-    Ok(folder)
+    let unusable = |error| {
+        Error::message(format!("cannot download {model}; check HF_ENDPOINT: {}", explain(&error)))
+    };
+    let client = HFClient::new().map_err(unusable)?;
+    let endpoint = client.endpoint().to_owned();
+    let client = HFClientSync::from_inner(client).map_err(unusable)?;
+    let (owner, name) = hf_hub::split_id(model);
+    let source = |is_local| Source { repository: client.model(owner, name), is_local };
+    source(true).folder().or_else(|_| source(false).folder()).map_err(|why| {
+        Error::message(format!(
+            "{model} is not a folder, and cannot be downloaded from {endpoint}: {why}"
+        ))
+    })
 }
 
 /// Whether `name` can be part of an address and of a path without leading elsewhere.
@@ -46,117 +44,86 @@ fn is_plain(name: &str) -> bool {
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
 }
 
-/// `folder` appears only once it is complete.
-fn download(source: &str, cache: &Path, folder: &Path) -> io::Result<()> {
-    #[derive(Deserialize)]
-    struct Index {
-        weight_map: BTreeMap<String, String>,
-    }
-    fs::create_dir_all(cache)?;
-    let partial = tempfile::tempdir_in(cache)?;
-    let agent = agent();
-    let fetch = |name: &str| fetch(&agent, &format!("{source}/{name}"), &partial.path().join(name));
-    let lacks =
-        |name: &str| io::Error::other(format!("there is no such model, or it has no {name}"));
-    for name in COMPANIONS {
-        if !fetch(name)? && name == "config.json" {
-            return Err(lacks(name));
+/// A failed connection keeps its cause in its last source.
+fn explain(error: &HFError) -> String {
+    let sources = std::iter::successors(std::error::Error::source(error), |error| error.source());
+    match (error, sources.last()) {
+        (HFError::AuthRequired { .. } | HFError::Forbidden { .. }, _) => {
+            "there is no such model, or it needs an HF_TOKEN that may read it".to_owned()
         }
+        (_, Some(cause)) => format!("{error}: {cause}"),
+        (_, None) => error.to_string(),
     }
-    if !fetch("model.safetensors")? {
-        if !fetch(INDEX)? {
-            return Err(lacks("safetensors weights"));
+}
+
+struct Source {
+    repository: HFRepositorySync<RepoTypeModel>,
+    /// Whether to look in the cache alone.
+    is_local: bool,
+}
+
+impl Source {
+    /// The folder of the model, once it has all that the example needs.
+    fn folder(&self) -> Result<PathBuf, String> {
+        #[derive(Deserialize)]
+        struct Index {
+            weight_map: BTreeMap<String, String>,
         }
-        let index: Index = serde_json::from_slice(&fs::read(partial.path().join(INDEX))?)?;
-        for shard in BTreeSet::from_iter(index.weight_map.values()) {
-            if !is_plain(shard) || !fetch(shard)? {
-                return Err(lacks(shard));
+        let config = self.file("config.json")?;
+        let config = config.ok_or("there is no such model, or it has no config.json")?;
+        for name in COMPANIONS.into_iter().filter(|name| !config.ends_with(name)) {
+            self.file(name)?;
+        }
+        let has = |name| config.with_file_name(name).exists();
+        if !(has("tokenizer.json") || has("vocab.json") && has("merges.txt")) {
+            return Err("it has no tokenizer.json, nor vocab.json and merges.txt".to_owned());
+        }
+        if self.file(WEIGHTS)?.is_none() {
+            let index = self.file(INDEX)?.ok_or("it has no safetensors weights")?;
+            let index = fs::read(index).map_err(|error| error.to_string())?;
+            let index: Index = serde_json::from_slice(&index)
+                .map_err(|error| format!("its {INDEX} is not valid: {error}"))?;
+            for shard in BTreeSet::from_iter(index.weight_map.values()) {
+                if !is_plain(shard) || self.file(shard)?.is_none() {
+                    return Err(format!("it has no {shard}"));
+                }
             }
         }
+        Ok(config.parent().unwrap_or(&config).to_owned())
     }
-    // Another process may have been faster.
-    fs::rename(partial.path(), folder)
-        .or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })
-}
 
-#[allow(deprecated, reason = "`ring` lacks post-quantum key exchange, but builds in seconds")]
-fn agent() -> ureq::Agent {
-    let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
-        .root_certs(RootCerts::PlatformVerifier);
-    let config = ureq::Agent::config_builder().tls_config(tls.build());
-    config.timeout_connect(Some(Duration::from_secs(30))).build().into()
-}
-
-/// False if the server has no such file. It answers so for a private model too.
-fn fetch(agent: &ureq::Agent, address: &str, path: &Path) -> io::Result<bool> {
-    let mut request = agent.get(address);
-    if let Ok(token) = env::var("HF_TOKEN") {
-        request = request.header("Authorization", format!("Bearer {token}"));
+    fn file(&self, name: &str) -> Result<Option<PathBuf>, String> {
+        let request =
+            self.repository.download_file().filename(name).local_files_only(self.is_local);
+        match request.progress(Bar(ProgressBar::no_length(), name.to_owned())).send() {
+            Ok(path) => Ok(Some(path)),
+            Err(HFError::EntryNotFound { .. } | HFError::LocalEntryNotFound { .. }) => Ok(None),
+            Err(error) => Err(explain(&error)),
+        }
     }
-    let body = match request.call() {
-        Err(ureq::Error::StatusCode(401 | 403 | 404)) => return Ok(false),
-        response => response.map_err(io::Error::other)?.into_body(),
-    };
-    eprintln!("downloading {address}");
-    let style = ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes}  {eta} left");
-    let bar = ProgressBar::new(body.content_length().unwrap_or(0))
-        .with_style(style.map_err(io::Error::other)?);
-    io::copy(&mut bar.wrap_read(body.into_reader()), &mut fs::File::create(path)?)?;
-    Ok(true)
 }
 
-#[cfg(test)]
-mod tests {
-    use std::io::{BufRead, BufReader, Write};
-    use std::net::TcpListener;
+/// Shows how far the file of this name has come.
+struct Bar(ProgressBar, String);
 
-    use super::*;
-
-    /// Downloads from a server of its own that has `files`, and cuts `broken` short.
-    fn downloaded(files: &'static [(&str, &str)], broken: &'static str) -> io::Result<Vec<String>> {
-        let listener = TcpListener::bind("127.0.0.1:0")?;
-        let source = format!("http://{}", listener.local_addr()?);
-        std::thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-                let request = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
-                let name = &request[0].split(' ').nth(1).unwrap()[1..];
-                let file = files.iter().find(|(own, _)| *own == name);
-                let (status, text) = file.map_or((404, ""), |(_, text)| (200, *text));
-                let length = text.len() + usize::from(name == broken);
-                let head =
-                    format!("HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {length}");
-                write!(stream, "{head}\r\n\r\n{text}").unwrap();
+impl ProgressHandler for Bar {
+    fn on_progress(&self, event: &ProgressEvent) {
+        let (Self(bar, name), ProgressEvent::Download(event)) = (self, event) else { return };
+        match event {
+            DownloadEvent::Start { total_bytes, .. } => {
+                eprintln!("downloading {name}");
+                let style =
+                    ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes}  {eta} left");
+                bar.set_style(style.expect("the template is valid"));
+                bar.set_length(*total_bytes);
             }
-        });
-        let cache = tempfile::tempdir()?;
-        let folder = cache.path().join("model");
-        download(&source, cache.path(), &folder)
-            .inspect_err(|_| assert_eq!(cache.path().read_dir().unwrap().count(), 0))?;
-        let names =
-            folder.read_dir()?.flatten().map(|entry| entry.file_name().display().to_string());
-        Ok(BTreeSet::from_iter(names).into_iter().collect())
-    }
-
-    #[test]
-    fn a_download_has_every_shard_or_leaves_nothing() {
-        const FILES: &[(&str, &str)] = &[
-            ("config.json", "{}"),
-            (INDEX, r#"{"weight_map": {"x": "a", "y": "b"}}"#),
-            ("a", "first"),
-            ("b", "second"),
-        ];
-        assert_eq!(downloaded(FILES, "").unwrap(), ["a", "b", "config.json", INDEX]);
-        assert!(downloaded(FILES, "b").is_err());
-        assert!(downloaded(&FILES[..3], "").unwrap_err().to_string().ends_with("it has no b"));
-        assert!(downloaded(&[], "").unwrap_err().to_string().contains("no such model"));
-    }
-
-    #[test]
-    fn a_path_that_is_no_folder_is_not_taken_for_a_name() {
-        for path in ["./missing", "/missing", "a/b/c", "Cargo.toml", ""] {
-            assert!(find(path).unwrap_err().to_string().contains("neither a folder nor a name"));
+            DownloadEvent::Progress { files } => {
+                files.iter().for_each(|file| bar.set_position(file.bytes_completed));
+            }
+            DownloadEvent::AggregateProgress { bytes_completed, .. } => {
+                bar.set_position(*bytes_completed)
+            }
+            DownloadEvent::Complete => {}
         }
     }
 }

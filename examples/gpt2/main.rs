@@ -15,6 +15,8 @@ mod model;
 mod progress;
 #[path = "../support/sampling.rs"]
 mod sampling;
+#[cfg(test)]
+mod tests;
 #[path = "../support/text.rs"]
 mod text;
 

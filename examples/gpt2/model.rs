@@ -256,15 +256,16 @@ impl Gpt2 {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use optask::__private::programs_compiled;
 
     use super::*;
 
-    fn tiny() -> Result<(Config, Gpt2)> {
-        let sizes =
-            r#"{"vocab_size": 11, "n_positions": 8, "n_embd": 8, "n_layer": 2, "n_head": 2}"#;
-        let config = serde_json::from_str(sizes).unwrap();
+    pub const SIZES: &str =
+        r#"{"vocab_size": 11, "n_positions": 8, "n_embd": 8, "n_layer": 2, "n_head": 2}"#;
+
+    pub fn tiny() -> Result<(Config, Gpt2)> {
+        let config = serde_json::from_str(SIZES).unwrap();
         let model = Gpt2::new(&config)?;
         for (_, param) in model.parameters() {
             param.set((Tensor::randn(param.value().shape())? * 0.5)?)?;

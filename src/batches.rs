@@ -1,5 +1,8 @@
 //! Cuts a data set into batches.
 
+use std::iter::StepBy;
+use std::ops::Range;
+
 use crate::__private::{mix_bits, next_key};
 use crate::ops::TensorOps;
 use crate::{Error, Result, Tensor};
@@ -55,10 +58,7 @@ impl<const N: usize> Batches<N> {
     }
 
     fn pass(&self, order: Vec<i64>) -> impl ExactSizeIterator<Item = Result<[Tensor; N]>> {
-        (0..self.examples).step_by(self.size).map(move |start| {
-            let rest = &order[start..];
-            self.take(&rest[..self.size.min(rest.len())])
-        })
+        Pass { batches: self, order, starts: (0..self.examples).step_by(self.size) }
     }
 
     fn take(&self, rows: &[i64]) -> Result<[Tensor; N]> {
@@ -72,3 +72,29 @@ impl<const N: usize> Batches<N> {
         Ok(batch)
     }
 }
+
+struct Pass<'a, const N: usize> {
+    batches: &'a Batches<N>,
+    order: Vec<i64>,
+    starts: StepBy<Range<usize>>,
+}
+
+impl<const N: usize> Iterator for Pass<'_, N> {
+    type Item = Result<[Tensor; N]>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.nth(0)
+    }
+
+    /// `skip` comes here, and so computes at most one of the batches that it passes.
+    fn nth(&mut self, skipped: usize) -> Option<Self::Item> {
+        let rest = &self.order[self.starts.nth(skipped)?..];
+        Some(self.batches.take(&rest[..self.batches.size.min(rest.len())]))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.starts.size_hint()
+    }
+}
+
+impl<const N: usize> ExactSizeIterator for Pass<'_, N> {}

@@ -119,3 +119,14 @@ fn integers_and_a_float_number_ask_for_a_cast() -> Result<()> {
     assert_error(1.0 - &bytes, file!());
     Ok(())
 }
+
+#[test]
+fn batches_that_are_skipped_are_not_computed() -> Result<()> {
+    let data = Batches::new([Tensor::from_slice(&Vec::from_iter(0..101), &[101])?], 2)?;
+    let last = || data.in_order().skip(50).collect::<Result<Vec<_>>>();
+    let (batches, seen) = optask::profile::capture(last)?;
+    assert_eq!(batches[0][0].to_vec::<i32>()?, [100]);
+    let (_, one) = optask::profile::capture(|| data.in_order().next().unwrap())?;
+    assert!(seen.records().operators.len() <= 2 * one.records().operators.len());
+    Ok(())
+}

@@ -7,6 +7,7 @@ use super::Weights;
 use super::fit::Fit;
 use super::weights::VERSION;
 use crate::__private::{LossScale, random_state, resume_random_state, stored_tensors};
+use crate::distributed::World;
 use crate::optim::{Memory, Optimizer};
 use crate::{DType, Error, Module, Param, Result, Tensor};
 
@@ -19,6 +20,7 @@ const UPDATES: &str = "step";
 /// Keys of the metadata.
 const KIND: &str = "optask.optimizer";
 const LOSS_SCALES: &str = "optask.loss_scales";
+const PARTS_OF: &str = "optask.parts_of";
 const NUMBERS: [&str; 3] = ["optask.step", "optask.random.seed", "optask.random.drawn"];
 
 /// A model, its optimizer's state, the step, any loss scale, and the calling thread's random state.
@@ -38,6 +40,11 @@ pub struct Checkpoint {
 
 fn memory_name(path: &str, name: &str) -> String {
     format!("{OPTIMIZER}{path}.{name}")
+}
+
+/// This rank, as the metadata names the one whose parts of a model it has.
+fn own_place() -> Result<String> {
+    World::current().map(|world| format!("rank {} of {}", world.rank(), world.size()))
 }
 
 /// Each must give a tensor a name that nothing else has, now or in a later version.
@@ -83,6 +90,9 @@ impl Checkpoint {
             tensors.push(Tensor::new(memory.updates as i64)?);
             weights.tensors.extend(names.zip(tensors));
             strangers -= 1;
+        }
+        if model.parameters().iter().any(|(_, param)| param.is_part()) {
+            weights.metadata.insert(PARTS_OF.to_owned(), own_place()?);
         }
         if strangers > 0 {
             return Err(Error::message(format!(
@@ -149,6 +159,14 @@ impl Checkpoint {
         if self.optimizer != state.optimizer {
             let (saved, given) = (self.optimizer, state.optimizer);
             return Err(Error::message(format!("the checkpoint is of {saved}, not of {given}")));
+        }
+        if let Some(saved) = self.weights.metadata.get(PARTS_OF)
+            && let own = own_place()?
+            && own != *saved
+        {
+            return Err(Error::message(format!(
+                "the checkpoint has the parts of a model that {saved} held, and this is {own}; each rank must save and restore a file of its own"
+            )));
         }
         let mut fit = Fit::new(self.weights.tensors);
         fit.model(&stored_tensors(model)?)?;

@@ -24,6 +24,7 @@ fn every_scenario(world: World) -> Result<()> {
     operators::parts_may_have_any_extents_and_types(world)?;
     operators::sums_are_wide_and_of_any_length(world)?;
     operators::a_block_split_by_columns_and_rows_is_the_whole_one(world)?;
+    operators::a_model_in_parts_is_clipped_as_a_whole_and_restored_by_rank(world)?;
     data_parallel::ranks_combine_sums_and_counts(world)?;
     data_parallel::a_loss_may_look_at_the_rows_of_other_ranks(world)?;
     data_parallel::a_state_that_is_infinite_on_some_ranks_is_infinite(world)?;

@@ -107,3 +107,44 @@ pub fn a_block_split_by_columns_and_rows_is_the_whole_one(world: World) -> Resul
     }
     Ok(())
 }
+
+pub fn a_model_in_parts_is_clipped_as_a_whole_and_restored_by_rank(world: World) -> Result<()> {
+    type Model = [Param; 3];
+    let make = |is_split: bool| -> Result<Model> {
+        let part = |x: Tensor, axis| {
+            if is_split { Repartition::new(&x).axis(axis).apply() } else { Ok(x) }
+        };
+        let [first, up, down] =
+            [tensor(&[3, 3], 0)?, part(tensor(&[3, 7], 1)?, 1)?, part(tensor(&[7, 3], 2)?, 0)?];
+        Ok([Param::new(first)?, Param::new(up)?, Param::new(down)?])
+    };
+    let clip = |model: &Model, is_split: bool, is_recomputed: bool| {
+        let block = |x: &Tensor| {
+            let x = if is_split { Replicate::new(x).apply()? } else { x.clone() };
+            let y = x.matmul(&model[1].value())?.tanh()?.matmul(&model[2].value())?;
+            if is_split { Reduction::new(&y).apply() } else { Ok(y) }
+        };
+        let (_, mut grads) = value_and_grad(model, |model| {
+            let x = tensor(&[2, 3], 3)?.matmul(&model[0].value())?;
+            if is_recomputed { checkpoint(|| block(&x)) } else { block(&x) }?.powf(2.0)?.sum()
+        })?;
+        let (norm, first) = (grads.clip_norm(0.01)?, grads.get(&model[0]).unwrap().clone());
+        eval([&norm, &first]).map(|()| [norm, first])
+    };
+    let expected = Device::Reference.scope(|| clip(&make(false)?, false, false))?;
+    for is_recomputed in [false, true] {
+        let model = make(true)?;
+        let [norm, first] = clip(&model, true, is_recomputed)?;
+        assert_close("the norm", &norm, &expected[0]);
+        assert_close("a whole parameter's gradient", &first, &expected[1]);
+
+        let mut optimizer = optask::optim::Sgd::new(0.1);
+        let mut checkpoint = optask::io::Checkpoint::of(&model, &optimizer)?;
+        checkpoint.clone().restore(&model, &mut optimizer)?;
+        if let Some(place) = checkpoint.weights.metadata.get_mut("optask.parts_of") {
+            *place = format!("rank 0 of {}", world.size());
+        }
+        assert_eq!(checkpoint.restore(&model, &mut optimizer).is_ok(), world.is_first());
+    }
+    Ok(())
+}

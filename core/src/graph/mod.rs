@@ -12,6 +12,7 @@ mod native;
 mod operation;
 mod overwrites;
 mod parallel;
+mod parts;
 mod reach;
 mod region;
 mod report;

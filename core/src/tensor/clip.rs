@@ -5,8 +5,9 @@
 
 use optask_macros::op_task;
 
-use super::Tensor;
+use super::{Tensor, apply_parallel};
 use crate::base::Result;
+use crate::graph::Parallel;
 
 /// The sums of the squares of the large elements over 2⁹⁰, the ordinary ones, and the small ones times 2⁹⁰.
 #[op_task(forward {
@@ -64,16 +65,27 @@ struct Rescale {
     y: Tensor,
 }
 
-/// The norm of `gradients` as one long vector, and each in f32 after clipping. There is at least one.
+/// The norm of `gradients` as one long vector, and each in f32 after clipping. There is at least one. Each
+/// comes with whether it is this rank's part, which the other ranks' parts then join.
 #[track_caller]
-pub(super) fn clipped(gradients: &[&Tensor], limit: f32) -> Result<(Tensor, Vec<Tensor>)> {
-    let mut squares = SumsOfSquares::new(gradients[0]).apply()?;
-    for gradient in &gradients[1..] {
-        squares = (squares + SumsOfSquares::new(gradient).apply()?)?;
+pub(super) fn clipped(gradients: &[(&Tensor, bool)], limit: f32) -> Result<(Tensor, Vec<Tensor>)> {
+    let (mut wholes, mut parts) = (None::<Tensor>, None);
+    for &(gradient, is_part) in gradients {
+        let total = if is_part { &mut parts } else { &mut wholes };
+        let squares = SumsOfSquares::new(gradient).apply()?;
+        *total = Some(match total.take() {
+            Some(total) => (total + squares)?,
+            None => squares,
+        });
     }
+    let last = Parallel::Reduction { turn: usize::MAX };
+    let squares = match (wholes, apply_parallel("clip_norm", last, parts.as_slice())?.pop()) {
+        (Some(wholes), Some(parts)) => (wholes + parts)?,
+        (wholes, parts) => wholes.or(parts).expect("there is a gradient"),
+    };
     let (norm, factors) = ClipFactors::new(&squares).limit(limit).apply()?;
     let mut clipped = Vec::new();
-    for gradient in gradients {
+    for (gradient, _) in gradients {
         clipped.push(Rescale::new(gradient, &factors).apply()?);
     }
     Ok((norm, clipped))

@@ -8,9 +8,10 @@ use super::loss_scale::{Search, shifted};
 use super::module::trained_parts;
 use super::state::{Deferral, proposals};
 use super::tensors::flatten;
-use super::{Grads, LossScale, Module, Tensor, Tensors};
+use super::{Grads, LossScale, Module, SplitBatch, Tensor, Tensors};
 use crate::base::{DType, Error, Result, Scalar};
 use crate::graph::{Origin, Rescale, Stray, Tape, Value, Watch, gradients};
+use crate::ranks::job;
 
 /// Runs `loss` on `variables`, and returns its result and the gradient of each variable. Both can
 /// be differentiated again. They are lazy, unless the gradients pass through f16: the loss is then scaled
@@ -148,13 +149,13 @@ pub fn differentiate_module<M: Module + ?Sized, L: Loss>(
     loss: impl FnOnce(&M) -> Result<L>,
     combine: Combine<'_>,
 ) -> Result<(L, Grads)> {
-    of_module(module, loss, combine, origin("value_and_grad"))
+    of_module(module, loss, Some(combine), origin("value_and_grad"))
 }
 
 fn of_module<M: Module + ?Sized, L: Loss>(
     module: &M,
     loss: impl FnOnce(&M) -> Result<L>,
-    combine: Combine<'_>,
+    combine: Option<Combine<'_>>,
     origin: Origin,
 ) -> Result<(L, Grads)> {
     let (params, states) = trained_parts(module);
@@ -184,6 +185,14 @@ fn of_module<M: Module + ?Sized, L: Loss>(
         }
     };
     let backward = Backward::new(&watch, &alongside[0], origin, &name)?;
+    // Where ranks split the batch, each has the whole model.
+    let splits_batch = combine.is_some() || SplitBatch::current().is_some();
+    if !splits_batch && job().is_some_and(|job| job.place.size > 1) {
+        let parts = params.iter().zip(backward.tape.parts());
+        parts.for_each(|(param, is_part)| param.slot().is_part |= is_part);
+    }
+    let unchanged = &mut |_: &mut [Tensor]| Ok(());
+    let combine: Combine<'_> = if let Some(combine) = combine { combine } else { unchanged };
     let (gradients, scale) = if backward.tape.passes_through(DType::F16) {
         let computed = Vec::from_iter(alongside.iter().cloned().chain(proposals(&states)));
         let (gradients, scale) = backward.scaled(start.unwrap_or_default(), &computed, combine)?;
@@ -208,7 +217,7 @@ impl<M: Module + ?Sized> Variables for M {
         loss: impl FnOnce(&Self) -> Result<L>,
         origin: Origin,
     ) -> Result<(L, Grads)> {
-        of_module(self, loss, &mut |_| Ok(()), origin)
+        of_module(self, loss, None, origin)
     }
 }
 

@@ -136,7 +136,8 @@ impl Grads {
 
     /// Scales the gradients down, lazily, if their norm as one long vector is above `limit`.
     ///
-    /// Returns that norm from before, as an f32 scalar which the update computes.
+    /// Returns that norm from before, as an f32 scalar which the update computes. Where ranks hold
+    /// parts of a model, it is the norm of the whole, and all must call this together.
     #[track_caller]
     pub fn clip_norm(&mut self, limit: f32) -> Result<Tensor> {
         if limit.is_nan() || limit <= 0.0 {
@@ -146,7 +147,7 @@ impl Grads {
         if self.entries.is_empty() {
             return Tensor::zeros(&[]);
         }
-        let gradients = self.entries.iter().map(Entry::unrounded);
+        let gradients = self.entries.iter().map(|entry| (entry.unrounded(), entry.param.is_part()));
         let (norm, clipped) = clipped(&Vec::from_iter(gradients), limit)?;
         for (entry, gradient) in self.entries.iter_mut().zip(clipped) {
             entry.replace(gradient)?;

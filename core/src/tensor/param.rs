@@ -25,6 +25,8 @@ pub(super) struct Slot {
     read_at: Option<Site>,
     /// Set once it has been updated by gradients that passed through f16.
     pub loss_scale: Option<LossScale>,
+    /// Whether a gradient has shown it to be this rank's part of something larger.
+    pub is_part: bool,
 }
 
 impl Param {
@@ -44,7 +46,7 @@ impl Param {
     pub(super) fn of_any_type(value: &Tensor) -> Result<Self> {
         let value = Tensor(value.0.detached(origin("Param"))?);
         value.0.version.get_or_init(|| Version::first(value.id()));
-        let slot = Slot { value, frozen: false, read_at: None, loss_scale: None };
+        let slot = Slot { value, frozen: false, read_at: None, loss_scale: None, is_part: false };
         Ok(Self(Arc::new(Mutex::new(slot))))
     }
 
@@ -93,6 +95,11 @@ impl Param {
         }
         watch.add(&slot.value.0);
         Ok(slot.loss_scale)
+    }
+
+    #[doc(hidden)]
+    pub fn is_part(&self) -> bool {
+        self.slot().is_part
     }
 
     #[doc(hidden)]

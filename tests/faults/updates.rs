@@ -143,7 +143,7 @@ fn a_step_whose_launch_fails_changes_nothing_or_says_what_is_lost() -> Result<()
         let Err(error) = optimizer.step(&mut model, loss) else { continue };
         println!("failure in step {step}");
         if error.to_string().contains("are lost") {
-            assert!(step > 0, "a program's first run works on copies");
+            assert!(step > 0, "a program's first run has a backup");
             assert!(
                 values(&model).iter().all(|it| it
                     .as_ref()

@@ -164,6 +164,24 @@ pub fn a_loss_may_look_at_the_rows_of_other_ranks(_: World) -> Result<()> {
     Ok(())
 }
 
+pub fn ranks_come_to_one_loss_scale_though_only_one_overflows(world: World) -> Result<()> {
+    let (mut weight, mut optimizer) = (Param::new(Tensor::new(0f32)?)?, Sgd::new(1.0));
+    let parallel = DataParallel::new(&weight)?;
+    let loss = |weight: &Param, [x]: &[Tensor; 1]| {
+        let narrow =
+            optask::mixed_precision(DType::F16, || weight.value() * x.cast(DType::F16)?)?;
+        narrow.cast(DType::F32)?.mean()
+    };
+    // Of three ranks, the last has no row.
+    for x in [[0.5f32, 0.5], [0.0, 512.0], [2.0, 1.0]] {
+        parallel.step(&mut optimizer, &mut weight, [&Tensor::new(x)?], loss)?;
+    }
+    assert_eq!(floats(&weight.value()), [-258.0]);
+    let own = Tensor::new([weight.loss_scale().unwrap().exponent])?;
+    assert_eq!(Combine::new(&own).apply()?.to_vec::<i32>()?, vec![4; world.size()]);
+    Ok(())
+}
+
 pub fn training_follows_one_process(world: World) -> Result<()> {
     // On a GPU, the third step on a shape records a graph, if the second has not.
     const STEPS: u64 = 6;

@@ -1,6 +1,7 @@
 //! Feeds the thunks of a program to a device's queue.
 #![allow(unsafe_code)]
 
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use super::collective::{Exchange, transfers};
@@ -8,7 +9,7 @@ use super::engine::{Engine, Queue};
 use super::frame::{Duplicate, Frame};
 use super::observer::Observer;
 use super::offset::{Module, Offset};
-use super::plan::STATUS_WORDS;
+use super::plan::{Plan, STATUS_WORDS};
 use super::program::Program;
 use super::thunk::{Between, DynamicSliceThunk, Location, LoopThunk, Task, Thunk};
 use super::{Claim, Failure, Overwrite, settings};
@@ -47,13 +48,18 @@ pub unsafe fn execute<'a, 'f, E: Engine>(
         // SAFETY: the plan provides for it.
         Ok(unsafe { run.queue.write(address, words.as_flattened()) }?)
     })?;
+    let backup = run.attempt(Run::back_up)?;
     match run.all() {
         Err(Failure::Device(error)) if run.harmless.is_some_and(|it| run.queue.started() > it) => {
-            Err(Failure::Midway(error))
+            let is_restored = backup.is_some_and(|backup| run.restore(&backup).is_ok());
+            Err(if is_restored { Failure::Device(error) } else { Failure::Midway(error) })
         }
         outcome => outcome,
     }
 }
+
+/// Inputs, and what they held before the run.
+type Backup = Vec<(Location, Vec<u8>)>;
 
 struct Run<'a, 'f, E: Engine> {
     program: &'a Program<E>,
@@ -78,6 +84,36 @@ impl<E: Engine> Run<'_, '_, E> {
         self.thunks(&self.program.plan.thunks, 0)?;
         self.check()?;
         self.send()
+    }
+
+    /// A GPU that refuses a launch does so the first time, unless it is broken for good. So the host keeps
+    /// the old parameters during a program's first run.
+    fn back_up(&mut self) -> Result<Option<Backup>, Failure> {
+        const MOST_BYTES: usize = 4 << 30;
+        if E::IS_SYNCHRONOUS || self.program.has_succeeded.load(Ordering::Relaxed) {
+            return Ok(None);
+        }
+        let Plan { outputs, overwriting, .. } = &self.program.plan;
+        let outputs = overwriting[Overwrite::Parameter as usize].iter().map(|&at| &outputs[at]);
+        if outputs.clone().map(|output| output.ty.bytes()).sum::<usize>() > MOST_BYTES {
+            return Ok(None);
+        }
+        let mut backup = Vec::new();
+        for (input, ty) in outputs.filter_map(|output| Some((output.overwrites?, &output.ty))) {
+            let (input, mut bytes) = (Location::Input(input), vec![0; ty.bytes()]);
+            // SAFETY: it is a computed input of the output's type.
+            unsafe { self.queue.read(self.frame.address(input), &mut bytes) }?;
+            backup.push((input, bytes));
+        }
+        Ok(Some(backup))
+    }
+
+    fn restore(&mut self, backup: &Backup) -> Result<(), Failure> {
+        for (input, bytes) in backup {
+            // SAFETY: the run has claimed this input, or moved it to a copy.
+            unsafe { self.queue.write(self.frame.address(*input), bytes) }?;
+        }
+        self.status().map(drop)
     }
 
     fn claim(&mut self, kind: Overwrite) -> Result<(), Failure> {

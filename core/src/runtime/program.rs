@@ -19,7 +19,7 @@ use super::observer::Observer;
 use super::plan::Plan;
 use super::thunk::{Task, tasks};
 use super::unit::Unit;
-use super::{Backend, Claim, Executable, Failure, Overwrite};
+use super::{Backend, Claim, Executable, Failure};
 use crate::base::{Allocator, Buffer, Result};
 use crate::graph::{Graph, Snapshot, lower_regions};
 use crate::schedule::Schedule;
@@ -33,7 +33,7 @@ pub struct Program<E: Engine> {
     /// What it has the ranks exchange, if it asks for a communicator.
     agenda: Option<Agenda>,
     resources: OnceLock<E::Resources>,
-    has_succeeded: AtomicBool,
+    pub has_succeeded: AtomicBool,
 }
 
 impl<E: Engine> Backend for E {
@@ -92,17 +92,6 @@ impl<E: Engine> Backend for E {
 }
 
 impl<E: Engine> Program<E> {
-    /// A GPU that refuses a launch does so the first time, unless it is broken for good. So the first run
-    /// updates copies of the parameters, unless they would take memory that the run itself may need.
-    fn prefers_copies(&self, kind: Overwrite, leaves: &[usize], snapshot: &Snapshot) -> bool {
-        const MOST_BYTES: usize = 1 << 30;
-        let bytes = leaves.iter().map(|&leaf| snapshot.graph.leaves[leaf].ty.bytes());
-        !E::IS_SYNCHRONOUS
-            && kind == Overwrite::Parameter
-            && !self.has_succeeded.load(Ordering::Relaxed)
-            && bytes.sum::<usize>() <= MOST_BYTES
-    }
-
     /// A failure is not remembered, so the next run tries again.
     fn initialize(&self) -> Result<&E::Resources, Failure> {
         if let Some(resources) = self.resources.get() {
@@ -141,12 +130,8 @@ impl<E: Engine> Executable for Program<E> {
             let source = move |kernel: usize| emit::source(&kernels[kernel].schedule.module);
             Observer::new(&self.plan, snapshot, frame.arena(), source)
         });
-        let mut claim = |kind, leaves: &[usize]| match self.prefers_copies(kind, leaves, snapshot) {
-            true => vec![false; leaves.len()],
-            false => claim(kind, leaves),
-        };
         // SAFETY: the frame was made for this program's plan, on its device.
-        unsafe { execute(self, queue, exchange, &frame, snapshot, &mut claim, observer) }?;
+        unsafe { execute(self, queue, exchange, &frame, snapshot, claim, observer) }?;
         self.has_succeeded.store(true, Ordering::Relaxed);
         let outputs = frame.into_outputs();
         // SAFETY: a run that succeeds writes every output in full.

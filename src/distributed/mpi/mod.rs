@@ -114,6 +114,8 @@ fn place() -> Place {
 
 fn gather_among(ranks: &SimpleCommunicator, bytes: &[u8]) -> Vec<Vec<u8>> {
     let mut lengths: Vec<Count> = vec![0; in_turn(|| ranks.size()) as usize];
+    // The address of an empty slice is 1, which Open MPI takes for `MPI_IN_PLACE`.
+    let bytes = &[bytes, &[0]].concat()[..];
     let length = bytes.len() as Count;
     scope(|scope| {
         let lengths = &mut lengths[..];
@@ -129,7 +131,7 @@ fn gather_among(ranks: &SimpleCommunicator, bytes: &[u8]) -> Vec<Vec<u8>> {
         complete(total, &|| true, || ranks.immediate_all_gather_varcount_into(scope, bytes, parts))
     });
     let part =
-        |(&start, &length): (&Count, &Count)| all[start as usize..][..length as usize].to_vec();
+        |(&start, &length): (&Count, &Count)| all[start as usize..][..length as usize - 1].to_vec();
     starts.iter().zip(&lengths).map(part).collect()
 }
 

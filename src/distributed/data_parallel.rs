@@ -13,7 +13,8 @@ const NAME: &str = "DataParallel";
 /// Trains one model on all ranks, each of which takes some rows of every batch.
 ///
 /// A closure gets this rank's rows, and returns their **mean** loss. The loss and the gradients that come
-/// back are those of the whole batch, and the same on all ranks.
+/// back are those of the whole batch, and the same on all ranks. A sum or another statistic of the rows
+/// must go through [`World::sum`] or [`Combine`](super::Combine), or the call is an error.
 #[derive(Clone, Debug)]
 pub struct DataParallel {
     world: World,
@@ -127,7 +128,10 @@ impl DataParallel {
         let whole = match share {
             None => mean(&rows)?,
             Some(share) => {
-                let (random, own) = (random_state(), share.split.scope(|| mean(&rows)));
+                let (random, mut own) = (random_state(), share.split.scope(rows, mean));
+                if let Ok(mean) = &own {
+                    own = SplitBatch::expect_means(mean, &()).and(own);
+                }
                 self.meet("a mean", share, random, own.clone().map(|_| Vec::new()))?;
                 share.combine(&own?)?
             }
@@ -151,7 +155,9 @@ impl DataParallel {
             self.meet(&what, share, random, own)
         };
         let loss = |model: &M| {
-            share.weigh(&result.insert(share.split.scope(|| loss(model, &rows))?).tensors()[0])
+            let own = result.insert(share.split.scope(rows, |rows| loss(model, rows))?).tensors();
+            SplitBatch::expect_means(&own[0], model)?;
+            share.weigh(&own[0])
         };
         // Loss scaling may run several backwards, and then does so on all ranks.
         let outcome = differentiate_module(model, loss, &mut |gradients| {
@@ -244,8 +250,9 @@ impl Share {
         let whole_mean = |mean: &Tensor, count: &Tensor| World::current()?.mean(mean, count);
         let weight =
             if total == 0 { 1.0 / counts.len() as f64 } else { rows as f64 / total as f64 };
+        let most = counts.iter().copied().max().unwrap_or(0);
         Self {
-            split: SplitBatch { start, rows, total, whole_mean },
+            split: SplitBatch { start, rows, total, most, whole_mean },
             weight: weight as f32,
             leader: counts.iter().position(|&count| count > 0).unwrap_or(0),
         }

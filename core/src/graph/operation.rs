@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::divisor::Divisor;
+use super::spread::Followed;
 use super::{Origin, Parallel, Region};
 use crate::base::{Error, Result, Shape, Site, TensorType, lock_process};
 use crate::capture::unrecorded;
@@ -50,6 +51,7 @@ pub struct Operation {
     /// Whether its last operand is a random key.
     pub(super) draws: bool,
     pub(super) divisor: OnceLock<Option<Divisor>>,
+    pub(super) followed: Mutex<Vec<Followed>>,
     /// For each result, the operands that its gradient reaches.
     pub(super) reaches: OnceLock<Vec<Vec<bool>>>,
     backwards: Mutex<FxHashMap<GradientRequest, Arc<Derived>>>,
@@ -97,6 +99,7 @@ impl Operation {
             parallel: None,
             draws: false,
             divisor: OnceLock::new(),
+            followed: Mutex::default(),
             reaches: OnceLock::new(),
             backwards: Mutex::default(),
         }

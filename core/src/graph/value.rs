@@ -6,11 +6,13 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use smallvec::SmallVec;
 
 use super::census::{current_call, register};
+use super::spread::Mark;
 use super::watch::{Watchers, any_call_runs};
 use super::{Backlog, Lineage, Operation, Reported, Version};
 use crate::base::{Data, Device, Result, Scalar, Site, TensorId, TensorType, lock};
 use crate::capture::{self, DryRun};
 use crate::index::Primitive;
+use crate::ranks::job_of_several;
 
 /// Whom to blame when an application fails.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -70,6 +72,8 @@ pub(super) struct State {
     /// Where a parameter last gave it out, if it has been [succeeded](Value::renewed) since.
     pub read_at: Option<Site>,
     pub claim: Claim,
+    /// How it lies across the ranks of a job.
+    pub mark: Option<Arc<Mark>>,
 }
 
 impl State {
@@ -170,7 +174,9 @@ impl Value {
     /// The same contents under a new identity, which no gradient call sees.
     pub fn detached(self: &Arc<Self>, origin: Origin) -> Result<Arc<Self>> {
         if let Some(data) = self.contents() {
-            return Ok(Self::computed(self.ty.clone(), self.device, data));
+            let copy = Self::computed(self.ty.clone(), self.device, data);
+            copy.mark_like(self);
+            return Ok(copy);
         }
         let copy =
             Self::primitive(Primitive::Detach, [self.clone()].into_iter().collect(), origin)?;
@@ -202,6 +208,7 @@ impl Value {
     /// Makes it what a parameter holds after `old`. The gradient calls that are running go on with it.
     pub fn succeed(&self, old: &Self, version: Option<Version>) {
         version.into_iter().for_each(|version| _ = self.version.set(version));
+        self.mark_like(old);
         let mut watchers = Watchers::default();
         if any_call_runs() {
             watchers.include(&old.state().watchers);
@@ -376,6 +383,9 @@ impl Application {
             results.push(result);
         }
         application.results.get_or_init(|| weak);
+        if job_of_several().is_some() {
+            application.mark_results(&results);
+        }
         let Self { operation, operands, .. } = &*application;
         // A region's forward is reported as it is traced, with its body inside it.
         if capture::is_active() && (operation.region.is_none() || operation.order > 0) {

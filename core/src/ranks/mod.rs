@@ -107,6 +107,11 @@ pub fn job() -> Option<&'static Job> {
     JOB.get()
 }
 
+/// The same, if it has other ranks.
+pub fn job_of_several() -> Option<&'static Job> {
+    job().filter(|job| job.place.size > 1)
+}
+
 /// The job, for work that could only have been made inside one.
 pub fn joined() -> Result<&'static Job> {
     job().ok_or_else(|| Error::Internal("a collective was made outside a job".to_owned()))

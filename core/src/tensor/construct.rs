@@ -225,6 +225,7 @@ impl Tensor {
         let mut buffer = backend.allocate(self.0.ty.bytes())?;
         for_each_piece(self, |piece| backend.append(&mut buffer, piece))?;
         let copy = Self::of_buffer(self.0.ty.clone(), device, buffer);
+        copy.0.mark_like(&self.0);
         copy.0.descend_from(&self.0, std::panic::Location::caller());
         Ok(copy)
     }

@@ -6,12 +6,13 @@ use super::apply::origin;
 use super::catch_up::before_differentiating;
 use super::loss_scale::{Search, shifted};
 use super::module::trained_parts;
+use super::split_model::checked_parts;
 use super::state::{Deferral, proposals};
 use super::tensors::flatten;
 use super::{Grads, LossScale, Module, SplitBatch, Tensor, Tensors};
 use crate::base::{DType, Error, Result, Scalar};
 use crate::graph::{Origin, Rescale, Stray, Tape, Value, Watch, gradients};
-use crate::ranks::job;
+use crate::ranks::job_of_several;
 
 /// Runs `loss` on `variables`, and returns its result and the gradient of each variable. Both can
 /// be differentiated again. They are lazy, unless the gradients pass through f16: the loss is then scaled
@@ -61,6 +62,8 @@ type Combine<'a> = &'a mut dyn FnMut(&mut [Tensor]) -> Result<()>;
 struct Backward<'a> {
     tape: Tape<'a>,
     loss: &'a Tensor,
+    /// The gradient of the loss itself.
+    seed: f64,
     origin: Origin,
     /// Says which variable is at a position.
     name: &'a dyn Fn(usize) -> String,
@@ -77,14 +80,24 @@ impl<'a> Backward<'a> {
             let message = format!("the loss must be one float, but it is {}", loss.0.ty);
             return Err(Error::invalid_at(origin.operator, message, origin.site));
         }
-        Ok(Self { tape: Tape::new(watch, [&loss.0]), loss, origin, name })
+        Ok(Self { tape: Tape::new(watch, [&loss.0]), loss, seed: 1.0, origin, name })
+    }
+
+    /// Makes sure that several ranks find the gradient of one process. Gives which variables are parts.
+    fn across_ranks(&mut self, is_known_part: &dyn Fn(usize) -> bool) -> Result<Vec<bool>> {
+        let Some(job) = job_of_several() else { return Ok(Vec::new()) };
+        if SplitBatch::current().is_none() {
+            return checked_parts(job, &self.tape, self.loss, is_known_part, self.name);
+        }
+        self.seed = SplitBatch::seed(&self.tape, self.loss, job.place.size, self.origin)?;
+        Ok(Vec::new())
     }
 
     /// The gradients of the loss times 2 to a power.
     fn sweep(&self, exponent: i32) -> Result<Vec<Tensor>> {
-        let Self { tape, loss, origin, name } = self;
+        let Self { tape, loss, seed, origin, name } = self;
         let error = |message| Error::invalid_at(origin.operator, message, origin.site);
-        let scale = Scalar::Float(2f64.powi(exponent));
+        let scale = Scalar::Float(seed * 2f64.powi(exponent));
         let seed = Value::filled(loss.0.ty.clone(), scale, loss.device(), *origin)?;
         let rescale: Rescale<'_> = &|gradient, power| shifted(gradient, power * exponent);
         let (gradients, stray) =
@@ -100,7 +113,12 @@ impl<'a> Backward<'a> {
                 missing.join(", ")
             )));
         }
-        Ok(gradients.into_iter().flatten().map(Tensor).collect())
+        let gradients = Vec::from_iter(gradients.into_iter().flatten().map(Tensor));
+        // The gradient of a whole loss lies as its rows do, though each rank's own count is in its formula.
+        if self.seed != 1.0 {
+            gradients.iter().zip(tape.variables()).for_each(|(it, rows)| it.0.mark_like(rows));
+        }
+        Ok(gradients)
     }
 
     /// The gradients in f32, with a loss scale that is searched for from `start`.
@@ -184,11 +202,10 @@ fn of_module<M: Module + ?Sized, L: Loss>(
             path => format!("the parameter `{path}`"),
         }
     };
-    let backward = Backward::new(&watch, &alongside[0], origin, &name)?;
+    let mut backward = Backward::new(&watch, &alongside[0], origin, &name)?;
     // Where ranks split the batch, each has the whole model.
-    let splits_batch = combine.is_some() || SplitBatch::current().is_some();
-    if !splits_batch && job().is_some_and(|job| job.place.size > 1) {
-        let parts = params.iter().zip(backward.tape.parts());
+    if combine.is_none() {
+        let parts = params.iter().zip(backward.across_ranks(&|at| params[at].is_part())?);
         parts.for_each(|(param, is_part)| param.slot().is_part |= is_part);
     }
     let unchanged = &mut |_: &mut [Tensor]| Ok(());
@@ -246,7 +263,8 @@ impl Variables for Vec<Tensor> {
         let (watch, aliases) = watch_aliases(self, origin)?;
         let result = loss(&aliases)?;
         let (alongside, name) = (result.tensors(), |position| format!("variable {position}"));
-        let backward = Backward::new(&watch, &alongside[0], origin, &name)?;
+        let mut backward = Backward::new(&watch, &alongside[0], origin, &name)?;
+        backward.across_ranks(&|_| false)?;
         // Gradients that are asked for in f16 have its range, whatever the scale on their way.
         if self.iter().all(|tensor| tensor.dtype() == DType::F16)
             || !backward.tape.passes_through(DType::F16)

@@ -28,6 +28,7 @@ mod random;
 mod render;
 mod replace;
 mod split_batch;
+mod split_model;
 mod state;
 mod tensors;
 mod views;

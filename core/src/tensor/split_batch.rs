@@ -1,12 +1,15 @@
-//! What changes about applying an operator while this rank has only some of a batch's rows.
+//! What changes while this rank has only some of a batch's rows, and what is then refused.
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Tensor, ambient};
-use crate::base::{Device, Result, TensorType, mix_bits};
-use crate::graph::{Application, Operation, Origin, Value};
+use super::apply::origin;
+use super::module::trained_parts;
+use super::state::proposals;
+use super::{Module, Tensor, ambient};
+use crate::base::{Device, Error, Result, TensorType, mix_bits};
+use crate::graph::{Application, Batch, Layout, Operation, Origin, Spread, Tape, Value};
 
 /// This rank's rows of a batch.
 #[derive(Clone, Copy)]
@@ -17,6 +20,8 @@ pub struct SplitBatch {
     pub rows: usize,
     /// The rows of all ranks.
     pub total: usize,
+    /// The most that any rank has.
+    pub most: usize,
     /// Gives the mean over all ranks, from the mean and the count on this one.
     pub whole_mean: fn(&Tensor, &Tensor) -> Result<Tensor>,
 }
@@ -27,9 +32,61 @@ impl SplitBatch {
         ambient::with(|ambient| ambient.split)
     }
 
-    /// Runs `body` on these rows.
-    pub fn scope<T>(self, body: impl FnOnce() -> T) -> T {
-        ambient::scoped(|ambient| &mut ambient.split, Some(self), body)
+    /// Runs `body` on `tensors`, which have these rows along their first axis.
+    #[track_caller]
+    pub fn scope<T, const N: usize>(
+        self,
+        mut tensors: [Tensor; N],
+        body: impl FnOnce(&[Tensor; N]) -> Result<T>,
+    ) -> Result<T> {
+        let (batch, origin) =
+            (Arc::new(Batch { rows: self.rows, total: self.total }), origin("DataParallel"));
+        // A rank with one row sees the least, so it leaves the checks to any that has more.
+        let is_followed = self.rows < self.total && (self.rows > 1 || self.most == 1);
+        for tensor in &mut tensors {
+            tensor.0 = tensor.0.alias(origin)?;
+            tensor.0.mark_as_rows(&batch, is_followed, origin);
+        }
+        ambient::scoped(|ambient| &mut ambient.split, Some(self), || body(&tensors))
+    }
+
+    /// Fails unless the ranks' values of `mean`, weighted by their rows, make that of the whole batch. So
+    /// must those that the states of `module` have been given.
+    #[track_caller]
+    pub fn expect_means(mean: &Tensor, module: &(impl Module + ?Sized)) -> Result<()> {
+        expect_mean(mean, "the result of the closure")?;
+        proposals(&trained_parts(module).1).try_for_each(|value| expect_mean(&value, "a `State`"))
+    }
+
+    /// The gradient that a gradient call in the closure starts from, so that it finds what one process would.
+    pub(super) fn seed(tape: &Tape<'_>, loss: &Tensor, ranks: usize, call: Origin) -> Result<f64> {
+        let has_rows = |variable: &Arc<Value>| {
+            variable
+                .mark()
+                .is_some_and(|it| matches!(it.spread, Spread::Rows(_) | Spread::Untraced))
+        };
+        let Some(mark) = loss.0.mark() else { return Ok(1.0) };
+        let what = match mark.spread {
+            Spread::Whole if !tape.communicates() => return Ok(1.0),
+            // The backward of the collective adds up the seeds of all ranks.
+            Spread::Whole if tape.variables().iter().all(has_rows) => return Ok(1.0 / ranks as f64),
+            Spread::Whole => {
+                "the whole batch's, and a variable is not made from the rows".to_owned()
+            }
+            Spread::Mean { is_guess: false } => {
+                format!("a mean over this rank's rows only (at {})", mark.cause.site)
+            }
+            Spread::Statistic | Spread::Mixed => {
+                return Err(only_own_rows(mark.cause, "a gradient"));
+            }
+            _ => return Ok(1.0),
+        };
+        let message = format!(
+            "in a closure of `DataParallel`, its loss is {what}, so the gradient would not be that of one \
+             process. Take the gradient of this rank's `sum`, and divide it by `world.sum(&count)?`. That of \
+             a weight also needs `world.sum`"
+        );
+        Err(Error::invalid_at(call.operator, message, call.site))
     }
 
     /// The key with which a random slot of these tensors gets this rank's rows of the numbers that `key`
@@ -56,6 +113,13 @@ impl SplitBatch {
         let Some(divisor) = operation.divisor() else {
             return Ok(Application::apply(operation, operands, device, origin));
         };
+        // The collective would hide these from the checks.
+        let mut marks = operands.iter().filter_map(|operand| operand.mark());
+        let is_statistic =
+            |it| matches!(it, Spread::Sum(_) | Spread::Mean { .. } | Spread::Statistic);
+        if let Some(mark) = marks.find(|mark| is_statistic(mark.spread)) {
+            return Err(only_own_rows(mark.cause, &format!("the result of `{}`", origin.operator)));
+        }
         let apply = |operation, operands| {
             Tensor(Application::apply(operation, operands, device, origin).swap_remove(0))
         };
@@ -64,4 +128,30 @@ impl SplitBatch {
         let mean = apply(divisor.mean.clone(), operands);
         Ok([(self.whole_mean)(&mean, &count)?.0].into_iter().collect())
     }
+}
+
+#[track_caller]
+fn expect_mean(value: &Tensor, what: &str) -> Result<()> {
+    let Some(mark) = value.0.mark() else { return Ok(()) };
+    match mark.spread {
+        Spread::Sum(_) | Spread::Statistic | Spread::Mixed => Err(only_own_rows(mark.cause, what)),
+        Spread::Rows(Layout { stride: 1.., .. }) => {
+            let message = format!(
+                "{what} still has this rank's rows, which cannot be averaged with those of another. Take \
+                 their mean, or gather them with `Combine`"
+            );
+            Err(Error::invalid("DataParallel", message))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn only_own_rows(Origin { operator, site }: Origin, reader: &str) -> Error {
+    let message = format!(
+        "in a closure of `DataParallel` it sees only this rank's rows, so {reader} would not be that of one \
+         process. Only a plain mean can be left to each rank. Make a sum the whole batch's with \
+         `world.sum(&sum)?`, and a mean with `world.sum(&sum)? / world.sum(&count)?`, before using it. For \
+         anything else, gather the rows with `Combine`, or use `nn::BatchNorm`"
+    );
+    Error::invalid_at(operator, message, site)
 }

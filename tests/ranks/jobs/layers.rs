@@ -1,4 +1,4 @@
-//! Every kind of layer, and the optimizer's other ways, on more ranks than the batch has rows.
+//! Every kind of layer, and the optimizer's other ways, also on more ranks than the batch has rows.
 
 use optask::distributed::{DataParallel, World};
 use optask::io::Weights;
@@ -46,7 +46,7 @@ impl Model {
 }
 
 /// Two updates of two batches each. A layer is frozen for the first.
-fn train(parallel: bool) -> Result<Weights> {
+fn train(rows: usize, parallel: bool) -> Result<Weights> {
     // Adam would otherwise blow the rounding of a tiny gradient up into a whole step.
     let (model, mut optimizer) = (Model::new()?, Adam::new(0.05).eps(0.01));
     let parallel =
@@ -56,7 +56,7 @@ fn train(parallel: bool) -> Result<Weights> {
         model.filter.set_frozen(update == 0);
         let mut total = Grads::default();
         for part in 0..2 {
-            let batch = [Tensor::randint(&[3, 2], 0..5)?, tensor(&[3, 2, 4], part)?];
+            let batch = [Tensor::randint(&[rows, 2], 0..5)?, tensor(&[rows, 2, 4], part)?];
             let (_, grads) = match &parallel {
                 Some(parallel) => parallel.value_and_grad(&model, batch.each_ref(), Model::loss)?,
                 None => value_and_grad(&model, |model| model.loss(&batch))?,
@@ -71,10 +71,20 @@ fn train(parallel: bool) -> Result<Weights> {
 #[test]
 fn four_ranks_train_on_three_rows_as_one_process_does() {
     let body = |_: World| {
-        assert_like(&train(true)?, &Device::Reference.scope(|| train(false))?);
+        assert_like(&train(3, true)?, &Device::Reference.scope(|| train(3, false))?);
         Ok(())
     };
     outputs(&mut job(4, body), true);
+}
+
+/// With two rows or more, a rank follows them through every layer.
+#[test]
+fn two_ranks_train_on_five_rows_as_one_process_does() {
+    let body = |_: World| {
+        assert_like(&train(5, true)?, &train(5, false)?);
+        Ok(())
+    };
+    outputs(job(2, body).env("OPTASK_DEVICE", "reference"), true);
 }
 
 /// The collectives of the two towers look alike, and could start in either order.

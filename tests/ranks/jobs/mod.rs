@@ -7,6 +7,8 @@ mod gpus;
 mod hosts;
 mod layers;
 mod losses;
+mod split_models;
+mod statistics;
 #[path = "../../train_example.rs"]
 mod train_example;
 

@@ -1,0 +1,287 @@
+//! Follows the rows of a batch through the statements of a formula.
+
+use rustc_hash::FxHashMap;
+
+use super::rules::Spread::{self, Mean, Mixed, Plain, Rows, Statistic, Sum, Untraced};
+use super::rules::{Batch, Layout, Number, Terms};
+use crate::base::{BinaryOp, IdVec, Kind, ReduceOp, UnaryOp};
+use crate::graph::Operation;
+use crate::index::{Action, ArrayId, Expr, Formula, Node, Statement};
+
+/// The spread of each result of `operation`, given those of its operands.
+pub(super) fn through_formula(
+    operation: &Operation,
+    operands: &[Spread],
+    batch: Batch,
+) -> Vec<Spread> {
+    let formula = &operation.formula;
+    let (arrays, is_forward) = (formula.arrays.map(|_| Plain), operation.order == 0);
+    let mut walk = Walk { formula, batch, is_forward, arrays };
+    for (&input, &spread) in formula.inputs.iter().zip(operands) {
+        walk.arrays[input] = with_fold(spread, None);
+    }
+    walk.run(&formula.statements);
+    let result = |&output: &ArrayId| with_fold(walk.arrays[output], bare_fold(formula, output));
+    let results = Vec::from_iter(formula.outputs.iter().map(result));
+    match results[..] {
+        [Statistic | Mixed] => walk.by_written_gradient().map_or(results, |linear| vec![linear]),
+        _ => results,
+    }
+}
+
+fn with_fold(spread: Spread, fold: Option<ReduceOp>) -> Spread {
+    match spread {
+        Rows(layout @ Layout { stride: 0, .. }) => Rows(Layout { fold, ..layout }),
+        _ => spread,
+    }
+}
+
+/// The reduction of which `array` is the result, or a copy of that.
+fn bare_fold(formula: &Formula, array: ArrayId) -> Option<ReduceOp> {
+    let statement = formula.statements.iter().find(|statement| statement.target == array)?;
+    let value = match *formula.exprs.node(statement.value) {
+        Node::Convert(_, value) => value,
+        _ => statement.value,
+    };
+    match (&statement.action, formula.exprs.node(value)) {
+        (Action::Reduce(op), _) => Some(*op),
+        (Action::Define, Node::Load { array, .. }) => bare_fold(formula, *array),
+        _ => None,
+    }
+}
+
+/// The axis of a shape along which the rows lie.
+#[derive(Clone, Copy)]
+pub(super) struct RowAxis {
+    pub axis: usize,
+    /// How many neighbouring positions belong to one row.
+    run: usize,
+}
+
+impl RowAxis {
+    /// There is none if a reshape has spread the rows over several axes.
+    pub fn find(shape: &[usize], stride: usize, batch: Batch) -> Option<Self> {
+        (0..shape.len()).find_map(|axis| {
+            let step: usize = shape[axis + 1..].iter().product();
+            let run = stride.checked_div(step).filter(|run| *run > 0 && run * step == stride)?;
+            shape[axis].is_multiple_of(run * batch.rows).then_some(Self { axis, run })
+        })
+    }
+
+    fn stride_in(self, shape: &[usize]) -> usize {
+        self.run * shape[self.axis + 1..].iter().product::<usize>()
+    }
+}
+
+/// Within a statement, a [`Layout`] describes the points of its domain.
+struct Walk<'a> {
+    formula: &'a Formula,
+    batch: Batch,
+    is_forward: bool,
+    arrays: IdVec<ArrayId, Spread>,
+}
+
+impl Walk<'_> {
+    fn run(&mut self, statements: &[Statement]) {
+        for statement in statements.iter().filter(|statement| !statement.is_check()) {
+            // A recurrence also reads what the first pass has found.
+            for _ in 0..if statement.action == Action::Recur { 2 } else { 1 } {
+                self.arrays[statement.target] = self.statement(statement);
+            }
+        }
+    }
+
+    /// A formula may bend its sum only to round it better. If the gradient that its author wrote reads no
+    /// data, the result is linear after all, and is the first sum times that gradient's factor.
+    fn by_written_gradient(&mut self) -> Option<Spread> {
+        let formula = self.formula;
+        let (&[of_output], &[(_, of_input)]) =
+            (&formula.written.of_outputs[..], &formula.written.of_inputs[..])
+        else {
+            return None;
+        };
+        let is_sum = |statement: &&Statement| statement.action == Action::Reduce(ReduceOp::Sum);
+        let sum = formula.statements.iter().find(is_sum)?.target;
+        if formula.shape(sum) != formula.shape(of_output) {
+            return None;
+        }
+        let sum = self.arrays[sum];
+        self.arrays =
+            self.arrays.map(|&spread| if spread.depends_on_rows() { Mixed } else { spread });
+        self.arrays[of_output] = sum;
+        self.run(&formula.written.statements);
+        match self.arrays[of_input] {
+            Statistic | Mixed => None,
+            scaled @ (Sum(_) | Mean { .. }) => Some(scaled),
+            _ => Some(sum),
+        }
+    }
+
+    fn statement(&self, statement: &Statement) -> Spread {
+        let (domain, mut found) = (self.formula.domain(statement), FxHashMap::default());
+        for expr in self.formula.exprs.reachable(&statement.roots()) {
+            let spread = self.expression(expr, &domain, &found);
+            found.insert(expr, spread);
+        }
+        let value = found[&statement.value].times(found[&statement.guard].bent(), self.batch);
+        let (base, indices) = match &statement.action {
+            Action::Reduce(op) => return self.reduced(statement, *op, value, &domain),
+            Action::Scatter { base, indices } => (*base, indices),
+            Action::Update { base, indices, .. } => (Some(*base), indices),
+            Action::Define | Action::Recur | Action::Check(_) | Action::Await(_) => return value,
+        };
+        let value = self.at(value, indices, &found);
+        let written = self.scattered(statement.target, indices, value, &domain);
+        base.map_or(written, |base| self.arrays[base].or(written))
+    }
+
+    fn expression(&self, expr: Expr, domain: &[usize], found: &FxHashMap<Expr, Spread>) -> Spread {
+        let (exprs, batch) = (&self.formula.exprs, self.batch);
+        let number = |value: f64| Spread::Number(Number::of(value));
+        match *exprs.node(expr) {
+            Node::Const(value) => number(value.float()),
+            Node::Var { .. } => Spread::Number(Number::Unknown),
+            Node::Load { array, ref indices, .. } => {
+                self.at(self.loaded(array, indices, domain), indices, found)
+            }
+            Node::Sum(ref sum) => {
+                sum.terms.iter().fold(number(sum.constant as f64), |total, (term, factor)| {
+                    total.plus(found[term].times(number(*factor as f64), batch))
+                })
+            }
+            Node::Convert(dtype, value)
+                if dtype.is_float() || [dtype.kind(), exprs.kind(value)] == [Kind::Int; 2] =>
+            {
+                found[&value]
+            }
+            Node::Unary(UnaryOp::Neg, value) | Node::Detach(value) => found[&value],
+            Node::Unary(_, value) | Node::Convert(_, value) => found[&value].bent(),
+            Node::Binary(op, left, right) => {
+                let (left, right) = (found[&left], found[&right]);
+                match op {
+                    BinaryOp::Add | BinaryOp::Sub => left.plus(right),
+                    BinaryOp::Mul => left.times(right, batch),
+                    BinaryOp::Div if exprs.kind(expr) == Kind::Float => left.over(right, batch),
+                    BinaryOp::Random => Plain.with(left).with(right),
+                    _ => left.with(right),
+                }
+            }
+            Node::Select { condition, then, otherwise } => {
+                found[&then].or(found[&otherwise]).times(found[&condition].bent(), batch)
+            }
+        }
+    }
+
+    /// `value`, read or written at `indices`. Those that are data choose, as a mask does.
+    fn at(&self, value: Spread, indices: &[Expr], found: &FxHashMap<Expr, Spread>) -> Spread {
+        let data = indices.iter().filter(|&&index| self.formula.exprs.reads_memory(index));
+        data.fold(value, |value, index| value.times(found[index].bent(), self.batch))
+    }
+
+    /// `index` as a variable, its factor and a constant.
+    fn as_line(&self, index: Expr) -> Option<(usize, i64, i64)> {
+        let sum = self.formula.exprs.as_sum(index);
+        let [(term, factor)] = sum.terms[..] else { return None };
+        Some((self.formula.exprs.as_var(term)?, factor, sum.constant))
+    }
+
+    fn loaded(&self, array: ArrayId, indices: &[Expr], domain: &[usize]) -> Spread {
+        let Rows(layout @ Layout { stride: 1.., .. }) = self.arrays[array] else {
+            return self.arrays[array];
+        };
+        let shape = self.formula.shape(array);
+        let follow = || {
+            let RowAxis { axis, run } = RowAxis::find(&shape, layout.stride, self.batch)?;
+            let ((var, factor, shift), period) =
+                (self.as_line(indices[axis])?, run * self.batch.rows);
+            if factor == 1 && shift % period as i64 == 0 && domain[var].is_multiple_of(period) {
+                let stride = RowAxis { axis: var, run }.stride_in(domain);
+                return (stride > 0).then_some(Rows(Layout { stride, ..layout }));
+            }
+            // All the rows, but each in the place of another.
+            (factor.abs() == 1 && domain[var] == shape[axis]).then_some(Mixed)
+        };
+        follow().unwrap_or(Untraced)
+    }
+
+    fn reduced(
+        &self,
+        statement: &Statement,
+        op: ReduceOp,
+        value: Spread,
+        domain: &[usize],
+    ) -> Spread {
+        let (kept, folded) = domain.split_at(self.formula.rank(statement.target));
+        let value = if op == ReduceOp::Sum { value } else { value.bent() };
+        let count: usize = folded.iter().product();
+        let layout = match value {
+            Spread::Number(_) => return Spread::Number(Number::Unknown),
+            Sum(Terms { along: [first, _, all], sums }) if count > 1 => {
+                return Sum(Terms { along: [first, all, all.saturating_mul(count)], sums });
+            }
+            Rows(Layout { stride: 0, .. }) if self.folds_only_row(statement, kept, folded) => {
+                return Mean { is_guess: true };
+            }
+            Rows(layout @ Layout { stride: 1.., .. }) => layout,
+            _ => return value,
+        };
+        let Some(RowAxis { axis, .. }) = RowAxis::find(domain, layout.stride, self.batch) else {
+            return Untraced;
+        };
+        if axis < kept.len() {
+            return Rows(Layout { stride: layout.stride / count, divisor: None, ..layout });
+        }
+        if op != ReduceOp::Sum {
+            return Statistic;
+        }
+        let mut per_row = folded.to_vec();
+        per_row[axis - kept.len()] /= self.batch.rows;
+        per_row.retain(|&extent| extent != 1);
+        let along = [1, 2, usize::MAX].map(|axes| per_row.iter().take(axes).product());
+        let terms = Terms { along, sums: 1 };
+        match layout.divisor {
+            Some(divisor) if terms.are_counted_by(divisor, self.batch) => Mean { is_guess: true },
+            _ => Sum(terms),
+        }
+    }
+
+    /// Whether a reduction has left no axis that could be that of a rank's only row.
+    fn folds_only_row(&self, statement: &Statement, kept: &[usize], folded: &[usize]) -> bool {
+        let leads_with_row = |&array: &ArrayId| {
+            matches!(self.arrays[array], Rows(_)) && self.formula.shape(array).first() == Some(&1)
+        };
+        let folds_its_axis = || {
+            folded.contains(&1)
+                && !kept.contains(&1)
+                && statement.reads(&self.formula.exprs).iter().any(leads_with_row)
+        };
+        self.is_forward && (kept.is_empty() || folds_its_axis())
+    }
+
+    fn scattered(&self, to: ArrayId, indices: &[Expr], value: Spread, domain: &[usize]) -> Spread {
+        let Rows(layout @ Layout { stride: 1.., .. }) = value else { return value };
+        let Some(from) = RowAxis::find(domain, layout.stride, self.batch) else { return Untraced };
+        let (shape, period) = (self.formula.shape(to), from.run * self.batch.rows);
+        let keeps_rows = |&axis: &usize| {
+            self.as_line(indices[axis]) == Some((from.axis, 1, 0))
+                && shape[axis].is_multiple_of(period)
+        };
+        match (0..shape.len()).find(keeps_rows) {
+            _ if shape.contains(&0) => Untraced,
+            Some(axis) => {
+                Rows(Layout { stride: RowAxis { axis, ..from }.stride_in(&shape), ..layout })
+            }
+            // Ids may send each row to places of its own, if there is an axis with room for that.
+            None if shape.iter().any(|extent| extent.is_multiple_of(self.batch.rows)) => Untraced,
+            None if self.moves_with(indices, from.axis) => Untraced,
+            None => Sum(Terms::ONE),
+        }
+    }
+
+    /// Whether some index is the variable `var` plus something, as that of a window does.
+    fn moves_with(&self, indices: &[Expr], var: usize) -> bool {
+        let exprs = &self.formula.exprs;
+        let mut terms = indices.iter().flat_map(|&index| exprs.as_sum(index).terms);
+        terms.any(|(term, _)| exprs.as_var(term) == Some(var))
+    }
+}

@@ -1,10 +1,11 @@
 //! optask inside other people's threads, pools and processes.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::mpsc;
+use std::sync::{Barrier, mpsc};
 use std::thread;
 use std::time::Duration;
 
+use optask::io::Weights;
 use optask::nn::Linear;
 use optask::optim::{AdamW, Sgd};
 use optask::prelude::*;
@@ -14,7 +15,7 @@ use rayon::prelude::*;
 use crate::process::{child, errand};
 
 /// Runs `test` in a process of its own, whose global pool has four threads. A hang fails it.
-fn alone(test: fn() -> Result<()>) -> Result<()> {
+pub fn alone(test: fn() -> Result<()>) -> Result<()> {
     if errand().is_some() {
         thread::spawn(|| {
             thread::sleep(Duration::from_secs(240));
@@ -76,6 +77,51 @@ fn a_pool_evaluates_a_model_while_it_trains() -> Result<()> {
             // Who else holds a parameter is no part of a step's program. The others are initial values.
             assert!(optask::__private::programs_compiled() - compiled <= 6);
         });
+        Ok(())
+    })
+}
+
+/// Passes its input on, and first lets another thread go ahead of the one that computes it.
+#[op_task(native)]
+struct Linger {
+    #[input([])]
+    x: Tensor,
+    #[output([])]
+    y: Tensor,
+}
+
+/// Met twice: when the first `Linger` has begun, and when it may end.
+static LINGERING: Barrier = Barrier::new(2);
+
+impl Native for Linger {
+    fn forward(mut task: LingerForward<'_>) -> Result<()> {
+        static HAS_LINGERED: AtomicBool = AtomicBool::new(false);
+        if !HAS_LINGERED.swap(true, Ordering::Relaxed) {
+            LINGERING.wait();
+            LINGERING.wait();
+        }
+        task.y.set(0, task.x.floats()?[0])
+    }
+}
+
+#[test]
+fn saving_a_model_from_another_thread_loses_no_update_of_its_states() -> Result<()> {
+    alone(|| {
+        let model = (Param::new(Tensor::new(0f32)?)?, State::new(Tensor::new(0f32)?)?);
+        let count = |(w, steps): &(Param, State)| {
+            steps.set(Linger::new(&(steps.value()? + 1.0)?).apply()?)?;
+            Ok(w.value())
+        };
+        let (mut optimizer, (_, grads)) = (Sgd::new(1.0), value_and_grad(&model, count)?);
+        thread::scope(|scope| {
+            let saver = scope.spawn(|| Weights::of(&model));
+            LINGERING.wait();
+            optimizer.update(grads).unwrap();
+            optimizer.step(&mut model.clone(), count).unwrap();
+            LINGERING.wait();
+            saver.join().unwrap()
+        })?;
+        assert_eq!(model.1.value()?.item::<f32>()?, 2.0);
         Ok(())
     })
 }

@@ -5,9 +5,11 @@
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
+use std::thread::{self, ThreadId};
 
+use super::catch_up::after_replacing;
 use super::effects::{expect_replaceable, predates_dry_run};
-use super::{Param, Tensor, assign_all};
+use super::{Param, Tensor, assign_all, eval};
 use crate::base::{Result, lock};
 
 /// A tensor that is saved with a model and gets no gradient: what PyTorch calls a buffer. Its clones
@@ -21,6 +23,8 @@ pub struct State {
 #[derive(Default)]
 struct Change {
     proposal: Option<Tensor>,
+    /// The thread that made it.
+    author: Option<ThreadId>,
     /// How many gradient calls on its model are running. They leave the proposal lazy.
     deferrals: usize,
 }
@@ -38,7 +42,7 @@ impl State {
     /// returns the error and goes back to the value before.
     #[track_caller]
     pub fn value(&self) -> Result<Tensor> {
-        if let Change { proposal: Some(proposal), deferrals: 1.. } = &*lock(&self.change) {
+        if let Change { proposal: Some(proposal), deferrals: 1.., .. } = &*lock(&self.change) {
             return Ok(proposal.clone());
         }
         settle(std::slice::from_ref(self))?;
@@ -51,7 +55,8 @@ impl State {
     pub fn set(&self, value: Tensor) -> Result<()> {
         expect_replaceable(&self.storage.stored_value(), "State")?;
         self.storage.expect_fit(&value)?;
-        lock(&self.change).proposal = Some(value.detach()?);
+        let (proposal, mut change) = (value.detach()?, lock(&self.change));
+        (change.proposal, change.author) = (Some(proposal), Some(thread::current().id()));
         Ok(())
     }
 
@@ -80,11 +85,43 @@ pub(super) fn proposals(states: &[State]) -> impl Iterator<Item = Tensor> {
     states.iter().filter_map(|state| lock(&state.change).proposal.clone())
 }
 
-/// Computes the proposals of `states` as one program, and stores them.
+/// Computes the proposals of `states`, and stores them.
 #[track_caller]
 pub(super) fn settle(states: &[State]) -> Result<()> {
-    let proposals = take_proposals(states);
-    if proposals.is_empty() { Ok(()) } else { assign_all(&proposals, &[]) }
+    let (mut own, mut foreign) = (Vec::new(), Vec::new());
+    for state in states {
+        let mut change = lock(&state.change);
+        let Some(proposal) = change.proposal.clone().filter(|it| !predates_dry_run(it)) else {
+            continue;
+        };
+        if change.author == Some(thread::current().id()) {
+            change.proposal = None;
+            own.push((state.storage.clone(), proposal));
+        } else if change.deferrals == 0 && !predates_dry_run(&state.storage.stored_value()) {
+            foreign.push((state, proposal));
+        }
+    }
+    if !own.is_empty() {
+        assign_all(&own, &[])?;
+    }
+    settle_foreign(&foreign)
+}
+
+/// The author of these proposals may read a state at any time, and must then find the new value. So each
+/// stays where it is until it has been computed, and is stored unless the author has gone on.
+#[track_caller]
+fn settle_foreign(proposals: &[(&State, Tensor)]) -> Result<()> {
+    if proposals.is_empty() {
+        return Ok(());
+    }
+    let outcome = eval(proposals.iter().map(|(_, proposal)| proposal));
+    for (state, proposal) in proposals {
+        let mut change = lock(&state.change);
+        if change.proposal.take_if(|it| it.id() == proposal.id()).is_some() && outcome.is_ok() {
+            after_replacing(state.storage.slot().replace(proposal));
+        }
+    }
+    outcome
 }
 
 /// Keeps proposals lazy during a gradient call, and withdraws them unless the call succeeds.

@@ -74,7 +74,7 @@ pub mod tasks {
 pub mod __private {
     pub use crate::base::*;
     pub use crate::capture::{is_dry_run, record, unrecorded};
-    pub use crate::graph::{Graph, Snapshot, ValueId};
+    pub use crate::graph::{Graph, Snapshot, ValueId, applications_counted};
     pub use crate::index::describe_backward;
     pub use crate::reference::{Arithmetic, Detached, Rounding};
     pub use crate::runtime::{Failure, Stage, findings, interpret_graph};

@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 
-use optask::__private::{programs_compiled, snapshot};
+use optask::__private::{applications_counted, programs_compiled, snapshot};
 use optask::nn::Linear;
 use optask::optim::Sgd;
 use optask::prelude::*;
 use optask::profile::capture;
 
+use crate::threads::alone;
 use crate::updates::assert_near;
 
 const MB: usize = 1 << 20;
@@ -251,5 +252,84 @@ fn a_failure_in_work_that_was_not_asked_for_waits_for_its_reader() -> Result<()>
     assert!(programs_compiled() - before <= 1);
     let message = total.item::<f32>().unwrap_err().to_string();
     assert!(message.contains("index 2") && message.contains(&format!(":{line}:")), "{message}");
+    Ok(())
+}
+
+#[test]
+fn predictions_from_threads_that_end_or_behind_a_broadcast_keep_no_models() -> Result<()> {
+    alone(|| {
+        Device::Cpu.set_default()?;
+        let elsewhere =
+            |w: &Param| std::thread::scope(|scope| scope.spawn(|| w.value().max()).join().unwrap());
+        for predict in [elsewhere, |w: &Param| w.value().max()?.broadcast(&[1, 4])] {
+            assert_flat(12, |steps| {
+                let (mut w, mut optimizer) = (Param::new(Tensor::zeros(&[MB])?)?, Sgd::new(1.0));
+                let mut predictions = Vec::new();
+                for _ in 0..steps {
+                    optimizer.step(&mut w, |w| w.value().sum())?;
+                    predictions.push(predict(&w)?);
+                }
+                for (step, prediction) in (1..).zip(predictions) {
+                    assert_eq!(prediction.to_vec::<f32>()?[0], -step as f32);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn batches_of_lazily_normalised_data_do_not_each_pass_over_all_of_it() -> Result<()> {
+    const WIDTH: usize = 1024;
+    let by_position = |data: &Tensor, row: usize| data.at(row as i64);
+    let by_id = |data: &Tensor, row: usize| data.index_select(0, &Tensor::new([row as i64])?);
+    for batch in [by_position, by_id] {
+        let run = |rows: usize| {
+            let raw = Vec::from_iter((0..rows * WIDTH).map(|at| (at / WIDTH) as f32));
+            let raw = Tensor::from_slice(&raw, &[rows, WIDTH])?;
+            let data = (&raw - raw.mean()?)?;
+            for row in 0..rows {
+                let expected = row as f32 - (rows - 1) as f32 / 2.0;
+                assert_eq!(batch(&data, row)?.max()?.item::<f32>()?, expected);
+            }
+            Ok(())
+        };
+        let (short, long) = (cost(|| run(16))?, cost(|| run(64))?);
+        assert!(long.operations <= 5 * short.operations, "{short:?}, and then {long:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn states_that_are_read_from_the_last_to_the_first_are_not_each_computed_from_the_start()
+-> Result<()> {
+    let model = Linear::new(8, 8)?;
+    let run = |turns| {
+        let mut states = vec![input(0)?];
+        for turn in 0..turns {
+            states.push(cell(&model, &states[turn], turn)?);
+        }
+        states.iter().rev().try_for_each(|state| state.sum()?.eval())
+    };
+    let (short, long) = (cost(|| run(20))?, cost(|| run(80))?);
+    let is_linear = long.operations <= 5 * short.operations && long.programs <= 4;
+    assert!(is_linear, "{short:?}, and then {long:?}");
+    Ok(())
+}
+
+#[test]
+fn unread_results_add_nothing_to_the_cost_of_later_gradient_calls() -> Result<()> {
+    let run = |calls: usize| {
+        let (before, mut point, mut unread) = (applications_counted(), input(0)?, Vec::new());
+        for call in 0..calls {
+            let (_, slope) = value_and_grad(&point, |point| (point * point)?.sum())?;
+            point = (&point - (slope * 0.01)?)?;
+            unread.push(input(call)?.tanh()?);
+        }
+        Ok::<_, optask::Error>(applications_counted() - before)
+    };
+    let (short, long) = (run(100)?, run(400)?);
+    assert!(0 < short && long <= 5 * short, "{short}, and then {long}");
     Ok(())
 }

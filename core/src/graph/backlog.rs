@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering;
 use rustc_hash::FxHashSet;
 
 use super::{Application, Operation, Origin, Snapshot, Value, ValueId};
+use crate::index::{Action, Primitive};
 
 /// Work of this many steps is computed. The forward of a large model has somewhat fewer.
 const MOST_STEPS: u32 = 2048;
@@ -21,6 +22,15 @@ const MOST_LAPS: u16 = 64;
 
 /// Work of fewer steps costs little to repeat, and may be meant to stay lazy, as a mask is.
 const FEW_STEPS: u32 = 32;
+
+/// A sum over this many elements is too much to repeat for each piece that is taken of what follows it.
+const MANY_ELEMENTS: usize = 1 << 14;
+
+/// A piece is at least this many times smaller than its whole.
+const SMALL_SHARE: usize = 8;
+
+/// A whole of this many bytes may be stored for its pieces, even if it is larger than what it is made from.
+const FEW_BYTES: usize = 16 << 20;
 
 /// What tells the applications of one line from all others, whatever their shapes.
 type Signature = usize;
@@ -126,6 +136,15 @@ impl Application {
         self.has_run.load(Ordering::Relaxed)
     }
 
+    /// Whether even a piece of its results may take a pass over much data.
+    fn is_costly(&self) -> bool {
+        let mut actions = self.operation.formula.statements.iter().map(|it| &it.action);
+        let folds =
+            |it: &_| matches!(it, Action::Reduce(_) | Action::Scatter { .. } | Action::Recur);
+        self.operands.iter().any(|operand| operand.ty.elements() >= MANY_ELEMENTS)
+            && (self.operation.is_opaque() || actions.any(folds))
+    }
+
     /// The work behind it as it is now. It may be a part of the gradient call that began at `call`.
     pub(super) fn backlog(&self, call: Option<u64>) -> Backlog {
         let mut backlog = Backlog::of(&self.operation, self.origin);
@@ -162,6 +181,16 @@ impl Value {
         let (None, Some((source, _))) = (&state.data, &state.source) else { return false };
         !state.backlog.is_stuck && !source.operation.only_spreads()
     }
+
+    /// What it is a pending broadcast of, or else itself.
+    pub(super) fn unspread(mut self: Arc<Self>) -> Arc<Self> {
+        while let Some((source, _)) = self.pending_source()
+            && matches!(source.operation.primitive, Some(Primitive::Broadcast(_)))
+        {
+            self = source.operands[0].clone();
+        }
+        self
+    }
 }
 
 impl Snapshot {
@@ -188,6 +217,49 @@ impl Snapshot {
             );
         }
         carried
+    }
+
+    /// The costly values that an earlier program has computed on the way, and of which this one wants only
+    /// a piece, such as a batch of normalised data. Each piece would cost as much as the whole.
+    pub fn sampled(&self) -> Vec<Arc<Value>> {
+        use Primitive::{Cast, Detach, Permute, Reshape};
+        if !self.applications.iter().any(|application| application.has_run()) {
+            return Vec::new();
+        }
+        let input_bytes = self.graph.leaves.iter().map(|leaf| leaf.ty.bytes());
+        let most_bytes = input_bytes.fold(FEW_BYTES, usize::saturating_add);
+        // For each step, whether it is old and has costly work behind it, and the whole that it is a new view of.
+        let (mut is_costly, mut viewed) = (Vec::<bool>::new(), Vec::<Option<&Arc<Value>>>::new());
+        let mut wholes = Vec::new();
+        for (step, application) in self.applications.iter().enumerate() {
+            let (has_run, operation) = (application.has_run(), &application.operation);
+            let (mut follows_costly, mut view_of) = (false, None);
+            for (value, id) in self.operands_of(step) {
+                let ValueId::Result { step: source, .. } = id else { continue };
+                let source = source as usize;
+                follows_costly |= is_costly[source];
+                let is_whole = || {
+                    let is_dear =
+                        |it: Backlog| it.calls == 0 && (is_costly[source] || it.is_long());
+                    self.applications[source].has_run()
+                        && value.backlog().is_some_and(is_dear)
+                        && value.ty.bytes() <= most_bytes
+                        && value.is_worth_storing()
+                        && !value.is_watched()
+                };
+                let whole = || viewed[source].or_else(|| is_whole().then_some(value));
+                let Some(whole) = (!has_run).then(whole).flatten() else { continue };
+                let piece = whole.ty.elements() / SMALL_SHARE;
+                if matches!(operation.primitive, Some(Reshape(_) | Permute(_) | Cast(_) | Detach)) {
+                    view_of = Some(whole);
+                } else if operation.results.iter().all(|result| result.elements() <= piece) {
+                    wholes.push(whole.clone());
+                }
+            }
+            is_costly.push(has_run && (follows_costly || application.is_costly()));
+            viewed.push(view_of);
+        }
+        wholes
     }
 
     /// Notes that its program has run.

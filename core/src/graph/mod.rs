@@ -25,7 +25,7 @@ mod value;
 mod watch;
 
 pub use backlog::Backlog;
-pub use census::{Census, current_call, take_most_calls, tidy_register};
+pub use census::{Census, applications_counted, current_call, take_most_calls, tidy_register};
 pub use frozen::{Blame, Graph, Leaf, Results, Step, Table, ValueId};
 pub use gradient::{Rescale, gradients};
 pub use kept::Kept;

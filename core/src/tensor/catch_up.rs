@@ -120,7 +120,7 @@ pub(super) fn before_differentiating() {
     ledger.calls[MOST_CALLS - 1] = Some(TensorId::fresh());
     LEDGER.set(ledger);
     if take_most_calls() >= MOST_CALLS {
-        let mut ends = Census::take().held();
+        let mut ends = Census::of_recent().held();
         ends.retain(|end| end.backlog().is_some_and(|backlog| backlog.calls > 1));
         compute_together(&ends);
     }

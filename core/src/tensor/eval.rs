@@ -18,6 +18,17 @@ const NO_CONTENTS: &str = "this depends on a tensor that has no contents, such a
 const LOST: &str = "this depends on a parameter that was lost when its device failed in the middle of an \
     update; restore a checkpoint";
 
+/// Finds the values that are computed before the rest of a snapshot.
+type Earlier = fn(&Snapshot) -> Vec<Arc<Value>>;
+
+/// Initial values, what a loop has carried here and the data that it samples get programs of their own, so
+/// that each step is like every other.
+const EARLIER: [(Earlier, Kept); 3] = [
+    (|snapshot| snapshot.lasting.clone(), Kept::Shared),
+    (Snapshot::carried, Kept::Shared),
+    (Snapshot::sampled, Kept::Long),
+];
+
 /// Computes several tensors as one program, so that the work they share is done once.
 pub fn eval<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
     let roots = Vec::from_iter(tensors.into_iter().map(|tensor| &tensor.0));
@@ -56,13 +67,11 @@ pub(super) fn evaluate(
     for &device in &devices {
         let take = || Snapshot::of(roots.iter().copied().filter(|it| it.device == device), kept);
         let mut snapshot = take();
-        // Initial values, and what a loop has carried here, get programs of their own, so that each step
-        // is like every other.
-        for earlier in [|it: &Snapshot| it.lasting.clone(), Snapshot::carried] {
+        for (earlier, kept) in EARLIER {
             let earlier = earlier(&snapshot);
             if !earlier.is_empty() {
                 drop(snapshot);
-                filled += run(Snapshot::of(&earlier, Kept::Shared), None)?;
+                filled += run(Snapshot::of(&earlier, kept), None)?;
                 drop(earlier);
                 snapshot = take();
             }

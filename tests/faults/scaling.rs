@@ -35,6 +35,37 @@ fn a_mean_over_many_elements_has_its_gradient() -> Result<()> {
 }
 
 #[test]
+fn so_has_a_tensor_that_is_f16_itself() -> Result<()> {
+    Device::Cpu.scope(|| {
+        let x = Tensor::full(&[64, 3, 256, 256], 0.5f32)?.cast(DType::F16)?;
+        let w = Tensor::new(1f32)?.cast(DType::F16)?;
+        let (_, gradient) = value_and_grad(&w, |w| ((w * &x)? * 0.4)?.cast(DType::F32)?.mean())?;
+        assert_near(&gradient, &[0.2], 4e-3);
+        Ok(())
+    })
+}
+
+#[test]
+fn one_spike_does_not_wipe_out_the_gradients_after_it() -> Result<()> {
+    let mut w = scalar(1.0)?;
+    Sgd::new(0.0).step(&mut w, |w| scaled_mean(&w.value(), 0.5, 1e6))?;
+    let (_, grads) = value_and_grad(&w, |w| scaled_mean(&w.value(), 0.5, 1e-5))?;
+    assert_near(grads.get(&w).unwrap(), &[0.5e-5], 4e-3);
+    Ok(())
+}
+
+#[test]
+fn a_forward_that_overflows_does_not_pass_for_a_gradient_of_zero() -> Result<()> {
+    let (mut w, mut optimizer) = (scalar(1.0)?, AdamW::new(0.1));
+    let loss = |w: &Param| in_f16(|| (w.value() * 1e9)?.powf(2.0)?.cast(DType::F32));
+    assert!(!value_and_grad(&w, loss)?.1.get(&w).unwrap().item::<f32>()?.is_finite());
+    let error = (0..30).find_map(|_| optimizer.step(&mut w, loss).err());
+    assert!(error.unwrap().to_string().contains("no loss scale"));
+    assert_near(&w.value(), &[1.0], 0.0);
+    Ok(())
+}
+
+#[test]
 fn the_first_gradient_is_right_however_large_or_small_the_loss() -> Result<()> {
     for factor in [1e-16, 1e-9, 1e-5, 1.0, 1e4, 1e9] {
         let (w, expected) = (scalar(1.0)?, [0.5 * f64::from(factor)]);

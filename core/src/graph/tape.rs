@@ -80,6 +80,12 @@ impl<'a> Tape<'a> {
             || self.entries.iter().any(|entry| entry.application.operation.is_or_runs(&gives))
     }
 
+    /// The most elements that any gradient on it of this type has.
+    pub fn most_elements(&self, dtype: DType) -> usize {
+        let results = self.entries.iter().flat_map(|entry| &entry.application.operation.results);
+        results.filter(|ty| ty.dtype == dtype).map(|ty| ty.elements()).max().unwrap_or(0)
+    }
+
     /// The variable of which `version` is what the parameter held when the call began.
     fn variable_at(&self, version: &Version) -> Option<usize> {
         let port = (*self.ports.get(&version.parameter())?)?;

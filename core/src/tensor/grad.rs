@@ -246,6 +246,21 @@ fn watch_aliases(tensors: &[Tensor], origin: Origin) -> Result<(Watch, Vec<Tenso
     Ok((Watch::new(aliases.clone()), aliases.into_iter().map(Tensor).collect()))
 }
 
+/// Gradients that are asked for in f16 have its range, whatever the scale on their way. A scale helps them
+/// only if they are sums of many terms, each of which may lie below that range.
+fn needs_scale(variables: &[Tensor], tape: &Tape<'_>) -> bool {
+    /// The gradient of a mean over more elements is subnormal in f16.
+    const MOST_ELEMENTS: usize = 1 << 14;
+    const FEW_TERMS: usize = 16;
+    // Ranks must all choose alike, whatever their own sizes.
+    if variables.iter().any(|variable| variable.dtype() != DType::F16) || job_of_several().is_some()
+    {
+        return tape.passes_through(DType::F16);
+    }
+    let most = tape.most_elements(DType::F16);
+    most > MOST_ELEMENTS && variables.iter().any(|variable| variable.elements() < most / FEW_TERMS)
+}
+
 impl Variables for Vec<Tensor> {
     type Gradient = Self;
 
@@ -265,10 +280,7 @@ impl Variables for Vec<Tensor> {
         let (alongside, name) = (result.tensors(), |position| format!("variable {position}"));
         let mut backward = Backward::new(&watch, &alongside[0], origin, &name)?;
         backward.across_ranks(&|_| false)?;
-        // Gradients that are asked for in f16 have its range, whatever the scale on their way.
-        if self.iter().all(|tensor| tensor.dtype() == DType::F16)
-            || !backward.tape.passes_through(DType::F16)
-        {
+        if !needs_scale(self, &backward.tape) {
             return Ok((result, backward.sweep(0)?));
         }
         let (wide, _) = backward.scaled(LossScale::default(), &alongside, &mut |_| Ok(()))?;

@@ -16,7 +16,8 @@ use crate::base::{DType, Result};
 use crate::capture;
 use crate::graph::{Kept, Parallel, Value};
 
-/// After an overflow, the scale stays down for this many updates. It then doubles once in as many.
+/// After an overflow, the scale stays down for this many updates, unless all gradients are faint. It then
+/// doubles once in as many.
 const PATIENCE: u32 = 100;
 
 /// How far the exponent falls after an overflow, and rises where a gradient is faint.
@@ -62,18 +63,18 @@ struct ScaleGradient {
     factor: f32,
 }
 
-/// Adds to two counts: of the gradients that are not finite, and of those that are faint.
+/// Adds to three counts: of the gradients that are not finite, that are faint, and that are neither.
 #[op_task(forward {
     let largest = max(|..| abs(x[..]));
-    let is_broken = !(largest < INFINITY);
-    y[k] = counts[k].or(0.0) + if (k == 0 && is_broken) || (k == 1 && largest < faint) { 1.0 } else { 0.0 };
+    let kind = if !(largest < INFINITY) { 0 } else if largest < faint { 1 } else { 2 };
+    y[k] = counts[k].or(0.0) + if k == kind { 1.0 } else { 0.0 };
 })]
 struct InspectGradient {
     #[input([..], untrainable)]
     x: Tensor,
-    #[input([2], f32, untrainable)]
+    #[input([3], f32, untrainable)]
     counts: Option<Tensor>,
-    #[output([2], f32, untrainable)]
+    #[output([3], f32, untrainable)]
     y: Tensor,
     /// What the largest element of a faint gradient stays below.
     #[arg(default = 1.0)]
@@ -83,7 +84,7 @@ struct InspectGradient {
 /// The first gradient where none that it came with is broken, and else the second.
 #[op_task(forward { y[..] = if counts[0] == 0.0 { first[..] } else { second[..] }; })]
 struct ChooseGradient {
-    #[input([2], f32, untrainable)]
+    #[input([3], f32, untrainable)]
     counts: Tensor,
     #[input([..])]
     first: Tensor,
@@ -96,6 +97,16 @@ struct ChooseGradient {
 /// Multiplies `gradient` by 2 to a power.
 pub(super) fn shifted(gradient: Arc<Value>, exponent: i32) -> Result<Arc<Value>> {
     Ok(ScaleGradient::new(&Tensor(gradient)).factor(2f32.powi(exponent)).apply()?.0)
+}
+
+/// What one backward has shown.
+#[derive(Default)]
+struct Findings {
+    some_are_broken: bool,
+    some_are_faint: bool,
+    some_are_clear: bool,
+    /// It is looked at only after an overflow.
+    loss_is_broken: bool,
 }
 
 /// One gradient call's search for a scale.
@@ -117,15 +128,18 @@ impl Search<'_> {
         if loop_depth() > 0 {
             return Ok((self.without_reading(scale.exponent)?, scale));
         }
-        let (mut faint_but_finite, mut kept) = (None, Kept::Escaped);
+        let (mut faint_but_finite, mut kept, mut has_fallen) = (None, Kept::Escaped, false);
         loop {
             let gradients = (self.backward)(scale.exponent)?;
-            let [is_broken, is_faint] = self.inspect(&gradients, scale.exponent, kept)?;
+            let found = self.inspect(&gradients, scale.exponent, kept, has_fallen)?;
+            // At a low enough scale, a gradient rounds to 0 before it meets the infinity in a forward.
+            let is_broken = found.some_are_broken || found.some_are_faint && found.loss_is_broken;
+            let may_rise = !has_fallen && (scale.calm >= PATIENCE || !found.some_are_clear);
             // The earlier attempt holds on to the forward, as a tensor of the user's would.
             kept = Kept::Shared;
             let next = within(scale.exponent + if is_broken { -FALL } else { RISE });
             let is_last = next == scale.exponent;
-            if !is_broken && (!is_faint || scale.calm < PATIENCE || is_last) {
+            if !is_broken && (!found.some_are_faint || !may_rise || is_last) {
                 return Ok((gradients, scale));
             }
             if !is_broken {
@@ -136,15 +150,27 @@ impl Search<'_> {
                 let skipped = start.skipped.saturating_add(1);
                 return Ok(((self.backward)(0)?, LossScale { skipped, ..start }));
             } else {
-                scale.calm = 0;
+                (scale.calm, has_fallen) = (0, true);
             }
             scale.exponent = next;
         }
     }
 
-    /// Computes `gradients`, and tells whether some are not finite, and whether some were faint.
-    fn inspect(&self, gradients: &[Tensor], exponent: i32, kept: Kept) -> Result<[bool; 2]> {
-        let Some(mut counts) = count_faults(gradients, exponent)? else { return Ok([false; 2]) };
+    /// Computes `gradients`, and looks at them.
+    fn inspect(
+        &self,
+        gradients: &[Tensor],
+        exponent: i32,
+        kept: Kept,
+        with_loss: bool,
+    ) -> Result<Findings> {
+        let Some(mut counts) = count_faults(gradients, exponent)? else {
+            return Ok(Findings::default());
+        };
+        if with_loss {
+            counts =
+                Tensor::concat(&[counts, InspectGradient::new(&self.alongside[0]).apply()?], 0)?;
+        }
         // Ranks that exchange gradients must all come to the same scale.
         if crate::ranks::job().is_some()
             && snapshot(std::slice::from_ref(&counts)).graph.communicates()
@@ -155,10 +181,12 @@ impl Search<'_> {
         let roots = self.alongside.iter().chain(gradients).chain([&counts]);
         evaluate(&Vec::from_iter(roots.map(|root| &root.0)), kept, None)?;
         if capture::dry_run().is_some() {
-            return Ok([false; 2]);
+            return Ok(Findings::default());
         }
         let counts = counts.to_vec::<f32>()?;
-        Ok([counts[0] > 0.0, counts[1] > 0.0])
+        let [some_are_broken, some_are_faint, some_are_clear, loss_is_broken] =
+            std::array::from_fn(|kind| counts.get(kind).is_some_and(|&count| count > 0.0));
+        Ok(Findings { some_are_broken, some_are_faint, some_are_clear, loss_is_broken })
     }
 
     /// The body of a loop cannot look at its gradients, so it takes both scaled and plain ones.

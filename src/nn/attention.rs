@@ -98,16 +98,19 @@ impl MultiHeadAttention {
     /// Lets each position of `x` look at `memory`, which may be `x` again or of another length.
     ///
     /// `mask` broadcasts to `[batch, heads, positions of x, positions of memory]`. Floats are added
-    /// to the scores. Of truth values, true hides a position, as in PyTorch's layer.
+    /// to the scores. Of truth values, true hides a position, as in PyTorch's layer. A position that is
+    /// hidden from all queries may hold anything, even NaN.
     ///
     /// PyTorch's `key_padding_mask` is `[batch, 1, 1, positions of memory]` here. A mask of three axes
     /// is `[batch * heads, _, _]`, as it is there, or `[1, _, _]`.
     #[track_caller]
     pub fn attend(&self, x: &Tensor, memory: &Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
         let q = self.project(x, Projection::Query)?;
+        let mut mask = additive(mask, &q)?;
+        let memory = &without_padding(memory, mask.as_ref())?;
         let (k, v) =
             (self.project(memory, Projection::Key)?, self.project(memory, Projection::Value)?);
-        let (queries, keys, mut mask) = (q.shape()[2], k.shape()[2], additive(mask, &q)?);
+        let (queries, keys) = (q.shape()[2], k.shape()[2]);
         // The operator's own `causal` lines the first query up with the first key.
         let is_late = self.causal && first_position("MultiHeadAttention", queries, keys)? > 0;
         if is_late {
@@ -215,6 +218,34 @@ struct HidingMask {
     hidden: Tensor,
     #[output([..], f32)]
     y: Tensor,
+}
+
+/// Zeroes the positions of a memory that a mask hides from every query.
+#[op_task(forward {
+    let shown[b, j] = max(|h, i| mask[b, h, i, j]);
+    y[b, j, d] = if shown[b, j] == -INFINITY { 0.0 } else { memory[b, j, d] };
+})]
+struct ClearPadding {
+    #[input([B, S, D])]
+    memory: Tensor,
+    #[input([B, H, T, S], f32, broadcast, untrainable)]
+    mask: Tensor,
+    #[output([B, S, D])]
+    y: Tensor,
+}
+
+/// `memory` with zeros where no query looks, since a weight of 0 would not keep a NaN there out.
+#[track_caller]
+fn without_padding(memory: &Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
+    let (Some(mask), &[batch, keys, _]) = (mask, memory.shape()) else { return Ok(memory.clone()) };
+    let mut shape = vec![1; 4usize.saturating_sub(mask.rank())];
+    shape.extend(mask.shape());
+    // What does not fit is reported by the projection or by the attention, in the user's terms.
+    let fits = matches!(shape[..], [b, _, _, s] if (b == 1 || b == batch) && s == keys);
+    if !fits || !memory.dtype().is_float() || mask.device() != memory.device() {
+        return Ok(memory.clone());
+    }
+    ClearPadding::new(memory, &mask.cast(DType::F32)?.reshape(&shape)?).apply()
 }
 
 /// A layer's `mask` as what is added to the scores of the queries `q`.

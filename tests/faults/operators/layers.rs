@@ -40,6 +40,31 @@ fn more_causal_queries_than_keys_are_an_error() -> Result<()> {
 }
 
 #[test]
+fn padding_that_a_mask_hides_may_hold_anything() -> Result<()> {
+    let (layer, x) = (MultiHeadAttention::new(8, 2)?, sequence(5)?);
+    let run = |memory: &Tensor, mask: Option<&Tensor>| {
+        let ((_, y), grads) = value_and_grad(&layer, |layer| {
+            layer.attend(&x, memory, mask).and_then(|y| Ok(((&y * &y)?.sum()?, y)))
+        })?;
+        let gradients = grads.iter().map(|(_, gradient)| gradient.clone());
+        Ok::<_, optask::Error>(Vec::from_iter(gradients.chain([y])))
+    };
+    let (memory, hidden) = (sequence(4)?, Tensor::new([false, false, false, false, true, true])?);
+    let expected = run(&memory, None)?;
+    for filler in [f32::NAN, f32::INFINITY] {
+        let padded = memory.pad(&[0; 3], &[0, 2, 0], filler)?;
+        for shape in [&[2, 1, 1, 6][..], &[5, 6]] {
+            for (actual, expected) in
+                run(&padded, Some(&hidden.broadcast(shape)?))?.iter().zip(&expected)
+            {
+                assert_close(actual, &floats(expected));
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn an_lstm_cell_counts_past_sixteen_bits() -> Result<()> {
     const STEPS: usize = 600;
     let lstm = Lstm::new(1, 1)?;

@@ -127,13 +127,14 @@ impl Compose for Mean {
 ///
 /// A second pass mends a sum that overflowed, and the last bits of the mean of numbers so close
 /// together that their distances from it are exact. Past 2²⁰ terms there is none, since what computes
-/// them would have to store them all.
+/// them would have to store them all. The first pass then also adds them up at a size that cannot overflow.
 #[op_task(
     forward {
         let rough[a, b, c] = sum(|..| x[a, b, c, ..]) / float(count);
         let fits[a, b, c] = abs(rough[a, b, c]) < INFINITY;
         // A subtraction would be from the exact mean, and not from `rough`.
-        let distance[a, b, c, ..] = x[a, b, c, ..] + -rough[a, b, c];
+        let opposite[a, b, c] = -rough[a, b, c];
+        let distance[a, b, c, ..] = x[a, b, c, ..] + opposite[a, b, c];
         let second[a, b, c] = sum(|..| if !fits[a, b, c] {
             x[a, b, c, ..] / 1048576.0
         } else if abs(distance[a, b, c, ..]) <= 0.5 * abs(rough[a, b, c]) {
@@ -141,8 +142,9 @@ impl Compose for Mean {
         } else {
             INFINITY
         }) / float(count);
+        let shrunk[a, b, c] = sum(|..| x[a, b, c, ..] * 2.3283064365386963e-10) / float(count);
         y[a, b, c] = if count > 1048576 {
-            rough[a, b, c]
+            if fits[a, b, c] { rough[a, b, c] } else { shrunk[a, b, c] * 4294967296.0 }
         } else if !fits[a, b, c] {
             second[a, b, c] * 1048576.0
         } else if abs(second[a, b, c]) < INFINITY {

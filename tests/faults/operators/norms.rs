@@ -56,6 +56,37 @@ struct CentreBySum {
     y: Tensor,
 }
 
+/// Centres each row in four more spellings.
+#[op_task(forward {
+    let scaled[n] = sum(|d| x[n, d]) * (1.0 / float(D));
+    let of_shares[n] = sum(|d| x[n, d] / float(D));
+    let plain[n] = mean(|d| x[n, d]);
+    y[k, n, d] = if k == 0 { x[n, d] - scaled[n] }
+        else if k == 1 { x[n, d] - of_shares[n] }
+        else if k == 2 { -plain[n] + x[n, d] }
+        else { x[n, d] + -plain[n] };
+})]
+struct CentreInOtherWords {
+    #[input([N, D])]
+    x: Tensor,
+    #[output([4, N, D])]
+    y: Tensor,
+}
+
+#[test]
+fn a_mean_centres_exactly_however_it_is_spelt() -> Result<()> {
+    for width in [777, 4096] {
+        let y = CentreInOtherWords::new(&constant_rows(width)).apply()?;
+        assert_close(&y, &vec![0.0; 4 * CONSTANTS.len() * width]);
+    }
+    let row = around(12345.678, 1.0);
+    let mean = row.iter().map(|&x| f64::from(x)).sum::<f64>() / row.len() as f64;
+    let expected = Vec::from_iter(row.iter().map(|&x| f64::from(x) - mean));
+    let y = CentreInOtherWords::new(&stored(&row, &[1, row.len()])).apply()?;
+    assert_close(&y, &expected.repeat(4));
+    optask::testing::check_op::<CentreInOtherWords>().map(drop)
+}
+
 fn own_norm(x: &Tensor) -> Result<Tensor> {
     OwnNorm::new(x).apply()
 }
@@ -88,6 +119,17 @@ fn the_mean_of_equal_numbers_is_that_number() -> Result<()> {
         assert_close(&x.variance_over(&[1])?, &[0.0; CONSTANTS.len()]);
     }
     assert_eq!(stored(&[1e-42; 1000], &[1000]).mean()?.item::<f32>()?, 1e-42);
+    Ok(())
+}
+
+#[test]
+fn a_mean_fits_where_the_sum_does_not() -> Result<()> {
+    for count in [4, (1 << 20) + 2] {
+        assert_close(&stored(&[3e38, 1e38].repeat(count / 2), &[count]).mean()?, &[2e38]);
+    }
+    let (x, one) = (stored(&[3e38, 1e38, 3e38, 1e38], &[4, 1]), Tensor::ones(&[1])?);
+    let (_, running_mean, _) = BatchNorm::new(&x, &one, &one, &one, &one).momentum(0.5).apply()?;
+    assert_close(&running_mean, &[1e38]);
     Ok(())
 }
 

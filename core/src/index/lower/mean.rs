@@ -5,7 +5,7 @@
 //! second pass over its terms.
 
 use super::{Lowering, Scope};
-use crate::base::{DType, ReduceOp, UnaryOp};
+use crate::base::{BinaryOp, DType, ReduceOp, UnaryOp};
 use crate::index::{Action, ArrayId, Expr, Node};
 
 /// A low part below this share of the second pass's result is only the rounding of that pass.
@@ -41,9 +41,46 @@ impl Lowering {
         let walks_an_array =
             exprs.loads(&[term]).iter().any(|(_, at)| exprs.vars_of(at) == exprs.vars(term));
         if walks_an_array && mean != sum && !self.symbolic {
-            self.means.insert(mean, Mean { term, count, outer: outer.clone(), inner });
+            let found = Mean { term, count, outer: outer.clone(), inner };
+            if let Some(term) = self.over_count(term, count) {
+                self.means.insert(sum, Mean { term, ..found.clone() });
+            }
+            self.means.insert(mean, found.clone());
+            self.sums.insert(sum, found);
         }
         mean
+    }
+
+    /// What `value` divides by `count`, or multiplies by its reciprocal.
+    fn over_count(&self, value: Expr, count: Expr) -> Option<Expr> {
+        let exprs = &self.formula.exprs;
+        let number = |expr| exprs.as_const(expr).map(|number| number.float() as f32);
+        let is_reciprocal =
+            |it| number(it).is_some() && number(it) == number(count).map(f32::recip);
+        match *exprs.node(value) {
+            Node::Binary(BinaryOp::Div, dividend, divisor) if divisor == count => Some(dividend),
+            Node::Binary(BinaryOp::Mul, a, b) if is_reciprocal(a) => Some(b),
+            Node::Binary(BinaryOp::Mul, a, b) if is_reciprocal(b) => Some(a),
+            _ => None,
+        }
+    }
+
+    /// The mean that `value` is, in any spelling.
+    fn as_mean(&self, value: Expr) -> Option<Mean> {
+        let of_sum = |sum: Expr| {
+            self.sums.get(&sum).filter(|mean| self.over_count(value, mean.count) == Some(sum))
+        };
+        let operands = self.formula.exprs.node(value).children();
+        self.means.get(&value).or_else(|| operands.into_iter().find_map(of_sum)).cloned()
+    }
+
+    /// `left + right`, if one is the negative of such a mean as [`centred`](Self::centred) takes.
+    pub(super) fn centred_by_adding(&mut self, left: Expr, right: Expr) -> Option<Expr> {
+        match [left, right].map(|side| self.formula.exprs.node(side)) {
+            [_, &Node::Unary(UnaryOp::Neg, right)] => self.centred(left, right),
+            [&Node::Unary(UnaryOp::Neg, left), _] => self.centred(right, left),
+            _ => None,
+        }
     }
 
     /// `left - right`, if one is a mean that many values of the other are measured from.
@@ -64,12 +101,26 @@ impl Lowering {
         None
     }
 
+    /// The result of the second pass, if `read` is of a mean that has had one. It does not overflow.
+    pub(super) fn refined(&mut self, read: Expr) -> Expr {
+        let &Node::Load { array, .. } = self.formula.exprs.node(read) else { return read };
+        if self.precise.is_empty() {
+            return read;
+        }
+        let in_place = self.formula.load_in_place(array);
+        let known = self.precise.get(&in_place).copied().flatten();
+        let Some(parts) = known.and_then(|_| self.precise(read)) else { return read };
+        self.precise.insert(parts.high, Some(parts));
+        parts.high
+    }
+
     /// `value` in two parts, if it is a mean, perhaps behind names, choices and `detach`.
     fn precise(&mut self, value: Expr) -> Option<Precise> {
         if let Some(&known) = self.precise.get(&value) {
             return known;
         }
         let found = match self.formula.exprs.node(value).clone() {
+            _ if let Some(mean) = self.as_mean(value) => Some(self.second_pass(value, &mean)),
             Node::Load { array, indices, .. } => {
                 let in_place = self.formula.load_in_place(array);
                 let parts = if value == in_place {
@@ -97,7 +148,7 @@ impl Lowering {
                     Precise { high, low: exprs.select(condition, first.low, second.low) }
                 })
             }
-            _ => self.means.get(&value).cloned().map(|mean| self.second_pass(value, &mean)),
+            _ => None,
         };
         self.precise.insert(value, found);
         found

@@ -114,6 +114,8 @@ struct Lowering {
     /// The array of the recurrence that is being lowered.
     unfinished: Option<ArrayId>,
     means: FxHashMap<Expr, Mean>,
+    /// The same by their sums.
+    sums: FxHashMap<Expr, Mean>,
     /// Each expression that has been subtracted, and its two parts if it is a mean.
     precise: FxHashMap<Expr, Option<Precise>>,
 }
@@ -133,6 +135,7 @@ impl Lowering {
             subject: String::new(),
             unfinished: None,
             means: FxHashMap::default(),
+            sums: FxHashMap::default(),
             precise: FxHashMap::default(),
         }
     }

@@ -28,7 +28,10 @@ impl Lowering {
             }
             Term::Length(argument) => exprs.int(self.arguments[argument].len() as i64),
             Term::Argument { argument, element } => self.argument(argument, element, scope)?,
-            Term::Read { place, subscripts } => self.read(place, subscripts, scope)?,
+            Term::Read { place, subscripts } => {
+                let read = self.read(place, subscripts, scope)?;
+                self.refined(read)
+            }
             Term::Or { value, fallback } => self.with_fallback(value, fallback, scope)?,
             Term::Unary(op, value) => {
                 let value = self.term(value, scope)?;
@@ -132,9 +135,12 @@ impl Lowering {
             return Ok(self.formula.exprs.binary(op, base, exponent));
         }
         let [left, right] = self.unify(sides)?;
-        if op == BinaryOp::Sub
-            && let Some(difference) = self.centred(left, right)
-        {
+        let centred = match op {
+            BinaryOp::Sub => self.centred(left, right),
+            BinaryOp::Add => self.centred_by_adding(left, right),
+            _ => None,
+        };
+        if let Some(difference) = centred {
             return Ok(difference);
         }
         let exprs = &mut self.formula.exprs;

@@ -145,6 +145,15 @@ fn job(seed: u64) -> Result<Vec<f32>> {
 #[test]
 fn jobs_in_a_pool_keep_their_own_seeds_and_precisions() -> Result<()> {
     alone(|| {
+        // A busy pool seldom makes a worker wait. Here the others are idle, and would take up parts of
+        // the job's compiling, while a job that seeds is ready for each worker that has nothing to do.
+        for seed in (0..12).flat_map(|size| [16 * size, 16 * size + 1]) {
+            let watched = rayon::scope(|scope| {
+                scope.spawn_broadcast(|_, _| optask::seed(99));
+                job(seed)
+            });
+            assert_eq!(watched?, job(seed)?);
+        }
         let together = (0..64).into_par_iter().map(job).collect::<Result<Vec<_>>>()?;
         assert_eq!(together, (0..64).map(job).collect::<Result<Vec<_>>>()?);
         Ok(())

@@ -29,25 +29,25 @@ struct SumsOfSquares {
 /// A norm from those sums, and two factors whose product brings it down to `limit`.
 #[op_task(forward {
     let up = 1.2379400392853803e27;
-    let is_large = squares[0] > 0.0;
-    let is_small = squares[0] == 0.0 && squares[1] < 1e-20;
-    let root = sqrt(
-        if is_large { squares[0] + squares[1] / up / up }
-        else if is_small { squares[1] * up * up + squares[2] }
-        else { squares[1] + squares[2] / up / up }
+    let is_large[..] = squares[.., 0] > 0.0;
+    let is_small[..] = squares[.., 0] == 0.0 && squares[.., 1] < 1e-20;
+    let root[..] = sqrt(
+        if is_large[..] { squares[.., 0] + squares[.., 1] / up / up }
+        else if is_small[..] { squares[.., 1] * up * up + squares[.., 2] }
+        else { squares[.., 1] + squares[.., 2] / up / up }
     );
-    norm[] = if is_large { root * up } else if is_small { root / up } else { root };
-    let is_cut = is_large && norm[] > limit;
-    factors[k] = if is_cut { if k == 0 { 1.0 / up } else { limit / root } }
-        else if k == 0 { min(limit / (norm[] + 1e-6), 1.0) }
+    norm[..] = if is_large[..] { root[..] * up } else if is_small[..] { root[..] / up } else { root[..] };
+    let is_cut[..] = is_large[..] && norm[..] > limit;
+    factors[.., k] = if is_cut[..] { if k == 0 { 1.0 / up } else { limit / root[..] } }
+        else if k == 0 { min(limit / (norm[..] + 1e-6), 1.0) }
         else { 1.0 };
 })]
 struct ClipFactors {
-    #[input([3])]
+    #[input([.., 3])]
     squares: Tensor,
-    #[output([])]
+    #[output([..])]
     norm: Tensor,
-    #[output([2])]
+    #[output([.., 2])]
     factors: Tensor,
     /// The largest norm that is left as it is.
     #[arg(default = 1.0)]

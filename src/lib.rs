@@ -34,6 +34,7 @@
 //! | Compute | [`Tensor`], [`ops`], [`value_and_grad`], [`scan`] |
 //! | Build and train a model | [`Module`](trait@Module), [`nn`], [`optim`], [`Batches`], [`mixed_precision`] |
 //! | Train on several processes and machines | [`distributed`] |
+//! | Measure and tune | [`profile`], [`tune`] |
 //! | Save and load | [`io`] |
 //!
 //! The manual is in the repository's `docs` folder.
@@ -62,6 +63,7 @@ pub use optask_core::{native, tasks};
 pub use optask_macros::{Module, op_task};
 #[doc(inline)]
 pub use optask_ops as ops;
+pub use profile::tune;
 
 /// What most programs need: `use optask::prelude::*;`.
 pub mod prelude {

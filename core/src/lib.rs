@@ -20,15 +20,19 @@ mod index;
 #[allow(missing_docs)]
 mod ir;
 #[allow(missing_docs)]
+mod lower;
+#[allow(missing_docs)]
 mod passes;
+#[allow(missing_docs)]
+mod plan;
 #[allow(missing_docs)]
 mod ranks;
 #[allow(missing_docs)]
 mod reference;
 #[allow(missing_docs)]
-mod runtime;
+mod rewrite;
 #[allow(missing_docs)]
-mod schedule;
+mod runtime;
 #[allow(missing_docs)]
 mod task;
 mod tensor;
@@ -57,6 +61,7 @@ pub mod profile {
         BufferKind, BufferRecord, Caller, KernelRecord, LaunchRecord, MemoryEvent, OperatorRecord,
         Records, TensorRecord, inherit,
     };
+    pub use crate::runtime::KernelTuning;
 }
 
 /// The tasks of an operator: their signatures, and what a call binds to them.
@@ -77,7 +82,7 @@ pub mod __private {
     pub use crate::graph::{Graph, Snapshot, ValueId, applications_counted};
     pub use crate::index::describe_backward;
     pub use crate::reference::{Arithmetic, Detached, Rounding};
-    pub use crate::runtime::{Failure, Stage, findings, interpret_graph};
+    pub use crate::runtime::{Failure, Stage, findings, interpret_graph, machine_of};
     pub use crate::task::sample::sample_shape;
     pub use crate::task::{
         binding::Bindings, binding::OpTaskBinding, native::*, signature::ArgumentSignature,
@@ -106,6 +111,20 @@ pub mod __private {
         pub use crate::graph::{Parallel, Parts};
         pub use crate::ranks::*;
         pub use crate::tensor::{SplitBatch, alongside, apply_parallel, item, withdraw_proposals};
+    }
+
+    /// The middle of the compiler, stage by stage.
+    pub mod middle {
+        pub use crate::fuse::{Fused, INLINE, fuse};
+        pub use crate::index::Formula;
+        pub use crate::lower::lower;
+        pub use crate::plan::cost::model::Model;
+        pub use crate::plan::{
+            Cpu, Gpu, Guide, Kernel, Machine, Plan, Plans, SharedAxis, schedule,
+        };
+        pub use crate::rewrite::{READS, REDUCTIONS, Whole};
+        pub use crate::runtime::{Met, Planning, this_cpu};
+        pub use crate::tensor::with_planning;
     }
 
     pub mod passes {

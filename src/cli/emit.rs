@@ -2,6 +2,7 @@
 
 use clap::{Args, ValueEnum};
 
+use super::plans::Typed;
 use super::{Arguments, assignment};
 use crate::__private::{Stage, TensorType, element_count, find_operator, placeholder, render};
 use crate::named::{Call, tensors_of};
@@ -21,14 +22,21 @@ pub struct Emit {
     /// Adds the gradient of every trainable tensor, as a training step would compute it
     #[arg(long)]
     backward: bool,
+    /// For `--target plan`: cpu, or cuda, which needs no GPU [default: cpu]
+    #[arg(long)]
+    device: Option<Device>,
     #[command(flatten)]
     arguments: Arguments,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Target {
+    /// All statements in their exact text, before any rewrite
+    Formula,
     /// The statements of each kernel, after fusion
     Graph,
+    /// The plan of each kernel and its estimated cost, which `run` and `profile` take as --plan
+    Plan,
     /// Kernel IR for this processor, which `opt` reads
     Ir,
     /// Kernel IR for a GPU
@@ -45,6 +53,23 @@ impl Emit {
     pub fn execute(self) -> Result<()> {
         let operator = find_operator(&self.operator)?;
         let stage = match self.target {
+            Target::Plan if self.device == Some(Device::Reference) => {
+                return Err(Error::message(
+                    "the reference device runs no kernels, so it has no plans",
+                ));
+            }
+            Target::Plan => {
+                let call = Typed { operator, shapes: self.shapes, arguments: self.arguments.pairs };
+                return super::print(
+                    &call.listing(self.device.unwrap_or(Device::Cpu), self.backward)?,
+                );
+            }
+            _ if self.device.is_some() => {
+                return Err(Error::message(
+                    "--device goes with `--target plan`; any other target names its device",
+                ));
+            }
+            Target::Formula => Stage::Formula,
             Target::Graph => Stage::Graph,
             Target::Ir => Stage::Ir,
             Target::CudaIr => Stage::CudaIr,

@@ -7,8 +7,10 @@ mod emit;
 mod files;
 mod ops;
 mod opt;
+mod plans;
 mod profile;
 mod run;
+mod tune;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -38,6 +40,8 @@ enum Command {
     Emit(emit::Emit),
     /// Times an operator and its backward on random data, and counts their memory
     Profile(profile::Profile),
+    /// Times other plans for an operator's kernels, and keeps the best in the kernel cache
+    Tune(tune::Tune),
     /// Compares values with the reference interpreter, and gradients with finite differences
     Check(check::Check),
     /// Parses and verifies kernel IR, runs passes on it, and prints it
@@ -68,6 +72,7 @@ pub fn main() -> ExitCode {
         Command::Run(command) => command.execute(),
         Command::Emit(command) => command.execute(),
         Command::Profile(command) => command.execute(),
+        Command::Tune(command) => command.execute(),
         Command::Check(command) => command.execute(),
         Command::Opt(command) => command.execute(),
         Command::Doctor => doctor::execute(),

@@ -4,6 +4,7 @@ use clap::Args;
 use clap::builder::RangedU64ValueParser;
 
 use super::emit::typed_slot;
+use super::plans::PlanFile;
 use super::{Arguments, DeviceChoice};
 use crate::__private::{TensorType, find_operator};
 use crate::named::{Call, tensors_of};
@@ -33,6 +34,8 @@ pub struct Profile {
     arguments: Arguments,
     #[command(flatten)]
     device: DeviceChoice,
+    #[command(flatten)]
+    plans: PlanFile,
 }
 
 impl Profile {
@@ -41,7 +44,7 @@ impl Profile {
             let call = self.random_call()?;
             let function = |inputs: &[Tensor]| Ok(tensors_of(&call.with_tensors(inputs).apply()?));
             let profiler = Profiler::new().warm_up(self.warm_up).runs(self.runs);
-            profiler.measure(&tensors_of(&call.tensors), function)
+            self.plans.scope(&call, || profiler.measure(&tensors_of(&call.tensors), function))
         })?;
         let [forward, backward] =
             [profile.forward, profile.backward].map(|time| time.as_secs_f64() * 1e3);

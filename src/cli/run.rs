@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use super::plans::PlanFile;
 use super::{Arguments, DeviceChoice, files};
 use crate::__private::{find_operator, nearest};
 use crate::named::{Call, GRADIENT, Named};
@@ -27,6 +28,8 @@ pub struct Run {
     arguments: Arguments,
     #[command(flatten)]
     device: DeviceChoice,
+    #[command(flatten)]
+    plans: PlanFile,
 }
 
 impl Run {
@@ -45,9 +48,11 @@ impl Run {
                 .partition(|(name, _)| name.starts_with(GRADIENT));
             let call = Call { operator, tensors, arguments: self.arguments.pairs };
             crate::seed(self.seed);
-            let results =
-                if seeds.is_empty() { call.apply() } else { with_gradients(&call, &seeds) };
-            files::write(&self.outputs, &results?)
+            self.plans.scope(&call, || {
+                let results =
+                    if seeds.is_empty() { call.apply() } else { with_gradients(&call, &seeds) };
+                files::write(&self.outputs, &results?)
+            })
         })
     }
 }

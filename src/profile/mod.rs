@@ -19,12 +19,14 @@ mod memory;
 mod page;
 mod profiler;
 mod trace;
+mod tune;
 
 use std::io::Write;
 use std::path::Path;
 
 pub use optask_core::profile::*;
 pub use profiler::{Profile, Profiler};
+pub use tune::{Tuning, tune};
 
 use crate::__private::{random_state, record, set_random_state};
 use crate::{Error, Result};

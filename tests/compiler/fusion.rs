@@ -40,6 +40,15 @@ fn several_operators_with_dependent_reductions_are_one_kernel() {
 }
 
 #[test]
+fn a_loss_and_its_gradient_read_the_logits_in_one_kernel() {
+    let targets = placeholder(TensorType::new(DType::I64, &[2048]));
+    let (loss, gradient) =
+        value_and_grad(&inputs(&[&[2048, 8192]])[0], |x| x.cross_entropy(&targets)).unwrap();
+    let kernels = kernels(&[loss, gradient]);
+    assert_eq!(kernels.iter().filter(|it| it.contains("[2048, 8192]")).count(), 1, "{kernels:#?}");
+}
+
+#[test]
 fn a_product_takes_views_and_consumers_into_its_kernel() {
     let x = inputs(&[&[4, 64, 128], &[96, 256], &[96]]);
     let y =
@@ -72,10 +81,12 @@ fn attention_stores_no_scores_either_way() {
 #[test]
 fn an_activation_is_computed_again_for_the_backward() {
     let layers = |x: &[Tensor]| x[0].linear(&x[1], None)?.gelu()?.linear(&x[2], None);
-    let kernels = kernels_both_ways(&[&[512, 8], &[128, 8], &[8, 128], &[512, 8]], layers);
-    let writes_hidden =
-        |kernel: &&String| kernel.split("->").nth(1).unwrap().contains("[512, 128])");
-    assert_eq!(kernels.iter().filter(writes_hidden).count(), 3, "{kernels:#?}");
+    let kernels =
+        kernels_both_ways(&[&[2048, 512], &[1024, 512], &[512, 1024], &[2048, 512]], layers);
+    let stored = kernels.iter().map(|kernel| kernel.split(['>', '{']).nth(1).unwrap());
+    // The product, its gradient, and the activation twice.
+    let hidden: usize = stored.map(|arrays| arrays.matches("f32[2048, 1024]").count()).sum();
+    assert_eq!(hidden, 4, "{kernels:#?}");
     crate::agree(&[&[512, 4], &[128, 4], &[4, 128]], layers);
 }
 
@@ -96,7 +107,7 @@ fn equal_layers_share_their_kernels() {
     assert_eq!(distinct_kernels(4), distinct_kernels(12));
 }
 
-/// Four residual blocks, each of which widens 16 features to 256. `between` sees each activation.
+/// Four residual blocks, each of which widens its rows and narrows them again. `between` sees each activation.
 fn widening_blocks(
     inputs: &[Tensor],
     activation: fn(&Tensor) -> Result<Tensor>,
@@ -115,8 +126,10 @@ fn widening_blocks(
 fn early_widening_products_are_repeated_for_the_backward_and_the_last_is_kept() {
     let shapes: [&[usize]; 5] = [&[256, 16], &[256, 16], &[256], &[16, 256], &[256, 16]];
     for activation in [Tensor::gelu, Tensor::relu] {
-        let kernels = kernels_both_ways(&shapes, |x| widening_blocks(x, activation, |_| Ok(())));
-        let widens = |kernel: &&String| kernel.contains("x_2: f32[256, 16], x_3: f32[256]");
+        let large: [&[usize]; 5] =
+            [&[2048, 256], &[1024, 256], &[1024], &[256, 1024], &[2048, 256]];
+        let kernels = kernels_both_ways(&large, |x| widening_blocks(x, activation, |_| Ok(())));
+        let widens = |kernel: &&String| kernel.contains("x_2: f32[1024, 256], x_3: f32[1024]");
         // Two are as many as a tenth more work allows.
         assert_eq!(kernels.iter().filter(widens).count(), 4 + 2, "{kernels:#?}");
 

@@ -3,12 +3,16 @@
 
 mod fusion;
 mod masks;
+mod plans;
 mod products;
 mod random_graphs;
 mod reductions;
+mod stages;
 mod training;
+mod walkthrough;
 mod windows;
 
+use optask::__private::middle::{Planning, with_planning};
 use optask::__private::vjp;
 use optask::prelude::*;
 
@@ -57,6 +61,13 @@ fn both_ways(
 
 #[track_caller]
 fn agree_on(inputs: &[Tensor], function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>>) {
+    agree_under(0, inputs, function);
+}
+
+/// Compares under so many random `plans`, or under the cost model's if that is 0. `OPTASK_TEST_PLANS` sets
+/// the number for all tests.
+#[track_caller]
+fn agree_under(plans: u64, inputs: &[Tensor], function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>>) {
     let run = || {
         let inputs = inputs
             .iter()
@@ -66,9 +77,23 @@ fn agree_on(inputs: &[Tensor], function: impl Fn(&[Tensor]) -> Result<Vec<Tensor
         optask::eval(&results)?;
         results.iter().map(Tensor::to_vec).collect::<Result<Vec<_>>>()
     };
-    let (actual, expected) = (run().unwrap(), Device::Reference.scope(run).unwrap());
-    for (result, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
-        assert_close(&format!("result {result} for {inputs:?}"), actual, expected, 2e-5);
+    let plans = std::env::var("OPTASK_TEST_PLANS").map_or(plans, |count| count.parse().unwrap());
+    let expected = Device::Reference.scope(run).unwrap();
+    for plan in plans.min(1)..=plans {
+        let seed = plan * 1000 + inputs.iter().map(Tensor::elements).sum::<usize>() as u64;
+        let actual = if plan == 0 {
+            run()
+        } else {
+            with_planning(Planning::Random(seed), run).map(|it| it.0)
+        };
+        for (result, (actual, expected)) in actual.unwrap().iter().zip(&expected).enumerate() {
+            assert_close(
+                &format!("result {result} for {inputs:?} under plan {plan}"),
+                actual,
+                expected,
+                2e-5,
+            );
+        }
     }
 }
 

@@ -12,8 +12,8 @@ mod products;
 mod replay;
 mod schedules;
 mod spills;
-mod strips;
 mod support;
+mod sweeps;
 mod traffic;
 #[path = "../train_example.rs"]
 mod train_example;

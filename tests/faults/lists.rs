@@ -160,7 +160,7 @@ fn the_gradient_of_many_slices_is_linear() {
         },
     ];
     for program in programs {
-        assert_linear(program, 30);
+        assert_linear(program, 60);
         assert_agrees(program, 30);
     }
 }

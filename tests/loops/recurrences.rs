@@ -149,15 +149,15 @@ fn a_selective_scan_agrees_with_its_unrolled_loop() {
 
 #[test]
 fn a_selective_scan_is_one_kernel_that_never_stores_its_states() {
-    let (wide, narrow): (&[_], &[_]) = (&[2, 64, 48], &[2, 64, 16]);
-    let inputs = [wide, wide, &[48, 16], narrow, narrow].map(|shape| tensor(shape, 0));
+    let (wide, narrow): (&[_], &[_]) = (&[2, 256, 384], &[2, 256, 16]);
+    let inputs = [wide, wide, &[384, 16], narrow, narrow].map(|shape| tensor(shape, 0));
     let headers = |results: &[Tensor]| {
         let graph = render(results, Stage::Graph).unwrap();
         Vec::from_iter(graph.lines().filter(|line| line.starts_with("kernel")).map(str::to_owned))
     };
     assert_eq!(headers(&selective_scan(&inputs).unwrap()).len(), 1);
     let both = headers(&both_ways(&inputs, selective_scan).unwrap());
-    assert!(both.iter().all(|header| !header.contains("[2, 64, 48, 16]")), "{both:#?}");
+    assert!(both.iter().all(|header| !header.contains("[2, 256, 384, 16]")), "{both:#?}");
 }
 
 #[test]

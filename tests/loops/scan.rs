@@ -156,12 +156,12 @@ fn only_the_products_that_need_the_carry_stay_in_the_loop() {
 
 #[test]
 fn the_code_does_not_grow_with_the_trips() {
-    let lines = |trips| {
+    let statements = |trips| {
         let inputs = lstm_shapes(trips, 4).map(|shape| tensor(&shape, 0));
         let results = both_ways(&inputs, |inputs| LSTM.scanned(inputs)).unwrap();
-        render(&results, Stage::Graph).unwrap().lines().count()
+        render(&results, Stage::Graph).unwrap().matches(';').count()
     };
-    assert_eq!(lines(5000), lines(50));
+    assert_eq!(statements(5000), statements(50));
 }
 
 #[test]

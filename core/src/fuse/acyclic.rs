@@ -67,6 +67,27 @@ impl Dependencies {
         true
     }
 
+    /// The nodes on the paths from one of `ends` to the other, with those two and in order, if a search of `steps` finds them all.
+    pub fn on_the_way(&self, mut ends: [usize; 2], steps: usize) -> Option<Vec<usize>> {
+        ends.sort_by_key(|&node| self.rank[node]);
+        let (mut reached, mut pending, mut steps) = (BTreeSet::new(), vec![ends[0]], 0..steps);
+        while let Some(node) = pending.pop() {
+            for &next in &self.successors[node] {
+                steps.next()?;
+                if self.rank[next] < self.rank[ends[1]] && reached.insert((self.rank[next], next)) {
+                    pending.push(next);
+                }
+            }
+        }
+        let mut leading = vec![ends[1]];
+        for (_, node) in reached.into_iter().rev() {
+            if leading.iter().any(|later| self.successors[node].contains(later)) {
+                leading.push(node);
+            }
+        }
+        Some([ends[0]].into_iter().chain(leading.into_iter().rev()).collect())
+    }
+
     fn link(&mut self, from: usize, to: usize) {
         if from != to {
             self.successors[from].insert(to);

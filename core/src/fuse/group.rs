@@ -4,67 +4,40 @@
 //! only at its own position on them. So a kernel can cut the shared axes into tiles, and take one
 //! tile through all members while its temporaries are in cache. That one rule gives a norm row by
 //! row, a matrix product with its consumers on the hot tile, and attention with no stored scores.
+//!
+//! Two groups that touch one array are joined if the cost model finds that faster. The largest arrays
+//! come first: a merge that saves little can tie what precedes a large kernel to what follows it.
 
-use rustc_hash::FxHashSet;
+use std::cmp::Reverse;
 
-use super::access::Access;
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use super::acyclic::Dependencies;
+use super::facts::Facts;
+use super::members::Group;
 use super::order::is_safe_within;
-use super::wide::MOST_ARRAYS;
-use super::{Contraction, SharedAxis, Whole};
 use crate::base::IdVec;
-use crate::index::{Action, ArrayId};
+use crate::index::ArrayId;
+use crate::plan::cost::model::Model;
+use crate::plan::cost::profile::{Access, Kind, Profile};
+use crate::plan::cost::sketch::Sketch;
+use crate::plan::nest::Role;
+use crate::plan::{Gpu, Machine, SharedAxis, estimate};
+use crate::rewrite::{MOST_ARRAYS, Whole};
 
-/// Work of at most this many points is not worth spreading over threads, or keeping apart.
-const SMALL: usize = 1 << 13;
-
-/// A merge may leave no fewer independent points than this, unless there were fewer before.
-const FEWEST_POINTS: usize = 8;
-
+/// More statements in one kernel would take too long to compile.
 const MOST_MEMBERS: usize = 48;
 
-#[derive(Default)]
-pub struct Group {
-    /// Positions of statements, ascending.
-    pub members: Vec<usize>,
-    pub shared: Vec<SharedAxis>,
-}
+/// The share by which the model's times may be off. In doubt, groups are joined, which saves memory and a
+/// compilation, but a product keeps a kernel of its own, for which there are the best plans.
+const DOUBT: f64 = 0.05;
 
-impl Group {
-    fn place(&self, statement: usize) -> Option<usize> {
-        self.members.binary_search(&statement).ok()
-    }
+/// Two readers of an array are joined only if at most so many statements lie between them. Otherwise one
+/// would run far from its place, and its result or its inputs would be held meanwhile.
+const FARTHEST_SIBLING: usize = 32;
 
-    /// Which shared axis a member's own axis is.
-    fn shared_axis(&self, statement: usize, axis: usize) -> Option<usize> {
-        let place = self.place(statement)?;
-        self.shared.iter().position(|shared| shared.axes[place] == axis)
-    }
-
-    fn points(&self) -> usize {
-        self.shared.iter().map(|axis| axis.extent).product()
-    }
-}
-
-/// What grouping needs to know of one statement.
-struct Facts {
-    reads: Vec<Access>,
-    write: Access,
-    points: usize,
-    step: usize,
-    kind: Kind,
-    oversized: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Map,
-    Reduction,
-    /// A contraction that touches nothing oversized. It keeps both its rows and its columns to tile.
-    Product,
-    /// A scatter, a check or a native task.
-    Solitary,
-}
+/// The cost model's estimates so far, by the fingerprints of their sketches.
+pub type Estimates = FxHashMap<u64, f64>;
 
 /// Two statements that touch one array: a producer and a consumer, or two readers.
 struct Link<'a> {
@@ -72,152 +45,316 @@ struct Link<'a> {
     second: (usize, &'a Access),
 }
 
-/// `offered` has the outputs that may overwrite an input, each with that input.
-pub fn group(whole: &mut Whole, offered: &[(ArrayId, ArrayId)]) -> Vec<Group> {
-    let facts: Vec<_> =
-        (0..whole.formula.statements.len()).map(|statement| facts(whole, statement)).collect();
-    let mut producers = whole.formula.arrays.map(|_| None);
-    facts
-        .iter()
-        .enumerate()
-        .for_each(|(statement, facts)| producers[facts.write.array] = Some(statement));
+/// Groups the statements of an order below `orders`, as if there were no others. `offered` has the outputs
+/// that may overwrite an input, each with that input.
+pub fn group(
+    whole: &Whole,
+    facts: &Facts,
+    orders: usize,
+    offered: &[(ArrayId, ArrayId)],
+    (model, estimates): (&Model, &mut Estimates),
+) -> Vec<Group> {
+    let (count, mut overwritten) = (facts.profiles.len(), whole.formula.arrays.map(|_| None));
+    offered.iter().for_each(|&(output, input)| overwritten[output] = Some(input));
+    let (flows, siblings) = links(facts);
+    let mut grouping = Grouping {
+        whole,
+        facts,
+        model,
+        estimates,
+        orders,
+        overwritten,
+        groups: facts.profiles.iter().enumerate().map(|(at, profile)| alone(at, profile)).collect(),
+        costs: vec![None; count],
+        owner: (0..count).collect(),
+        refused: FxHashSet::default(),
+        dependencies: Dependencies::new(
+            count,
+            flows.iter().map(|link| (link.first.0, link.second.0)),
+        ),
+    };
+    let order_of = |at: usize| whole.provenance[facts.profiles[at].write.array].order;
+    let mut links = Vec::from_iter(flows.iter().chain(&siblings));
+    links.retain(|link| grouping.can_join(link.first.0) && grouping.can_join(link.second.0));
+    let turn = |&&Link { first, second }: &&Link<'_>| {
+        // Some merges save only a launch, and must not stand in the way of a larger gain: that of two readers of a
+        // small array, and that of two small statements.
+        let is_flow = facts.producers[first.1.array] == Some(first.0);
+        let points = facts.profiles[first.0].points().max(facts.profiles[second.0].points());
+        let is_slight =
+            model.level_for(if is_flow { 4.0 * points as f64 } else { first.1.bytes() }) == 0;
+        // A backward's own statements find each other first. The forward could supply some of them sooner,
+        // which would then be stored.
+        (is_slight, order_of(first.0) != order_of(second.0), Reverse(first.1.elements))
+    };
+    let has_sum = |link: &Link<'_>| {
+        [link.first.0, link.second.0].iter().any(|&at| facts.profiles[at].kind != Kind::Map)
+    };
+    links.sort_by_key(|link| (turn(link), has_sum(link)));
+    let (weighty, slight) = links.split_at(links.partition_point(|link| !turn(link).0));
+    // One merge can make another pay, or close the way round that kept it from being made.
+    let twice = |links| {
+        <[_]>::chunk_by(links, |a, b| turn(a) == turn(b)).flat_map(|it| it.iter().chain(it))
+    };
+    twice(weighty)
+        .chain(weighty)
+        .chain(twice(slight))
+        .chain(&links)
+        .for_each(|link| grouping.try_merge(link));
+    grouping.groups.into_iter().filter(|group| !group.members.is_empty()).collect()
+}
 
+/// The links from each producer to its consumers, and those between readers that go through a whole array.
+fn links(facts: &Facts) -> (Vec<Link<'_>>, Vec<Link<'_>>) {
     let (mut flows, mut siblings) = (Vec::new(), Vec::new());
-    let mut latest_readers: IdVec<ArrayId, Vec<(usize, &Access)>> =
-        whole.formula.arrays.map(|_| Vec::new());
-    for (statement, own) in facts.iter().enumerate() {
-        for read in &own.reads {
-            let second = (statement, read);
-            flows.extend(
-                producers[read.array]
-                    .map(|producer| Link { first: (producer, &facts[producer].write), second }),
-            );
-            let earlier = &mut latest_readers[read.array];
-            earlier.retain(|&(reader, _)| facts[reader].step == own.step);
-            if 2 * whole.formula.elements(read.array) > own.points {
-                siblings.extend(earlier.iter().map(|&first| Link { first, second }));
+    let mut latest: IdVec<ArrayId, Vec<(usize, &Access)>> = facts.producers.map(|_| Vec::new());
+    for (statement, profile) in facts.profiles.iter().enumerate() {
+        for read in &profile.reads {
+            let (second, producer) = ((statement, read), facts.producers[read.array]);
+            flows
+                .extend(producer.map(|at| Link { first: (at, &facts.profiles[at].write), second }));
+            if 2 * read.elements > profile.points() && read.axes.iter().any(Option::is_some) {
+                let earlier = &mut latest[read.array];
+                earlier.retain(|&(reader, _)| {
+                    reader != statement && statement - reader <= FARTHEST_SIBLING
+                });
+                siblings.extend(earlier.iter().rev().take(4).map(|&first| Link { first, second }));
                 earlier.push(second);
             }
         }
     }
-
-    let mut overwritten = whole.formula.arrays.map(|_| None);
-    offered.iter().for_each(|&(output, input)| overwritten[output] = Some(input));
-    let mut grouping = Grouping {
-        overwritten,
-        joins_leftovers: false,
-        groups: facts
-            .iter()
-            .enumerate()
-            .map(|(statement, facts)| alone(whole, statement, facts))
-            .collect(),
-        owner: (0..facts.len()).collect(),
-        dependencies: Dependencies::new(
-            facts.len(),
-            flows.iter().map(|link| (link.first.0, link.second.0)),
-        ),
-        producers,
-        facts: &facts,
-        whole,
-    };
-    // An operator's own statements find each other first. Otherwise what a backward recomputes
-    // would join the forward, which could supply it sooner, and be stored.
-    let (inside, across): (Vec<_>, Vec<_>) =
-        flows.iter().partition(|link| facts[link.first.0].step == facts[link.second.0].step);
-    let links = inside.iter().copied().chain(&siblings).chain(inside.iter().copied()).chain(across);
-    // Merges that save little more than a launch come last. They can tie what precedes a large kernel
-    // to what follows it, and so keep two large ones apart.
-    for joins_leftovers in [false, true] {
-        grouping.joins_leftovers = joins_leftovers;
-        links.clone().for_each(|link| grouping.try_merge(link));
-    }
-    grouping.groups.into_iter().filter(|group| !group.members.is_empty()).collect()
-}
-
-fn facts(whole: &mut Whole, position: usize) -> Facts {
-    let contracts = Contraction::of(&mut whole.formula, position).is_some();
-    let (formula, statement) = (&whole.formula, &whole.formula.statements[position]);
-    let (reads, provenance) =
-        (Access::reads(formula, statement), whole.provenance[statement.target]);
-    let touches_oversized =
-        provenance.oversized || reads.iter().any(|read| whole.provenance[read.array].oversized);
-    let kind = match statement.action {
-        Action::Define => Kind::Map,
-        Action::Reduce(_) if contracts && !touches_oversized => Kind::Product,
-        Action::Reduce(_) | Action::Recur => Kind::Reduction,
-        Action::Scatter { .. } | Action::Update { .. } | Action::Check(_) | Action::Await(_) => {
-            Kind::Solitary
-        }
-    };
-    let (write, points) = (Access::write(formula, statement), formula.points(statement));
-    Facts { reads, write, points, step: provenance.step, kind, oversized: provenance.oversized }
+    (flows, siblings)
 }
 
 /// A group of one, which shares every axis that can be cut into independent tiles.
-fn alone(whole: &Whole, position: usize, facts: &Facts) -> Group {
-    let statement = &whole.formula.statements[position];
-    let can_tile = |axis| match statement.action {
-        Action::Scatter { .. } => facts.write.position_of(axis).is_some(),
-        _ => whole.formula.sweep(statement, axis).is_none(),
-    };
-    let axes = whole
-        .formula
-        .domain(statement)
-        .into_iter()
-        .enumerate()
-        .filter(|&(axis, extent)| extent > 1 && can_tile(axis));
-    Group {
-        members: vec![position],
-        shared: axes.map(|(axis, extent)| SharedAxis { extent, axes: vec![axis] }).collect(),
-    }
+fn alone(position: usize, profile: &Profile) -> Group {
+    let mut shared = SharedAxis::all_of(&profile.domain, 1);
+    shared.retain(|axis| match profile.kind {
+        Kind::Scatter => profile.write.position_of(axis.axes[0]).is_some(),
+        _ => profile.roles[axis.axes[0]] != Role::Ordered,
+    });
+    Group { members: vec![position], shared }
 }
 
 struct Grouping<'a> {
     whole: &'a Whole,
-    facts: &'a [Facts],
-    producers: IdVec<ArrayId, Option<usize>>,
-    groups: Vec<Group>,
-    /// The group of each statement.
-    owner: Vec<usize>,
-    dependencies: Dependencies,
+    facts: &'a Facts,
+    model: &'a Model,
+    estimates: &'a mut Estimates,
+    orders: usize,
     /// The input that each output may overwrite.
     overwritten: IdVec<ArrayId, Option<ArrayId>>,
-    joins_leftovers: bool,
+    groups: Vec<Group>,
+    costs: Vec<Option<f64>>,
+    /// The group of each statement.
+    owner: Vec<usize>,
+    /// The merged groups that have been found not to pay, or to close a cycle.
+    refused: FxHashSet<(Vec<usize>, Vec<SharedAxis>)>,
+    dependencies: Dependencies,
 }
 
 impl Grouping<'_> {
     fn try_merge(&mut self, link: &Link<'_>) {
-        let (a, b) = (self.owner[link.first.0], self.owner[link.second.0]);
-        let is_solitary = [link.first.0, link.second.0]
-            .iter()
-            .any(|&statement| self.facts[statement].kind == Kind::Solitary);
-        if a == b
-            || is_solitary
-            || !self.may_join_repeats(link)
-            || self.groups[a].members.len() + self.groups[b].members.len() > MOST_MEMBERS
-        {
+        /// How far to look for the groups that lie between two others.
+        const STEPS: usize = 256;
+        let ends = [self.owner[link.first.0], self.owner[link.second.0]];
+        if ends[0] == ends[1] {
             return;
         }
-        let merged = self.union(&self.groups[a], &self.groups[b], link);
-        if self.pays(&self.groups[a], &self.groups[b], &merged, link)
-            && !self.is_too_wide(&merged)
-            && self.overwrites(&merged)
-                >= self.overwrites(&self.groups[a]) + self.overwrites(&self.groups[b])
-            && self.dependencies.merge(a, b)
+        // Attention's backward leads from the weights through their totals back to the weights. To hold only a
+        // tile of such an array, the groups on that way join too.
+        let is_wide = self.facts.expansions[link.first.1.array] > 1.0;
+        let parts = is_wide
+            .then(|| self.dependencies.on_the_way(ends, STEPS))
+            .flatten()
+            .unwrap_or(ends.into());
+        let Some(merged) = self.merged(&parts, link) else { return };
+        let doubt = match (is_wide || !self.takes_a_lone_product(&merged, link), self.model.machine)
         {
-            merged.members.iter().for_each(|&member| self.owner[member] = a);
-            (self.groups[a], self.groups[b]) = (merged, Group::default());
+            (true, _) => DOUBT,
+            // No GPU has confirmed that saving a launch is worth leaving the library.
+            (false, Machine::Cuda(Gpu { library: Some(_), .. })) => return,
+            (false, _) => -DOUBT,
+        };
+        let key = (merged.members.clone(), merged.shared.clone());
+        if self.refused.contains(&key) {
+            return;
+        }
+        let is_allowed = !self.is_too_wide(&merged)
+            && !self.stores_a_repeat_early(&merged)
+            && self.overwrites(&merged)
+                >= parts.iter().map(|&part| self.overwrites(&self.groups[part])).sum();
+        let Some(cost) =
+            is_allowed.then(|| self.cost_if_it_pays(&merged, &parts, ends, doubt)).flatten()
+        else {
+            self.refused.insert(key);
+            return;
+        };
+        // In their order, either the first merge closes a cycle or none does.
+        if parts[1..].iter().all(|&part| self.dependencies.merge(parts[0], part)) {
+            merged.members.iter().for_each(|&member| self.owner[member] = parts[0]);
+            parts.iter().for_each(|&part| self.groups[part] = Group::default());
+            (self.groups[parts[0]], self.costs[parts[0]]) = (merged, Some(cost));
+        } else {
+            self.refused.insert(key);
         }
     }
 
-    /// What is repeated for the backward stays apart, but for a product and the maps over it.
-    fn may_join_repeats(&self, link: &Link<'_>) -> bool {
-        let [first, second] = [link.first.0, link.second.0].map(|statement| &self.facts[statement]);
-        let is_repeat = |facts: &Facts| self.whole.provenance[facts.write.array].is_repeat;
-        match (is_repeat(first), is_repeat(second)) {
-            (true, true) => first.kind == Kind::Product,
-            (first, second) => !first && !second,
+    /// The groups `parts` as one, of which `link` joins two.
+    fn merged(&self, parts: &[usize], link: &Link<'_>) -> Option<Group> {
+        let groups = || parts.iter().map(|&part| &self.groups[part]);
+        let members = groups().flat_map(|group| &group.members);
+        if members.clone().count() > MOST_MEMBERS
+            || !members.into_iter().all(|&member| self.can_join(member))
+        {
+            return None;
         }
+        let [first, second] = [link.first.0, link.second.0].map(|at| &self.groups[self.owner[at]]);
+        let mut merged = self.union(first, second, link);
+        for group in
+            groups().filter(|group| !std::ptr::eq(*group, first) && !std::ptr::eq(*group, second))
+        {
+            let reads = group
+                .members
+                .iter()
+                .flat_map(|&at| self.facts.profiles[at].reads.iter().map(move |read| (at, read)));
+            let links = reads.filter_map(|second| {
+                let producer = self.facts.producers[second.1.array]
+                    .filter(|&at| merged.place(at).is_some())?;
+                Some(Link { first: (producer, &self.facts.profiles[producer].write), second })
+            });
+            merged = self.union(&merged, group, &links.max_by_key(|link| link.first.1.elements)?);
+        }
+        Some(merged)
+    }
+
+    fn can_join(&self, statement: usize) -> bool {
+        self.order(statement) < self.orders
+            && !matches!(self.facts.profiles[statement].kind, Kind::Scatter | Kind::Other)
+    }
+
+    fn cost_if_it_pays(
+        &mut self,
+        merged: &Group,
+        parts: &[usize],
+        [a, b]: [usize; 2],
+        doubt: f64,
+    ) -> Option<f64> {
+        let mut apart = 0.0;
+        for &part in parts {
+            let group = std::mem::take(&mut self.groups[part]);
+            let cost = self.costs[part].unwrap_or_else(|| self.cost(&group));
+            (self.groups[part], self.costs[part], apart) = (group, Some(cost), apart + cost);
+        }
+        let held = if parts.len() == 2 {
+            self.held_meanwhile([a, b]) + self.held_meanwhile([b, a])
+        } else {
+            0.0
+        };
+        Some(self.cost(merged)).filter(|&together| together + held <= apart * (1.0 + doubt))
+    }
+
+    /// The rent for the memory that the `early` group would hold while it waits for the inputs of the `late` one.
+    fn held_meanwhile(&self, [early, late]: [usize; 2]) -> f64 {
+        /// So few statements are over at once.
+        const SHORT_WAIT: usize = 8;
+        let [early, late] = [early, late].map(|at| &self.groups[at]);
+        let producer = |read: &Access| self.facts.producers[read.array];
+        let stored =
+            self.profiles(early).filter(|profile| self.is_stored(early, profile.write.array));
+        let results: f64 = stored.map(|profile| profile.write.bytes()).sum();
+        let (end, awaited) =
+            (early.members[early.members.len() - 1], self.profiles(late).flat_map(|it| &it.reads));
+        // Small inputs, such as an optimizer's factors, are made as soon as they are needed.
+        let mut awaited = awaited.filter(|read| 2.0 * read.bytes() >= results).filter_map(producer);
+        if !awaited.any(|at| at > end + SHORT_WAIT && late.place(at).is_none()) {
+            return 0.0;
+        }
+        let inputs = self.profiles(early).flat_map(|profile| &profile.reads);
+        let inputs =
+            inputs.filter(|read| producer(read).is_some_and(|at| early.place(at).is_none()));
+        let more = inputs.map(Access::bytes).sum::<f64>() - results;
+        if more > 0.0 {
+            self.model.launched(self.model.stream(more, f64::INFINITY)) * 2.0
+        } else {
+            0.0
+        }
+    }
+
+    /// Its time, and its share of rents. The kernel that stores an array pays half, and its readers the rest.
+    fn cost(&mut self, group: &Group) -> f64 {
+        let (facts, Whole { formula, provenance, .. }) = (self.facts, self.whole);
+        // A copy that has ended up beside its original is not computed.
+        let original = |array: ArrayId| {
+            let is_here = |&it: &ArrayId| {
+                facts.producers[it].is_some_and(|at| group.place(at).is_some())
+                    && !self.is_stored(group, it)
+            };
+            provenance[array].original.filter(|it| is_here(it) && is_here(&array)).unwrap_or(array)
+        };
+        let target = |place: usize| facts.profiles[group.members[place]].write.array;
+        let places = Vec::from_iter(
+            (0..group.members.len()).filter(|&place| original(target(place)) == target(place)),
+        );
+        let profiles =
+            places.iter().map(|&place| facts.profiles[group.members[place]].clone()).collect();
+        let shared = group.shared.iter().map(|axis| axis.among(&places)).collect();
+        let rounds = group.rounds_to(formula, provenance).is_some();
+        let sketch =
+            Sketch::new(profiles, shared, rounds, original, |array| self.is_stored(group, array));
+        let time = *self
+            .estimates
+            .entry(sketch.fingerprint())
+            .or_insert_with(|| estimate(self.model, &sketch));
+        let reads = self.profiles(group).flat_map(|profile| &profile.reads);
+        let outside = reads
+            .filter(|read| facts.producers[read.array].is_some_and(|at| group.place(at).is_none()));
+        let rent = |access: &Access| facts.rent(self.model, access.array, access.bytes());
+        let read: f64 =
+            outside.map(|read| rent(read) / facts.readers[read.array].len() as f64).sum();
+        let stored =
+            self.profiles(group).map(|it| &it.write).filter(|it| self.is_stored(group, it.array));
+        time + self.model.spread((read + stored.map(rent).sum::<f64>()) / 2.0)
+    }
+
+    /// Whether a matrix product that has a kernel to itself, but for maps, would then have to share it.
+    fn takes_a_lone_product(&self, merged: &Group, link: &Link<'_>) -> bool {
+        let is_lone = |group: &Group| {
+            let mut others =
+                self.profiles(group).enumerate().filter(|(_, it)| it.kind != Kind::Map);
+            let is_tiled_freely = |(place, product): (usize, &Profile)| {
+                let kept = group
+                    .shared
+                    .iter()
+                    .filter(|axis| product.roles[axis.axes[place]] != Role::Folded);
+                product.kind == Kind::Product
+                    && kept.map(|axis| axis.extent).product::<usize>() == product.write.elements
+            };
+            others.next().is_some_and(is_tiled_freely) && others.next().is_none()
+        };
+        [link.first.0, link.second.0].iter().any(|&at| is_lone(&self.groups[self.owner[at]]))
+            && !is_lone(merged)
+    }
+
+    fn order(&self, statement: usize) -> usize {
+        self.whole.provenance[self.facts.profiles[statement].write.array].order
+    }
+
+    fn is_stored(&self, group: &Group, array: ArrayId) -> bool {
+        let is_outside =
+            |&reader: &usize| self.order(reader) < self.orders && group.place(reader).is_none();
+        self.facts.is_output[array] || self.facts.readers[array].iter().any(is_outside)
+    }
+
+    /// Whether it would compute with the forward, and store, what is repeated so as not to be stored then.
+    fn stores_a_repeat_early(&self, group: &Group) -> bool {
+        let lowest = group.members.iter().map(|&member| self.order(member)).min();
+        self.profiles(group).map(|profile| profile.write.array).any(|array| {
+            let provenance = self.whole.provenance[array];
+            provenance.original.is_some()
+                && Some(provenance.order) > lowest
+                && self.is_stored(group, array)
+        })
     }
 
     /// The members of both groups, with the axes that `link` lines up and every flow respects.
@@ -248,13 +385,13 @@ impl Grouping<'_> {
         let mut merged = Group { shared: shared.collect(), members };
 
         for (consumer, &member) in merged.members.iter().enumerate() {
-            for read in &self.facts[member].reads {
+            for read in &self.facts.profiles[member].reads {
                 let Some(producer) =
-                    self.producers[read.array].and_then(|producer| merged.place(producer))
+                    self.facts.producers[read.array].and_then(|producer| merged.place(producer))
                 else {
                     continue;
                 };
-                let write = &self.facts[merged.members[producer]].write;
+                let write = &self.facts.profiles[merged.members[producer]].write;
                 let lines_up = |axis: &SharedAxis| {
                     write
                         .position_of(axis.axes[producer])
@@ -267,9 +404,7 @@ impl Grouping<'_> {
     }
 
     fn is_too_wide(&self, group: &Group) -> bool {
-        let accesses =
-            self.facts_of(group).flat_map(|facts| facts.reads.iter().chain([&facts.write]));
-        let arrays = accesses.map(|access| access.array);
+        let arrays = self.profiles(group).flat_map(Profile::accesses).map(|access| access.array);
         arrays.clone().count() > MOST_ARRAYS && FxHashSet::from_iter(arrays).len() > MOST_ARRAYS
     }
 
@@ -279,89 +414,10 @@ impl Grouping<'_> {
             self.overwritten[output]
                 .is_some_and(|input| is_safe_within(&self.whole.formula, group, output, input))
         };
-        self.facts_of(group).map(|facts| facts.write.array).filter(is_in_place).count()
+        self.profiles(group).map(|profile| profile.write.array).filter(is_in_place).count()
     }
 
-    fn facts_of(&self, group: &Group) -> impl Iterator<Item = &Facts> + Clone {
-        group.members.iter().map(|&member| &self.facts[member])
-    }
-
-    fn pays(&self, a: &Group, b: &Group, merged: &Group, link: &Link<'_>) -> bool {
-        let work = |group: &Group| {
-            self.facts_of(group).map(|facts| facts.points).fold(0, usize::saturating_add)
-        };
-        if self.facts_of(merged).any(|facts| facts.kind == Kind::Product) {
-            return self.is_product_with_epilogue(merged);
-        }
-        if self.whole.provenance[link.first.1.array].oversized {
-            return merged.points() > 1;
-        }
-        let array = link.first.1.array;
-        let is_minor = |facts: &Facts| facts.points / 16 > self.whole.formula.elements(array);
-        let are_siblings = self.producers[array] != Some(link.first.0);
-        if are_siblings && !self.joins_leftovers && self.facts_of(merged).any(is_minor) {
-            return false;
-        }
-        // Rounding a gain's gradient must not keep that sum from the kernel whose rows it reads.
-        let (source, reader) = (&self.facts[link.first.0], &self.facts[link.second.0]);
-        let only_rounds = (reader.kind, reader.reads.len()) == (Kind::Map, 1)
-            && self.whole.formula.arrays[reader.write.array].dtype.size() == 2;
-        if !are_siblings && !self.joins_leftovers && only_rounds && is_minor(source) {
-            return false;
-        }
-        if work(merged) <= SMALL {
-            return self.joins_leftovers || merged.points() > 1;
-        }
-        let loses_rows = |big: &Group, small: &Group| {
-            let several = self.facts_of(big).filter(|facts| facts.points > work(small)).count() > 1;
-            several && work(big) / 16 > work(small) && self.keeps_only_last_axis(big, merged)
-        };
-        merged.points() >= FEWEST_POINTS.min(a.points()).min(b.points()).max(2)
-            && !loses_rows(a, b)
-            && !loses_rows(b, a)
-            && self.holds_only_rows_of_oversized(merged)
-    }
-
-    /// Whether the group is one matrix product, and maps over exactly its result.
-    fn is_product_with_epilogue(&self, group: &Group) -> bool {
-        let mut others = self.facts_of(group).filter(|facts| facts.kind != Kind::Map);
-        let (Some(product), None) = (others.next(), others.next()) else { return false };
-        let size = self.whole.formula.elements(product.write.array);
-        let is_fed_from_inside = product
-            .reads
-            .iter()
-            .any(|read| self.producers[read.array].and_then(|at| group.place(at)).is_some());
-        let keeps = |place: usize| {
-            group.shared.iter().all(|axis| {
-                self.facts[group.members[place]].write.position_of(axis.axes[place]).is_some()
-            })
-        };
-        group.points() == size
-            && !Contraction::is_deep(size, product.points / size)
-            && !is_fed_from_inside
-            && (0..group.members.len()).all(keeps)
-            && self.facts_of(group).all(|facts| facts.kind != Kind::Map || facts.points == size)
-    }
-
-    /// Whether `merged` would make `group` walk its arrays in columns.
-    fn keeps_only_last_axis(&self, group: &Group, merged: &Group) -> bool {
-        let is_column = |(member, read): (usize, &Access)| {
-            let last = read.axes.iter().rev().flatten().next();
-            merged.shared.len() == 1
-                && group.shared.len() > 1
-                && last.is_some_and(|&axis| merged.shared_axis(member, axis).is_some())
-        };
-        let reads = group
-            .members
-            .iter()
-            .flat_map(|&member| self.facts[member].reads.iter().map(move |read| (member, read)));
-        reads.max_by_key(|(_, read)| self.whole.formula.elements(read.array)).is_some_and(is_column)
-    }
-
-    /// Whether each oversized array has at most one axis that a tile must hold whole.
-    fn holds_only_rows_of_oversized(&self, group: &Group) -> bool {
-        self.facts_of(group)
-            .filter(|facts| facts.oversized)
-            .all(|facts| facts.write.axes.iter().flatten().count() <= group.shared.len() + 1)
+    fn profiles(&self, group: &Group) -> impl Iterator<Item = &Profile> + Clone {
+        group.members.iter().map(|&member| &*self.facts.profiles[member])
     }
 }

@@ -4,12 +4,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{Contraction, inlining};
+use super::rounding::round_early;
 use crate::base::IdVec;
-use crate::index::{Action, ArrayId, Formula, Node, Statement};
-
-/// Work of at most this cost for each element is repeated, to spare a trip to memory.
-const CHEAP: f64 = 3.5;
+use crate::index::{Action, ArrayId, Contraction, Formula, Node, Statement, inlining};
+use crate::plan::cost::arithmetic::STORE_AND_LOAD;
+use crate::plan::cost::model::Model;
+use crate::rewrite::Whole;
 
 /// No statement grows past this many nodes, which bounds recursion and the size of a kernel.
 const MOST_NODES: usize = 256;
@@ -18,8 +18,8 @@ const MOST_NODES: usize = 256;
 /// this many nodes.
 const NODES_IN_ALL: usize = 1 << 21;
 
-/// Leaves alone the arrays that are `kept`.
-pub fn inline(formula: &mut Formula, kept: &IdVec<ArrayId, bool>) {
+pub fn inline(Whole { formula, .. }: &mut Whole, _: &Model) {
+    let kept = round_early(formula);
     copy_from_originals(formula);
     let mut readers: IdVec<ArrayId, BTreeSet<usize>> = formula.arrays.map(|_| BTreeSet::new());
     let mut is_output = formula.arrays.map(|_| false);
@@ -100,6 +100,6 @@ fn is_worth_inlining(
     // A contraction reads each operand once for every tile, and fastest when it is plain memory.
     let mut contracts = |&reader: &usize| Contraction::of(formula, reader).is_some();
     !is_output
-        && (evaluations <= size || cost < CHEAP && traffic < 1.5)
+        && (evaluations <= size || cost < STORE_AND_LOAD && traffic < 1.5)
         && !readers.iter().any(&mut contracts)
 }

@@ -1,104 +1,39 @@
-//! Decides which statements share a kernel, what is stored and what is recomputed.
+//! Decides which statements share a kernel, what is stored and what is computed again.
 //!
-//! Fusion sees statements, not operators, and no operator's name. Its steps, in order:
+//! Fusion sees statements, not operators, and asks the cost model what pays. Its steps, in order:
 //!
-//! 1. `assemble` lays every operation's statements end to end, and merges equal ones.
-//! 2. Reductions are reshaped: `phases` drops the terms that a stride rules out, `crowded` adds up a
-//!    long scatter in parts, `quotients` moves the divisions that can move, `factor` splits a sum of three
-//!    factors into matrix products, and `unroll` writes a short one as an expression.
-//! 3. `rounding` keeps 16-bit results from being stored in f32. `inline` substitutes views, and cheap
-//!    or single-use definitions, into their readers. On a CPU, `recompute` repeats cheap work in the
-//!    backward, so that its results are not stored for it, and `share` computes a dear function once.
-//!    On a GPU, `range` keeps off the tensor cores an operand that f16 may not hold.
-//! 4. `wide` splits a statement that reads more arrays than a kernel can take. `narrow` stores small
-//!    integers in fewer bits, and `demand` masks what no reader uses.
-//! 5. `group` joins statements that can run tile by tile along common axes.
-//! 6. `order` sequences the groups so that parameters can be updated in place.
-//! 7. `kernel` cuts each group out, so that equal groups are compiled once.
+//! 1. `inline` substitutes views, and cheap or single-use definitions, into their readers.
+//! 2. `recompute` lets each backward repeat what is not worth keeping for it.
+//! 3. `group` joins statements that can run tile by tile along common axes.
+//! 4. `order` sequences the groups so that parameters can be updated in place.
+//! 5. `extract` cuts each group out, so that equal groups are compiled once.
+//! 6. On a CPU, `share` computes a dear function once in each kernel. A GPU has arithmetic to spare.
 
-mod access;
 mod acyclic;
-mod assemble;
-mod contraction;
-mod crowded;
-mod demand;
-mod factor;
+mod extract;
+mod facts;
 mod group;
 mod inline;
-mod kernel;
-mod mask;
-mod narrow;
+mod keep;
+mod members;
 mod order;
-mod phases;
-mod quotients;
-mod range;
-mod reads;
 mod recompute;
 mod rounding;
 mod share;
-mod unroll;
-mod wide;
 
 use std::fmt;
 
-use rustc_hash::FxHashMap;
+pub use extract::{Call, Work};
 
-pub use contraction::Contraction;
-pub use demand::demand;
-pub use kernel::{Call, Kernel, SharedAxis};
-pub use mask::{Mask, outside, wide_parts};
-pub use range::exact_type;
-pub use reads::{inlining, replacing_reads};
-
-use crate::base::{DType, IdVec};
 use crate::graph::Graph;
-use crate::index::{ArrayId, Formula};
-use crate::ir::Target;
+use crate::index::ArrayId;
+use crate::plan::cost::model::Model;
+use crate::plan::{Kernel, Machine};
+use crate::rewrite::{self, Rule, Whole};
+use facts::Facts;
+use group::Estimates;
 
-/// Where an array came from, and what that says about storing it.
-#[derive(Clone, Copy, Default)]
-pub struct Provenance {
-    /// The step of the graph that defines it.
-    pub step: usize,
-    /// Whether it is larger than every slot of its operator, as attention's scores are. The author
-    /// of such a formula counts on it never being stored.
-    pub oversized: bool,
-    pub is_backward: bool,
-    /// Whether it repeats a statement of the forward, with which it must not share a kernel.
-    pub is_repeat: bool,
-    /// The 16-bit type of all float tensors of its operator, if they have one. The operator is then
-    /// only that accurate, so its products may round their operands to it.
-    pub rounds_to: Option<DType>,
-}
-
-/// A whole graph as one formula.
-pub struct Whole {
-    /// Its inputs are the graph's leaves, and its outputs the graph's.
-    pub formula: Formula,
-    pub provenance: IdVec<ArrayId, Provenance>,
-    /// Each native task, by the token that stands for it among the statements.
-    pub natives: FxHashMap<ArrayId, NativeStep>,
-}
-
-/// Gives the arrays that were just added to `formula` the provenance of the one that they serve.
-fn inherit(provenance: &mut IdVec<ArrayId, Provenance>, formula: &Formula, served: ArrayId) {
-    while provenance.len() < formula.arrays.len() {
-        provenance.push(provenance[served]);
-    }
-}
-
-/// A step of the graph that a hand-written task computes. Nothing fuses with it.
-#[derive(Clone)]
-pub struct NativeStep {
-    pub step: usize,
-    pub operands: Vec<ArrayId>,
-    pub results: Vec<ArrayId>,
-}
-
-pub enum Work {
-    Kernel(Call),
-    Native(NativeStep),
-}
+pub const INLINE: Rule = ("inline", inline::inline);
 
 /// A graph as a sequence of kernel calls.
 pub struct Fused {
@@ -110,35 +45,45 @@ pub struct Fused {
     pub in_place: Vec<(ArrayId, ArrayId)>,
 }
 
-pub fn fuse(graph: &Graph, target: Target) -> Fused {
-    let mut whole = assemble::assemble(graph);
-    phases::split_phases(&mut whole, matches!(target, Target::Cpu(_)));
-    crowded::split_crowded_scatters(&mut whole);
-    quotients::move_divisions(&mut whole.formula);
-    factor::factor_sums(&mut whole);
-    unroll::unroll_short_reductions(&mut whole.formula);
-    let kept = rounding::round_early(&mut whole);
-    inline::inline(&mut whole.formula, &kept);
-    // On a GPU, whatever is repeated is another trip through memory.
-    if let Target::Cpu(_) = target {
-        recompute::recompute(&mut whole);
-        share::share_dear_functions(&mut whole);
-    } else {
-        range::keep_range_of_operands(&mut whole);
+/// Takes a graph through rewriting and fusion.
+pub fn kernels_of(graph: &Graph, machine: Machine) -> Fused {
+    let (mut whole, model) = (rewrite::assemble(graph), Model::of(machine));
+    whole.apply(rewrite::REDUCTIONS, &model);
+    fuse(whole, &graph.overwrites, &graph.disposable, &model)
+}
+
+/// `overwrites` has the positions of outputs and of the inputs that they may replace. The `disposable` inputs
+/// need not outlast a failure.
+pub fn fuse(
+    mut whole: Whole,
+    overwrites: &[(usize, usize)],
+    disposable: &[usize],
+    model: &Model,
+) -> Fused {
+    let mut estimates = Estimates::default();
+    whole.apply(&[INLINE], model);
+    if recompute::recompute(&mut whole, model, &mut estimates) {
+        whole.assert_valid("recompute");
+        // An array and its copy each have fewer readers.
+        whole.apply(&[INLINE], model);
     }
-    wide::split_wide_statements(&mut whole);
-    narrow::narrow_integers(&mut whole.formula);
-    demand::guard_by_demand(&mut whole.formula);
+    whole.apply(rewrite::READS, model);
+
+    let facts = Facts::of(&mut whole.formula);
     let formula = &whole.formula;
-    let offered: Vec<_> = graph
-        .overwrites
-        .iter()
-        .map(|&(output, leaf)| (formula.outputs[output], formula.inputs[leaf]))
-        .collect();
-    let disposable = Vec::from_iter(graph.disposable.iter().map(|&leaf| formula.inputs[leaf]));
-    let groups = group::group(&mut whole, &offered);
-    let (groups, in_place) = order::order(&whole.formula, groups, &offered, &disposable);
-    let (kernels, work) = kernel::extract(&whole, &groups, &in_place);
+    let offered = Vec::from_iter(
+        overwrites.iter().map(|&(output, input)| (formula.outputs[output], formula.inputs[input])),
+    );
+    let disposable = Vec::from_iter(disposable.iter().map(|&input| formula.inputs[input]));
+    let groups = group::group(&whole, &facts, usize::MAX, &offered, (model, &mut estimates));
+    let (groups, in_place) = order::order(formula, groups, &offered, &disposable);
+    let (mut kernels, work) = extract::extract(&whole, &groups, &in_place);
+    for kernel in &mut kernels {
+        if let Machine::Cpu(_) = model.machine {
+            share::share_dear_functions(kernel);
+        }
+        debug_assert_eq!(kernel.verify(), Ok(()), "after `fuse`:\n{:#}", kernel.formula);
+    }
     Fused { whole, kernels, work, in_place }
 }
 
@@ -172,9 +117,12 @@ impl fmt::Display for Fused {
             let shared: Vec<_> = kernel.shared.iter().map(|axis| axis.extent).collect();
             let (inputs, outputs) = (list(&kernel.formula.inputs), list(&kernel.formula.outputs));
             writeln!(f, "kernel {} ({inputs}) -> ({outputs}) over {shared:?} {{", call.kernel)?;
-            for &statement in &call.statements {
-                formula
-                    .show(&formula.statements[statement], &names)
+            let mut own = kernel.formula.names();
+            call.arrays.iter().for_each(|(array, &whole)| own[array] = names[whole].clone());
+            for statement in &kernel.formula.statements {
+                kernel
+                    .formula
+                    .show(statement, &own)
                     .lines()
                     .try_for_each(|line| writeln!(f, "    {line}"))?;
             }

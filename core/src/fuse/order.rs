@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::group::Group;
+use super::members::Group;
 use crate::base::IdVec;
 use crate::index::{Action, ArrayId, Formula, Statement};
 

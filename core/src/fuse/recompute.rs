@@ -1,227 +1,85 @@
-//! Lets a backward compute an array again, where its inputs have to be kept for the backward anyway.
-//!
-//! An activation's output is then never stored beside its input, nor a norm's. The same goes for
-//! a product that is much wider than its input, such as the hidden layer of a transformer's MLP.
+//! Gives each backward its own copies of the statements that it [computes again](super::keep).
 
-use rustc_hash::FxHashSet;
-
-use super::reads::replacing_reads;
-use super::{Contraction, Provenance, Whole};
+use super::facts::Facts;
+use super::group::{Estimates, group};
+use super::keep::{Forward, repeats};
 use crate::base::IdVec;
-use crate::index::{Action, Array, ArrayId, Exprs, Formula, Statement};
+use crate::index::{ArrayId, Formula, Statement, replacing_reads};
+use crate::plan::cost::model::Model;
+use crate::rewrite::{Provenance, Whole};
 
-/// A smaller array saves too little to pay for another kernel.
-const FEWEST_ELEMENTS: usize = 1 << 16;
-
-/// The dearest element of a map that is computed twice.
-const MOST_COST: usize = 48;
-
-/// Inputs this many times smaller than an array may be kept for its sake.
-const NEGLIGIBLE: usize = 16;
-
-/// A product is repeated only if its result is at least this many times wider than its depth.
-const LEAST_WIDENING: usize = 4;
-
-/// Repeated products may add at most one part in this many to the work of all products.
-const WORK_SHARE: usize = 10;
-
-pub fn recompute(whole: &mut Whole) {
-    let cheap = Repeats::new(whole).maps();
-    if Repeats::new(whole).products(&cheap) {
-        // A repeated product may be the first of the backward to read a map.
-        Repeats::new(whole).maps();
-    }
-}
-
-/// Copies of statements, to go before the first of the backward's statements that needs each.
-struct Repeats<'a> {
-    formula: &'a mut Formula,
-    provenance: &'a mut IdVec<ArrayId, Provenance>,
-    /// The positions of the statements that read each array, ascending.
-    readers: IdVec<ArrayId, Vec<usize>>,
-    copies: Vec<(usize, Statement)>,
-}
-
-impl<'a> Repeats<'a> {
-    fn new(Whole { formula, provenance, .. }: &'a mut Whole) -> Self {
-        let mut readers: IdVec<ArrayId, Vec<usize>> = formula.arrays.map(|_| Vec::new());
-        for (position, statement) in formula.statements.iter().enumerate() {
-            statement
-                .reads(&formula.exprs)
-                .into_iter()
-                .for_each(|read| readers[read].push(position));
-        }
-        Self { formula, provenance, readers, copies: Vec::new() }
-    }
-
-    /// Repeats the maps that are worth it, and tells which.
-    fn maps(mut self) -> FxHashSet<ArrayId> {
-        let mut repeated = FxHashSet::default();
-        for position in 0..self.formula.statements.len() {
-            let map = self.formula.statements[position].clone();
-            if let Some(first) = self.first_use_after_pause(map.target)
-                && self.is_cheap_map(&map)
-                && self.reads(&map).all(|array| self.is_at_hand(array, map.target, first))
-            {
-                repeated.insert(map.target);
-                self.repeat_for_backward(map, first);
-            }
-        }
-        self.finish();
-        repeated
-    }
-
-    /// Repeats the widening products that would lie idle while the most memory is in use, and tells
-    /// whether there were any. The `cheap` maps are not kept, but can be had again.
-    fn products(mut self, cheap: &FxHashSet<ArrayId>) -> bool {
-        let (mut widening, mut budget) = (self.formula.arrays.map(|_| None), 0);
-        for position in 0..self.formula.statements.len() {
-            if let Some(product) = Contraction::of(self.formula, position) {
-                let statement = &self.formula.statements[position];
-                budget += self.formula.points(statement) / WORK_SHARE;
-                widening[statement.target] =
-                    widens(self.formula, statement, &product).then_some(position);
-            }
-        }
-        let mut kept_later = 0;
-        for position in (0..self.formula.statements.len()).rev() {
-            let last = self.formula.statements[position].clone();
-            let Some(first) = self.first_use_after_pause(last.target) else { continue };
-            let (bytes, chain) =
-                (self.formula.type_of(last.target).bytes(), self.product_behind(&last, &widening));
-            let can_be_had = |array| {
-                widening[array].is_some_and(|_| self.readers[array] == [position])
-                    || cheap.contains(&array)
-                    || self.is_at_hand(array, last.target, first)
-            };
-            let product = chain.filter(|product| {
-                bytes <= kept_later
-                    && self.formula.points(product) <= budget
-                    && self.reads(&last).chain(self.reads(product)).all(can_be_had)
-            });
-            let Some(product) = product else {
-                kept_later += bytes;
-                continue;
-            };
-            budget -= self.formula.points(&product);
-            let mut last = last;
-            if product.target != last.target {
-                let (original, copy) = (product.target, self.repeat(product, first));
-                redirect(&mut self.formula.exprs, &self.formula.arrays, &mut last, original, copy);
-            }
-            self.repeat_for_backward(last, first);
-        }
-        self.finish()
-    }
-
-    /// The widening product that `last` is, or that it alone maps over.
-    fn product_behind(
-        &self,
-        last: &Statement,
-        widening: &IdVec<ArrayId, Option<usize>>,
-    ) -> Option<Statement> {
-        let is_finished_by_last = |&array: &ArrayId| {
-            self.readers[array].len() == 1
-                && self.formula.elements(array) == self.formula.elements(last.target)
+/// Tells whether it has made any copies.
+pub fn recompute(whole: &mut Whole, model: &Model, estimates: &mut Estimates) -> bool {
+    let orders = |whole: &Whole| {
+        Vec::from_iter(whole.formula.statements.iter().map(|it| whole.provenance[it.target].order))
+    };
+    let (mut present, mut has_copied) = (orders(whole), false);
+    present.sort_unstable();
+    present.dedup();
+    for &order in present.iter().skip(1) {
+        let (facts, is_later) = (
+            Facts::of(&mut whole.formula),
+            Vec::from_iter(orders(whole).into_iter().map(|it| it >= order)),
+        );
+        let groups = group(whole, &facts, order, &[], (model, estimates));
+        let forward = Forward {
+            formula: &whole.formula,
+            facts: &facts,
+            groups: &groups,
+            is_later: &is_later,
         };
-        let behind = || {
-            let mut reads = self.reads(last).filter(is_finished_by_last);
-            reads.find_map(|array| widening[array]).filter(|_| self.is_cheap_map(last))
-        };
-        widening[last.target].or_else(behind).map(|at| self.formula.statements[at].clone())
+        let is_repeated = repeats(&forward, model);
+        has_copied |= copy(whole, &facts, &is_later, &is_repeated);
     }
-
-    fn reads(&self, statement: &Statement) -> impl Iterator<Item = ArrayId> + use<> {
-        statement.reads(&self.formula.exprs).into_iter()
-    }
-
-    fn is_backward(&self, position: usize) -> bool {
-        self.provenance[self.formula.statements[position].target].is_backward
-    }
-
-    /// Where the backward first reads `array`, if it is a large one that the forward is done with by then
-    /// and that is kept for no other reason.
-    fn first_use_after_pause(&self, array: ArrayId) -> Option<usize> {
-        let (readers, provenance) = (&self.readers[array], self.provenance[array]);
-        let early = readers.iter().position(|&at| self.is_backward(at))?;
-        let could_read_a_copy = |&at: &usize| {
-            self.is_backward(at) && !self.formula.statements[at].needs_whole().contains(&array)
-        };
-        let is_idle = early > 0
-            && !provenance.is_backward
-            && !provenance.oversized
-            && self.formula.elements(array) >= FEWEST_ELEMENTS
-            && !self.formula.outputs.contains(&array)
-            && readers[early..].iter().all(could_read_a_copy);
-        is_idle.then(|| readers[early])
-    }
-
-    fn is_cheap_map(&self, map: &Statement) -> bool {
-        let exprs = &self.formula.exprs;
-        map.action == Action::Define && exprs.work(&[map.value]) <= MOST_COST
-    }
-
-    /// Whether it costs next to nothing to have `input` at `position`, in order to repeat `array`.
-    fn is_at_hand(&self, input: ArrayId, array: ArrayId, position: usize) -> bool {
-        self.formula.elements(input) <= self.formula.elements(array) / NEGLIGIBLE
-            || self.readers[input].last().is_some_and(|&last| last >= position)
-    }
-
-    /// Adds a copy of `statement` before `position`, and returns its target.
-    fn repeat(&mut self, statement: Statement, position: usize) -> ArrayId {
-        let target = self.formula.arrays.push(self.formula.arrays[statement.target].clone());
-        let (own, reader) = (statement.target, self.formula.statements[position].target);
-        let Provenance { step, is_backward, .. } = self.provenance[reader];
-        self.provenance.push(Provenance {
-            step,
-            is_backward,
-            is_repeat: true,
-            ..self.provenance[own]
-        });
-        self.readers.push(Vec::new());
-        self.copies.push((position, Statement { target, ..statement }));
-        target
-    }
-
-    /// The same, and makes the statements from `position` on read the copy.
-    fn repeat_for_backward(&mut self, statement: Statement, position: usize) {
-        let (original, copy) = (statement.target, self.repeat(statement, position));
-        let early = self.readers[original].partition_point(|&reader| reader < position);
-        self.readers[copy] = self.readers[original].split_off(early);
-        let Formula { exprs, arrays, statements, .. } = self.formula;
-        for &reader in &self.readers[copy] {
-            redirect(exprs, arrays, &mut statements[reader], original, copy);
-        }
-    }
-
-    /// Puts the copies in their places, and tells whether there were any.
-    fn finish(mut self) -> bool {
-        let any = !self.copies.is_empty();
-        self.copies.sort_by_key(|&(before, _)| before);
-        for (before, copy) in self.copies.into_iter().rev() {
-            self.formula.statements.insert(before, copy);
-        }
-        any
-    }
+    has_copied
 }
 
-/// Whether a product of two plain matrices makes each row much longer.
-fn widens(formula: &Formula, statement: &Statement, product: &Contraction) -> bool {
-    let [columns, depth] =
-        [product.columns, product.depth].map(|vars| formula.points_of(statement, vars));
-    let mut indices = formula.exprs.loads(&statement.roots()).into_iter().flat_map(|(_, at)| at);
-    columns >= LEAST_WIDENING * depth
-        && indices.all(|index| formula.exprs.vars(index).iter().count() <= 1)
-}
-
-fn redirect(
-    exprs: &mut Exprs,
-    arrays: &IdVec<ArrayId, Array>,
-    reader: &mut Statement,
-    from: ArrayId,
-    to: ArrayId,
-) {
-    reader.map_roots(replacing_reads(exprs, |exprs, array, indices| {
-        (array == from).then(|| exprs.load(to, arrays[to].dtype, indices))
-    }));
+/// Puts each copy just before the first statement that needs it.
+fn copy(
+    whole: &mut Whole,
+    facts: &Facts,
+    is_later: &[bool],
+    is_repeated: &IdVec<ArrayId, bool>,
+) -> bool {
+    let Whole { formula: Formula { exprs, arrays, statements, .. }, provenance, .. } = whole;
+    let (mut first_users, mut copies) = (arrays.map(|_| None::<usize>), arrays.map(|_| None));
+    let mut added = Vec::new();
+    for (at, profile) in facts.profiles.iter().enumerate().rev() {
+        let array = profile.write.array;
+        let user =
+            if is_later[at] { Some(at) } else { first_users[array].filter(|_| is_repeated[array]) };
+        let Some(user) = user else { continue };
+        for read in &profile.reads {
+            first_users[read.array] =
+                Some(first_users[read.array].map_or(user, |first| first.min(user)));
+        }
+        if !is_later[at] {
+            let (target, Provenance { step, order, .. }) =
+                (arrays.push(arrays[array].clone()), provenance[statements[user].target]);
+            provenance.push(Provenance { step, order, original: Some(array), ..provenance[array] });
+            copies[array] = Some(target);
+            added.push((user, Statement { target, ..statements[at].clone() }));
+        }
+    }
+    if added.is_empty() {
+        return false;
+    }
+    let mut redirect = replacing_reads(exprs, |exprs, array, indices| {
+        copies[array].map(|copy| exprs.load(copy, arrays[copy].dtype, indices))
+    });
+    // Sorting keeps the copies for one place last to first, in which order they are popped.
+    added.sort_by_key(|&(user, _)| std::cmp::Reverse(user));
+    for (at, mut statement) in std::mem::take(statements).into_iter().enumerate() {
+        while let Some((_, mut copy)) = added.pop_if(|(user, _)| *user == at) {
+            copy.map_roots(&mut redirect);
+            statements.push(copy);
+        }
+        if is_later[at] {
+            statement.map_roots(&mut redirect);
+        }
+        statements.push(statement);
+    }
+    drop(redirect);
+    whole.formula.remove_dead_statements();
+    true
 }

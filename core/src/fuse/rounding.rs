@@ -3,13 +3,12 @@
 //! An operator computes in f32, and its last statement rounds. That statement is cheap, so inlining
 //! would hand it to each reader, and twice the bytes would be stored.
 
-use super::{Contraction, Whole, inlining};
 use crate::base::{DType, IdVec};
-use crate::index::{Action, ArrayId, Formula, Node};
+use crate::index::{Action, ArrayId, Contraction, Formula, Node, inlining};
 
 /// Joins each rounding with the map before it. Returns which arrays round a matrix product: they must
 /// not be inlined, since they can be stored as its tiles are finished.
-pub fn round_early(Whole { formula, provenance, .. }: &mut Whole) -> IdVec<ArrayId, bool> {
+pub fn round_early(formula: &mut Formula) -> IdVec<ArrayId, bool> {
     let (mut kept, mut producers) = (formula.arrays.map(|_| false), formula.arrays.map(|_| None));
     let mut readers = formula.arrays.map(|_| 0);
     for (position, statement) in formula.statements.iter().enumerate() {
@@ -45,12 +44,8 @@ pub fn round_early(Whole { formula, provenance, .. }: &mut Whole) -> IdVec<Array
             let map = statements[source].clone();
             statements[position].map_roots(inlining(exprs, arrays, &map));
         }
-        kept[target] = sources(formula).into_iter().any(|source| {
-            let reads = formula.statements[source].reads(&formula.exprs);
-            reads.iter().all(|&array| !provenance[array].oversized)
-                && !provenance[target].oversized
-                && Contraction::of(formula, source).is_some()
-        });
+        kept[target] =
+            sources(formula).into_iter().any(|at| Contraction::of(formula, at).is_some());
     }
     kept
 }

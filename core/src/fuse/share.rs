@@ -1,34 +1,18 @@
-//! Computes once a dear function that two statements of an oversized array would each compute.
+//! Computes once a dear function that two statements of a kernel would each compute.
 //!
 //! The backward of `s = cap * tanh(raw / cap)` needs that `tanh` both for `s` and for its slope.
 
-use std::collections::hash_map::Entry;
+use crate::index::{Action, Expr, Memo, Statement, demand};
+use crate::plan::Kernel;
+use crate::plan::cost::arithmetic::STORE_AND_LOAD;
 
-use rustc_hash::FxHashMap;
-
-use super::demand::demand;
-use super::{Whole, inherit};
-use crate::index::{Action, Expr, Formula, Memo, Statement};
-
-/// A cheaper function is no dearer than storing and loading its result.
-const LEAST_COST: usize = 12;
-
-pub fn share_dear_functions(whole: &mut Whole) {
-    let (mut added, mut repeated) = (Vec::new(), repeated_functions(whole));
-    repeated.retain(|&(_, users)| are_linked(whole, users));
-    for (function, users) in repeated {
-        let formula = &mut whole.formula;
-        let still_uses = |&at: &usize| {
-            formula.exprs.reachable(&[formula.statements[at].value]).contains(&function)
-        };
-        if !users.iter().all(still_uses) {
-            continue;
-        }
+pub fn share_dear_functions(kernel: &mut Kernel) {
+    while let Some((function, users)) = repeated_function(kernel) {
+        let formula = &mut kernel.formula;
         let first = formula.statements[users[0]].clone();
-        let like = formula.arrays[first.target].clone();
-        let dtype = formula.exprs.kind(function).dtype();
+        let (like, dtype) =
+            (formula.arrays[first.target].clone(), formula.exprs.kind(function).dtype());
         let target = formula.declare(&format!("{}.shared", like.name), dtype, like.extents);
-        inherit(&mut whole.provenance, formula, first.target);
         let mut memo = Memo::from_iter([(function, formula.load_in_place(target))]);
         for at in users {
             let value = &mut formula.statements[at].value;
@@ -37,48 +21,33 @@ pub fn share_dear_functions(whole: &mut Whole) {
         let conditions = demand(formula, target, &users);
         let is_used = formula.exprs.all(conditions);
         let value = formula.exprs.guarded(is_used, function);
-        added.push((users[0], Statement { target, value, ..first }));
-    }
-    added.sort_by_key(|&(before, _)| before);
-    for (before, statement) in added.into_iter().rev() {
-        whole.formula.statements.insert(before, statement);
+        formula.statements.insert(users[0], Statement { target, value, ..first });
+        kernel.shared.iter_mut().for_each(|axis| axis.axes.insert(users[0], axis.axes[users[0]]));
     }
 }
 
-/// Dear functions, outermost first, with two definitions of one operator and shape that have each.
-fn repeated_functions(whole: &Whole) -> Vec<(Expr, [usize; 2])> {
-    let (formula, exprs) = (&whole.formula, &whole.formula.exprs);
-    let (mut first_users, mut repeated) = (FxHashMap::default(), Vec::new());
-    for (at, statement) in formula.statements.iter().enumerate() {
-        let provenance = whole.provenance[statement.target];
-        if statement.action != Action::Define || !provenance.oversized {
-            continue;
-        }
-        let is_dear = |&node: &Expr| {
-            exprs.cost(node) >= LEAST_COST && exprs.vars(node) == exprs.vars(statement.value)
-        };
-        for function in exprs.reachable(&[statement.value]).into_iter().rev().filter(is_dear) {
-            match first_users.entry((provenance.step, formula.shape(statement.target), function)) {
-                Entry::Occupied(first) => repeated.push((function, [first.remove(), at])),
-                Entry::Vacant(place) => drop(place.insert(at)),
-            }
-        }
-    }
-    repeated
-}
-
-/// Whether oversized arrays lead from one statement to the other. Without such a link the two may end up
-/// in different kernels, and what they share would be stored.
-fn are_linked(whole: &Whole, [first, second]: [usize; 2]) -> bool {
-    let Formula { exprs, statements, .. } = &whole.formula;
-    let mut reached = vec![statements[first].target];
-    for statement in &statements[first + 1..=second] {
-        let reads = statement.reads(exprs);
-        if whole.provenance[statement.target].oversized
-            && reads.iter().any(|read| reached.contains(read))
-        {
-            reached.push(statement.target);
-        }
-    }
-    reached.contains(&statements[second].target)
+/// The outermost dear function that two definitions over the same points have, and their positions.
+fn repeated_function(Kernel { formula, shared, .. }: &Kernel) -> Option<(Expr, [usize; 2])> {
+    let (exprs, statements) = (&formula.exprs, &formula.statements);
+    let dear_functions = |statement: &Statement| {
+        let mut nodes = exprs.reachable(&[statement.value]);
+        nodes.retain(|&node| {
+            exprs.cost(node) as f64 > 2.0 * STORE_AND_LOAD
+                && exprs.vars(node) == exprs.vars(statement.value)
+        });
+        if statement.action == Action::Define { nodes } else { Vec::new() }
+    };
+    let functions = Vec::from_iter(statements.iter().map(dear_functions));
+    let pairs =
+        (0..statements.len()).flat_map(|second| (0..second).map(move |first| [first, second]));
+    // Neighbours share a loop nest, and so their values.
+    let is_apart = |&[first, second]: &[usize; 2]| {
+        statements[first..second].iter().any(|between| between.action != Action::Define)
+    };
+    pairs.filter(is_apart).find_map(|[first, second]| {
+        let function = functions[first].iter().rfind(|it| functions[second].contains(it))?;
+        let are_alike = formula.domain(&statements[first]) == formula.domain(&statements[second])
+            && shared.iter().all(|axis| axis.axes[first] == axis.axes[second]);
+        are_alike.then_some((*function, [first, second]))
+    })
 }

@@ -310,7 +310,8 @@ impl Value {
 
     /// If it is a reshape whose history is kept, gives its buffer to what it was made from, which a
     /// backward would otherwise compute again.
-    pub fn share_with_original(&self) {
+    /// In a `dry_run`, it leaves alone what is older than that.
+    pub fn share_with_original(&self, dry_run: Option<&DryRun>) {
         if !any_call_runs() {
             return;
         }
@@ -321,6 +322,7 @@ impl Value {
         while matches!(source.operation.primitive, Some(Primitive::Reshape(_)))
             && let original = source.operands[0].clone()
             && let Some((earlier, _)) = original.pending_source()
+            && dry_run.is_none_or(|dry_run| original.birth() >= dry_run.since)
         {
             original.fulfil(data.clone(), lineage.clone());
             source = earlier;

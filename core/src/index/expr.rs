@@ -50,12 +50,18 @@ pub enum Node {
 
 impl Node {
     pub fn children(&self) -> SmallVec<[Expr; 4]> {
-        let mut children = SmallVec::new();
-        self.clone().map(|child| {
-            children.push(child);
-            child
-        });
-        children
+        match *self {
+            Self::Const(_) | Self::Var { .. } => SmallVec::new(),
+            Self::Load { ref indices, .. } => SmallVec::from_slice(indices),
+            Self::Sum(ref sum) => sum.terms.iter().map(|&(term, _)| term).collect(),
+            Self::Unary(_, value) | Self::Convert(_, value) | Self::Detach(value) => {
+                SmallVec::from_slice(&[value])
+            }
+            Self::Binary(_, left, right) => SmallVec::from_slice(&[left, right]),
+            Self::Select { condition, then, otherwise } => {
+                SmallVec::from_slice(&[condition, then, otherwise])
+            }
+        }
     }
 
     /// The same operation on other operands. A variable's extent is no operand.
@@ -266,9 +272,12 @@ impl Exprs {
 
     /// Everything under `roots`, once each, operands before their users.
     pub fn reachable(&self, roots: &[Expr]) -> Vec<Expr> {
-        let mut seen = FxHashSet::default();
-        let mut order = Vec::new();
-        let mut pending: Vec<_> = roots.iter().rev().map(|&root| (root, false)).collect();
+        /// Most statements have fewer nodes, and growing would cost more than the walk.
+        const USUAL: usize = 64;
+        let mut seen = FxHashSet::with_capacity_and_hasher(USUAL, Default::default());
+        let mut order = Vec::with_capacity(USUAL);
+        let mut pending =
+            SmallVec::<[_; USUAL]>::from_iter(roots.iter().rev().map(|&root| (root, false)));
         while let Some((expr, expanded)) = pending.pop() {
             if expanded {
                 order.push(expr);

@@ -1,6 +1,8 @@
 //! Index notation with shapes filled in: expressions, bounds, statements and derivatives.
 
 mod bounds;
+mod compensated;
+mod contraction;
 mod derivative;
 mod differentiate;
 mod divisors;
@@ -9,24 +11,34 @@ mod factors;
 mod formula;
 mod integer;
 mod lower;
+mod mask;
+mod parse;
 mod pieces;
 mod pinned;
 mod primitive;
 mod print;
 mod product;
+mod reads;
 mod recurrence;
 mod simplify;
 mod solve;
+mod strides;
 mod usage;
+mod verify;
 mod widen;
 mod window;
 
 pub use bounds::Interval;
+pub use compensated::{sum_and_residue, with_residue};
+pub use contraction::{Contraction, collect_factors, combine, exact_type, factors};
 pub use differentiate::{GradientRequest, Operand, differentiate};
 pub use divisors::Definitions;
 pub use expr::{Expr, Exprs, Memo, Node, VarSet};
 pub use formula::{Action, Array, ArrayId, Axis, Fault, Formula, Statement};
 pub use integer::Sum;
 pub use lower::{describe_backward, lower};
+pub use mask::{Mask, demand, outside, wide_parts};
 pub use primitive::Primitive;
+pub use reads::{inlining, replacing_reads};
 pub use recurrence::Sweep;
+pub use strides::{first_step, stride_along};

@@ -22,9 +22,13 @@ enum Binding {
 /// A subexpression that is used twice gets a `let` of its own once its text is longer than this.
 const LONGEST_REPEAT: usize = 48;
 
+/// With `{:#}`, it is the exact text that [`parse`](super::parse) reads.
 impl fmt::Display for Formula {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = self.names();
+        if f.alternate() {
+            return self.write_exactly(f, &names);
+        }
         self.statements.iter().try_for_each(|statement| f.write_str(&self.show(statement, &names)))
     }
 }
@@ -55,7 +59,7 @@ impl Formula {
             vars: self.var_names(statement),
             texts: FxHashMap::default(),
         };
-        let mut lines = printer.name_subexpressions(statement);
+        let mut lines = printer.name_subexpressions(statement, false);
         let (target, rank) = (&names[statement.target], self.rank(statement.target));
         let keyword = if self.outputs.contains(&statement.target) { "" } else { "let " };
         let (guard, value) = (
@@ -105,12 +109,75 @@ impl Formula {
         lines
     }
 
+    fn write_exactly(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        names: &IdVec<ArrayId, String>,
+    ) -> fmt::Result {
+        self.inputs
+            .iter()
+            .try_for_each(|&it| writeln!(f, "input {}: {};", names[it], self.type_of(it)))?;
+        for statement in &self.statements {
+            let mut printer = Printer {
+                formula: self,
+                names,
+                vars: self.var_names(statement),
+                texts: FxHashMap::default(),
+            };
+            let lets = printer.name_subexpressions(statement, true);
+            let base = |array: &ArrayId| format!(" onto {}", names[*array]);
+            let action = match &statement.action {
+                Action::Define => "define".to_owned(),
+                Action::Recur => "recur".to_owned(),
+                Action::Reduce(op) => op.name().to_owned(),
+                Action::Scatter { base: start, indices } => {
+                    format!(
+                        "scatter [{}]{}",
+                        printer.list(indices),
+                        start.as_ref().map(base).unwrap_or_default()
+                    )
+                }
+                Action::Update { base: start, indices, adds } => {
+                    format!(
+                        "{} [{}]{}",
+                        if *adds { "increase" } else { "update" },
+                        printer.list(indices),
+                        base(start)
+                    )
+                }
+                Action::Check(_) => "check".to_owned(),
+                Action::Await(arrays) => {
+                    format!("await{}", String::from_iter(arrays.iter().map(base)))
+                }
+            };
+            let axes = printer
+                .vars
+                .iter()
+                .zip(self.domain(statement))
+                .map(|(var, extent)| format!("{var}: {extent}"));
+            let guard = match self.exprs.is(statement.guard, true) {
+                true => String::new(),
+                false => format!(" where {}", printer.at(statement.guard, Binding::Choice)),
+            };
+            let (target, value) = (statement.target, printer.at(statement.value, Binding::Choice));
+            let keyword = if self.outputs.contains(&target) { "output" } else { "let" };
+            let (ty, axes) = (self.type_of(target), Vec::from_iter(axes).join(", "));
+            writeln!(
+                f,
+                "{keyword} {}: {ty} |{axes}| {lets}{action} {value}{guard};",
+                names[target]
+            )?;
+        }
+        Ok(())
+    }
+
     /// Whether `extent` stands for all the axes under `..`, in a formula that is only printed.
     fn is_rest(&self, extent: Expr) -> bool {
         matches!(*self.exprs.node(extent), Node::Load { array, .. } if *self.arrays[array].name == *"..")
     }
 
-    fn var_names(&self, statement: &Statement) -> Vec<String> {
+    /// A distinct name for each axis of `statement`.
+    pub fn var_names(&self, statement: &Statement) -> Vec<String> {
         let mut names: Vec<String> = Vec::new();
         let mut spare =
             ('i'..='z').map(String::from).chain((0..).map(|number| format!("i{number}")));
@@ -146,8 +213,9 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
-    /// Works out the text of everything in `statement`, and returns the `let` lines that it needs.
-    fn name_subexpressions(&mut self, statement: &Statement) -> String {
+    /// Works out the text of everything in `statement`, and returns the `let` lines that it needs. If
+    /// they are to be `inline`, they are `with` clauses.
+    fn name_subexpressions(&mut self, statement: &Statement, inline: bool) -> String {
         let exprs = &self.formula.exprs;
         let order = exprs.reachable(&statement.roots());
         let mut uses = FxHashMap::<Expr, usize>::default();
@@ -158,7 +226,12 @@ impl Printer<'_> {
         let mut lines = String::new();
         for expr in order {
             let mut text = self.text(expr);
-            if text.0.len() > LONGEST_REPEAT && uses.get(&expr) > Some(&1) {
+            let is_repeated = text.0.len() > LONGEST_REPEAT && uses.get(&expr) > Some(&1);
+            if is_repeated && inline {
+                let name = format!("t.{}", lines.matches("with ").count());
+                lines += &format!("with {name} = {}, ", text.0);
+                text = (name, Binding::Atom);
+            } else if is_repeated {
                 let vars: Vec<_> =
                     exprs.vars(expr).iter().map(|position| self.vars[position].as_str()).collect();
                 let name = format!(

@@ -27,15 +27,28 @@ pub struct Entry {
     _temporary: Option<TempDir>,
 }
 
-/// The code that `key` stands for. If the cache lacks it, `build` writes it to the path it is given.
-pub fn fetch(key: &[&str], build: impl Fn(&Path) -> Result<()>) -> Result<Entry> {
+/// Where the cache is, unless there can be none.
+pub fn directory() -> Option<&'static Path> {
     static DIRECTORY: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
         let chosen =
             std::env::var_os("OPTASK_CACHE_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
         let directory = chosen.or_else(|| Some(dirs::cache_dir()?.join("optask")))?;
         open(&directory).inspect_err(|error| warn(&directory, error)).ok()
     });
-    fetch_from(DIRECTORY.as_deref(), key, build)
+    DIRECTORY.as_deref()
+}
+
+/// The name of the file that `key` stands for.
+pub fn file_name(key: &[&str], extension: &str) -> String {
+    let mut hasher = blake3::Hasher::new();
+    key.iter()
+        .for_each(|part| _ = hasher.update(&part.len().to_le_bytes()).update(part.as_bytes()));
+    format!("{}.{extension}", hasher.finalize().to_hex())
+}
+
+/// The code that `key` stands for. If the cache lacks it, `build` writes it to the path it is given.
+pub fn fetch(key: &[&str], build: impl Fn(&Path) -> Result<()>) -> Result<Entry> {
+    fetch_from(directory(), key, build)
 }
 
 fn fetch_from(
@@ -43,10 +56,7 @@ fn fetch_from(
     key: &[&str],
     build: impl Fn(&Path) -> Result<()>,
 ) -> Result<Entry> {
-    let mut hasher = blake3::Hasher::new();
-    key.iter()
-        .for_each(|part| _ = hasher.update(&part.len().to_le_bytes()).update(part.as_bytes()));
-    let name = format!("{}.kernel", hasher.finalize().to_hex());
+    let name = file_name(key, "kernel");
     if let Some(path) =
         directory.map(|directory| directory.join(&name)).filter(|path| is_intact(path))
     {

@@ -1,56 +1,21 @@
 //! What a device must do for programs to run on it. The rest of the runtime is the same on all.
 #![allow(unsafe_code)]
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::compile::{Built, Kernels};
 use super::frame::Frame;
-use super::plan::Plan;
-use super::thunk::{Location, NativeThunk, Task, tasks};
+use super::location::Location;
+use super::requests::ResourceRequests;
+use super::thunk::NativeThunk;
 use crate::base::{Allocator, Buffer, Device, Result};
+use crate::lower::Lowered;
 use crate::ranks::{Communicator, Session};
-use crate::schedule::Schedule;
-
-/// What the thunks of a program need, beside the buffers that the plan gives them.
-#[derive(Debug, Default)]
-pub struct ResourceRequests {
-    /// The bytes that each host thread may use during one launch.
-    pub thread_scratch: usize,
-    /// The bytes that one native task may use while it runs.
-    pub scratch: usize,
-    /// The libraries for which the device must have handles, by the names that it knows them by.
-    pub libraries: BTreeSet<&'static str>,
-    /// Whether the device must be connected to those of the other ranks.
-    pub communicator: bool,
-}
-
-impl ResourceRequests {
-    /// What the tasks of `plan` ask for on any device. Those that need scratch run one at a time, so the
-    /// largest request serves them all.
-    pub fn of_plan(plan: &Plan, schedules: &[&Schedule]) -> Self {
-        let mut requests = Self::default();
-        for task in tasks(&plan.thunks) {
-            match task {
-                Task::Launch(launch) => {
-                    let bytes = schedules[launch.kernel].invocations[launch.invocation].scratch;
-                    requests.thread_scratch = requests.thread_scratch.max(bytes);
-                }
-                Task::Native(native) => {
-                    requests.scratch = requests.scratch.max(native.task().entry.scratch)
-                }
-                Task::Collective(_) => requests.communicator = true,
-                Task::Copy { .. } | Task::Wait { .. } => {}
-            }
-        }
-        requests
-    }
-}
 
 /// A device that runs compiled kernels.
 pub trait Engine: Send + Sync + Sized + 'static {
-    /// The loaded functions of one schedule.
+    /// The loaded functions of one kernel.
     type Code: Send + Sync;
     /// What one program keeps on the device between runs, such as handles and recordings.
     type Resources: Send + Sync;
@@ -79,8 +44,8 @@ pub trait Engine: Send + Sync + Sized + 'static {
 
     fn kernels(&self) -> &Kernels<Self::Code>;
 
-    /// Turns the source of a lowered schedule into code.
-    fn load(&self, schedule: &Schedule, source: &str) -> Result<Self::Code>;
+    /// Turns the source of a lowered kernel into code.
+    fn load(&self, lowered: &Lowered, source: &str) -> Result<Self::Code>;
 
     /// Declares the library that one invocation calls, if any.
     fn prepare(
@@ -120,14 +85,14 @@ pub trait Engine: Send + Sync + Sized + 'static {
 /// that has as many bytes as the work takes, and that stays allocated until the queue has sent the work or is dropped.
 /// What is read must have been written. What is written must be in use nowhere else.
 pub trait Queue<'a, E: Engine> {
-    /// Runs one invocation: a kernel or a library call. `frame` has the addresses of the arguments,
-    /// and they may have moved by the next call.
+    /// Runs one invocation: a kernel or a library call. `address` gives that of an argument for one of the
+    /// host threads, and it may have moved by the next call.
     unsafe fn launch(
         &mut self,
         kernel: &'a Built<E::Code>,
         invocation: usize,
         arguments: &[Location],
-        frame: &Frame<'_>,
+        address: impl Fn(Location, usize) -> usize,
     ) -> Result<()>;
 
     /// Runs a native task. Its errors are blamed on its operator.

@@ -1,20 +1,34 @@
 //! Feeds the thunks of a program to a device's queue.
 #![allow(unsafe_code)]
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use super::collective::{Exchange, transfers};
+use super::collective::{Agenda, Exchange, transfers};
+use super::compile::Built;
 use super::engine::{Engine, Queue};
 use super::frame::{Duplicate, Frame};
+use super::location::Location;
+use super::memory_plan::{MemoryPlan, STATUS_WORDS};
 use super::observer::Observer;
 use super::offset::{Module, Offset};
-use super::plan::{Plan, STATUS_WORDS};
-use super::program::Program;
-use super::thunk::{Between, DynamicSliceThunk, Location, LoopThunk, Task, Thunk};
+use super::requests::ResourceRequests;
+use super::thunk::{Between, DynamicSliceThunk, LoopThunk, Task, Thunk};
 use super::{Claim, Failure, Overwrite, settings};
 use crate::capture::unrecorded;
 use crate::graph::Snapshot;
+
+pub struct Program<E: Engine> {
+    pub engine: &'static E,
+    pub plan: MemoryPlan,
+    pub kernels: Vec<Arc<Built<E::Code>>>,
+    pub requests: ResourceRequests,
+    /// What it has the ranks exchange, if it asks for a communicator.
+    pub agenda: Option<Agenda>,
+    pub resources: OnceLock<E::Resources>,
+    pub has_succeeded: AtomicBool,
+}
 
 /// # Safety
 ///
@@ -93,7 +107,7 @@ impl<E: Engine> Run<'_, '_, E> {
         if E::IS_SYNCHRONOUS || self.program.has_succeeded.load(Ordering::Relaxed) {
             return Ok(None);
         }
-        let Plan { outputs, overwriting, .. } = &self.program.plan;
+        let MemoryPlan { outputs, overwriting, .. } = &self.program.plan;
         let outputs = overwriting[Overwrite::Parameter as usize].iter().map(|&at| &outputs[at]);
         if outputs.clone().map(|output| output.ty.bytes()).sum::<usize>() > MOST_BYTES {
             return Ok(None);
@@ -175,8 +189,9 @@ impl<E: Engine> Run<'_, '_, E> {
         match task {
             Task::Launch(launch) => self.attempt(|run| {
                 let kernel = &run.program.kernels[launch.kernel];
+                let address = |location, thread| frame.address_for(location, thread);
                 // SAFETY: the plan provides for it.
-                unsafe { run.queue.launch(kernel, launch.invocation, &launch.arguments, frame) }?;
+                unsafe { run.queue.launch(kernel, launch.invocation, &launch.arguments, address) }?;
                 run.unchecked |= launch.can_fail;
                 if E::IS_SYNCHRONOUS { run.check() } else { Ok(()) }
             }),
@@ -221,12 +236,12 @@ impl<E: Engine> Run<'_, '_, E> {
         let duration = start.elapsed();
         self.observer.iter().for_each(|observer| observer.launched(moment, start, duration));
         if self.prints {
-            let moment = &self.program.plan.moments[moment];
-            let callers = moment.callers(self.snapshot).into_iter();
+            let summary = &self.program.plan.summaries[moment];
+            let callers = summary.callers(self.snapshot).into_iter();
             let mut operators: Vec<_> = callers.map(|caller| caller.operator).collect();
             operators.dedup();
             let (micros, operators) = (duration.as_secs_f64() * 1e6, operators.join(", "));
-            eprintln!("optask: {micros:10.1} us  {}: {operators}", moment.name);
+            eprintln!("optask: {micros:10.1} us  {}: {operators}", summary.name);
         }
         Ok(())
     }

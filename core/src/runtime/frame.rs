@@ -7,9 +7,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::arena::ALIGNMENT;
-use super::engine::{Engine, ResourceRequests};
-use super::plan::{Output, Plan, STATUS_WORDS};
-use super::thunk::Location;
+use super::requests::ResourceRequests;
+
+use super::location::Location;
+use super::memory_plan::{MemoryPlan, Output, STATUS_WORDS};
 use super::{Claim, Overwrite};
 use crate::base::{Allocator, Buffer, Data, Result, Scalar};
 use crate::capture::{self, BufferKind};
@@ -27,7 +28,7 @@ pub struct Duplicate {
 }
 
 pub struct Frame<'a> {
-    plan: &'a Plan,
+    plan: &'a MemoryPlan,
     snapshot: &'a Snapshot,
     allocator: &'a Arc<dyn Allocator>,
     /// Where each input is, or its copy.
@@ -45,12 +46,12 @@ pub struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     pub fn new(
-        engine: &'a impl Engine,
-        plan: &'a Plan,
+        allocator: &'a Arc<dyn Allocator>,
+        threads: usize,
+        plan: &'a MemoryPlan,
         requests: &ResourceRequests,
         snapshot: &'a Snapshot,
     ) -> Result<Self> {
-        let (allocator, threads) = (engine.allocator(), engine.threads());
         let aligned = |bytes: usize| bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(bytes);
         let (scratch, thread_stride) = (plan.arena_bytes, aligned(requests.thread_scratch));
         let thread_scratch = scratch.saturating_add(aligned(requests.scratch));
@@ -123,7 +124,7 @@ impl<'a> Frame<'a> {
 
     /// What the parameter block starts as. Each value is in the first bytes of its word.
     pub fn words(&self) -> SmallVec<[[u8; WORD]; 32]> {
-        let Plan { scalars, checks, .. } = self.plan;
+        let MemoryPlan { scalars, checks, .. } = self.plan;
         let count = STATUS_WORDS + scalars.len() + checks.len();
         let mut words = SmallVec::<[_; 32]>::from_elem([0; WORD], count);
         let (values, codes) = words[STATUS_WORDS..].split_at_mut(scalars.len());

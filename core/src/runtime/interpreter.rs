@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::collective::{Agenda, VERDICT, describe, transfers};
 use super::native::interpret_native;
-use super::{Backend, Claim, Executable, Failure, host};
+use super::{Backend, Claim, Executable, Failure, Planner, host};
 use crate::base::{Allocator, BinaryOp, Buffer, Data, Device, Error, Result, Scalar};
 use crate::capture::{self, BufferKind};
 use crate::graph::{Feed, Graph, Leaf, Operation, Region, Snapshot, Step, Table, ValueId, Yield};
@@ -35,12 +35,16 @@ impl Backend for Interpreter {
         Ok(())
     }
 
-    fn compile(&'static self, _: &Graph) -> Result<Arc<dyn Executable>> {
+    fn compile(&'static self, _: &Graph, _: Option<&Planner>) -> Result<Arc<dyn Executable>> {
         Ok(Arc::new(Self))
     }
 
-    fn compile_dry(&'static self, graph: &Graph) -> Result<Arc<dyn Executable>> {
-        self.compile(graph)
+    fn compile_dry(
+        &'static self,
+        graph: &Graph,
+        _: Option<&Planner>,
+    ) -> Result<Arc<dyn Executable>> {
+        self.compile(graph, None)
     }
 }
 

@@ -14,14 +14,21 @@ mod execute;
 mod frame;
 mod host;
 mod interpreter;
+mod location;
+mod memory_plan;
 mod native;
 mod observer;
 mod offset;
-mod plan;
+mod planner;
+mod prepare;
 mod program;
+mod render;
 mod report;
+mod requests;
 mod settings;
 mod thunk;
+mod tuned;
+mod tuning;
 mod unit;
 
 use std::ops::Range;
@@ -29,14 +36,22 @@ use std::sync::{Arc, LazyLock};
 
 use crate::base::{Allocator, Buffer, Device, Error, Result};
 use crate::capture::{self, BufferKind};
-use crate::graph::{Blame, Graph, Origin, Snapshot, Step, lower_regions};
-pub use compile::Stage;
+use crate::graph::{Blame, Graph, Origin, Snapshot};
+use crate::plan::Machine;
 pub use interpreter::{interpret_graph, interpret_graph_with};
+pub use planner::{KernelTuning, Met, Planner, Planning};
+pub use render::{Stage, render};
 pub use report::findings;
+pub use settings::cpu as this_cpu;
 
 /// What the front door needs of a device.
 pub trait Backend: Send + Sync {
     fn memory(&self) -> &Arc<dyn Allocator>;
+
+    /// What its kernels are planned for, if it has any.
+    fn machine(&self) -> Option<Machine> {
+        None
+    }
 
     /// Writes `bytes` after what the buffer has so far.
     fn store(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()>;
@@ -49,10 +64,18 @@ pub trait Backend: Send + Sync {
         read: &mut dyn FnMut(&[u8]),
     ) -> Result<()>;
 
-    fn compile(&'static self, graph: &Graph) -> Result<Arc<dyn Executable>>;
+    fn compile(
+        &'static self,
+        graph: &Graph,
+        planner: Option<&Planner>,
+    ) -> Result<Arc<dyn Executable>>;
 
     /// A program that only goes through the motions, for a dry run.
-    fn compile_dry(&'static self, graph: &Graph) -> Result<Arc<dyn Executable>>;
+    fn compile_dry(
+        &'static self,
+        graph: &Graph,
+        planner: Option<&Planner>,
+    ) -> Result<Arc<dyn Executable>>;
 }
 
 impl dyn Backend {
@@ -174,17 +197,7 @@ pub fn backend(device: Device) -> Result<&'static dyn Backend> {
     }
 }
 
-/// The text of `graph` at `stage`, and then that of each region's body.
-pub fn render(graph: &Graph, stage: Stage) -> Result<String> {
-    fn with_bodies(graph: &Graph, stage: Stage) -> Result<String> {
-        let mut text = compile::render(graph, stage)?;
-        for Step { operation, .. } in &graph.steps {
-            if let Some(region) = &operation.region {
-                let body = with_bodies(&region.body, stage)?;
-                text += &format!("// The body of {}\n{body}", operation.label());
-            }
-        }
-        Ok(text)
-    }
-    with_bodies(&*lower_regions(graph)?, stage)
+/// What the kernels of `device` are planned for, if it has any.
+pub fn machine_of(device: Device) -> Result<Option<Machine>> {
+    Ok(backend(device)?.machine())
 }

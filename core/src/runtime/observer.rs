@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::plan::Plan;
+use super::memory_plan::MemoryPlan;
 use crate::base::{Buffer, BufferId};
 use crate::capture::{self, BufferKind, BufferRecord, Caller, KernelRecord, Printer};
 use crate::graph::Snapshot;
 
 pub struct Observer<'a> {
-    plan: &'a Plan,
+    plan: &'a MemoryPlan,
     snapshot: &'a Snapshot,
     arena: &'a Buffer,
     /// For each moment, the planned buffers whose lives start then.
@@ -22,7 +22,7 @@ pub struct Observer<'a> {
 impl<'a> Observer<'a> {
     /// `source` gives that of one of the program's kernels.
     pub fn new(
-        plan: &'a Plan,
+        plan: &'a MemoryPlan,
         snapshot: &'a Snapshot,
         arena: &'a Buffer,
         source: impl Fn(usize) -> String + Clone + Send + 'static,
@@ -30,7 +30,7 @@ impl<'a> Observer<'a> {
         capture::each(|recorder| {
             recorder.program(plan.id, || (tasks(plan, snapshot), printer(plan, source.clone())))
         });
-        let mut births = vec![Vec::new(); plan.moments.len()];
+        let mut births = vec![Vec::new(); plan.summaries.len()];
         for (position, buffer) in plan.buffers.iter().enumerate() {
             births.get_mut(buffer.life.first).into_iter().for_each(|born| born.push(position));
         }
@@ -87,22 +87,22 @@ impl Drop for Observer<'_> {
     }
 }
 
-fn tasks(plan: &Plan, snapshot: &Snapshot) -> Vec<KernelRecord> {
-    let records = plan.moments.iter().map(|moment| KernelRecord {
-        name: moment.name.clone(),
+fn tasks(plan: &MemoryPlan, snapshot: &Snapshot) -> Vec<KernelRecord> {
+    let records = plan.summaries.iter().map(|summary| KernelRecord {
+        name: summary.name.clone(),
         device: snapshot.targets[0].device,
-        callers: moment.callers(snapshot),
-        operations: moment.operations,
-        bytes: moment.bytes,
+        callers: summary.callers(snapshot),
+        operations: summary.operations,
+        bytes: summary.bytes,
         formula: Arc::default(),
         source: Arc::default(),
     });
     records.collect()
 }
 
-fn printer(plan: &Plan, source: impl Fn(usize) -> String + Send + 'static) -> Printer {
+fn printer(plan: &MemoryPlan, source: impl Fn(usize) -> String + Send + 'static) -> Printer {
     let formulas = plan.formulas.clone();
-    let kernels = Vec::from_iter(plan.moments.iter().map(|moment| moment.kernel));
+    let kernels = Vec::from_iter(plan.summaries.iter().map(|summary| summary.kernel));
     Box::new(move |records| {
         let print = |kernel: usize| (formulas[kernel].to_string().into(), source(kernel).into());
         let texts: Vec<(Arc<str>, Arc<str>)> = (0..formulas.len()).map(print).collect();

@@ -1,6 +1,6 @@
 //! The offsets of dynamic slices.
 
-use super::thunk::Location;
+use super::location::Location;
 use crate::base::{BinaryOp, DType, Scalar, UnaryOp};
 
 #[derive(Clone, Debug, PartialEq)]

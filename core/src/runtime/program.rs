@@ -6,39 +6,36 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::collective::{Agenda, Exchange};
-use super::compile::Built;
+
 use super::dry::DryProgram;
-use super::engine::{Engine, ResourceRequests};
-use super::execute::execute;
+use super::engine::Engine;
+use super::execute::{Program, execute};
 use super::frame::Frame;
+use super::memory_plan::MemoryPlan;
 use super::observer::Observer;
-use super::plan::Plan;
+use super::planner::Planner;
+use super::prepare::prepare;
+use super::requests::ResourceRequests;
 use super::thunk::{Task, tasks};
 use super::unit::Unit;
 use super::{Backend, Claim, Executable, Failure};
 use crate::base::{Allocator, Buffer, Result};
 use crate::graph::{Graph, Snapshot, lower_regions};
-use crate::schedule::Schedule;
+use crate::lower::Lowered;
+use crate::plan::Machine;
 use crate::{capture, emit, ranks};
-
-pub struct Program<E: Engine> {
-    engine: &'static E,
-    pub plan: Plan,
-    pub kernels: Vec<Arc<Built<E::Code>>>,
-    requests: ResourceRequests,
-    /// What it has the ranks exchange, if it asks for a communicator.
-    agenda: Option<Agenda>,
-    resources: OnceLock<E::Resources>,
-    pub has_succeeded: AtomicBool,
-}
 
 impl<E: Engine> Backend for E {
     fn memory(&self) -> &Arc<dyn Allocator> {
         self.allocator()
+    }
+
+    fn machine(&self) -> Option<Machine> {
+        Some(self.kernels().machine())
     }
 
     fn store(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
@@ -54,20 +51,25 @@ impl<E: Engine> Backend for E {
         self.read(buffer, range, read)
     }
 
-    fn compile(&'static self, graph: &Graph) -> Result<Arc<dyn Executable>> {
-        let load = |schedule: &Schedule, source: &str| self.load(schedule, source);
+    fn compile(
+        &'static self,
+        graph: &Graph,
+        planner: Option<&Planner>,
+    ) -> Result<Arc<dyn Executable>> {
+        let load = |lowered: &Lowered, source: &str| self.load(lowered, source);
+        let build = |graph: &Graph| {
+            let (fused, guides) = prepare(self, graph, planner)?;
+            self.kernels().compile(&fused.kernels, guides, load).map(|built| (fused, built))
+        };
         let (graph, mut kernels) = (lower_regions(graph)?, Vec::new());
-        let unit =
-            match Unit::new(&graph, &|graph| self.kernels().compile(graph, load), &mut kernels) {
-                // The other ranks are waiting for this one at the program's first meeting.
-                Err(error) if graph.communicates() => {
-                    ranks::joined()?.session()?.meet(&[], Err(error))
-                }
-                outcome => outcome,
-            }?;
-        let schedules: Vec<_> = kernels.iter().map(|kernel| &kernel.schedule).collect();
-        let plan = Plan::new(&unit, &schedules, E::ALIGNMENT);
-        let mut requests = ResourceRequests::of_plan(&plan, &schedules);
+        let unit = match Unit::new(&graph, &build, &mut kernels) {
+            // The other ranks are waiting for this one at the program's first meeting.
+            Err(error) if graph.communicates() => ranks::joined()?.session()?.meet(&[], Err(error)),
+            outcome => outcome,
+        }?;
+        let lowered: Vec<_> = kernels.iter().map(|kernel| &kernel.lowered).collect();
+        let plan = MemoryPlan::new(&unit, &lowered, E::ALIGNMENT);
+        let mut requests = ResourceRequests::of_plan(&plan, &lowered);
         for task in tasks(&plan.thunks) {
             if let Task::Launch(launch) = task {
                 self.prepare(&kernels[launch.kernel], launch.invocation, &mut requests);
@@ -86,8 +88,12 @@ impl<E: Engine> Backend for E {
         }))
     }
 
-    fn compile_dry(&'static self, graph: &Graph) -> Result<Arc<dyn Executable>> {
-        Ok(Arc::new(DryProgram::new(self, graph)?))
+    fn compile_dry(
+        &'static self,
+        graph: &Graph,
+        planner: Option<&Planner>,
+    ) -> Result<Arc<dyn Executable>> {
+        Ok(Arc::new(DryProgram::new(self, graph, planner)?))
     }
 }
 
@@ -113,7 +119,13 @@ impl<E: Engine> Program<E> {
 impl<E: Engine> Executable for Program<E> {
     fn run(&self, snapshot: &Snapshot, claim: Claim<'_>) -> Result<Vec<Arc<Buffer>>, Failure> {
         let prepared = self.initialize().and_then(|resources| {
-            let frame = Frame::new(self.engine, &self.plan, &self.requests, snapshot)?;
+            let frame = Frame::new(
+                self.engine.allocator(),
+                self.engine.threads(),
+                &self.plan,
+                &self.requests,
+                snapshot,
+            )?;
             Ok((frame, self.engine.queue(resources)?))
         });
         let ((frame, queue), exchange) = match &self.agenda {
@@ -127,7 +139,7 @@ impl<E: Engine> Executable for Program<E> {
         };
         let observer = capture::is_active().then(|| {
             let kernels = self.kernels.clone();
-            let source = move |kernel: usize| emit::source(&kernels[kernel].schedule.module);
+            let source = move |kernel: usize| emit::source(&kernels[kernel].lowered.module);
             Observer::new(&self.plan, snapshot, frame.arena(), source)
         });
         // SAFETY: the frame was made for this program's plan, on its device.

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use crate::base::{Error, Result};
 use crate::ir::VectorUnit;
+use crate::plan::{Cpu, Machine};
 use crate::ranks;
 
 /// The value of a variable, unless it is unset or empty.
@@ -71,4 +72,30 @@ pub fn vector_unit() -> Result<VectorUnit> {
             names.join(", ")
         ))
     })
+}
+
+/// This processor, as plans see it.
+pub fn cpu() -> Result<Machine> {
+    static CACHES: LazyLock<[usize; 3]> = LazyLock::new(caches);
+    Ok(Machine::Cpu(Cpu { unit: vector_unit()?, threads: threads()?, caches: *CACHES }))
+}
+
+/// Those of the first core. Where cores differ, asking the running one would change plans from run to run.
+fn caches() -> [usize; 3] {
+    let mut caches = Cpu::USUAL_CACHES;
+    for index in 0..8 {
+        let read = |fact| {
+            std::fs::read_to_string(format!(
+                "/sys/devices/system/cpu/cpu0/cache/index{index}/{fact}"
+            ))
+            .ok()
+        };
+        let number = |fact| read(fact)?.trim().trim_end_matches('K').parse::<usize>().ok();
+        if let (Some(level @ 1..=3), Some(kib @ 8..)) = (number("level"), number("size"))
+            && read("type").is_some_and(|kind| kind.trim() != "Instruction")
+        {
+            caches[level - 1] = kib << 10;
+        }
+    }
+    caches
 }

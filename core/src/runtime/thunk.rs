@@ -2,28 +2,13 @@
 
 use std::sync::Arc;
 
+use super::location::Location;
 use super::offset::{Module, Offset};
 use crate::graph::{Blame, Operation};
 use crate::task::native::NativeTask;
 
-/// Where an argument points.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Location {
-    Input(usize),
-    Output(usize),
-    /// The buffer at this position in [`Plan::buffers`](super::plan::Plan::buffers).
-    Arena(usize),
-    /// An 8-byte word of the parameter block: the status, each scalar input, then each check's code.
-    /// Whatever changes between runs without changing the code arrives this way.
-    Word(usize),
-    /// This many bytes into the scratch of the CPU thread that runs the block.
-    Scratch(usize),
-    /// An address that an enclosing thunk works out as the program runs.
-    View(usize),
-}
-
 pub enum Thunk {
-    /// Work for the device, and its position in [`Plan::moments`](super::plan::Plan::moments).
+    /// Work for the device, and its position in [`MemoryPlan::summaries`](super::memory_plan::MemoryPlan::moments).
     Task(Task, usize),
     Loop(LoopThunk),
     DynamicSlice(DynamicSliceThunk),

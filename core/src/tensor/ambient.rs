@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::SplitBatch;
 use crate::base::{DType, Device};
 use crate::graph::{Origin, Value};
+use crate::runtime::Planner;
 
 #[derive(Default)]
 pub(super) struct Ambient {
@@ -15,6 +16,8 @@ pub(super) struct Ambient {
     pub precision: Option<DType>,
     /// The outermost composite operator.
     pub composite: Option<Origin>,
+    /// Where the plans of new programs come from, if not from the cost model and earlier tuning.
+    pub planner: Option<Arc<Planner>>,
     pub split: Option<SplitBatch>,
     /// The index of each loop whose body is being traced, outermost first.
     pub indices: Vec<Arc<Value>>,

@@ -97,7 +97,7 @@ fn run(mut snapshot: Snapshot, mut replacement: Option<&mut Replacement<'_>>) ->
     let replaced = replacement.as_ref().map_or_else(Vec::new, |it| it.offer(&mut snapshot));
     snapshot.offer_windows();
     let program = match dry_run {
-        Some(_) => backend(device)?.compile_dry(&snapshot.graph)?,
+        Some(_) => backend(device)?.compile_dry(&snapshot.graph, programs::planner().as_deref())?,
         None => programs::find(device, &snapshot)?,
     };
     let mut lineages = snapshot.lineages(&replaced).into_iter();
@@ -126,10 +126,9 @@ fn run(mut snapshot: Snapshot, mut replacement: Option<&mut Replacement<'_>>) ->
         let lineage = lineages.next().flatten();
         match &dry_run {
             Some(dry_run) if target.birth() < dry_run.since => target.pretend(data, dry_run),
-            Some(_) => target.fulfil(data, lineage),
-            None => {
+            _ => {
                 target.fulfil(data, lineage);
-                target.share_with_original();
+                target.share_with_original(dry_run.as_deref());
             }
         }
     }

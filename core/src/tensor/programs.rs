@@ -5,9 +5,10 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use rustc_hash::FxHashMap;
 
+use super::ambient;
 use crate::base::{Device, Error, Result, Site, lock_process};
 use crate::graph::{Graph, Origin, Snapshot};
-use crate::runtime::{Executable, backend};
+use crate::runtime::{Executable, Met, Planner, Planning, backend};
 
 /// The most programs kept for each device. The least recently used goes first.
 const CAPACITY: usize = 256;
@@ -23,7 +24,8 @@ type Programs = FxHashMap<Graph, (Arc<dyn Executable>, u64)>;
 
 #[derive(Default)]
 struct Cache {
-    programs: FxHashMap<Device, Programs>,
+    /// By device, and by the id of the planner that they were compiled under, or 0.
+    programs: FxHashMap<(Device, u64), Programs>,
     clock: u64,
     /// For each line that ends a graph, how many it has had compiled, and the latest of them.
     history: FxHashMap<(Site, Device), (usize, Graph)>,
@@ -40,9 +42,29 @@ pub fn programs_compiled() -> usize {
     COMPILED.get()
 }
 
+pub(super) fn planner() -> Option<Arc<Planner>> {
+    ambient::with(|ambient| ambient.planner.clone())
+}
+
+/// Runs `body`, whose programs are compiled afresh, with plans as `planning` says. It also returns their kernels.
+pub fn with_planning<T>(
+    planning: Planning,
+    body: impl FnOnce() -> Result<T>,
+) -> Result<(T, Vec<Met>)> {
+    let planner = Arc::new(Planner::new(planning));
+    let result = ambient::scoped(|ambient| &mut ambient.planner, Some(planner.clone()), body);
+    // Any program may have a kernel that is now tuned.
+    let is_stale = |id| id == planner.id || matches!(planner.planning, Planning::Tuned);
+    let stale =
+        Vec::from_iter(lock_process(&CACHE).programs.extract_if(|&(_, id), _| is_stale(id)));
+    drop(stale);
+    Ok((result?, planner.met()))
+}
+
 pub(super) fn find(device: Device, snapshot: &Snapshot) -> Result<Arc<dyn Executable>> {
-    let graph = &snapshot.graph;
-    if let Some(program) = lock_process(&CACHE).get(device, graph) {
+    let (graph, planner) = (&snapshot.graph, planner());
+    let key = (device, planner.as_ref().map_or(0, |planner| planner.id));
+    if let Some(program) = lock_process(&CACHE).get(key, graph) {
         return Ok(program);
     }
     let Origin { operator, site } = snapshot.origin(graph.steps.len() - 1);
@@ -53,11 +75,12 @@ pub(super) fn find(device: Device, snapshot: &Snapshot) -> Result<Arc<dyn Execut
         );
         return Err(Error::invalid_at(operator, message, site));
     }
-    let program = backend(device)?.compile(graph)?;
+    let program = backend(device)?.compile(graph, planner.as_deref())?;
     COMPILED.set(COMPILED.get() + 1);
     let mut cache = lock_process(&CACHE);
-    cache.insert(device, graph, program.clone());
+    cache.insert(key, graph, program.clone());
     if device != Device::Reference
+        && planner.is_none()
         && let Some(change) = cache.record(site, device, graph)
     {
         eprintln!(
@@ -70,16 +93,16 @@ pub(super) fn find(device: Device, snapshot: &Snapshot) -> Result<Arc<dyn Execut
 }
 
 impl Cache {
-    fn get(&mut self, device: Device, graph: &Graph) -> Option<Arc<dyn Executable>> {
-        let (program, used) = self.programs.get_mut(&device)?.get_mut(graph)?;
+    fn get(&mut self, key: (Device, u64), graph: &Graph) -> Option<Arc<dyn Executable>> {
+        let (program, used) = self.programs.get_mut(&key)?.get_mut(graph)?;
         self.clock += 1;
         *used = self.clock;
         Some(program.clone())
     }
 
     #[expect(clippy::mutable_key_type, reason = "an operation hashes by its id")]
-    fn insert(&mut self, device: Device, graph: &Graph, program: Arc<dyn Executable>) {
-        let programs = self.programs.entry(device).or_default();
+    fn insert(&mut self, key: (Device, u64), graph: &Graph, program: Arc<dyn Executable>) {
+        let programs = self.programs.entry(key).or_default();
         if programs.len() >= CAPACITY {
             let oldest = programs.values().map(|&(_, used)| used).min();
             programs.retain(|_, (_, used)| Some(*used) != oldest);

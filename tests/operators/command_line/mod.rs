@@ -1,6 +1,7 @@
 //! The command line, run as a process.
 
 mod emit;
+mod plans;
 mod run;
 
 use std::io::{Seek, Write};

@@ -3,6 +3,7 @@
 use std::panic::catch_unwind;
 
 use fastrand::Rng;
+use optask::__private::middle::{Planning, with_planning};
 use optask::__private::{
     Arithmetic, Kind, Oracle, Rounding, Scalar, TensorType, from_scalars, to_scalars, vjp,
 };
@@ -156,7 +157,14 @@ fn compare(
     }
 
     let computed = if program.fused { pending } else { both_ways(program, inputs, false)?.0 };
-    optask::eval(&computed)?;
+    // Every other program runs under random plans, with its plain inputs and with a NaN.
+    let seed = program.extents.iter().sum::<usize>() + program.values.len();
+    match seed.is_multiple_of(2)
+        && twist.is_none_or(|twist| matches!(twist, Twist::One(x) if x.is_nan()))
+    {
+        true => with_planning(Planning::Random(seed as u64), || optask::eval(&computed))?.0,
+        false => optask::eval(&computed)?,
+    }
     let computed = computed.iter().map(to_scalars).collect::<Result<Elements>>()?;
     match difference(&computed, &expected, tolerance(program)) {
         Some(seen) => blame(Fault::Device, seen),

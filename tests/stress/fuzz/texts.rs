@@ -1,4 +1,4 @@
-//! Kernel IR, pipelines, PTX, and the names of devices.
+//! Kernel IR, plans, pipelines, PTX, and the names of devices.
 
 use optask::__private::{ir, passes};
 use optask::Device;
@@ -19,6 +19,29 @@ fn kernel_ir() {
         let printed = module.to_string();
         assert_eq!(printed.parse::<ir::Module>().unwrap().to_string(), printed);
         ir::verify(&module).is_ok()
+    });
+}
+
+#[test]
+fn plans() {
+    use optask::__private::middle::*;
+    let formula = "input a: f32[6, 50, 64]; input b: f32[64, 96];
+        let s: f32[6, 50, 96] |n: 6, i: 50, j: 96, k: 64| sum a[n, i, k] * b[k, j];
+        output y: f32[6, 50, 96] |n: 6, i: 50, j: 96| define exp(s[n, i, j]);";
+    let text = "kernel (a, b) -> (y) {\n tiles = n:1, i:12x2, j:32\n s.depth = 48\n}\n";
+    let machine = this_cpu().unwrap();
+    let fused =
+        fuse(Whole::of(formula.parse().unwrap(), usize::MAX), &[], &[], &Model::of(machine));
+    fuzz(300, |rng| {
+        let Some((_, plan)) =
+            damaged_text(text, rng).parse::<Plans>().ok().and_then(|mut it| it.0.pop())
+        else {
+            return false;
+        };
+        let Ok(schedule) = schedule(&fused.kernels[0], machine, &Guide::Given(plan)) else {
+            return false;
+        };
+        ir::verify(&lower("kernel", &schedule, machine).unwrap().module).is_ok()
     });
 }
 

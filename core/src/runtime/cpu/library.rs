@@ -6,21 +6,21 @@ use smallvec::SmallVec;
 use super::pool::Team;
 use crate::base::{Error, Result};
 use crate::emit::symbol;
+use crate::lower::Lowered;
 use crate::runtime::cache::Entry;
-use crate::runtime::thunk::Location;
-use crate::schedule::Schedule;
+use crate::runtime::location::Location;
 
 /// Takes the address of each argument, and the number of the block.
 type EntryPoint = unsafe extern "C" fn(*const usize, i64);
 
 pub struct Library {
-    /// For each invocation of the schedule, its function and how many blocks it has.
+    /// For each invocation of the lowered, its function and how many blocks it has.
     functions: Vec<(EntryPoint, usize)>,
     _code: libloading::Library,
 }
 
 impl Library {
-    pub fn load(entry: &Entry, schedule: &Schedule) -> Result<Self> {
+    pub fn load(entry: &Entry, lowered: &Lowered) -> Result<Self> {
         let failed = |error: libloading::Error| {
             let cause = std::error::Error::source(&error)
                 .map(|cause| format!(": {cause}"))
@@ -33,7 +33,7 @@ impl Library {
         // SAFETY: the file was built from our source, which has no initialisers, and has been checked.
         let code = unsafe { libloading::Library::new(&entry.path) }.map_err(failed)?;
         let mut functions = Vec::new();
-        for invocation in &schedule.invocations {
+        for invocation in &lowered.invocations {
             // SAFETY: the emitter gives every kernel this signature.
             let function =
                 unsafe { code.get::<EntryPoint>(symbol(&invocation.function).as_bytes()) }
@@ -64,7 +64,7 @@ impl Library {
                 .for_each(|(to, argument)| *to = address(argument, thread));
         }
         team.run(blocks, move |thread, block| {
-            // SAFETY: the plan gives each argument as much memory as the schedule asked for, blocks write
+            // SAFETY: the plan gives each argument as much memory as the lowered asked for, blocks write
             // to different places, and `run` makes no call after it returns, so the frame and this
             // library outlive them all.
             unsafe { function(addresses[thread * count..].as_ptr(), block as i64) };

@@ -10,11 +10,12 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use super::compile::Kernels;
-use super::engine::{Engine, ResourceRequests};
+use super::engine::Engine;
+use super::requests::ResourceRequests;
 use super::{host, settings};
 use crate::base::{Allocator, Buffer, Device, Result};
 use crate::ir::VectorUnit;
-use crate::schedule::{Machine, Schedule};
+use crate::lower::Lowered;
 pub use cc::version as compiler_version;
 use library::Library;
 use pool::{Pool, Team};
@@ -28,11 +29,7 @@ pub struct Cpu {
 pub fn backend() -> Result<&'static Cpu> {
     static CPU: LazyLock<Result<Cpu>> = LazyLock::new(|| {
         let (unit, threads) = (settings::vector_unit()?, settings::threads()?);
-        Ok(Cpu {
-            unit,
-            pool: Pool::new(threads)?,
-            kernels: Kernels::new(Machine::Cpu { unit, threads }),
-        })
+        Ok(Cpu { unit, pool: Pool::new(threads)?, kernels: Kernels::new(settings::cpu()?) })
     });
     CPU.as_ref().map_err(Clone::clone)
 }
@@ -75,8 +72,8 @@ impl Engine for Cpu {
         &self.kernels
     }
 
-    fn load(&self, schedule: &Schedule, source: &str) -> Result<Library> {
-        Library::load(&cc::build(source, self.unit)?, schedule)
+    fn load(&self, lowered: &Lowered, source: &str) -> Result<Library> {
+        Library::load(&cc::build(source, self.unit)?, lowered)
     }
 
     fn serve(&self, _: &ResourceRequests) -> Result<()> {

@@ -10,7 +10,8 @@ use crate::base::{Device, Result};
 use crate::runtime::compile::Built;
 use crate::runtime::engine::Queue;
 use crate::runtime::frame::Frame;
-use crate::runtime::thunk::{Location, NativeThunk};
+use crate::runtime::location::Location;
+use crate::runtime::thunk::NativeThunk;
 use crate::task::native::{Invocation, Memory, MemoryMut};
 
 fn pointer(address: usize) -> *mut u8 {
@@ -23,9 +24,9 @@ impl<'a> Queue<'a, Cpu> for Team<'a> {
         kernel: &'a Built<Library>,
         invocation: usize,
         arguments: &[Location],
-        frame: &Frame<'_>,
+        address: impl Fn(Location, usize) -> usize,
     ) -> Result<()> {
-        let address = |&location: &Location, thread| frame.address_for(location, thread);
+        let address = |&location: &Location, thread| address(location, thread);
         // SAFETY: the caller promises the same.
         unsafe { kernel.code.launch(invocation, self, arguments, address) };
         Ok(())

@@ -11,17 +11,15 @@ use cudarc::cublas::sys::{
 };
 use cudarc::driver::sys::CUstream;
 
+use super::blas_types::{WORKSPACE_BYTES, check, data_type, operation};
 use super::library::{Library, functions};
 use super::stream::{Handle, Stream, Turn};
 use super::{Version, blas_lt, driver};
-use crate::base::{Allocator, Buffer, DType, Error, Result};
-use crate::schedule::{Gemm, Matrix};
+use crate::base::{Allocator, Buffer, Error, Result};
+use crate::plan::{Gemm, Matrix};
 
 /// The name by which a program requests it.
 pub const LIBRARY: &str = "cublas";
-
-/// What NVIDIA recommends for an H100. With memory of its own, cuBLAS allocates nothing in a graph.
-pub const WORKSPACE_BYTES: usize = 32 << 20;
 
 // Addresses on the GPU are plain numbers.
 functions!(Functions {
@@ -79,13 +77,6 @@ fn version(library: &Library, name: &str) -> Option<[i32; 3]> {
     // SAFETY: it only writes the number.
     let answers = (0..).zip(&mut numbers).all(|(which, number)| unsafe { ask(which, number) } == 0);
     answers.then_some(numbers)
-}
-
-pub fn check(doing: &str, status: cublasStatus_t) -> Result<()> {
-    match status {
-        cublasStatus_t::CUBLAS_STATUS_SUCCESS => Ok(()),
-        _ => Err(Error::Device(format!("cuBLAS could not {doing}: {status:?}"))),
-    }
 }
 
 /// The handle of one GPU, which lasts as long as the process.
@@ -161,33 +152,5 @@ impl Blas {
             )
         };
         check("multiply", status)
-    }
-}
-
-pub fn operation(matrix: &Matrix) -> cublasOperation_t {
-    if matrix.transposed { cublasOperation_t::CUBLAS_OP_T } else { cublasOperation_t::CUBLAS_OP_N }
-}
-
-pub fn data_type(matrix: &Matrix) -> Result<cudaDataType> {
-    match matrix.dtype {
-        DType::F32 => Ok(cudaDataType::CUDA_R_32F),
-        DType::F16 => Ok(cudaDataType::CUDA_R_16F),
-        DType::BF16 => Ok(cudaDataType::CUDA_R_16BF),
-        DType::I32 | DType::I64 | DType::U8 | DType::Bool => {
-            Err(Error::Internal(format!("cuBLAS was given a matrix of {}", matrix.dtype)))
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_floats_have_a_type_in_cublas() {
-        for dtype in DType::ALL {
-            let matrix = Matrix { dtype, start: 0, transposed: false, leading: 1, batch_stride: 0 };
-            assert_eq!(data_type(&matrix).is_ok(), dtype.is_float(), "{dtype}");
-        }
     }
 }

@@ -13,11 +13,11 @@ use cudarc::cublaslt::sys::{
 };
 use cudarc::driver::sys::CUstream;
 
-use super::blas::{WORKSPACE_BYTES, check, data_type, operation};
+use super::blas_types::{WORKSPACE_BYTES, check, data_type, operation};
 use super::library::functions;
 use super::stream::{Stream, Turn};
 use crate::base::{Buffer, Error, Result};
-use crate::schedule::{Gemm, Matrix, ProductLibrary};
+use crate::plan::{Gemm, Matrix, ProductLibrary};
 
 /// What [`Gemm::may_have_bias`] promises.
 const ALIGNMENT: u32 = 16;
@@ -68,7 +68,7 @@ impl Drop for Owned {
     }
 }
 
-/// Tells a GPU's schedules which products the library has an algorithm for.
+/// Tells a GPU's lowered which products the library has an algorithm for.
 pub struct Adviser {
     pub lt: &'static Functions,
     pub stream: &'static Stream,

@@ -3,11 +3,11 @@
 
 use smallvec::SmallVec;
 
-use super::Cuda;
-use super::module::Function;
-use super::stream::Turn;
+use super::blas::Blas;
+
+use super::stream::{Function, Turn};
 use crate::base::Result;
-use crate::schedule::Gemm;
+use crate::plan::Gemm;
 use crate::task::native::Launch;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,8 +42,8 @@ impl Command {
         &self.addresses
     }
 
-    pub fn submit(&self, cuda: &Cuda, turn: &Turn<'_>) -> Result<()> {
-        let (addresses, blas) = (self.addresses(), cuda.blas.get());
+    pub fn submit(&self, blas: Option<&Blas>, turn: &Turn<'_>) -> Result<()> {
+        let addresses = self.addresses();
         // SAFETY: whoever made the command has promised its addresses.
         unsafe {
             match self.action {

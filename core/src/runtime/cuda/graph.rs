@@ -46,7 +46,7 @@ impl Graph {
         // SAFETY: the turn keeps other threads from the stream until the capture has ended.
         unsafe { cuda::stream::begin_capture(turn.raw(), mode) }.map_err(failed)?;
         let record = |command: &Command| {
-            command.submit(cuda, turn)?;
+            command.submit(cuda.blas.get(), turn)?;
             let is_kernel = matches!(command.action(), Action::Kernel(..));
             if is_kernel { last_node(turn) } else { Ok(Handle(null_mut())) }
         };

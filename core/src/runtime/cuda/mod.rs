@@ -6,6 +6,7 @@
 
 mod blas;
 mod blas_lt;
+mod blas_types;
 mod command;
 mod driver;
 mod graph;
@@ -17,23 +18,24 @@ mod nccl_monitor;
 pub mod nvrtc;
 mod queue;
 mod report;
+mod state;
 mod stream;
+mod version;
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use rustc_hash::FxHashMap;
-
 use super::allocator::CachingAllocator;
 use super::compile::{Built, Kernels};
-use super::engine::{Engine, ResourceRequests};
+use super::engine::Engine;
 use super::host;
+use super::requests::ResourceRequests;
 use super::thunk::NativeThunk;
 use crate::base::{Allocator, Buffer, Device, Error, Result, lock};
 use crate::emit::{NVRTC_FLAGS, dynamic_shared_bytes, symbol};
+use crate::lower::{Invocation, Lowered};
+use crate::plan::{Gpu, Machine};
 use crate::ranks::{Communicator, Session};
-use crate::schedule::{Gpu, Invocation, Machine, Schedule};
 use crate::task::native::Launch;
 use blas::Blas;
 use blas_lt::Adviser;
@@ -42,44 +44,9 @@ use driver::Properties;
 use module::Module;
 use queue::{Batch, Replays};
 pub use report::findings;
+use state::{Code, Cuda};
 use stream::Stream;
-
-/// A major and a minor number: of CUDA, or of a GPU's compute capability.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version(i32, i32);
-
-impl Version {
-    const OLDEST_CUDA: Self = Self(12, 0);
-    /// The major versions of CUDA's libraries that are known to work, newest first.
-    const MAJORS: [u32; 2] = [13, 12];
-    /// Older GPUs cannot convert to bf16.
-    const OLDEST_GPU: Self = Self(8, 0);
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.0, self.1)
-    }
-}
-
-pub struct Cuda {
-    stream: &'static Stream,
-    capability: Version,
-    allocator: Arc<dyn Allocator>,
-    kernels: Kernels<Code>,
-    blas: OnceLock<Blas>,
-    /// Whether repeated work goes as CUDA graphs.
-    replays: bool,
-    /// The modules of native tasks, by their source.
-    natives: Mutex<FxHashMap<&'static str, Arc<Module>>>,
-}
-
-/// The loaded kernels of one schedule.
-pub struct Code {
-    /// One for each invocation.
-    actions: Vec<Action>,
-    _module: Option<Module>,
-}
+use version::Version;
 
 pub fn backend(ordinal: usize) -> Result<&'static Cuda> {
     static OPEN: Mutex<Vec<&'static Cuda>> = Mutex::new(Vec::new());
@@ -135,18 +102,6 @@ impl Cuda {
             natives: Mutex::default(),
         })
     }
-
-    /// A copy in host memory of what will be at `address` when the work so far is done.
-    ///
-    /// # Safety
-    ///
-    /// That must be memory of this GPU.
-    unsafe fn fetch(&self, address: usize, bytes: usize) -> Result<Buffer> {
-        let mut copy = host::zeroed(bytes)?;
-        // SAFETY: the caller promises the same.
-        unsafe { self.stream.turn()?.download(address, host::contents_mut(&mut copy)) }?;
-        Ok(copy)
-    }
 }
 
 impl Engine for Cuda {
@@ -191,8 +146,8 @@ impl Engine for Cuda {
         &self.kernels
     }
 
-    fn load(&self, schedule: &Schedule, source: &str) -> Result<Code> {
-        let functions = &schedule.module.functions;
+    fn load(&self, lowered: &Lowered, source: &str) -> Result<Code> {
+        let functions = &lowered.module.functions;
         let load =
             || Module::load(self.stream, &nvrtc::cubin(source, NVRTC_FLAGS, self.capability)?);
         let module = (!functions.is_empty()).then(load).transpose()?;
@@ -213,7 +168,7 @@ impl Engine for Cuda {
                 launch,
             ))
         };
-        let actions = schedule.invocations.iter().map(action).collect::<Result<_>>()?;
+        let actions = lowered.invocations.iter().map(action).collect::<Result<_>>()?;
         Ok(Code { actions, _module: module })
     }
 

@@ -4,14 +4,11 @@
 use std::ffi::CString;
 
 use cudarc::driver::result as cuda;
-use cudarc::driver::sys::{CUfunction, CUfunction_attribute, CUmodule};
+use cudarc::driver::sys::{CUfunction_attribute, CUmodule};
 
 use super::driver::failure;
-use super::stream::{Handle, Stream};
+use super::stream::{Function, Handle, Stream};
 use crate::base::{Error, Result};
-
-/// A kernel, which is usable as long as its module lives.
-pub type Function = Handle<CUfunction>;
 
 pub struct Module {
     handle: Handle<CUmodule>,

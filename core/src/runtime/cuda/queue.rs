@@ -13,7 +13,8 @@ use crate::base::{Result, lock};
 use crate::runtime::compile::Built;
 use crate::runtime::engine::Queue;
 use crate::runtime::frame::Frame;
-use crate::runtime::thunk::{Location, NativeThunk};
+use crate::runtime::location::Location;
+use crate::runtime::thunk::NativeThunk;
 
 /// Fewer commands than this cost less to launch one by one.
 const FEWEST_COMMANDS: usize = 4;
@@ -86,7 +87,9 @@ fn one_by_one(
     commands: &[Command],
     started: &mut usize,
 ) -> Result<()> {
-    commands.iter().try_for_each(|command| command.submit(cuda, turn).map(|()| *started += 1))
+    commands
+        .iter()
+        .try_for_each(|command| command.submit(cuda.blas.get(), turn).map(|()| *started += 1))
 }
 
 pub struct Batch<'a> {
@@ -134,9 +137,9 @@ impl<'a> Queue<'a, Cuda> for Batch<'a> {
         kernel: &'a Built<Code>,
         invocation: usize,
         arguments: &[Location],
-        frame: &Frame<'_>,
+        address: impl Fn(Location, usize) -> usize,
     ) -> Result<()> {
-        let addresses = arguments.iter().map(|&location| frame.address(location) as u64).collect();
+        let addresses = arguments.iter().map(|&location| address(location, 0) as u64).collect();
         // SAFETY: the caller promises the same.
         self.push(unsafe { Command::new(kernel.code.actions[invocation], addresses) })
     }

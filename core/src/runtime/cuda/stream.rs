@@ -12,9 +12,12 @@ use cudarc::driver::sys::{CUcontext, CUresult, CUstream};
 use smallvec::SmallVec;
 
 use super::driver::{Properties, failure};
-use super::module::Function;
+
 use crate::base::{Allocator, Device, Error, Result, lock};
 use crate::task::native::Launch;
+
+/// A kernel, which is usable as long as its module lives.
+pub type Function = Handle<cudarc::driver::sys::CUfunction>;
 
 /// A pointer that only a CUDA library looks behind.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -1,0 +1,174 @@
+//! Recognises a sum of products as a batch of matrix products, whatever its indices.
+
+use super::{Action, Expr, Exprs, Formula, Node, Statement, VarSet};
+use crate::base::{BinaryOp, DType, Kind, ReduceOp, UnaryOp};
+
+/// With fewer rows or columns than this, a register tile reuses too little to pay for packing.
+const FEWEST: usize = 4;
+
+/// A reduction that is `if guard { scale * sum(|depth| left * right) } else { 0 }`.
+#[derive(Clone, Debug)]
+pub struct Contraction {
+    /// Depends on `rows`, `depth` and the batch, which is all other axes.
+    pub left: Expr,
+    /// Depends on `columns`, `depth` and the batch.
+    pub right: Expr,
+    pub scale: Expr,
+    pub guard: Expr,
+    /// Where this is false, terms are left out by zeroing an operand. That is exact unless the other
+    /// operand is not finite there, in which case the sums must be computed term by term.
+    pub term_guard: Expr,
+    /// Whether that zeroes the left operand, and the right one.
+    pub is_zeroed: [bool; 2],
+    pub rows: VarSet,
+    /// Vectors run along these. They hold the target's later axis, unless the product is transposed.
+    pub columns: VarSet,
+    pub depth: VarSet,
+}
+
+impl Contraction {
+    /// The statement at `position` as a contraction, if it is one.
+    pub fn of(formula: &mut Formula, position: usize) -> Option<Self> {
+        let statement = &formula.statements[position];
+        if statement.action != Action::Reduce(ReduceOp::Sum)
+            || formula.exprs.kind(statement.value) != Kind::Float
+        {
+            return None;
+        }
+        let (rank, domain) = (formula.rank(statement.target), formula.domain(statement));
+        let axes = |range: std::ops::Range<usize>| {
+            range.filter(|&axis| domain[axis] > 1).collect::<VarSet>()
+        };
+        let (kept, depth) = (axes(0..rank), axes(rank..domain.len()));
+        let size = |vars: VarSet| vars.iter().map(|axis| domain[axis]).product::<usize>();
+
+        let exprs = &mut formula.exprs;
+        let parts = factors(exprs, statement);
+        let (inner, outer): (Vec<_>, Vec<_>) =
+            parts.into_iter().partition(|&part| exprs.vars(part).meets(depth));
+        let pairs = kept.iter().flat_map(|row| kept.iter().map(move |column| (row, column)));
+        let splits = pairs.filter_map(|(row, column)| Split::new(exprs, &inner, kept, row, column));
+        let split = splits
+            .filter(|split| split.rows.iter().next_back() < split.columns.iter().next_back())
+            .max_by_key(|split| size(split.rows).min(size(split.columns)))
+            .filter(|split| size(split.rows).min(size(split.columns)) >= FEWEST)?;
+
+        let [left, right] = [&split.left, &split.right].map(|parts| {
+            let (guard, product) = combine(exprs, parts);
+            exprs.guarded(guard, product)
+        });
+        let is_zeroed = [&split.left, &split.right]
+            .map(|parts| parts.iter().any(|&part| exprs.kind(part) == Kind::Bool));
+        let (guard, scale) = combine(exprs, &outer);
+        let Split { rows, columns, .. } = split;
+        let (term_guard, _) = combine(exprs, &inner);
+        Some(Self { left, right, scale, guard, term_guard, is_zeroed, rows, columns, depth })
+    }
+
+    /// The same sums, as the transposed product.
+    pub fn transposed(&self) -> Self {
+        let Self { left, right, rows, columns, is_zeroed: [first, second], .. } = *self;
+        let is_zeroed = [second, first];
+        Self { left: right, right: left, rows: columns, columns: rows, is_zeroed, ..*self }
+    }
+}
+
+/// The conditions under which a sum counts a term, and the factors of that term.
+pub fn factors(exprs: &mut Exprs, sum: &Statement) -> Vec<Expr> {
+    let mut parts = exprs.conjuncts(sum.guard);
+    let term = peel_conditions(exprs, sum.value, &mut parts);
+    collect_factors(exprs, term, &mut parts);
+    parts
+}
+
+/// The term inside any `if c { term } else { 0 }`, whose conditions go to `parts`.
+fn peel_conditions(exprs: &mut Exprs, mut term: Expr, parts: &mut Vec<Expr>) -> Expr {
+    let zero = exprs.float(0.0);
+    while let Node::Select { condition, then, otherwise } = *exprs.node(term)
+        && (then == zero || otherwise == zero)
+    {
+        let counts = if otherwise == zero { condition } else { exprs.not(condition) };
+        parts.extend(exprs.conjuncts(counts));
+        term = if otherwise == zero { then } else { otherwise };
+    }
+    term
+}
+
+/// Adds the factors of one flat product to `parts`. A quotient is one factor.
+pub fn collect_factors(exprs: &mut Exprs, value: Expr, parts: &mut Vec<Expr>) {
+    const MOST_PARTS: usize = 32;
+    match *exprs.node(value) {
+        _ if parts.len() >= MOST_PARTS => parts.push(value),
+        Node::Binary(BinaryOp::Mul, a, b) => {
+            [a, b].into_iter().for_each(|factor| collect_factors(exprs, factor, parts))
+        }
+        Node::Unary(UnaryOp::Neg, product) => {
+            collect_factors(exprs, product, parts);
+            parts.push(exprs.float(-1.0));
+        }
+        _ => parts.push(value),
+    }
+}
+
+/// The conjunction of the conditions among `parts`, and the product of the rest.
+pub fn combine(exprs: &mut Exprs, parts: &[Expr]) -> (Expr, Expr) {
+    let (conditions, factors): (Vec<_>, Vec<_>) =
+        parts.iter().partition(|&&part| exprs.kind(part) == Kind::Bool);
+    let one = exprs.float(1.0);
+    (
+        exprs.all(conditions),
+        factors.into_iter().fold(one, |product, factor| exprs.mul(product, factor)),
+    )
+}
+
+/// One way to deal the parts out to two operands.
+struct Split {
+    left: Vec<Expr>,
+    right: Vec<Expr>,
+    rows: VarSet,
+    columns: VarSet,
+}
+
+impl Split {
+    /// The split in which only the left operand sees `row`, and only the right one `column`.
+    fn new(exprs: &Exprs, parts: &[Expr], kept: VarSet, row: usize, column: usize) -> Option<Self> {
+        let (mut right, others): (Vec<_>, Vec<_>) =
+            parts.iter().partition(|&&part| exprs.vars(part).contains(column));
+        let seen_right = exprs.vars_of(&right) & kept;
+        let (mut left, others): (Vec<_>, Vec<_>) =
+            others.into_iter().partition(|&part| exprs.vars(part).contains(row));
+        for part in others {
+            let fits_right = (exprs.vars(part) & kept).without(seen_right).is_empty();
+            if fits_right { right.push(part) } else { left.push(part) }
+        }
+        let seen_left = exprs.vars_of(&left) & kept;
+        let (rows, columns) = (seen_left.without(seen_right), seen_right.without(seen_left));
+        // A condition that both operands can test zeroes both: either may be unwritten where it fails.
+        let is_common = |part: &Expr| {
+            exprs.kind(*part) == Kind::Bool && !exprs.vars(*part).meets(rows | columns)
+        };
+        let [from_left, from_right] =
+            [&left, &right].map(|parts| Vec::from_iter(parts.iter().copied().filter(is_common)));
+        left.extend(from_right);
+        right.extend(from_left);
+        (rows.contains(row) && columns.contains(column)).then_some(Self {
+            left,
+            right,
+            rows,
+            columns,
+        })
+    }
+}
+
+/// A type that holds every value of `value` exactly.
+pub fn exact_type(exprs: &Exprs, value: Expr) -> DType {
+    match *exprs.node(value) {
+        Node::Load { dtype, .. } | Node::Convert(dtype, _) => dtype,
+        Node::Select { then, otherwise, .. }
+            if exprs.as_const(otherwise).is_some_and(|constant| constant.float() == 0.0) =>
+        {
+            exact_type(exprs, then)
+        }
+        _ => DType::F32,
+    }
+}

@@ -1,0 +1,129 @@
+//! Writes a block's stages as one kernel: its threads, its memory and its barriers.
+
+use rustc_hash::FxHashSet;
+
+use super::nest;
+use crate::base::{BinaryOp, DType, Result};
+use crate::index::{ArrayId, Statement};
+use crate::ir::{Dim, Space, Stmt, Var};
+use crate::lower::writer::{Writer, Written};
+use crate::plan::gpu::block::Block;
+use crate::plan::gpu::layout::{X, Y};
+use crate::plan::gpu::work::{Blocks, Spill, Step, Work};
+use crate::plan::nest::{Loop, Role};
+use crate::plan::stages::stage::Storage;
+use crate::plan::{Binding, Bindings};
+
+pub fn write(name: &str, planned: &Blocks, bindings: &Bindings) -> Result<Written> {
+    let Blocks { ref block, ref steps, threads, launched, ref spilled, status } = *planned;
+    let (blocks, shape) = (block.tiled.tiling.blocks(), [threads.x as u32, threads.y as u32, 1]);
+    let mut writer = Writer::new(name, &block.tiled, launched, shape, DType::I32)?;
+    writer.declare_arrays(&block.tiled, bindings, &[]);
+    let check = block
+        .tiled
+        .formula
+        .statements
+        .iter()
+        .any(Statement::is_check)
+        .then(|| writer.declare_check());
+    if let Some(status) = status {
+        let pointer = writer.param("status", DType::I64, false, Binding::Status);
+        writer.buffers.insert(status, pointer);
+    }
+    for (position, dim) in [(X, Dim::X), (Y, Dim::Y)] {
+        let index = writer.ir.thread_index(dim);
+        writer.bind(position, index);
+    }
+    let first = writer.ir.block_index();
+    for &Spill { tile, bytes } in spilled {
+        let array = &block.tiled.formula.arrays[tile];
+        let all = writer.param(&array.name, array.dtype, true, bindings[tile]);
+        let index = writer.ir.cast(DType::I64, first);
+        let start = writer.ir.binary_int(BinaryOp::Mul, index, (bytes / array.dtype.size()) as i64);
+        writer.buffers.insert(tile, writer.ir.offset(all, start));
+    }
+
+    let context = nest::Context { check, is_coarse: block.rounds_to.is_some() };
+    let body = Body { block, steps, spilled, context };
+    if launched == blocks {
+        body.write(&mut writer, first);
+    } else {
+        let rounds = Loop::fixed(&mut writer.exprs, 0, blocks.div_ceil(launched), Role::Kept);
+        writer.repeat("round", &rounds, |writer| {
+            let round = rounds.var(&mut writer.exprs);
+            let round = writer.index(round);
+            let done = writer.ir.binary_int(BinaryOp::Mul, round, launched as i64);
+            let index = writer.ir.binary(BinaryOp::Add, done, first);
+            let exists = writer.ir.binary_int(BinaryOp::Lt, index, blocks as i64);
+            writer.when(exists, |writer| body.write(writer, index));
+        });
+    }
+    Ok(writer.finish())
+}
+
+struct Body<'a> {
+    block: &'a Block,
+    steps: &'a [Step],
+    spilled: &'a [Spill],
+    context: nest::Context,
+}
+
+impl Body<'_> {
+    fn is_spilled(&self, buffer: ArrayId) -> bool {
+        self.spilled.iter().any(|spill| spill.tile == buffer)
+    }
+
+    fn allocate(&self, writer: &mut Writer, carried: bool) {
+        for (tile, bytes) in self.block.tiles() {
+            if self.block.carried.contains(&tile) == carried && !self.is_spilled(tile) {
+                let array = &self.block.tiled.formula.arrays[tile];
+                let len = bytes / array.dtype.size();
+                writer
+                    .buffers
+                    .insert(tile, writer.ir.alloc(&array.name, array.dtype, Space::Shared, len));
+            }
+        }
+    }
+
+    /// The writable global memory behind each of `buffers` that has some.
+    fn global(&self, buffers: &[ArrayId]) -> FxHashSet<ArrayId> {
+        let behind = |&buffer: &ArrayId| match self.block.tiled.storage[buffer] {
+            Storage::Overwritten(by) => Some(by),
+            Storage::Output | Storage::Partial(_) | Storage::Residues => Some(buffer),
+            Storage::Tile(_) => self.is_spilled(buffer).then_some(buffer),
+            Storage::Input | Storage::None => None,
+        };
+        buffers.iter().filter_map(behind).collect()
+    }
+
+    /// The passes plan the barriers for shared memory. Those for global memory are written here.
+    fn write(&self, writer: &mut Writer, index: Var) {
+        self.allocate(writer, true);
+        writer.for_each_tile(&self.block.tiled.tiling, false, index, |writer| {
+            self.allocate(writer, false);
+            let (mut read, mut written) = (FxHashSet::default(), FxHashSet::default());
+            let mut has_waited = false;
+            for step in self.steps {
+                let (reads, writes) = (self.global(&step.reads), self.global(&step.writes));
+                if reads.iter().chain(&writes).any(|buffer| written.contains(buffer))
+                    || !writes.is_disjoint(&read)
+                {
+                    writer.ir.push(Stmt::Barrier);
+                    (read, written) = Default::default();
+                    has_waited = true;
+                }
+                read.extend(reads);
+                written.extend(writes);
+                writer.scoped(|writer| match &step.work {
+                    Work::Nest(layout) => nest::write(writer, layout, self.context),
+                    Work::Product(plan) => plan.write(writer),
+                });
+            }
+            // The next tile may use the same memory.
+            if has_waited && self.block.tiled.tiling.sequence.is_some() || !self.spilled.is_empty()
+            {
+                writer.ir.push(Stmt::Barrier);
+            }
+        });
+    }
+}

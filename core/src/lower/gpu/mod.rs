@@ -1,0 +1,10 @@
+//! Writes a GPU kernel: the threads of a block take a tile through its stages together.
+
+mod copy;
+pub mod kernel;
+mod multiply;
+mod nest;
+mod product;
+mod quick;
+pub mod rerun;
+pub mod sweep;

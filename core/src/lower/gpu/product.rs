@@ -1,0 +1,79 @@
+//! Writes a matrix product: blocks of both operands go to shared memory, and the threads multiply
+//! them into sums that stay in registers.
+
+use super::nest;
+use crate::base::{BinaryOp, DType};
+use crate::index::Expr;
+use crate::ir::{Op, Space, Stmt, Type, Var};
+use crate::lower::writer::Writer;
+use crate::plan::gpu::work::Multiplication;
+use crate::plan::stages::stage::Product;
+
+impl Multiplication {
+    pub fn write(&self, writer: &mut Writer) {
+        writer.repeat("batch", &self.product.batch, |writer| {
+            writer.repeat("rows", &self.patches[0], |writer| {
+                writer.repeat("columns", &self.patches[1], |writer| {
+                    writer.repeat("run", &self.runs, |writer| self.run(writer));
+                });
+            });
+        });
+    }
+
+    fn run(&self, writer: &mut Writer) {
+        let count = self.multiplier.sums();
+        let sums = writer.ir.alloc("sums", DType::F32, Space::Local, count);
+        let zero = writer.exprs.float(0.0);
+        let zero = writer.value(zero);
+        for slot in 0..count {
+            let slot = writer.int(slot);
+            writer.ir.store(sums, slot, zero);
+        }
+        writer.repeat("block", &self.blocks, |writer| {
+            writer.provided(self.is_due, |writer| {
+                for pack in &self.packs {
+                    writer.scoped(|writer| nest::write(writer, pack, nest::Context::default()));
+                }
+                self.multiplier.multiply(writer, sums);
+            });
+        });
+        for piece in self.multiplier.pieces(&mut writer.exprs) {
+            let values = piece.slots.map(|slot| {
+                let slot = writer.int(slot);
+                writer.ir.load(sums, slot, None)
+            });
+            let values: Vec<_> = values.collect();
+            self.store(writer, piece.place, piece.is_own, &values);
+        }
+    }
+
+    /// Stores some neighbouring sums of a row of the patch, or adds them to those of earlier runs.
+    fn store(&self, writer: &mut Writer, place: [Expr; 2], is_own: Expr, values: &[Var]) {
+        let (Product { start, result, row_stride, .. }, exprs) = (&self.product, &mut writer.exprs);
+        let [row, column] = [0, 1].map(|side| {
+            let patch = self.patches[side].var(exprs);
+            exprs
+                .linear(&[(patch, self.multiplier.operands[side].size as i64), (place[side], 1)], 0)
+        });
+        let ends = [self.product.rows.longest(), *row_stride].map(|end| exprs.int(end as i64));
+        let fits = exprs.inside(&[row, column], &ends);
+        let (stores, zero, run) = (exprs.and(is_own, fits), exprs.int(0), self.runs.var(exprs));
+        let is_later = exprs.less(zero, run);
+        let adds = exprs.and(stores, is_later);
+        let offset = exprs.linear(&[(*start, 1), (row, *row_stride as i64), (column, 1)], 0);
+
+        let (pointer, index) = writer.address(*result, offset);
+        let ty = Type::Value { dtype: DType::F32, lanes: values.len() as u16 };
+        let mut value = match values {
+            [only] => *only,
+            _ => writer.ir.define(ty.clone(), Op::Pack(values.to_vec())),
+        };
+        if self.runs.longest() > 1 {
+            let mask = Some(writer.value(adds));
+            let earlier = writer.ir.define(ty, Op::Load { pointer, index, mask });
+            value = writer.ir.binary(BinaryOp::Add, earlier, value);
+        }
+        let mask = Some(writer.value(stores));
+        writer.ir.push(Stmt::Store { pointer, index, value, mask });
+    }
+}

@@ -1,0 +1,171 @@
+//! Stores the results of a sweep, and the evidence that they can be trusted.
+
+use super::place::{Cell, Place, Point, QUAD, STEP, THREADS, registers};
+use super::weights::across_quad;
+use crate::base::{BinaryOp, DType, ReduceOp, Scalar};
+use crate::index::Expr;
+use crate::ir::{LoopKind, Var};
+use crate::lower::writer::Writer;
+use crate::plan::Flags;
+use crate::plan::gpu::layout::{LANE, X, Y};
+use crate::plan::gpu::sweep::pass::Fold;
+use crate::plan::gpu::sweep::shape::{SHARE, WARPS};
+
+/// `totals` has the registers of each fold, and `outputs` the memory of those that are stored.
+pub fn write(
+    writer: &mut Writer,
+    place: Place<'_>,
+    totals: &[Var],
+    outputs: &[Option<Var>],
+    flags: Option<Flags>,
+) {
+    let pass = place.pass;
+    for (position, (fold, &total)) in pass.folds.iter().zip(totals).enumerate() {
+        writer.buffers.insert(fold.target, total);
+        for row in
+            (0..place.rows()).filter(|_| fold.partner.is_none() && pass.maximum != Some(position))
+        {
+            let own = writer.get(total, row);
+            let whole = across_quad(writer, fold.op, own);
+            writer.set(total, row, whole);
+        }
+    }
+    for (fold, &output) in pass.folds.iter().zip(outputs) {
+        let Some(output) = output else { continue };
+        (0..place.rows()).for_each(|row| store_row(writer, place, fold, output, row));
+    }
+    let minds_empty_rows = pass.minds_empty_rows(&mut writer.exprs);
+    if let Some(flags) = flags {
+        let evidence =
+            Evidence { place, sum: registers(writer, "evidence", 1, Scalar::Float(0.0)) };
+        evidence.of_products(writer, totals);
+        evidence.of_hidden_weights(writer);
+        if let Some(top) = pass.maximum.filter(|_| minds_empty_rows) {
+            (0..place.rows()).for_each(|row| evidence.must_be_finite(writer, totals[top], row));
+        }
+        evidence.store(writer, flags);
+    }
+}
+
+fn store_row(writer: &mut Writer, place: Place<'_>, fold: &Fold, output: Var, row: usize) {
+    let pass = place.pass;
+    let store = |writer: &mut Writer, own: Expr, slot: Expr, is_own: Expr| {
+        let exprs = &mut writer.exprs;
+        let mut point = Point::in_row(exprs, pass, row).in_result(own, fold.target, slot);
+        let indices = Vec::from_iter(fold.indices.iter().map(|&index| point.of(exprs, index)));
+        let (value, true_row) = (point.of(exprs, fold.finished), place.true_row(exprs, row));
+        let (offset, share) =
+            (exprs.flatten(&indices, &pass.formula.shape(fold.target)), place.share(exprs));
+        let offset =
+            exprs.linear(&[(share, pass.formula.elements(fold.target) as i64), (offset, 1)], 0);
+        let inside = exprs.inside(&indices, &pass.formula.arrays[fold.target].extents);
+        let conditions = [is_own, exprs.less(true_row, pass.rows.len), inside];
+        let stores = exprs.all(conditions);
+        writer.provided(stores, |writer| {
+            let (value, index) =
+                (writer.value_as(writer.ir.dtype_of(output), value), writer.index(offset));
+            writer.ir.store(output, index, value);
+        });
+    };
+    let exprs = &mut writer.exprs;
+    let Some(partner) = fold.partner else {
+        let (lane, zero, slot) = (exprs.index(X, THREADS.x), exprs.int(0), exprs.int(row as i64));
+        let member = exprs.remainder(lane, QUAD as i64);
+        let leads = exprs.equal(member, zero);
+        return store(writer, zero, slot, leads);
+    };
+    let squares = pass.operands[partner].squares();
+    for cell in Place::cells(row, squares).step_by(2) {
+        writer.count_to("lane", LoopKind::Vector, 2, |writer, lane| {
+            writer.bind(LANE, lane);
+            let exprs = &mut writer.exprs;
+            let (lane, first) = (exprs.index(LANE, 2), Cell::offset(cell, exprs));
+            let slot = exprs.linear(&[(lane, 1)], cell.slot(squares) as i64);
+            let (own, always) = (exprs.add(first, lane), exprs.bool(true));
+            store(writer, own, slot, always);
+        });
+    }
+}
+
+/// A sum that is NaN if anything is in doubt.
+struct Evidence<'a> {
+    place: Place<'a>,
+    sum: Var,
+}
+
+impl Evidence<'_> {
+    fn must_be_finite(&self, writer: &mut Writer, registers: Var, slot: usize) {
+        let (value, so_far) = (writer.get(registers, slot), writer.get(self.sum, 0));
+        let zero = writer.ir.constant(DType::F32, Scalar::Float(0.0));
+        let sum = writer.ir.mul_add(value, zero, so_far);
+        writer.set(self.sum, 0, sum);
+    }
+
+    fn must_be_zero(&self, writer: &mut Writer, value: Expr) {
+        let zero = writer.exprs.float(0.0);
+        let is_doubtful = writer.exprs.binary(BinaryOp::Ne, value, zero);
+        writer.provided(is_doubtful, |writer| {
+            let doubt = writer.ir.constant(DType::F32, Scalar::Float(f64::NAN));
+            writer.set(self.sum, 0, doubt);
+        });
+    }
+
+    fn of_products(&self, writer: &mut Writer, totals: &[Var]) {
+        let Place { pass, shape } = self.place;
+        for (fold, &total) in pass.folds.iter().zip(totals) {
+            let squares = fold.partner.map_or(0, |partner| pass.operands[partner].squares());
+            (0..shape.tall * squares * SHARE)
+                .for_each(|slot| self.must_be_finite(writer, total, slot));
+        }
+    }
+
+    /// A hidden weight depends on the row or on the column. The bands share the columns out.
+    fn of_hidden_weights(&self, writer: &mut Writer) {
+        let Place { pass, shape } = self.place;
+        for &weight in pass.mask.iter().flat_map(|mask| &mask.elsewhere) {
+            if writer.exprs.as_const(weight).is_some() {
+                continue;
+            }
+            let of_columns = writer.exprs.vars(weight).contains(pass.columns.position);
+            writer.repeat_all("outer", &pass.outer, &mut |writer| {
+                if !of_columns {
+                    return (0..self.place.rows()).for_each(|row| {
+                        let exprs = &mut writer.exprs;
+                        let weight = Point::in_row(exprs, pass, row).of(exprs, weight);
+                        self.must_be_zero(writer, weight);
+                    });
+                }
+                let each = shape.bands(pass) * THREADS.count();
+                let trips = pass.columns.longest().div_ceil(each);
+                writer.count_to("trip", LoopKind::Serial, trips, |writer, trip| {
+                    writer.bind(STEP, trip);
+                    let exprs = &mut writer.exprs;
+                    let digits =
+                        [exprs.index(STEP, trips), self.place.band(exprs), THREADS.rank(exprs)];
+                    let column =
+                        exprs.flatten(&digits, &[trips, shape.bands(pass), THREADS.count()]);
+                    let weight = Point::in_row(exprs, pass, 0).column(column).of(exprs, weight);
+                    let exists = exprs.less(column, pass.columns.len);
+                    let weight = exprs.guarded(exists, weight);
+                    self.must_be_zero(writer, weight);
+                });
+            });
+        }
+    }
+
+    /// Leaves one sum for each warp.
+    fn store(&self, writer: &mut Writer, flags: Flags) {
+        let (all, own) =
+            (writer.param("flags", DType::F32, true, flags.memory), writer.get(self.sum, 0));
+        let sum = writer.ir.thread_reduce(&[(ReduceOp::Sum, own)])[0];
+        let exprs = &mut writer.exprs;
+        let (block, warp) = (self.place.block(exprs), exprs.index(Y, WARPS));
+        let (lane, zero) = (exprs.index(X, THREADS.x), exprs.int(0));
+        let (slot, leads) =
+            (exprs.linear(&[(block, WARPS as i64), (warp, 1)], 0), exprs.equal(lane, zero));
+        writer.provided(leads, |writer| {
+            let slot = writer.index(slot);
+            writer.ir.store(all, slot, sum);
+        });
+    }
+}

@@ -1,0 +1,305 @@
+//! Where a thread is in a pass, and what an expression comes to there.
+
+use crate::base::{BinaryOp, Scalar};
+use crate::index::{ArrayId, Expr, Exprs, Memo, Node};
+use crate::ir::{Dim, Space, Var, WARP_SIZE};
+use crate::lower::writer::Writer;
+use crate::plan::gpu::layout::{FREE, Threads, X, Y};
+use crate::plan::gpu::sweep::pass::{OWN, Pass};
+use crate::plan::gpu::sweep::shape::{SHARE, Shape, TILE, WARPS};
+use crate::plan::gpu::work::SQUARE;
+use crate::plan::nest::{Loop, points};
+use crate::plan::region::Region;
+
+/// The variables of the block, of its band of rows, of the step of the sweep, of that step's tile, of
+/// the chunk within it, and of each of the thread's rows.
+const BLOCK: usize = FREE;
+const BAND: usize = FREE + 1;
+pub const STEP: usize = FREE + 2;
+const TILE_NUMBER: usize = FREE + 3;
+pub const CHUNK: usize = FREE + 4;
+const ROWS: usize = FREE + 5;
+
+/// A warp is a row of the block.
+pub const THREADS: Threads = Threads { x: WARP_SIZE as usize, y: WARPS };
+/// This many neighbouring threads share each row of a square.
+pub const QUAD: usize = 4;
+
+/// A thread has two rows of each square, and two pairs of neighbours in each of those.
+#[derive(Clone, Copy)]
+pub struct Cell {
+    /// Which of the thread's rows, and which of its columns in some squares that lie side by side.
+    pub row: usize,
+    pub column: usize,
+}
+
+impl Cell {
+    /// Its register, where each row of squares has `squares` of them.
+    pub fn slot(self, squares: usize) -> usize {
+        let square = self.row / 2 * squares + self.column / 4;
+        square * SHARE + self.column % 4 / 2 * 4 + self.row % 2 * 2 + self.column % 2
+    }
+
+    /// How far its column is from that of the first square.
+    pub fn offset(self, exprs: &mut Exprs) -> Expr {
+        let lane = exprs.index(X, THREADS.x);
+        let pair = exprs.remainder(lane, QUAD as i64);
+        exprs.linear(&[(pair, 2)], (self.column / 2 * 8 + self.column % 2) as i64)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub pass: &'a Pass,
+    pub shape: Shape,
+}
+
+impl Place<'_> {
+    /// How many rows each thread has.
+    pub fn rows(self) -> usize {
+        2 * self.shape.tall
+    }
+
+    /// The thread's cells in one of its rows, over `squares` squares.
+    pub fn cells(row: usize, squares: usize) -> impl Iterator<Item = Cell> {
+        (0..4 * squares).map(move |column| Cell { row, column })
+    }
+
+    /// Binds the variables that hold for the whole sweep.
+    pub fn enter(self, writer: &mut Writer) {
+        let [lane, warp] = [Dim::X, Dim::Y].map(|dim| writer.ir.thread_index(dim));
+        // After a shuffle, ptxas knows that a warp takes the branches on its number together.
+        let first = writer.int(0);
+        let warp = writer.ir.warp_shuffle(warp, first);
+        writer.bind(X, lane);
+        writer.bind(Y, warp);
+        let block = writer.ir.block_index();
+        writer.bind(BLOCK, block);
+        let (exprs, together) = (&mut writer.exprs, self.shape.cohort);
+        let (bands, block) = (self.shape.bands(self.pass), self.block(exprs));
+        let shape = [points(&self.pass.batch) / together, bands, together, self.shape.shares];
+        let digits = exprs.unflatten(block, &shape);
+        let member = exprs.linear(&[(digits[0], together as i64), (digits[2], 1)], 0);
+        let band = match self.sees_more_in_later_rows(exprs) {
+            true => exprs.linear(&[(digits[1], -1)], bands as i64 - 1),
+            false => digits[1],
+        };
+        bind_all(writer, &self.pass.batch, member);
+        bind(writer, BAND, band);
+        for row in 0..self.rows() {
+            let true_row = self.true_row(&mut writer.exprs, row);
+            let repeated = self.clamped(&mut writer.exprs, true_row);
+            bind(writer, ROWS + row, repeated);
+        }
+    }
+
+    /// Binds the variables of one step of the sweep.
+    pub fn enter_step(self, writer: &mut Writer, step: Expr) {
+        let (exprs, tiles) = (&mut writer.exprs, self.pass.tiles() as i64);
+        let (round, tile) = (exprs.quotient(step, tiles), exprs.remainder(step, tiles));
+        bind_all(writer, &self.pass.outer, round);
+        bind(writer, TILE_NUMBER, tile);
+    }
+
+    /// Whether the mask hides the last tile from the first row, as a causal one does.
+    fn sees_more_in_later_rows(self, exprs: &mut Exprs) -> bool {
+        let Some(mask) = &self.pass.mask else { return false };
+        let (first, last) = (exprs.int(0), exprs.int(self.pass.columns.longest() as i64 - 1));
+        let corner = |at| Some(if at == self.pass.columns.position { last } else { first });
+        let is_live = exprs.substitute_with(mask.live, corner);
+        exprs.is(is_live, false)
+    }
+
+    pub fn block(self, exprs: &mut Exprs) -> Expr {
+        exprs.index(BLOCK, self.shape.blocks(self.pass))
+    }
+
+    /// Which of the blocks that share a sweep this is.
+    pub fn share(self, exprs: &mut Exprs) -> Expr {
+        let block = self.block(exprs);
+        exprs.remainder(block, self.shape.shares as i64)
+    }
+
+    pub fn band(self, exprs: &mut Exprs) -> Expr {
+        exprs.index(BAND, self.shape.bands(self.pass))
+    }
+
+    pub fn tile(self, exprs: &mut Exprs) -> Expr {
+        exprs.index(TILE_NUMBER, self.pass.tiles())
+    }
+
+    /// The first row of the warp's strip, within the band.
+    pub fn strip(self, exprs: &mut Exprs) -> Expr {
+        let warp = exprs.index(Y, WARPS);
+        exprs.linear(&[(warp, self.shape.strip_rows() as i64)], 0)
+    }
+
+    /// The first column of the current chunk, within the tile.
+    pub fn chunk(self, exprs: &mut Exprs) -> Expr {
+        let chunk = exprs.index(CHUNK, TILE / self.shape.chunk_columns());
+        exprs.linear(&[(chunk, self.shape.chunk_columns() as i64)], 0)
+    }
+
+    pub fn row_of_band(self, exprs: &mut Exprs, within: Expr) -> Expr {
+        let band = self.band(exprs);
+        exprs.linear(&[(band, self.shape.block_rows() as i64), (within, 1)], 0)
+    }
+
+    pub fn column_of_tile(self, exprs: &mut Exprs, within: Expr) -> Expr {
+        let tile = self.tile(exprs);
+        exprs.linear(&[(tile, TILE as i64), (within, 1)], 0)
+    }
+
+    /// One of the thread's rows, which may lie past the end.
+    pub fn true_row(self, exprs: &mut Exprs, row: usize) -> Expr {
+        let (strip, lane) = (self.strip(exprs), exprs.index(X, THREADS.x));
+        let line = exprs.quotient(lane, QUAD as i64);
+        let within = exprs.linear(&[(strip, 1), (line, 1)], (row * SQUARE / 2) as i64);
+        self.row_of_band(exprs, within)
+    }
+
+    /// Rows past the end repeat the last one, so they raise no doubt that it does not.
+    pub fn clamped(self, exprs: &mut Exprs, row: Expr) -> Expr {
+        let last = exprs.int(self.pass.rows.longest() as i64 - 1);
+        exprs.binary(BinaryOp::Min, row, last)
+    }
+
+    pub fn column(self, exprs: &mut Exprs, cell: Cell) -> Expr {
+        let (chunk, offset) = (self.chunk(exprs), cell.offset(exprs));
+        let within = exprs.add(chunk, offset);
+        self.column_of_tile(exprs, within)
+    }
+
+    /// The box of some rows of the band and some columns of the tile, each a first one and a count.
+    fn region(self, exprs: &mut Exprs, spans: [(Expr, usize); 2]) -> Region {
+        let [rows, columns] =
+            spans.map(|(first, count)| [first, exprs.linear(&[(first, 1)], count as i64 - 1)]);
+        let rows = rows.map(|within| {
+            let row = self.row_of_band(exprs, within);
+            self.clamped(exprs, row)
+        });
+        let columns = columns.map(|within| self.column_of_tile(exprs, within));
+        Region::default().span(&self.pass.rows, rows).span(&self.pass.columns, columns)
+    }
+
+    fn chunk_region(self, exprs: &mut Exprs) -> Region {
+        let spans = [
+            (self.strip(exprs), self.shape.strip_rows()),
+            (self.chunk(exprs), self.shape.chunk_columns()),
+        ];
+        self.region(exprs, spans)
+    }
+
+    /// Each tile has one band that multiplies it whatever the mask says, so that a value in it which is
+    /// not finite shows in some result. Under a causal mask that band needs the tile anyway.
+    fn is_witness(self, exprs: &mut Exprs) -> Expr {
+        let (tile, band) = (self.tile(exprs), self.band(exprs));
+        let scaled = exprs.linear(&[(tile, self.shape.bands(self.pass) as i64)], 0);
+        let witness = exprs.quotient(scaled, self.pass.tiles() as i64);
+        exprs.equal(witness, band)
+    }
+
+    /// Whether the block has work in the current tile.
+    pub fn tile_is_due(self, exprs: &mut Exprs) -> Expr {
+        let Some(mask) = &self.pass.mask else { return exprs.bool(true) };
+        let zero = exprs.int(0);
+        let region = self.region(exprs, [(zero, self.shape.block_rows()), (zero, TILE)]);
+        let (is_live, is_witness) = (region.may_hold(exprs, mask.live), self.is_witness(exprs));
+        exprs.or(is_live, is_witness)
+    }
+
+    /// Whether the warp has work in the current chunk.
+    pub fn chunk_is_due(self, exprs: &mut Exprs) -> Expr {
+        let Some(mask) = &self.pass.mask else { return exprs.bool(true) };
+        let busiest = if self.sees_more_in_later_rows(exprs) { WARPS - 1 } else { 0 };
+        let (warp, busiest) = (exprs.index(Y, WARPS), exprs.int(busiest as i64));
+        let conditions = [exprs.equal(warp, busiest), self.is_witness(exprs)];
+        let (is_witness, region) = (exprs.all(conditions), self.chunk_region(exprs));
+        let is_live = region.may_hold(exprs, mask.live);
+        exprs.or(is_live, is_witness)
+    }
+
+    /// Whether `condition` holds in all of the warp's chunk.
+    pub fn holds_in_chunk(self, exprs: &mut Exprs, condition: Expr) -> Expr {
+        let (region, fails) = (self.chunk_region(exprs), exprs.not(condition));
+        let may_fail = region.may_hold(exprs, fails);
+        exprs.not(may_fail)
+    }
+}
+
+/// Turns expressions of the pass into those of a nest, at one row and column.
+pub struct Point<'a> {
+    pass: &'a Pass,
+    values: Vec<(usize, Expr)>,
+    /// The arrays that are in registers, and the slot of each.
+    slots: Vec<(ArrayId, Expr)>,
+    memo: Memo,
+}
+
+impl<'a> Point<'a> {
+    /// Somewhere in one of the thread's rows.
+    pub fn in_row(exprs: &mut Exprs, pass: &'a Pass, row: usize) -> Self {
+        let values = vec![(pass.rows.position, exprs.index(ROWS + row, pass.rows.longest()))];
+        let top = pass.maximum.map(|fold| (pass.folds[fold].target, exprs.int(row as i64)));
+        Self { pass, values, slots: top.into_iter().collect(), memo: Memo::default() }
+    }
+
+    pub fn in_chunk(exprs: &mut Exprs, place: Place<'a>, cell: Cell) -> Self {
+        let mut point = Self::in_row(exprs, place.pass, cell.row).column(place.column(exprs, cell));
+        let slot = exprs.int(cell.slot(place.shape.wide) as i64);
+        point.slots.extend(place.pass.scores.iter().map(|score| (score.array, slot)));
+        point
+    }
+
+    pub fn column(mut self, column: Expr) -> Self {
+        self.values.push((self.pass.columns.position, column));
+        self
+    }
+
+    /// At `own` along a result, whose sum so far is what a read of `target` gives, at `slot`.
+    pub fn in_result(mut self, own: Expr, target: ArrayId, slot: Expr) -> Self {
+        self.values.push((OWN, own));
+        self.slots.push((target, slot));
+        self
+    }
+
+    pub fn of(&mut self, exprs: &mut Exprs, root: Expr) -> Expr {
+        let formula = &self.pass.formula;
+        exprs.rewrite(root, &mut self.memo, &mut |exprs, node| match *node {
+            Node::Var { position, .. } => {
+                self.values.iter().find(|(at, _)| *at == position).map(|&(_, value)| value)
+            }
+            Node::Load { array, dtype, ref indices } => {
+                let address = match self.slots.iter().find(|(held, _)| *held == array) {
+                    Some(&(_, slot)) => [slot, exprs.bool(true)],
+                    None => [
+                        exprs.flatten(indices, &formula.shape(array)),
+                        exprs.inside(indices, &formula.arrays[array].extents),
+                    ],
+                };
+                Some(exprs.load(array, dtype, &address))
+            }
+            _ => None,
+        })
+    }
+}
+
+fn bind(writer: &mut Writer, position: usize, value: Expr) {
+    let value = writer.index(value);
+    writer.bind(position, value);
+}
+
+/// Binds the variables of `loops` to the point numbered `point`.
+fn bind_all(writer: &mut Writer, loops: &[Loop], point: Expr) {
+    let digits = writer.exprs.unflatten(point, &Vec::from_iter(loops.iter().map(Loop::longest)));
+    loops.iter().zip(digits).for_each(|(axis, digit)| bind(writer, axis.position, digit));
+}
+
+/// Registers, all set to `value`.
+pub fn registers(writer: &mut Writer, hint: &str, count: usize, value: Scalar) -> Var {
+    let dtype = value.kind().dtype();
+    let (all, value) =
+        (writer.ir.alloc(hint, dtype, Space::Local, count), writer.ir.constant(dtype, value));
+    (0..count).for_each(|slot| writer.set(all, slot, value));
+    all
+}

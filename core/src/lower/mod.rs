@@ -1,0 +1,69 @@
+//! Writes a schedule as kernel IR. It makes no choices: all are in the schedule's plan.
+
+mod cpu;
+mod gpu;
+mod writer;
+
+use crate::base::Result;
+use crate::ir::{Launch, Module};
+use crate::plan::{Binding, Gemm, Machine, Method, Schedule};
+
+/// One launch of a function of the module, or one call of a library.
+#[derive(Clone, Debug)]
+pub struct Invocation {
+    pub function: String,
+    pub launch: Launch,
+    pub bindings: Vec<Binding>,
+    /// The bytes of scratch that each CPU thread needs.
+    pub scratch: usize,
+    /// The product that a library computes in place of a function, on its bindings.
+    pub gemm: Option<Gemm>,
+}
+
+/// One kernel as IR, and how to run it.
+#[derive(Clone, Debug)]
+pub struct Lowered {
+    pub module: Module,
+    /// In order. After a function come those that combine its partial results.
+    pub invocations: Vec<Invocation>,
+    /// Sizes in bytes.
+    pub workspaces: Vec<usize>,
+}
+
+/// The names of the functions start with `name`.
+pub fn lower(name: &str, schedule: &Schedule, machine: Machine) -> Result<Lowered> {
+    let mut module = Module { target: machine.target(), functions: Vec::new() };
+    let mut invocations = Vec::new();
+    for launch in &schedule.launches {
+        let (name, bindings) = (format!("{name}{}", launch.suffix), &launch.bindings);
+        let mut written = match &launch.method {
+            Method::Cpu(tasks) => cpu::write(&name, tasks, bindings)?,
+            Method::Gpu(blocks) => gpu::kernel::write(&name, blocks, bindings)?,
+            Method::Sweep(sweep, flags) => {
+                gpu::sweep::write(&format!("{name}_sweep"), sweep, bindings, *flags)?
+            }
+            Method::Library(gemm, arrays) => {
+                invocations.push(Invocation {
+                    function: String::new(),
+                    launch: Launch { blocks: 0, threads: [0; 3] },
+                    bindings: arrays.iter().map(|&array| bindings[array]).collect(),
+                    scratch: 0,
+                    gemm: Some(*gemm),
+                });
+                continue;
+            }
+        };
+        if let Some((flags, Machine::Cuda(gpu))) = launch.only_if.map(|flags| (flags, machine)) {
+            gpu::rerun::guard(&mut written, flags, gpu.multiprocessors);
+        }
+        invocations.push(Invocation {
+            function: written.function.name.clone(),
+            launch: written.function.launch.expect("only kernels are launched"),
+            bindings: written.bindings,
+            scratch: written.scratch,
+            gemm: None,
+        });
+        module.functions.extend(written.callees.into_iter().chain([written.function]));
+    }
+    Ok(Lowered { module, invocations, workspaces: schedule.workspaces.clone() })
+}

@@ -1,0 +1,263 @@
+//! Writes the parameters, loops and branches of a kernel.
+
+use rustc_hash::FxHashMap;
+
+use crate::base::{BinaryOp, DType, Error, Result};
+use crate::index::{ArrayId, Expr, Exprs, VarSet};
+use crate::ir::{Builder, Function, Launch, LoopKind, Scope, Space, Stmt, Type, Var};
+use crate::plan::nest::{Loop, Role, position};
+use crate::plan::stages::stage::{Storage, Tiled};
+use crate::plan::tiling::Tiling;
+use crate::plan::{Binding, Bindings};
+
+/// The function of one launch.
+pub struct Written {
+    pub function: Function,
+    pub callees: Vec<Function>,
+    /// What to pass for each parameter.
+    pub bindings: Vec<Binding>,
+    /// The bytes of scratch that each CPU thread needs.
+    pub scratch: usize,
+}
+
+/// A kernel function under construction, and the IR value of each expression that is in scope.
+pub struct Writer {
+    pub ir: Builder,
+    pub exprs: Exprs,
+    /// What to pass for each parameter so far.
+    pub bindings: Vec<Binding>,
+    pub buffers: FxHashMap<ArrayId, Var>,
+    /// The variable of the enclosing vector loop. What depends on it is kept to 32 bits if it fits.
+    pub lane: Option<usize>,
+    /// The type of loop counters. If it is i32, all integers are kept to 32 bits where they fit.
+    pub(super) index_type: DType,
+    /// The variables in scope, outermost first.
+    pub(super) bound: Vec<(usize, Var)>,
+    pub(super) known: FxHashMap<Expr, Var>,
+    /// The keys of `known`, oldest first.
+    pub(super) learned: Vec<Expr>,
+}
+
+impl Writer {
+    /// Starts a kernel function for `tiled`, with no parameters yet.
+    pub fn new(
+        name: &str,
+        tiled: &Tiled,
+        blocks: usize,
+        threads: [u32; 3],
+        index_type: DType,
+    ) -> Result<Self> {
+        let blocks = i32::try_from(blocks).map_err(|_| {
+            Error::Compile(format!("a kernel would need {blocks} blocks, which is too many"))
+        })?;
+        Ok(Self {
+            ir: Builder::new(name, Some(Launch { blocks: blocks as u32, threads })),
+            exprs: tiled.formula.exprs.clone(),
+            bindings: Vec::new(),
+            buffers: FxHashMap::default(),
+            lane: None,
+            index_type,
+            bound: Vec::new(),
+            known: FxHashMap::default(),
+            learned: Vec::new(),
+        })
+    }
+
+    pub fn param(&mut self, name: &str, dtype: DType, writable: bool, binding: Binding) -> Var {
+        self.bindings.push(binding);
+        self.ir.global_param(name, dtype, writable)
+    }
+
+    /// Declares a parameter for every buffer but the tiles.
+    pub fn declare_arrays(&mut self, tiled: &Tiled, bindings: &Bindings, streamed: &[ArrayId]) {
+        for (buffer, &storage) in tiled.storage.iter() {
+            if let Storage::Overwritten(_) | Storage::Tile(_) | Storage::None = storage {
+                continue;
+            }
+            let (array, binding) = (&tiled.formula.arrays[buffer], bindings[buffer]);
+            let scope =
+                if streamed.contains(&buffer) { Scope::streaming() } else { Space::Global.into() };
+            let ty =
+                Type::Pointer { dtype: array.dtype, scope, writable: storage != Storage::Input };
+            self.bindings.push(binding);
+            let pointer = self.ir.param(&array.name, ty);
+            self.buffers.insert(buffer, pointer);
+        }
+        for (buffer, &storage) in tiled.storage.iter() {
+            if let Storage::Overwritten(by) = storage {
+                self.buffers.insert(buffer, self.buffers[&by]);
+            }
+        }
+    }
+
+    pub fn finish(self) -> Written {
+        Written {
+            function: self.ir.finish(),
+            callees: Vec::new(),
+            bindings: self.bindings,
+            scratch: 0,
+        }
+    }
+
+    /// Runs `body` for each tile of the block numbered `block`. If it `interleaves`, blocks take turns along
+    /// the sequence.
+    pub fn for_each_tile(
+        &mut self,
+        tiling: &Tiling,
+        interleaves: bool,
+        mut block: Var,
+        body: impl FnOnce(&mut Self),
+    ) {
+        block = self.ir.cast(self.index_type, block);
+        for dim in (0..tiling.dims.len()).rev().filter(|&dim| tiling.joined() != Some(dim)) {
+            let count = tiling.blocks_along(dim) as i64;
+            let own = self.ir.binary_int(BinaryOp::Rem, block, count);
+            block = self.ir.binary_int(BinaryOp::Div, block, count);
+            self.bound.extend([(position::BLOCK + dim, own), (position::TILE + dim, own)]);
+        }
+        let Some((dim, each)) = tiling.sequence.filter(|&(_, each)| each > 1) else {
+            return body(self);
+        };
+        let (exprs, tiles, blocks) =
+            (&mut self.exprs, tiling.dims[dim].tiles(), tiling.blocks_along(dim));
+        let all = Loop::fixed(exprs, position::STEP, tiles, Role::Kept);
+        let (owners, mut steps, mut tile) = all.split(exprs, each, position::BLOCK + dim);
+        assert!(interleaves || !tiling.is_joined, "joined parts take tiles in turn");
+        if interleaves {
+            let (block, step) = (owners.var(exprs), steps.var(exprs));
+            let ahead = exprs.linear(&[(block, -1)], (tiles + blocks - 1) as i64);
+            steps.len = exprs.quotient(ahead, blocks as i64);
+            tile = exprs.linear(&[(step, blocks as i64), (block, 1)], 0);
+        }
+        let take_steps = |writer: &mut Self| {
+            writer.repeat("step", &steps, |writer| {
+                let tile = writer.index(tile);
+                writer.bind(position::TILE + dim, tile);
+                body(writer);
+            })
+        };
+        if tiling.is_joined { self.repeat("part", &owners, take_steps) } else { take_steps(self) }
+    }
+
+    /// Gives a variable its value until the end of the current scope.
+    pub fn bind(&mut self, position: usize, value: Var) {
+        self.bound.push((position, value));
+    }
+
+    /// Forgets, afterwards, the variables and values that `body` introduces.
+    pub fn scoped<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
+        let (bound, learned, lane) = (self.bound.len(), self.learned.len(), self.lane);
+        let result = body(self);
+        self.bound.truncate(bound);
+        self.learned.drain(learned..).for_each(|expr| _ = self.known.remove(&expr));
+        self.lane = lane;
+        result
+    }
+
+    /// A loop whose counter has the type of `end`.
+    pub fn count(
+        &mut self,
+        hint: &str,
+        kind: LoopKind,
+        start: Var,
+        end: Var,
+        body: impl FnOnce(&mut Self, Var),
+    ) {
+        let var = self.ir.declare(hint, self.ir.type_of(end).clone());
+        self.ir.open_block();
+        self.scoped(|writer| body(writer, var));
+        let body = self.ir.close_block();
+        self.ir.push(Stmt::For { var, start, end, kind, body });
+    }
+
+    /// A loop from 0 to a constant.
+    pub fn count_to(
+        &mut self,
+        hint: &str,
+        kind: LoopKind,
+        end: usize,
+        body: impl FnOnce(&mut Self, Var),
+    ) {
+        let dtype = if kind == LoopKind::Vector { DType::I32 } else { self.index_type };
+        let (start, end) = (self.ir.int(dtype, 0), self.ir.int(dtype, end as i64));
+        self.count(hint, kind, start, end, body);
+    }
+
+    /// A serial loop that binds the variable of `range`.
+    pub fn repeat(&mut self, hint: &str, range: &Loop, body: impl FnOnce(&mut Self)) {
+        let end = self.index(range.len);
+        let start = self.ir.int_like(end, 0);
+        self.count(hint, LoopKind::Serial, start, end, |writer, var| {
+            writer.bind(range.position, var);
+            body(writer);
+        });
+    }
+
+    /// Serial loops, outermost first.
+    pub fn repeat_all(&mut self, hint: &str, loops: &[Loop], body: &mut dyn FnMut(&mut Self)) {
+        match loops.split_first() {
+            Some((range, inner)) => {
+                self.repeat(hint, range, |writer| writer.repeat_all(hint, inner, body));
+            }
+            None => body(self),
+        }
+    }
+
+    pub fn when(&mut self, condition: Var, body: impl FnOnce(&mut Self)) {
+        self.either(condition, body, |_| {});
+    }
+
+    pub fn either(
+        &mut self,
+        condition: Var,
+        then: impl FnOnce(&mut Self),
+        otherwise: impl FnOnce(&mut Self),
+    ) {
+        let (then, otherwise) = (self.branch(then), self.branch(otherwise));
+        self.ir.push(Stmt::If { condition, then, otherwise });
+    }
+
+    fn branch(&mut self, body: impl FnOnce(&mut Self)) -> Vec<Stmt> {
+        self.ir.open_block();
+        self.scoped(body);
+        self.ir.close_block()
+    }
+
+    /// Runs `body` where `condition` holds.
+    pub fn provided(&mut self, condition: Expr, body: impl FnOnce(&mut Self)) {
+        match self.mask(condition) {
+            Some(condition) => self.when(condition, body),
+            None => body(self),
+        }
+    }
+
+    pub(super) fn mask(&mut self, condition: Expr) -> Option<Var> {
+        (!self.exprs.is(condition, true)).then(|| self.value(condition))
+    }
+
+    /// Computes now whatever under `roots` needs no further variable. The passes cannot move a load
+    /// from a tile out of a loop, since they do not know that the loop leaves it alone.
+    pub fn hoist(&mut self, roots: &[Expr]) {
+        let bound: VarSet = self.bound.iter().map(|&(position, _)| position).collect();
+        for expr in self.exprs.reachable(roots) {
+            if self.exprs.reads_memory(expr) && self.exprs.vars(expr).without(bound).is_empty() {
+                self.value(expr);
+            }
+        }
+    }
+
+    /// Declares the parameters that a check needs: the status, and its code.
+    pub fn declare_check(&mut self) -> (Var, Var) {
+        let status = self.param("status", DType::I64, true, Binding::Status);
+        let (code, first) =
+            (self.param("check", DType::I64, false, Binding::CheckCode), self.int(0));
+        (status, self.ir.load(code, first, None))
+    }
+
+    pub fn report(&mut self, (status, code): (Var, Var), (failed, offender): (Expr, Expr)) {
+        self.provided(failed, |writer| {
+            let value = writer.value_as(DType::I64, offender);
+            writer.ir.push(Stmt::Report { status, code, value });
+        });
+    }
+}

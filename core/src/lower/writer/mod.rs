@@ -1,0 +1,6 @@
+//! Writes a kernel as IR: its parameters, loops and branches in `function`, and its expressions in `values`.
+
+mod function;
+mod values;
+
+pub use function::{Writer, Written};

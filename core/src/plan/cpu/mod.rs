@@ -1,0 +1,122 @@
+//! Plans for a CPU: its tiling, and then each stage as vector code or register tiles.
+
+mod ahead;
+mod context;
+mod loops;
+mod masked;
+mod nest;
+mod orient;
+mod pack;
+mod product;
+mod product_tilings;
+mod recurrence;
+mod reuse;
+mod rows_ahead;
+mod stream;
+pub(super) mod tilings;
+mod transpose;
+mod window;
+pub mod work;
+
+use super::analysis::Analysis;
+use super::candidates::ranked;
+use super::choices::Chooser;
+use super::choose_tiling::choose_tiling;
+use super::draft::Draft;
+use super::kernel::Kernel;
+use super::machine::Cpu;
+use super::nest::Nest;
+use super::schedule::Method;
+use super::stages::stage;
+use super::stages::stage::{Stage, Storage, Tiled};
+use crate::index::ArrayId;
+use ahead::Prefetcher;
+use context::Context;
+use recurrence::Recurrence;
+use transpose::Transposing;
+use work::{Ahead, Tasks, Work};
+
+pub(super) fn plan(draft: &mut Draft<'_, '_>, cpu: Cpu) {
+    let job = draft.job;
+    let analysis = orient::orient(Analysis::new(&job.kernel), draft.chooser);
+    let options =
+        ranked(&analysis.sketch, draft.machine, tilings::propose(&analysis.sketch, cpu, true));
+    let tiling = choose_tiling(draft.chooser, &analysis, draft.machine, options, |_| Ok(()));
+    draft.charge(&analysis.sketch, &tiling);
+    let is_lone_product = analysis.lone_product().is_some();
+    let tiled = stage(analysis, tiling, &|columns| cpu.row_stride(columns), Some(cpu.unit.lanes()));
+    let tasks = tasks(&job.kernel, tiled, cpu, is_lone_product, draft.chooser);
+    let memory = draft.bind(&tasks.tiled, &job.bindings);
+    draft.launch_tiled(Method::Cpu(Box::new(tasks)), memory);
+}
+
+fn tasks(
+    kernel: &Kernel,
+    mut tiled: Tiled,
+    cpu: Cpu,
+    is_lone_product: bool,
+    chooser: &mut Chooser<'_>,
+) -> Tasks {
+    let is_invariant = reuse::invariant_stages(&tiled);
+    let aliases = reuse::tiles_in_place(&tiled, &is_invariant);
+    let interleaves =
+        !is_lone_product && tiled.stages.iter().any(|stage| matches!(stage, Stage::Product(_)));
+    let streamed = stream::streamed(kernel, &tiled, cpu, chooser);
+    let distant = distant(kernel, &tiled, cpu, &streamed);
+    let mut ahead = rows_ahead::plan(&tiled.formula.exprs, &tiled, &distant);
+    if ahead.iter().any(|own| !own.is_empty()) && !chooser.flag("prefetch", true) {
+        ahead.iter_mut().for_each(Vec::clear);
+    }
+    let prefetcher = is_lone_product.then(|| Prefetcher::new(&mut tiled, &distant));
+
+    let Tiled { formula, tiling, stages, storage, .. } = &mut tiled;
+    let sequence =
+        tiling.sequence.map(|(dim, _)| dim).zip(tiling.is_first_tile(&mut formula.exprs));
+    let mut context = Context { cpu, chooser, formula, storage, sequence, subject: String::new() };
+    let mut body = Vec::new();
+    for ((stage, ahead), is_invariant) in
+        std::mem::take(stages).into_iter().zip(ahead).zip(is_invariant)
+    {
+        context.subject = stage.subject(context.formula);
+        context.chooser.is_rare = matches!(stage, Stage::Nest(Nest { only_if: Some(_), .. }));
+        let work = match stage {
+            Stage::Product(product) => {
+                vec![product::plan(&mut context, &product, prefetcher.as_ref())]
+            }
+            Stage::Nest(nest) => any_nest(&mut context, nest, &streamed, &ahead),
+        };
+        match sequence.filter(|_| is_invariant) {
+            Some((_, is_first)) => body.push(Work::When(is_first, work)),
+            None => body.extend(work),
+        }
+    }
+    Tasks { tiled, body, width: cpu.unit.lanes(), interleaves, streamed, aliases }
+}
+
+fn any_nest(
+    context: &mut Context<'_, '_>,
+    nest: Nest,
+    streamed: &[ArrayId],
+    ahead: &[Ahead<i64>],
+) -> Vec<Work> {
+    if let Some(recurrence) = Recurrence::of(&context.formula.exprs, &nest) {
+        return recurrence.plan(context, ahead).into();
+    }
+    let width = context.width();
+    match Transposing::of(&mut context.formula.exprs, &nest, width) {
+        Some(map) if context.chooser.flag(&context.name("squares"), true) => {
+            vec![map.plan(context, ahead)]
+        }
+        _ => stream::plan(context, nest, streamed, ahead),
+    }
+}
+
+/// The inputs and outputs that are too large to be found in the second cache, and that pass through it.
+fn distant(kernel: &Kernel, tiled: &Tiled, cpu: Cpu, streamed: &[ArrayId]) -> Vec<ArrayId> {
+    let is_distant = |&(array, storage): &(ArrayId, &Storage)| {
+        matches!(storage, Storage::Input | Storage::Output)
+            && 8 * kernel.formula.type_of(array).bytes() >= cpu.caches[1].max(1 << 20)
+            && !streamed.contains(&array)
+    };
+    tiled.storage.iter().filter(is_distant).map(|(array, _)| array).collect()
+}

@@ -1,0 +1,108 @@
+//! Plans a loop nest as vector code.
+
+use super::context::Context;
+use super::loops::arrangements;
+use super::work::{Ahead, LANE, Lanes, Masked, VectorNest, Work};
+use super::{rows_ahead, window};
+use crate::base::{Kind, ReduceOp};
+use crate::index::Exprs;
+use crate::plan::nest::{Nest, Role};
+
+/// The first position for the loops that break up a long sum. Products use those just before it.
+const PARTS: usize = LANE + 4;
+
+/// The most terms that one f32 accumulator takes before it is added to another. Error then grows with
+/// the logarithm of a sum's length.
+const LONGEST_RUN: usize = 256;
+
+/// `ahead` is what it fetches for later.
+pub fn plan(context: &mut Context<'_, '_>, nest: Nest, ahead: &[Ahead<i64>]) -> Work {
+    const MOST_ABREAST: usize = 8;
+    let [loops, window, unroll] = ["loops", "window", "unroll"].map(|choice| context.name(choice));
+    let (width, registers) = (context.width(), context.cpu.unit.registers());
+    let (exprs, chooser) = (&mut context.formula.exprs, &mut *context.chooser);
+    let options = arrangements(exprs, nest, width);
+    let (mut nest, vector) = chooser.pick(&loops, options, |(nest, vector)| show(nest, *vector));
+    if let Some(sliding) = window::sliding_loops(exprs, &nest, vector) {
+        let results =
+            chooser.number(&window, [4, 8, 2].map(|share| registers / share).into(), registers / 2);
+        window::unroll(exprs, &mut nest, sliding, results);
+    }
+    nest.loops.sort_by_key(|range| order(range.role, Some(range.position) == vector));
+
+    let mut abreast = 1;
+    if vector.is_some() && nest.folds().next().is_some() {
+        abreast = chooser.number(&unroll, vec![accumulators(exprs, &nest), 4, 2, 1], MOST_ABREAST);
+    }
+    let restarts = break_up_long_sums(exprs, &mut nest, vector, width * abreast);
+    let lanes = nest.loops.iter().position(|range| Some(range.position) == vector).map(|which| {
+        let lanes = Lanes::new(exprs, &nest.loops.remove(which), width, abreast);
+        nest.substitute(exprs, &[(lanes.range.position, lanes.var)]);
+        lanes
+    });
+    let masked = lanes.as_ref().and_then(|lanes| Masked::of(exprs, &nest, lanes));
+    let ahead = rows_ahead::offsets(exprs, &nest, ahead);
+    Work::Nest(Box::new(VectorNest { nest, lanes, masked, restarts, ahead }))
+}
+
+/// Kept loops go outside, and the vector loop last among its kind.
+fn order(role: Role, is_vector: bool) -> impl Ord {
+    (role == Role::Folded, is_vector)
+}
+
+/// The loops in their order, with the vector loop in brackets.
+fn show(nest: &Nest, vector: Option<usize>) -> String {
+    let mut loops = Vec::from_iter(nest.loops.iter().map(|it| (it, Some(it.position) == vector)));
+    loops.sort_by_key(|&(range, is_vector)| order(range.role, is_vector));
+    let names = loops.into_iter().map(|(range, is_vector)| match is_vector {
+        true => format!("[{}]", range.name),
+        false => range.name.to_string(),
+    });
+    if nest.loops.is_empty() { "none".to_owned() } else { Vec::from_iter(names).join(" ") }
+}
+
+/// How many vectors a sum takes side by side. The less it does for each, the more it takes to hide the
+/// latency of accumulating.
+fn accumulators(exprs: &Exprs, nest: &Nest) -> usize {
+    match exprs.work(&nest.roots()) {
+        _ if nest.only_if.is_some() => 1,
+        ..=12 if nest.folds().count() <= 2 => 4,
+        ..=24 => 2,
+        _ => 1,
+    }
+}
+
+/// Splits folded loops so that no run of additions is too long. Returns the positions of the loops
+/// whose every iteration starts new accumulators.
+fn break_up_long_sums(
+    exprs: &mut Exprs,
+    nest: &mut Nest,
+    vector: Option<usize>,
+    block: usize,
+) -> Vec<usize> {
+    let mut restarts = Vec::new();
+    if !nest
+        .writes
+        .iter()
+        .any(|write| write.fold == Some(ReduceOp::Sum) && exprs.kind(write.value) == Kind::Float)
+    {
+        return restarts;
+    }
+    let (mut run, mut which) = (1, nest.loops.len());
+    while which > 0 && nest.loops[which - 1].role == Role::Folded {
+        let range = &nest.loops[which - 1];
+        let step = if Some(range.position) == vector { block } else { 1 };
+        let trips = range.longest().div_ceil(step);
+        if run * trips <= LONGEST_RUN {
+            (run, which) = (run * trips, which - 1);
+            continue;
+        }
+        let size = (LONGEST_RUN / run).max(1) * step;
+        if size > 1 {
+            nest.split(exprs, which - 1, size, PARTS + restarts.len());
+        }
+        restarts.push(nest.loops[which - 1].position);
+        run = 1;
+    }
+    restarts
+}

@@ -1,0 +1,191 @@
+//! Puts the operands of a product where the micro-kernel can read them.
+//!
+//! An operand is any expression, so a view, a convolution's window or a cheap producer is applied
+//! while packing. One that is already plain memory in a good layout is read where it lies.
+
+use super::context::Context;
+use super::loops::{cost_along, periods};
+use super::nest;
+use super::transpose::squares;
+use super::work::{Panel, Work};
+use crate::base::DType;
+use crate::index::{Expr, Exprs, Node, stride_along};
+use crate::plan::nest::{Loop, Nest, Role, Write};
+use crate::plan::stages::stage::Storage;
+
+/// The operand as it lies in memory, if it is an unguarded f32 load with constant strides.
+fn in_place(exprs: &Exprs, value: Expr, across: &Loop, depth: &Loop) -> Option<Panel> {
+    let Node::Load { array, dtype: DType::F32, ref indices } = *exprs.node(value) else {
+        return None;
+    };
+    let strides = (
+        stride_along(exprs, indices[0], across.position)?,
+        stride_along(exprs, indices[0], depth.position)?,
+    );
+    exprs.is(indices[1], true).then_some(Panel { buffer: array, offset: indices[0], strides })
+}
+
+/// Whether vectors of `value` are cheaper to read along `depth` than along `across`.
+fn runs_along_depth(
+    exprs: &mut Exprs,
+    value: Expr,
+    across: &Loop,
+    depth: &Loop,
+    width: usize,
+) -> bool {
+    let [along_depth, along_across] =
+        [depth, across].map(|range| cost_along(exprs, value, range, width));
+    along_depth < along_across
+}
+
+fn copy(
+    context: &mut Context<'_, '_>,
+    side: &str,
+    loops: [&Loop; 2],
+    to: Panel,
+    value: Expr,
+) -> Work {
+    let loops = loops.map(|range| Loop { role: Role::Kept, ..range.clone() }).into();
+    let writes = vec![Write::plain(&mut context.formula.exprs, to.buffer, to.offset, value)];
+    let subject = context.name(side);
+    let product = std::mem::replace(&mut context.subject, subject);
+    let work = nest::plan(context, Nest { loops, writes, ..Nest::default() }, &[]);
+    context.subject = product;
+    work
+}
+
+/// How an operand gets to the micro-kernel.
+#[derive(Clone, Copy)]
+enum Packing {
+    InPlace(Panel),
+    /// It is copied, with vectors that run along its depth or across it.
+    Copied {
+        along_depth: bool,
+    },
+}
+
+/// `as_it_lies` is set if the operand can be read in place, with whether that suits it.
+fn choose(
+    context: &mut Context<'_, '_>,
+    side: &str,
+    value: Expr,
+    [across, depth]: [&Loop; 2],
+    as_it_lies: Option<(Panel, bool)>,
+) -> Packing {
+    let (name, width) = (context.name(side), context.width());
+    let along_depth = runs_along_depth(&mut context.formula.exprs, value, across, depth, width);
+    let mut options =
+        Vec::from([along_depth, !along_depth].map(|along_depth| Packing::Copied { along_depth }));
+    if let Some((panel, suits)) = as_it_lies {
+        options.insert(usize::from(!suits), Packing::InPlace(panel));
+    }
+    context.chooser.pick(&name, options, |packing| match packing {
+        Packing::InPlace(_) => "in place".to_owned(),
+        Packing::Copied { along_depth } => {
+            format!("packed along {}", if *along_depth { &depth.name } else { &across.name })
+        }
+    })
+}
+
+/// A step in depth of at most this many elements keeps an operand dense enough in the cache, unless
+/// it is a power of two.
+fn is_dense(stride: i64) -> bool {
+    stride.abs() <= 128 || stride.abs() <= 2048 && stride % 64 != 0
+}
+
+/// The left operand is broadcast an element at a time, so any layout will do: it is packed along
+/// whichever loop it is contiguous in.
+pub fn left(
+    context: &mut Context<'_, '_>,
+    value: Expr,
+    rows: &Loop,
+    depth: &Loop,
+) -> (Panel, Vec<Work>) {
+    let as_it_lies = in_place(&context.formula.exprs, value, rows, depth);
+    let as_it_lies = as_it_lies.map(|panel| (panel, is_dense(panel.strides.1)));
+    let by_rows = match choose(context, "left", value, [rows, depth], as_it_lies) {
+        Packing::InPlace(panel) => return (panel, Vec::new()),
+        Packing::Copied { along_depth } => along_depth,
+    };
+    let exprs = &mut context.formula.exprs;
+    let [outer, inner] = if by_rows { [rows, depth] } else { [depth, rows] };
+    let stride = context.cpu.row_stride(inner.longest());
+    let terms = [(outer.var(exprs), stride as i64), (inner.var(exprs), 1)];
+    let offset = exprs.linear(&terms, 0);
+    let buffer = context.new_buffer("left", DType::F32, Storage::Tile(outer.longest() * stride));
+    let packed = Panel {
+        buffer,
+        offset,
+        strides: if by_rows { (stride as i64, 1) } else { (1, stride as i64) },
+    };
+    (packed, vec![copy(context, "left", [outer, inner], packed, value)])
+}
+
+/// How the right operand will be read.
+pub struct Panels {
+    /// The columns of one.
+    pub width: usize,
+    pub are_reused: bool,
+    /// Columns where this is false may be left as they are.
+    pub needed: Expr,
+    /// The blocks of depth, if each is to be kept in a place of its own.
+    pub kept: Option<Loop>,
+}
+
+/// The right operand is read in whole vectors. It is packed panel by panel, and the lanes past its last
+/// column are zero.
+pub fn right(
+    context: &mut Context<'_, '_>,
+    value: Expr,
+    columns: &Loop,
+    depth: &Loop,
+    panels: &Panels,
+) -> (Panel, Vec<Work>) {
+    let (width, panel) = (context.width(), panels.width);
+    let as_it_lies = in_place(&context.formula.exprs, value, columns, depth)
+        .filter(|it| it.strides.0 == 1 && columns.is_multiple_of(width))
+        .map(|it| (it, !panels.are_reused || it.strides.1.abs() <= 2 * panel as i64));
+    let is_transposed = match choose(context, "right", value, [columns, depth], as_it_lies) {
+        Packing::InPlace(panel) => return (panel, Vec::new()),
+        Packing::Copied { along_depth } => along_depth,
+    };
+    let exprs = &mut context.formula.exprs;
+    // Columns that are several axes, as an image's are, get copied in runs that would straddle panels.
+    let is_one_panel = !is_transposed && !periods(exprs, &[value], columns).is_empty();
+    let panel = if is_one_panel { context.cpu.row_stride(columns.longest()) } else { panel };
+    let (column, step, height) =
+        (columns.var(exprs), depth.var(exprs), depth.longest().next_multiple_of(width));
+    let size = columns.longest().next_multiple_of(panel) * height;
+    let (block, blocks) = match &panels.kept {
+        Some(blocks) => (blocks.var(exprs), blocks.longest()),
+        None => (exprs.int(0), 1),
+    };
+    let terms = [
+        (block, size as i64),
+        (exprs.quotient(column, panel as i64), (height * panel) as i64),
+        (step, panel as i64),
+        (exprs.remainder(column, panel as i64), 1),
+    ];
+    let offset = exprs.linear(&terms, 0);
+    let buffer = context.new_buffer("right", DType::F32, Storage::Tile(blocks * size));
+    let packed = Panel { buffer, offset, strides: (1, panel as i64) };
+
+    if is_transposed {
+        return (packed, vec![squares(context, value, [columns, depth], panels.needed, packed)]);
+    }
+    let (exprs, mut work) = (&mut context.formula.exprs, Vec::new());
+    if !columns.is_multiple_of(width) {
+        // Stale lanes would never be stored, but denormal ones slow some processors a hundredfold.
+        let last = Loop::fixed(exprs, columns.position, width, Role::Kept);
+        let final_column = exprs.linear(&[(columns.len, 1)], -1);
+        let terms =
+            [(exprs.quotient(final_column, width as i64), width as i64), (last.var(exprs), 1)];
+        let column = exprs.linear(&terms, 0);
+        let offset = exprs
+            .substitute_with(offset, |position| (position == columns.position).then_some(column));
+        let zero = exprs.float(0.0);
+        work.push(copy(context, "padding", [depth, &last], Panel { offset, ..packed }, zero));
+    }
+    work.push(copy(context, "right", [depth, columns], packed, value));
+    (packed, work)
+}

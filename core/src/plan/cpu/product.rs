@@ -1,0 +1,156 @@
+//! Plans a matrix product: blocks of depth, packed operands, and calls of the micro-kernel.
+//!
+//! A few rows of the left operand stay in the first cache while the panels of the right one stream
+//! past them from the second. A block that takes several tiles of rows packs those panels only once.
+
+use super::ahead::{Prefetcher, fetches};
+use super::context::Context;
+use super::loops::periods;
+use super::pack::{self, Panels};
+use super::work::{LANE, Multiply, Panel, Work};
+use crate::index::{Expr, stride_along};
+use crate::plan::cost::arithmetic::{DEEPEST, register_tiles};
+use crate::plan::machine::CACHE_LINE;
+use crate::plan::nest::position;
+use crate::plan::region::Region;
+use crate::plan::stages::stage::Product;
+
+/// The variable of the block of depth.
+const DEPTH_BLOCK: usize = LANE + 1;
+
+/// A transposed left operand takes a line of the first cache for each step, and must stay there.
+const DEEPEST_TRANSPOSED: usize = 128;
+
+/// Under a mask, blocks are shallow, so that most of them lie wholly on one side of it.
+const DEEPEST_MASKED: usize = 64;
+
+/// A right operand that fewer register tiles read is not worth packing for its stride alone.
+const FEWEST_REUSES: usize = 6;
+
+/// The steps of one block of depth. Only the shape decides it, so that sums are always split in the same places.
+fn choose_depth(context: &mut Context<'_, '_>, product: &Product) -> usize {
+    /// More terms in one sum would cost accuracy.
+    const MOST_TERMS: usize = 4 * DEEPEST;
+    let (exprs, depth) = (&context.formula.exprs, product.depth.longest());
+    let is_masked = exprs.vars(product.counts).contains(product.depth.position);
+    let is_transposed = exprs.loads(&[product.left]).iter().any(|(buffer, address)| {
+        let stride = stride_along(exprs, address[0], product.depth.position);
+        let line = (CACHE_LINE / size_of::<f32>()) as u64;
+        context.is_input(*buffer) && stride.is_some_and(|stride| stride.unsigned_abs() >= line)
+    });
+    let deepest = match () {
+        () if is_masked && depth >= 2 * DEEPEST_MASKED => DEEPEST_MASKED,
+        () if is_transposed => DEEPEST_TRANSPOSED,
+        () => DEEPEST,
+    };
+    // Where the depth is several axes, a block holds the inner ones whole.
+    let periods = periods(exprs, &[product.left, product.right], &product.depth);
+    let even = |deepest: usize| {
+        let unit = periods.iter().copied().filter(|&period| period <= deepest).max().unwrap_or(16);
+        depth.div_ceil(depth.div_ceil(deepest)).next_multiple_of(unit)
+    };
+    let options = [deepest, DEEPEST, DEEPEST / 2, 2 * DEEPEST, DEEPEST / 4].map(even);
+    context.chooser.number(&context.name("depth"), options.into(), MOST_TERMS)
+}
+
+/// The rows, and the vectors across, of the register tile.
+fn choose_registers(context: &mut Context<'_, '_>, product: &Product) -> (usize, usize) {
+    /// The widest tile packs best, so another must be this many times faster.
+    const MARGIN: f64 = 1.1;
+    let vectors = product.columns.longest().div_ceil(context.width());
+    let sizes = [product.rows.longest(), vectors, product.depth.longest()].map(|size| size as f64);
+    let widest = context.cpu.register_tile(vectors);
+    let mut options =
+        Vec::from_iter((1..=widest.1).rev().map(|wide| context.cpu.register_tile(wide)));
+    options.push((widest.0 * 2 / 3, widest.1));
+    let time = |&tile: &_| register_tiles(tile, sizes) * if tile == widest { 1.0 } else { MARGIN };
+    options.sort_by(|a, b| time(a).total_cmp(&time(b)));
+    context
+        .chooser
+        .pick(&context.name("registers"), options, |(rows, vectors)| format!("{rows}x{vectors}"))
+}
+
+/// Where the right operand must be packed, if it is the same for all tiles of a block and can be kept.
+fn first_of_several_tiles(context: &mut Context<'_, '_>, product: &Product) -> Option<Expr> {
+    let ((dim, is_first), exprs) = (context.sequence?, &context.formula.exprs);
+    let lens = [product.right, product.columns.len, product.depth.len];
+    let is_same = !exprs.vars_of(&lens).contains(position::TILE + dim)
+        && exprs.loads(&[product.right]).iter().all(|&(buffer, _)| context.is_input(buffer));
+    let fits = context.cpu.can_keep(product.columns.longest() * product.depth.longest());
+    let can_keep = is_same && product.batch.longest() == 1;
+    (can_keep && context.chooser.flag(&context.name("right.kept"), fits)).then_some(is_first)
+}
+
+pub fn plan(
+    context: &mut Context<'_, '_>,
+    product: &Product,
+    prefetcher: Option<&Prefetcher>,
+) -> Work {
+    let (Product { batch, rows, columns, depth, .. }, needed) = (product, product.needed);
+    let ((height, vectors), deepest) =
+        (choose_registers(context, product), choose_depth(context, product));
+    let (width, exprs) = (context.width(), &mut context.formula.exprs);
+    let (blocks, block, step) = depth.split(exprs, deepest, DEPTH_BLOCK);
+    let [left, right, counts] = [product.left, product.right, product.counts].map(|root| {
+        exprs.substitute_with(root, |position| (position == depth.position).then_some(step))
+    });
+    let (zero, which) = (exprs.int(0), blocks.var(exprs));
+    let is_later_block = exprs.less(zero, which);
+    let add = exprs.or(product.adds, is_later_block);
+    let terms =
+        [(product.start, 1), (rows.var(exprs), product.row_stride as i64), (columns.var(exprs), 1)];
+    let result = Panel {
+        buffer: product.result,
+        offset: exprs.linear(&terms, 0),
+        strides: (product.row_stride as i64, 1),
+    };
+
+    // A block that adds to nothing is never skipped, since it must at least clear the results.
+    let (is_first, in_block) = (exprs.not(add), Region::default().whole(exprs, &block));
+    let all_rows = in_block.clone().whole(exprs, rows);
+    let any_counts = all_rows.clone().whole(exprs, columns).may_hold(exprs, counts);
+    let is_block_due = exprs.or(any_counts, is_first);
+    let is_column_needed = all_rows.may_hold(exprs, needed);
+    let piece = in_block.piece(exprs, rows, height).piece(exprs, columns, vectors * width);
+    let [is_needed, counts] = [needed, counts].map(|condition| piece.may_hold(exprs, condition));
+    let (terms, has_work) = (exprs.guarded(counts, block.len), exprs.or(counts, is_first));
+    let is_piece_due = exprs.and(is_needed, has_work);
+
+    let always = exprs.bool(true);
+    let is_first_tile = first_of_several_tiles(context, product);
+    let operands = [
+        (left, [rows.clone(), block.clone()], always),
+        (right, [columns.clone(), block.clone()], is_first_tile.unwrap_or(always)),
+    ];
+    let pieces = [(rows, height), (columns, vectors * width)];
+    let fetches = prefetcher.map(|it| fetches(context, it, [&blocks, &block], pieces, &operands));
+    let fetches = fetches
+        .filter(|all| !all.is_empty() && context.chooser.flag(&context.name("prefetch"), true));
+    let panels = Panels {
+        width: vectors * width,
+        are_reused: is_first_tile.is_some() || rows.longest() > FEWEST_REUSES * height,
+        needed: if is_first_tile.is_some() { always } else { is_column_needed },
+        kept: is_first_tile.map(|_| blocks.clone()),
+    };
+
+    let (right, mut body) = pack::right(context, right, columns, &block, &panels);
+    let kept =
+        is_first_tile.map(|is_first_tile| Work::When(is_first_tile, std::mem::take(&mut body)));
+    let (left, packing) = pack::left(context, left, rows, &block);
+    body.extend(packing);
+    body.push(Work::Multiply(Box::new(Multiply {
+        rows: rows.clone(),
+        columns: columns.clone(),
+        depth: block,
+        registers: (height, vectors),
+        matrices: [left, right, result],
+        is_due: is_piece_due,
+        terms,
+        adds: add,
+        fetches: fetches.unwrap_or_default(),
+    })));
+    Work::Loops(
+        vec![batch.clone(), blocks],
+        kept.into_iter().chain([Work::When(is_block_due, body)]).collect(),
+    )
+}

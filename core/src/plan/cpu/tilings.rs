@@ -1,0 +1,110 @@
+//! Proposes tilings for a CPU. Of those that cost about the same, the earliest is taken.
+
+use super::product_tilings;
+use crate::plan::cost::sketch::Sketch;
+use crate::plan::machine::Cpu;
+use crate::plan::nest::Role;
+use crate::plan::tiling::{TiledDim, Tiling, even_tile, points_in};
+
+pub fn propose(sketch: &Sketch, cpu: Cpu, is_thorough: bool) -> Vec<Tiling> {
+    if let Some(statement) = sketch.lone_product {
+        return product_tilings::propose(sketch, statement, cpu, is_thorough);
+    }
+    let mut tilings = vec![Tiling::default()];
+    for cuts_sums in [true, false] {
+        let may_cut = |axis| cuts_sums || !sketch.roles(axis).contains(&Role::Folded);
+        if !cuts_sums && (0..sketch.shared.len()).all(may_cut) {
+            break;
+        }
+        if sketch.has_product() {
+            around_products(sketch, cpu, &may_cut, &mut tilings);
+        } else {
+            by_rows(sketch, cpu, &may_cut, if is_thorough { 1 } else { 2 }, &mut tilings);
+        }
+    }
+    tilings
+}
+
+/// Maps and reductions go a few rows at a time. Every `spacing`th size is tried.
+fn by_rows(
+    sketch: &Sketch,
+    cpu: Cpu,
+    may_cut: &dyn Fn(usize) -> bool,
+    spacing: usize,
+    tilings: &mut Vec<Tiling>,
+) {
+    /// The points of a tile. A few arrays of the first size fit the first cache.
+    const POINTS: [usize; 5] = [1 << 12, 1 << 14, 1 << 16, 1 << 10, 1 << 18];
+    /// Enough partial results for a large machine, and few enough to combine quickly.
+    const BLOCKS: [usize; 2] = [64, 16];
+    /// A sum across rows touches its result once for each tile, so a tile has at least this many
+    /// unless that result is far smaller than a row.
+    const FOLDED_ROWS: usize = 8;
+    let points = sketch.points();
+    for wanted in POINTS.into_iter().step_by(spacing) {
+        let is_enough = |dims: &[TiledDim]| points / points_in(dims) <= wanted;
+        let [mut dims, runs] =
+            [sketch.leading_dims(may_cut, is_enough), sketch.leading_runs(is_enough)].map(
+                |mut dims| {
+                    let each = (points / points_in(&dims)).max(1);
+                    if let Some(last) = dims.last_mut() {
+                        let least = match () {
+                            () if sketch.is_contiguous(last) => 4 * cpu.unit.lanes(),
+                            () if sketch.folded_elements(last) * FOLDED_ROWS > each => FOLDED_ROWS,
+                            () => 1,
+                        };
+                        last.tile = (wanted / each).max(1).next_multiple_of(least).min(last.extent);
+                    }
+                    dims
+                },
+            );
+        tilings.extend(BLOCKS.map(|blocks| sketch.with_sequence(dims.clone(), blocks)));
+        tilings.push(Tiling { dims: runs, ..Tiling::default() });
+        if let [.., rows, columns] = &mut dims[..]
+            && sketch.is_folded(rows)
+            && !sketch.is_folded(columns)
+        {
+            rows.tile = rows.extent.min(FOLDED_ROWS);
+            tilings.push(sketch.with_sequence(dims, BLOCKS[0]));
+        }
+    }
+}
+
+/// Several products in a row, as in attention, take one batch and some rows at a time.
+fn around_products(
+    sketch: &Sketch,
+    cpu: Cpu,
+    may_cut: &dyn Fn(usize) -> bool,
+    tilings: &mut Vec<Tiling>,
+) {
+    const ROWS: [usize; 4] = [48, 96, 192, 24];
+    /// The blocks of one batch. Each partial result is as large as an operand, so a sum has few.
+    const BLOCKS: [usize; 5] = [16, 4, 2, 1, 64];
+    const MOST_PARTIALS: usize = 4;
+    let mut dims = sketch.leading_dims(may_cut, |dims| {
+        dims.last().is_some_and(|last| !sketch.is_batch(last.axes[0]))
+    });
+    let Some(along) =
+        dims.len().checked_sub(1).filter(|&last| !sketch.is_batch(dims[last].axes[0]))
+    else {
+        return tilings.push(Tiling { dims, ..Tiling::default() });
+    };
+    let is_columns = sketch.roles(dims[along].axes[0]).contains(&Role::Column);
+    let unit = if is_columns { cpu.unit.lanes() } else { cpu.register_tile(usize::MAX).0 };
+    let batches: usize = dims[..along].iter().map(TiledDim::tiles).product();
+    for rows in ROWS {
+        dims[along].tile = even_tile(dims[along].extent, dims[along].extent.div_ceil(rows), unit);
+        for blocks in BLOCKS {
+            if !sketch.is_folded(&dims[along]) {
+                let each = dims[along].tiles().div_ceil(blocks);
+                let sequence = (each > 1).then_some((along, each));
+                tilings.push(Tiling { dims: dims.clone(), sequence, is_joined: false });
+            } else if blocks <= MOST_PARTIALS {
+                let tiling = sketch.with_sequence(dims.clone(), blocks * batches);
+                let can_join = tiling.sequence.is_some() && tiling.blocks_along(along) > 1;
+                let joined = can_join.then(|| Tiling { is_joined: true, ..tiling.clone() });
+                tilings.extend(joined.into_iter().chain([tiling]));
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Plans for a GPU. The first choice is the method:
+//!
+//! | Method | For | File |
+//! |---|---|---|
+//! | `library` | A lone product that cuBLAS takes | `library` |
+//! | `passes` | A chain of products whose rows of scores outgrow shared memory | `passes` |
+//! | `sweep` | One such pass in 16 bits, kept in registers | `sweep` |
+//! | `tiles` | Any kernel | `tiles` |
+
+pub mod block;
+mod chain;
+pub mod gemm;
+pub mod layout;
+mod library;
+mod online;
+mod packed;
+mod parts;
+mod passes;
+mod product;
+mod running;
+mod scatter;
+mod staging;
+pub mod sweep;
+mod threads;
+mod tiles;
+pub(super) mod tilings;
+pub mod work;
+
+use super::analysis::Analysis;
+use super::candidates::{by_library, ranked};
+use super::cost::model::Model;
+use super::draft::Draft;
+use super::machine::Gpu;
+use crate::base::Result;
+use sweep::pass::Pass;
+use sweep::shape::Shape;
+
+enum Way {
+    Library(Box<library::Call>),
+    Passes(Vec<parts::Part>),
+    Sweep(Box<Pass>, Vec<Shape>),
+    Tiles,
+}
+
+pub(super) fn plan(draft: &mut Draft<'_, '_>, gpu: Gpu) -> Result<()> {
+    let analysis = Analysis::new(&draft.job.kernel);
+    let ways = if draft.job.only_if.is_some() { vec![Way::Tiles] } else { ways(&analysis, gpu)? };
+    let name = |way: &Way| match way {
+        Way::Library(_) => "library",
+        Way::Passes(_) => "passes",
+        Way::Sweep(..) => "sweep",
+        Way::Tiles => "tiles",
+    };
+    let sketch = analysis.sketch.clone();
+    let tilings = ranked(&sketch, draft.machine, tilings::propose(&sketch, gpu));
+    match draft.chooser.pick("method", ways, |way| name(way).to_owned()) {
+        Way::Library(call) => {
+            draft.cycles += by_library(&Model::of(draft.machine), &sketch).unwrap_or_default();
+            call.add_to(draft);
+        }
+        Way::Passes(parts) => parts::add(draft, &passes::with_rounded_operands(&analysis), &parts),
+        Way::Sweep(pass, shapes) => {
+            draft.charge(&sketch, &tilings[0]);
+            sweep::plan(draft, *pass, shapes);
+        }
+        Way::Tiles => tiles::plan(draft, &analysis, tilings, gpu),
+    }
+    Ok(())
+}
+
+/// The methods that can run the kernel, the most specialised first.
+fn ways(analysis: &Analysis<'_>, gpu: Gpu) -> Result<Vec<Way>> {
+    let mut ways = Vec::new();
+    if let Some(library) = gpu.library
+        && let Some(call) = library::Call::new(analysis)
+        && library.takes(&call.gemm)?
+    {
+        ways.push(Way::Library(Box::new(call)));
+    }
+    ways.extend(passes::cut(analysis).map(Way::Passes));
+    if let Some(pass) = Pass::new(analysis) {
+        let shapes = Shape::options(&pass, gpu.multiprocessors, gpu.shared_bytes);
+        ways.extend((!shapes.is_empty()).then(|| Way::Sweep(Box::new(pass), shapes)));
+    }
+    ways.push(Way::Tiles);
+    Ok(ways)
+}

@@ -1,0 +1,49 @@
+//! Computes an operand once, into a workspace, for a product that can only read plain memory.
+
+use crate::base::DType;
+use crate::index::{Axis, Expr, Formula};
+use crate::plan::draft::Draft;
+use crate::plan::kernel::{Kernel, SharedAxis};
+use crate::plan::schedule::Bindings;
+
+pub struct Packed {
+    /// Reads what the value was.
+    pub load: Expr,
+    kernel: Kernel,
+}
+
+impl Packed {
+    /// Gives `formula` a new input, which holds `value` for each point of `axes`. Those are positions
+    /// of variables, and their extents.
+    pub fn new(formula: &mut Formula, value: Expr, axes: &[(usize, usize)], dtype: DType) -> Self {
+        let exprs = &mut formula.exprs;
+        let (mut vars, mut indices, mut extents) = (Vec::new(), Vec::new(), Vec::new());
+        for (place, &(position, extent)) in axes.iter().enumerate() {
+            vars.push(exprs.index(place, extent));
+            indices.push(exprs.index(position, extent));
+            extents.push(Axis { name: "", extent: exprs.int(extent as i64) });
+        }
+        let value = exprs.substitute_with(value, |position| {
+            axes.iter().position(|&(own, _)| own == position).map(|place| vars[place])
+        });
+        let array = formula.define_as("packed", dtype, extents, value);
+        let statements = Vec::from_iter(formula.statements.pop());
+        let inputs = statements[0].reads(&formula.exprs);
+        let share = |(place, &(_, extent))| SharedAxis { extent, axes: vec![place] };
+        let kernel = Kernel {
+            formula: Formula { inputs, outputs: vec![array], statements, ..formula.clone() },
+            shared: axes.iter().enumerate().map(share).collect(),
+            ..Kernel::default()
+        };
+        formula.inputs.push(array);
+        Self { load: formula.load(array, &indices), kernel }
+    }
+
+    /// Adds its launch, and its workspace to `bindings`, which must end with the array before it.
+    pub fn launch(self, draft: &mut Draft<'_, '_>, bindings: &mut Bindings) {
+        let formula = &self.kernel.formula;
+        let array = bindings.push(draft.workspace(formula.type_of(formula.outputs[0]).bytes()));
+        debug_assert_eq!(array, formula.outputs[0]);
+        draft.then(&format!("pack{}", draft.steps.len()), self.kernel, bindings.clone());
+    }
+}

@@ -1,0 +1,53 @@
+//! Makes the operands of a pass plain memory, which a sweep copies in whole vectors.
+
+use super::pass::{Factor, OWN, Pass};
+use super::shape::VECTOR;
+use crate::index::{ArrayId, Expr, Formula, Node, stride_along};
+use crate::plan::draft::Draft;
+use crate::plan::gpu::packed::Packed;
+use crate::plan::schedule::Bindings;
+
+/// The array and offset of an operand that is read as it is, in whole aligned vectors.
+pub fn source(formula: &mut Formula, operand: &Factor) -> Option<(ArrayId, Expr)> {
+    let Node::Load { array, indices, .. } = formula.exprs.node(operand.value).clone() else {
+        return None;
+    };
+    let offset = formula.exprs.flatten(&indices, &formula.shape(array));
+    let (inside, exprs) = (formula.inside(array, &indices), &formula.exprs);
+    let sum = exprs.as_sum(offset);
+    let is_aligned = |&(term, factor): &(Expr, i64)| {
+        factor % VECTOR as i64 == 0 || exprs.as_var(term) == Some(OWN)
+    };
+    let is_plain = exprs.is(inside, true)
+        && !exprs.reads_memory(offset)
+        && stride_along(exprs, offset, OWN) == Some(1)
+        && operand.width.is_multiple_of(VECTOR)
+        && sum.constant % VECTOR as i64 == 0
+        && sum.terms.iter().all(is_aligned);
+    is_plain.then_some((array, offset))
+}
+
+/// Adds a launch for each operand that must be computed, rounded or padded first. It is then computed
+/// once, and not by every block.
+pub fn pack(draft: &mut Draft<'_, '_>, pass: &mut Pass, bindings: &mut Bindings) {
+    let (formula, dtype) = (&mut pass.formula, pass.dtype);
+    for operand in &mut pass.operands {
+        if source(formula, operand).is_some_and(|(array, _)| formula.arrays[array].dtype == dtype) {
+            continue;
+        }
+        let used = formula.exprs.vars(operand.value);
+        let axes = pass.batch.iter().chain(&pass.outer).chain([&pass.rows, &pass.columns]);
+        let axes = axes.filter(|axis| used.contains(axis.position));
+        let width = operand.width.next_multiple_of(VECTOR);
+        let axes: Vec<_> =
+            axes.map(|axis| (axis.position, axis.longest())).chain([(OWN, width)]).collect();
+
+        let (own, end) = (formula.exprs.index(OWN, width), formula.exprs.int(operand.width as i64));
+        let value = formula.exprs.substitute(operand.value, &[own]);
+        let exists = formula.exprs.less(own, end);
+        let value = formula.exprs.guarded(exists, value);
+        let packed = Packed::new(formula, value, &axes, dtype);
+        *operand = Factor { value: packed.load, width, ..*operand };
+        packed.launch(draft, bindings);
+    }
+}

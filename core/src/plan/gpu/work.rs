@@ -1,0 +1,86 @@
+//! What a GPU's block does with one tile, with every choice made.
+
+use super::block::Block;
+use super::layout::{Layout, Threads};
+use crate::base::DType;
+use crate::index::{ArrayId, Expr, Exprs};
+use crate::plan::nest::Loop;
+use crate::plan::stages::stage::Product;
+
+pub struct Blocks {
+    /// Its stages have become `steps`.
+    pub block: Block,
+    pub steps: Vec<Step>,
+    pub threads: Threads,
+    /// How many blocks are launched. If that is fewer than the tiling has, each does the work of several.
+    pub launched: usize,
+    pub spilled: Vec<Spill>,
+    /// The buffer that stands for the status, if overwrites must look at it.
+    pub status: Option<ArrayId>,
+}
+
+/// A tile that lies in global memory: `bytes` for each launched block, in the workspace that is bound to it.
+pub struct Spill {
+    pub tile: ArrayId,
+    pub bytes: usize,
+}
+
+/// A stage that has been dealt out to threads.
+pub struct Step {
+    pub work: Work,
+    pub reads: Vec<ArrayId>,
+    pub writes: Vec<ArrayId>,
+}
+
+pub enum Work {
+    Nest(Layout),
+    Product(Box<Multiplication>),
+}
+
+/// A matrix product, a patch of its result and a block of its depth at a time.
+pub struct Multiplication {
+    pub product: Product,
+    /// Over patches of rows and of columns, then over runs and their blocks.
+    pub patches: [Loop; 2],
+    pub runs: Loop,
+    pub blocks: Loop,
+    pub packs: [Layout; 2],
+    pub multiplier: Multiplier,
+    /// False where a mask makes the current block of no use to the current patch.
+    pub is_due: Expr,
+}
+
+/// Tensor cores multiply squares with this side, of which each thread holds 8 elements.
+pub const SQUARE: usize = 16;
+
+/// Multiplies two blocks in shared memory.
+pub struct Multiplier {
+    pub operands: [SharedTile; 2],
+    pub depth: usize,
+    pub dtype: DType,
+    pub threads: Threads,
+}
+
+impl Multiplier {
+    /// The depth that one step covers.
+    pub fn step(dtype: DType) -> usize {
+        if dtype == DType::F32 { 4 } else { SQUARE }
+    }
+}
+
+/// A block of an operand, in shared memory.
+pub struct SharedTile {
+    pub tile: ArrayId,
+    /// Its rows or columns.
+    pub size: usize,
+    /// Whether neighbours along the depth are neighbours in memory.
+    pub depth_last: bool,
+    pub stride: usize,
+}
+
+impl SharedTile {
+    pub fn offset(&self, exprs: &mut Exprs, [across, along]: [Expr; 2]) -> Expr {
+        let (line, within) = if self.depth_last { (across, along) } else { (along, across) };
+        exprs.linear(&[(line, self.stride as i64), (within, 1)], 0)
+    }
+}

@@ -1,0 +1,87 @@
+//! What a plan is made for.
+
+use super::gpu::gemm::Gemm;
+use crate::base::Result;
+use crate::ir::{Target, VectorUnit};
+
+#[derive(Clone, Copy)]
+pub enum Machine {
+    Cpu(Cpu),
+    Cuda(Gpu),
+}
+
+impl Machine {
+    pub fn target(self) -> Target {
+        match self {
+            Self::Cpu(cpu) => Target::Cpu(cpu.unit),
+            Self::Cuda(_) => Target::Cuda,
+        }
+    }
+
+    /// All that can make one plan faster on it than on another machine.
+    pub fn description(self) -> String {
+        match self {
+            Self::Cpu(cpu) => format!("{cpu:?}"),
+            Self::Cuda(Gpu { multiprocessors, shared_bytes, library }) => {
+                format!("Gpu {multiprocessors} {shared_bytes} {}", library.is_some())
+            }
+        }
+    }
+}
+
+/// The bytes of a CPU's cache line.
+pub const CACHE_LINE: usize = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Cpu {
+    pub unit: VectorUnit,
+    /// It decides only among plans that add in the same order.
+    pub threads: usize,
+    /// The bytes of each level of data cache, nearest first.
+    pub caches: [usize; 3],
+}
+
+impl Cpu {
+    /// The caches that are assumed where the system does not tell them.
+    pub const USUAL_CACHES: [usize; 3] = [32 << 10, 512 << 10, 32 << 20];
+
+    /// The rows, and the vectors across, of the largest register tile that is at most `vectors` wide. It
+    /// leaves a register for each vector of the right operand, and one for the left.
+    pub fn register_tile(self, vectors: usize) -> (usize, usize) {
+        const TALLEST: usize = 12;
+        let vectors = vectors.min(self.unit.registers() / 8);
+        let rows = (self.unit.registers() - 1 - vectors) / vectors;
+        (rows.min(TALLEST) / 2 * 2, vectors)
+    }
+
+    /// The distance between the rows of a tile: whole vectors, and no multiple of 1 KiB, at which the rows
+    /// would crowd into a few sets of the cache.
+    pub fn row_stride(self, columns: usize) -> usize {
+        let stride = columns.next_multiple_of(self.unit.lanes());
+        if stride.is_multiple_of(256) { stride + CACHE_LINE / size_of::<f32>() } else { stride }
+    }
+
+    /// Whether a packed operand of so many f32s can stay in the second cache for all tiles of a task.
+    pub fn can_keep(self, elements: usize) -> bool {
+        elements * size_of::<f32>() <= self.caches[1]
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Gpu {
+    pub multiprocessors: usize,
+    /// The most shared memory that one block may have.
+    pub shared_bytes: usize,
+    pub library: Option<&'static dyn ProductLibrary>,
+}
+
+impl Gpu {
+    /// What plans and source are shown for when no GPU is involved.
+    pub const H100: Self = Self { multiprocessors: 132, shared_bytes: 227 << 10, library: None };
+}
+
+/// A library for plain matrix products.
+pub trait ProductLibrary: Sync {
+    /// Whether it has an algorithm for `gemm`.
+    fn takes(&self, gemm: &Gemm) -> Result<bool>;
+}

@@ -1,0 +1,88 @@
+//! Tells whether a condition can hold anywhere in a box of indices, so that the box can be skipped.
+
+use super::nest::Loop;
+use crate::base::BinaryOp;
+use crate::index::{Expr, Exprs, Node, VarSet};
+
+/// The first and last value of some variables, by position.
+#[derive(Clone, Default)]
+pub struct Region(Vec<(usize, [Expr; 2])>);
+
+impl Region {
+    /// Adds `size` steps of `range`, from where its variable now is.
+    pub fn piece(mut self, exprs: &mut Exprs, range: &Loop, size: usize) -> Self {
+        let first = range.var(exprs);
+        self.0.push((range.position, [first, exprs.linear(&[(first, 1)], size as i64 - 1)]));
+        self
+    }
+
+    /// Adds the steps of `range` from one to another.
+    pub fn span(mut self, range: &Loop, ends: [Expr; 2]) -> Self {
+        self.0.push((range.position, ends));
+        self
+    }
+
+    /// Adds all of `range`.
+    pub fn whole(mut self, exprs: &mut Exprs, range: &Loop) -> Self {
+        self.0.push((range.position, [exprs.int(0), exprs.linear(&[(range.len, 1)], -1)]));
+        self
+    }
+
+    fn varies(&self, exprs: &Exprs, expr: Expr) -> bool {
+        exprs.vars(expr).meets(self.0.iter().map(|&(position, _)| position).collect::<VarSet>())
+    }
+
+    /// A condition that is false only if `condition` is false in the whole region.
+    pub fn may_hold(&self, exprs: &mut Exprs, condition: Expr) -> Expr {
+        match *exprs.node(condition) {
+            _ if !self.varies(exprs, condition) => condition,
+            Node::Binary(op @ (BinaryOp::And | BinaryOp::Or), a, b) => {
+                let [a, b] = [a, b].map(|part| self.may_hold(exprs, part));
+                exprs.binary(op, a, b)
+            }
+            Node::Binary(BinaryOp::Le, zero, slack)
+                if exprs.as_int(zero) == Some(0) && exprs.bounds(slack).is_exact() =>
+            {
+                let [_, highest] = self.ends(exprs, slack);
+                exprs.binary(BinaryOp::Le, zero, highest)
+            }
+            _ => exprs.bool(true),
+        }
+    }
+
+    /// Bounds on an integer over the region.
+    fn ends(&self, exprs: &mut Exprs, expr: Expr) -> [Expr; 2] {
+        if !self.varies(exprs, expr) {
+            return [expr; 2];
+        }
+        let bounds = exprs.bounds(expr);
+        let widest = [bounds.min, bounds.max].map(|end| exprs.int(end));
+        let digit =
+            |op| exprs.as_division(op, expr).filter(|&(value, _)| exprs.bounds(value).is_exact());
+        if let Some((value, divisor)) = digit(BinaryOp::Div) {
+            return self.ends(exprs, value).map(|end| exprs.quotient(end, divisor));
+        }
+        if let Some((value, divisor)) = digit(BinaryOp::Rem) {
+            let ends = self.ends(exprs, value);
+            let [first, last] = ends.map(|end| exprs.quotient(end, divisor));
+            let in_one_turn = exprs.equal(first, last);
+            return [0, 1].map(|which| {
+                let end = exprs.remainder(ends[which], divisor);
+                exprs.select(in_one_turn, end, widest[which])
+            });
+        }
+        match exprs.node(expr).clone() {
+            Node::Var { position, .. } => {
+                self.0.iter().find(|(at, _)| *at == position).map_or(widest, |&(_, ends)| ends)
+            }
+            Node::Sum(sum) => [false, true].map(|highest| {
+                let end = |&(term, factor): &(Expr, i64)| {
+                    (self.ends(exprs, term)[usize::from(highest == (factor > 0))], factor)
+                };
+                let terms: Vec<_> = sum.terms.iter().map(end).collect();
+                exprs.linear(&terms, sum.constant)
+            }),
+            _ => widest,
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Where each array lies while a tile is worked on, and the addresses that follow from that.
+
+use super::stage::Storage;
+use super::stager::{Address, Span, Stager};
+use crate::base::strides;
+use crate::index::{ArrayId, Expr, Exprs, Formula, Memo, Node};
+use crate::plan::nest::{Role, position};
+
+impl Stager<'_> {
+    pub(super) fn whole(&mut self, array: ArrayId) -> Address {
+        let formula = &mut self.analysis.formula;
+        Address {
+            buffer: array,
+            fixed: formula.exprs.int(0),
+            strides: strides(&formula.shape(array)).to_vec(),
+        }
+    }
+
+    /// An address for one tile of a statement's target, in which each kept span has the given stride.
+    pub(super) fn tile_address(
+        &mut self,
+        target: ArrayId,
+        spans: &[(&Span, usize)],
+        len: usize,
+    ) -> Address {
+        let buffer = self.new_buffer(target, Storage::Tile(len));
+        let (mut strides, mut fixed) = (vec![0; self.analysis.formula.rank(target)], Vec::new());
+        for &(span, stride) in spans {
+            match span.axis {
+                Some(axis) => strides[axis] = stride,
+                None => {
+                    fixed.push((span.range.var(&mut self.analysis.formula.exprs), stride as i64))
+                }
+            }
+        }
+        Address { buffer, fixed: self.analysis.formula.exprs.linear(&fixed, 0), strides }
+    }
+
+    /// A row-major tile, whose rows are padded if a product might read it.
+    pub(super) fn plain_tile(&mut self, target: ArrayId, spans: &[Span]) -> Address {
+        let mut kept: Vec<_> = spans.iter().filter(|span| span.role != Role::Folded).collect();
+        // Vectors will run along a dimension that is contiguous in memory, as in a softmax of columns.
+        let is_contiguous = |span: &Span| {
+            let dim = span.range.position.checked_sub(position::WITHIN);
+            dim.is_some_and(|dim| self.analysis.sketch.is_contiguous(&self.tiling.dims[dim]))
+        };
+        if self.analysis.contractions.iter().all(Option::is_none) {
+            kept.sort_by_key(|span| is_contiguous(span));
+        }
+        let mut shape: Vec<_> = kept.iter().map(|span| span.range.longest()).collect();
+        if let [_, .., row] = &mut shape[..]
+            && self.analysis.contractions.iter().any(Option::is_some)
+        {
+            *row = (self.row_stride)(*row);
+        }
+        self.tile_address(
+            target,
+            &Vec::from_iter(kept.into_iter().zip(strides(&shape))),
+            shape.iter().product(),
+        )
+    }
+
+    pub(super) fn offset(&mut self, address: &Address, indices: &[Expr]) -> Expr {
+        offset_in(&mut self.analysis.formula.exprs, address, indices)
+    }
+
+    /// `root` with each load turned into an offset and a validity. This comes before the variables are
+    /// cut into tiles, while their bounds are tight.
+    pub(super) fn addressed(&mut self, root: Expr) -> Expr {
+        let (Formula { exprs, arrays, .. }, addresses) =
+            (&mut self.analysis.formula, &self.addresses);
+        exprs.rewrite(root, &mut Memo::default(), &mut |exprs, node| {
+            if let Node::Select { condition, then, otherwise } = *node {
+                return masked_load(exprs, condition, then, otherwise);
+            }
+            let Node::Load { array, dtype, indices } = node else { return None };
+            let address =
+                addresses[*array].as_ref().expect("a statement reads only what is defined");
+            let place = [
+                offset_in(exprs, address, indices),
+                exprs.inside(indices, &arrays[*array].extents),
+            ];
+            Some(exprs.load(address.buffer, *dtype, &place))
+        })
+    }
+}
+
+/// `if condition { load } else { 0 }` as one load, if the load already tests all of the condition.
+fn masked_load(exprs: &mut Exprs, condition: Expr, load: Expr, otherwise: Expr) -> Option<Expr> {
+    let Node::Load { indices, .. } = exprs.node(load) else { return None };
+    let tested = exprs.conjuncts(indices[1]);
+    let is_tested = exprs.conjuncts(condition).iter().all(|part| tested.contains(part));
+    (is_tested && otherwise == exprs.zero(exprs.kind(load))).then_some(load)
+}
+
+fn offset_in(exprs: &mut Exprs, address: &Address, indices: &[Expr]) -> Expr {
+    let terms =
+        indices.iter().zip(&address.strides).map(|(&index, &stride)| (index, stride as i64));
+    exprs.linear(&Vec::from_iter(terms.chain([(address.fixed, 1)])), 0)
+}

@@ -1,0 +1,128 @@
+//! Restates a kernel's statements for one tile: loop nests and matrix products over plain buffers.
+
+mod addresses;
+mod joined;
+mod masked;
+mod merge;
+mod product;
+mod recurrence;
+mod scatter;
+pub mod stage;
+mod stager;
+
+use super::analysis::Analysis;
+use super::nest::{Nest, Role, Write};
+use super::tiling::Tiling;
+use crate::base::ReduceOp;
+use crate::index::Action;
+use stage::{Stage, Storage, Tiled};
+use stager::Stager;
+
+pub(super) fn stage<'a>(
+    analysis: Analysis<'a>,
+    tiling: Tiling,
+    row_stride: &'a dyn Fn(usize) -> usize,
+    adding_width: Option<usize>,
+) -> Tiled {
+    let (kernel, arrays) = (analysis.kernel, &analysis.formula.arrays);
+    let (addresses, storage) = (arrays.map(|_| None), arrays.map(|_| Storage::None));
+    let mut stager = Stager {
+        analysis,
+        tiling,
+        axis_names: kernel.axis_names(),
+        row_stride,
+        adding_width,
+        addresses,
+        storage,
+        partials: Vec::new(),
+        stages: Vec::new(),
+        closing: Vec::new(),
+    };
+    for (arrays, storage) in
+        [(&kernel.formula.inputs, Storage::Input), (&kernel.formula.outputs, Storage::Output)]
+    {
+        for &array in arrays {
+            stager.storage[array] = storage;
+            stager.addresses[array] = Some(stager.whole(array));
+        }
+    }
+    for &(output, input) in &kernel.in_place {
+        input.into_iter().for_each(|input| stager.storage[input] = Storage::Overwritten(output));
+    }
+    (0..kernel.formula.statements.len()).for_each(|statement| stager.statement(statement));
+    stager.stages.append(&mut stager.closing);
+    stager.drop_unread_tiles();
+    let Stager { analysis, tiling, stages, storage, partials, .. } = stager;
+    Tiled { formula: analysis.formula, tiling, stages, storage, partials }
+}
+
+impl Stager<'_> {
+    fn statement(&mut self, position: usize) {
+        let statement = self.analysis.formula.statements[position].clone();
+        let (target, spans) = (statement.target, self.spans(position));
+        if let Some(contraction) = self.analysis.contractions[position].clone() {
+            return self.product(position, &contraction, &spans);
+        }
+        if statement.action == Action::Recur {
+            return self.recurrence(position, &spans);
+        }
+        let [guard, value] = [statement.guard, statement.value].map(|root| self.addressed(root));
+        let mut nest = Nest {
+            loops: spans.iter().map(|span| span.range.clone()).collect(),
+            ..Nest::default()
+        };
+        match statement.action {
+            Action::Await(_) => unreachable!("a native task is in no kernel"),
+            Action::Recur => unreachable!("a recurrence has a stage of its own"),
+            Action::Update { ref indices, adds, .. } => {
+                let indices: Vec<_> = indices.iter().map(|&index| self.addressed(index)).collect();
+                let address = self.whole(target);
+                let offset = self.offset(&address, &indices);
+                let exprs = &mut self.analysis.formula.exprs;
+                let merge = adds.then(|| (ReduceOp::Sum, exprs.bool(true)));
+                nest.writes.push(Write { merge, ..Write::plain(exprs, target, offset, value) });
+            }
+            Action::Check(_) => nest.check = Some((guard, value)),
+            Action::Scatter { base, ref indices } => {
+                let residues = self.start_scatter(position, base, indices, &spans);
+                let indices: Vec<_> = indices.iter().map(|&index| self.addressed(index)).collect();
+                let address = self.whole(target);
+                let (offset, lands) = (
+                    self.offset(&address, &indices),
+                    self.analysis.formula.inside(target, &indices),
+                );
+                let exprs = &mut self.analysis.formula.exprs;
+                let merge = Some((ReduceOp::Sum, exprs.bool(true)));
+                nest.writes.push(Write {
+                    valid: exprs.and(guard, lands),
+                    merge,
+                    residues,
+                    ..Write::plain(exprs, target, offset, value)
+                });
+            }
+            Action::Define | Action::Reduce(_) => {
+                let mut write = if self.storage[target] == Storage::Output {
+                    self.write_output(position, value)
+                } else {
+                    let address = self.plain_tile(target, &spans);
+                    self.addresses[target] = Some(address.clone());
+                    self.write_to(target, &address, value)
+                };
+                if let Action::Reduce(op) = statement.action {
+                    let exprs = &mut self.analysis.formula.exprs;
+                    let identity = exprs.constant(op.identity(exprs.kind(value)));
+                    write.value = exprs.select(guard, value, identity);
+                    write.fold = spans.iter().any(|span| span.role == Role::Folded).then_some(op);
+                }
+                nest.writes.push(write);
+            }
+        }
+        let coordinates = self.coordinates(position, &spans);
+        nest.substitute(&mut self.analysis.formula.exprs, &coordinates);
+        if matches!(statement.action, Action::Scatter { .. }) {
+            self.stages.push(Stage::Nest(nest))
+        } else {
+            self.place(nest)
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Restates a recurrence as one nest, whose ordered loops read what earlier iterations stored.
+
+use super::stage::{Stage, Storage};
+use super::stager::{Address, Span, Stager};
+use crate::base::{DType, strides};
+use crate::index::{Expr, Memo, Statement, Sweep, with_residue};
+use crate::plan::nest::{Loop, Nest, Role, Write};
+
+impl Stager<'_> {
+    pub(super) fn recurrence(&mut self, position: usize, spans: &[Span]) {
+        let statement = self.analysis.formula.statements[position].clone();
+        let target = statement.target;
+        let address = match self.storage[target] {
+            Storage::Output => self.whole(target),
+            _ => self.plain_tile(target, spans),
+        };
+        self.addresses[target] = Some(address.clone());
+        let value = self.addressed(statement.value);
+        let mut nest = Nest {
+            loops: spans.iter().map(|span| span.range.clone()).collect(),
+            writes: vec![self.write_to(target, &address, value)],
+            ..Nest::default()
+        };
+        self.compensate(&statement, spans, &address, &mut nest);
+        let mut coordinates = self.coordinates(position, spans);
+        let formula = &mut self.analysis.formula;
+        for (axis, index) in &mut coordinates {
+            if formula.sweep(&statement, *axis) == Some(Sweep::Down) {
+                let last = formula.shape(target)[*axis] as i64 - 1;
+                *index = formula.exprs.linear(&[(*index, -1)], last);
+            }
+        }
+        nest.substitute(&mut formula.exprs, &coordinates);
+        self.stages.push(Stage::Nest(nest));
+    }
+
+    /// Makes a long recurrence that adds carry the [residue](with_residue) of each element.
+    fn compensate(
+        &mut self,
+        statement: &Statement,
+        spans: &[Span],
+        address: &Address,
+        nest: &mut Nest,
+    ) {
+        /// Up to this many steps, plain additions meet the tolerance.
+        const MOST_PLAIN: usize = 256;
+        let (formula, target) = (&mut self.analysis.formula, statement.target);
+        let ordered = Vec::from_iter(spans.iter().filter(|span| span.role == Role::Ordered));
+        let length: usize = ordered.iter().map(|span| span.range.longest()).sum();
+        if length <= MOST_PLAIN || formula.arrays[target].dtype != DType::F32 {
+            return;
+        }
+        // Along a single axis, only the residues of the latest steps are kept, in a ring.
+        let ring = ordered[0].axis.filter(|_| ordered.len() == 1).map(|axis| {
+            let steps = formula.steps_of(statement).into_iter().filter_map(|steps| steps[axis]);
+            (axis, steps.map(i64::abs).max().unwrap_or(1).clamp(1, length as i64))
+        });
+        let shape = Vec::from_iter(spans.iter().map(|span| match ring {
+            Some((axis, size)) if span.axis == Some(axis) => size as usize,
+            _ => span.range.longest(),
+        }));
+        let layout = Vec::from_iter(spans.iter().zip(strides(&shape)));
+        let residues = self.tile_address(target, &layout, shape.iter().product());
+        let place = |stager: &mut Self, indices: &[Expr]| {
+            let mut indices = indices.to_vec();
+            if let Some((axis, size)) = ring {
+                indices[axis] = stager.analysis.formula.exprs.remainder(indices[axis], size);
+            }
+            stager.offset(&residues, &indices)
+        };
+        let mut of_reads = Memo::default();
+        for (array, indices) in self.analysis.formula.exprs.loads(&[statement.value]) {
+            if array == target {
+                let offsets = [self.offset(address, &indices), place(self, &indices)];
+                let formula = &mut self.analysis.formula;
+                let exists = formula.inside(target, &indices);
+                let read = formula.exprs.load(address.buffer, DType::F32, &[offsets[0], exists]);
+                let residue =
+                    formula.exprs.load(residues.buffer, DType::F32, &[offsets[1], exists]);
+                of_reads.insert(read, residue);
+            }
+        }
+        let vars = self.analysis.formula.vars(&statement.axes);
+        let (offset, exprs) = (place(self, &vars), &mut self.analysis.formula.exprs);
+        let own = nest.writes[0].value;
+        let Some((value, residue)) = with_residue(exprs, own, |read| of_reads.get(&read).copied())
+        else {
+            self.storage[residues.buffer] = Storage::None;
+            return;
+        };
+        nest.writes[0].value = value;
+        nest.writes.push(Write::plain(exprs, residues.buffer, offset, residue));
+
+        // NVRTC may load a residue before it tests whether there is one.
+        let all = Loop::fixed(exprs, 0, shape.iter().product(), Role::Kept);
+        let (offset, zero) = (all.var(exprs), exprs.float(0.0));
+        let writes = vec![Write::plain(exprs, residues.buffer, offset, zero)];
+        self.stages.push(Stage::Nest(Nest { loops: vec![all], writes, ..Nest::default() }));
+    }
+}

@@ -1,0 +1,93 @@
+//! What a block does with one tile.
+
+use crate::base::{IdVec, ReduceOp};
+use crate::index::{ArrayId, Expr, Exprs, Formula};
+use crate::plan::nest::{Loop, Nest};
+use crate::plan::tiling::Tiling;
+
+pub enum Stage {
+    Nest(Nest),
+    Product(Product),
+}
+
+impl Stage {
+    /// What its choices are named after: the last array that it writes.
+    pub fn subject(&self, formula: &Formula) -> String {
+        self.writes().last().map_or("check", |&buffer| &formula.arrays[buffer].name).to_owned()
+    }
+
+    /// The buffers that it loads from.
+    pub fn reads(&self, exprs: &Exprs) -> Vec<ArrayId> {
+        let roots = match self {
+            Self::Nest(nest) => nest.roots().into_iter().chain(nest.only_if).collect(),
+            Self::Product(product) => vec![product.left, product.right, product.counts],
+        };
+        exprs.loads(&roots).into_iter().map(|(buffer, _)| buffer).collect()
+    }
+
+    /// The buffers that it stores to.
+    pub fn writes(&self) -> Vec<ArrayId> {
+        match self {
+            Self::Nest(nest) => nest.writes.iter().map(|write| write.buffer).collect(),
+            Self::Product(product) => vec![product.result],
+        }
+    }
+}
+
+/// `result[batch, row, column] = sum(|depth| left * right)`, over one tile.
+pub struct Product {
+    pub batch: Loop,
+    pub rows: Loop,
+    pub columns: Loop,
+    pub depth: Loop,
+    /// Does not depend on the column.
+    pub left: Expr,
+    /// Does not depend on the row.
+    pub right: Expr,
+    /// An f32 tile or output. Columns are adjacent, and a row may be written in whole vectors.
+    pub result: ArrayId,
+    pub row_stride: usize,
+    /// Where the current batch's result starts.
+    pub start: Expr,
+    /// Where this is true, the sums are added to what the result holds.
+    pub adds: Expr,
+    /// A result where this is false is never used, so it need not be written.
+    pub needed: Expr,
+    /// A term where this is false adds nothing, so it may be skipped.
+    pub counts: Expr,
+}
+
+/// What memory stands behind a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    Input,
+    Output,
+    /// An input that is read through the output which overwrites it.
+    Overwritten(ArrayId),
+    /// This many elements that hold one tile, and that only one block sees.
+    Tile(usize),
+    /// The partial results that [`Tiled::partials`] has at this position.
+    Partial(usize),
+    /// What rounding has taken from each sum of a scatter.
+    Residues,
+    /// It lives in registers.
+    None,
+}
+
+/// A reduction over an axis that several blocks share. Each leaves a whole result of its own.
+#[derive(Clone, Copy, Debug)]
+pub struct Partial {
+    pub target: ArrayId,
+    pub op: ReduceOp,
+    pub count: usize,
+}
+
+/// What one block does with each of its tiles.
+pub struct Tiled {
+    /// Has the expressions, and an array for each buffer.
+    pub formula: Formula,
+    pub tiling: Tiling,
+    pub stages: Vec<Stage>,
+    pub storage: IdVec<ArrayId, Storage>,
+    pub partials: Vec<Partial>,
+}

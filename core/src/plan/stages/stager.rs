@@ -1,0 +1,175 @@
+//! The state of staging, and each statement's loops over a tile.
+
+use super::stage::{Partial, Stage, Storage};
+use crate::base::{BinaryOp, IdVec};
+use crate::index::{Action, ArrayId, Expr};
+use crate::plan::analysis::Analysis;
+use crate::plan::nest::{Loop, Role, Write, position};
+use crate::plan::tiling::Tiling;
+
+/// Where the elements of an array are: at `fixed` plus each index times its stride.
+#[derive(Clone)]
+pub struct Address {
+    pub buffer: ArrayId,
+    pub fixed: Expr,
+    /// 0 along a tiled axis of a tile, for which `fixed` accounts.
+    pub strides: Vec<usize>,
+}
+
+/// One of a statement's loops over the current tile, and its axes that the loop stands for.
+#[derive(Clone)]
+pub struct Span {
+    pub range: Loop,
+    pub role: Role,
+    /// The statement's axis, unless the loop is over a tiled dimension.
+    pub axis: Option<usize>,
+}
+
+pub struct Stager<'a> {
+    pub analysis: Analysis<'a>,
+    pub tiling: Tiling,
+    pub axis_names: Vec<String>,
+    /// Gives the distance between the rows of a tile that a product reads or writes.
+    pub row_stride: &'a dyn Fn(usize) -> usize,
+    /// If set, a product may add straight to an output whose rows are whole vectors of this width.
+    pub adding_width: Option<usize>,
+    pub addresses: IdVec<ArrayId, Option<Address>>,
+    pub storage: IdVec<ArrayId, Storage>,
+    pub partials: Vec<Partial>,
+    pub stages: Vec<Stage>,
+    /// What follows all statements.
+    pub closing: Vec<Stage>,
+}
+
+impl Stager<'_> {
+    pub fn new_buffer(&mut self, like: ArrayId, storage: Storage) -> ArrayId {
+        let formula = &mut self.analysis.formula;
+        self.storage.push(storage);
+        formula.arrays.push(formula.arrays[like].clone())
+    }
+
+    /// The statement's own axes that a dimension stands for.
+    pub fn axes_of_dim(&self, statement: usize, dim: usize) -> Vec<usize> {
+        self.tiling.dims[dim]
+            .axes
+            .iter()
+            .map(|&shared| self.analysis.kernel.shared[shared].axes[statement])
+            .collect()
+    }
+
+    /// The statement's loops over one tile: those over the dimensions, then its other axes, which are
+    /// numbered afresh so that like statements get like loops.
+    pub fn spans(&mut self, statement: usize) -> Vec<Span> {
+        let mut spans = Vec::new();
+        let mut own: Vec<_> = self
+            .analysis
+            .formula
+            .domain(&self.analysis.formula.statements[statement])
+            .into_iter()
+            .enumerate()
+            .collect();
+        let names = self.analysis.formula.var_names(&self.analysis.formula.statements[statement]);
+        let plain =
+            |role| if matches!(role, Role::Folded | Role::Ordered) { role } else { Role::Kept };
+        for dim in 0..self.tiling.dims.len() {
+            let axes = self.axes_of_dim(statement, dim);
+            own.retain(|(axis, _)| !axes.contains(axis));
+            let (role, exprs, size) = (
+                self.analysis.role(statement, axes[0]),
+                &mut self.analysis.formula.exprs,
+                &self.tiling.dims[dim],
+            );
+            let whole = Loop::fixed(exprs, position::WITHIN + dim, size.extent, plain(role));
+            let whole = whole.named(
+                &Vec::from_iter(size.axes.iter().map(|&axis| &*self.axis_names[axis])).join("*"),
+            );
+            let (_, range, _) = whole.split(exprs, size.tile, position::TILE + dim);
+            spans.extend((range.longest() > 1).then_some(Span { range, role, axis: None }));
+        }
+        for (position, (axis, extent)) in
+            own.into_iter().filter(|&(_, extent)| extent > 1).enumerate()
+        {
+            let role = self.analysis.role(statement, axis);
+            spans.push(Span {
+                range: Loop::fixed(&mut self.analysis.formula.exprs, position, extent, plain(role))
+                    .named(&names[axis]),
+                role,
+                axis: Some(axis),
+            });
+        }
+        spans
+    }
+
+    /// Each of the statement's variables in terms of its spans.
+    pub fn coordinates(&mut self, statement: usize, spans: &[Span]) -> Vec<(usize, Expr)> {
+        let mut values = Vec::new();
+        for dim in 0..self.tiling.dims.len() {
+            let axes = self.axes_of_dim(statement, dim);
+            let (exprs, size) = (&mut self.analysis.formula.exprs, &self.tiling.dims[dim]);
+            let whole = Loop::fixed(exprs, position::WITHIN + dim, size.extent, Role::Kept);
+            let (_, _, flat) = whole.split(exprs, size.tile, position::TILE + dim);
+            let shape: Vec<_> = size
+                .axes
+                .iter()
+                .map(|&shared| self.analysis.kernel.shared[shared].extent)
+                .collect();
+            values.extend(axes.into_iter().zip(exprs.unflatten(flat, &shape)));
+        }
+        values.extend(spans.iter().filter_map(|span| {
+            Some((span.axis?, span.range.var(&mut self.analysis.formula.exprs)))
+        }));
+        values
+    }
+
+    /// The write of a whole target, at `address`.
+    pub fn write_to(&mut self, target: ArrayId, address: &Address, value: Expr) -> Write {
+        let formula = &mut self.analysis.formula;
+        let vars = formula.vars(&formula.axes_of(target));
+        let offset = self.offset(address, &vars);
+        Write::plain(&mut self.analysis.formula.exprs, address.buffer, offset, value)
+    }
+
+    /// The write of an output. If the statement folds over tiles, it adds to what earlier tiles left,
+    /// and if it folds over blocks, it goes to this block's partial result.
+    pub fn write_output(&mut self, statement: usize, value: Expr) -> Write {
+        let (target, action) = (
+            self.analysis.formula.statements[statement].target,
+            self.analysis.formula.statements[statement].action.clone(),
+        );
+        let mut address = self.whole(target);
+        let Action::Reduce(op) = action else { return self.write_to(target, &address, value) };
+        let is_folded = |&dim: &usize| {
+            self.analysis.role(statement, self.axes_of_dim(statement, dim)[0]) == Role::Folded
+        };
+        let folded: Vec<_> = (0..self.tiling.dims.len()).filter(is_folded).collect();
+        let counts: Vec<_> = folded.iter().map(|&dim| self.tiling.blocks_along(dim)).collect();
+        let (count, size) =
+            (counts.iter().product::<usize>(), self.analysis.formula.elements(target));
+        if count > 1
+            && let Some(part) = self.joined_part(statement, op, &folded)
+        {
+            address = part;
+        } else if count > 1 {
+            address.buffer = self.new_buffer(target, Storage::Partial(self.partials.len()));
+            self.partials.push(Partial { target, op, count });
+            self.storage[target] = Storage::None;
+            let exprs = &mut self.analysis.formula.exprs;
+            let blocks: Vec<_> = folded
+                .iter()
+                .zip(&counts)
+                .map(|(&dim, &count)| exprs.index(position::BLOCK + dim, count))
+                .collect();
+            let block = exprs.flatten(&blocks, &counts);
+            address.fixed = exprs.linear(&[(block, size as i64)], 0);
+        }
+        let mut write = self.write_to(target, &address, value);
+        if let Some((_, tiles)) =
+            self.tiling.sequence.filter(|(dim, tiles)| folded.contains(dim) && *tiles > 1)
+        {
+            let exprs = &mut self.analysis.formula.exprs;
+            let (step, zero) = (exprs.index(position::STEP, tiles), exprs.int(0));
+            write.merge = Some((op, exprs.binary(BinaryOp::Lt, zero, step)));
+        }
+        write
+    }
+}

@@ -1,0 +1,218 @@
+//! Joins the formulas of a graph's steps, and gives equal statements one array.
+//!
+//! This is also how a backward finds what its forward computed: it has its own copy of every
+//! temporary, and those merge with the forward's. Fusion decides which of them to compute again after all.
+
+use rustc_hash::FxHashMap;
+
+use super::whole::{NativeStep, Provenance, Whole};
+use crate::base::{DType, Id, IdVec, ReduceOp, TensorType};
+use crate::graph::{Graph, ValueId};
+use crate::index::{Action, ArrayId, Expr, Formula, Primitive, Statement};
+
+/// What makes two statements compute the same array.
+type Signature = (Action, Vec<Expr>, Expr, Expr, DType, Vec<Expr>);
+
+#[derive(Default)]
+struct Assembler {
+    formula: Formula,
+    provenance: IdVec<ArrayId, Provenance>,
+    known: FxHashMap<Signature, ArrayId>,
+    natives: FxHashMap<ArrayId, NativeStep>,
+}
+
+pub fn assemble(graph: &Graph) -> Whole {
+    let mut assembler = Assembler::default();
+    for leaf in &graph.leaves {
+        assembler.formula.input("", &leaf.ty);
+        assembler.provenance.push(Provenance::default());
+    }
+    let mut results: Vec<Vec<ArrayId>> = Vec::new();
+    let array_of = |results: &[Vec<ArrayId>], id| match id {
+        ValueId::Leaf(leaf) => ArrayId::from_index(leaf as usize),
+        ValueId::Result { step, result } => results[step as usize][result as usize],
+    };
+    for (step, work) in graph.steps.iter().enumerate() {
+        let operands = work.operands.iter().map(|&id| array_of(&results, id));
+        results.push(match work.operation.is_opaque() {
+            true => assembler.append_native(step, &work.operation.formula, operands.collect()),
+            false => assembler.append(step, &work.operation.formula, operands),
+        });
+    }
+
+    let Assembler { mut formula, mut provenance, natives, .. } = assembler;
+    set_orders(graph, &formula, &mut provenance);
+    let mut is_output = formula.arrays.map(|_| false);
+    for &id in &graph.outputs {
+        let mut array = array_of(&results, id);
+        // Each output gets a buffer of its own, so that it can be overwritten one day.
+        if std::mem::replace(&mut is_output[array], true) {
+            let (like, value) = (formula.arrays[array].clone(), formula.load_in_place(array));
+            provenance.push(provenance[array]);
+            array = match formula.elements(array) {
+                0 => formula.declare(&like.name, like.dtype, like.extents),
+                _ => formula.define_as(&like.name, like.dtype, formula.axes_of(array), value),
+            };
+        }
+        formula.outputs.push(array);
+    }
+    formula.remove_dead_statements();
+    let whole = Whole { formula, provenance, natives };
+    whole.assert_valid("assemble");
+    whole
+}
+
+/// A statement has the order of its operator, with two exceptions that belong to the backward which they read:
+/// the total of a gradient's shares, and whatever leads to no further backward, such as an optimizer's update.
+fn set_orders(graph: &Graph, formula: &Formula, provenance: &mut IdVec<ArrayId, Provenance>) {
+    let operation = |it: Provenance| &graph.steps[it.step].operation;
+    let mut highest_reader = formula.arrays.map(|_| 0);
+    for statement in formula.statements.iter().rev() {
+        let order =
+            operation(provenance[statement.target]).order.max(highest_reader[statement.target]);
+        for read in statement.reads(&formula.exprs) {
+            highest_reader[read] = highest_reader[read].max(order);
+        }
+    }
+    for statement in &formula.statements {
+        let own = operation(provenance[statement.target]);
+        let follows = own.primitive == Some(Primitive::Total)
+            || highest_reader[statement.target] <= own.order;
+        let reads = statement.reads(&formula.exprs).into_iter().filter(|_| follows);
+        provenance[statement.target].order =
+            reads.map(|read| provenance[read].order).fold(own.order, usize::max);
+    }
+}
+
+/// The 16-bit type that all float tensors of an operator have, if there is one.
+fn narrow_type(source: &Formula) -> Option<DType> {
+    let tensors = source.inputs.iter().filter(|&&input| source.rank(input) > 0);
+    let types = tensors.chain(&source.outputs).map(|&slot| source.arrays[slot].dtype);
+    let mut floats = types.filter(|dtype| dtype.is_float());
+    floats.next().filter(|&first| first != DType::F32 && floats.all(|other| other == first))
+}
+
+impl Assembler {
+    /// Adds the statements of one step, and returns the arrays of its results.
+    fn append(
+        &mut self,
+        step: usize,
+        source: &Formula,
+        operands: impl Iterator<Item = ArrayId>,
+    ) -> Vec<ArrayId> {
+        let mut arrays = source.arrays.map(|_| None);
+        for (&input, operand) in source.inputs.iter().zip(operands) {
+            arrays[input] = Some(operand);
+            if self.formula.arrays[operand].name.is_empty() {
+                self.formula.arrays[operand].name = source.arrays[input].name.clone();
+            }
+        }
+        let rounds_to = narrow_type(source);
+        for statement in &source.statements {
+            let held = |array| arrays[array].expect("a statement reads only what is defined");
+            let like = &source.arrays[statement.target];
+            let extents = source
+                .shape(statement.target)
+                .iter()
+                .map(|&extent| self.formula.exprs.int(extent as i64))
+                .collect();
+            // A recurrence has no array yet by which to read itself.
+            let known = |array| match array == statement.target {
+                true => ArrayId::from_index(u32::MAX as usize),
+                false => held(array),
+            };
+            let plain = self.formula.import(source, statement, known);
+            let domain = plain.axes.iter().map(|axis| axis.extent).collect();
+            let signature = (plain.action, domain, plain.guard, plain.value, like.dtype, extents);
+            if let Some(&known) = self.known.get(&signature).filter(|_| !like.recomputed) {
+                arrays[statement.target] = Some(known);
+                continue;
+            }
+
+            let target = self.formula.declare(&like.name, like.dtype, signature.5.clone());
+            self.provenance.push(Provenance { step, rounds_to, ..Provenance::default() });
+            self.known.entry(signature).or_insert(target);
+            let here = |array| if array == statement.target { target } else { held(array) };
+            let statement_here =
+                Statement { target, ..self.formula.import(source, statement, here) };
+            self.push(statement_here);
+            arrays[statement.target] = Some(target);
+        }
+        source.outputs.iter().filter_map(|&output| arrays[output]).collect()
+    }
+
+    /// Adds a token that waits for the operands of a native task, and results that wait for the token.
+    fn append_native(
+        &mut self,
+        step: usize,
+        source: &Formula,
+        operands: Vec<ArrayId>,
+    ) -> Vec<ArrayId> {
+        let mut after = |like: ArrayId, ty: &TensorType, arrays: Vec<ArrayId>| {
+            let target = self.formula.declare_tensor(&source.arrays[like].name, ty);
+            self.provenance.push(Provenance { step, ..Provenance::default() });
+            let always = self.formula.exprs.bool(true);
+            self.formula.statements.push(Statement {
+                target,
+                axes: Vec::new(),
+                action: Action::Await(arrays),
+                guard: always,
+                value: always,
+            });
+            target
+        };
+        let token = after(source.outputs[0], &TensorType::new(DType::Bool, &[]), operands.clone());
+        let results: Vec<_> = source
+            .outputs
+            .iter()
+            .map(|&output| after(output, &source.type_of(output), vec![token]))
+            .collect();
+        self.natives.insert(token, NativeStep { step, operands, results: results.clone() });
+        results
+    }
+
+    /// Adds a statement in its plainest form. No statement that is left has an empty axis.
+    fn push(&mut self, mut statement: Statement) {
+        let formula = &mut self.formula;
+        let (size, points) = (formula.elements(statement.target), formula.points(&statement));
+        let (idle, kind) = (
+            points == 0 || formula.exprs.is(statement.guard, false),
+            formula.exprs.kind(statement.value),
+        );
+        let plain = match statement.action {
+            _ if size == 0 => return,
+            Action::Check(_) if idle => return,
+            Action::Reduce(op) if idle || points == size => {
+                let identity = formula.exprs.constant(op.identity(kind));
+                Some(if idle {
+                    identity
+                } else {
+                    formula.exprs.select(statement.guard, statement.value, identity)
+                })
+            }
+            Action::Reduce(ReduceOp::Sum)
+                if formula.exprs.is(statement.guard, true)
+                    && formula.exprs.as_int(statement.value) == Some(1) =>
+            {
+                Some(formula.exprs.int((points / size) as i64))
+            }
+            Action::Scatter { base: Some(base), .. } | Action::Update { base, .. } if idle => {
+                Some(formula.load_in_place(base))
+            }
+            Action::Scatter { base: None, .. } if idle => Some(formula.exprs.zero(kind)),
+            Action::Define
+            | Action::Reduce(_)
+            | Action::Recur
+            | Action::Scatter { .. }
+            | Action::Update { .. }
+            | Action::Check(_)
+            | Action::Await(_) => None,
+        };
+        if let Some(value) = plain {
+            let (axes, guard) = (formula.axes_of(statement.target), formula.exprs.bool(true));
+            statement =
+                Statement { target: statement.target, axes, action: Action::Define, guard, value };
+        }
+        formula.statements.push(statement);
+    }
+}

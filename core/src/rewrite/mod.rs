@@ -1,0 +1,40 @@
+//! Turns a formula into a better one with the same results. Each rule has a file.
+//!
+//! `assemble` first lays every operation's statements end to end, and merges equal ones. From then on there
+//! are only statements: no rule knows where one operator ends and the next begins.
+
+mod assemble;
+mod crowded;
+mod demand;
+mod factor;
+mod layout;
+mod narrow;
+mod phases;
+mod quotients;
+mod range;
+mod unroll;
+mod whole;
+mod wide;
+
+pub use assemble::assemble;
+pub use whole::{NativeStep, Provenance, Rule, Whole};
+pub use wide::MOST_ARRAYS;
+
+/// The rules that reshape reductions. They come before fusion.
+pub const REDUCTIONS: &[Rule] = &[
+    ("phases", phases::split_phases),
+    ("crowded", crowded::split_crowded_scatters),
+    ("quotients", quotients::move_divisions),
+    ("factor", factor::factor_sums),
+    ("unroll", unroll::unroll_short_reductions),
+];
+
+/// The rules that depend on what reads each array. They come once fusion has settled what is inlined and
+/// what is computed again.
+pub const READS: &[Rule] = &[
+    ("layout", layout::follow_inputs),
+    ("range", range::keep_range_of_operands),
+    ("wide", wide::split_wide_statements),
+    ("narrow", narrow::narrow_integers),
+    ("demand", demand::guard_by_demand),
+];

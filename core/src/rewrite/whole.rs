@@ -1,0 +1,72 @@
+//! A whole graph as one formula, and the steps that change it.
+
+use rustc_hash::FxHashMap;
+
+use crate::base::{DType, IdVec};
+use crate::index::{ArrayId, Formula};
+use crate::plan::cost::model::Model;
+
+/// What an array's statement does not say about it.
+#[derive(Clone, Copy, Default)]
+pub struct Provenance {
+    /// The step of the graph that is named for it in errors and profiles. No decision depends on it.
+    pub step: usize,
+    /// 0 in a forward, 1 in its backward, and so on.
+    pub order: usize,
+    /// The array of a lower order whose statement it repeats.
+    pub original: Option<ArrayId>,
+    /// The 16-bit type of all float tensors of its operator, if they have one. The operator is then
+    /// only that accurate, so its products may round their operands to it.
+    pub rounds_to: Option<DType>,
+}
+
+/// A step of the graph that a hand-written task computes. Nothing fuses with it.
+#[derive(Clone)]
+pub struct NativeStep {
+    pub step: usize,
+    pub operands: Vec<ArrayId>,
+    pub results: Vec<ArrayId>,
+}
+
+pub struct Whole {
+    /// Its inputs are the graph's leaves, and its outputs the graph's.
+    pub formula: Formula,
+    pub provenance: IdVec<ArrayId, Provenance>,
+    /// Each native task, by the token that stands for it among the statements.
+    pub natives: FxHashMap<ArrayId, NativeStep>,
+}
+
+/// A named change to a formula that keeps its results.
+pub type Rule = (&'static str, fn(&mut Whole, &Model));
+
+impl Whole {
+    /// A formula by itself. The statements from `backward` on are of order 1.
+    pub fn of(formula: Formula, backward: usize) -> Self {
+        let mut provenance = formula.arrays.map(|_| Provenance::default());
+        formula.statements.iter().skip(backward).for_each(|it| provenance[it.target].order = 1);
+        Self { formula, provenance, natives: FxHashMap::default() }
+    }
+
+    /// Applies `rules` in order. Debug builds verify the formula after each.
+    pub fn apply(&mut self, rules: &[Rule], model: &Model) {
+        for (name, rule) in rules {
+            rule(self, model);
+            self.assert_valid(name);
+        }
+    }
+
+    pub fn assert_valid(&self, after: &str) {
+        if cfg!(debug_assertions)
+            && let Err(fault) = self.formula.verify()
+        {
+            panic!("after `{after}`, {fault}");
+        }
+    }
+}
+
+/// Gives the arrays that were just added to `formula` the provenance of the one that they serve.
+pub fn inherit(provenance: &mut IdVec<ArrayId, Provenance>, formula: &Formula, served: ArrayId) {
+    while provenance.len() < formula.arrays.len() {
+        provenance.push(provenance[served]);
+    }
+}

@@ -1,0 +1,48 @@
+//! What optask holds for one open GPU.
+#![allow(unsafe_code)]
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use rustc_hash::FxHashMap;
+
+use super::blas::Blas;
+use super::command::Action;
+use super::module::Module;
+use super::stream::Stream;
+use super::version::Version;
+use crate::base::{Allocator, Buffer, Result};
+use crate::runtime::compile::Kernels;
+use crate::runtime::host;
+
+pub struct Cuda {
+    pub stream: &'static Stream,
+    pub capability: Version,
+    pub allocator: Arc<dyn Allocator>,
+    pub kernels: Kernels<Code>,
+    pub blas: OnceLock<Blas>,
+    /// Whether repeated work goes as CUDA graphs.
+    pub replays: bool,
+    /// The modules of native tasks, by their source.
+    pub natives: Mutex<FxHashMap<&'static str, Arc<Module>>>,
+}
+
+/// The loaded functions of one kernel.
+pub struct Code {
+    /// One for each invocation.
+    pub actions: Vec<Action>,
+    pub _module: Option<Module>,
+}
+
+impl Cuda {
+    /// A copy in host memory of what will be at `address` when the work so far is done.
+    ///
+    /// # Safety
+    ///
+    /// That must be memory of this GPU.
+    pub unsafe fn fetch(&self, address: usize, bytes: usize) -> Result<Buffer> {
+        let mut copy = host::zeroed(bytes)?;
+        // SAFETY: the caller promises the same.
+        unsafe { self.stream.turn()?.download(address, host::contents_mut(&mut copy)) }?;
+        Ok(copy)
+    }
+}

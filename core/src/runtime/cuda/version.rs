@@ -1,0 +1,21 @@
+//! Version numbers, and the oldest that work.
+
+use std::fmt;
+
+/// A major and a minor number: of CUDA, or of a GPU's compute capability.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub i32, pub i32);
+
+impl Version {
+    pub const OLDEST_CUDA: Self = Self(12, 0);
+    /// The major versions of CUDA's libraries that are known to work, newest first.
+    pub const MAJORS: [u32; 2] = [13, 12];
+    /// Older GPUs cannot convert to bf16.
+    pub const OLDEST_GPU: Self = Self(8, 0);
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
+}

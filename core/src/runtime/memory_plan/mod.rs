@@ -1,0 +1,87 @@
+//! A program as a list of thunks over planned memory. It is the same on every device.
+
+mod builder;
+mod collectives;
+mod loops;
+mod parts;
+mod scope;
+mod summary;
+mod views;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use parts::{MemoryPlan, Output, STATUS_WORDS};
+use summary::{Maker, TaskSummary};
+
+use super::Overwrite::{Parameter, Window};
+use super::arena;
+use super::location::Location;
+use super::thunk::{Thunk, tasks};
+use super::unit::Unit;
+use crate::base::Id;
+use crate::lower::Lowered;
+use builder::{Builder, describe};
+use scope::Scope;
+
+impl MemoryPlan {
+    /// `lowered` has one entry for each of the program's kernels. A view is used in place of a copy
+    /// only where it starts at a multiple of `alignment` bytes.
+    pub fn new(unit: &Unit<'_>, lowered: &[&Lowered], alignment: usize) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let (id, formulas) = (NEXT.fetch_add(1, Ordering::Relaxed), unit.formulas().into());
+        let (mut plan, formula) =
+            (Self { id, formulas, ..Self::default() }, &unit.fused.whole.formula);
+        let mut inputs = Vec::new();
+        for (position, leaf) in unit.graph.leaves.iter().enumerate() {
+            inputs.push(match leaf.is_scalar {
+                true => Location::Word(STATUS_WORDS + plan.scalars.len()),
+                false => Location::Input(position),
+            });
+            plan.scalars.extend(leaf.is_scalar.then_some(position));
+        }
+        let mut overwritten = formula.arrays.map(|_| None);
+        for &(output, input) in &unit.fused.in_place {
+            overwritten[output] = Some(input.index());
+        }
+        let output = |&array| Output {
+            ty: formula.type_of(array),
+            name: describe(formula, array),
+            maker: Maker::of(unit, array),
+            overwrites: overwritten[array],
+        };
+        plan.outputs = formula.outputs[..unit.outputs].iter().map(output).collect();
+        let outputs: Vec<_> = (0..plan.outputs.len()).map(Location::Output).collect();
+
+        let mut builder = Builder { plan, lowered, alignment };
+        let mut thunks = Scope::new(&mut builder, unit, &inputs, &outputs, &[]).thunks();
+        if unit.graph.communicates() {
+            collectives::add_verdict(&mut thunks);
+        }
+        let mut plan = Self { thunks, ..builder.plan };
+        plan.add_claim(&unit.graph.disposable);
+        let lives: Vec<_> = plan.buffers.iter().map(|buffer| buffer.life).collect();
+        let (offsets, arena_bytes) = arena::place(&lives);
+        plan.buffers.iter_mut().zip(offsets).for_each(|(buffer, offset)| buffer.offset = offset);
+        Self { arena_bytes, ..plan }
+    }
+
+    /// Sorts the overwrites by their kind, and claims those of parameters as late as it can.
+    fn add_claim(&mut self, disposable: &[usize]) {
+        for (position, output) in self.outputs.iter().enumerate() {
+            let Some(input) = output.overwrites else { continue };
+            let kind = if disposable.contains(&input) { Window } else { Parameter };
+            self.overwriting[kind as usize].push(position);
+        }
+        let parameters = &self.overwriting[Parameter as usize];
+        let is_parameter = |location: &Location| matches!(location, Location::Output(output) if parameters.binary_search(output).is_ok());
+        let comes_after = |thunk: &Thunk| {
+            let tasks = tasks(std::slice::from_ref(thunk));
+            matches!(thunk, Thunk::Verdict)
+                || tasks.iter().any(|task| task.locations().iter().any(is_parameter))
+        };
+        if !parameters.is_empty() {
+            let position = self.thunks.iter().position(comes_after).unwrap_or(0);
+            self.thunks.insert(position, Thunk::Claim);
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! What a memory plan holds.
+
+use std::sync::Arc;
+
+use super::summary::{Maker, TaskSummary};
+use crate::base::TensorType;
+use crate::graph::Blame;
+use crate::index::{Fault, Formula};
+use crate::runtime::arena::Lifetime;
+use crate::runtime::thunk::Thunk;
+
+/// The words at the start of the parameter block, in which a failed check reports.
+pub const STATUS_WORDS: usize = 2;
+
+pub struct Output {
+    pub ty: TensorType,
+    pub name: String,
+    pub maker: Maker,
+    /// The input whose buffer it takes.
+    pub overwrites: Option<usize>,
+}
+
+/// A part of the arena.
+pub struct PlannedBuffer {
+    pub offset: usize,
+    /// From one moment to another. A moment is the position of a task among the summaries.
+    pub life: Lifetime,
+    /// The name and type of what it holds.
+    pub name: String,
+    pub maker: Maker,
+}
+
+#[derive(Default)]
+pub struct MemoryPlan {
+    /// No other plan has it.
+    pub id: u64,
+    pub thunks: Vec<Thunk>,
+    /// One for each task, in the order of a run in which every loop has one trip.
+    pub summaries: Vec<TaskSummary>,
+    /// The statements of each of the program's kernels.
+    pub formulas: Arc<[Formula]>,
+    pub outputs: Vec<Output>,
+    /// By [`Overwrite`](crate::runtime::Overwrite): the outputs that take the buffer of an input.
+    pub overwriting: [Vec<usize>; 2],
+    /// The inputs that are launch parameters, in the order of their words.
+    pub scalars: Vec<usize>,
+    /// Who made each check, and its message. Its code is its position plus 1.
+    pub checks: Vec<(Blame, Arc<Fault>)>,
+    pub buffers: Vec<PlannedBuffer>,
+    pub arena_bytes: usize,
+    /// How many views the thunks use.
+    pub views: usize,
+}

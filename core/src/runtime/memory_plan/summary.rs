@@ -1,0 +1,119 @@
+//! What a task is, for those who watch a program run.
+
+use crate::base::TensorType;
+use crate::capture::Caller;
+use crate::graph::{Blame, Snapshot};
+use crate::index::{Action, ArrayId, Formula, Statement};
+use crate::runtime::thunk::LaunchThunk;
+use crate::runtime::unit::Unit;
+
+/// The step for whose sake something is done.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Maker {
+    pub blame: Blame,
+    /// How many times its operator was differentiated.
+    order: usize,
+}
+
+impl Maker {
+    pub(super) fn of(unit: &Unit<'_>, array: ArrayId) -> Self {
+        let step = &unit.graph.steps[unit.fused.whole.provenance[array].step];
+        Self { blame: step.blame, order: step.operation.order }
+    }
+
+    pub fn caller(self, snapshot: &Snapshot) -> Caller {
+        snapshot.origin_of(self.blame).caller(self.order)
+    }
+}
+
+pub struct TaskSummary {
+    pub name: String,
+    pub kernel: Option<usize>,
+    makers: Vec<Maker>,
+    /// Arithmetic operations, counted in the formulas. Points that a guard skips are counted too.
+    pub operations: u64,
+    /// The least traffic that it could cause: each element that it uses, once.
+    pub bytes: u64,
+}
+
+impl TaskSummary {
+    fn without_kernel(name: &str, maker: Maker, bytes: usize) -> Self {
+        Self {
+            name: name.to_owned(),
+            kernel: None,
+            makers: vec![maker],
+            operations: 0,
+            bytes: bytes as u64,
+        }
+    }
+
+    pub(super) fn of_copy(bytes: usize, maker: Maker) -> Self {
+        Self::without_kernel("copy", maker, 2 * bytes)
+    }
+
+    /// Its bytes are those of its results.
+    pub(super) fn of_collective(results: &[TensorType], maker: Maker) -> Self {
+        Self::without_kernel("collective", maker, results.iter().map(TensorType::bytes).sum())
+    }
+
+    pub(super) fn of_wait(maker: Maker) -> Self {
+        Self::without_kernel("wait for the ranks", maker, 0)
+    }
+
+    pub(super) fn of_native(formula: &Formula, maker: Maker) -> Self {
+        let slots = formula.inputs.iter().chain(&formula.outputs);
+        Self::without_kernel(
+            "native task",
+            maker,
+            slots.map(|&slot| formula.type_of(slot).bytes()).sum(),
+        )
+    }
+
+    /// The first invocation of a kernel is credited with all of its work.
+    pub(super) fn of_launch(launch: &LaunchThunk, formula: &Formula, makers: Vec<Maker>) -> Self {
+        let each = formula.statements.iter().map(|statement| operations(formula, statement));
+        let (operations, bytes) = match launch.invocation {
+            0 => (each.fold(0, u64::saturating_add), bytes(formula)),
+            _ => (0, 0),
+        };
+        let name = format!("kernel {}.{}", launch.kernel, launch.invocation);
+        Self { name, kernel: Some(launch.kernel), makers, operations, bytes }
+    }
+
+    /// The operators that it works for, as the user knows them.
+    pub fn callers(&self, snapshot: &Snapshot) -> Vec<Caller> {
+        let mut callers = Vec::new();
+        for caller in self.makers.iter().map(|maker| maker.caller(snapshot)) {
+            if !callers.contains(&caller) {
+                callers.push(caller);
+            }
+        }
+        callers
+    }
+}
+
+fn operations(formula: &Formula, statement: &Statement) -> u64 {
+    let (exprs, points) = (&formula.exprs, formula.points(statement));
+    let nodes =
+        exprs.reachable(&[statement.value]).into_iter().filter(|&node| exprs.cost(node) > 0);
+    let adds = matches!(statement.action, Action::Reduce(_) | Action::Scatter { .. });
+    let each = nodes.map(|node| formula.points_of(statement, exprs.vars(node)));
+    each.fold(points * usize::from(adds), usize::saturating_add) as u64
+}
+
+fn bytes(formula: &Formula) -> u64 {
+    let mut touched = formula.arrays.map(|_| 0usize);
+    for statement in &formula.statements {
+        for (array, indices) in formula.exprs.loads(&statement.roots()) {
+            let points = formula.points_of(statement, formula.exprs.vars_of(&indices));
+            touched[array] = touched[array].saturating_add(points);
+        }
+        touched[statement.target] = match statement.action {
+            Action::Update { .. } => formula.points(statement),
+            _ => usize::MAX,
+        };
+    }
+    let size =
+        |&array| touched[array].min(formula.elements(array)) * formula.arrays[array].dtype.size();
+    formula.inputs.iter().chain(&formula.outputs).map(size).sum::<usize>() as u64
+}

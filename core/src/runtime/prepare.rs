@@ -1,0 +1,27 @@
+//! Takes a graph as far as its kernels, and finds who plans each.
+
+use super::engine::Engine;
+use super::planner::{Planner, Planning, guides};
+use super::{settings, tuning};
+use crate::base::Result;
+use crate::fuse::{Fused, kernels_of};
+use crate::graph::Graph;
+use crate::plan::Guide;
+
+pub fn prepare(
+    engine: &impl Engine,
+    graph: &Graph,
+    planner: Option<&Planner>,
+) -> Result<(Fused, Vec<Guide>)> {
+    let machine = match planner.map(|planner| &planner.planning) {
+        Some(&Planning::Listed(_, machine)) => machine,
+        _ => engine.kernels().machine(),
+    };
+    let fused = kernels_of(graph, machine);
+    if settings::debug_level()? >= 2 {
+        eprint!("{fused}");
+    }
+    tuning::tune_all(engine, planner, &fused.kernels)?;
+    let guides = guides(planner, &fused.kernels, machine)?;
+    Ok((fused, guides))
+}

@@ -1,0 +1,69 @@
+//! Shows each stage of compiling a graph.
+
+use super::{cuda, settings, tuned};
+use crate::base::Result;
+use crate::fuse::kernels_of;
+use crate::graph::{Graph, Step, lower_regions};
+use crate::ir::Module;
+use crate::lower::lower;
+use crate::plan::{Gpu, Machine, schedule};
+use crate::rewrite::assemble;
+use crate::{emit, passes};
+
+/// A point on the way from a graph to machine code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// All statements in their exact text, before any rewrite.
+    Formula,
+    /// The statements of each kernel, after fusion.
+    Graph,
+    /// Kernel IR for this CPU, as lowering writes it.
+    Ir,
+    /// The same for a GPU.
+    CudaIr,
+    C,
+    /// One translation unit for an H100, in which every product is a generated kernel.
+    Cuda,
+    Ptx,
+}
+
+/// The text of `graph` at `stage`, and then that of each region's body.
+pub fn render(graph: &Graph, stage: Stage) -> Result<String> {
+    fn with_bodies(graph: &Graph, stage: Stage) -> Result<String> {
+        let mut text = without_bodies(graph, stage)?;
+        for Step { operation, .. } in &graph.steps {
+            if let Some(region) = &operation.region {
+                let body = with_bodies(&region.body, stage)?;
+                text += &format!("// The body of {}\n{body}", operation.label());
+            }
+        }
+        Ok(text)
+    }
+    with_bodies(&*lower_regions(graph)?, stage)
+}
+
+/// All of its kernels are in one module.
+fn without_bodies(graph: &Graph, stage: Stage) -> Result<String> {
+    let machine = match stage {
+        Stage::Formula => return Ok(format!("{:#}", assemble(graph).formula)),
+        Stage::Graph | Stage::Ir | Stage::C => settings::cpu()?,
+        Stage::CudaIr | Stage::Cuda | Stage::Ptx => Machine::Cuda(Gpu::H100),
+    };
+    let fused = kernels_of(graph, machine);
+    if stage == Stage::Graph {
+        return Ok(fused.to_string());
+    }
+    let mut module = Module { target: machine.target(), functions: Vec::new() };
+    for (position, kernel) in fused.kernels.iter().enumerate() {
+        let schedule = schedule(kernel, machine, &tuned::guide(kernel, machine))?;
+        module
+            .functions
+            .extend(lower(&format!("kernel_{position}"), &schedule, machine)?.module.functions);
+    }
+    if matches!(stage, Stage::Ir | Stage::CudaIr) {
+        return Ok(module.to_string());
+    }
+    passes::lower(&mut module)?;
+    let source = emit::source(&module);
+    if stage == Stage::Ptx { cuda::nvrtc::ptx(&source) } else { Ok(source) }
+}

@@ -1,0 +1,118 @@
+//! Finds a faster plan than the cost model's, by timing.
+//!
+//! It goes through the choices in order. For each it tries the other options, with the earlier choices as
+//! they stand and the later ones left to the model, and keeps what is clearly faster.
+
+mod trial;
+
+use std::time::Duration;
+
+use super::compile::{Built, build};
+use super::engine::Engine;
+use super::planner::{KernelTuning, Planner, Planning};
+use super::tuned;
+use crate::base::{Result, side_by_side};
+use crate::plan::{Guide, Kernel, Plan, Schedule, schedule};
+use trial::Trial;
+
+/// A plan displaces the best so far only if it takes at most this share of its time. Less is noise.
+const CLEARLY_FASTER: f64 = 0.97;
+
+/// How many options are tried of each choice but the tiling.
+const MOST_OPTIONS: usize = 3;
+
+/// One timing takes about this long, or one run.
+const SAMPLE: Duration = Duration::from_millis(4);
+
+/// Tunes those of `kernels` that are new to `planner`, if that is what it is for.
+pub fn tune_all(engine: &impl Engine, planner: Option<&Planner>, kernels: &[Kernel]) -> Result<()> {
+    let Some(planner @ Planner { planning: Planning::Tuned, .. }) = planner else { return Ok(()) };
+    for kernel in kernels {
+        if let Some(heading) =
+            planner.record(kernel, |met, _| met.tuning.is_none().then(|| met.heading()))
+        {
+            let tuning = tune(engine, kernel, heading)?;
+            planner.record(kernel, |met, _| met.tuning = tuning);
+        }
+    }
+    Ok(())
+}
+
+struct Candidate<Code> {
+    plan: Plan,
+    alternatives: Vec<Vec<String>>,
+    seconds: f64,
+    built: Built<Code>,
+}
+
+fn tune<E: Engine>(engine: &E, kernel: &Kernel, heading: String) -> Result<Option<KernelTuning>> {
+    let Some(mut trial) = Trial::new(engine, kernel)? else { return Ok(None) };
+    let machine = engine.kernels().machine();
+    let candidate = |guide: Guide| {
+        let schedule = schedule(kernel, machine, &guide)?;
+        let built = build(&schedule, machine, |lowered, source| engine.load(lowered, source))?;
+        let Schedule { plan, alternatives, seconds, .. } = schedule;
+        Ok(Candidate { plan, alternatives, seconds, built })
+    };
+    let first = candidate(Guide::Model)?;
+    let (expected, once) = (trial.results(&first.built)?, trial.time(&first.built, 1)?);
+    let runs = (SAMPLE.as_nanos() / once.as_nanos().max(1)).clamp(1, 1000) as usize;
+
+    let (mut best, mut tried, mut wrong) = (None::<Candidate<E::Code>>, 0, Vec::new());
+    for choice in 0.. {
+        let leader = best.as_ref().unwrap_or(&first);
+        let Some((name, _)) = leader.plan.0.get(choice).cloned() else { break };
+        let count =
+            if name.ends_with("tiles") && !name.contains('.') { usize::MAX } else { MOST_OPTIONS };
+        let with = |value: &String| {
+            Plan([&leader.plan.0[..choice], &[(name.clone(), value.clone())]].concat())
+        };
+        let guides =
+            leader.alternatives[choice].iter().take(count).map(|value| Guide::Given(with(value)));
+        let others: Vec<Result<_>> =
+            side_by_side(Vec::from_iter(guides).into_iter(), None, candidate);
+        for other in others {
+            let (other, leader) = (other?, best.as_ref().unwrap_or(&first));
+            tried += 1;
+            let results = trial.results(&other.built)?;
+            if !trial.agree(&expected, &results) {
+                wrong.push(other.plan.to_string());
+            } else if let [held, own] = race(&trial, [&leader.built, &other.built], runs, 5)?
+                && own < held.mul_f64(CLEARLY_FASTER)
+            {
+                best = Some(other);
+            }
+        }
+    }
+
+    // The winner of many races has been lucky, so it is timed afresh.
+    let last = best.as_ref().unwrap_or(&first);
+    let [before, after] = race(&trial, [&first.built, &last.built], runs, 15)?;
+    let (kept, after) =
+        if best.is_some() && after < before { (last, after) } else { (&first, before) };
+    tuned::keep(kernel, machine, &kept.plan)?;
+    let changed = kept.plan.0.iter().filter(|(name, value)| first.plan.get(name) != Some(value));
+    let changes = changed.map(|(name, value)| format!("{name} = {value}")).collect();
+    let estimated = Duration::from_secs_f64(first.seconds);
+    Ok(Some(KernelTuning { kernel: heading, estimated, before, after, changes, tried, wrong }))
+}
+
+/// The median times of two plans that take `turns`. It ends early if the second is far behind.
+fn race<E: Engine>(
+    trial: &Trial<'_, E>,
+    plans: [&Built<E::Code>; 2],
+    runs: usize,
+    turns: usize,
+) -> Result<[Duration; 2]> {
+    let mut times = [Vec::new(), Vec::new()];
+    for _ in 0..turns {
+        for (built, times) in plans.iter().zip(&mut times) {
+            times.push(trial.time(built, runs)?);
+            times.sort_unstable();
+        }
+        if times[1][0] > times[0][times[0].len() - 1].mul_f64(1.3) {
+            break;
+        }
+    }
+    Ok(times.map(|times| times[times.len() / 2]))
+}

@@ -1,0 +1,118 @@
+//! Lists, checks and applies the plans of an operator's kernels.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::__private::middle::{Gpu, Machine, Met, Planning, Plans, this_cpu, with_planning};
+use crate::__private::{Registration, TensorType, machine_of, nearest, snapshot};
+use crate::named::{Call, tensors_of};
+use crate::profile::dry_run;
+use crate::{Device, Error, Result, Tensor, eval};
+
+/// An operator, and the types of its tensors.
+pub struct Typed {
+    pub operator: &'static Registration,
+    pub shapes: Vec<(String, TensorType)>,
+    pub arguments: Vec<(String, String)>,
+}
+
+impl Typed {
+    pub fn of(call: &Call) -> Self {
+        let typed = |(name, tensor): &(String, Tensor)| {
+            (name.clone(), TensorType::new(tensor.dtype(), tensor.shape()))
+        };
+        Self {
+            operator: call.operator,
+            shapes: call.tensors.iter().map(typed).collect(),
+            arguments: call.arguments.clone(),
+        }
+    }
+
+    /// The kernels of its forward, as `planning` leaves them. With `backward`, those of a backward that follows
+    /// come next, and then those of the two as one program. Nothing is computed.
+    pub fn kernels(&self, planning: Planning, backward: bool) -> Result<Vec<Met>> {
+        let like = |ty: &TensorType| Tensor::zeros(&ty.shape)?.cast(ty.dtype);
+        let walk = || {
+            let tensors = self.shapes.iter().map(|(name, ty)| Ok((name.clone(), like(ty)?)));
+            let call = Call {
+                operator: self.operator,
+                tensors: tensors.collect::<Result<_>>()?,
+                arguments: self.arguments.clone(),
+            };
+            eval(&tensors_of(&call.tensors))?;
+            let outputs = call.apply()?;
+            let seeds = outputs
+                .iter()
+                .map(|(_, output)| output.zeros_like())
+                .collect::<Result<Vec<_>>>()?;
+            eval(&seeds)?;
+            let steps = snapshot(&tensors_of(&outputs)).graph.steps;
+            let mut natives = steps.iter().filter_map(|step| step.operation.native.as_ref());
+            let backward = backward && natives.all(|task| task.call.backward.is_some());
+            with_planning(planning, || {
+                eval(&tensors_of(&outputs))?;
+                for is_apart in [true, false].into_iter().filter(|_| backward) {
+                    let mut seeds = seeds.iter().cloned();
+                    let seed = |_: &str, output: &Tensor| {
+                        if is_apart { output.eval() } else { Ok(()) }.map(|()| seeds.next())
+                    };
+                    let (outputs, gradients) = call.differentiate(seed)?;
+                    eval(&tensors_of(&[outputs, gradients].concat()))?;
+                }
+                Ok(())
+            })
+        };
+        Ok(dry_run(walk)?.0.1)
+    }
+
+    /// The text of its plans for `device`, which need not exist.
+    pub fn listing(&self, device: Device, backward: bool) -> Result<String> {
+        let machine = match device {
+            Device::Cuda(_) => {
+                machine_of(device).ok().flatten().unwrap_or(Machine::Cuda(Gpu::H100))
+            }
+            _ => this_cpu()?,
+        };
+        let met = Device::Cpu
+            .scope(|| self.kernels(Planning::Listed(Plans::default(), machine), backward))?;
+        Ok(Vec::from_iter(met.iter().filter_map(Met::listing)).join("\n"))
+    }
+}
+
+#[derive(Args)]
+pub struct PlanFile {
+    /// Uses the plans in this text, as `emit --target plan` prints them
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
+}
+
+impl PlanFile {
+    /// Runs `body` under the file's plans, once each has been found valid for a kernel of `call`.
+    pub fn scope<T>(&self, call: &Call, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        let Some(path) = &self.plan else { return body() };
+        let refuse = |why: String| Error::message(format!("`{}`: {why}", path.display()));
+        let text = std::fs::read_to_string(path)
+            .map_err(|error| refuse(format!("cannot read it: {error}")))?;
+        let plans: Plans = text.parse().map_err(refuse)?;
+        let machine = machine_of(Device::current()?)?;
+        let machine = machine.ok_or_else(|| {
+            refuse("the reference device runs no kernels, so it takes no plans".to_owned())
+        })?;
+        let met = Typed::of(call).kernels(Planning::Listed(plans.clone(), machine), true);
+        let met = met.map_err(|error| {
+            if let Error::Message { .. } = error { refuse(error.to_string()) } else { error }
+        })?;
+        if plans.0.is_empty() && !met.is_empty() {
+            return Err(refuse("it has no plan".to_owned()));
+        }
+        if let Some((name, _)) =
+            plans.0.iter().find(|(name, _)| met.iter().all(|met| met.name != *name))
+        {
+            let near = nearest(name, met.iter().map(|met| met.name.as_str()));
+            let hint = near.map(|near| format!("; the nearest is {near}")).unwrap_or_default();
+            return Err(refuse(format!("this call has no kernel {name}{hint}")));
+        }
+        Ok(with_planning(Planning::Given(plans), body)?.0)
+    }
+}

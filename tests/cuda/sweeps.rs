@@ -1,0 +1,252 @@
+//! Attention and its relatives in 16 bits, whose scores stay in registers.
+
+use optask::__private::{Stage, render};
+use optask::ops::{Attention, Rope};
+use optask::prelude::*;
+
+use crate::attention::{Floored, Windowed, causal};
+use crate::support::{assert_close, both_ways, on_gpu, tensor, tensors};
+
+#[track_caller]
+fn assert_is_swept(result: &Tensor) {
+    assert!(render(std::slice::from_ref(result), Stage::CudaIr).unwrap().contains("_sweep("));
+}
+
+#[track_caller]
+fn agree(dtype: DType, shapes: &[&[usize]], function: impl Fn(&[Tensor]) -> Result<Tensor>) {
+    assert_is_swept(&Device::Cpu.scope(|| function(&tensors(dtype, shapes)?)).unwrap());
+    crate::support::agree(Device::Cpu, dtype, shapes, function);
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn ragged_rows_columns_and_widths_are_right() {
+    for (dtype, [queries, keys, depth, width]) in [
+        (DType::BF16, [192, 192, 64, 64]),
+        (DType::F16, [67, 131, 20, 5]),
+        (DType::BF16, [200, 129, 128, 128]),
+    ] {
+        let shapes = [[1, 1, queries, depth], [1, 1, keys, depth], [1, 1, keys, width]];
+        agree(dtype, &shapes.each_ref().map(|shape| &shape[..]), causal);
+    }
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn a_batch_that_fills_the_gpu_takes_taller_strips() {
+    agree(DType::BF16, &[&[33, 4, 136, 8][..]; 3], causal);
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn computed_operands_and_a_mask_tensor_are_right() {
+    let shape = [2, 2, 140, 16];
+    agree(DType::BF16, &[&shape, &shape, &shape, &[140, 140]], |x| {
+        let [q, k] = [&x[0], &x[1]].map(|x| Rope::new(x).apply());
+        Attention::new(&q?, &k?, &x[2]).mask(&x[3]).apply()
+    });
+}
+
+/// With no `detach`, the backward looks for the scores that equal the forward's maximum.
+#[op_task(forward {
+    let s[i, j] = if j > i { -INFINITY } else { exp(0.25 * sum(|d| q[i, d] * k[j, d])) };
+    let top[i] = max(|j| s[i, j]);
+    let total[i] = sum(|j| exp(s[i, j] - top[i]));
+    y[i, e] = sum(|j| exp(s[i, j] - top[i]) / total[i] * v[j, e]) + top[i];
+})]
+struct Undetached {
+    #[input([T, D])]
+    q: Tensor,
+    #[input([T, D])]
+    k: Tensor,
+    #[input([T, D])]
+    v: Tensor,
+    #[output([T, D])]
+    y: Tensor,
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn users_formulas_are_right() {
+    let agree = |function: fn(&[Tensor]) -> Result<Tensor>| {
+        agree(DType::F16, &[&[200, 8][..]; 3], function)
+    };
+    agree(|x| Windowed::new(&x[0], &x[1], &x[2]).apply());
+    agree(|x| Floored::new(&x[0], &x[1], &x[2]).apply());
+    agree(|x| Undetached::new(&x[0], &x[1], &x[2]).apply());
+}
+
+/// Puts `odd` in one row of one of `q`, `k`, `v` and the output's gradient.
+fn with_odd_value(
+    function: fn(&[Tensor]) -> Result<Tensor>,
+    keys: usize,
+    (slot, row, odd): (usize, usize, f32),
+) -> Result<Vec<Vec<f32>>> {
+    const WIDTH: usize = 8;
+    let make = |own: usize, rows: usize| {
+        let shape = [1, 1, rows, WIDTH];
+        let mut values = tensor(DType::F32, &shape, own as u64)?.to_vec::<f32>()?;
+        if own == slot {
+            values[row * WIDTH] = odd;
+        }
+        Tensor::from_slice(&Vec::from_iter(values.into_iter().map(optask::bf16::from_f32)), &shape)
+    };
+    let inputs = [make(0, 150)?, make(1, keys)?, make(2, keys)?];
+    let results = both_ways(&inputs, function, |_| make(3, 150))?;
+    optask::eval(&results)?;
+    results.iter().map(|result| result.cast(DType::F32)?.to_vec()).collect()
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn skipped_tiles_neither_hide_nor_spread_what_is_not_finite() {
+    let windowed: fn(&[Tensor]) -> _ = |x| Windowed::new(&x[0], &x[1], &x[2]).apply();
+    for (function, keys) in [(windowed, 150), (causal, 260)] {
+        for odd in [
+            (0, 140, f32::NAN),
+            (1, 70, f32::NAN),
+            (1, keys - 1, f32::NAN),
+            (2, keys - 1, f32::INFINITY),
+            (3, 3, f32::NAN),
+        ] {
+            let run = || with_odd_value(function, keys, odd);
+            let (actual, expected) = (on_gpu(run), Device::Cpu.scope(run).unwrap());
+            for (result, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
+                assert_close(
+                    &format!("result {result} with {odd:?}"),
+                    actual,
+                    expected,
+                    DType::BF16,
+                );
+            }
+        }
+    }
+}
+
+/// A softmax with no care for rows in which every score is -inf.
+#[op_task(forward {
+    let s[i, j] = sum(|d| q[i, d] * k[j, d]) + bias[i];
+    let top[i] = max(|j| s[i, j]);
+    y[i] = sum(|j| exp(s[i, j] - top[i]));
+})]
+struct Careless {
+    #[input([T, D])]
+    q: Tensor,
+    #[input([S, D])]
+    k: Tensor,
+    #[input([T])]
+    bias: Tensor,
+    #[output([T])]
+    y: Tensor,
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn a_row_with_nothing_to_see_is_what_its_formula_says() {
+    let run = || {
+        let bias = [0.0, f32::NEG_INFINITY, -30000.0, 0.0].map(optask::bf16::from_f32).repeat(5);
+        let bias = Tensor::from_slice(&bias, &[20])?;
+        let (q, k) = (tensor(DType::BF16, &[20, 8], 0)?, tensor(DType::BF16, &[200, 8], 1)?);
+        let careless = Careless::new(&q, &k, &bias).apply()?;
+        let (q, k) = (q.reshape(&[1, 1, 20, 8])?, k.reshape(&[1, 1, 200, 8])?);
+        let standard = Attention::new(&q, &k, &k).mask(&bias.reshape(&[20, 1])?).apply()?;
+        [&careless, &standard].into_iter().for_each(assert_is_swept);
+        Ok([careless.cast(DType::F32)?.to_vec::<f32>()?, standard.cast(DType::F32)?.to_vec()?])
+    };
+    let (actual, expected) = (on_gpu(run), Device::Reference.scope(run).unwrap());
+    assert!(actual[0][1].is_nan() && actual[1][8..16] == [0.0; 8]);
+    actual.iter().zip(&expected).for_each(|(it, right)| assert_close("y", it, right, DType::BF16));
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn a_long_sweep_over_few_rows_is_shared_among_blocks() {
+    agree(DType::F16, &[&[1, 3, 700, 8], &[1, 1, 77, 8], &[1, 1, 77, 8]], causal);
+}
+
+/// Each of the small weights is less than half an ulp of the large one.
+#[test]
+#[ignore = "needs sim/run"]
+fn many_small_weights_are_not_lost_beside_a_large_one() {
+    const KEYS: usize = 1 << 18;
+    const SCORE: f32 = 16.6875;
+    let first = |value: f32, width: usize| {
+        let mut values = vec![optask::f16::ZERO; KEYS * width];
+        values[0] = optask::f16::from_f32(value);
+        Tensor::from_slice(&values, &[1, 1, KEYS, width])
+    };
+    let y = on_gpu(|| {
+        let q = Tensor::ones(&[1, 1, 192, 2])?.cast(DType::F16)?;
+        let y = Attention::new(&q, &first(SCORE, 2)?, &first(1.0, 1)?).scale(1.0).apply()?;
+        assert_is_swept(&y);
+        y.cast(DType::F32)?.to_vec::<f32>()
+    });
+    let expected = 1.0 / (1.0 + (KEYS - 1) as f32 * (-SCORE).exp());
+    assert!(y.iter().all(|y| (y - expected).abs() < 1e-3), "{y:?} for {expected}");
+}
+
+/// Its scores are huge exponentials, of which a later pass must get the very bits that the maximum has.
+#[op_task(forward {
+    let s[i, j] = exp(20.0 + sum(|d| q[i, d] * k[j, d]) - shift[i]);
+    let top[i] = detach(max(|j| s[i, j]));
+    let total[i] = sum(|j| exp(s[i, j] - top[i]));
+    y[i] = sum(|j| exp(s[i, j] - top[i]) * (total[i] + s[i, j] / top[i]));
+})]
+struct Steep {
+    #[input([T, D])]
+    q: Tensor,
+    #[input([S, D])]
+    k: Tensor,
+    #[input([T])]
+    shift: Tensor,
+    #[output([T])]
+    y: Tensor,
+}
+
+#[op_task(forward { y[i] = ln(sum(|j| exp(x[i, j]))); })]
+struct Unshifted {
+    #[input([N, M])]
+    x: Tensor,
+    #[output([N])]
+    y: Tensor,
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn exponentials_whose_last_bits_matter_are_exact() {
+    let [steep, unshifted] = on_gpu(|| {
+        let x = tensors(DType::BF16, &[&[20, 8], &[200, 8], &[20]])?;
+        let steep = Steep::new(&x[0], &x[1], &x[2]).apply()?;
+        assert_is_swept(&steep);
+        let low = Tensor::from_slice(&[optask::bf16::from_f32(-90.0); 64], &[1, 64])?;
+        Ok([steep, Unshifted::new(&low).apply()?].map(|y| y.cast(DType::F32)?.to_vec::<f32>()))
+    });
+    // Only the largest score has a weight, and that is 1.
+    assert_close("steep", &steep.unwrap(), &[2.0; 20], DType::BF16);
+    assert_close("unshifted", &unshifted.unwrap(), &[64f32.ln() - 90.0], DType::BF16);
+}
+
+/// `place` has more digits than bf16, and is read by a product.
+#[op_task(forward {
+    let place[i] = x[i] * 200.0 + 600.5;
+    let s[i, j] = sum(|d| table[int(place[i]), d].or(0.0) * k[j, d]);
+    y[i] = sum(|j| tanh(s[i, j]));
+})]
+struct LookedUp {
+    #[input([T])]
+    x: Tensor,
+    #[input([N, D])]
+    table: Tensor,
+    #[input([S, D])]
+    k: Tensor,
+    #[output([T])]
+    y: Tensor,
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn an_index_of_an_operand_is_not_rounded() {
+    agree(DType::BF16, &[&[40], &[802, 8], &[200, 8]], |x| {
+        LookedUp::new(&x[0], &x[1], &x[2]).apply()
+    });
+}

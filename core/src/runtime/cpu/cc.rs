@@ -62,16 +62,29 @@ pub fn version() -> Result<&'static str> {
     version.as_deref().map_err(Clone::clone)
 }
 
-/// The range analysis of gcc takes exponential time on the long chains of conditions that guard a
-/// gradient. Other compilers, and older versions, do not know the flag that bounds it.
-fn time_limiting_flag() -> Option<&'static str> {
-    const FLAG: &str = "--param=ranger-logical-depth=1";
-    static IS_KNOWN: OnceLock<bool> = OnceLock::new();
-    let is_known = remembered(&IS_KNOWN, || {
-        let arguments = [FLAG, "-Werror", "-fsyntax-only", "-x", "c", "-"];
-        run(Command::new(compiler()).args(arguments), "try a flag").is_ok()
+/// Flags that only save time. Other compilers than gcc, and its older versions, do not know them.
+fn time_saving_flags() -> &'static [&'static str] {
+    const FLAGS: &[&str] = &[
+        // Its range analysis takes exponential time on the long chains of conditions that guard a gradient.
+        "--param=ranger-logical-depth=1",
+        // Our own passes have shared, hoisted and bounded what these would.
+        "-fno-gcse",
+        "-fno-tree-pre",
+        "-fno-code-hoisting",
+        "-fno-tree-vrp",
+        "-fno-thread-jumps",
+        "-fno-use-linker-plugin",
+        // Reading the C library is most of a link, and the process has it loaded.
+        #[cfg(target_os = "linux")]
+        "-nostdlib",
+        "-lgcc",
+    ];
+    static ARE_KNOWN: OnceLock<bool> = OnceLock::new();
+    let are_known = remembered(&ARE_KNOWN, || {
+        let arguments = ["-Werror", "-fsyntax-only", "-x", "c", "-"];
+        run(Command::new(compiler()).args(FLAGS).args(arguments), "try some flags").is_ok()
     });
-    is_known.then_some(FLAG)
+    if *are_known { FLAGS } else { &[] }
 }
 
 /// The library that `source` compiles to.
@@ -87,8 +100,8 @@ pub fn build(source: &str, unit: VectorUnit) -> Result<Entry> {
         run(
             Command::new(compiler())
                 .args(&flags)
-                .args(time_limiting_flag())
                 .arg(&file)
+                .args(time_saving_flags())
                 .arg("-o")
                 .arg(library),
             "build a kernel",

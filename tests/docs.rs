@@ -14,7 +14,7 @@ pages! {
     language: "../docs/language.md",
     loops: "../docs/loops.md",
     operators: "../docs/operators.md",
-        plans: "../docs/plans.md",
+    plans: "../docs/plans.md",
     profiling: "../docs/profiling.md",
     pytorch: "../docs/pytorch.md",
     readme: "../README.md",

@@ -54,7 +54,7 @@ fn report(options: &Options) -> Result<bool> {
             }
             for plan in &kernel.wrong {
                 is_right = false;
-                println!("This plan of {} gave another result:\n{plan}", kernel.kernel);
+                println!("This plan of {} was dropped:\n{plan}", kernel.kernel);
             }
         }
     }

@@ -88,7 +88,8 @@ pub struct PlanFile {
 }
 
 impl PlanFile {
-    /// Runs `body` under the file's plans, once each has been found valid for a kernel of `call`.
+    /// Runs `body` under the file's plans, once each has been found valid for a kernel of `call`. It must use
+    /// one of them.
     pub fn scope<T>(&self, call: &Call, body: impl FnOnce() -> Result<T>) -> Result<T> {
         let Some(path) = &self.plan else { return body() };
         let refuse = |why: String| Error::message(format!("`{}`: {why}", path.display()));
@@ -113,6 +114,12 @@ impl PlanFile {
             let hint = near.map(|near| format!("; the nearest is {near}")).unwrap_or_default();
             return Err(refuse(format!("this call has no kernel {name}{hint}")));
         }
-        Ok(with_planning(Planning::Given(plans), body)?.0)
+        let (result, ran) = with_planning(Planning::Given(plans.clone()), body)?;
+        let has_plan = |met: &Met| plans.0.iter().any(|(name, _)| *name == met.name);
+        if !ran.is_empty() && !ran.iter().any(has_plan) {
+            let names = Vec::from_iter(ran.iter().map(|met| met.name.as_str())).join(", ");
+            return Err(refuse(format!("it has no plan for a kernel that ran; those are {names}")));
+        }
+        Ok(result)
     }
 }

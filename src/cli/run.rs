@@ -7,7 +7,7 @@ use clap::Args;
 use super::plans::PlanFile;
 use super::{Arguments, DeviceChoice, files};
 use crate::__private::{find_operator, nearest};
-use crate::named::{Call, GRADIENT, Named};
+use crate::named::{Call, GRADIENT, Named, tensors_of};
 use crate::{Error, Result, Tensor};
 
 #[derive(Args)]
@@ -48,11 +48,12 @@ impl Run {
                 .partition(|(name, _)| name.starts_with(GRADIENT));
             let call = Call { operator, tensors, arguments: self.arguments.pairs };
             crate::seed(self.seed);
-            self.plans.scope(&call, || {
+            let results = self.plans.scope(&call, || {
                 let results =
-                    if seeds.is_empty() { call.apply() } else { with_gradients(&call, &seeds) };
-                files::write(&self.outputs, &results?)
-            })
+                    if seeds.is_empty() { call.apply() } else { with_gradients(&call, &seeds) }?;
+                crate::eval(&tensors_of(&results)).map(|()| results)
+            })?;
+            files::write(&self.outputs, &results)
         })
     }
 }

@@ -22,7 +22,7 @@ use crate::Result;
 /// # Ok::<(), optask::Error>(())
 /// ```
 ///
-/// Only what `body` computes on the calling thread is tuned, so read or [`eval`](crate::eval) its results in it.
+/// A job of several ranks cannot be tuned. Only what `body` computes on the calling thread is tuned, so read or [`eval`](crate::eval) its results in it.
 pub fn tune<T>(body: impl FnOnce() -> Result<T>) -> Result<(T, Tuning)> {
     let (result, met) = with_planning(Planning::Tuned, body)?;
     Ok((result, Tuning { kernels: met.into_iter().filter_map(|met| met.tuning).collect() }))
@@ -47,10 +47,7 @@ impl fmt::Display for Tuning {
             )?;
             changes.iter().try_for_each(|change| writeln!(f, "    {change}"))?;
             for plan in wrong {
-                writeln!(
-                    f,
-                    "    this plan gave another result and was dropped; please report it:\n{plan}"
-                )?;
+                writeln!(f, "    this plan was dropped; please report it:\n{plan}")?;
             }
         }
         Ok(())

@@ -59,6 +59,19 @@ fn a_product_takes_views_and_consumers_into_its_kernel() {
 }
 
 #[test]
+fn composed_attention_stores_no_scores_though_its_rows_are_reshaped() {
+    let composed = |x: &[Tensor]| {
+        let scores = x[0].matmul(&x[1].transpose(-1, -2)?)?;
+        let rows = scores.reshape(&[scores.elements() / scores.shape()[3], scores.shape()[3]])?;
+        rows.softmax(-1)?.reshape(scores.shape())?.matmul(&x[2])
+    };
+    let kernels = kernels_both_ways(&[&[2, 3, 1000, 32][..]; 4], composed);
+    let has_scores = |it: &String| it.split(" over ").next().unwrap().contains("000, 1000]");
+    assert!(!kernels.iter().any(has_scores), "{kernels:#?}");
+    crate::agree(&[&[2, 3, 50, 4][..]; 3], composed);
+}
+
+#[test]
 fn attention_stores_no_scores_either_way() {
     let heads = [&[2, 3, 500, 32][..]; 4];
     let standard =

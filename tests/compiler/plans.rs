@@ -137,6 +137,23 @@ fn a_plan_that_is_not_valid_is_refused_with_its_cause() {
 }
 
 #[test]
+fn a_plan_may_cost_neither_accuracy_nor_vast_memory() {
+    let total = "input x: f32[33554432]; output y: f32[] |i: 33554432| sum x[i];";
+    let deep = "input a: f32[8, 8388608]; input b: f32[8, 8388608];
+        output y: f32[8, 8] |i: 8, j: 8, k: 8388608| sum a[i, k] * b[j, k];";
+    let square = "input a: f32[4096, 4096]; output y: f32[4096, 4096] |i: 4096, j: 4096, k: 4096| sum a[i, k] * a[k, j];";
+    for (text, lines, cause) in [
+        (total, "tiles = i:1x33554432", "would take 33554432 parts"),
+        (deep, "tiles = none", "would take 32768 parts"),
+        (deep, "tiles = k:1048576\ny.depth = 1", "from 256 to 1024"),
+        (square, "tiles = k:1", "would take 274878 MB"),
+    ] {
+        let error = under(text, lines).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn a_file_of_plans_may_be_saved_on_any_system() {
     let clean = "// note\nkernel (x) -> (y) {\n    tiles = n:4\n}\n";
     for saved in [

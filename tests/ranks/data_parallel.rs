@@ -207,6 +207,14 @@ pub fn training_follows_one_process(world: World) -> Result<()> {
     Ok(())
 }
 
+pub fn several_ranks_are_not_tuned(world: World) -> Result<()> {
+    if world.size() > 1 {
+        let error = optask::tune(|| Tensor::ones(&[8])?.exp()?.eval()).unwrap_err();
+        assert_mentions(&error.to_string(), &["several ranks cannot be tuned"]);
+    }
+    Ok(())
+}
+
 pub fn a_step_that_fails_on_one_rank_changes_nothing_on_any(world: World) -> Result<()> {
     let (mut model, mut optimizer) = (Model::new(0)?, optimizer());
     let parallel = DataParallel::new(&model)?.bucket_bytes(64);

@@ -49,10 +49,9 @@ pub fn extract(
         let (mut kernel, arrays) = cut_out(whole, group, &stored, &overwritten);
         kernel.rounds_to = group.rounds_to(whole, provenance);
         // Names help readers of the source, but must not keep equal kernels apart.
-        let named = kernel.clone();
-        kernel.formula.arrays.ids().for_each(|array| kernel.formula.arrays[array].name = "".into());
-        let kernel = *known.entry(kernel).or_insert_with(|| {
-            kernels.push(named);
+        let kernel = *known.entry(kernel.anonymous()).or_insert_with(|| {
+            kernel.name_axes();
+            kernels.push(kernel);
             kernels.len() - 1
         });
         work.push(Work::Kernel(Call { kernel, arrays, statements: group.members.clone() }));

@@ -7,6 +7,9 @@ use crate::index::{ArrayId, Formula};
 use crate::plan::cost::model::Model;
 use crate::plan::cost::profile::Profile;
 
+/// A transformer's hidden layer is this much wider than its input, and is best stored.
+pub const FREE_EXPANSION: f64 = 4.0;
+
 pub struct Facts {
     /// One for each statement.
     pub profiles: Vec<Rc<Profile>>,
@@ -67,8 +70,6 @@ impl Facts {
     /// Time alone would store attention's scores, whose memory grows as the square of all else. So one that
     /// is much larger than what comes before and after it pays rent, and a vast one pays without limit.
     pub fn rent(&self, model: &Model, array: ArrayId, bytes: f64) -> f64 {
-        /// A transformer's hidden layer is this much wider than its input, and is best stored.
-        const FREE_EXPANSION: f64 = 4.0;
         /// In trips to main memory: the most for a small array, and the bytes for which that grows by one.
         const MOST: f64 = 12.0;
         const BYTES_FOR_A_TRIP: f64 = (32 << 20) as f64;

@@ -3,6 +3,7 @@
 //! Fusion sees statements, not operators, and asks the cost model what pays. Its steps, in order:
 //!
 //! 1. `inline` substitutes views, and cheap or single-use definitions, into their readers.
+//!    `unflatten` then restores the axes that a reshape of a wide array has joined.
 //! 2. `recompute` lets each backward repeat what is not worth keeping for it.
 //! 3. `group` joins statements that can run tile by tile along common axes.
 //! 4. `order` sequences the groups so that parameters can be updated in place.
@@ -20,6 +21,7 @@ mod order;
 mod recompute;
 mod rounding;
 mod share;
+mod unflatten;
 
 use std::fmt;
 
@@ -61,7 +63,7 @@ pub fn fuse(
     model: &Model,
 ) -> Fused {
     let mut estimates = Estimates::default();
-    whole.apply(&[INLINE], model);
+    whole.apply(&[INLINE, ("unflatten", unflatten::unflatten)], model);
     if recompute::recompute(&mut whole, model, &mut estimates) {
         whole.assert_valid("recompute");
         // An array and its copy each have fewer readers.

@@ -4,6 +4,7 @@
 //! walk picks a plan, checks a given one, draws a random one, and tells the tuner what else there is.
 
 use std::fmt::Display;
+use std::ops::RangeInclusive;
 
 use crate::base::{mix_bits, nearest};
 
@@ -24,8 +25,18 @@ pub enum Guide {
     Model,
     /// The model makes those that the plan leaves out.
     Given(Plan),
+    /// The position of each choice among its options. Unlike a text, that suits a kernel with other names too.
+    Positions(Vec<usize>),
     /// Chance, from this seed.
     Random(u64),
+}
+
+/// What there was to choose from, for one choice.
+pub struct Offer {
+    /// Where the value was among the options, unless it was given and is none of them.
+    pub position: Option<usize>,
+    /// The other options, the likeliest to be fast first.
+    pub others: Vec<String>,
 }
 
 pub struct Chooser<'a> {
@@ -35,15 +46,15 @@ pub struct Chooser<'a> {
     /// Set for work that hardly ever runs, whose choices are not worth a line.
     pub is_rare: bool,
     plan: Plan,
-    alternatives: Vec<Vec<String>>,
+    offers: Vec<Offer>,
     draws: u64,
     fault: Option<String>,
 }
 
 impl<'a> Chooser<'a> {
     pub fn new(guide: &'a Guide) -> Self {
-        let (scope, plan, alternatives) = Default::default();
-        Self { guide, scope, is_rare: false, plan, alternatives, draws: 0, fault: None }
+        let (scope, plan, offers) = Default::default();
+        Self { guide, scope, is_rare: false, plan, offers, draws: 0, fault: None }
     }
 
     /// A number below `end`, if the plan is to be random.
@@ -64,13 +75,19 @@ impl<'a> Chooser<'a> {
         self.pick_or_parse(name, options, show, refuse)
     }
 
-    /// One of `options`, or any number up to `most`.
-    pub fn number(&mut self, name: &str, mut options: Vec<usize>, most: usize) -> usize {
+    /// One of `options`, or any other number in `range`.
+    pub fn number(
+        &mut self,
+        name: &str,
+        mut options: Vec<usize>,
+        range: RangeInclusive<usize>,
+    ) -> usize {
+        let (least, most) = (*range.start(), *range.end());
         options.extend(self.draw(most).map(|drawn| drawn + 1));
-        options.retain(|number| (1..=most).contains(number));
+        options.retain(|number| range.contains(number));
         self.pick_or_parse(name, options, usize::to_string, |text| {
-            let number = text.parse().ok().filter(|number| (1..=most).contains(number));
-            number.ok_or_else(|| format!("it must be a number from 1 to {most}"))
+            let number = text.parse().ok().filter(|number| range.contains(number));
+            number.ok_or_else(|| format!("it must be a number from {least} to {most}"))
         })
     }
 
@@ -86,17 +103,25 @@ impl<'a> Chooser<'a> {
             return options.swap_remove(0);
         }
         let (name, texts) = (self.unused(name), Vec::from_iter(options.iter().map(&show)));
-        let given = if let Guide::Given(plan) = self.guide { plan.get(&name) } else { None };
-        let chosen = match given.map(|text| (text, texts.iter().position(|own| own == text))) {
-            None => options.swap_remove(self.draw(texts.len()).unwrap_or(0)),
-            Some((_, Some(position))) => options.swap_remove(position),
-            Some((text, None)) => parse(text).unwrap_or_else(|why| {
-                self.fault.get_or_insert(format!("`{name} = {text}` is not valid: {why}"));
-                options.swap_remove(0)
-            }),
+        let (position, parsed) = match self.guide {
+            Guide::Given(plan) if let Some(text) = plan.get(&name) => {
+                let position = texts.iter().position(|own| own == text);
+                let fault = |why| {
+                    _ = self.fault.get_or_insert(format!("`{name} = {text}` is not valid: {why}"))
+                };
+                (position, position.is_none().then(|| parse(text).map_err(fault).ok()).flatten())
+            }
+            Guide::Positions(all) => {
+                (all.get(self.offers.len()).copied().filter(|&it| it < texts.len()), None)
+            }
+            Guide::Model | Guide::Given(_) | Guide::Random(_) => {
+                (self.draw(texts.len()).or(Some(0)), None)
+            }
         };
+        let chosen = parsed.unwrap_or_else(|| options.swap_remove(position.unwrap_or(0)));
         let value = show(&chosen);
-        self.alternatives.push(distinct(texts.into_iter().filter(|it| *it != value).collect()));
+        let others = distinct(texts.into_iter().filter(|it| *it != value).collect());
+        self.offers.push(Offer { position, others });
         self.plan.0.push((name, value));
         chosen
     }
@@ -109,8 +134,8 @@ impl<'a> Chooser<'a> {
         names.find(|name| self.plan.get(name).is_none()).expect("there is no last number")
     }
 
-    /// The whole plan and the other options for each choice, or why the given plan is not valid.
-    pub fn finish(self) -> Result<(Plan, Vec<Vec<String>>), String> {
+    /// The whole plan and the offer for each choice, or why the given plan is not valid.
+    pub fn finish(self) -> Result<(Plan, Vec<Offer>), String> {
         if let Some(fault) = self.fault {
             return Err(fault);
         }
@@ -123,7 +148,7 @@ impl<'a> Chooser<'a> {
                 near.unwrap_or_default()
             ));
         }
-        Ok((self.plan, self.alternatives))
+        Ok((self.plan, self.offers))
     }
 }
 

@@ -5,10 +5,13 @@
 //! - the axes of a dimension have the same role as each other in every statement;
 //! - of the tiled rows of a product only the first may end in a shorter tile, and likewise of its columns,
 //!   its batch and its depth;
-//! - only a CPU joins blocks, and only around products that are not lone.
+//! - only a CPU joins blocks, and only around products that are not lone;
+//! - its running sums and its memory keep to their limits, or to what the model's favourite needs.
 
 use super::analysis::Analysis;
 use super::choices::Chooser;
+use super::cost::count::{LONGEST_RUN, count, longest_run};
+use super::cost::model::Model;
 use super::cost::profile::Kind;
 use super::cost::sketch::Sketch;
 use super::machine::Machine;
@@ -26,21 +29,65 @@ pub fn choose_tiling(
     verify: impl Fn(&Tiling) -> Result<(), String>,
 ) -> Tiling {
     let (sketch, names) = (&*analysis.sketch, analysis.kernel.axis_names());
-    let verify = |tiling: Tiling| {
-        self::verify(&tiling, sketch, machine, &names)
-            .and_then(|()| verify(&tiling))
-            .map(|()| tiling)
+    let is_sound = |tiling: &Tiling| {
+        self::verify(tiling, sketch, machine, &names).and_then(|()| verify(tiling))
     };
-    debug_assert_eq!(options.iter().find_map(|tiling| verify(tiling.clone()).err()), None);
+    debug_assert_eq!(options.iter().find_map(|tiling| is_sound(tiling).err()), None);
+    let limits = Limits::of(sketch, machine, &options[0]);
+    let verify =
+        |tiling: Tiling| is_sound(&tiling).and_then(|()| limits.check(&tiling)).map(|()| tiling);
     // The model may be wrong about its favourites, so the later options are spread over all the rest.
     let (half, mut position) = (MOST_OPTIONS / 2, 0..);
-    let spacing = options.len().saturating_sub(half).div_ceil(MOST_OPTIONS).max(1);
+    let spacing = options.len().saturating_sub(half).div_ceil(half).max(1);
     options.retain(|_| position.next().is_some_and(|at| at < half || at % spacing == 0));
-    options.truncate(MOST_OPTIONS);
+    options.retain(|tiling| limits.check(tiling).is_ok());
     let drawn = (0..4 * options.len()).map_while(|_| draw(chooser, sketch));
     options.extend(drawn.filter_map(|tiling| verify(tiling).ok()));
     let parse = |text: &str| verify(parse(text, sketch, &names)?);
     chooser.pick_or_parse("tiles", options, |tiling| tiling.show(&names), parse)
+}
+
+/// What a tiling may cost, other than time.
+struct Limits<'a> {
+    sketch: &'a Sketch,
+    model: Model,
+    run: f64,
+    bytes: f64,
+}
+
+impl<'a> Limits<'a> {
+    fn of(sketch: &'a Sketch, machine: Machine, favourite: &Tiling) -> Self {
+        /// Scratch and partial results may take this much, or so many times the inputs and outputs.
+        const BYTES: f64 = (64 << 20) as f64;
+        const TIMES: f64 = 8.0;
+        let model = Model::of(machine);
+        let run = longest_run(sketch, favourite).max(LONGEST_RUN as f64);
+        let bytes = memory(&model, sketch, favourite).max(BYTES).max(TIMES * sketch.bytes());
+        Self { sketch, model, run, bytes }
+    }
+
+    fn check(&self, tiling: &Tiling) -> Result<(), String> {
+        let (run, bytes) =
+            (longest_run(self.sketch, tiling), memory(&self.model, self.sketch, tiling));
+        if run > self.run {
+            return Err(format!(
+                "one running sum would take {run} parts, and more than {} cost accuracy",
+                self.run
+            ));
+        }
+        if bytes > self.bytes {
+            let [needed, most] = [bytes, self.bytes].map(|bytes| (bytes / 1e6).ceil());
+            return Err(format!(
+                "its scratch and partial results would take {needed} MB, and the most is {most} MB"
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn memory(model: &Model, sketch: &Sketch, tiling: &Tiling) -> f64 {
+    let work = count(model, sketch, tiling);
+    work.scratch + work.partials
 }
 
 /// A tile or a sequence that is longer than its dimension is cut to it, so one text serves many sizes.

@@ -3,6 +3,12 @@
 use crate::base::DType;
 use crate::index::{Action, ArrayId, Formula};
 
+const LETTERS: &str = "ijklmnopqrstuvwxyzabcdefgh";
+
+fn letters() -> impl Iterator<Item = &'static str> + Clone {
+    (0..LETTERS.len()).map(|at| &LETTERS[at..=at])
+}
+
 /// An axis along which all statements of a kernel run together.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SharedAxis {
@@ -45,6 +51,45 @@ impl Kernel {
             Vec::from_iter(arrays.iter().map(|&array| names[array].as_str())).join(", ")
         };
         format!("({}) -> ({})", list(&self.formula.inputs), list(&self.formula.outputs))
+    }
+
+    /// The same kernel, with names that depend only on its structure.
+    pub fn anonymous(&self) -> Self {
+        let mut kernel = self.clone();
+        let Formula { arrays, statements, .. } = &mut kernel.formula;
+        arrays.ids().for_each(|array| arrays[array].name = "a".into());
+        statements.iter_mut().flat_map(|it| &mut it.axes).for_each(|axis| axis.name = "");
+        kernel.name_axes();
+        kernel
+    }
+
+    /// Gives each shared axis one name in all statements, and each axis of a statement a name of its own. A plan
+    /// refers to them.
+    pub fn name_axes(&mut self) {
+        let statements = &mut self.formula.statements;
+        let written =
+            Vec::from_iter(statements.iter().flat_map(|it| &it.axes).map(|axis| axis.name));
+        let spare = letters().filter(|letter| !written.contains(letter)).chain(letters());
+        let add = |taken: &mut Vec<&'static str>, wanted: Vec<&'static str>| {
+            let is_free = |name: &&str| !name.is_empty() && !taken.contains(name);
+            *taken
+                .push_mut(wanted.into_iter().chain(spare.clone()).find(is_free).unwrap_or_default())
+        };
+        let mut shared = Vec::new();
+        for axis in &self.shared {
+            add(
+                &mut shared,
+                statements.iter().zip(&axis.axes).map(|(it, &at)| it.axes[at].name).collect(),
+            );
+        }
+        for (place, statement) in statements.iter_mut().enumerate() {
+            let mut taken = shared.clone();
+            for (own, axis) in statement.axes.iter_mut().enumerate() {
+                let position = self.shared.iter().position(|it| it.axes[place] == own);
+                axis.name =
+                    position.map_or_else(|| add(&mut taken, vec![axis.name]), |at| shared[at]);
+            }
+        }
     }
 
     /// A distinct name for each shared axis: the first that some statement gives it.

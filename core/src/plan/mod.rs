@@ -27,7 +27,7 @@ mod text;
 pub mod tiling;
 
 use choices::Chooser;
-pub use choices::{Guide, Plan};
+pub use choices::{Guide, Offer, Plan};
 use cost::model::Model;
 use draft::{Draft, Job, Step};
 pub use estimate::estimate;
@@ -72,6 +72,6 @@ pub fn schedule(kernel: &Kernel, machine: Machine, guide: &Guide) -> Result<Sche
     }
     let refuse =
         |why| Error::message(format!("in the plan of kernel {}: {why}", kernel.signature()));
-    (schedule.plan, schedule.alternatives) = chooser.finish().map_err(refuse)?;
+    (schedule.plan, schedule.offers) = chooser.finish().map_err(refuse)?;
     Ok(schedule)
 }

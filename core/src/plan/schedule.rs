@@ -1,6 +1,6 @@
 //! What a plan comes to for one kernel: launches in which nothing is left to choose.
 
-use super::choices::Plan;
+use super::choices::{Offer, Plan};
 use super::cpu::work::Tasks;
 use super::gpu::gemm::Gemm;
 use super::gpu::sweep::shape::Sweep;
@@ -55,8 +55,8 @@ pub struct Launch {
 #[derive(Default)]
 pub struct Schedule {
     pub plan: Plan,
-    /// For each choice of the plan, some other valid values, the likeliest to be fast first.
-    pub alternatives: Vec<Vec<String>>,
+    /// One for each choice of the plan.
+    pub offers: Vec<Offer>,
     /// The cost model's estimate.
     pub seconds: f64,
     pub launches: Vec<Launch>,

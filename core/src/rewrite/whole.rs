@@ -9,7 +9,7 @@ use crate::plan::cost::model::Model;
 /// What an array's statement does not say about it.
 #[derive(Clone, Copy, Default)]
 pub struct Provenance {
-    /// The step of the graph that is named for it in errors and profiles. No decision depends on it.
+    /// The step of the graph that is named for it in errors and profiles. No rule looks at it.
     pub step: usize,
     /// 0 in a forward, 1 in its backward, and so on.
     pub order: usize,

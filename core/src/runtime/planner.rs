@@ -46,7 +46,7 @@ pub struct KernelTuning {
     pub changes: Vec<String>,
     /// How many other plans were tried.
     pub tried: usize,
-    /// Those whose result differed from that of the model's plan. Any is a fault in optask.
+    /// Those that failed, or whose result differed from that of the model's plan, each with the cause.
     pub wrong: Vec<String>,
 }
 

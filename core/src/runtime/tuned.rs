@@ -1,13 +1,16 @@
 //! The plans that tuning has found. Each is a text file in the kernel cache's folder `plans`.
+//!
+//! Names differ from program to program, so a file has the plan of the [anonymous](Kernel::anonymous) kernel.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
 use super::cache;
 use crate::base::{Error, Result};
 use crate::plan::{Guide, Kernel, Machine, Plan, Plans, schedule};
+use crate::ranks::job_of_several;
 
 fn folder() -> Option<PathBuf> {
     Some(cache::directory()?.join("plans"))
@@ -19,17 +22,28 @@ fn file_name(kernel: &Kernel, machine: Machine) -> String {
     cache::file_name(&[&text, &machine.description(), env!("CARGO_PKG_VERSION")], "plan")
 }
 
+/// Makes the same choices as `guide` does for `kernel`, for one that differs from it in its names.
+fn by_position(kernel: &Kernel, machine: Machine, guide: &Guide) -> Result<Guide> {
+    let positions =
+        schedule(kernel, machine, guide)?.offers.into_iter().map(|offer| offer.position);
+    let positions = positions.collect::<Option<_>>();
+    positions
+        .map(Guide::Positions)
+        .ok_or_else(|| Error::message("it has a choice that tuning does not make"))
+}
+
 /// The tuned plan of `kernel` if there is one, and otherwise the cost model.
 pub fn guide(kernel: &Kernel, machine: Machine) -> Guide {
-    let Some(path) =
-        folder().filter(|it| it.exists()).map(|it| it.join(file_name(kernel, machine)))
-    else {
+    // Ranks must add in the same order, and their machines may have been tuned differently.
+    let Some(folder) = folder().filter(|it| it.exists() && job_of_several().is_none()) else {
         return Guide::Model;
     };
+    let kernel = kernel.anonymous();
+    let path = folder.join(file_name(&kernel, machine));
     let Ok(bytes) = std::fs::read(&path) else { return Guide::Model };
     let guide = String::from_utf8_lossy(&bytes).parse::<Plans>().and_then(|mut plans| {
         let guide = Guide::Given(plans.0.pop().ok_or("it is empty")?.1);
-        schedule(kernel, machine, &guide).map(|_| guide).map_err(|error| error.to_string())
+        by_position(&kernel, machine, &guide).map_err(|error| error.to_string())
     });
     guide.unwrap_or_else(|why| {
         eprintln!(
@@ -40,18 +54,30 @@ pub fn guide(kernel: &Kernel, machine: Machine) -> Guide {
     })
 }
 
-pub fn keep(kernel: &Kernel, machine: Machine, plan: &Plan) -> Result<()> {
+/// The folder, which is made if it is missing.
+pub fn writable_folder() -> Result<PathBuf> {
     let folder = folder().ok_or_else(|| {
         Error::message("there is no kernel cache to keep tuned plans in; set OPTASK_CACHE_DIR")
     })?;
+    let created = std::fs::create_dir_all(&folder).and_then(|()| NamedTempFile::new_in(&folder));
+    created.map_err(|error| cannot_keep(&folder, &error))?;
+    Ok(folder)
+}
+
+fn cannot_keep(folder: &Path, error: &std::io::Error) -> Error {
+    Error::message(format!("cannot keep a tuned plan in {}: {error}", folder.display()))
+}
+
+pub fn keep(kernel: &Kernel, machine: Machine, plan: &Plan) -> Result<()> {
+    let (folder, guide) =
+        (writable_folder()?, by_position(kernel, machine, &Guide::Given(plan.clone()))?);
+    let kernel = kernel.anonymous();
+    let plans = Plans(vec![(kernel.signature(), schedule(&kernel, machine, &guide)?.plan)]);
     let write = || {
-        std::fs::create_dir_all(&folder)?;
         let mut file = NamedTempFile::new_in(&folder)?;
-        write!(file, "{}", Plans(vec![(kernel.signature(), plan.clone())]))?;
-        file.persist(folder.join(file_name(kernel, machine)))?;
+        write!(file, "{plans}")?;
+        file.persist(folder.join(file_name(&kernel, machine)))?;
         Ok(())
     };
-    write().map_err(|error: std::io::Error| {
-        Error::message(format!("cannot keep a tuned plan in {}: {error}", folder.display()))
-    })
+    write().map_err(|error| cannot_keep(&folder, &error))
 }

@@ -1,4 +1,4 @@
-//! The `optask` command, with an operator whose backward is wrong.
+//! The `optask` command, with two operators of its own.
 
 use optask::prelude::*;
 
@@ -9,6 +9,15 @@ struct Planted {
     x: Tensor,
     #[output([..])]
     y: Tensor,
+}
+
+/// `Relu` under other names.
+#[op_task(forward { kept[..] = if scores[..] <= 0.0 { 0.0 } else { scores[..] }; })]
+struct Rectify {
+    #[input([..])]
+    scores: Tensor,
+    #[output([..])]
+    kept: Tensor,
 }
 
 fn main() -> std::process::ExitCode {

@@ -56,6 +56,11 @@ fn a_plan_that_is_not_valid_is_an_error_that_says_why() {
     );
     assert_failure(profile_under("tiles = i:8"), "line 1: a plan starts with `kernel");
     assert_failure(profile_under(""), "it has no plan");
+    let joint = output_of(&format!("emit {NORM} --target plan --backward"));
+    assert_failure(
+        profile_under(joint.rsplit("\n\n").next().unwrap()),
+        "no plan for a kernel that ran",
+    );
 }
 
 #[test]
@@ -68,19 +73,21 @@ fn tune_keeps_a_plan_that_later_runs_use() {
         assert!(output.status.success(), "{output:?}");
         [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap())
     };
-    let call = "Exp --shape x=f32[64,96] --device cpu";
+    let call = "Relu --shape x=f32[512,512] --device cpu";
     let [report, _] = in_cache(&format!("tune {call} --forward"));
-    assert!(
-        report.contains("ms with the best of") && !report.contains("another result"),
-        "{report}"
-    );
+    assert!(report.contains("ms with the best of") && !report.contains("dropped"), "{report}");
 
     // Timing decides what is kept, so the test puts a plan of its own in that place.
     let kept =
         std::fs::read_dir(cache.path().join("plans")).unwrap().next().unwrap().unwrap().path();
     let emit = format!("emit {call} --target plan");
-    std::fs::write(&kept, "kernel (x) -> (y) {\n tiles = j:5\n}").unwrap();
-    assert!(in_cache(&emit)[0].contains("tiles = j:5\n"));
+    std::fs::write(&kept, "kernel (a) -> (a_2) {\n tiles = none\n}").unwrap();
+    assert!(in_cache(&emit)[0].contains("tiles = none\n"));
+    // The same kernel, under other names.
+    assert!(
+        in_cache("emit Rectify --shape scores=f32[512,512] --target plan")[0]
+            .contains("tiles = none\n")
+    );
     std::fs::write(&kept, "kernel (x) -> (y) {\n tiles = j:").unwrap();
     let [plans, warning] = in_cache(&emit);
     assert!(plans.contains("tiles = ") && warning.contains("is not used"), "{warning}");

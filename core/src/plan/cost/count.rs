@@ -1,5 +1,7 @@
 //! Counts what a kernel does under one tiling.
 
+use std::rc::Rc;
+
 use smallvec::SmallVec;
 
 use super::arithmetic::{self, DEEPEST, STORE_AND_LOAD, Setting};
@@ -176,6 +178,24 @@ fn partials(sketch: &Sketch, tiling: &Tiling, statement: usize) -> f64 {
     let apart = (0..tiling.dims.len()).filter(folds).filter(|&dim| tiling.joined() != Some(dim));
     let count: f64 = apart.map(|dim| tiling.blocks_along(dim) as f64).product();
     if count > 1.0 { count * sketch.statements[statement].write.bytes() } else { 0.0 }
+}
+
+/// A plan may add this many parts to one running sum. More would cost accuracy.
+pub const LONGEST_RUN: usize = 4096;
+
+/// The most parts that one running sum takes: the tiles of a block, and in each a product's blocks of depth.
+pub fn longest_run(sketch: &Sketch, tiling: &Tiling) -> f64 {
+    let run = |(at, profile): (usize, &Rc<Profile>)| {
+        let folds =
+            |&(dim, _): &(usize, usize)| sketch.roles(tiling.dims[dim].axes[0])[at] == Role::Folded;
+        let tiles = tiling.sequence.filter(folds).map_or(1, |(dim, each)| {
+            each.max(if tiling.is_joined { tiling.blocks_along(dim) } else { 1 })
+        });
+        let depth = profile.along(&tile_of(sketch, tiling, at), Role::Folded);
+        tiles as f64
+            * if profile.kind == Kind::Product { (depth / DEEPEST as f64).ceil() } else { 1.0 }
+    };
+    sketch.statements.iter().enumerate().map(run).fold(1.0, f64::max)
 }
 
 /// The cycles of one statement's arithmetic, on one worker.

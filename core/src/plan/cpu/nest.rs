@@ -24,15 +24,19 @@ pub fn plan(context: &mut Context<'_, '_>, nest: Nest, ahead: &[Ahead<i64>]) -> 
     let options = arrangements(exprs, nest, width);
     let (mut nest, vector) = chooser.pick(&loops, options, |(nest, vector)| show(nest, *vector));
     if let Some(sliding) = window::sliding_loops(exprs, &nest, vector) {
-        let results =
-            chooser.number(&window, [4, 8, 2].map(|share| registers / share).into(), registers / 2);
+        let results = chooser.number(
+            &window,
+            [4, 8, 2].map(|share| registers / share).into(),
+            1..=registers / 2,
+        );
         window::unroll(exprs, &mut nest, sliding, results);
     }
     nest.loops.sort_by_key(|range| order(range.role, Some(range.position) == vector));
 
     let mut abreast = 1;
     if vector.is_some() && nest.folds().next().is_some() {
-        abreast = chooser.number(&unroll, vec![accumulators(exprs, &nest), 4, 2, 1], MOST_ABREAST);
+        abreast =
+            chooser.number(&unroll, vec![accumulators(exprs, &nest), 4, 2, 1], 1..=MOST_ABREAST);
     }
     let restarts = break_up_long_sums(exprs, &mut nest, vector, width * abreast);
     let lanes = nest.loops.iter().position(|range| Some(range.position) == vector).map(|which| {

@@ -10,6 +10,7 @@ use super::pack::{self, Panels};
 use super::work::{LANE, Multiply, Panel, Work};
 use crate::index::{Expr, stride_along};
 use crate::plan::cost::arithmetic::{DEEPEST, register_tiles};
+use crate::plan::cost::count::LONGEST_RUN;
 use crate::plan::machine::CACHE_LINE;
 use crate::plan::nest::position;
 use crate::plan::region::Region;
@@ -50,7 +51,8 @@ fn choose_depth(context: &mut Context<'_, '_>, product: &Product) -> usize {
         depth.div_ceil(depth.div_ceil(deepest)).next_multiple_of(unit)
     };
     let options = [deepest, DEEPEST, DEEPEST / 2, 2 * DEEPEST, DEEPEST / 4].map(even);
-    context.chooser.number(&context.name("depth"), options.into(), MOST_TERMS)
+    let least = depth.div_ceil(LONGEST_RUN).min(options[0]);
+    context.chooser.number(&context.name("depth"), options.into(), least..=MOST_TERMS)
 }
 
 /// The rows, and the vectors across, of the register tile.

@@ -14,7 +14,7 @@ use crate::runtime::location::Location;
 type EntryPoint = unsafe extern "C" fn(*const usize, i64);
 
 pub struct Library {
-    /// For each invocation of the lowered, its function and how many blocks it has.
+    /// For each invocation of the kernel, its function and how many blocks it has.
     functions: Vec<(EntryPoint, usize)>,
     _code: libloading::Library,
 }
@@ -64,7 +64,7 @@ impl Library {
                 .for_each(|(to, argument)| *to = address(argument, thread));
         }
         team.run(blocks, move |thread, block| {
-            // SAFETY: the plan gives each argument as much memory as the lowered asked for, blocks write
+            // SAFETY: the plan gives each argument as much memory as the kernel asked for, blocks write
             // to different places, and `run` makes no call after it returns, so the frame and this
             // library outlive them all.
             unsafe { function(addresses[thread * count..].as_ptr(), block as i64) };

@@ -11,8 +11,9 @@ use super::compile::{Built, build};
 use super::engine::Engine;
 use super::planner::{KernelTuning, Planner, Planning};
 use super::tuned;
-use crate::base::{Result, side_by_side};
-use crate::plan::{Guide, Kernel, Plan, Schedule, schedule};
+use crate::base::{Error, Result, side_by_side};
+use crate::plan::{Guide, Kernel, Offer, Plan, Schedule, schedule};
+use crate::ranks::job_of_several;
 use trial::Trial;
 
 /// A plan displaces the best so far only if it takes at most this share of its time. Less is noise.
@@ -27,6 +28,12 @@ const SAMPLE: Duration = Duration::from_millis(4);
 /// Tunes those of `kernels` that are new to `planner`, if that is what it is for.
 pub fn tune_all(engine: &impl Engine, planner: Option<&Planner>, kernels: &[Kernel]) -> Result<()> {
     let Some(planner @ Planner { planning: Planning::Tuned, .. }) = planner else { return Ok(()) };
+    if job_of_several().is_some() {
+        return Err(Error::message(
+            "a job of several ranks cannot be tuned: they would keep different plans, and their models drift apart",
+        ));
+    }
+    tuned::writable_folder()?;
     for kernel in kernels {
         if let Some(heading) =
             planner.record(kernel, |met, _| met.tuning.is_none().then(|| met.heading()))
@@ -40,7 +47,7 @@ pub fn tune_all(engine: &impl Engine, planner: Option<&Planner>, kernels: &[Kern
 
 struct Candidate<Code> {
     plan: Plan,
-    alternatives: Vec<Vec<String>>,
+    offers: Vec<Offer>,
     seconds: f64,
     built: Built<Code>,
 }
@@ -51,8 +58,8 @@ fn tune<E: Engine>(engine: &E, kernel: &Kernel, heading: String) -> Result<Optio
     let candidate = |guide: Guide| {
         let schedule = schedule(kernel, machine, &guide)?;
         let built = build(&schedule, machine, |lowered, source| engine.load(lowered, source))?;
-        let Schedule { plan, alternatives, seconds, .. } = schedule;
-        Ok(Candidate { plan, alternatives, seconds, built })
+        let Schedule { plan, offers, seconds, .. } = schedule;
+        Ok(Candidate { plan, offers, seconds, built })
     };
     let first = candidate(Guide::Model)?;
     let (expected, once) = (trial.results(&first.built)?, trial.time(&first.built, 1)?);
@@ -67,17 +74,22 @@ fn tune<E: Engine>(engine: &E, kernel: &Kernel, heading: String) -> Result<Optio
         let with = |value: &String| {
             Plan([&leader.plan.0[..choice], &[(name.clone(), value.clone())]].concat())
         };
-        let guides =
-            leader.alternatives[choice].iter().take(count).map(|value| Guide::Given(with(value)));
+        let plans = Vec::from_iter(leader.offers[choice].others.iter().take(count).map(with));
         let others: Vec<Result<_>> =
-            side_by_side(Vec::from_iter(guides).into_iter(), None, candidate);
-        for other in others {
-            let (other, leader) = (other?, best.as_ref().unwrap_or(&first));
+            side_by_side(plans.iter().cloned().map(Guide::Given), None, candidate);
+        for (plan, other) in plans.iter().zip(others) {
+            let leader = best.as_ref().unwrap_or(&first);
             tried += 1;
-            let results = trial.results(&other.built)?;
-            if !trial.agree(&expected, &results) {
-                wrong.push(other.plan.to_string());
-            } else if let [held, own] = race(&trial, [&leader.built, &other.built], runs, 5)?
+            let checked = other.and_then(|other| {
+                let results = trial.results(&other.built)?;
+                trial
+                    .agree(&expected, &results)
+                    .then_some(other)
+                    .ok_or_else(|| Error::message("it gave another result"))
+            });
+            if let Ok(other) =
+                checked.map_err(|error| wrong.push(format!("{plan}    // {error}\n")))
+                && let [held, own] = race(&trial, [&leader.built, &other.built], runs, 5)?
                 && own < held.mul_f64(CLEARLY_FASTER)
             {
                 best = Some(other);

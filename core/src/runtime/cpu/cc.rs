@@ -67,12 +67,8 @@ fn time_saving_flags() -> &'static [&'static str] {
     const FLAGS: &[&str] = &[
         // Its range analysis takes exponential time on the long chains of conditions that guard a gradient.
         "--param=ranger-logical-depth=1",
-        // Our own passes have shared, hoisted and bounded what these would.
-        "-fno-gcse",
-        "-fno-tree-pre",
-        "-fno-code-hoisting",
+        // Our own passes know the bounds of indices.
         "-fno-tree-vrp",
-        "-fno-thread-jumps",
         "-fno-use-linker-plugin",
         // Reading the C library is most of a link, and the process has it loaded.
         #[cfg(target_os = "linux")]

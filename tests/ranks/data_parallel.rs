@@ -208,7 +208,8 @@ pub fn training_follows_one_process(world: World) -> Result<()> {
 }
 
 pub fn several_ranks_are_not_tuned(world: World) -> Result<()> {
-    if world.size() > 1 {
+    // The reference device has no kernels to tune.
+    if world.size() > 1 && Device::current()? != Device::Reference {
         let error = optask::tune(|| Tensor::ones(&[8])?.exp()?.eval()).unwrap_err();
         assert_mentions(&error.to_string(), &["several ranks cannot be tuned"]);
     }

@@ -34,7 +34,7 @@
 //! | Compute | [`Tensor`], [`ops`], [`value_and_grad`], [`scan`] |
 //! | Build and train a model | [`Module`](trait@Module), [`nn`], [`optim`], [`Batches`], [`mixed_precision`] |
 //! | Train on several processes and machines | [`distributed`] |
-//! | Measure and tune | [`profile`], [`tune`] |
+//! | Measure and tune | [`profile`], [`tune`], [`compilations`] |
 //! | Save and load | [`io`] |
 //!
 //! The manual is in the repository's `docs` folder.
@@ -54,6 +54,7 @@ pub mod testing;
 pub use batches::Batches;
 #[doc(hidden)]
 pub use optask_core::__private;
+pub use optask_core::{Compilations, compilations};
 pub use optask_core::{
     Compose, DType, Device, Element, Error, Grads, Loss, Mode, Module, Operator, Param, Result,
     State, Tensor, Variables, Visitor, bf16, eval, f16, mixed_precision, seed, value_and_grad,

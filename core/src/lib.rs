@@ -39,6 +39,7 @@ mod tensor;
 
 pub use base::{DType, Device, Element, Error, Result};
 pub use half::{bf16, f16};
+pub use runtime::{Compilations, compilations};
 pub use task::operator::{Compose, Operator};
 pub use tensor::{
     Grads, Loss, Mode, Module, Param, State, Tensor, Variables, Visitor, arithmetic, eval,
@@ -93,8 +94,7 @@ pub mod __private {
     pub use crate::tensor::{Detach, ModuleField, apply_native, check_composed, check_composite};
     pub use crate::tensor::{LossScale, differentiate_module};
     pub use crate::tensor::{
-        Module, Outputs, Tensor, Visitor, apply, assign_all, composing, programs_compiled,
-        snapshot, vjp,
+        Module, Outputs, Tensor, Visitor, apply, assign_all, composing, snapshot, vjp,
     };
     pub use crate::tensor::{Oracle, from_scalars, to_scalars};
     pub use crate::tensor::{expect_no_deeper_than, expect_replaceable, loop_depth};

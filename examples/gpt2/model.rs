@@ -257,7 +257,7 @@ impl Gpt2 {
 
 #[cfg(test)]
 pub mod tests {
-    use optask::__private::programs_compiled;
+    use optask::compilations;
 
     use super::*;
 
@@ -286,7 +286,7 @@ pub mod tests {
             let logits = model.next_logits(&next, &mut caches)?.to_vec::<f32>()?;
             let mut pairs = logits.iter().zip(&expected[11 * (unseen.end - 1)..]);
             assert!(pairs.all(|(found, wanted)| (found - wanted).abs() < 2e-5), "{unseen:?}");
-            compiled.push(programs_compiled());
+            compiled.push(compilations().programs_on_this_thread);
         }
         assert_eq!(compiled[1], compiled[4]);
         Ok(())

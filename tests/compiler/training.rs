@@ -1,6 +1,7 @@
 //! Lazy tensors, gradients, the program cache and updates in place.
 
-use optask::__private::{Data, programs_compiled, snapshot};
+use optask::__private::{Data, snapshot};
+use optask::compilations;
 use optask::nn::{Embedding, Linear};
 use optask::optim::AdamW;
 use optask::prelude::*;
@@ -80,12 +81,12 @@ fn adamw_follows_its_formulas() {
 fn later_steps_compile_nothing_and_see_a_new_learning_rate() {
     let (mut model, mut optimizer) = (Model::new(), AdamW::new(0.02));
     step(&mut optimizer, &mut model);
-    let (compiled, first) = (programs_compiled(), model.values());
+    let (compiled, first) = (compilations().programs_on_this_thread, model.values());
     step(&mut optimizer, &mut model);
     let second = model.values();
     optimizer.set_learning_rate(0.0);
     step(&mut optimizer, &mut model);
-    assert_eq!(programs_compiled(), compiled);
+    assert_eq!(compilations().programs_on_this_thread, compiled);
     assert!(first != second && second == model.values());
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use optask::__private::{applications_counted, programs_compiled, snapshot};
+use optask::__private::{applications_counted, snapshot};
+use optask::compilations;
 use optask::nn::Linear;
 use optask::optim::Sgd;
 use optask::prelude::*;
@@ -25,12 +26,12 @@ struct Cost {
 }
 
 fn cost(work: impl FnOnce() -> Result<()>) -> Result<Cost> {
-    let before = programs_compiled();
+    let before = compilations().programs_on_this_thread;
     let ((), capture) = capture(work)?;
     let records = capture.records();
     let sources = HashSet::<&str>::from_iter(records.kernels.iter().map(|kernel| kernel.source()));
     Ok(Cost {
-        programs: programs_compiled() - before,
+        programs: compilations().programs_on_this_thread - before,
         kernels: sources.len(),
         source: sources.iter().map(|source| source.len()).sum(),
         operations: records.launches.iter().map(|it| records.kernels[it.kernel].operations).sum(),
@@ -214,14 +215,16 @@ fn a_stack_of_unread_predictions_compiles_the_model_once() -> Result<()> {
 #[test]
 fn a_long_recurrence_that_is_read_at_its_end_repeats_one_program() -> Result<()> {
     let (mut position, mut speed, mut exact) = (Tensor::new(1f32)?, Tensor::new(0f32)?, (1.0, 0.0));
-    let before = programs_compiled();
+    let before = compilations().programs_on_this_thread;
     for _ in 0..3000 {
         speed = (&speed - (position.sin()? * 0.001)?)?;
         position = (&position + (&speed * 0.001)?)?;
         exact.1 -= f64::sin(exact.0) * 0.001;
         exact.0 += exact.1 * 0.001;
     }
-    assert!(pending_steps(&position) <= 5000 && programs_compiled() - before <= 4);
+    assert!(
+        pending_steps(&position) <= 5000 && compilations().programs_on_this_thread - before <= 4
+    );
     assert_near(&position, &[exact.0], 1e-4);
     Ok(())
 }
@@ -247,9 +250,9 @@ fn descent_and_sums_over_many_gradient_calls_stay_short() -> Result<()> {
 fn a_failure_in_work_that_was_not_asked_for_waits_for_its_reader() -> Result<()> {
     let (bad, line) = (input(0)?.index_select(0, &Tensor::new([2])?)?.sum()?, line!());
     let one = Tensor::new(1f32)?;
-    let before = programs_compiled();
+    let before = compilations().programs_on_this_thread;
     let total = (0..300).try_fold(bad, |total, _| total + &one)?;
-    assert!(programs_compiled() - before <= 1);
+    assert!(compilations().programs_on_this_thread - before <= 1);
     let message = total.item::<f32>().unwrap_err().to_string();
     assert!(message.contains("index 2") && message.contains(&format!(":{line}:")), "{message}");
     Ok(())

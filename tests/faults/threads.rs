@@ -69,13 +69,13 @@ fn a_pool_evaluates_a_model_while_it_trains() -> Result<()> {
         thread::scope(|scope| {
             scope.spawn(|| (0..8).into_par_iter().for_each(evaluate));
             let (mut own, mut optimizer) = (model.clone(), AdamW::new(0.01));
-            let compiled = optask::__private::programs_compiled();
+            let compiled = optask::compilations().programs_on_this_thread;
             while optimizer.state().steps() < 100 || evaluations.load(Ordering::Relaxed) < 100 {
                 optimizer.step(&mut own, |model| loss(model, &x)).unwrap();
             }
             is_done.store(true, Ordering::Relaxed);
             // Who else holds a parameter is no part of a step's program. The others are initial values.
-            assert!(optask::__private::programs_compiled() - compiled <= 6);
+            assert!(optask::compilations().programs_on_this_thread - compiled <= 6);
         });
         Ok(())
     })

@@ -1,7 +1,7 @@
 use std::sync::Mutex;
 
-use optask::__private::programs_compiled;
 use optask::Operator;
+use optask::compilations;
 use optask::optim::AdamW;
 use optask::prelude::*;
 use optask::tasks::TaskKind;
@@ -140,8 +140,8 @@ fn a_float_argument_compiles_nothing_and_never_goes_stale() {
         let (x, chosen) = (vector(&[2.0])?, Tensor::from_slice(&[true], &[1])?);
         let scaled = |scale| Pick::new([&x], &chosen).scale(scale).apply()?.0.item::<f32>();
         assert_eq!(scaled(3.0)?, 6.0);
-        let compiled = programs_compiled();
-        assert_eq!((scaled(4.0)?, programs_compiled()), (8.0, compiled));
+        let compiled = compilations().programs_on_this_thread;
+        assert_eq!((scaled(4.0)?, compilations().programs_on_this_thread), (8.0, compiled));
         Ok(())
     });
 }

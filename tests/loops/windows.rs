@@ -1,6 +1,7 @@
 //! Slices and updates at positions that are no part of the program.
 
-use optask::__private::{Data, programs_compiled, snapshot};
+use optask::__private::{Data, snapshot};
+use optask::compilations;
 use optask::ops::{DynamicSlice, DynamicUpdateSlice};
 use optask::prelude::*;
 
@@ -83,7 +84,7 @@ fn a_cache_is_written_in_place_and_compiles_nothing_new() -> Result<()> {
         cache = cache.update_at(1, position, &floats(&[1.0; 16], &[2, 1, 8]))?;
         let total = optask::ops::Sum::new(&cache).apply()?.item::<f32>()?;
         assert_eq!(total, 16.0 * (position + 1) as f32);
-        seen.push((buffer(&cache), programs_compiled()));
+        seen.push((buffer(&cache), compilations().programs_on_this_thread));
     }
     assert!(seen[1..].iter().all(|step| *step == seen[1]), "{seen:?}");
 
@@ -95,11 +96,12 @@ fn a_cache_is_written_in_place_and_compiles_nothing_new() -> Result<()> {
 #[test]
 fn a_small_slice_of_a_long_axis_compiles_once() -> Result<()> {
     let x = tensor(&[50, 3], 0);
-    let (all, _, compiled) = (values(&x), values(&x.slice(0, 0..2)?), programs_compiled());
+    let (all, _, compiled) =
+        (values(&x), values(&x.slice(0, 0..2)?), compilations().programs_on_this_thread);
     for start in 1..48 {
         assert_eq!(values(&x.slice(0, start..start + 2)?), all[3 * start..][..6]);
     }
-    assert_eq!(programs_compiled(), compiled);
+    assert_eq!(compilations().programs_on_this_thread, compiled);
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use optask::__private::programs_compiled;
+use optask::compilations;
 use optask::io::Weights;
 use optask::mixed_precision;
 use optask::nn::*;
@@ -86,7 +86,7 @@ fn cached_attention_follows_pytorch_and_compiles_nothing_for_a_later_position() 
     for next in [0..2, 2..3, 3..4, 4..5] {
         let window = |all: &Tensor| all.slice_at(1, next.start, next.len());
         assert_close("a step", &layer.forward_cached(&window(x)?, &mut cache)?, &window(y)?);
-        compiled.push(programs_compiled());
+        compiled.push(compilations().programs_on_this_thread);
     }
     assert_eq!(compiled[1], compiled[3]);
     assert_error(layer.forward_cached(x, &mut cache), "holds 5 of 6 positions, and cannot take 5");

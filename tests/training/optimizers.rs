@@ -1,7 +1,8 @@
 //! Twenty steps of each optimizer against PyTorch's, and the arithmetic of gradients.
 
-use optask::__private::{Data, programs_compiled, snapshot};
+use optask::__private::{Data, snapshot};
 use optask::Grads;
+use optask::compilations;
 use optask::io::Weights;
 use optask::nn::Linear;
 use optask::optim::*;
@@ -41,7 +42,7 @@ fn compare_steps(
     let (mut values, mut compiled) = (Vec::new(), Vec::new());
     for _ in 0..20 {
         values.push(step(&mut model)?.item::<f32>()?);
-        compiled.push(programs_compiled());
+        compiled.push(compilations().programs_on_this_thread);
     }
     assert_eq!(compiled[0], compiled[19], "{case} compiles after its first step");
     let part = |kind| recorded("optimizers", &format!("{case}/{kind}")).tensors;

@@ -1,7 +1,7 @@
 //! When the new value of a state is computed, and when it is undone.
 
-use optask::__private::programs_compiled;
 use optask::Grads;
+use optask::compilations;
 use optask::optim::Sgd;
 use optask::prelude::*;
 
@@ -35,10 +35,10 @@ impl Tally {
 fn a_step_computes_the_state_from_the_parameters_before_it() -> Result<()> {
     let (mut model, mut optimizer) = (Tally::new()?, Sgd::new(1.0));
     optimizer.step(&mut model, |model| model.look_up(1))?;
-    let compiled = programs_compiled();
+    let compiled = compilations().programs_on_this_thread;
     optimizer.step(&mut model, |model| model.look_up(1))?;
     assert_eq!(model.total(), 19.0);
-    assert_eq!(programs_compiled(), compiled);
+    assert_eq!(compilations().programs_on_this_thread, compiled);
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Constructors, subscripts, arithmetic with numbers, and batches.
 
-use optask::__private::programs_compiled;
 use optask::Batches;
+use optask::compilations;
 use optask::prelude::*;
 
 use crate::{assert_error, floats};
@@ -87,7 +87,7 @@ fn a_shuffled_pass_has_every_example_once_with_its_label() -> Result<()> {
         order
     };
     assert_eq!(pass(&mut data.in_order()), Vec::from_iter(0..11));
-    let compiled = programs_compiled();
+    let compiled = compilations().programs_on_this_thread;
     optask::seed(3);
     let (first, mut second) = (pass(&mut data.shuffled()), pass(&mut data.shuffled()));
     optask::seed(3);
@@ -98,7 +98,7 @@ fn a_shuffled_pass_has_every_example_once_with_its_label() -> Result<()> {
     assert_eq!(once, [10, 0, 1, 5, 4, 9, 7, 3, 8, 6, 2]);
     second.sort();
     assert_eq!(second, Vec::from_iter(0..11));
-    assert_eq!(programs_compiled(), compiled);
+    assert_eq!(compilations().programs_on_this_thread, compiled);
     Ok(())
 }
 

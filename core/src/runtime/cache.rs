@@ -13,6 +13,7 @@ use std::time::SystemTime;
 
 use tempfile::{NamedTempFile, TempDir};
 
+use super::counts::count_compiler_call;
 use crate::base::{Error, Result};
 
 /// When the cache is larger than this, the entries used longest ago go until it is half as large.
@@ -73,6 +74,7 @@ fn fetch_from(
         Error::Compile(format!("cannot make a temporary directory for a kernel: {error}"))
     })?;
     let built = temporary.path().join(&name);
+    count_compiler_call();
     build(&built)?;
     let kept = directory.and_then(|directory| {
         keep(&built, directory, &name).inspect_err(|error| warn(directory, error)).ok()

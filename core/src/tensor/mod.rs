@@ -53,7 +53,7 @@ pub use parallel::{alongside, apply_parallel, item, withdraw_proposals};
 pub use param::Param;
 pub use pieces::{for_each_piece, from_pieces, have_same_bytes};
 pub use precision::{mixed_precision, narrowed};
-pub use programs::{programs_compiled, with_planning};
+pub use programs::with_planning;
 pub use random::{next_key, random_state, resume_random_state, seed, set_random_state};
 pub use render::{placeholder, render};
 pub use replace::assign_all;

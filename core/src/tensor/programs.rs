@@ -1,6 +1,5 @@
 //! The program cache, which finds compiled code by the structure of a pending graph.
 
-use std::cell::Cell;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use rustc_hash::FxHashMap;
@@ -8,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::ambient;
 use crate::base::{Device, Error, Result, Site, lock_process};
 use crate::graph::{Graph, Origin, Snapshot};
-use crate::runtime::{Executable, Met, Planner, Planning, backend};
+use crate::runtime::{Executable, Met, Planner, Planning, backend, count_program};
 
 /// The most programs kept for each device. The least recently used goes first.
 const CAPACITY: usize = 256;
@@ -32,15 +31,6 @@ struct Cache {
 }
 
 static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
-
-thread_local! {
-    static COMPILED: Cell<usize> = const { Cell::new(0) };
-}
-
-/// How many programs the calling thread has had to compile.
-pub fn programs_compiled() -> usize {
-    COMPILED.get()
-}
 
 pub(super) fn planner() -> Option<Arc<Planner>> {
     ambient::with(|ambient| ambient.planner.clone())
@@ -76,7 +66,7 @@ pub(super) fn find(device: Device, snapshot: &Snapshot) -> Result<Arc<dyn Execut
         return Err(Error::invalid_at(operator, message, site));
     }
     let program = backend(device)?.compile(graph, planner.as_deref())?;
-    COMPILED.set(COMPILED.get() + 1);
+    count_program();
     let mut cache = lock_process(&CACHE);
     cache.insert(key, graph, program.clone());
     if device != Device::Reference

@@ -78,9 +78,9 @@ fn buckets_travel_while_the_backward_runs_and_a_sharded_state_is_smaller() {
             }
             let mut step = || parallel.step(&mut optimizer, &mut model, [&x], loss);
             step()?;
-            let compiled = optask::__private::programs_compiled();
+            let compiled = optask::compilations().programs_on_this_thread;
             let (_, seen) = capture(step)?;
-            assert_eq!(optask::__private::programs_compiled(), compiled);
+            assert_eq!(optask::compilations().programs_on_this_thread, compiled);
 
             let is_backward = |name: &str| name.ends_with('\'');
             let tasks = seen.records().kernels.iter().filter_map(|task| match task.name.as_str() {

@@ -124,7 +124,7 @@ fn fine_tune(model: &mut Gpt2, ids: &[i64], options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Two programs do all of it: one for the prompt, and one for each token after it.
+/// One program takes the prompt, and another each token after it, until the caches double their room.
 fn generate(
     model: &Gpt2,
     mut ids: Vec<i64>,
@@ -141,7 +141,7 @@ fn generate(
             "--prompt has {count} tokens, and must have 1 to {limit}"
         )));
     }
-    let (mut caches, mut seen) = (model.caches(most), 0);
+    let (mut caches, mut seen) = (model.caches(), 0);
     let mut rng = fastrand::Rng::with_seed(options.seed);
     while ids.len() < most {
         let unseen = Tensor::from_slice(&ids[seen..], &[1, ids.len() - seen])?;

@@ -245,8 +245,8 @@ impl Gpt2 {
         self.lm_head.forward(&features)?.cross_entropy(&ids.at((.., 1..))?)
     }
 
-    pub fn caches(&self, capacity: usize) -> Vec<KeyValueCache> {
-        vec![KeyValueCache::new(capacity); self.transformer.h.len()]
+    pub fn caches(&self) -> Vec<KeyValueCache> {
+        vec![KeyValueCache::unbounded(); self.transformer.h.len()]
     }
 
     /// Adds `ids` to the text in `caches`, and scores each token that could come next.
@@ -280,7 +280,7 @@ pub mod tests {
         let ((_, model), ids) = (tiny()?, [3, 1, 4, 1, 5, 9, 2]);
         let whole = model.transformer.forward(&Tensor::new([ids])?, &mut [])?;
         let expected = model.lm_head.forward(&whole)?.to_vec::<f32>()?;
-        let (mut caches, mut compiled) = (model.caches(8), Vec::new());
+        let (mut caches, mut compiled) = (model.caches(), Vec::new());
         for unseen in [0..3, 3..4, 4..5, 5..6, 6..7] {
             let next = Tensor::from_slice(&ids[unseen.clone()], &[1, unseen.len()])?;
             let logits = model.next_logits(&next, &mut caches)?.to_vec::<f32>()?;

@@ -133,9 +133,10 @@ impl MultiHeadAttention {
     /// [`attend_cached`](Self::attend_cached).
     #[track_caller]
     pub fn cache(&self, memory: &Tensor) -> Result<KeyValueCache> {
-        let mut cache = KeyValueCache::new(memory.shape().get(1).copied().unwrap_or(0));
-        self.remember(memory, &mut cache)?;
-        cache.eval().map(|()| cache)
+        KeyValueCache::full(
+            self.project(memory, Projection::Key)?,
+            self.project(memory, Projection::Value)?,
+        )
     }
 
     /// Adds the keys and values of `memory` to `cache`.

@@ -1,5 +1,7 @@
 //! The keys and values of a sequence that is generated a few positions at a time.
 
+use std::cmp::Ordering;
+
 use super::attention::{additive, first_position};
 use crate::__private::{expect_no_deeper_than, loop_depth};
 use crate::prelude::*;
@@ -7,17 +9,22 @@ use crate::{Error, ops};
 
 /// The keys and values that one attention layer has seen so far.
 ///
-/// It has room for a fixed number of positions, so every step has the same shapes and runs the same
-/// program, and writes its own positions in place. A clone goes its own way.
+/// Its time and memory follow its length. It keeps room for the next power of two of positions, and for
+/// 64 at least. Until that is full, every step has the same shapes, runs the same program and writes its own
+/// positions in place. A clone goes its own way.
 #[derive(Clone, Debug)]
 pub struct KeyValueCache {
+    /// Only a limit. The room ignores it, so that it cannot change the order of a sum.
     capacity: usize,
     length: usize,
-    /// Keys and values, each `[batch, heads, capacity, _]`. The first append decides the rest.
+    /// Keys and values, each `[batch, heads, room, _]`. The first append decides the rest.
     stored: Option<[Tensor; 2]>,
     /// How many loops it was made in. In a further one, its length would not follow the trips.
     loops: usize,
 }
+
+/// Less room would save little, and each doubling costs a copy and new shapes.
+const LEAST_ROOM: usize = 64;
 
 /// What is added to the scores of the last `queries` of `length` positions, to hide from each the
 /// positions that are unfilled or, if `causal`, later.
@@ -25,12 +32,12 @@ pub struct KeyValueCache {
     y[i, j] = if j < length && (!causal || j <= length - queries + i) { 0.0 } else { -INFINITY };
 })]
 struct CacheMask {
-    #[output([queries, capacity], f32)]
+    #[output([queries, room], f32)]
     y: Tensor,
     #[arg]
     queries: usize,
     #[arg]
-    capacity: usize,
+    room: usize,
     #[arg(dynamic)]
     length: usize,
     #[arg]
@@ -38,9 +45,27 @@ struct CacheMask {
 }
 
 impl KeyValueCache {
-    /// An empty cache with room for `capacity` positions.
+    /// An empty cache that refuses to hold more than `capacity` positions. Those that it does not use cost
+    /// nothing.
     pub fn new(capacity: usize) -> Self {
         Self { capacity, length: 0, stored: None, loops: loop_depth() }
+    }
+
+    /// An empty cache that takes any number of positions.
+    pub fn unbounded() -> Self {
+        Self::new(usize::MAX)
+    }
+
+    /// A full cache of `k` and `v`, which are computed now. It has no spare room to attend to.
+    pub(super) fn full(k: Tensor, v: Tensor) -> Result<Self> {
+        crate::eval([&k, &v])?;
+        let length = k.shape()[2];
+        Ok(Self { length, stored: Some([k, v]), ..Self::new(length) })
+    }
+
+    /// Raises its capacity, where needed, to take `additional` positions after those that it holds.
+    pub fn reserve(&mut self, additional: usize) {
+        self.capacity = self.capacity.max(self.length.saturating_add(additional));
     }
 
     /// How many positions it holds.
@@ -66,21 +91,22 @@ impl KeyValueCache {
         }
         let (Self { capacity, length, .. }, added) = (&*self, k.shape()[2]);
         if added > capacity - length {
-            let message =
-                format!("it holds {length} of {capacity} positions, and cannot take {added} more");
+            let message = format!(
+                "it holds {length} of {capacity} positions, and cannot take {added} more; `reserve` them first"
+            );
             return Err(Error::invalid("KeyValueCache", message));
         }
-        let after = [0, 0, capacity - added, 0];
-        self.stored = Some(match &self.stored {
-            Some([keys, values]) => {
-                [keys.update_at(2, *length, k)?, values.update_at(2, *length, v)?]
-            }
-            // An update, unlike padding, is kept by the program that first computes it.
-            None => [
-                k.zeros_like()?.pad(&[0; 4], &after, 0.0)?.update_at(2, 0, k)?,
-                v.zeros_like()?.pad(&[0; 4], &after, 0.0)?.update_at(2, 0, v)?,
-            ],
-        });
+        let [keys, values] = match &self.stored {
+            Some(stored) => stored.clone(),
+            None => [k.zeros_like()?, v.zeros_like()?],
+        };
+        let needed = length + added;
+        let room = needed.checked_next_power_of_two().unwrap_or(needed).max(LEAST_ROOM);
+        // An update, unlike padding, is kept by the program that first computes it.
+        self.stored = Some([
+            resized(&keys, 2, room)?.update_at(2, *length, k)?,
+            resized(&values, 2, room)?.update_at(2, *length, v)?,
+        ]);
         self.length += added;
         Ok(())
     }
@@ -88,7 +114,8 @@ impl KeyValueCache {
     /// [`Attention`](ops::Attention) of queries `[batch, heads, positions, _]` to what it holds. If
     /// `causal`, they stand for its last positions, and each sees no later one.
     ///
-    /// `mask` is as in [`attend`](super::MultiHeadAttention::attend), over the whole capacity.
+    /// `mask` is as in [`attend`](super::MultiHeadAttention::attend). Its last axis may have any extent from
+    /// the length to the capacity, so one mask can serve every step.
     #[track_caller]
     pub fn attend(&self, q: &Tensor, causal: bool, mask: Option<&Tensor>) -> Result<Tensor> {
         let Some([k, v]) = &self.stored else {
@@ -98,16 +125,45 @@ impl KeyValueCache {
         if causal {
             first_position("KeyValueCache", queries, self.length)?;
         }
-        let hidden = CacheMask::new(queries, self.capacity, self.length, causal);
+        let room = k.shape()[2];
+        let hidden = CacheMask::new(queries, room, self.length, causal);
         let mut hidden = q.device().scope(|| hidden.apply())?.cast(q.dtype())?;
         if let Some(mask) = additive(mask, q)? {
-            hidden = (hidden + mask)?;
+            hidden = (hidden + self.fitted(&mask, room)?)?;
         }
         ops::Attention::new(q, k, v).mask(&hidden).apply()
     }
 
-    /// Computes what it holds.
-    pub(super) fn eval(&self) -> Result<()> {
-        crate::eval(self.stored.iter().flatten())
+    /// `mask` with a column for each place in `room`, unless it has one for all.
+    #[track_caller]
+    fn fitted(&self, mask: &Tensor, room: usize) -> Result<Tensor> {
+        let Self { length, capacity, .. } = *self;
+        match mask.shape() {
+            [] | [.., 1] => Ok(mask.clone()),
+            [.., columns] if (length..=capacity).contains(columns) => {
+                resized(mask, mask.rank() - 1, room)
+            }
+            shape @ [.., columns] => {
+                let expected = match *columns < length {
+                    true => format!("its last axis must cover the {length} positions in the cache"),
+                    false => format!("its last axis must not exceed the capacity of {capacity}"),
+                };
+                Err(Error::shape("KeyValueCache", "mask", shape, expected))
+            }
+        }
+    }
+}
+
+/// `x`, cut or filled up with zeros to `extent` along `axis`.
+#[track_caller]
+fn resized(x: &Tensor, axis: usize, extent: usize) -> Result<Tensor> {
+    match extent.cmp(&x.shape()[axis]) {
+        Ordering::Less => x.slice(axis as i64, 0..extent),
+        Ordering::Equal => Ok(x.clone()),
+        Ordering::Greater => {
+            let (before, mut after) = (vec![0; x.rank()], vec![0; x.rank()]);
+            after[axis] = extent - x.shape()[axis];
+            x.pad(&before, &after, 0.0)
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Layers, optimizers, files and the conveniences of tensors.
 
+mod caches;
 mod checkpoints;
 mod files;
 mod layers;

@@ -83,7 +83,9 @@ pub mod __private {
     pub use crate::graph::{Graph, Snapshot, ValueId, applications_counted};
     pub use crate::index::describe_backward;
     pub use crate::reference::{Arithmetic, Detached, Rounding};
-    pub use crate::runtime::{Failure, Stage, findings, interpret_graph, machine_of};
+    pub use crate::runtime::{
+        Failure, Stage, builds_kernels, findings, interpret_graph, machine_of,
+    };
     pub use crate::task::sample::sample_shape;
     pub use crate::task::{
         binding::Bindings, binding::OpTaskBinding, native::*, signature::ArgumentSignature,

@@ -33,8 +33,9 @@ fn a_missing_library_is_named_with_the_cure() {
         hide(&mut check_on_cuda(), "libcuda.so"),
         &["driver (libcuda) was not found", "`cpu`"],
     );
+    let empty = tempfile::tempdir().unwrap();
     assert_fails(
-        hide(&mut check_on_cuda(), "libnvrtc.so.13"),
+        hide(&mut check_on_cuda(), "libnvrtc.so.13").env("OPTASK_CACHE_DIR", empty.path()),
         &["NVRTC", "pip install nvidia-cuda-nvrtc"],
     );
     assert_fails(&mut optask("check --device cuda:1 Relu"), &["one GPU, which is cuda:0"]);

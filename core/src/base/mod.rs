@@ -23,6 +23,6 @@ pub use id::{Id, IdVec, TensorId};
 pub use scalar::{BinaryOp, ReduceOp, Scalar, UnaryOp, floor_div, floor_rem, mix_bits, uniform};
 pub use shape::{MAX_RANK, Shape, TensorType, element_count, strides};
 pub use suggest::nearest;
-pub use sync::lock;
+pub use sync::{lock, remembered};
 pub use threads::side_by_side;
 pub use tracked::{MemoryUsage, TrackedAllocator};

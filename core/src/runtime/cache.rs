@@ -1,19 +1,18 @@
 //! The disk cache of compiled kernels.
 //!
 //! An entry is named by a hash of everything that shaped it. It is renamed into place whole, and has a
-//! checksum beside it, so a damaged one is built again and never loaded. The cache holds code that
-//! will run, so a directory that others can write to is not used.
+//! checksum beside it, so a damaged one is built again and never loaded.
 
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{LazyLock, Once};
 use std::time::SystemTime;
 
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::TempDir;
 
 use super::counts::count_compiler_call;
+use super::folder::{self, Folder};
 use crate::base::{Error, Result};
 
 /// When the cache is larger than this, the entries used longest ago go until it is half as large.
@@ -25,18 +24,14 @@ const BYTES_BETWEEN_PRUNINGS: u64 = MOST_BYTES / 64;
 /// A file of compiled code, which exists at least as long as this does.
 pub struct Entry {
     pub path: PathBuf,
-    _temporary: Option<TempDir>,
+    temporary: Option<TempDir>,
 }
 
-/// Where the cache is, unless there can be none.
-pub fn directory() -> Option<&'static Path> {
-    static DIRECTORY: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
-        let chosen =
-            std::env::var_os("OPTASK_CACHE_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
-        let directory = chosen.or_else(|| Some(dirs::cache_dir()?.join("optask")))?;
-        open(&directory).inspect_err(|error| warn(&directory, error)).ok()
-    });
-    DIRECTORY.as_deref()
+impl Entry {
+    /// Whether it is in the cache.
+    pub fn is_kept(&self) -> bool {
+        self.temporary.is_none()
+    }
 }
 
 /// The name of the file that `key` stands for.
@@ -47,23 +42,28 @@ pub fn file_name(key: &[&str], extension: &str) -> String {
     format!("{}.{extension}", hasher.finalize().to_hex())
 }
 
-/// The code that `key` stands for. If the cache lacks it, `build` writes it to the path it is given.
-pub fn fetch(key: &[&str], build: impl Fn(&Path) -> Result<()>) -> Result<Entry> {
-    fetch_from(directory(), key, build)
+/// The first of the entries called `names` that can be loaded, or why none can. It writes nothing.
+pub fn find(folder: &Folder, names: impl Iterator<Item = String>) -> Result<Entry, String> {
+    let mut lack = format!("a kernel is missing from {}", folder.path.display());
+    for path in names.map(|name| folder.path.join(name)).filter(|path| path.exists()) {
+        match check(&path) {
+            Ok(()) => return Ok(Entry { path, temporary: None }),
+            Err(error) => lack = format!("{} cannot be used: {error}", path.display()),
+        }
+    }
+    Err(lack)
 }
 
-fn fetch_from(
-    directory: Option<&Path>,
-    key: &[&str],
+/// The entry called `name`. If the cache lacks it, `build` writes it to the path it is given.
+pub fn fetch(
+    folder: Option<&Folder>,
+    name: &str,
     build: impl Fn(&Path) -> Result<()>,
 ) -> Result<Entry> {
-    let name = file_name(key, "kernel");
-    if let Some(path) =
-        directory.map(|directory| directory.join(&name)).filter(|path| is_intact(path))
-    {
+    if let Some(path) = folder.map(|it| it.path.join(name)).filter(|path| check(path).is_ok()) {
         // Pruning then spares it. A cache that is read-only is not pruned either.
         _ = fs::File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
-        return Ok(Entry { path, _temporary: None });
+        return Ok(Entry { path, temporary: None });
     }
 
     let mut builder = tempfile::Builder::new();
@@ -73,49 +73,24 @@ fn fetch_from(
     let temporary = temporary.map_err(|error| {
         Error::Compile(format!("cannot make a temporary directory for a kernel: {error}"))
     })?;
-    let built = temporary.path().join(&name);
+    let built = temporary.path().join(name);
     count_compiler_call();
     build(&built)?;
-    let kept = directory.and_then(|directory| {
-        keep(&built, directory, &name).inspect_err(|error| warn(directory, error)).ok()
+    let kept = folder.and_then(|folder| {
+        keep(&built, folder, name).inspect_err(|error| folder::warn(&folder.path, error)).ok()
     });
     Ok(match kept {
-        Some(path) => Entry { path, _temporary: None },
-        None => Entry { path: built, _temporary: Some(temporary) },
+        Some(path) => Entry { path, temporary: None },
+        None => Entry { path: built, temporary: Some(temporary) },
     })
 }
 
-fn warn(directory: &Path, error: &io::Error) {
-    static WARNED: Once = Once::new();
-    WARNED.call_once(|| {
-        eprintln!("optask: warning: kernels are not cached in {}: {error}. OPTASK_CACHE_DIR moves the cache.", directory.display());
-    });
-}
-
-/// Creates the directory if it is missing, and makes sure that only this user can write to it.
-fn open(directory: &Path) -> io::Result<PathBuf> {
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(directory)?;
-    let directory = fs::canonicalize(directory)?;
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::MetadataExt;
-        const ALL_WRITE: u32 = 0o002;
-        const STICKY: u32 = 0o1000;
-        let metadata = fs::metadata(&directory)?;
-        if metadata.uid() != rustix::process::geteuid().as_raw() || metadata.mode() & 0o022 != 0 {
-            return Err(io::Error::other("other users can write to it"));
-        }
-        for parent in directory.ancestors() {
-            if fs::metadata(parent)?.mode() & (ALL_WRITE | STICKY) == ALL_WRITE {
-                let parent = parent.display();
-                return Err(io::Error::other(format!("other users can replace it in {parent}")));
-            }
-        }
-    }
-    Ok(directory)
+/// The files of code in `directory`.
+pub fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let paths = fs::read_dir(directory)?.map(|entry| Ok(entry?.path()));
+    let mut paths = paths.collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "kernel"));
+    Ok(paths)
 }
 
 fn checksum_path(path: &Path) -> PathBuf {
@@ -128,39 +103,35 @@ fn checksum(path: &Path, code: &[u8]) -> [u8; 32] {
     blake3::Hasher::new().update(name).update(code).finalize().into()
 }
 
-fn is_intact(path: &Path) -> bool {
-    let both = fs::read(path).ok().zip(fs::read(checksum_path(path)).ok());
-    both.is_some_and(|(code, stored)| stored == checksum(path, &code))
+/// Fails unless the code at `path` may be loaded.
+pub fn check(path: &Path) -> io::Result<()> {
+    folder::check_writers(path)?;
+    let stored = fs::read(checksum_path(path))
+        .map_err(|error| io::Error::other(format!("its checksum cannot be read: {error}")))?;
+    let is_intact = stored == checksum(path, &fs::read(path)?);
+    is_intact.then_some(()).ok_or_else(|| io::Error::other("it is damaged"))
 }
 
-fn keep(built: &Path, directory: &Path, name: &str) -> io::Result<PathBuf> {
+fn keep(built: &Path, folder: &Folder, name: &str) -> io::Result<PathBuf> {
     static UNTIL_PRUNING: AtomicU64 = AtomicU64::new(0);
-    let (code, path) = (fs::read(built)?, directory.join(name));
+    let (code, path) = (fs::read(built)?, folder.writable()?.join(name));
     let spend = |left: u64| left.checked_sub(code.len() as u64);
     if UNTIL_PRUNING.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_err() {
         UNTIL_PRUNING.store(BYTES_BETWEEN_PRUNINGS, Ordering::Relaxed);
         // Failing to prune loses nothing, and another process may be at it too.
-        _ = prune(directory, MOST_BYTES);
+        _ = prune(&folder.path, MOST_BYTES);
     }
     // The checksum goes first, since code without one would never be pruned.
-    for (path, contents) in [(&checksum_path(&path), &checksum(&path, &code)[..]), (&path, &code)] {
-        let mut file = NamedTempFile::new_in(directory)?;
-        io::Write::write_all(&mut file, contents)?;
-        file.persist(path)?;
-    }
+    folder::write(&checksum_path(&path), &checksum(&path, &code))?;
+    folder::write(&path, &code)?;
     Ok(path)
 }
 
 fn prune(directory: &Path, most_bytes: u64) -> io::Result<()> {
     let mut entries = Vec::new();
-    for entry in fs::read_dir(directory)? {
-        let path = entry?.path();
-        if path.extension().is_some_and(|extension| extension == "kernel")
-            && checksum_path(&path).exists()
-        {
-            let metadata = fs::metadata(&path)?;
-            entries.push((metadata.modified()?, metadata.len(), path));
-        }
+    for path in self::entries(directory)?.into_iter().filter(|it| checksum_path(it).exists()) {
+        let metadata = fs::metadata(&path)?;
+        entries.push((metadata.modified()?, metadata.len(), path));
     }
     let mut bytes: u64 = entries.iter().map(|&(_, bytes, _)| bytes).sum();
     let goal = if bytes > most_bytes { most_bytes / 2 } else { bytes };
@@ -182,60 +153,55 @@ mod tests {
 
     use super::*;
 
+    fn new_folder() -> (TempDir, Folder) {
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        let directory = builder.tempdir().unwrap();
+        let folder = Folder::open(directory.path()).unwrap();
+        (directory, folder)
+    }
+
     /// Fetches an entry whose code is its key, and says whether it had to be built.
-    fn fetch(directory: &Path, key: &str) -> (Entry, bool) {
+    fn fetch(folder: &Folder, key: &str) -> (Entry, bool) {
         let built = Cell::new(false);
         let build = |path: &Path| {
             built.set(true);
             fs::write(path, key).map_err(Error::message)
         };
-        let entry = fetch_from(Some(directory), &[key], build).unwrap();
+        let entry = super::fetch(Some(folder), &file_name(&[key], "kernel"), build).unwrap();
         assert_eq!(fs::read_to_string(&entry.path).unwrap(), key);
         (entry, built.get())
     }
 
     #[test]
     fn an_entry_is_built_once_and_again_if_damaged() {
-        let directory = TempDir::new().unwrap();
-        let (entry, built) = fetch(directory.path(), "first");
-        assert!(
-            built && !fetch(directory.path(), "first").1 && fetch(directory.path(), "second").1
-        );
+        let (_directory, folder) = new_folder();
+        let (entry, built) = fetch(&folder, "first");
+        assert!(built && !fetch(&folder, "first").1 && fetch(&folder, "second").1);
         fs::write(&entry.path, "fir").unwrap();
-        assert!(fetch(directory.path(), "first").1 && !fetch(directory.path(), "first").1);
+        assert!(fetch(&folder, "first").1 && !fetch(&folder, "first").1);
     }
 
     #[test]
     fn code_is_still_delivered_when_it_cannot_be_kept() {
-        let directory = TempDir::new().unwrap();
-        assert!(fetch(&directory.path().join("missing"), "code").1);
+        let (directory, folder) = new_folder();
+        drop(directory);
+        let (entry, built) = fetch(&folder, "code");
+        assert!(built && !entry.is_kept());
     }
 
     #[test]
     fn pruning_halves_the_cache_and_spares_the_latest_used_and_other_files() {
-        let directory = TempDir::new().unwrap();
-        let entries = ["aaaa", "bbbb", "cccc", "dddd"].map(|key| fetch(directory.path(), key).0);
+        let (directory, folder) = new_folder();
+        let entries = ["aaaa", "bbbb", "cccc", "dddd"].map(|key| fetch(&folder, key).0);
         fs::write(directory.path().join("notes.kernel"), "not ours").unwrap();
         for entry in &entries {
             fs::File::open(&entry.path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
         }
-        fetch(directory.path(), "bbbb");
+        fetch(&folder, "bbbb");
         prune(directory.path(), 15).unwrap();
         assert_eq!(entries.map(|entry| entry.path.exists()), [false, true, false, false]);
         assert!(directory.path().join("notes.kernel").exists());
-    }
-
-    #[cfg(unix)]
-    #[test]
-    fn a_directory_that_others_can_write_to_is_refused() {
-        use std::os::unix::fs::PermissionsExt;
-        let directory = TempDir::new().unwrap();
-        let cache = directory.path().join("a b/größe");
-        assert_eq!(
-            fs::metadata(open(&cache).unwrap()).unwrap().permissions().mode() & 0o777,
-            0o700
-        );
-        fs::set_permissions(&cache, fs::Permissions::from_mode(0o777)).unwrap();
-        assert!(open(&cache).is_err());
     }
 }

@@ -4,10 +4,13 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use rustc_hash::FxHashMap;
 
+use super::planner::heading;
+use super::platform::Platform;
 use super::settings;
-use crate::base::{Result, lock_process, side_by_side};
+use super::supply::Supply;
+use crate::base::{Error, Result, lock_process, remembered, side_by_side};
 use crate::lower::{Lowered, lower};
-use crate::plan::{Guide, Kernel, Machine, Plans, Schedule, schedule};
+use crate::plan::{Guide, Kernel, Machine, Plans, ProductLibrary, Schedule, schedule};
 use crate::{emit, passes};
 
 /// A kernel that is ready to launch.
@@ -36,40 +39,55 @@ pub fn build<Code>(
     Ok(Built { code: load(&lowered, &source)?, lowered })
 }
 
-type Loaded<Code> = FxHashMap<(Kernel, Guide), Weak<Built<Code>>>;
+type Loaded<Code> = FxHashMap<(Kernel, Guide, Platform), Weak<Built<Code>>>;
 
 /// The kernels that one device has loaded. Each lives as long as some program uses it.
 pub struct Kernels<Code> {
-    machine: Machine,
+    platform: Platform,
+    library: Option<&'static dyn ProductLibrary>,
+    supplies: OnceLock<Vec<Supply>>,
     loaded: Mutex<Loaded<Code>>,
 }
 
 impl<Code: Send + Sync> Kernels<Code> {
-    pub fn new(machine: Machine) -> Self {
-        Self { machine, loaded: Mutex::default() }
+    pub fn new(platform: Platform, library: Option<&'static dyn ProductLibrary>) -> Self {
+        Self { platform, library, supplies: OnceLock::new(), loaded: Mutex::default() }
     }
 
+    /// The device itself. With no compiler, its kernels may be planned for another.
     pub fn machine(&self) -> Machine {
-        self.machine
+        self.platform.machine(self.library)
     }
 
-    /// Plans and builds `kernels` side by side, each with its guide.
+    /// Where its code can come from, best first. There is at least one.
+    pub fn supplies(&self) -> &[Supply] {
+        remembered(&self.supplies, || Supply::all(self.platform, self.library)).as_slice()
+    }
+
+    /// Plans `kernels` for `supply` and builds them side by side, each with its guide.
     pub fn compile(
         &self,
         kernels: &[Kernel],
         guides: Vec<Guide>,
+        supply: &Supply,
         load: impl Fn(&Lowered, &str) -> Result<Code> + Sync,
     ) -> Result<Vec<Arc<Built<Code>>>> {
         lock_process(&self.loaded).retain(|_, built| built.strong_count() > 0);
-        let compile = |key: (Kernel, Guide)| {
+        let compile = |(kernel, guide)| {
+            let key = (kernel, guide, supply.platform);
             if let Some(built) = lock_process(&self.loaded).get(&key).and_then(Weak::upgrade) {
                 return Ok(built);
             }
-            let schedule = schedule(&key.0, self.machine, &key.1)?;
+            let schedule = schedule(&key.0, supply.machine, &key.1)?;
             if settings::debug_level()? >= 2 {
                 eprint!("{}", Plans(vec![(key.0.signature(), schedule.plan.clone())]));
             }
-            let built = Arc::new(build(&schedule, self.machine, &load)?);
+            // Its shapes are the likeliest reason for a folder to lack it.
+            let named = |error| match supply.builds() {
+                Ok(false) => Error::Compile(format!("for {}, {error}", heading(&key.0))),
+                _ => error,
+            };
+            let built = Arc::new(build(&schedule, supply.machine, &load).map_err(named)?);
             lock_process(&self.loaded).insert(key, Arc::downgrade(&built));
             Ok(built)
         };

@@ -27,8 +27,8 @@ impl<E: Engine> DryProgram<E> {
     /// Kernels are lowered, since that decides their workspaces and scratch.
     pub fn new(engine: &'static E, graph: &Graph, planner: Option<&Planner>) -> Result<Self> {
         let build = |graph: &Graph| {
-            let ((fused, guides), machine) =
-                (prepare(engine, graph, planner)?, engine.kernels().machine());
+            let machine = engine.kernels().machine();
+            let (fused, guides) = prepare(engine, graph, planner, machine)?;
             let lowered =
                 |(kernel, guide)| lower("kernel", &schedule(kernel, machine, &guide)?, machine);
             let all = side_by_side(fused.kernels.iter().zip(guides), None, lowered).into_iter();

@@ -8,6 +8,7 @@ use super::compile::{Built, Kernels};
 use super::frame::Frame;
 use super::location::Location;
 use super::requests::ResourceRequests;
+use super::supply::Supply;
 use super::thunk::NativeThunk;
 use crate::base::{Allocator, Buffer, Device, Result};
 use crate::lower::Lowered;
@@ -44,8 +45,8 @@ pub trait Engine: Send + Sync + Sized + 'static {
 
     fn kernels(&self) -> &Kernels<Self::Code>;
 
-    /// Turns the source of a lowered kernel into code.
-    fn load(&self, lowered: &Lowered, source: &str) -> Result<Self::Code>;
+    /// Turns the source of a lowered kernel into code, which it gets from `supply`.
+    fn load(&self, lowered: &Lowered, source: &str, supply: &Supply) -> Result<Self::Code>;
 
     /// Declares the library that one invocation calls, if any.
     fn prepare(

@@ -12,21 +12,27 @@ mod cuda;
 mod dry;
 mod engine;
 mod execute;
+mod folder;
 mod frame;
 mod host;
 mod interpreter;
+mod inventory;
 mod location;
 mod memory_plan;
 mod native;
 mod observer;
 mod offset;
 mod planner;
+mod platform;
 mod prepare;
 mod program;
+mod provide;
 mod render;
 mod report;
 mod requests;
 mod settings;
+mod supply;
+mod targets;
 mod thunk;
 mod tuned;
 mod tuning;
@@ -43,7 +49,7 @@ pub use counts::{Compilations, compilations, count_program};
 pub use interpreter::{interpret_graph, interpret_graph_with};
 pub use planner::{KernelTuning, Met, Planner, Planning};
 pub use render::{Stage, render};
-pub use report::findings;
+pub use report::{builds_kernels, findings};
 pub use settings::cpu as this_cpu;
 
 /// What the front door needs of a device.
@@ -202,4 +208,14 @@ pub fn backend(device: Device) -> Result<&'static dyn Backend> {
 /// What the kernels of `device` are planned for, if it has any.
 pub fn machine_of(device: Device) -> Result<Option<Machine>> {
     Ok(backend(device)?.machine())
+}
+
+/// `cuda` if it works, and otherwise `cpu`.
+pub fn default_device() -> Device {
+    // With no NVRTC, a cache has only what earlier runs left there, so a processor that can compile is safer.
+    let is_meant = || folder::shipped().is_some() || cpu::cc::version().is_err();
+    match builds_kernels(Device::Cuda(0)) {
+        Ok(builds) if builds || is_meant() => Device::Cuda(0),
+        _ => Device::Cpu,
+    }
 }

@@ -115,17 +115,20 @@ pub fn guides(
     kernels.iter().map(guide).collect()
 }
 
+/// The inputs and outputs of `kernel`, with their types.
+pub fn heading(kernel: &Kernel) -> String {
+    let (formula, names) = (&kernel.formula, kernel.formula.names());
+    let [inputs, outputs] = [&formula.inputs, &formula.outputs].map(|arrays| {
+        Vec::from_iter(arrays.iter().map(|&it| format!("{}: {}", names[it], formula.type_of(it))))
+            .join(", ")
+    });
+    format!("({inputs}) -> ({outputs})")
+}
+
 impl Met {
     /// Its inputs and outputs, with their types.
     pub fn heading(&self) -> String {
-        let (formula, names) = (&self.kernel.formula, self.kernel.formula.names());
-        let [inputs, outputs] = [&formula.inputs, &formula.outputs].map(|arrays| {
-            Vec::from_iter(
-                arrays.iter().map(|&it| format!("{}: {}", names[it], formula.type_of(it))),
-            )
-            .join(", ")
-        });
-        format!("({inputs}) -> ({outputs})")
+        heading(&self.kernel)
     }
 
     /// Its plan as text, under comments that have its statements and its estimated time.

@@ -6,16 +6,17 @@ use super::{settings, tuning};
 use crate::base::Result;
 use crate::fuse::{Fused, kernels_of};
 use crate::graph::Graph;
-use crate::plan::Guide;
+use crate::plan::{Guide, Machine};
 
 pub fn prepare(
     engine: &impl Engine,
     graph: &Graph,
     planner: Option<&Planner>,
+    machine: Machine,
 ) -> Result<(Fused, Vec<Guide>)> {
     let machine = match planner.map(|planner| &planner.planning) {
         Some(&Planning::Listed(_, machine)) => machine,
-        _ => engine.kernels().machine(),
+        _ => machine,
     };
     let fused = kernels_of(graph, machine);
     if settings::debug_level()? >= 2 {

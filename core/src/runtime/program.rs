@@ -18,14 +18,13 @@ use super::frame::Frame;
 use super::memory_plan::MemoryPlan;
 use super::observer::Observer;
 use super::planner::Planner;
-use super::prepare::prepare;
+use super::provide::provide;
 use super::requests::ResourceRequests;
 use super::thunk::{Task, tasks};
 use super::unit::Unit;
 use super::{Backend, Claim, Executable, Failure};
 use crate::base::{Allocator, Buffer, Result};
 use crate::graph::{Graph, Snapshot, lower_regions};
-use crate::lower::Lowered;
 use crate::plan::Machine;
 use crate::{capture, emit, ranks};
 
@@ -56,11 +55,7 @@ impl<E: Engine> Backend for E {
         graph: &Graph,
         planner: Option<&Planner>,
     ) -> Result<Arc<dyn Executable>> {
-        let load = |lowered: &Lowered, source: &str| self.load(lowered, source);
-        let build = |graph: &Graph| {
-            let (fused, guides) = prepare(self, graph, planner)?;
-            self.kernels().compile(&fused.kernels, guides, load).map(|built| (fused, built))
-        };
+        let build = |graph: &Graph| provide(self, graph, planner);
         let (graph, mut kernels) = (lower_regions(graph)?, Vec::new());
         let unit = match Unit::new(&graph, &build, &mut kernels) {
             // The other ranks are waiting for this one at the program's first meeting.

@@ -42,8 +42,24 @@ pub fn threads() -> Result<usize> {
     Ok(number("OPTASK_THREADS", 1..=1024)?.unwrap_or_else(cores))
 }
 
-/// The vector units that this processor has, widest first, with their names in `OPTASK_VECTOR`.
-pub fn vector_units() -> Vec<(&'static str, VectorUnit)> {
+const UNITS: [(&str, VectorUnit); 4] = [
+    ("avx512", VectorUnit::Avx512),
+    ("avx2", VectorUnit::Avx2),
+    ("neon", VectorUnit::Neon),
+    ("portable", VectorUnit::Portable),
+];
+
+/// Its name in `OPTASK_VECTOR`.
+pub fn unit_name(unit: VectorUnit) -> &'static str {
+    UNITS.iter().find(|it| it.1 == unit).expect("every unit has a name").0
+}
+
+pub fn unit_called(name: &str) -> Option<VectorUnit> {
+    UNITS.iter().find(|it| it.0 == name).map(|it| it.1)
+}
+
+/// The vector units that this processor has, widest first.
+pub fn vector_units() -> Vec<VectorUnit> {
     let mut units = Vec::new();
     #[cfg(target_arch = "x86_64")]
     {
@@ -51,33 +67,32 @@ pub fn vector_units() -> Vec<(&'static str, VectorUnit)> {
         let avx2 = has!("avx2") && has!("fma") && has!("f16c");
         let avx512 =
             avx2 && has!("avx512f") && has!("avx512vl") && has!("avx512bw") && has!("avx512dq");
-        units.extend(avx512.then_some(("avx512", VectorUnit::Avx512)));
-        units.extend(avx2.then_some(("avx2", VectorUnit::Avx2)));
+        units.extend(avx512.then_some(VectorUnit::Avx512));
+        units.extend(avx2.then_some(VectorUnit::Avx2));
     }
-    units.extend(cfg!(target_arch = "aarch64").then_some(("neon", VectorUnit::Neon)));
-    units.push(("portable", VectorUnit::Portable));
+    units.extend(cfg!(target_arch = "aarch64").then_some(VectorUnit::Neon));
+    units.push(VectorUnit::Portable);
     units
 }
 
 /// The unit that `OPTASK_VECTOR` names, or else the widest.
 pub fn vector_unit() -> Result<VectorUnit> {
-    let (units, wanted) = (vector_units(), variable("OPTASK_VECTOR"));
-    let found =
-        units.iter().find(|(name, _)| wanted.as_deref().is_none_or(|wanted| wanted == *name));
-    found.map(|&(_, unit)| unit).ok_or_else(|| {
-        let names: Vec<_> = units.iter().map(|&(name, _)| name).collect();
-        Error::Device(format!(
-            "OPTASK_VECTOR is `{}`, but this processor has only {}",
-            wanted.unwrap_or_default(),
-            names.join(", ")
-        ))
+    let units = vector_units();
+    let Some(wanted) = variable("OPTASK_VECTOR") else { return Ok(units[0]) };
+    unit_called(&wanted).filter(|unit| units.contains(unit)).ok_or_else(|| {
+        let names = Vec::from_iter(units.into_iter().map(unit_name)).join(", ");
+        Error::Device(format!("OPTASK_VECTOR is `{wanted}`, but this processor has only {names}"))
     })
+}
+
+pub fn processor() -> Result<Cpu> {
+    static CACHES: LazyLock<[usize; 3]> = LazyLock::new(caches);
+    Ok(Cpu { unit: vector_unit()?, threads: threads()?, caches: *CACHES })
 }
 
 /// This processor, as plans see it.
 pub fn cpu() -> Result<Machine> {
-    static CACHES: LazyLock<[usize; 3]> = LazyLock::new(caches);
-    Ok(Machine::Cpu(Cpu { unit: vector_unit()?, threads: threads()?, caches: *CACHES }))
+    processor().map(Machine::Cpu)
 }
 
 /// Those of the first core. Where cores differ, asking the running one would change plans from run to run.

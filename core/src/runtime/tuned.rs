@@ -2,19 +2,17 @@
 //!
 //! Names differ from program to program, so a file has the plan of the [anonymous](Kernel::anonymous) kernel.
 
-use std::io::Write;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::cache;
+use super::{cache, folder};
 use crate::base::{Error, Result};
 use crate::plan::{Guide, Kernel, Machine, Plan, Plans, schedule};
 use crate::ranks::job_of_several;
 
-fn folder() -> Option<PathBuf> {
-    Some(cache::directory()?.join("plans"))
-}
+const PLANS: &str = "plans";
 
 fn file_name(kernel: &Kernel, machine: Machine) -> String {
     let Kernel { formula, shared, in_place, rounds_to } = kernel;
@@ -35,13 +33,18 @@ fn by_position(kernel: &Kernel, machine: Machine, guide: &Guide) -> Result<Guide
 /// The tuned plan of `kernel` if there is one, and otherwise the cost model.
 pub fn guide(kernel: &Kernel, machine: Machine) -> Guide {
     // Ranks must add in the same order, and their machines may have been tuned differently.
-    let Some(folder) = folder().filter(|it| it.exists() && job_of_several().is_none()) else {
+    let folder = folder::folder().ok().map(|folder| folder.path.join(PLANS));
+    let Some(folder) = folder.filter(|it| it.exists() && job_of_several().is_none()) else {
         return Guide::Model;
     };
     let kernel = kernel.anonymous();
     let path = folder.join(file_name(&kernel, machine));
-    let Ok(bytes) = std::fs::read(&path) else { return Guide::Model };
-    let guide = String::from_utf8_lossy(&bytes).parse::<Plans>().and_then(|mut plans| {
+    let text = match std::fs::read(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Guide::Model,
+        Err(error) => Err(error.to_string()),
+        Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
+    };
+    let guide = text.and_then(|text| text.parse::<Plans>()).and_then(|mut plans| {
         let guide = Guide::Given(plans.0.pop().ok_or("it is empty")?.1);
         by_position(&kernel, machine, &guide).map_err(|error| error.to_string())
     });
@@ -56,12 +59,11 @@ pub fn guide(kernel: &Kernel, machine: Machine) -> Guide {
 
 /// The folder, which is made if it is missing.
 pub fn writable_folder() -> Result<PathBuf> {
-    let folder = folder().ok_or_else(|| {
+    let cache = folder::folder().map_err(|_| {
         Error::message("there is no kernel cache to keep tuned plans in; set OPTASK_CACHE_DIR")
     })?;
-    let created = std::fs::create_dir_all(&folder).and_then(|()| NamedTempFile::new_in(&folder));
-    created.map_err(|error| cannot_keep(&folder, &error))?;
-    Ok(folder)
+    let tried = cache.subfolder(PLANS).and_then(|path| NamedTempFile::new_in(&path).map(|_| path));
+    tried.map_err(|error| cannot_keep(&cache.path.join(PLANS), &error))
 }
 
 fn cannot_keep(folder: &Path, error: &std::io::Error) -> Error {
@@ -73,11 +75,7 @@ pub fn keep(kernel: &Kernel, machine: Machine, plan: &Plan) -> Result<()> {
         (writable_folder()?, by_position(kernel, machine, &Guide::Given(plan.clone()))?);
     let kernel = kernel.anonymous();
     let plans = Plans(vec![(kernel.signature(), schedule(&kernel, machine, &guide)?.plan)]);
-    let write = || {
-        let mut file = NamedTempFile::new_in(&folder)?;
-        write!(file, "{plans}")?;
-        file.persist(folder.join(file_name(&kernel, machine)))?;
-        Ok(())
-    };
-    write().map_err(|error| cannot_keep(&folder, &error))
+    let written =
+        folder::write(&folder.join(file_name(&kernel, machine)), plans.to_string().as_bytes());
+    written.map_err(|error| cannot_keep(&folder, &error))
 }

@@ -4,7 +4,7 @@ use std::sync::{LazyLock, Mutex};
 
 use super::ambient;
 use crate::base::{Buffer, Device, Error, MemoryUsage, Result, lock_process};
-use crate::runtime::backend;
+use crate::runtime::{backend, default_device};
 
 static CHOSEN: Mutex<Option<Device>> = Mutex::new(None);
 
@@ -14,7 +14,7 @@ static FOUND: LazyLock<Result<Device>> =
             let device = name.to_string_lossy().parse().and_then(Device::available);
             device.map_err(|error| Error::Device(format!("OPTASK_DEVICE: {error}")))
         }
-        _ => Ok(Device::Cuda(0).available().unwrap_or(Device::Cpu)),
+        _ => Ok(default_device()),
     });
 
 impl Device {

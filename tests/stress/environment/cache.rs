@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Stdio;
 
-use super::{Site, files_in, set_mode};
+use super::{Site, files_in, kernel_files, set_mode};
 
 const COUNTS_BUILDS: &str = "echo >>builds";
 
@@ -20,7 +20,7 @@ fn a_kernel_is_built_once_and_again_whenever_it_is_damaged() {
 
     let damages: [fn(&mut Vec<u8>); 3] =
         [Vec::clear, |bytes| bytes.truncate(bytes.len() / 2), |bytes| bytes[25] ^= 1];
-    let files = files_in(&site.path("cache"));
+    let files = kernel_files(&site.path("cache"));
     for (round, (file, damage)) in
         files.iter().flat_map(|file| damages.map(|it| (file, it))).enumerate()
     {
@@ -36,7 +36,7 @@ fn a_kernel_is_built_once_and_again_whenever_it_is_damaged() {
 fn a_damaged_cubin_is_built_again() {
     let site = Site { device: optask::Device::Cuda(0), ..Site::new() };
     site.works("");
-    let cubin = files_in(&site.path("cache")).pop().unwrap();
+    let cubin = kernel_files(&site.path("cache")).pop().unwrap();
     let whole = fs::read(&cubin).unwrap();
     fs::write(&cubin, &whole[..whole.len() / 2]).unwrap();
     assert_eq!(site.works(""), "");
@@ -48,7 +48,9 @@ fn a_whole_kernel_under_another_name_is_not_loaded() {
     let (site, other) = (Site::new(), Site::new());
     site.works("");
     assert!(other.run("", "Neg").status.success());
-    for (from, to) in files_in(&other.path("cache")).iter().zip(files_in(&site.path("cache"))) {
+    for (from, to) in
+        kernel_files(&other.path("cache")).iter().zip(kernel_files(&site.path("cache")))
+    {
         fs::copy(from, to).unwrap();
     }
     assert_eq!(site.works(""), "");
@@ -73,7 +75,7 @@ fn a_cache_that_cannot_be_written_costs_one_warning() {
     set_mode(&site.path("cache"), 0o700);
 
     // A folder in the place of each file stops every write, as a full disk would, even that of root.
-    for file in files_in(&site.path("cache")) {
+    for file in kernel_files(&site.path("cache")) {
         fs::remove_file(&file).and_then(|()| fs::create_dir(&file)).unwrap();
     }
     for setup in ["", "export OPTASK_CACHE_DIR=in/cache"] {
@@ -83,7 +85,10 @@ fn a_cache_that_cannot_be_written_costs_one_warning() {
             "{warning}"
         );
     }
-    assert_eq!((files_in(&site.path("cache")).len(), files_in(&site.path("tmp")).len()), (2, 0));
+    assert_eq!(
+        (kernel_files(&site.path("cache")).len(), files_in(&site.path("tmp")).len()),
+        (2, 0)
+    );
 }
 
 #[test]
@@ -111,11 +116,11 @@ fn nothing_is_loaded_from_where_others_could_swap_it() {
 fn a_cache_past_its_size_loses_its_oldest_kernels() {
     let site = Site::new();
     assert!(site.run("", "Neg").status.success());
-    let old = files_in(&site.path("cache")).pop().unwrap();
+    let old = kernel_files(&site.path("cache")).pop().unwrap();
     // The file is sparse, so it takes no room.
     fs::File::options().write(true).open(&old).unwrap().set_len(2 << 30).unwrap();
     assert_eq!(site.works(""), "");
-    assert!(!old.exists() && files_in(&site.path("cache")).len() == 2);
+    assert!(!old.exists() && kernel_files(&site.path("cache")).len() == 2);
 }
 
 #[test]
@@ -138,6 +143,6 @@ fn eight_processes_fill_one_cache_at_once() {
         assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
         assert_eq!(site.result(&format!("out{process}")), [[0.0, 3.0], [2.0, -3.0]][process % 2]);
     }
-    assert_eq!(files_in(&site.path("cache")).len(), 4);
+    assert_eq!(kernel_files(&site.path("cache")).len(), 4);
     assert_eq!(site.works(""), "");
 }

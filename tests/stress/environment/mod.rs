@@ -2,6 +2,7 @@
 
 mod cache;
 mod compiler;
+mod deploying;
 mod saving;
 
 use std::fs;
@@ -102,6 +103,11 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
     let mut files = Vec::from_iter(fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()));
     files.sort();
     files
+}
+
+/// The code in a cache and its checksums, each before its code.
+fn kernel_files(cache: &Path) -> Vec<PathBuf> {
+    Vec::from_iter(files_in(cache).into_iter().filter(|file| !file.ends_with("platforms")))
 }
 
 fn set_mode(path: &Path, mode: u32) {

@@ -4,10 +4,9 @@ use std::path::Path;
 use std::process::{Command, Output};
 use std::sync::OnceLock;
 
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, remembered};
 use crate::emit::c_flags;
 use crate::ir::VectorUnit;
-use crate::runtime::cache::{self, Entry};
 use crate::runtime::settings;
 
 /// Kernels need no start-up code, and linking is faster without it where that is allowed.
@@ -44,14 +43,6 @@ fn run(command: &mut Command, purpose: &str) -> Result<Output> {
     )))
 }
 
-/// Asks the compiler once or, in a race, a few times: no thread waits while another runs it.
-fn remembered<T>(answer: &'static OnceLock<T>, ask: impl FnOnce() -> T) -> &'static T {
-    answer.get().unwrap_or_else(|| {
-        let own = ask();
-        answer.get_or_init(|| own)
-    })
-}
-
 /// What the compiler says of itself.
 pub fn version() -> Result<&'static str> {
     static VERSION: OnceLock<Result<String>> = OnceLock::new();
@@ -83,27 +74,32 @@ fn time_saving_flags() -> &'static [&'static str] {
     if *are_known { FLAGS } else { &[] }
 }
 
-/// The library that `source` compiles to.
-pub fn build(source: &str, unit: VectorUnit) -> Result<Entry> {
-    let flags = [c_flags(unit), LINK_FLAGS].concat();
-    // A wrapper tells the version of the compiler that it calls.
-    let command = format!("{} {}", compiler(), flags.join(" "));
-    let key = [source, version()?, &command, std::env::consts::ARCH, std::env::consts::OS];
-    cache::fetch(&key, |library: &Path| {
-        let file = library.with_file_name("kernel.c");
-        std::fs::write(&file, source)
-            .map_err(|error| Error::Compile(format!("cannot write {}: {error}", file.display())))?;
-        run(
-            Command::new(compiler())
-                .args(&flags)
-                .arg(&file)
-                .args(time_saving_flags())
-                .arg("-o")
-                .arg(library),
-            "build a kernel",
-        )?;
-        let missing =
-            || Error::Compile(format!("`{}` succeeded, but wrote no library", compiler()));
-        library.exists().then_some(()).ok_or_else(missing)
-    })
+/// One line that changes with the compiler's name and with all that it says of itself. A wrapper tells the
+/// version of the compiler that it calls.
+pub fn identity() -> Result<String> {
+    let version = version()?;
+    let hash = blake3::hash(format!("{}\n{version}", compiler()).as_bytes()).to_hex();
+    Ok(format!("{} [{}]", version.lines().next().unwrap_or_default(), &hash[..16]))
+}
+
+pub fn flags(unit: VectorUnit) -> Vec<String> {
+    c_flags(unit).iter().chain(LINK_FLAGS).map(|&flag| flag.to_owned()).collect()
+}
+
+/// Compiles `source` to `library`, whose folder is its own.
+pub fn build(source: &str, flags: &[String], library: &Path) -> Result<()> {
+    let file = library.with_file_name("kernel.c");
+    std::fs::write(&file, source)
+        .map_err(|error| Error::Compile(format!("cannot write {}: {error}", file.display())))?;
+    run(
+        Command::new(compiler())
+            .args(flags)
+            .arg(&file)
+            .args(time_saving_flags())
+            .arg("-o")
+            .arg(library),
+        "build a kernel",
+    )?;
+    let missing = || Error::Compile(format!("`{}` succeeded, but wrote no library", compiler()));
+    library.exists().then_some(()).ok_or_else(missing)
 }

@@ -1,6 +1,6 @@
 //! The `cpu` device: kernels built by the system's C compiler, run on a pool of threads.
 
-mod cc;
+pub mod cc;
 mod library;
 mod pool;
 mod queue;
@@ -11,25 +11,25 @@ use std::sync::{Arc, LazyLock};
 
 use super::compile::Kernels;
 use super::engine::Engine;
+use super::platform::{Platform, Source};
 use super::requests::ResourceRequests;
+use super::supply::Supply;
 use super::{host, settings};
 use crate::base::{Allocator, Buffer, Device, Result};
-use crate::ir::VectorUnit;
 use crate::lower::Lowered;
-pub use cc::version as compiler_version;
 use library::Library;
 use pool::{Pool, Team};
 
 pub struct Cpu {
-    unit: VectorUnit,
     pool: Pool,
     kernels: Kernels<Library>,
 }
 
 pub fn backend() -> Result<&'static Cpu> {
     static CPU: LazyLock<Result<Cpu>> = LazyLock::new(|| {
-        let (unit, threads) = (settings::vector_unit()?, settings::threads()?);
-        Ok(Cpu { unit, pool: Pool::new(threads)?, kernels: Kernels::new(settings::cpu()?) })
+        let processor = settings::processor()?;
+        let kernels = Kernels::new(Platform::of_cpu(processor), None);
+        Ok(Cpu { pool: Pool::new(processor.threads)?, kernels })
     });
     CPU.as_ref().map_err(Clone::clone)
 }
@@ -72,8 +72,8 @@ impl Engine for Cpu {
         &self.kernels
     }
 
-    fn load(&self, lowered: &Lowered, source: &str) -> Result<Library> {
-        Library::load(&cc::build(source, self.unit)?, lowered)
+    fn load(&self, lowered: &Lowered, source: &str, supply: &Supply) -> Result<Library> {
+        Library::load(&supply.code(Source::Generated(source))?, lowered)
     }
 
     fn serve(&self, _: &ResourceRequests) -> Result<()> {

@@ -29,12 +29,13 @@ use super::allocator::CachingAllocator;
 use super::compile::{Built, Kernels};
 use super::engine::Engine;
 use super::host;
+use super::platform::{Platform, Source};
 use super::requests::ResourceRequests;
+use super::supply::Supply;
 use super::thunk::NativeThunk;
 use crate::base::{Allocator, Buffer, Device, Error, Result, lock};
-use crate::emit::{NVRTC_FLAGS, dynamic_shared_bytes, symbol};
+use crate::emit::{dynamic_shared_bytes, symbol};
 use crate::lower::{Invocation, Lowered};
-use crate::plan::{Gpu, Machine};
 use crate::ranks::{Communicator, Session};
 use crate::task::native::Launch;
 use blas::Blas;
@@ -46,7 +47,7 @@ use queue::{Batch, Replays};
 pub use report::findings;
 use state::{Code, Cuda};
 use stream::Stream;
-use version::Version;
+pub use version::Version;
 
 pub fn backend(ordinal: usize) -> Result<&'static Cuda> {
     static OPEN: Mutex<Vec<&'static Cuda>> = Mutex::new(Vec::new());
@@ -59,44 +60,42 @@ pub fn backend(ordinal: usize) -> Result<&'static Cuda> {
     Ok(open.push_mut(Box::leak(Box::new(cuda))))
 }
 
-/// Fails unless NVRTC can make code that this GPU and its driver can run.
-fn check_compatible(properties: &Properties) -> Result<()> {
-    let Properties { name, capability, .. } = properties;
-    let (driver, compiler) = (driver::version()?, nvrtc::version()?);
-    let problem = if *capability < Version::OLDEST_GPU {
-        format!(
-            "the {name} has compute capability {capability}, and optask needs {} or later",
-            Version::OLDEST_GPU
-        )
-    } else if driver.0 < compiler.0 {
-        format!(
-            "NVIDIA's driver is too old for NVRTC {compiler}: it supports CUDA {driver}. Update the \
-             driver, or use NVRTC {} (`pip install nvidia-cuda-nvrtc-cu{0}`) and take the \
-             newer one off the library path",
-            driver.0
-        )
-    } else if !nvrtc::supports(*capability)? {
-        format!("NVRTC {compiler} is too old for the {name}. {}", nvrtc::HOW_TO_GET)
-    } else {
+/// Fails unless the driver can load code from `compiler`.
+pub fn check_driver(compiler: &str) -> Result<(), String> {
+    let driver = driver::version().map_err(|error| error.to_string())?;
+    if nvrtc::major_of(compiler).is_some_and(|major| major <= driver.0) {
         return Ok(());
-    };
-    Err(Error::Device(problem))
+    }
+    Err(format!(
+        "NVIDIA's driver is too old for {compiler}: it supports CUDA {driver}. Update the driver, or use \
+         NVRTC {} (`pip install nvidia-cuda-nvrtc-cu{0}`) and take the newer one off the library path",
+        driver.0
+    ))
 }
 
 impl Cuda {
     fn open(ordinal: usize) -> Result<Self> {
         let properties = Properties::of(nccl::own_gpu(ordinal)?)?;
-        check_compatible(&properties)?;
+        let Properties { ref name, capability, multiprocessors, shared_bytes, .. } = properties;
+        if capability < Version::OLDEST_GPU {
+            return Err(Error::Device(format!(
+                "the {name} has compute capability {capability}, and optask needs {} or later",
+                Version::OLDEST_GPU
+            )));
+        }
+        let release = blas::release().ok();
+        let has_blas = release.is_some();
+        let platform = Platform::Gpu { capability, multiprocessors, shared_bytes, has_blas };
+        // A GPU that can get no code is not worth a context.
+        Supply::all(platform, None)[0].builds()?;
         let stream: &Stream =
             Box::leak(Box::new(Stream::open(Device::Cuda(ordinal), &properties)?));
-        let Properties { capability, multiprocessors, shared_bytes, .. } = properties;
-        let adviser = blas::release().ok().map(|release| Adviser { lt: &release.lt, stream });
+        let adviser = release.map(|release| Adviser { lt: &release.lt, stream });
         let library = adviser.map(|adviser| &*Box::leak(Box::new(adviser)) as _);
         Ok(Self {
             stream,
-            capability,
             allocator: Arc::new(CachingAllocator::new(stream)),
-            kernels: Kernels::new(Machine::Cuda(Gpu { multiprocessors, shared_bytes, library })),
+            kernels: Kernels::new(platform, library),
             blas: OnceLock::new(),
             replays: driver::version()? >= graph::OLDEST_DRIVER,
             natives: Mutex::default(),
@@ -146,10 +145,9 @@ impl Engine for Cuda {
         &self.kernels
     }
 
-    fn load(&self, lowered: &Lowered, source: &str) -> Result<Code> {
+    fn load(&self, lowered: &Lowered, source: &str, supply: &Supply) -> Result<Code> {
         let functions = &lowered.module.functions;
-        let load =
-            || Module::load(self.stream, &nvrtc::cubin(source, NVRTC_FLAGS, self.capability)?);
+        let load = || Module::load(self.stream, &supply.code(Source::Generated(source))?);
         let module = (!functions.is_empty()).then(load).transpose()?;
         let action = |invocation: &Invocation| {
             let function = functions.iter().find(|function| function.name == invocation.function);

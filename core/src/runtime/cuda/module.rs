@@ -9,6 +9,7 @@ use cudarc::driver::sys::{CUfunction_attribute, CUmodule};
 use super::driver::failure;
 use super::stream::{Function, Handle, Stream};
 use crate::base::{Error, Result};
+use crate::runtime::cache::Entry;
 
 pub struct Module {
     handle: Handle<CUmodule>,
@@ -16,7 +17,10 @@ pub struct Module {
 }
 
 impl Module {
-    pub fn load(stream: &'static Stream, cubin: &[u8]) -> Result<Self> {
+    pub fn load(stream: &'static Stream, entry: &Entry) -> Result<Self> {
+        let cubin = std::fs::read(&entry.path).map_err(|error| {
+            Error::Compile(format!("cannot read the kernel {}: {error}", entry.path.display()))
+        })?;
         let _turn = stream.turn()?;
         // SAFETY: this is a whole cubin from NVRTC, whose checksum the cache has verified.
         let handle = unsafe { cuda::module::load_data(cubin.as_ptr().cast()) };

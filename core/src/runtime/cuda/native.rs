@@ -3,13 +3,15 @@
 
 use std::sync::Arc;
 
+use super::Cuda;
 use super::module::Module;
 use super::stream::Stream;
-use super::{Cuda, nvrtc};
 use crate::base::{Result, lock};
 use crate::runtime::frame::Frame;
 use crate::runtime::host;
 use crate::runtime::native::run_on_host;
+use crate::runtime::platform::Source;
+use crate::runtime::supply::first_that_serves;
 use crate::runtime::thunk::NativeThunk;
 use crate::task::native::{Invocation, Launch, Launcher, Memory, MemoryMut};
 
@@ -18,7 +20,8 @@ pub fn module(cuda: &Cuda, source: &'static str) -> Result<Arc<Module>> {
     if let Some(module) = lock(&cuda.natives).get(source) {
         return Ok(module.clone());
     }
-    let module = Module::load(cuda.stream, &nvrtc::cubin(source, &[], cuda.capability)?)?;
+    let code = first_that_serves(cuda.kernels.supplies(), |it| it.code(Source::Native(source)))?;
+    let module = Module::load(cuda.stream, &code)?;
     Ok(lock(&cuda.natives).entry(source).or_insert(Arc::new(module)).clone())
 }
 

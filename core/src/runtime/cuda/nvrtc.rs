@@ -3,6 +3,7 @@
 
 use std::ffi::{CString, c_char, c_int};
 use std::fs;
+use std::path::Path;
 use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
 
@@ -12,9 +13,9 @@ use super::Version;
 use super::library::{Library, functions};
 use crate::base::{Error, Result};
 use crate::emit::NVRTC_FLAGS;
-use crate::runtime::{cache, settings};
+use crate::runtime::settings;
 
-pub const HOW_TO_GET: &str = "Install the CUDA toolkit, or `pip install nvidia-cuda-nvrtc` \
+const HOW_TO_GET: &str = "Install the CUDA toolkit, or `pip install nvidia-cuda-nvrtc` \
     (`nvidia-cuda-nvrtc-cu12` for a CUDA 12 driver), and put the folder of libnvrtc first on \
     LD_LIBRARY_PATH";
 
@@ -74,7 +75,7 @@ fn functions() -> Result<&'static Functions> {
     FUNCTIONS.as_ref().map_err(Clone::clone)
 }
 
-pub fn version() -> Result<Version> {
+fn version() -> Result<Version> {
     library().map(|&(_, version)| version)
 }
 
@@ -84,7 +85,7 @@ pub fn description() -> Result<String> {
 }
 
 /// Whether the library can make code for GPUs of this compute capability.
-pub fn supports(capability: Version) -> Result<bool> {
+fn supports(capability: Version) -> Result<bool> {
     let (nvrtc, mut count) = (functions()?, 0);
     // SAFETY: it only writes the number.
     check(unsafe { (nvrtc.count_architectures)(&mut count) })?;
@@ -94,21 +95,37 @@ pub fn supports(capability: Version) -> Result<bool> {
     Ok(known.contains(&(10 * capability.0 + capability.1)))
 }
 
-/// Machine code for GPUs of one compute capability, from the disk cache if it is there. `flags` are
-/// those that give `source` its meaning.
-pub fn cubin(source: &str, flags: &[&str], Version(major, minor): Version) -> Result<Vec<u8>> {
-    let architecture = format!("-arch=sm_{major}{minor}");
+/// Its name and version. It fails unless that can make code for GPUs of this compute capability.
+pub fn identity(capability: Version) -> Result<String> {
+    let (version, architecture) = (version()?, capability.architecture());
+    if !supports(capability)? {
+        let problem = format!("NVRTC {version} is too old for {architecture}. {HOW_TO_GET}");
+        return Err(Error::Device(problem));
+    }
+    Ok(format!("NVRTC {version}"))
+}
+
+/// The major version in an [`identity`].
+pub fn major_of(identity: &str) -> Option<i32> {
+    identity.strip_prefix("NVRTC ")?.split('.').next()?.parse().ok()
+}
+
+/// `own` are those that give the source its meaning.
+pub fn flags(own: &[&str], capability: Version) -> Vec<String> {
+    let architecture = format!("-arch={}", capability.architecture());
     // Line numbers cost no speed. With them a cubin holds its PTX, for profilers and the simulator.
-    let flags = [flags, &[&architecture, "-lineinfo", "--ptxas-options=-v"]].concat();
-    let unusable = |error| Error::Compile(format!("cannot keep a kernel in a file: {error}"));
-    let entry = cache::fetch(&[source, &version()?.to_string(), &flags.join(" ")], |path| {
-        let program = Program::compile(source, &flags)?;
-        if settings::debug_level()? >= 1 {
-            eprint!("{}", program.log());
-        }
-        fs::write(path, program.get(Product::Cubin)?).map_err(unusable)
-    })?;
-    fs::read(&entry.path).map_err(unusable)
+    let all = [own, &[&architecture, "-lineinfo", "--ptxas-options=-v"]].concat();
+    all.into_iter().map(str::to_owned).collect()
+}
+
+/// Compiles `source` to machine code in the file `cubin`.
+pub fn build(source: &str, flags: &[String], cubin: &Path) -> Result<()> {
+    let program = Program::compile(source, &Vec::from_iter(flags.iter().map(String::as_str)))?;
+    if settings::debug_level()? >= 1 {
+        eprint!("{}", program.log());
+    }
+    fs::write(cubin, program.get(Product::Cubin)?)
+        .map_err(|error| Error::Compile(format!("cannot keep a kernel in a file: {error}")))
 }
 
 /// The PTX of generated source, for an H100.

@@ -9,14 +9,12 @@ use super::blas::Blas;
 use super::command::Action;
 use super::module::Module;
 use super::stream::Stream;
-use super::version::Version;
 use crate::base::{Allocator, Buffer, Result};
 use crate::runtime::compile::Kernels;
 use crate::runtime::host;
 
 pub struct Cuda {
     pub stream: &'static Stream,
-    pub capability: Version,
     pub allocator: Arc<dyn Allocator>,
     pub kernels: Kernels<Code>,
     pub blas: OnceLock<Blas>,

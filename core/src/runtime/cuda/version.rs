@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// A major and a minor number: of CUDA, or of a GPU's compute capability.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version(pub i32, pub i32);
 
 impl Version {
@@ -12,6 +12,16 @@ impl Version {
     pub const MAJORS: [u32; 2] = [13, 12];
     /// Older GPUs cannot convert to bf16.
     pub const OLDEST_GPU: Self = Self(8, 0);
+
+    /// NVIDIA's name for this compute capability, such as `sm_90`.
+    pub fn architecture(self) -> String {
+        format!("sm_{}{}", self.0, self.1)
+    }
+
+    pub fn of_architecture(name: &str) -> Option<Self> {
+        let number = i32::from(name.strip_prefix("sm_")?.parse::<u16>().ok()?);
+        Some(Self(number / 10, number % 10))
+    }
 }
 
 impl fmt::Display for Version {

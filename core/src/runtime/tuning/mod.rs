@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::compile::{Built, build};
 use super::engine::Engine;
 use super::planner::{KernelTuning, Planner, Planning};
+use super::supply::Supply;
 use super::tuned;
 use crate::base::{Error, Result, side_by_side};
 use crate::plan::{Guide, Kernel, Offer, Plan, Schedule, schedule};
@@ -33,6 +34,11 @@ pub fn tune_all(engine: &impl Engine, planner: Option<&Planner>, kernels: &[Kern
             "a job of several ranks cannot be tuned: they would keep different plans, and their models drift apart",
         ));
     }
+    if !engine.kernels().supplies()[0].builds()? {
+        return Err(Error::message(
+            "tuning needs a compiler, and this process only loads kernels that were built before; tune where they are prepared",
+        ));
+    }
     tuned::writable_folder()?;
     for kernel in kernels {
         if let Some(heading) =
@@ -54,10 +60,11 @@ struct Candidate<Code> {
 
 fn tune<E: Engine>(engine: &E, kernel: &Kernel, heading: String) -> Result<Option<KernelTuning>> {
     let Some(mut trial) = Trial::new(engine, kernel)? else { return Ok(None) };
-    let machine = engine.kernels().machine();
+    let supply @ &Supply { machine, .. } = &engine.kernels().supplies()[0];
     let candidate = |guide: Guide| {
         let schedule = schedule(kernel, machine, &guide)?;
-        let built = build(&schedule, machine, |lowered, source| engine.load(lowered, source))?;
+        let built =
+            build(&schedule, machine, |lowered, source| engine.load(lowered, source, supply))?;
         let Schedule { plan, offers, seconds, .. } = schedule;
         Ok(Candidate { plan, offers, seconds, built })
     };

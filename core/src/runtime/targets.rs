@@ -1,0 +1,97 @@
+//! The other machines that `OPTASK_PREPARE` asks kernels to be built for.
+
+use std::sync::OnceLock;
+
+use super::cuda::Version;
+use super::platform::Platform;
+use super::supply::Supply;
+use super::{folder, settings};
+use crate::base::{Error, Result, remembered};
+use crate::ir::VectorUnit;
+use crate::plan::{Cpu, Gemm, ProductLibrary};
+
+/// A machine takes the plans for the next count up. Most kernels are the same for several.
+const THREADS: [usize; 4] = [1, 4, 16, 64];
+
+/// Each compute capability, the multiprocessors of a common GPU that has it, and the KiB of shared memory
+/// that a block may have.
+const GPUS: [(Version, usize, usize); 6] = [
+    (Version(8, 0), 108, 163),
+    (Version(8, 6), 84, 99),
+    (Version(8, 9), 142, 99),
+    (Version(9, 0), 132, 227),
+    (Version(10, 0), 148, 227),
+    (Version(12, 0), 170, 99),
+];
+
+/// Stands in for the cuBLAS of another machine. Only that can say whether it has an algorithm for a
+/// product with a bias, so kernels are built for both answers.
+struct Assumed {
+    takes_bias: bool,
+}
+
+impl ProductLibrary for Assumed {
+    fn takes(&self, gemm: &Gemm) -> Result<bool> {
+        Ok(self.takes_bias || !gemm.has_bias)
+    }
+}
+
+/// One supply for each way in which those machines may plan a kernel.
+pub fn targets() -> Result<&'static [Supply]> {
+    static TARGETS: OnceLock<Result<Vec<Supply>>> = OnceLock::new();
+    let all = remembered(&TARGETS, || {
+        let Some(list) = settings::variable("OPTASK_PREPARE") else { return Ok(Vec::new()) };
+        if folder::shipped().is_some() {
+            return Err(Error::message(
+                "OPTASK_PREPARE fills the folder in OPTASK_CACHE_DIR, and OPTASK_KERNELS forbids \
+                 compiling; unset one of them",
+            ));
+        }
+        let mut all = Vec::new();
+        for target in list.split(',').map(str::trim) {
+            all.extend(supplies(target).map_err(|error| {
+                Error::Compile(format!("OPTASK_PREPARE has `{target}`, but {error}"))
+            })?);
+        }
+        Ok(all)
+    });
+    all.as_deref().map_err(Clone::clone)
+}
+
+fn supplies(target: &str) -> Result<Vec<Supply>> {
+    let (name, count) = match target.split_once(':') {
+        Some((name, count)) => {
+            let count = count.parse().ok().filter(|count| (1..=1024).contains(count));
+            let refuse = || Error::message("what follows a colon must be a number from 1 to 1024");
+            (name, Some(count.ok_or_else(refuse)?))
+        }
+        None => (target, None),
+    };
+    let units = if cfg!(target_arch = "x86_64") {
+        vec![VectorUnit::Avx512, VectorUnit::Avx2, VectorUnit::Portable]
+    } else {
+        settings::vector_units()
+    };
+    if let Some(unit) = settings::unit_called(name).filter(|unit| units.contains(unit)) {
+        // With this processor's caches, the other adds in the same order as this one does on that unit.
+        let caches = settings::processor()?.caches;
+        let supply =
+            |threads| Supply::building(Platform::of_cpu(Cpu { unit, threads, caches }), None);
+        return count
+            .map_or(THREADS.to_vec(), |count| vec![count])
+            .into_iter()
+            .map(supply)
+            .collect();
+    }
+    // `sm_90a` is the same GPU as `sm_90`.
+    let capability = Version::of_architecture(name.strip_suffix('a').unwrap_or(name));
+    let Some(&(capability, usual, kib)) = GPUS.iter().find(|gpu| Some(gpu.0) == capability) else {
+        let units = units.into_iter().map(|unit| settings::unit_name(unit).to_owned());
+        let names = Vec::from_iter(units.chain(GPUS.map(|gpu| gpu.0.architecture())));
+        return Err(Error::message(format!("this machine can prepare {}", names.join(", "))));
+    };
+    let (multiprocessors, shared_bytes) = (count.unwrap_or(usual), kib << 10);
+    let platform = Platform::Gpu { capability, multiprocessors, shared_bytes, has_blas: true };
+    let libraries = [&Assumed { takes_bias: true }, &Assumed { takes_bias: false }];
+    libraries.into_iter().map(|library| Supply::building(platform, Some(library))).collect()
+}

@@ -49,6 +49,8 @@ fn measure_afresh(row: Row, case: &Path) -> Result<Figures> {
         .args([&row.to_string(), "--case"])
         .arg(case)
         .env("OPTASK_CACHE_DIR", cache.path())
+        .env_remove("OPTASK_KERNELS")
+        .env_remove("OPTASK_PREPARE")
         .env("OPTASK_DEVICE", "cpu")
         .stderr(Stdio::inherit())
         .output()

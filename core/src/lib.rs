@@ -34,6 +34,8 @@ mod rewrite;
 #[allow(missing_docs)]
 mod runtime;
 #[allow(missing_docs)]
+mod sizes;
+#[allow(missing_docs)]
 mod task;
 mod tensor;
 

@@ -114,7 +114,7 @@ fn run(
             Action::Scatter { .. } | Action::Update { .. } => {
                 offset(&shape, (0..shape.len()).map(|axis| evaluator.root(2 + axis).int()))
             }
-            Action::Check(fault) => return Err(fault.message(value.int())),
+            Action::Check(fault) => return Err(fault.message(value.int(), &[])),
         };
         if let Some(position) = position {
             let target = &mut memory[statement.target];
@@ -201,6 +201,9 @@ impl<'a> Evaluator<'a> {
             let operand = |at: usize| self.values[operands[at]];
             let value = match node {
                 Node::Const(value) => *value,
+                Node::Parameter { .. } => {
+                    unreachable!("an operation's own formula has constant sizes")
+                }
                 Node::Var { position, .. } => Scalar::Int(point[*position]),
                 Node::Load { array, dtype, .. } => offset(
                     shape,

@@ -13,6 +13,8 @@ pub struct Call {
     pub kernel: usize,
     /// What each of the kernel's arrays is in the whole formula, but for those that `share` adds.
     pub arrays: IdVec<ArrayId, ArrayId>,
+    /// Likewise for its size parameters.
+    pub sizes: Vec<usize>,
     /// Where the kernel's statements are in the whole formula.
     pub statements: Vec<usize>,
 }
@@ -48,13 +50,14 @@ pub fn extract(
         }
         let (mut kernel, arrays) = cut_out(whole, group, &stored, &overwritten);
         kernel.rounds_to = group.rounds_to(whole, provenance);
+        let sizes = kernel.formula.exprs.renumber_parameters();
         // Names help readers of the source, but must not keep equal kernels apart.
         let kernel = *known.entry(kernel.anonymous()).or_insert_with(|| {
             kernel.name_axes();
             kernels.push(kernel);
             kernels.len() - 1
         });
-        work.push(Work::Kernel(Call { kernel, arrays, statements: group.members.clone() }));
+        work.push(Work::Kernel(Call { kernel, arrays, sizes, statements: group.members.clone() }));
     }
     (kernels, work)
 }
@@ -76,7 +79,7 @@ fn cut_out(
         for array in loads.chain(statement.needs_whole().iter().copied()).chain([statement.target])
         {
             local.entry(array).or_insert_with(|| {
-                let own = formula.declare_tensor(&whole.arrays[array].name, &whole.type_of(array));
+                let own = formula.declare_like(whole, array);
                 if array != statement.target {
                     formula.inputs.push(own);
                 } else if stored[array] {
@@ -112,6 +115,6 @@ fn cut_out(
 
 fn are_twins(formula: &Formula, a: &Statement, b: &Statement) -> bool {
     (&a.action, a.guard, a.value) == (&b.action, b.guard, b.value)
-        && formula.domain(a) == formula.domain(b)
-        && formula.type_of(a.target) == formula.type_of(b.target)
+        && a.extents() == b.extents()
+        && formula.are_alike(a.target, b.target)
 }

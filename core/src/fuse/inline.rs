@@ -54,7 +54,7 @@ fn copy_from_originals(formula: &mut Formula) {
     for position in 0..formula.statements.len() {
         let Statement { target, ref action, value, .. } = formula.statements[position];
         if let (Action::Define, &Node::Load { array, .. }) = (action, formula.exprs.node(value))
-            && formula.type_of(array) == formula.type_of(target)
+            && formula.are_alike(array, target)
             && formula.load_in_place(array) == value
         {
             originals[target] = originals[array];

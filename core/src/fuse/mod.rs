@@ -27,11 +27,11 @@ use std::fmt;
 
 pub use extract::{Call, Work};
 
-use crate::graph::Graph;
 use crate::index::ArrayId;
 use crate::plan::cost::model::Model;
 use crate::plan::{Kernel, Machine};
 use crate::rewrite::{self, Rule, Whole};
+use crate::sizes::Formulas;
 use facts::Facts;
 use group::Estimates;
 
@@ -47,11 +47,24 @@ pub struct Fused {
     pub in_place: Vec<(ArrayId, ArrayId)>,
 }
 
+impl Fused {
+    /// The size parameters of each kernel in its first call, given those of the program.
+    pub fn kernel_sizes(&self, values: &[i64]) -> Vec<Vec<i64>> {
+        let mut sizes = vec![Vec::new(); self.kernels.len()];
+        for work in self.work.iter().rev() {
+            if let Work::Kernel(call) = work {
+                sizes[call.kernel] = call.sizes.iter().map(|&it| values[it]).collect();
+            }
+        }
+        sizes
+    }
+}
+
 /// Takes a graph through rewriting and fusion.
-pub fn kernels_of(graph: &Graph, machine: Machine) -> Fused {
-    let (mut whole, model) = (rewrite::assemble(graph), Model::of(machine));
+pub fn kernels_of(formulas: &Formulas<'_>, machine: Machine) -> Fused {
+    let (mut whole, model) = (rewrite::assemble(formulas), Model::of(machine));
     whole.apply(rewrite::REDUCTIONS, &model);
-    fuse(whole, &graph.overwrites, &graph.disposable, &model)
+    fuse(whole, &formulas.graph.overwrites, &formulas.graph.disposable, &model)
 }
 
 /// `overwrites` has the positions of outputs and of the inputs that they may replace. The `disposable` inputs
@@ -112,7 +125,7 @@ impl fmt::Display for Fused {
             let kernel = &self.kernels[call.kernel];
             let list = |arrays: &[ArrayId]| {
                 let typed = |&array| {
-                    format!("{}: {}", names[call.arrays[array]], kernel.formula.type_of(array))
+                    format!("{}: {}", names[call.arrays[array]], kernel.formula.show_type(array))
                 };
                 arrays.iter().map(typed).collect::<Vec<_>>().join(", ")
             };

@@ -103,7 +103,7 @@ pub fn is_safe_within(formula: &Formula, group: &Group, output: ArrayId, input: 
         !statement.reads(exprs).contains(&input)
             || place <= writer
                 && statement.action == Action::Define
-                && formula.domain(statement) == shape
+                && statement.extents() == formula.arrays[input].extents
                 && group.shared.iter().all(|axis| axis.axes[place] == axis.axes[writer])
                 && exprs
                     .loads(&statement.roots())

@@ -46,7 +46,7 @@ fn repeated_function(Kernel { formula, shared, .. }: &Kernel) -> Option<(Expr, [
     };
     pairs.filter(is_apart).find_map(|[first, second]| {
         let function = functions[first].iter().rfind(|it| functions[second].contains(it))?;
-        let are_alike = formula.domain(&statements[first]) == formula.domain(&statements[second])
+        let are_alike = statements[first].extents() == statements[second].extents()
             && shared.iter().all(|axis| axis.axes[first] == axis.axes[second]);
         are_alike.then_some((*function, [first, second]))
     })

@@ -4,7 +4,7 @@
 
 use super::facts::{FREE_EXPANSION, Facts};
 use crate::base::MAX_RANK;
-use crate::index::{Action, Axis, Formula, Statement, replacing_reads};
+use crate::index::{Action, Axis, Expr, Formula, Statement, replacing_reads};
 use crate::plan::cost::model::Model;
 use crate::rewrite::Whole;
 
@@ -34,22 +34,22 @@ pub fn unflatten(Whole { formula, .. }: &mut Whole, _: &Model) {
 }
 
 /// An axis of the statement whose digits index neighbouring axes of a wide array, and the extents of those.
-fn flat_axis(formula: &mut Formula, facts: &Facts, position: usize) -> Option<(usize, Vec<usize>)> {
+fn flat_axis(formula: &mut Formula, facts: &Facts, position: usize) -> Option<(usize, Vec<Expr>)> {
     let (statement, domain) =
-        (&formula.statements[position], formula.domain(&formula.statements[position]));
+        (&formula.statements[position], formula.statements[position].extents());
     let mut loads = formula.exprs.loads(&statement.roots());
     loads.retain(|&(array, _)| facts.expansions[array] > FREE_EXPANSION);
     for (array, indices) in loads {
-        let (shape, exprs) = (formula.shape(array), &mut formula.exprs);
+        let (shape, exprs) = (formula.extents(array), &mut formula.exprs);
         for (axis, &extent) in domain.iter().enumerate() {
             let places =
                 (0..shape.len()).filter(|&place| exprs.vars(indices[place]).contains(axis));
             let (digits, extents): (Vec<_>, Vec<_>) =
                 places.map(|place| (indices[place], shape[place])).unzip();
-            let var = exprs.index(axis, extent);
+            let var = exprs.var(axis, extent);
             if digits.len() > 1
                 && domain.len() + digits.len() <= MAX_RANK
-                && extents.iter().product::<usize>() == extent
+                && exprs.product(&extents) == extent
                 && digits == exprs.unflatten(var, &extents)
             {
                 return Some((axis, extents));
@@ -59,22 +59,21 @@ fn flat_axis(formula: &mut Formula, facts: &Facts, position: usize) -> Option<(u
     None
 }
 
-fn split(formula: &mut Formula, facts: &Facts, position: usize, axis: usize, extents: &[usize]) {
-    let mut domain = formula.domain(&formula.statements[position]).to_vec();
+fn split(formula: &mut Formula, facts: &Facts, position: usize, axis: usize, extents: &[Expr]) {
+    let mut domain = formula.statements[position].extents();
     let Formula { exprs, arrays, statements, .. } = formula;
     let (statement, parts) = (&mut statements[position], axis..axis + extents.len());
     domain.splice(axis..=axis, extents.iter().copied());
     let mut vars =
-        Vec::from_iter(domain.iter().enumerate().map(|(at, &extent)| exprs.index(at, extent)));
+        Vec::from_iter(domain.iter().enumerate().map(|(at, &extent)| exprs.var(at, extent)));
     let flat = exprs.flatten(&vars[parts.clone()], extents);
     vars.splice(parts, [flat]);
     statement.map_roots(|root| exprs.substitute(root, &vars));
-    let lens = Vec::from_iter(extents.iter().map(|&extent| exprs.int(extent as i64)));
-    statement.axes.splice(axis..=axis, lens.iter().map(|&extent| Axis { name: "", extent }));
+    statement.axes.splice(axis..=axis, extents.iter().map(|&extent| Axis { name: "", extent }));
 
     let target = statement.target;
     if axis < arrays[target].extents.len() {
-        arrays[target].extents.splice(axis..=axis, lens);
+        arrays[target].extents.splice(axis..=axis, extents.iter().copied());
         let mut by_digits = replacing_reads(exprs, |exprs, array, indices| {
             let digits = (array == target).then(|| exprs.unflatten(indices[axis], extents))?;
             Some(exprs.load(

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::Operation;
+use super::recipe::{Change, outline};
 use crate::base::{BinaryOp, Kind, ReduceOp};
 use crate::index::{Action, ArrayId, Expr, Formula, Memo, Node};
 
@@ -21,20 +22,15 @@ impl Operation {
     pub fn divisor(&self) -> Option<&Divisor> {
         let find = || {
             let count = counted(&self.formula)?;
-            let mut mean = Self::new(self.name, 0, with_floor(&self.formula, count));
+            let mut mean = self.changed(
+                with_floor(&self.formula, count),
+                Change::Floor(count, outline(&self.formula)),
+            );
             mean.trainable_operands.clone_from(&self.trainable_operands);
             mean.trainable_results.clone_from(&self.trainable_results);
 
-            let outputs = vec![count];
-            let mut formula =
-                Formula { outputs, written: Default::default(), ..self.formula.clone() };
-            formula.statements.retain(|statement| !statement.is_check());
-            let is_read = formula.remove_dead_statements();
-            let inputs =
-                formula.inputs.iter().copied().enumerate().filter(|&(_, input)| is_read[input]);
-            let operands;
-            (operands, formula.inputs) = inputs.unzip();
-            let mut operation = Self::new(self.name, 0, formula);
+            let (formula, operands) = only_count(&self.formula, count);
+            let mut operation = self.changed(formula, Change::Count(count, outline(&self.formula)));
             operation.trainable_operands.fill(false);
             Some(Divisor { operation: Arc::new(operation), operands, mean: Arc::new(mean) })
         };
@@ -42,8 +38,20 @@ impl Operation {
     }
 }
 
+/// The part of `formula` that gives `count`, and the positions of the inputs that it keeps.
+pub(super) fn only_count(formula: &Formula, count: ArrayId) -> (Formula, Vec<usize>) {
+    let mut formula =
+        Formula { outputs: vec![count], written: Default::default(), ..formula.clone() };
+    formula.statements.retain(|statement| !statement.is_check());
+    let is_read = formula.remove_dead_statements();
+    let inputs = formula.inputs.iter().copied().enumerate().filter(|&(_, input)| is_read[input]);
+    let operands;
+    (operands, formula.inputs) = inputs.unzip();
+    (formula, operands)
+}
+
 /// `formula`, reading the scalar `count` as at least 1.
-fn with_floor(formula: &Formula, count: ArrayId) -> Formula {
+pub(super) fn with_floor(formula: &Formula, count: ArrayId) -> Formula {
     let (mut formula, mut memo) = (formula.clone(), Memo::default());
     let (read, one) = (formula.load(count, &[]), formula.exprs.int(1));
     memo.insert(read, formula.exprs.binary(BinaryOp::Max, read, one));

@@ -22,6 +22,14 @@ pub struct Leaf {
     pub ty: TensorType,
     /// Whether it is a launch parameter, and not a buffer.
     pub is_scalar: bool,
+    /// Whether it is the value of a `Param` or a `State`, whose extents never vary.
+    pub is_parameter: bool,
+}
+
+impl Leaf {
+    pub fn tensor(ty: TensorType) -> Self {
+        Self { ty, is_scalar: false, is_parameter: false }
+    }
 }
 
 /// Whose fault it is when a step fails.

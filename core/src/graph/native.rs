@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::Operation;
 use super::operation::{Derived, Key, call_words};
+use super::recipe::Instance;
 use crate::base::{Result, Shape, Site, TensorType};
-use crate::index::{Formula, GradientRequest, Operand};
+use crate::index::{GradientRequest, Operand};
 use crate::task::binding::{Bindings, ValueId};
 use crate::task::definition::{ArgumentValue, Definition, Role};
 use crate::task::native::{NativeCall, NativeTask};
@@ -29,18 +30,16 @@ fn numbered(id: fn(usize) -> ValueId, types: Vec<TensorType>) -> Vec<(ValueId, T
 impl Operation {
     fn of_task(task: NativeTask, order: usize) -> Self {
         let name = task.definition.name;
-        let mut formula = Formula::default();
-        for (_, ty) in &task.inputs {
-            formula.input(name, ty);
-        }
+        let [mut inputs, outputs] = [&task.inputs, &task.outputs]
+            .map(|all| Vec::from_iter(all.iter().map(|it| it.1.clone())));
         for (argument, value) in task.definition.arguments.iter().zip(&task.arguments) {
-            for _ in value.iter().filter(|_| argument.dynamic) {
-                formula.input(argument.name, &TensorType::new(argument.kind.dtype(), &[]));
-            }
+            let scalars = value.iter().filter(|_| argument.dynamic);
+            inputs.extend(scalars.map(|_| TensorType::new(argument.kind.dtype(), &[])));
         }
-        formula.outputs =
-            task.outputs.iter().map(|(_, ty)| formula.declare_tensor(name, ty)).collect();
-        Self::new(name, order, formula).with_task(task)
+        let like =
+            |output: usize, _| inputs.iter().position(|it| it.shape == outputs[output].shape);
+        let instance = Instance::of_slots(name, [&inputs, &outputs], false, like);
+        Self::new(name, order, instance.formula(), instance).with_task(task)
     }
 
     /// The forward of a native operator. `shapes` has those of each output slot that declares none.

@@ -11,18 +11,19 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::divisor::Divisor;
+use super::recipe::{Change, Instance, constants};
 use super::spread::Followed;
 use super::{Origin, Parallel, Region};
 use crate::base::{Error, Result, Shape, Site, TensorType, lock_process};
 use crate::capture::unrecorded;
-use crate::index::{Formula, GradientRequest, Operand, Primitive, differentiate, lower};
+use crate::index::{Form, Formula, GradientRequest, Operand, Primitive, differentiate};
 use crate::task::binding::{Bindings, ValueId};
 use crate::task::definition::{ArgumentValue, Definition, Role};
 use crate::task::native::{NativeTask, Settings};
 use crate::task::resolve::{Resolved, resolve};
 
 /// The cache is emptied when it reaches this many operations. Those in use live on.
-const CAPACITY: usize = 1 << 14;
+const CAPACITY: usize = 1 << 12;
 
 pub struct Operation {
     id: u64,
@@ -30,6 +31,7 @@ pub struct Operation {
     /// How many times the operator was differentiated to give this.
     pub order: usize,
     pub formula: Formula,
+    pub instance: Instance,
     pub results: Vec<TensorType>,
     /// For each operand, whether it gets a gradient.
     pub trainable_operands: Vec<bool>,
@@ -77,7 +79,12 @@ pub(super) enum Key {
 }
 
 impl Operation {
-    pub(super) fn new(name: &'static str, order: usize, formula: Formula) -> Self {
+    pub(super) fn new(
+        name: &'static str,
+        order: usize,
+        formula: Formula,
+        instance: Instance,
+    ) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let floats = |arrays: &[_]| {
             arrays.iter().map(|&array| formula.type_of(array).dtype.is_float()).collect()
@@ -90,6 +97,7 @@ impl Operation {
             trainable_operands: floats(&formula.inputs),
             trainable_results: floats(&formula.outputs),
             formula,
+            instance,
             call: None,
             bindings: None,
             gives_list: false,
@@ -103,6 +111,11 @@ impl Operation {
             reaches: OnceLock::new(),
             backwards: Mutex::default(),
         }
+    }
+
+    /// An operation whose `formula` is what `change` makes of this one's.
+    pub(super) fn changed(&self, formula: Formula, change: Change) -> Self {
+        Self::new(self.name, self.order, formula, self.instance.changed(change, None))
     }
 
     pub(super) fn with_task(self, task: NativeTask) -> Self {
@@ -140,8 +153,9 @@ impl Operation {
         inputs: impl Iterator<Item = &'a TensorType> + Clone,
     ) -> Result<Arc<Self>> {
         Self::cached(Key::Primitive(primitive.clone(), inputs.clone().cloned().collect()), || {
-            let formula = primitive.formula(&Vec::from_iter(inputs.cloned()));
-            let mut operation = Self::new(primitive.name(), 0, formula);
+            let instance =
+                Instance::of_primitive(primitive.clone(), &Vec::from_iter(inputs.cloned()));
+            let mut operation = Self::new(primitive.name(), 0, instance.formula(), instance);
             if primitive == Primitive::Detach {
                 operation.trainable_operands[0] = false;
             }
@@ -165,12 +179,15 @@ impl Operation {
             let slots = definition.tensors.iter().enumerate();
             let counts = slots.map(|(at, slot)| usize::from(call.joined(at, slot).is_some()));
             let bindings = Bindings::of_call(definition, counts)?;
-            let formula = lower(definition, &call, arguments, site)?;
+            let (form, sizes) = Form::of(definition, &call, arguments);
+            let (exprs, extents) = constants(&sizes);
+            let formula = form.lower(exprs, &extents, site)?;
+            let instance = Instance::of_operator(form, sizes, &formula);
             let gives_list =
                 definition.tensors.iter().any(|slot| slot.is_list() && !slot.is_operand());
             Ok(Self {
                 gives_list,
-                ..Self::new(definition.name, 0, formula).bound(definition, call, bindings)
+                ..Self::new(definition.name, 0, formula, instance).bound(definition, call, bindings)
             })
         })
     }
@@ -223,7 +240,13 @@ impl Operation {
 
     fn derive(&self, request: &GradientRequest) -> Derived {
         let backward = differentiate(&self.formula, &self.trainable_results, request);
-        let mut operation = Self::new(self.name, self.order + 1, backward.formula);
+        let change = Change::Backward {
+            trainable: self.trainable_results.clone(),
+            request: request.clone(),
+            operands: backward.operands.clone(),
+        };
+        let mut operation =
+            Self { order: self.order + 1, ..self.changed(backward.formula, change) };
         for (trainable, operand) in operation.trainable_operands.iter_mut().zip(&backward.operands)
         {
             if let Operand::Input(position) = *operand {

@@ -10,8 +10,9 @@ use smallvec::SmallVec;
 
 use super::Operation;
 use super::operation::{Derived, Key};
+use super::recipe::Instance;
 use crate::base::{Result, TensorType};
-use crate::index::{Formula, GradientRequest, Operand, Primitive};
+use crate::index::{GradientRequest, Operand, Primitive};
 
 /// How the first axis of a whole is shared out.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -48,26 +49,20 @@ impl Parallel {
         }
     }
 
-    fn formula(&self, operands: &[TensorType]) -> Formula {
+    fn instance(&self, operands: &[TensorType]) -> Instance {
         if let Self::Repartition(Parts { extents, rank }) = self {
             let (start, count) = (extents[..*rank].iter().sum(), extents[*rank]);
-            return Primitive::Slice { axis: 0, start, count, step: 1 }.formula(operands);
+            return Instance::of_primitive(
+                Primitive::Slice { axis: 0, start, count, step: 1 },
+                operands,
+            );
         }
-        let mut formula = Formula::default();
-        for ty in operands {
-            let (x, mut result) = (formula.input("x", ty), ty.clone());
-            if let Self::Combine(parts) = self {
-                result.shape[0] = parts.extents.iter().sum();
-            }
-            let y = if *self == Self::Replicate {
-                let value = formula.load_in_place(x);
-                formula.define_as(self.name(), ty.dtype, formula.axes_of(x), value)
-            } else {
-                formula.declare_tensor(self.name(), &result)
-            };
-            formula.outputs.push(y);
+        let mut results = operands.to_vec();
+        if let Self::Combine(parts) = self {
+            results.iter_mut().for_each(|result| result.shape[0] = parts.extents.iter().sum());
         }
-        formula
+        let like = |result, axis| (axis > 0 || !matches!(self, Self::Combine(_))).then_some(result);
+        Instance::of_slots(self.name(), [operands, &results], *self == Self::Replicate, like)
     }
 }
 
@@ -79,7 +74,8 @@ impl Operation {
         operands: SmallVec<[TensorType; 1]>,
     ) -> Result<Arc<Self>> {
         Self::cached(Key::Parallel(parallel.clone(), order, operands.clone()), || {
-            let mut operation = Self::new(parallel.name(), order, parallel.formula(&operands));
+            let instance = parallel.instance(&operands);
+            let mut operation = Self::new(parallel.name(), order, instance.formula(), instance);
             if let Parallel::Broadcast { .. } = parallel {
                 operation.trainable_operands.fill(false);
             }

@@ -153,7 +153,7 @@ impl Snapshot {
             }
             for &argument in &application.arguments {
                 let ty = TensorType::new(argument.kind().dtype(), &[]);
-                ids.push(self.add_leaf(ty, Data::Scalar(argument)));
+                ids.push(self.add_leaf(ty, Data::Scalar(argument), false));
             }
             let step = self.applications.len() as u32;
             self.graph.steps.push(Step {
@@ -209,12 +209,12 @@ impl Snapshot {
         if is_shared {
             self.known.insert(key(value), Known::Leaf(self.inputs.len() as u32));
         }
-        Ok(self.add_leaf(value.ty.clone(), data))
+        Ok(self.add_leaf(value.ty.clone(), data, is_version))
     }
 
-    fn add_leaf(&mut self, ty: TensorType, data: Data) -> ValueId {
+    fn add_leaf(&mut self, ty: TensorType, data: Data, is_parameter: bool) -> ValueId {
         let is_scalar = matches!(data, Data::Scalar(_));
         self.inputs.push(data);
-        self.graph.add_leaf(Leaf { ty, is_scalar })
+        self.graph.add_leaf(Leaf { ty, is_scalar, is_parameter })
     }
 }

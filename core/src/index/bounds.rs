@@ -4,7 +4,7 @@ use super::{Expr, Exprs, Node, Sum};
 use crate::base::{BinaryOp, DType, Kind, UnaryOp, floor_div};
 
 /// The integers from `min` to `max`, both included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Interval {
     pub min: i64,
     pub max: i64,
@@ -51,6 +51,7 @@ impl Exprs {
         match *node {
             Node::Const(value) => Interval { min: value.int(), max: value.int() },
             _ if kind == Kind::Bool => Interval::of(DType::Bool),
+            Node::Parameter { bounds, .. } => bounds,
             Node::Var { extent, .. } => {
                 Interval { min: 0, max: self.bounds(extent).max.max(1) - 1 }
             }

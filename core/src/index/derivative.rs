@@ -42,7 +42,11 @@ pub fn adjoints_of_reads(
                 reads.push((expr, adjoint));
                 continue;
             }
-            Node::Const(_) | Node::Var { .. } | Node::Sum(_) | Node::Detach(_) => continue,
+            Node::Const(_)
+            | Node::Parameter { .. }
+            | Node::Var { .. }
+            | Node::Sum(_)
+            | Node::Detach(_) => continue,
             Node::Convert(_, x) => vec![(x, always, g)],
             Node::Select { condition, then, otherwise } => {
                 vec![(then, condition, g), (otherwise, exprs.not(condition), g)]

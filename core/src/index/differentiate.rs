@@ -20,7 +20,7 @@ pub struct GradientRequest {
 }
 
 /// Where an input of a backward comes from, by position in the forward's inputs or outputs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Operand {
     Input(usize),
     Output(usize),

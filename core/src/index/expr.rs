@@ -23,6 +23,11 @@ define_id! {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Node {
     Const(Scalar),
+    /// One of the sizes that a launch is given.
+    Parameter {
+        index: usize,
+        bounds: Interval,
+    },
     /// The index along one axis of the enclosing statement, from 0 up to `extent`.
     Var {
         position: usize,
@@ -51,7 +56,7 @@ pub enum Node {
 impl Node {
     pub fn children(&self) -> SmallVec<[Expr; 4]> {
         match *self {
-            Self::Const(_) | Self::Var { .. } => SmallVec::new(),
+            Self::Const(_) | Self::Parameter { .. } | Self::Var { .. } => SmallVec::new(),
             Self::Load { ref indices, .. } => SmallVec::from_slice(indices),
             Self::Sum(ref sum) => sum.terms.iter().map(|&(term, _)| term).collect(),
             Self::Unary(_, value) | Self::Convert(_, value) | Self::Detach(value) => {
@@ -67,7 +72,7 @@ impl Node {
     /// The same operation on other operands. A variable's extent is no operand.
     pub fn map(self, mut replace: impl FnMut(Expr) -> Expr) -> Self {
         match self {
-            Self::Const(_) | Self::Var { .. } => self,
+            Self::Const(_) | Self::Parameter { .. } | Self::Var { .. } => self,
             Self::Load { array, dtype, indices } => {
                 Self::Load { array, dtype, indices: indices.into_iter().map(replace).collect() }
             }
@@ -150,6 +155,7 @@ struct Entry {
     kind: Kind,
     vars: VarSet,
     reads_memory: bool,
+    is_symbolic: bool,
     depth: u32,
     bounds: Interval,
 }
@@ -162,6 +168,8 @@ pub type Memo = FxHashMap<Expr, Expr>;
 pub struct Exprs {
     entries: IdVec<Expr, Entry>,
     ids: FxHashMap<Node, Expr>,
+    /// What `prove` has found of some expressions.
+    pub(super) proofs: FxHashMap<Expr, bool>,
 }
 
 /// Arenas are equal if they were filled in the same order.
@@ -184,14 +192,34 @@ impl Exprs {
         self.entries.iter().map(|(_, entry)| &entry.node)
     }
 
-    /// Stores `node` exactly as it is.
+    /// The size parameters, each with its number, in order of appearance.
+    pub fn parameters(&self) -> impl Iterator<Item = (usize, Expr)> {
+        self.entries.iter().filter_map(|(expr, entry)| match entry.node {
+            Node::Parameter { index, .. } => Some((index, expr)),
+            _ => None,
+        })
+    }
+
+    /// Numbers the size parameters in order of appearance, and returns the numbers that they had.
+    pub fn renumber_parameters(&mut self) -> Vec<usize> {
+        let (numbers, parameters): (Vec<_>, Vec<_>) = self.parameters().unzip();
+        parameters.iter().for_each(|&expr| _ = self.ids.remove(&self.entries[expr].node));
+        for (index, expr) in parameters.into_iter().enumerate() {
+            let entry = &mut self.entries[expr];
+            entry.node = Node::Parameter { index, bounds: entry.bounds };
+            self.ids.insert(entry.node.clone(), expr);
+        }
+        numbers
+    }
+
+    /// Stores `node` exactly as it is, unless it is a size that can have only one value.
     pub(super) fn intern(&mut self, node: Node) -> Expr {
         if let Some(&expr) = self.ids.get(&node) {
             return expr;
         }
         let kind = match &node {
             Node::Const(value) => value.kind(),
-            Node::Var { .. } | Node::Sum(_) => Kind::Int,
+            Node::Parameter { .. } | Node::Var { .. } | Node::Sum(_) => Kind::Int,
             Node::Load { dtype, .. } | Node::Convert(dtype, _) => dtype.kind(),
             Node::Unary(UnaryOp::IsNan, _) => Kind::Bool,
             Node::Binary(op, ..) if op.is_comparison() => Kind::Bool,
@@ -209,12 +237,21 @@ impl Exprs {
         let reads_memory = matches!(node, Node::Load { .. })
             || children.iter().any(|&child| self.reads_memory(child));
         let bounds = if kind == Kind::Float { Interval::ALL } else { self.bounds_of(&node, kind) };
+        let is_symbolic = match node {
+            Node::Parameter { .. } => true,
+            Node::Var { extent, .. } => self.is_symbolic(extent),
+            _ => children.iter().any(|&child| self.is_symbolic(child)),
+        };
+        if is_symbolic && kind == Kind::Int && bounds.min == bounds.max && !reads_memory {
+            return self.int(bounds.min);
+        }
         let depth = 1 + children.iter().map(|&child| self.depth(child)).max().unwrap_or(0);
         let expr = self.entries.push(Entry {
             node: node.clone(),
             kind,
             vars,
             reads_memory,
+            is_symbolic,
             depth,
             bounds,
         });
@@ -241,6 +278,11 @@ impl Exprs {
 
     pub fn reads_memory(&self, expr: Expr) -> bool {
         self.entries[expr].reads_memory
+    }
+
+    /// Whether a size parameter is in `expr`, or in the extent of one of its variables.
+    pub fn is_symbolic(&self, expr: Expr) -> bool {
+        self.entries[expr].is_symbolic
     }
 
     /// How many nodes are on the longest path down from `expr`, and so how deep a rewrite recurses.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Expr, Exprs, Memo, Node, VarSet};
+use super::{Expr, Exprs, Memo, Node, Size, VarSet};
 use crate::base::{DType, IdVec, ReduceOp, Shape, TensorType, define_id};
 
 define_id! {
@@ -19,7 +19,7 @@ define_id! {
 pub struct Array {
     pub name: Arc<str>,
     pub dtype: DType,
-    /// Constants, except in a formula that was made only to be printed.
+    /// Sizes, except in a formula that was made only to be printed.
     pub extents: Vec<Expr>,
     /// Set where a backward must compute its own copy, and may not share the forward's.
     pub recomputed: bool,
@@ -37,11 +37,19 @@ pub struct Axis {
 pub struct Fault {
     pub before: String,
     pub after: String,
+    /// What the message ends with.
+    pub extent: Option<Size>,
 }
 
 impl Fault {
-    pub fn message(&self, offender: i64) -> String {
-        format!("{}{offender}{}", self.before, self.after)
+    pub fn new(before: impl Into<String>, after: impl Into<String>) -> Self {
+        Self { before: before.into(), after: after.into(), extent: None }
+    }
+
+    /// `sizes` has the value of each size parameter.
+    pub fn message(&self, offender: i64, sizes: &[i64]) -> String {
+        let extent = self.extent.as_ref().map(|extent| extent.at(sizes).to_string());
+        format!("{}{offender}{}{}", self.before, self.after, extent.unwrap_or_default())
     }
 }
 
@@ -75,6 +83,10 @@ pub struct Statement {
 }
 
 impl Statement {
+    pub fn extents(&self) -> Vec<Expr> {
+        self.axes.iter().map(|axis| axis.extent).collect()
+    }
+
     pub fn roots(&self) -> SmallVec<[Expr; 4]> {
         let mut roots = SmallVec::from_slice(&[self.guard, self.value]);
         if let Action::Scatter { indices, .. } | Action::Update { indices, .. } = &self.action {
@@ -149,14 +161,53 @@ impl Formula {
 
     pub fn input(&mut self, name: &str, ty: &TensorType) -> ArrayId {
         let array = self.declare_tensor(name, ty);
-        self.inputs.push(array);
-        array
+        *self.inputs.push_mut(array)
+    }
+
+    /// Declares an array like one of `source`.
+    pub fn declare_like(&mut self, source: &Self, array: ArrayId) -> ArrayId {
+        let Array { name, dtype, extents, .. } = &source.arrays[array];
+        let extents = extents.iter().map(|&it| self.exprs.copy(&source.exprs, it)).collect();
+        self.declare(name, *dtype, extents)
+    }
+
+    pub fn input_over(&mut self, name: &str, dtype: DType, extents: Vec<Expr>) -> ArrayId {
+        let array = self.declare(name, dtype, extents);
+        *self.inputs.push_mut(array)
+    }
+
+    pub fn extents(&self, array: ArrayId) -> Vec<Expr> {
+        self.arrays[array].extents.clone()
+    }
+
+    /// Whether two arrays have one type at every size.
+    pub fn are_alike(&self, a: ArrayId, b: ArrayId) -> bool {
+        let (a, b) = (&self.arrays[a], &self.arrays[b]);
+        a.dtype == b.dtype && a.extents == b.extents
+    }
+
+    pub fn bytes(&self, array: ArrayId) -> Size {
+        Size::product(&self.exprs, self.extents(array), self.arrays[array].dtype.size())
+    }
+
+    /// The number of elements of `array`, as a size.
+    pub fn count(&mut self, array: ArrayId) -> Expr {
+        self.exprs.product(&self.arrays[array].extents)
+    }
+
+    /// The type of `array`, given the value of each size parameter.
+    pub fn type_at(&self, array: ArrayId, sizes: &[i64]) -> TensorType {
+        let Array { dtype, extents, .. } = &self.arrays[array];
+        let shape = extents.iter().map(|&it| self.exprs.evaluate(it, sizes) as usize).collect();
+        TensorType { dtype: *dtype, shape }
     }
 
     fn size(&self, extent: Expr) -> usize {
-        self.exprs.as_int(extent).expect("only a printed formula has symbolic extents") as usize
+        self.exprs.most(extent)
     }
 
+    /// This and the other numbers here are those at the greatest sizes. They serve to choose and to reserve room,
+    /// never to address or to count.
     pub fn shape(&self, array: ArrayId) -> Shape {
         self.arrays[array].extents.iter().map(|&extent| self.size(extent)).collect()
     }

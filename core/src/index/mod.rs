@@ -1,4 +1,4 @@
-//! Index notation with shapes filled in: expressions, bounds, statements and derivatives.
+//! Index notation over constant or symbolic sizes: expressions, bounds, statements and derivatives.
 
 mod bounds;
 mod compensated;
@@ -18,9 +18,11 @@ mod pinned;
 mod primitive;
 mod print;
 mod product;
+mod prove;
 mod reads;
 mod recurrence;
 mod simplify;
+mod sizes;
 mod solve;
 mod strides;
 mod usage;
@@ -36,9 +38,10 @@ pub use divisors::Definitions;
 pub use expr::{Expr, Exprs, Memo, Node, VarSet};
 pub use formula::{Action, Array, ArrayId, Axis, Fault, Formula, Statement};
 pub use integer::Sum;
-pub use lower::{describe_backward, lower};
+pub use lower::{Form, describe_backward};
 pub use mask::{Mask, demand, outside, wide_parts};
 pub use primitive::Primitive;
 pub use reads::{inlining, replacing_reads};
 pub use recurrence::Sweep;
-pub use strides::{first_step, stride_along};
+pub use sizes::{Extent, Monomial, Size};
+pub use strides::{first_step, step_along, stride_along, usual_stride};

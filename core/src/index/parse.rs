@@ -166,9 +166,7 @@ impl<'a> Parser<'a> {
             ("update" | "increase", Some(base)) => {
                 Action::Update { base, indices, adds: name == "increase" }
             }
-            ("check", None) => {
-                Action::Check(Arc::new(Fault { before: String::new(), after: String::new() }))
-            }
+            ("check", None) => Action::Check(Arc::new(Fault::new("", ""))),
             ("await", _) => Action::Await(bases),
             _ => match ReduceOp::ALL.iter().find(|op| op.name() == name) {
                 Some(&op) => Action::Reduce(op),

@@ -33,9 +33,12 @@ impl Formula {
             self.arrays[statement.target].recomputed
                 || self.elements(statement.target) > largest_slot
         };
-        if !self.written.of_inputs.is_empty() || self.statements.iter().any(must_stay) {
-            return None;
-        }
+        let may_part = self.written.of_inputs.is_empty() && !self.statements.iter().any(must_stay);
+        may_part.then(|| self.statement_by_statement())?
+    }
+
+    /// The [pieces](Self::pieces), whatever they would change.
+    pub fn statement_by_statement(&self) -> Option<Vec<Self>> {
         let runs = self.statements.split_inclusive(|statement| !statement.is_check());
         let mut runs: Vec<_> = runs.map(<[_]>::to_vec).collect();
         if let Some(checks) = runs.pop_if(|run| run.iter().all(Statement::is_check)) {

@@ -1,7 +1,7 @@
 //! The formulas of the operations that index notation cannot say for every rank.
 
 use super::window::{dynamic_slice, dynamic_update};
-use super::{ArrayId, Axis, Expr, Formula};
+use super::{ArrayId, Axis, Expr, Exprs, Formula};
 use crate::base::{DType, Shape, TensorType};
 
 /// A way of moving data. Its settings have been checked against its inputs.
@@ -79,33 +79,55 @@ impl Primitive {
         }
     }
 
-    fn result(&self, inputs: &[TensorType]) -> TensorType {
-        let mut result = match self {
-            Self::Zeros(ty) | Self::Fill(ty) => ty.clone(),
-            Self::Count(count) => TensorType::new(DType::I64, &[*count]),
-            _ => inputs[0].clone(),
-        };
+    /// The sizes among its settings.
+    pub fn sizes_mut(&mut self) -> Vec<&mut usize> {
         match self {
             Self::Reshape(shape)
             | Self::Broadcast(shape)
-            | Self::DynamicSlice { sizes: shape, .. } => result.shape = shape.clone(),
-            Self::Permute(axes) => {
-                result.shape = axes.iter().map(|&axis| inputs[0].shape[axis]).collect()
-            }
-            Self::Slice { axis, count, .. } => result.shape[*axis] = *count,
-            Self::Pad { before, after } => {
-                (0..before.len()).for_each(|axis| result.shape[axis] += before[axis] + after[axis]);
+            | Self::Zeros(TensorType { shape, .. })
+            | Self::Fill(TensorType { shape, .. })
+            | Self::DynamicSlice { sizes: shape, .. } => shape.iter_mut().collect(),
+            Self::Slice { start, count, .. } => vec![start, count],
+            Self::Pad { before, after } => before.iter_mut().chain(after).collect(),
+            Self::Count(count) => vec![count],
+            Self::Permute(_)
+            | Self::Flip(_)
+            | Self::Concat { .. }
+            | Self::Cast(_)
+            | Self::Detach
+            | Self::Rekey
+            | Self::DynamicUpdate { .. }
+            | Self::Place { .. }
+            | Self::Total => Vec::new(),
+        }
+    }
+
+    /// The extents of the result, from those of the inputs. `sizes` stand for [its own](Self::sizes_mut).
+    pub fn result(&self, exprs: &mut Exprs, inputs: &[Vec<Expr>], sizes: &[Expr]) -> Vec<Expr> {
+        let mut result = inputs.first().cloned().unwrap_or_default();
+        match self {
+            Self::Reshape(_)
+            | Self::Broadcast(_)
+            | Self::Zeros(_)
+            | Self::Fill(_)
+            | Self::Count(_)
+            | Self::DynamicSlice { .. } => result = sizes.to_vec(),
+            Self::Permute(axes) => result = axes.iter().map(|&axis| inputs[0][axis]).collect(),
+            Self::Slice { axis, .. } => result[*axis] = sizes[1],
+            Self::Pad { before, .. } => {
+                for (axis, extent) in result.iter_mut().enumerate() {
+                    let parts = [sizes[axis], *extent, sizes[before.len() + axis]];
+                    *extent = exprs.linear(&parts.map(|part| (part, 1)), 0);
+                }
             }
             Self::Concat { axis } => {
-                result.shape[*axis] = inputs.iter().map(|input| input.shape[*axis]).sum()
+                result[*axis] =
+                    exprs.linear(&Vec::from_iter(inputs.iter().map(|it| (it[*axis], 1))), 0)
             }
-            Self::Cast(dtype) => result.dtype = *dtype,
-            Self::Flip(_)
+            Self::Cast(_)
+            | Self::Flip(_)
             | Self::Detach
-            | Self::Zeros(_)
-            | Self::Count(_)
             | Self::Rekey
-            | Self::Fill(_)
             | Self::DynamicUpdate { .. }
             | Self::Place { .. }
             | Self::Total => {}
@@ -113,38 +135,61 @@ impl Primitive {
         result
     }
 
-    pub fn formula(&self, inputs: &[TensorType]) -> Formula {
-        let mut f = Formula::default();
-        inputs.iter().for_each(|ty| _ = f.input("x", ty));
-        let result = self.result(inputs);
-        let axes: Vec<_> = result
-            .shape
-            .iter()
-            .map(|&extent| Axis { name: "", extent: f.exprs.int(extent as i64) })
-            .collect();
-        let at = f.vars(&axes);
-        let value = match self {
-            Self::Zeros(ty) => f.exprs.zero(ty.dtype.kind()),
-            Self::Count(_) => at[0],
-            Self::DynamicSlice { moving, sizes } => return dynamic_slice(inputs, moving, sizes),
-            Self::DynamicUpdate { moving } => return dynamic_update(inputs, moving, false),
-            Self::Place { moving, adds } => return dynamic_update(inputs, moving, *adds),
-            _ => self.element(&mut f, &result, at),
+    /// Its formula, in `exprs`, for inputs of these types and extents.
+    pub fn formula(
+        &self,
+        exprs: Exprs,
+        dtypes: &[DType],
+        inputs: &[Vec<Expr>],
+        sizes: &[Expr],
+    ) -> Formula {
+        let mut f = Formula { exprs, ..Formula::default() };
+        let names = match self {
+            Self::DynamicSlice { .. } | Self::DynamicUpdate { .. } | Self::Place { .. } => {
+                &["x", "starts", "update"][..]
+            }
+            Self::Pad { .. } => &["x", "value"],
+            _ => &[],
         };
-        let y = f.define_as(self.name(), result.dtype, axes, value);
+        for (position, (&dtype, extents)) in dtypes.iter().zip(inputs).enumerate() {
+            f.input_over(names.get(position).unwrap_or(&"x"), dtype, extents.clone());
+        }
+        let dtype = match *self {
+            Self::Zeros(TensorType { dtype, .. })
+            | Self::Fill(TensorType { dtype, .. })
+            | Self::Cast(dtype) => dtype,
+            Self::Count(_) => DType::I64,
+            _ => dtypes[0],
+        };
+        let result = self.result(&mut f.exprs, inputs, sizes);
+        let axes = Vec::from_iter(result.iter().map(|&extent| Axis { name: "", extent }));
+        let y = match self {
+            Self::DynamicSlice { moving, .. } => dynamic_slice(&mut f, moving, axes),
+            Self::DynamicUpdate { moving } => dynamic_update(&mut f, moving, false),
+            Self::Place { moving, adds } => dynamic_update(&mut f, moving, *adds),
+            _ => {
+                let at = f.vars(&axes);
+                let value = match self {
+                    Self::Zeros(_) => f.exprs.zero(dtype.kind()),
+                    Self::Count(_) => at[0],
+                    _ => self.element(&mut f, sizes, at),
+                };
+                f.define_as(self.name(), dtype, axes, value)
+            }
+        };
         f.outputs.push(y);
         if matches!(self, Self::Reshape(_)) {
-            write_reshape_gradient(&mut f, &result);
+            write_reshape_gradient(&mut f, result);
         }
         f
     }
 
     /// The element at `at` of the result, from the inputs of `f`.
-    fn element(&self, f: &mut Formula, result: &TensorType, mut at: Vec<Expr>) -> Expr {
-        let (arrays, x, shape) = (f.inputs.clone(), f.inputs[0], &f.shape(f.inputs[0]));
+    fn element(&self, f: &mut Formula, sizes: &[Expr], mut at: Vec<Expr>) -> Expr {
+        let (arrays, x, shape) = (f.inputs.clone(), f.inputs[0], &f.extents(f.inputs[0]));
         match self {
             Self::Reshape(_) => {
-                let offset = f.exprs.flatten(&at, &result.shape);
+                let offset = f.exprs.flatten(&at, sizes);
                 let indices = f.exprs.unflatten(offset, shape);
                 f.load(x, &indices)
             }
@@ -158,31 +203,35 @@ impl Primitive {
                 let indices: Vec<_> = own
                     .iter()
                     .zip(shape)
-                    .map(|(&var, &extent)| if extent == 1 { zero } else { var })
+                    .map(
+                        |(&var, &extent)| {
+                            if f.exprs.as_int(extent) == Some(1) { zero } else { var }
+                        },
+                    )
                     .collect();
                 f.load(x, &indices)
             }
-            Self::Slice { axis, start, step, .. } => {
-                at[*axis] = f.exprs.linear(&[(at[*axis], *step as i64)], *start as i64);
+            Self::Slice { axis, step, .. } => {
+                at[*axis] = f.exprs.linear(&[(at[*axis], *step as i64), (sizes[0], 1)], 0);
                 f.load(x, &at)
             }
             Self::Flip(flipped) => {
                 flipped.iter().for_each(|&axis| {
-                    at[axis] = f.exprs.linear(&[(at[axis], -1)], shape[axis] as i64 - 1)
+                    at[axis] = f.exprs.linear(&[(at[axis], -1), (shape[axis], 1)], -1)
                 });
                 f.load(x, &at)
             }
-            Self::Pad { before, .. } => {
-                (0..at.len()).for_each(|axis| {
-                    at[axis] = f.exprs.linear(&[(at[axis], 1)], -(before[axis] as i64))
-                });
-                f.arrays[arrays[1]].name = "value".into();
+            Self::Pad { .. } => {
+                at.iter_mut().zip(sizes).for_each(|(at, &before)| *at = f.exprs.sub(*at, before));
                 let (inside, value, border) =
                     (f.inside(x, &at), f.load(x, &at), f.load(arrays[1], &[]));
-                let border = f.exprs.convert(result.dtype, border);
+                let border = f.exprs.convert(f.arrays[x].dtype, border);
                 f.exprs.select(inside, value, border)
             }
-            Self::Concat { axis } => concatenated(f, &arrays, *axis, 0, &at),
+            Self::Concat { axis } => {
+                let start = f.exprs.int(0);
+                concatenated(f, &arrays, *axis, start, &at)
+            }
             Self::Cast(_) => f.load(x, &at),
             Self::Detach => {
                 let value = f.load(x, &at);
@@ -210,37 +259,31 @@ impl Primitive {
 }
 
 /// The element at `at` of `parts` laid end to end from `start` along `axis`, found by halving.
-fn concatenated(
-    f: &mut Formula,
-    parts: &[ArrayId],
-    axis: usize,
-    start: usize,
-    at: &[Expr],
-) -> Expr {
+fn concatenated(f: &mut Formula, parts: &[ArrayId], axis: usize, start: Expr, at: &[Expr]) -> Expr {
     if let [only] = *parts {
         let mut indices = at.to_vec();
-        indices[axis] = f.exprs.linear(&[(at[axis], 1)], -(start as i64));
+        indices[axis] = f.exprs.sub(at[axis], start);
         return f.load(only, &indices);
     }
     let (first, second) = parts.split_at(parts.len() / 2);
-    let middle = start + first.iter().map(|&part| f.shape(part)[axis]).sum::<usize>();
+    let middle =
+        first.iter().fold(start, |end, &part| f.exprs.add(end, f.arrays[part].extents[axis]));
     let (low, high) =
         (concatenated(f, first, axis, start, at), concatenated(f, second, axis, middle, at));
-    let middle = f.exprs.int(middle as i64);
     let is_low = f.exprs.less(at[axis], middle);
     f.exprs.select(is_low, low, high)
 }
 
 /// The gradient of a reshape is the opposite reshape. Solving its indices would find that only where
 /// the two shapes nest.
-fn write_reshape_gradient(f: &mut Formula, result: &TensorType) {
-    let (x, dy) = (f.inputs[0], f.declare_tensor("reshape.grad", result));
-    let axes = f.axes_of(x);
+fn write_reshape_gradient(f: &mut Formula, result: Vec<Expr>) {
+    let (x, dtype) = (f.inputs[0], f.arrays[f.inputs[0]].dtype);
+    let (dy, axes) = (f.declare("reshape.grad", dtype, result.clone()), f.axes_of(x));
     let at = f.vars(&axes);
-    let offset = f.exprs.flatten(&at, &f.shape(x));
-    let indices = f.exprs.unflatten(offset, &result.shape);
+    let offset = f.exprs.flatten(&at, &f.arrays[x].extents);
+    let indices = f.exprs.unflatten(offset, &result);
     let value = f.load(dy, &indices);
-    let dx = f.define_as("x.grad", result.dtype, axes, value);
+    let dx = f.define_as("x.grad", dtype, axes, value);
     f.written.statements.extend(f.statements.pop());
     f.written.of_outputs.push(dy);
     f.written.of_inputs.push((x, dx));

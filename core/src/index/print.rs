@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use rustc_hash::FxHashMap;
 
-use super::{Action, ArrayId, Expr, Formula, Node, Statement, Sum};
+use super::{Action, ArrayId, Expr, Formula, Interval, Node, Statement, Sum};
 use crate::base::{BinaryOp, DType, IdVec, Scalar, UnaryOp};
 
 /// How tightly an expression binds.
@@ -109,6 +109,17 @@ impl Formula {
         lines
     }
 
+    /// As in `f32[33..=64, 8]`, where the first extent is symbolic.
+    pub fn show_type(&self, array: ArrayId) -> String {
+        let extents = self.arrays[array].extents.iter().map(|&extent| self.show_extent(extent));
+        format!("{}[{}]", self.arrays[array].dtype, Vec::from_iter(extents).join(", "))
+    }
+
+    fn show_extent(&self, extent: Expr) -> String {
+        let Interval { min, max } = self.exprs.bounds(extent);
+        if min == max { max.to_string() } else { format!("{min}..={max}") }
+    }
+
     fn write_exactly(
         &self,
         f: &mut fmt::Formatter<'_>,
@@ -116,7 +127,7 @@ impl Formula {
     ) -> fmt::Result {
         self.inputs
             .iter()
-            .try_for_each(|&it| writeln!(f, "input {}: {};", names[it], self.type_of(it)))?;
+            .try_for_each(|&it| writeln!(f, "input {}: {};", names[it], self.show_type(it)))?;
         for statement in &self.statements {
             let mut printer = Printer {
                 formula: self,
@@ -153,15 +164,15 @@ impl Formula {
             let axes = printer
                 .vars
                 .iter()
-                .zip(self.domain(statement))
-                .map(|(var, extent)| format!("{var}: {extent}"));
+                .zip(&statement.axes)
+                .map(|(var, axis)| format!("{var}: {}", self.show_extent(axis.extent)));
             let guard = match self.exprs.is(statement.guard, true) {
                 true => String::new(),
                 false => format!(" where {}", printer.at(statement.guard, Binding::Choice)),
             };
             let (target, value) = (statement.target, printer.at(statement.value, Binding::Choice));
             let keyword = if self.outputs.contains(&target) { "output" } else { "let" };
-            let (ty, axes) = (self.type_of(target), Vec::from_iter(axes).join(", "));
+            let (ty, axes) = (self.show_type(target), Vec::from_iter(axes).join(", "));
             writeln!(
                 f,
                 "{keyword} {}: {ty} |{axes}| {lets}{action} {value}{guard};",
@@ -308,6 +319,7 @@ impl Printer<'_> {
         };
         match *exprs.node(expr) {
             Node::Const(value) => (literal(value), Binding::Atom),
+            Node::Parameter { index, .. } => (format!("N{index}"), Binding::Atom),
             Node::Var { position, .. } => (self.vars[position].clone(), Binding::Atom),
             Node::Load { .. } if self.formula.is_rest(expr) => {
                 ("sum(|..| 1)".to_owned(), Binding::Atom)

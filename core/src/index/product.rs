@@ -37,12 +37,12 @@ impl Formula {
     /// For each element of `factors`, the product of the others along the last of its `axes`.
     fn others_in_row(&mut self, factors: ArrayId, axes: Vec<Axis>) -> ArrayId {
         let (last, count) = (axes.len() - 1, axes[axes.len() - 1].extent);
-        let Some(length) = self.exprs.as_int(count).filter(|&length| length > CHILDREN) else {
+        if !self.exprs.is_size(count) || self.exprs.bounds(count).max <= CHILDREN {
             return self
                 .product_in_group(factors, &axes, count, |_, own, other| (other, Some(own)));
-        };
+        }
         let (mut fewer, size) = (axes.clone(), self.exprs.int(CHILDREN));
-        fewer[last].extent = self.exprs.int((length + CHILDREN - 1) / CHILDREN);
+        fewer[last].extent = self.exprs.parts(count, size);
         let parents = self.product_in_group(factors, &fewer, size, |formula, own, child| {
             (formula.exprs.linear(&[(own, CHILDREN), (child, 1)], 0), None)
         });

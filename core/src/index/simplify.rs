@@ -12,7 +12,7 @@ impl Exprs {
         match node {
             Node::Const(value) => self.constant(value),
             Node::Var { position, extent } => self.var(position, extent),
-            Node::Load { .. } => self.intern(node),
+            Node::Parameter { .. } | Node::Load { .. } => self.intern(node),
             Node::Sum(sum) => self.linear(&sum.terms, sum.constant),
             _ if self.folding_could_change_bits(&node) => self.intern(node),
             Node::Unary(op, value) => self.unary(op, value),
@@ -167,11 +167,16 @@ impl Exprs {
             (BinaryOp::Sub, ..) => Some(self.linear(&[(left, 1), (right, -1)], 0)),
             (BinaryOp::Mul, Some(factor), _) => Some(self.linear(&[(right, factor)], 0)),
             (BinaryOp::Mul, _, Some(factor)) => Some(self.linear(&[(left, factor)], 0)),
-            (BinaryOp::Div | BinaryOp::Rem, _, Some(divisor @ 1..)) => {
-                Some(self.divide(op, left, divisor))
+            (BinaryOp::Mul, ..) if self.is_open_size(right) => Some(self.scale(left, right)),
+            (BinaryOp::Mul, ..) if self.is_open_size(left) => Some(self.scale(right, left)),
+            (BinaryOp::Div | BinaryOp::Rem, ..) if self.is_divisor(right) => {
+                let divisor = self.as_monomial(right);
+                Some(self.divide(op, left, &divisor))
             }
-            (BinaryOp::Min | BinaryOp::Max, ..) if a.max <= b.min || b.max <= a.min => {
-                Some(if (a.max <= b.min) == (op == BinaryOp::Min) { left } else { right })
+            (BinaryOp::Min | BinaryOp::Max, ..) => {
+                let mut orders = [[left, right], [right, left]].into_iter();
+                let order = orders.find(|&[low, high]| self.is_below(low, 0, high))?;
+                Some(order[usize::from(op == BinaryOp::Max)])
             }
             _ if op.is_comparison() && a.is_exact() && b.is_exact() => {
                 self.compare(op, left, right)
@@ -192,6 +197,12 @@ impl Exprs {
             return Some(self.bool(min >= 0));
         }
         let zero = self.int(0);
+        if self.is_never_negative(slack) {
+            return Some(self.bool(true));
+        }
+        if self.is_below(slack, 1, zero) {
+            return Some(self.bool(false));
+        }
         Some(self.intern(Node::Binary(BinaryOp::Le, zero, slack)))
     }
 

@@ -2,7 +2,7 @@
 //!
 //! With the answer, the gradient of the read is a gather, and a convolution's is again a contraction.
 
-use super::{Axis, Expr, Exprs, Sum, VarSet};
+use super::{Axis, Expr, Exprs, VarSet};
 use crate::base::BinaryOp;
 
 /// The points of a statement that read one element.
@@ -78,9 +78,8 @@ impl Solver<'_> {
         self.exprs.var(self.axes.len() - 1, axis.extent)
     }
 
-    fn add_unknown(&mut self, extent: i64) -> Expr {
+    fn add_unknown(&mut self, extent: Expr) -> Expr {
         self.unknown = self.unknown | VarSet::of(self.axes.len());
-        let extent = self.exprs.int(extent);
         self.add_axis(Axis { name: "", extent })
     }
 
@@ -113,7 +112,7 @@ impl Solver<'_> {
         let target = self.exprs.sub(right, known);
         let pivot = self.pivot(&open, target);
         let digit =
-            |op| if let [(term, 1)] = open[..] { self.exprs.as_division(op, term) } else { None };
+            |op| if let [(term, 1)] = open[..] { self.exprs.as_digit(op, term) } else { None };
         let (quotient, remainder) = (digit(BinaryOp::Div), digit(BinaryOp::Rem));
         let remainder = remainder.filter(|&(value, _)| self.exprs.bounds(value).is_exact());
         if !open.is_empty() && pivot.is_none() && quotient.is_none() && remainder.is_none() {
@@ -125,16 +124,19 @@ impl Solver<'_> {
             self.eliminate(&open, pivot, target);
         } else if let Some((value, divisor)) = quotient {
             let within = self.add_unknown(divisor);
-            let target = self.exprs.linear(&[(target, divisor), (within, 1)], 0);
+            let start = self.exprs.mul(target, divisor);
+            let target = self.exprs.add(start, within);
             self.equations.insert(0, (value, target));
         } else if let Some((value, divisor)) = remainder {
-            let turns = self.exprs.quotient(value, divisor);
-            let bounds = self.exprs.bounds(turns);
-            let turn = self.add_unknown(bounds.max - bounds.min + 1);
-            let modulus = self.exprs.int(divisor);
-            let is_remainder = self.exprs.in_range(target, modulus);
+            let turns = self.exprs.div(value, divisor);
+            let [first, last] = self.exprs.ends(turns);
+            let count = self.exprs.linear(&[(last, 1), (first, -1)], 1);
+            let turn = self.add_unknown(count);
+            let is_remainder = self.exprs.in_range(target, divisor);
             self.require(is_remainder);
-            let target = self.exprs.linear(&[(target, 1), (turn, divisor)], bounds.min * divisor);
+            let turn = self.exprs.add(turn, first);
+            let start = self.exprs.mul(turn, divisor);
+            let target = self.exprs.add(target, start);
             self.equations.insert(0, (value, target));
         } else {
             let equal = self.exprs.equal(left, right);
@@ -145,47 +147,50 @@ impl Solver<'_> {
 
     /// The term to solve for: a bare unknown that stands nowhere else in the equation. The one with
     /// the longest axis leaves the least to sum over.
-    fn pivot(&self, terms: &[(Expr, i64)], target: Expr) -> Option<usize> {
-        let stands_alone = |&at: &usize| {
+    fn pivot(&mut self, terms: &[(Expr, i64)], target: Expr) -> Option<usize> {
+        let rank = |at: usize| {
+            let (var, _, _) = self.as_multiple(terms[at])?;
             let others = terms.iter().enumerate().filter(|&(other, _)| other != at);
             let elsewhere = others.fold(self.exprs.vars(target), |vars, (_, &(term, _))| {
                 vars | self.exprs.vars(term)
             });
-            self.exprs.as_var(terms[at].0).is_some_and(|position| !elsewhere.contains(position))
+            let stands_alone = !elsewhere.meets(self.exprs.vars(var));
+            stands_alone.then(|| ((self.rest_is_below(terms, at), self.exprs.bounds(var).max), at))
         };
-        let is_leading_digit = |at| self.rest_is_below(terms, at);
-        (0..terms.len())
-            .rev()
-            .filter(|&at| terms[at].1 != i64::MIN)
-            .filter(stands_alone)
-            .max_by_key(|&at| (is_leading_digit(at), self.exprs.bounds(terms[at].0).max))
+        (0..terms.len()).rev().filter_map(rank).max_by_key(|it| it.0).map(|(_, at)| at)
+    }
+
+    /// A term as a variable, a sign and a positive size.
+    fn as_multiple(&mut self, (term, factor): (Expr, i64)) -> Option<(Expr, i64, Expr)> {
+        let (var, by) = self.exprs.as_scaled_term(term, factor.checked_abs()?);
+        let (var, size) = (var?, self.exprs.monomial(&by));
+        self.exprs.as_var(var)?;
+        self.exprs.is_divisor(size).then_some((var, factor.signum(), size))
     }
 
     /// Whether the other terms add up to less than one step of this one, as in `2 * t + k` for a
     /// `k` below 2.
-    fn rest_is_below(&self, terms: &[(Expr, i64)], pivot: usize) -> bool {
-        let mut rest = Sum { terms: terms.into(), constant: 0 };
-        let (_, factor) = rest.terms.remove(pivot);
-        let bounds = self.exprs.bounds_of_sum(&rest);
-        bounds.min >= 0 && bounds.max < factor
+    fn rest_is_below(&mut self, terms: &[(Expr, i64)], pivot: usize) -> bool {
+        let Some((_, 1, step)) = self.as_multiple(terms[pivot]) else { return false };
+        let rest = self.exprs.linear(&[&terms[..pivot], &terms[pivot + 1..]].concat(), 0);
+        self.exprs.is_never_negative(rest) && self.exprs.is_below(rest, 1, step)
     }
 
     /// Solves `terms = target` for the pivot's variable, and replaces that everywhere.
     fn eliminate(&mut self, terms: &[(Expr, i64)], pivot: usize, target: Expr) {
-        let (var, factor) = terms[pivot];
+        let (var, sign, step) = self.as_multiple(terms[pivot]).expect("a pivot is one");
         let rest = self.exprs.linear(&[&terms[..pivot], &terms[pivot + 1..]].concat(), 0);
         let value = if self.rest_is_below(terms, pivot) {
-            let remainder = self.exprs.remainder(target, factor);
+            let remainder = self.exprs.binary(BinaryOp::Rem, target, step);
             self.equations.push((rest, remainder));
-            self.exprs.quotient(target, factor)
+            self.exprs.div(target, step)
         } else {
-            let multiple =
-                self.exprs.linear(&[(target, factor.signum()), (rest, -factor.signum())], 0);
+            let multiple = self.exprs.linear(&[(target, sign), (rest, -sign)], 0);
             let (remainder, zero) =
-                (self.exprs.remainder(multiple, factor.abs()), self.exprs.int(0));
+                (self.exprs.binary(BinaryOp::Rem, multiple, step), self.exprs.int(0));
             let divides = self.exprs.equal(remainder, zero);
             self.require(divides);
-            self.exprs.quotient(multiple, factor.abs())
+            self.exprs.div(multiple, step)
         };
 
         let position = self.exprs.as_var(var).expect("a pivot is a variable");

@@ -2,7 +2,7 @@
 //!
 //! The inputs that vary get a new first axis. The results are never differentiated.
 
-use super::{Action, ArrayId, Axis, Expr, Formula, Memo, Node, Statement, VarSet};
+use super::{Action, ArrayId, Axis, Expr, Formula, Memo, Node, Size, Statement, VarSet};
 use crate::base::{BinaryOp, DType, IdVec, Kind, ReduceOp, UnaryOp};
 
 impl Formula {
@@ -11,7 +11,7 @@ impl Formula {
     }
 
     /// Each output gets the new axis too.
-    pub fn batched(&self, count: usize, varying: &[bool]) -> Self {
+    pub fn batched(&self, count: &Size, varying: &[bool]) -> Self {
         let (mut wide, axis, mut widened) = self.with_wide_inputs(count, varying);
         for statement in &self.statements {
             let mut statement = statement.clone();
@@ -58,7 +58,7 @@ impl Formula {
     }
 
     /// The only output, which holds floats, is summed over the new axis.
-    pub fn folded(&self, count: usize, varying: &[bool]) -> Self {
+    pub fn folded(&self, count: &Size, varying: &[bool]) -> Self {
         let (mut wide, axis, widened) = self.with_wide_inputs(count, varying);
         let output = self.outputs[0];
         for mut statement in self.statements.iter().cloned() {
@@ -88,11 +88,11 @@ impl Formula {
     /// A copy with no statements, the new axis, and which arrays have it.
     fn with_wide_inputs(
         &self,
-        count: usize,
+        count: &Size,
         varying: &[bool],
     ) -> (Self, Axis, IdVec<ArrayId, bool>) {
         let mut wide = Self { statements: Vec::new(), written: Default::default(), ..self.clone() };
-        let axis = Axis { name: "trip", extent: wide.exprs.int(count as i64) };
+        let axis = Axis { name: "trip", extent: count.within(&mut wide.exprs) };
         let mut widened = self.arrays.map(|_| false);
         for (&input, _) in self.inputs.iter().zip(varying).filter(|(_, varies)| **varies) {
             widened[input] = true;

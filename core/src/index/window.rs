@@ -2,7 +2,7 @@
 
 use super::formula::WrittenGradients;
 use super::{Action, ArrayId, Axis, Expr, Formula, Node, Statement};
-use crate::base::{BinaryOp, DType, TensorType};
+use crate::base::{BinaryOp, DType};
 
 /// Where each element of a window lies in `x`. Each of `moving` takes its start from `starts`, in
 /// turn, and is clamped so that the window stays inside.
@@ -29,31 +29,23 @@ fn window(
     indices
 }
 
-/// Takes `x` and `starts`, and gives the window of shape `sizes`.
-pub fn dynamic_slice(inputs: &[TensorType], moving: &[usize], sizes: &[usize]) -> Formula {
-    let mut f = Formula::default();
-    let (x, starts) = (f.input("x", &inputs[0]), f.input("starts", &inputs[1]));
-    let axes: Vec<_> =
-        sizes.iter().map(|&size| Axis { name: "", extent: f.exprs.int(size as i64) }).collect();
-    let indices = window(&mut f, x, starts, moving, &axes);
+/// Makes `f`, which takes `x` and `starts`, give the window over `axes`.
+pub fn dynamic_slice(f: &mut Formula, moving: &[usize], axes: Vec<Axis>) -> ArrayId {
+    let (x, starts) = (f.inputs[0], f.inputs[1]);
+    let indices = window(f, x, starts, moving, &axes);
     let value = f.load(x, &indices);
-    let y = f.define_as("window", inputs[0].dtype, axes, value);
-    f.outputs.push(y);
-    f
+    f.define_as("window", f.arrays[x].dtype, axes, value)
 }
 
-/// Takes `x`, `starts` and `update`, and gives `x` with `update` stored in the window, or added to it.
-pub fn dynamic_update(inputs: &[TensorType], moving: &[usize], adds: bool) -> Formula {
-    let mut f = Formula::default();
-    let (x, starts) = (f.input("x", &inputs[0]), f.input("starts", &inputs[1]));
-    let update = f.input("update", &inputs[2]);
-    let (axes, target) = (f.axes_of(update), f.declare_tensor("updated", &inputs[0]));
-    let indices = window(&mut f, x, starts, moving, &axes).into();
+/// Makes `f`, which takes `x`, `starts` and `update`, give `x` with `update` stored in the window, or added to it.
+pub fn dynamic_update(f: &mut Formula, moving: &[usize], adds: bool) -> ArrayId {
+    let (x, starts, update) = (f.inputs[0], f.inputs[1], f.inputs[2]);
+    let (axes, target) = (f.axes_of(update), f.declare("updated", f.arrays[x].dtype, f.extents(x)));
+    let indices = window(f, x, starts, moving, &axes).into();
     let (guard, value) = (f.exprs.bool(true), f.load_in_place(update));
     let action = Action::Update { base: x, indices, adds };
     f.statements.push(Statement { target, axes, action, guard, value });
-    f.outputs.push(target);
-    f
+    target
 }
 
 impl Formula {
@@ -63,7 +55,7 @@ impl Formula {
         let (mut f, x) = (self.clone(), self.inputs[0]);
         let Statement { target: y, axes, guard, value, .. } = self.statements[0].clone();
         let Node::Load { indices, .. } = f.exprs.node(value).clone() else { return f };
-        let dy = f.declare_tensor("window.grad", &self.type_of(y));
+        let dy = f.declare("window.grad", self.arrays[y].dtype, self.extents(y));
         let target = f.declare("x.grad", DType::F32, self.arrays[x].extents.clone());
         let (action, value) = (Action::Scatter { base: None, indices }, f.load_in_place(dy));
         let statements = vec![Statement { target, axes, action, guard, value }];

@@ -5,6 +5,7 @@ mod gpu;
 mod writer;
 
 use crate::base::Result;
+use crate::index::Size;
 use crate::ir::{Launch, Module};
 use crate::plan::{Binding, Gemm, Machine, Method, Schedule};
 
@@ -12,7 +13,9 @@ use crate::plan::{Binding, Gemm, Machine, Method, Schedule};
 #[derive(Clone, Debug)]
 pub struct Invocation {
     pub function: String,
+    /// It has the most blocks that there can be.
     pub launch: Launch,
+    pub blocks: Size,
     pub bindings: Vec<Binding>,
     /// The bytes of scratch that each CPU thread needs.
     pub scratch: usize,
@@ -27,7 +30,7 @@ pub struct Lowered {
     /// In order. After a function come those that combine its partial results.
     pub invocations: Vec<Invocation>,
     /// Sizes in bytes.
-    pub workspaces: Vec<usize>,
+    pub workspaces: Vec<Size>,
 }
 
 /// The names of the functions start with `name`.
@@ -46,6 +49,7 @@ pub fn lower(name: &str, schedule: &Schedule, machine: Machine) -> Result<Lowere
                 invocations.push(Invocation {
                     function: String::new(),
                     launch: Launch { blocks: 0, threads: [0; 3] },
+                    blocks: Size::fixed(0),
                     bindings: arrays.iter().map(|&array| bindings[array]).collect(),
                     scratch: 0,
                     gemm: Some(*gemm),
@@ -59,6 +63,7 @@ pub fn lower(name: &str, schedule: &Schedule, machine: Machine) -> Result<Lowere
         invocations.push(Invocation {
             function: written.function.name.clone(),
             launch: written.function.launch.expect("only kernels are launched"),
+            blocks: written.blocks,
             bindings: written.bindings,
             scratch: written.scratch,
             gemm: None,

@@ -30,7 +30,7 @@ pub fn choose_tiling(
 ) -> Tiling {
     let (sketch, names) = (&*analysis.sketch, analysis.kernel.axis_names());
     let is_sound = |tiling: &Tiling| {
-        self::verify(tiling, sketch, machine, &names).and_then(|()| verify(tiling))
+        self::verify(tiling, analysis, machine, &names).and_then(|()| verify(tiling))
     };
     debug_assert_eq!(options.iter().find_map(|tiling| is_sound(tiling).err()), None);
     let limits = Limits::of(sketch, machine, &options[0]);
@@ -128,7 +128,7 @@ fn parse(text: &str, sketch: &Sketch, names: &[String]) -> Result<Tiling, String
 
 fn verify(
     tiling: &Tiling,
-    sketch: &Sketch,
+    Analysis { sketch, kernel, .. }: &Analysis<'_>,
     machine: Machine,
     names: &[String],
 ) -> Result<(), String> {
@@ -156,10 +156,15 @@ fn verify(
                     .zip(&sketch.statements)
                     .any(|((a, b), it)| it.kind == Kind::Product && a == b)
         };
-        if let Some(other) = earlier.iter().find(is_alike).filter(|_| dim.extent % dim.tile != 0) {
+        let mut extents = kernel.extents_of(&dim.axes).into_iter();
+        let is_even = match extents.any(|extent| kernel.formula.exprs.is_symbolic(extent)) {
+            true => dim.tile == 1 || dim.tile == dim.extent,
+            false => dim.extent % dim.tile == 0,
+        };
+        if let Some(other) = earlier.iter().find(is_alike).filter(|_| !is_even) {
             let other = &names[other.axes[0]];
             return Err(format!(
-                "a product counts `{other}` and `{name}` as one, so the tile of `{name}` must divide it"
+                "a product counts `{other}` and `{name}` as one, so the tile of `{name}` must divide it at every size"
             ));
         }
     }

@@ -9,8 +9,7 @@ use super::machine::Machine;
 use super::schedule::{Binding, Bindings, Flags, Launch, Method};
 use super::stages::stage::{Partial, Storage, Tiled};
 use super::tiling::Tiling;
-use crate::base::TensorType;
-use crate::index::{Array, Formula};
+use crate::index::{Array, Formula, Size};
 
 /// A kernel that is still to be planned.
 pub struct Job {
@@ -25,8 +24,16 @@ pub struct Job {
 /// The memory of one launch.
 pub struct Memory {
     pub bindings: Bindings,
-    /// Each partial result, with where its parts and its total are.
-    partials: Vec<(Partial, [Binding; 2])>,
+    partials: Vec<Parts>,
+}
+
+/// The parts of one partial result.
+struct Parts {
+    partial: Partial,
+    count: Size,
+    elements: Size,
+    /// Where they are, and their total.
+    bindings: [Binding; 2],
 }
 
 pub enum Step {
@@ -38,14 +45,14 @@ pub struct Draft<'a, 'g> {
     pub job: &'a Job,
     pub machine: Machine,
     pub chooser: &'a mut Chooser<'g>,
-    pub workspaces: &'a mut Vec<usize>,
+    pub workspaces: &'a mut Vec<Size>,
     pub steps: Vec<Step>,
     /// The estimate for its own launches.
     pub cycles: f64,
 }
 
 impl Draft<'_, '_> {
-    pub fn workspace(&mut self, bytes: usize) -> Binding {
+    pub fn workspace(&mut self, bytes: Size) -> Binding {
         self.workspaces.push(bytes);
         Binding::Workspace(self.workspaces.len() - 1)
     }
@@ -81,11 +88,18 @@ impl Draft<'_, '_> {
         let mut partials = Vec::new();
         let bind = |(buffer, storage): (_, &Storage)| match *storage {
             Storage::Input | Storage::Output => known[buffer],
-            Storage::Residues => self.workspace(tiled.formula.type_of(buffer).bytes()),
+            Storage::Residues => self.workspace(tiled.formula.bytes(buffer)),
             Storage::Partial(at) => {
-                let partial = tiled.partials[at];
-                let parts = self.workspace(partial.count * tiled.formula.type_of(buffer).bytes());
-                partials.push((partial, [parts, known[partial.target]]));
+                let (partial, exprs) = (tiled.partials[at], &tiled.formula.exprs);
+                let Array { dtype, extents, .. } = &tiled.formula.arrays[buffer];
+                let all = extents.iter().copied().chain([partial.count]);
+                let parts = self.workspace(Size::product(exprs, all, dtype.size()));
+                partials.push(Parts {
+                    partial,
+                    count: Size::of(exprs, partial.count),
+                    elements: Size::product(exprs, extents.iter().copied(), 1),
+                    bindings: [parts, known[partial.target]],
+                });
                 parts
             }
             Storage::Overwritten(_) | Storage::Tile(_) | Storage::None => Binding::Array(buffer),
@@ -97,28 +111,32 @@ impl Draft<'_, '_> {
     pub fn launch_tiled(&mut self, method: Method, Memory { bindings, mut partials }: Memory) {
         self.launch(method, bindings);
         let formula = &self.job.kernel.formula;
-        let size = |(partial, _): &(Partial, _)| formula.elements(partial.target);
-        partials.sort_by_key(size);
-        for (position, alike) in partials.chunk_by(|a, b| size(a) == size(b)).enumerate() {
-            let pairs = alike.iter().flat_map(|&(_, pair)| pair);
-            let kernel = combining_kernel(formula, alike.iter().map(|(partial, _)| partial));
-            self.then(&format!("combine{position}"), kernel, pairs.collect());
+        partials.sort_by_key(|parts| parts.elements.most());
+        for (position, alike) in
+            partials.chunk_by(|a, b| a.elements.is_same(&b.elements)).enumerate()
+        {
+            let pairs = alike.iter().flat_map(|parts| parts.bindings);
+            self.then(
+                &format!("combine{position}"),
+                combining_kernel(formula, alike),
+                pairs.collect(),
+            );
         }
     }
 }
 
 /// The kernel that folds the partial results of all blocks, always in the same order. The results are
 /// of one size, and its arrays are the parts of each and then its total.
-fn combining_kernel<'a>(source: &Formula, partials: impl Iterator<Item = &'a Partial>) -> Kernel {
-    let (mut formula, mut size) = (Formula::default(), 0);
-    for &Partial { target, op, count } in partials {
-        let Array { name, dtype, .. } = &source.arrays[target];
-        size = source.elements(target);
-        let parts = formula.input("parts", &TensorType::new(*dtype, &[count, size]));
+fn combining_kernel(source: &Formula, alike: &[Parts]) -> Kernel {
+    let (mut formula, size) = (Formula::default(), alike[0].elements.most());
+    for Parts { partial: Partial { target, op, .. }, count, elements, .. } in alike {
+        let Array { name, dtype, .. } = &source.arrays[*target];
+        let extents = [count, elements].map(|extent| extent.within(&mut formula.exprs));
+        let parts = formula.input_over("parts", *dtype, extents.into());
         let axes: Vec<_> = formula.axes_of(parts).into_iter().rev().collect();
         let (vars, always) = (formula.vars(&axes), formula.exprs.bool(true));
         let value = formula.load(parts, &[vars[1], vars[0]]);
-        let total = formula.reduce(name, op, axes, 1, always, value);
+        let total = formula.reduce(name, *op, axes, 1, always, value);
         formula.outputs.push(total);
     }
     let shared = SharedAxis::all_of(&[size], formula.statements.len());

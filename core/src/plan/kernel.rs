@@ -1,7 +1,7 @@
 //! What fusion hands to planning: statements that run together.
 
 use crate::base::DType;
-use crate::index::{Action, ArrayId, Formula};
+use crate::index::{Action, ArrayId, Expr, Formula};
 
 const LETTERS: &str = "ijklmnopqrstuvwxyzabcdefgh";
 
@@ -12,6 +12,7 @@ fn letters() -> impl Iterator<Item = &'static str> + Clone {
 /// An axis along which all statements of a kernel run together.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SharedAxis {
+    /// At the greatest sizes.
     pub extent: usize,
     /// Which of its own axes this is, for each statement. A reduction may fold over it.
     pub axes: Vec<usize>,
@@ -51,6 +52,14 @@ impl Kernel {
             Vec::from_iter(arrays.iter().map(|&array| names[array].as_str())).join(", ")
         };
         format!("({}) -> ({})", list(&self.formula.inputs), list(&self.formula.outputs))
+    }
+
+    /// Those of some shared axes.
+    pub fn extents_of(&self, shared: &[usize]) -> Vec<Expr> {
+        shared
+            .iter()
+            .map(|&it| self.formula.statements[0].axes[self.shared[it].axes[0]].extent)
+            .collect()
     }
 
     /// The same kernel, with names that depend only on its structure.
@@ -109,10 +118,12 @@ impl Kernel {
     pub fn verify(&self) -> Result<(), String> {
         let formula = &self.formula;
         formula.verify()?;
-        for axis in &self.shared {
+        for (position, axis) in self.shared.iter().enumerate() {
             for (statement, &own) in formula.statements.iter().zip(&axis.axes) {
                 let name = &formula.arrays[statement.target].name;
-                if formula.domain(statement).get(own) != Some(&axis.extent) {
+                if formula.domain(statement).get(own) != Some(&axis.extent)
+                    || self.extents_of(&[position]) != [statement.axes[own].extent]
+                {
                     return Err(format!("`{name}` has no axis of {} to share", axis.extent));
                 }
                 if formula.sweep(statement, own).is_some() {

@@ -20,6 +20,7 @@ pub mod gpu;
 mod kernel;
 mod machine;
 pub mod nest;
+mod range;
 pub mod region;
 mod schedule;
 pub mod stages;

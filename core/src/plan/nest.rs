@@ -2,10 +2,9 @@
 //!
 //! In a nest's expressions a load has exactly two indices: its offset, and whether it is in range.
 
-use std::sync::Arc;
-
-use crate::base::{BinaryOp, ReduceOp};
-use crate::index::{ArrayId, Expr, Exprs, Memo, Node};
+pub use super::range::{Loop, Role, points};
+use crate::base::ReduceOp;
+use crate::index::{ArrayId, Expr, Exprs, Extent, Memo, Node};
 
 /// Where each kind of variable lies. A statement's own axes come before all of these.
 pub mod position {
@@ -23,130 +22,6 @@ pub mod position {
     pub const STEP: usize = BLOCK + MOST_DIMS;
     /// The first that a target's own code may give a meaning.
     pub const FREE: usize = STEP + 1;
-}
-
-/// What an axis is to one statement.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
-    /// Points along it are independent.
-    Kept,
-    /// A reduction folds over it.
-    Folded,
-    /// Points along it go in order: a scatter may hit one element from several of them, and a
-    /// recurrence reads what earlier ones stored.
-    Ordered,
-    /// Kept, as one of the classes of a contraction.
-    Batch,
-    Row,
-    Column,
-}
-
-#[derive(Clone, Debug)]
-pub struct Loop {
-    /// What a plan calls it.
-    pub name: Arc<str>,
-    pub position: usize,
-    /// The trip count, which may be shorter in a last tile.
-    pub len: Expr,
-    /// Every value that `len` can have, largest first.
-    pub lens: Vec<usize>,
-    /// `Kept`, `Folded` or `Ordered`.
-    pub role: Role,
-}
-
-/// Loops of different names can be the same loop.
-impl PartialEq for Loop {
-    fn eq(&self, other: &Self) -> bool {
-        (self.position, self.len, &self.lens, self.role)
-            == (other.position, other.len, &other.lens, other.role)
-    }
-}
-
-pub fn points(loops: &[Loop]) -> usize {
-    loops.iter().map(Loop::longest).product()
-}
-
-impl Loop {
-    pub fn fixed(exprs: &mut Exprs, position: usize, len: usize, role: Role) -> Self {
-        Self { name: "_".into(), position, len: exprs.int(len as i64), lens: vec![len], role }
-    }
-
-    pub fn named(self, name: &str) -> Self {
-        Self { name: name.into(), ..self }
-    }
-
-    pub fn longest(&self) -> usize {
-        self.lens[0]
-    }
-
-    pub fn var(&self, exprs: &mut Exprs) -> Expr {
-        exprs.index(self.position, self.longest())
-    }
-
-    pub fn is_multiple_of(&self, size: usize) -> bool {
-        self.lens.iter().all(|len| len % size == 0)
-    }
-
-    /// A loop in the same role.
-    pub fn with_lens(
-        &self,
-        position: usize,
-        len: Expr,
-        lens: impl IntoIterator<Item = usize>,
-    ) -> Self {
-        let mut lens: Vec<_> = lens.into_iter().filter(|&len| len > 0).collect();
-        lens.sort_unstable_by(|a, b| b.cmp(a));
-        lens.dedup();
-        Self { name: self.name.clone(), position, len, lens, role: self.role }
-    }
-
-    /// A loop at `position` over blocks of `size` iterations, and the loop over one block, which keeps
-    /// this loop's position. The third is this loop's variable in terms of theirs.
-    pub fn split(&self, exprs: &mut Exprs, size: usize, position: usize) -> (Self, Self, Expr) {
-        let rounded_up = exprs.linear(&[(self.len, 1)], size as i64 - 1);
-        let blocks = exprs.quotient(rounded_up, size as i64);
-        let outer =
-            self.with_lens(position, blocks, self.lens.iter().map(|len| len.div_ceil(size)));
-        let (block, full) = (outer.var(exprs), exprs.int(size as i64));
-        let left = exprs.linear(&[(self.len, 1), (block, -(size as i64))], 0);
-        let len =
-            if self.is_multiple_of(size) { full } else { exprs.binary(BinaryOp::Min, left, full) };
-        let inner = self.with_lens(
-            self.position,
-            len,
-            self.lens.iter().flat_map(|&len| [len.min(size), len % size]),
-        );
-        let within = inner.var(exprs);
-        let var = exprs.linear(&[(block, size as i64), (within, 1)], 0);
-        (outer, inner, var)
-    }
-
-    /// One loop at `position` over all points of `loops`, of which only the first may vary in length,
-    /// and each of their variables in terms of its own.
-    pub fn flatten(
-        exprs: &mut Exprs,
-        loops: &[Self],
-        position: usize,
-        role: Role,
-    ) -> (Self, Vec<Expr>) {
-        let shape: Vec<_> = loops.iter().map(Self::longest).collect();
-        let flat = match loops.first() {
-            None => Self::fixed(exprs, position, 1, role),
-            Some(first) => {
-                let inner: usize = shape[1..].iter().product();
-                let len = exprs.linear(&[(first.len, inner as i64)], 0);
-                Self {
-                    name: Vec::from_iter(loops.iter().map(|range| &*range.name)).join("*").into(),
-                    position,
-                    len,
-                    lens: first.lens.iter().map(|len| len * inner).collect(),
-                    role,
-                }
-            }
-        };
-        let var = flat.var(exprs);
-        (flat, exprs.unflatten(var, &shape))
-    }
 }
 
 /// One thing that a nest stores.
@@ -221,9 +96,11 @@ impl Nest {
     }
 
     /// Cuts a loop into blocks of `size`, with a new loop at `position` around it.
-    pub fn split(&mut self, exprs: &mut Exprs, which: usize, size: usize, position: usize) {
+    pub fn split(&mut self, exprs: &mut Exprs, which: usize, size: impl Extent, position: usize) {
+        let size = size.expr(exprs);
         let (outer, inner, var) = self.loops[which].split(exprs, size, position);
         self.substitute(exprs, &[(inner.position, var)]);
+        let size = exprs.most(size);
         let [blocks, within] = ["/", "%"].map(|sign| format!("{}{sign}{size}", inner.name));
         self.loops.splice(which..=which, [outer.named(&blocks), inner.named(&within)]);
     }
@@ -231,7 +108,10 @@ impl Nest {
     /// The same nest with one loop in place of `outer` and `inner`, if they can be counted as one.
     pub fn coalesced(&self, exprs: &mut Exprs, outer: usize, inner: usize) -> Option<Self> {
         let pair = [self.loops[outer].clone(), self.loops[inner].clone()];
-        if pair[0].role != pair[1].role || pair[0].role == Role::Ordered || pair[1].lens.len() > 1 {
+        if pair[0].role != pair[1].role
+            || pair[0].role == Role::Ordered
+            || !pair[1].is_steady(exprs)
+        {
             return None;
         }
         let (flat, digits) = Loop::flatten(exprs, &pair, pair[1].position, pair[1].role);

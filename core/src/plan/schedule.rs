@@ -6,7 +6,7 @@ use super::gpu::gemm::Gemm;
 use super::gpu::sweep::shape::Sweep;
 use super::gpu::work::Blocks;
 use crate::base::IdVec;
-use crate::index::ArrayId;
+use crate::index::{ArrayId, Size};
 
 /// What to pass for one parameter of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,8 @@ pub enum Binding {
     /// Memory that lasts from the kernel's first launch to its last, by its position in
     /// [`Schedule::workspaces`].
     Workspace(usize),
+    /// The i64 that is one of the kernel's size parameters.
+    Size(usize),
     /// On the CPU, the running thread's own memory, this many bytes in.
     Scratch(usize),
     /// The two i64s in which a failed check leaves its code and the offending value.
@@ -61,5 +63,5 @@ pub struct Schedule {
     pub seconds: f64,
     pub launches: Vec<Launch>,
     /// Sizes in bytes.
-    pub workspaces: Vec<usize>,
+    pub workspaces: Vec<Size>,
 }

@@ -1,7 +1,8 @@
 //! How a kernel's shared axes are cut into tiles, and the tiles dealt out to blocks.
 
-use super::nest::position;
-use crate::index::{Expr, Exprs};
+use super::nest::{Loop, Role, position};
+use crate::base::BinaryOp;
+use crate::index::{Expr, Exprs, Monomial};
 
 /// The most dimensions that a tiling may have. Each takes some variables.
 pub const MOST_DIMS: usize = position::TILE - position::WITHIN;
@@ -11,6 +12,7 @@ pub const MOST_DIMS: usize = position::TILE - position::WITHIN;
 pub struct TiledDim {
     /// Positions in [`Kernel::shared`](super::Kernel::shared). Each has the same role as the others in every statement.
     pub axes: Vec<usize>,
+    /// At the greatest sizes, as all numbers of a tiling are.
     pub extent: usize,
     pub tile: usize,
 }
@@ -42,7 +44,49 @@ pub struct Tiling {
     pub is_joined: bool,
 }
 
+/// What a tiling makes of one dimension at the sizes of a launch.
+#[derive(Clone)]
+pub struct Cut {
+    /// The loop over the current tile, and the point of the dimension that it is at.
+    pub within: Loop,
+    pub point: Expr,
+    /// How many there are. Each block has a tile.
+    pub tiles: Expr,
+    pub blocks: Expr,
+}
+
 impl Tiling {
+    /// `extent` is that of the dimension. If it is less than was planned for, a few tiles shrink and many become
+    /// fewer, so that blocks still get equal work.
+    pub fn cut(&self, exprs: &mut Exprs, dim: usize, extent: Expr) -> Cut {
+        const FEW_TILES: usize = 16;
+        /// A tile stays a multiple of what it has in common with this: whole vectors, and whole register tiles.
+        const UNITS: i64 = 48;
+        let (planned, whole) =
+            (&self.dims[dim], Loop::fixed(exprs, position::WITHIN + dim, extent, Role::Kept));
+        let is_sequence = self.sequence.is_some_and(|(along, _)| along == dim);
+        let mut size = exprs.int(planned.tile as i64);
+        if exprs.is_symbolic(extent)
+            && !is_sequence
+            && (2..=FEW_TILES).contains(&planned.tiles())
+            && !whole.is_multiple_of(planned.tile)
+        {
+            let unit = Monomial::constant(UNITS)
+                .common(&Monomial::constant(planned.tile as i64))
+                .coefficient;
+            let units = exprs.parts(extent, planned.tiles() * unit as usize);
+            size = exprs.linear(&[(units, unit)], 0);
+        }
+        let (tiles, within, point) = whole.split(exprs, size, position::TILE + dim);
+        let most = exprs.int(self.blocks_along(dim) as i64);
+        Cut {
+            within,
+            point,
+            tiles: tiles.len,
+            blocks: exprs.binary(BinaryOp::Min, tiles.len, most),
+        }
+    }
+
     /// How many blocks there are along a dimension.
     pub fn blocks_along(&self, dim: usize) -> usize {
         let each = self.sequence.filter(|&(along, _)| along == dim).map_or(1, |(_, tiles)| tiles);

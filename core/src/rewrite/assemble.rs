@@ -6,9 +6,10 @@
 use rustc_hash::FxHashMap;
 
 use super::whole::{NativeStep, Provenance, Whole};
-use crate::base::{DType, Id, IdVec, ReduceOp, TensorType};
+use crate::base::{DType, Id, IdVec, ReduceOp};
 use crate::graph::{Graph, ValueId};
 use crate::index::{Action, ArrayId, Expr, Formula, Primitive, Statement};
+use crate::sizes::Formulas;
 
 /// What makes two statements compute the same array.
 type Signature = (Action, Vec<Expr>, Expr, Expr, DType, Vec<Expr>);
@@ -21,22 +22,25 @@ struct Assembler {
     natives: FxHashMap<ArrayId, NativeStep>,
 }
 
-pub fn assemble(graph: &Graph) -> Whole {
-    let mut assembler = Assembler::default();
-    for leaf in &graph.leaves {
-        assembler.formula.input("", &leaf.ty);
-        assembler.provenance.push(Provenance::default());
-    }
+pub fn assemble(formulas: &Formulas<'_>) -> Whole {
+    let (graph, formula) = (formulas.graph, formulas.leaves.clone());
+    let provenance = formula.arrays.map(|_| Provenance::default());
+    let mut assembler = Assembler { formula, provenance, ..Assembler::default() };
     let mut results: Vec<Vec<ArrayId>> = Vec::new();
     let array_of = |results: &[Vec<ArrayId>], id| match id {
         ValueId::Leaf(leaf) => ArrayId::from_index(leaf as usize),
         ValueId::Result { step, result } => results[step as usize][result as usize],
     };
     for (step, work) in graph.steps.iter().enumerate() {
-        let operands = work.operands.iter().map(|&id| array_of(&results, id));
+        let mut operands = Vec::from_iter(work.operands.iter().map(|&id| array_of(&results, id)));
+        let resized = formulas.steps[step].as_deref();
+        if let Some(read) = resized.and_then(|it| it.operands.as_ref()) {
+            operands = read.iter().map(|&position| operands[position]).collect();
+        }
+        let source = resized.map_or(&work.operation.formula, |it| &it.formula);
         results.push(match work.operation.is_opaque() {
-            true => assembler.append_native(step, &work.operation.formula, operands.collect()),
-            false => assembler.append(step, &work.operation.formula, operands),
+            true => assembler.append_native(step, source, operands),
+            false => assembler.append(step, source, operands),
         });
     }
 
@@ -94,12 +98,7 @@ fn narrow_type(source: &Formula) -> Option<DType> {
 
 impl Assembler {
     /// Adds the statements of one step, and returns the arrays of its results.
-    fn append(
-        &mut self,
-        step: usize,
-        source: &Formula,
-        operands: impl Iterator<Item = ArrayId>,
-    ) -> Vec<ArrayId> {
+    fn append(&mut self, step: usize, source: &Formula, operands: Vec<ArrayId>) -> Vec<ArrayId> {
         let mut arrays = source.arrays.map(|_| None);
         for (&input, operand) in source.inputs.iter().zip(operands) {
             arrays[input] = Some(operand);
@@ -111,18 +110,15 @@ impl Assembler {
         for statement in &source.statements {
             let held = |array| arrays[array].expect("a statement reads only what is defined");
             let like = &source.arrays[statement.target];
-            let extents = source
-                .shape(statement.target)
-                .iter()
-                .map(|&extent| self.formula.exprs.int(extent as i64))
-                .collect();
+            let extents =
+                like.extents.iter().map(|&it| self.formula.exprs.copy(&source.exprs, it)).collect();
             // A recurrence has no array yet by which to read itself.
             let known = |array| match array == statement.target {
                 true => ArrayId::from_index(u32::MAX as usize),
                 false => held(array),
             };
             let plain = self.formula.import(source, statement, known);
-            let domain = plain.axes.iter().map(|axis| axis.extent).collect();
+            let domain = plain.extents();
             let signature = (plain.action, domain, plain.guard, plain.value, like.dtype, extents);
             if let Some(&known) = self.known.get(&signature).filter(|_| !like.recomputed) {
                 arrays[statement.target] = Some(known);
@@ -148,8 +144,12 @@ impl Assembler {
         source: &Formula,
         operands: Vec<ArrayId>,
     ) -> Vec<ArrayId> {
-        let mut after = |like: ArrayId, ty: &TensorType, arrays: Vec<ArrayId>| {
-            let target = self.formula.declare_tensor(&source.arrays[like].name, ty);
+        let token =
+            self.formula.declare(&source.arrays[source.outputs[0]].name, DType::Bool, Vec::new());
+        let results =
+            Vec::from_iter(source.outputs.iter().map(|&it| self.formula.declare_like(source, it)));
+        let awaited = results.iter().map(|&result| (result, vec![token]));
+        for (target, arrays) in [(token, operands.clone())].into_iter().chain(awaited) {
             self.provenance.push(Provenance { step, ..Provenance::default() });
             let always = self.formula.exprs.bool(true);
             self.formula.statements.push(Statement {
@@ -159,14 +159,9 @@ impl Assembler {
                 guard: always,
                 value: always,
             });
-            target
-        };
-        let token = after(source.outputs[0], &TensorType::new(DType::Bool, &[]), operands.clone());
-        let results: Vec<_> = source
-            .outputs
-            .iter()
-            .map(|&output| after(output, &source.type_of(output), vec![token]))
-            .collect();
+        }
+        // Any further operand only chains the collectives.
+        let operands = operands[..source.inputs.len()].to_vec();
         self.natives.insert(token, NativeStep { step, operands, results: results.clone() });
         results
     }
@@ -194,7 +189,7 @@ impl Assembler {
                 if formula.exprs.is(statement.guard, true)
                     && formula.exprs.as_int(statement.value) == Some(1) =>
             {
-                Some(formula.exprs.int((points / size) as i64))
+                Some(formula.exprs.product(&statement.extents()[formula.rank(statement.target)..]))
             }
             Action::Scatter { base: Some(base), .. } | Action::Update { base, .. } if idle => {
                 Some(formula.load_in_place(base))

@@ -55,8 +55,7 @@ fn in_parts(formula: &mut Formula, scatter: &Statement, axis: usize, length: usi
     let (&Action::Scatter { base, .. }, target) = (&scatter.action, scatter.target) else {
         unreachable!("only a scatter is cut")
     };
-    let count = formula.domain(scatter)[axis].div_ceil(length);
-    let parts = Axis { name: "", extent: formula.exprs.int(count as i64) };
+    let parts = Axis { name: "", extent: formula.exprs.parts(scatter.axes[axis].extent, length) };
     let mut by_parts =
         Statement { axes: [&[parts], &scatter.axes[..]].concat(), ..scatter.clone() };
     by_parts.axes[1 + axis].extent = formula.exprs.int(length as i64);

@@ -27,7 +27,7 @@ pub fn split_phases(whole: &mut Whole, model: &Model) {
     let prefers_apart = matches!(model.machine, Machine::Cpu(_));
     let formula = &mut whole.formula;
     for mut statement in std::mem::take(&mut formula.statements) {
-        let (strides, domain) = (strides(formula, &statement), formula.domain(&statement));
+        let strides = strides(formula, &statement);
         if let Action::Reduce(op) = statement.action
             && !strides.is_empty()
             && statement.axes.len() + strides.len() <= VarSet::MAX_AXES
@@ -35,7 +35,9 @@ pub fn split_phases(whole: &mut Whole, model: &Model) {
             let is_apart = prefers_apart
                 && !needs_phases_as_rows(formula, &statement)
                 && strides.iter().map(|stride| stride.period).product::<i64>() <= MOST_APART
-                && strides.iter().all(|stride| domain[stride.kept] as i64 >= stride.period);
+                && strides
+                    .iter()
+                    .all(|stride| outlasts(formula, &statement, stride.kept, stride.period));
             let value = match is_apart {
                 true => phases_apart(formula, &statement, op, &strides, &[]),
                 false => phases_together(formula, &statement, op, &strides),
@@ -58,6 +60,16 @@ fn needs_phases_as_rows(formula: &mut Formula, statement: &Statement) -> bool {
     !contracts && formula.points(statement) >= LONG * formula.elements(statement.target)
 }
 
+fn outlasts(formula: &Formula, statement: &Statement, axis: usize, period: i64) -> bool {
+    formula.exprs.bounds(statement.axes[axis].extent).min >= period
+}
+
+/// How many periods cover `extent` and `more`.
+fn periods(exprs: &mut Exprs, extent: Expr, more: i64, period: i64) -> Expr {
+    let extent = exprs.linear(&[(extent, 1)], more);
+    exprs.parts(extent, period as usize)
+}
+
 fn strides(formula: &Formula, statement: &Statement) -> Vec<Stride> {
     let (exprs, rank) = (&formula.exprs, formula.rank(statement.target));
     let mut found: Vec<Stride> = Vec::new();
@@ -67,7 +79,7 @@ fn strides(formula: &Formula, statement: &Statement) -> Vec<Stride> {
         {
             let is_new =
                 |known: &Stride| known.kept != stride.kept && known.folded != stride.folded;
-            let outlasts = formula.domain(statement)[stride.folded] as i64 >= stride.period;
+            let outlasts = outlasts(formula, statement, stride.folded, stride.period);
             if stride.kept < rank && stride.folded >= rank && outlasts && found.iter().all(is_new) {
                 found.push(stride);
             }
@@ -111,12 +123,10 @@ fn phases_apart(
         }
         return value.expect("a period is positive");
     }
-    let (mut axes, domain, mut starts) =
-        (statement.axes.clone(), formula.domain(statement), Vec::new());
+    let (mut axes, mut starts) = (statement.axes.clone(), Vec::new());
     for (&Stride { kept, folded, shift, period }, &remainder) in strides.iter().zip(remainders) {
         for (axis, start) in [(kept, remainder), (folded, (remainder + shift) % period)] {
-            axes[axis].extent =
-                formula.exprs.int((domain[axis] as i64 - start + period - 1) / period);
+            axes[axis].extent = periods(&mut formula.exprs, axes[axis].extent, -start, period);
             starts.push((axis, period, start));
         }
         element[kept] = formula.exprs.quotient(element[kept], period);
@@ -140,13 +150,12 @@ fn phases_together(
     strides: &[Stride],
 ) -> Expr {
     let target = statement.target;
-    let (rank, domain) = (formula.rank(target), formula.domain(statement));
+    let rank = formula.rank(target);
     let (mut phases, mut axes) = (Vec::new(), statement.axes.clone());
     for &Stride { kept, folded, shift, period } in strides {
         phases.push(Axis { name: "", extent: formula.exprs.int(period) });
         for (axis, shift) in [(kept, shift), (folded, 0)] {
-            axes[axis].extent =
-                formula.exprs.int((domain[axis] as i64 + shift + period - 1) / period);
+            axes[axis].extent = periods(&mut formula.exprs, axes[axis].extent, shift, period);
         }
     }
     let axes = [phases, axes].concat();

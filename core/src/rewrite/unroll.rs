@@ -25,6 +25,7 @@ pub fn unroll_short_reductions(Whole { formula, .. }: &mut Whole, _: &Model) {
         let window = formula.domain(&statement)[rank..].to_vec();
         let terms: usize = window.iter().product();
         if terms > MOST_TERMS
+            || statement.axes[rank..].iter().any(|axis| formula.exprs.is_symbolic(axis.extent))
             || terms > FEW_TERMS && folds_last_axis(formula, &statement)
             || terms * size(formula, &statement) > MOST_NODES
             || Contraction::of(formula, position).is_some()

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use rustc_hash::FxHashMap;
 
+use super::patterns::Patterns;
 use super::planner::heading;
 use super::platform::Platform;
 use super::settings;
@@ -47,11 +48,18 @@ pub struct Kernels<Code> {
     library: Option<&'static dyn ProductLibrary>,
     supplies: OnceLock<Vec<Supply>>,
     loaded: Mutex<Loaded<Code>>,
+    pub patterns: Patterns<Arc<Built<Code>>>,
 }
 
 impl<Code: Send + Sync> Kernels<Code> {
     pub fn new(platform: Platform, library: Option<&'static dyn ProductLibrary>) -> Self {
-        Self { platform, library, supplies: OnceLock::new(), loaded: Mutex::default() }
+        Self {
+            platform,
+            library,
+            supplies: OnceLock::new(),
+            loaded: Mutex::default(),
+            patterns: Patterns::default(),
+        }
     }
 
     /// The device itself. With no compiler, its kernels may be planned for another.
@@ -84,7 +92,10 @@ impl<Code: Send + Sync> Kernels<Code> {
             }
             // Its shapes are the likeliest reason for a folder to lack it.
             let named = |error| match supply.builds() {
-                Ok(false) => Error::Compile(format!("for {}, {error}", heading(&key.0))),
+                Ok(false) => Error::Compile(format!(
+                    "for {}, {error}",
+                    heading(&key.0, |it| key.0.formula.show_type(it))
+                )),
                 _ => error,
             };
             let built = Arc::new(build(&schedule, supply.machine, &load).map_err(named)?);

@@ -10,12 +10,13 @@ use super::observer::Observer;
 use super::planner::Planner;
 use super::prepare::prepare;
 use super::requests::ResourceRequests;
-use super::unit::Unit;
+use super::unit::Code;
 use super::{Claim, Executable, Failure, Overwrite};
 use crate::base::{Buffer, Result, side_by_side};
 use crate::graph::{Graph, Snapshot, lower_regions};
 use crate::lower::lower;
 use crate::plan::schedule;
+use crate::sizes::{Formulas, Nested, Sizes};
 
 pub struct DryProgram<E: Engine> {
     engine: &'static E,
@@ -26,18 +27,23 @@ pub struct DryProgram<E: Engine> {
 impl<E: Engine> DryProgram<E> {
     /// Kernels are lowered, since that decides their workspaces and scratch.
     pub fn new(engine: &'static E, graph: &Graph, planner: Option<&Planner>) -> Result<Self> {
-        let build = |graph: &Graph| {
+        let build = |formulas: &Formulas<'_>| {
             let machine = engine.kernels().machine();
-            let (fused, guides) = prepare(engine, graph, planner, machine)?;
+            let (fused, guides) = prepare(engine, formulas, planner, machine)?;
             let lowered =
                 |(kernel, guide)| lower("kernel", &schedule(kernel, machine, &guide)?, machine);
             let all = side_by_side(fused.kernels.iter().zip(guides), None, lowered).into_iter();
             all.collect::<Result<_>>().map(|all| (fused, all))
         };
-        let (graph, mut lowered) = (lower_regions(graph)?, Vec::new());
-        let unit = Unit::new(&graph, &build, &mut lowered)?;
-        let lowered: Vec<_> = lowered.iter().collect();
-        let plan = MemoryPlan::new(&unit, &lowered, E::ALIGNMENT);
+        let graph = lower_regions(graph)?;
+        let nested = Nested::of(&graph);
+        let mut sizes = Sizes::of(&nested);
+        if !E::TAKES_SIZES {
+            sizes = sizes.fixed();
+        }
+        let code = Code::new(&sizes.widest_formulas(), build)?;
+        let lowered: Vec<_> = code.kernels.iter().collect();
+        let plan = MemoryPlan::new(&code, &nested, sizes.values(), &lowered, E::ALIGNMENT);
         Ok(Self { engine, requests: ResourceRequests::of_plan(&plan, &lowered), plan })
     }
 }

@@ -29,6 +29,9 @@ pub trait Engine: Send + Sync + Sized + 'static {
     /// Kernels need an argument of more than one element to start at a multiple of this many bytes.
     const ALIGNMENT: usize;
 
+    /// Whether its kernels can take symbolic sizes.
+    const TAKES_SIZES: bool;
+
     fn device(&self) -> Device;
 
     fn allocator(&self) -> &Arc<dyn Allocator>;
@@ -86,12 +89,13 @@ pub trait Engine: Send + Sync + Sized + 'static {
 /// that has as many bytes as the work takes, and that stays allocated until the queue has sent the work or is dropped.
 /// What is read must have been written. What is written must be in use nowhere else.
 pub trait Queue<'a, E: Engine> {
-    /// Runs one invocation: a kernel or a library call. `address` gives that of an argument for one of the
+    /// Runs one invocation: a kernel or a library call, at these of its size parameters. `address` gives that of an argument for one of the
     /// host threads, and it may have moved by the next call.
     unsafe fn launch(
         &mut self,
         kernel: &'a Built<E::Code>,
         invocation: usize,
+        sizes: &[i64],
         arguments: &[Location],
         address: impl Fn(Location, usize) -> usize,
     ) -> Result<()>;

@@ -1,7 +1,7 @@
 //! Feeds the thunks of a program to a device's queue.
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -15,6 +15,7 @@ use super::observer::Observer;
 use super::offset::{Module, Offset};
 use super::requests::ResourceRequests;
 use super::thunk::{Between, DynamicSliceThunk, LoopThunk, Task, Thunk};
+use super::unit::Code;
 use super::{Claim, Failure, Overwrite, settings};
 use crate::capture::unrecorded;
 use crate::graph::Snapshot;
@@ -22,12 +23,11 @@ use crate::graph::Snapshot;
 pub struct Program<E: Engine> {
     pub engine: &'static E,
     pub plan: MemoryPlan,
-    pub kernels: Vec<Arc<Built<E::Code>>>,
+    pub code: Arc<Code<Arc<Built<E::Code>>>>,
     pub requests: ResourceRequests,
     /// What it has the ranks exchange, if it asks for a communicator.
     pub agenda: Option<Agenda>,
     pub resources: OnceLock<E::Resources>,
-    pub has_succeeded: AtomicBool,
 }
 
 /// # Safety
@@ -104,7 +104,7 @@ impl<E: Engine> Run<'_, '_, E> {
     /// the old parameters during a program's first run.
     fn back_up(&mut self) -> Result<Option<Backup>, Failure> {
         const MOST_BYTES: usize = 4 << 30;
-        if E::IS_SYNCHRONOUS || self.program.has_succeeded.load(Ordering::Relaxed) {
+        if E::IS_SYNCHRONOUS || self.program.code.has_succeeded.load(Ordering::Relaxed) {
             return Ok(None);
         }
         let MemoryPlan { outputs, overwriting, .. } = &self.program.plan;
@@ -188,10 +188,18 @@ impl<E: Engine> Run<'_, '_, E> {
         let frame = self.frame;
         match task {
             Task::Launch(launch) => self.attempt(|run| {
-                let kernel = &run.program.kernels[launch.kernel];
+                let kernel = &run.program.code.kernels[launch.kernel];
                 let address = |location, thread| frame.address_for(location, thread);
                 // SAFETY: the plan provides for it.
-                unsafe { run.queue.launch(kernel, launch.invocation, &launch.arguments, address) }?;
+                unsafe {
+                    run.queue.launch(
+                        kernel,
+                        launch.invocation,
+                        &launch.sizes,
+                        &launch.arguments,
+                        address,
+                    )
+                }?;
                 run.unchecked |= launch.can_fail;
                 if E::IS_SYNCHRONOUS { run.check() } else { Ok(()) }
             }),
@@ -319,7 +327,9 @@ impl<E: Engine> Run<'_, '_, E> {
         let [code, offender] = self.status()?;
         let checks = &self.program.plan.checks;
         match usize::try_from(code - 1).ok().and_then(|check| checks.get(check)) {
-            Some((blame, fault)) => Err(Failure::of(*blame, fault.message(offender))),
+            Some((blame, fault)) => {
+                Err(Failure::of(*blame, fault.message(offender, &self.program.plan.sizes)))
+            }
             None => Ok(()),
         }
     }

@@ -56,7 +56,7 @@ impl<'a> Frame<'a> {
         let (scratch, thread_stride) = (plan.arena_bytes, aligned(requests.thread_scratch));
         let thread_scratch = scratch.saturating_add(aligned(requests.scratch));
         let parameters = thread_scratch.saturating_add(thread_stride.saturating_mul(threads));
-        let words = STATUS_WORDS + plan.scalars.len() + plan.checks.len();
+        let words = plan.first_check_word() + plan.checks.len();
         let bytes = parameters.saturating_add(words * WORD);
         let arena =
             capture::allocate(allocator, bytes, || (BufferKind::Arena, "arena".to_owned(), None))?;
@@ -124,10 +124,10 @@ impl<'a> Frame<'a> {
 
     /// What the parameter block starts as. Each value is in the first bytes of its word.
     pub fn words(&self) -> SmallVec<[[u8; WORD]; 32]> {
-        let MemoryPlan { scalars, checks, .. } = self.plan;
-        let count = STATUS_WORDS + scalars.len() + checks.len();
+        let MemoryPlan { scalars, sizes, checks, .. } = self.plan;
+        let count = self.plan.first_check_word() + checks.len();
         let mut words = SmallVec::<[_; 32]>::from_elem([0; WORD], count);
-        let (values, codes) = words[STATUS_WORDS..].split_at_mut(scalars.len());
+        let (values, rest) = words[STATUS_WORDS..].split_at_mut(scalars.len());
         for (word, position) in values.iter_mut().zip(STATUS_WORDS..) {
             match self.scalar(Location::Word(position)) {
                 Scalar::Float(value) => word[..4].copy_from_slice(&(value as f32).to_ne_bytes()),
@@ -135,7 +135,8 @@ impl<'a> Frame<'a> {
                 Scalar::Bool(value) => word[0] = value.into(),
             }
         }
-        codes.iter_mut().zip(1i64..).for_each(|(word, code)| *word = code.to_ne_bytes());
+        let sizes_and_codes = sizes.iter().copied().chain(1..);
+        rest.iter_mut().zip(sizes_and_codes).for_each(|(word, value)| *word = value.to_ne_bytes());
         words
     }
 

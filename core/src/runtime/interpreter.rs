@@ -35,16 +35,16 @@ impl Backend for Interpreter {
         Ok(())
     }
 
-    fn compile(&'static self, _: &Graph, _: Option<&Planner>) -> Result<Arc<dyn Executable>> {
-        Ok(Arc::new(Self))
+    fn compile(
+        &'static self,
+        _: &Graph,
+        _: Option<&Planner>,
+    ) -> Result<(Arc<dyn Executable>, bool)> {
+        Ok((Arc::new(Self), true))
     }
 
-    fn compile_dry(
-        &'static self,
-        graph: &Graph,
-        _: Option<&Planner>,
-    ) -> Result<Arc<dyn Executable>> {
-        self.compile(graph, None)
+    fn compile_dry(&'static self, _: &Graph, _: Option<&Planner>) -> Result<Arc<dyn Executable>> {
+        Ok(Arc::new(Self))
     }
 }
 

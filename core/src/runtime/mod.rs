@@ -22,6 +22,7 @@ mod memory_plan;
 mod native;
 mod observer;
 mod offset;
+mod patterns;
 mod planner;
 mod platform;
 mod prepare;
@@ -72,11 +73,15 @@ pub trait Backend: Send + Sync {
         read: &mut dyn FnMut(&[u8]),
     ) -> Result<()>;
 
+    /// Also says whether its code is new. It is not if a graph with like sizes came before.
     fn compile(
         &'static self,
         graph: &Graph,
         planner: Option<&Planner>,
-    ) -> Result<Arc<dyn Executable>>;
+    ) -> Result<(Arc<dyn Executable>, bool)>;
+
+    /// Lets go of the code that was compiled under some planners, given by their ids. The id of none is 0.
+    fn forget(&self, _is_stale: &dyn Fn(u64) -> bool) {}
 
     /// A program that only goes through the motions, for a dry run.
     fn compile_dry(

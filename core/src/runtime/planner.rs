@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use super::tuned;
 use crate::base::{Result, lock, mix_bits};
+use crate::fuse::Fused;
+use crate::index::ArrayId;
 use crate::plan::{Guide, Kernel, Machine, Plan, Plans, schedule};
 
 pub enum Planning {
@@ -23,6 +25,8 @@ pub enum Planning {
 #[derive(Clone)]
 pub struct Met {
     kernel: Kernel,
+    /// Its size parameters, when it was first met.
+    pub(super) sizes: Vec<i64>,
     /// Its signature, numbered if an earlier kernel has the same.
     pub name: String,
     /// If it has been listed: its plan, and the estimate for that in seconds.
@@ -68,18 +72,27 @@ impl Planner {
         lock(&self.met).clone()
     }
 
-    /// Shows `look` the record of `kernel` and its position.
-    pub(super) fn record<T>(&self, kernel: &Kernel, look: impl FnOnce(&mut Met, usize) -> T) -> T {
+    /// Starts a record of each kernel of `fused` that is new. `values` has the program's size parameters.
+    pub(super) fn meet(&self, fused: &Fused, values: &[i64]) {
         let mut met = lock(&self.met);
-        let position = met.iter().position(|known| known.kernel == *kernel).unwrap_or_else(|| {
+        for (kernel, sizes) in fused.kernels.iter().zip(fused.kernel_sizes(values)) {
+            if met.iter().any(|known| known.kernel == *kernel) {
+                continue;
+            }
             let signature = kernel.signature();
             let name = match met.iter().filter(|known| known.name.starts_with(&signature)).count() {
                 0 => signature,
                 earlier => format!("{signature} #{}", earlier + 1),
             };
-            met.push(Met { kernel: kernel.clone(), name, listed: None, tuning: None });
-            met.len() - 1
-        });
+            met.push(Met { kernel: kernel.clone(), sizes, name, listed: None, tuning: None });
+        }
+    }
+
+    /// Shows `look` the record of `kernel` and its position.
+    pub(super) fn record<T>(&self, kernel: &Kernel, look: impl FnOnce(&mut Met, usize) -> T) -> T {
+        let mut met = lock(&self.met);
+        let position =
+            met.iter().position(|known| known.kernel == *kernel).expect("it has been met");
         look(&mut met[position], position)
     }
 
@@ -116,10 +129,10 @@ pub fn guides(
 }
 
 /// The inputs and outputs of `kernel`, with their types.
-pub fn heading(kernel: &Kernel) -> String {
+pub fn heading(kernel: &Kernel, type_of: impl Fn(ArrayId) -> String) -> String {
     let (formula, names) = (&kernel.formula, kernel.formula.names());
     let [inputs, outputs] = [&formula.inputs, &formula.outputs].map(|arrays| {
-        Vec::from_iter(arrays.iter().map(|&it| format!("{}: {}", names[it], formula.type_of(it))))
+        Vec::from_iter(arrays.iter().map(|&it| format!("{}: {}", names[it], type_of(it))))
             .join(", ")
     });
     format!("({inputs}) -> ({outputs})")
@@ -128,7 +141,7 @@ pub fn heading(kernel: &Kernel) -> String {
 impl Met {
     /// Its inputs and outputs, with their types.
     pub fn heading(&self) -> String {
-        heading(&self.kernel)
+        heading(&self.kernel, |array| self.kernel.formula.type_at(array, &self.sizes).to_string())
     }
 
     /// Its plan as text, under comments that have its statements and its estimated time.

@@ -5,12 +5,12 @@ use super::planner::{Planner, Planning, guides};
 use super::{settings, tuning};
 use crate::base::Result;
 use crate::fuse::{Fused, kernels_of};
-use crate::graph::Graph;
 use crate::plan::{Guide, Machine};
+use crate::sizes::Formulas;
 
 pub fn prepare(
     engine: &impl Engine,
-    graph: &Graph,
+    formulas: &Formulas<'_>,
     planner: Option<&Planner>,
     machine: Machine,
 ) -> Result<(Fused, Vec<Guide>)> {
@@ -18,7 +18,8 @@ pub fn prepare(
         Some(&Planning::Listed(_, machine)) => machine,
         _ => machine,
     };
-    let fused = kernels_of(graph, machine);
+    let fused = kernels_of(formulas, machine);
+    planner.into_iter().for_each(|planner| planner.meet(&fused, &formulas.values));
     if settings::debug_level()? >= 2 {
         eprint!("{fused}");
     }

@@ -21,11 +21,11 @@ use super::planner::Planner;
 use super::provide::provide;
 use super::requests::ResourceRequests;
 use super::thunk::{Task, tasks};
-use super::unit::Unit;
 use super::{Backend, Claim, Executable, Failure};
 use crate::base::{Allocator, Buffer, Result};
 use crate::graph::{Graph, Snapshot, lower_regions};
 use crate::plan::Machine;
+use crate::sizes::{Nested, Sizes};
 use crate::{capture, emit, ranks};
 
 impl<E: Engine> Backend for E {
@@ -54,33 +54,36 @@ impl<E: Engine> Backend for E {
         &'static self,
         graph: &Graph,
         planner: Option<&Planner>,
-    ) -> Result<Arc<dyn Executable>> {
-        let build = |graph: &Graph| provide(self, graph, planner);
-        let (graph, mut kernels) = (lower_regions(graph)?, Vec::new());
-        let unit = match Unit::new(&graph, &build, &mut kernels) {
-            // The other ranks are waiting for this one at the program's first meeting.
-            Err(error) if graph.communicates() => ranks::joined()?.session()?.meet(&[], Err(error)),
-            outcome => outcome,
-        }?;
-        let lowered: Vec<_> = kernels.iter().map(|kernel| &kernel.lowered).collect();
-        let plan = MemoryPlan::new(&unit, &lowered, E::ALIGNMENT);
+    ) -> Result<(Arc<dyn Executable>, bool)> {
+        let graph = lower_regions(graph)?;
+        let nested = Nested::of(&graph);
+        let (mut sizes, id) = (Sizes::of(&nested), planner.map_or(0, |planner| planner.id));
+        if !E::TAKES_SIZES {
+            sizes = sizes.fixed();
+        }
+        let (code, is_new) =
+            match self.kernels().patterns.find(id, &mut sizes, |it| provide(self, it, planner)) {
+                // The other ranks are waiting for this one at the program's first meeting.
+                Err(error) if graph.communicates() => {
+                    ranks::joined()?.session()?.meet(&[], Err(error))
+                }
+                outcome => outcome,
+            }?;
+        let lowered: Vec<_> = code.kernels.iter().map(|kernel| &kernel.lowered).collect();
+        let plan = MemoryPlan::new(&code, &nested, sizes.values(), &lowered, E::ALIGNMENT);
         let mut requests = ResourceRequests::of_plan(&plan, &lowered);
         for task in tasks(&plan.thunks) {
             if let Task::Launch(launch) = task {
-                self.prepare(&kernels[launch.kernel], launch.invocation, &mut requests);
+                self.prepare(&code.kernels[launch.kernel], launch.invocation, &mut requests);
             }
         }
         let agenda = requests.communicator.then(|| Agenda::of(&graph, self.device()));
-        let (resources, has_succeeded) = Default::default();
-        Ok(Arc::new(Program {
-            engine: self,
-            plan,
-            kernels,
-            requests,
-            agenda,
-            resources,
-            has_succeeded,
-        }))
+        let resources = Default::default();
+        Ok((Arc::new(Program { engine: self, plan, code, requests, agenda, resources }), is_new))
+    }
+
+    fn forget(&self, is_stale: &dyn Fn(u64) -> bool) {
+        self.kernels().patterns.forget(is_stale);
     }
 
     fn compile_dry(
@@ -133,13 +136,13 @@ impl<E: Engine> Executable for Program<E> {
             }
         };
         let observer = capture::is_active().then(|| {
-            let kernels = self.kernels.clone();
-            let source = move |kernel: usize| emit::source(&kernels[kernel].lowered.module);
+            let code = self.code.clone();
+            let source = move |kernel: usize| emit::source(&code.kernels[kernel].lowered.module);
             Observer::new(&self.plan, snapshot, frame.arena(), source)
         });
         // SAFETY: the frame was made for this program's plan, on its device.
         unsafe { execute(self, queue, exchange, &frame, snapshot, claim, observer) }?;
-        self.has_succeeded.store(true, Ordering::Relaxed);
+        self.code.has_succeeded.store(true, Ordering::Relaxed);
         let outputs = frame.into_outputs();
         // SAFETY: a run that succeeds writes every output in full.
         outputs.iter().for_each(|output| unsafe { output.assume_written() });

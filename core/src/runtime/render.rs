@@ -3,11 +3,12 @@
 use super::{cuda, settings, tuned};
 use crate::base::Result;
 use crate::fuse::kernels_of;
-use crate::graph::{Graph, Step, lower_regions};
+use crate::graph::{Graph, lower_regions};
 use crate::ir::Module;
 use crate::lower::lower;
 use crate::plan::{Gpu, Machine, schedule};
 use crate::rewrite::assemble;
+use crate::sizes::{Formulas, Nested, Sizes};
 use crate::{emit, passes};
 
 /// A point on the way from a graph to machine code.
@@ -27,29 +28,29 @@ pub enum Stage {
     Ptx,
 }
 
-/// The text of `graph` at `stage`, and then that of each region's body.
+/// The text of `graph` at `stage`, and then that of each region's body. Its sizes are constants.
 pub fn render(graph: &Graph, stage: Stage) -> Result<String> {
-    fn with_bodies(graph: &Graph, stage: Stage) -> Result<String> {
-        let mut text = without_bodies(graph, stage)?;
-        for Step { operation, .. } in &graph.steps {
-            if let Some(region) = &operation.region {
-                let body = with_bodies(&region.body, stage)?;
-                text += &format!("// The body of {}\n{body}", operation.label());
-            }
+    fn with_bodies(nested: &Nested<'_>, formulas: &[Formulas<'_>], stage: Stage) -> Result<String> {
+        let mut text = without_bodies(&formulas[nested.position], stage)?;
+        for (&step, body) in &nested.bodies {
+            let label = nested.graph.steps[step].operation.label();
+            text += &format!("// The body of {label}\n{}", with_bodies(body, formulas, stage)?);
         }
         Ok(text)
     }
-    with_bodies(&*lower_regions(graph)?, stage)
+    let graph = lower_regions(graph)?;
+    let nested = Nested::of(&graph);
+    with_bodies(&nested, &Sizes::of(&nested).fixed().widest_formulas(), stage)
 }
 
 /// All of its kernels are in one module.
-fn without_bodies(graph: &Graph, stage: Stage) -> Result<String> {
+fn without_bodies(formulas: &Formulas<'_>, stage: Stage) -> Result<String> {
     let machine = match stage {
-        Stage::Formula => return Ok(format!("{:#}", assemble(graph).formula)),
+        Stage::Formula => return Ok(format!("{:#}", assemble(formulas).formula)),
         Stage::Graph | Stage::Ir | Stage::C => settings::cpu()?,
         Stage::CudaIr | Stage::Cuda | Stage::Ptx => Machine::Cuda(Gpu::H100),
     };
-    let fused = kernels_of(graph, machine);
+    let fused = kernels_of(formulas, machine);
     if stage == Stage::Graph {
         return Ok(fused.to_string());
     }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::location::Location;
 use super::offset::{Module, Offset};
 use crate::graph::{Blame, Operation};
@@ -58,6 +60,8 @@ pub struct CollectiveThunk {
 pub struct LaunchThunk {
     pub kernel: usize,
     pub invocation: usize,
+    /// The kernel's size parameters.
+    pub sizes: SmallVec<[i64; 4]>,
     pub arguments: Vec<Location>,
     pub can_fail: bool,
 }

@@ -1,54 +1,69 @@
-//! A graph cut into kernels, together with the bodies of its regions.
+//! The compiled code of a pattern, and how it looks to one call.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use crate::base::Result;
-use crate::fuse::{Fused, Work};
+use crate::fuse::Fused;
 use crate::graph::Graph;
 use crate::index::Formula;
+use crate::sizes::{Formulas, Nested};
 
+/// A graph and the bodies of its regions, cut into kernels that serve all sizes of one pattern.
+pub struct Code<K> {
+    /// For each of [the graphs](Nested::all): its calls, and where its kernels start.
+    graphs: Vec<(Fused, usize)>,
+    pub kernels: Vec<K>,
+    /// The statements of each kernel.
+    pub formulas: Arc<[Formula]>,
+    /// Whether a run of it has, at any sizes.
+    pub has_succeeded: AtomicBool,
+}
+
+/// One graph of a call, with its code.
 pub struct Unit<'a> {
-    pub graph: Cow<'a, Graph>,
-    /// How many of its outputs were asked for. Another only keeps its collectives alive.
+    pub graph: &'a Graph,
+    /// How many of its outputs were asked for.
     pub outputs: usize,
-    pub fused: Fused,
+    pub fused: &'a Fused,
     /// Where the fused graph's kernels start among those of the program.
     pub first_kernel: usize,
-    /// By step. A body is compiled once, however many trips it has.
+    /// By step.
     pub bodies: BTreeMap<usize, Self>,
 }
 
-impl<'a> Unit<'a> {
-    /// `graph` has had its regions lowered. `build` fuses one graph and makes something of each of its
-    /// kernels, which is added to `kernels`.
-    pub fn new<K>(
-        graph: &'a Graph,
-        build: &impl Fn(&Graph) -> Result<(Fused, Vec<K>)>,
-        kernels: &mut Vec<K>,
+impl<K> Code<K> {
+    /// `build` fuses one graph, and makes something of each of its kernels.
+    pub fn new(
+        formulas: &[Formulas<'_>],
+        build: impl Fn(&Formulas<'_>) -> Result<(Fused, Vec<K>)>,
     ) -> Result<Self> {
-        let (given, outputs) = (graph, graph.outputs.len());
-        let (graph, order) = given.sequenced();
-        let ((mut fused, built), first_kernel) = (build(&graph)?, kernels.len());
-        kernels.extend(built);
-        // The operands that chain the collectives have done their job.
-        for work in &mut fused.work {
-            if let Work::Native(work) = work {
-                work.operands.truncate(given.steps[order[work.step]].operands.len());
-            }
+        let (mut graphs, mut kernels) = (Vec::new(), Vec::new());
+        for formulas in formulas {
+            let (fused, built) = build(formulas)?;
+            graphs.push((fused, kernels.len()));
+            kernels.extend(built);
         }
-        let mut bodies = BTreeMap::default();
-        for (position, &step) in order.iter().enumerate() {
-            if let Some(region) = &given.steps[step].operation.region {
-                bodies.insert(position, Self::new(&region.body, build, kernels)?);
-            }
-        }
-        Ok(Self { graph, outputs, fused, first_kernel, bodies })
+        let all = graphs.iter().flat_map(|(fused, _)| &fused.kernels);
+        Ok(Self {
+            formulas: all.map(|kernel| kernel.formula.clone()).collect(),
+            graphs,
+            kernels,
+            has_succeeded: false.into(),
+        })
     }
 
-    /// The statements of each kernel, in the order in which they were added.
-    pub fn formulas(&self) -> Vec<Formula> {
-        let own = self.fused.kernels.iter().map(|kernel| kernel.formula.clone());
-        own.chain(self.bodies.values().flat_map(Self::formulas)).collect()
+    /// `nested` has the pattern that this was made for.
+    pub fn unit<'a>(&'a self, nested: &'a Nested<'_>) -> Unit<'a> {
+        let (fused, first_kernel) = &self.graphs[nested.position];
+        let bodies = nested.bodies.iter().map(|(&step, body)| (step, self.unit(body))).collect();
+        Unit {
+            graph: &nested.graph,
+            outputs: nested.outputs,
+            fused,
+            first_kernel: *first_kernel,
+            bodies,
+        }
     }
 }

@@ -5,12 +5,9 @@ use std::sync::{Arc, LazyLock, Mutex};
 use rustc_hash::FxHashMap;
 
 use super::ambient;
-use crate::base::{Device, Error, Result, Site, lock_process};
+use crate::base::{Device, Error, Recent, Result, Site, lock_process};
 use crate::graph::{Graph, Origin, Snapshot};
 use crate::runtime::{Executable, Met, Planner, Planning, backend, count_program};
-
-/// The most programs kept for each device. The least recently used goes first.
-const CAPACITY: usize = 256;
 
 /// The most operations in one program. A training step of a large model has some ten thousand.
 const MOST_OPERATIONS: usize = 1 << 19;
@@ -18,14 +15,14 @@ const MOST_OPERATIONS: usize = 1 << 19;
 /// One line of source that compiles this many programs gets a warning.
 const SUSPICIOUS_COMPILES: usize = 32;
 
-/// Each program, and when it was last used.
-type Programs = FxHashMap<Graph, (Arc<dyn Executable>, u64)>;
+/// The programs of one device, each at one set of sizes. They weigh as much as they have steps. One that has been
+/// forgotten is cheap to make again, while the device has its code.
+type Programs = Recent<Graph, Arc<dyn Executable>, 256, { 1 << 16 }>;
 
 #[derive(Default)]
 struct Cache {
     /// By device, and by the id of the planner that they were compiled under, or 0.
     programs: FxHashMap<(Device, u64), Programs>,
-    clock: u64,
     /// For each line that ends a graph, how many it has had compiled, and the latest of them.
     history: FxHashMap<(Site, Device), (usize, Graph)>,
 }
@@ -47,14 +44,18 @@ pub fn with_planning<T>(
     let is_stale = |id| id == planner.id || matches!(planner.planning, Planning::Tuned);
     let stale =
         Vec::from_iter(lock_process(&CACHE).programs.extract_if(|&(_, id), _| is_stale(id)));
-    drop(stale);
+    for ((device, _), _) in stale {
+        backend(device)?.forget(&is_stale);
+    }
     Ok((result?, planner.met()))
 }
 
 pub(super) fn find(device: Device, snapshot: &Snapshot) -> Result<Arc<dyn Executable>> {
     let (graph, planner) = (&snapshot.graph, planner());
     let key = (device, planner.as_ref().map_or(0, |planner| planner.id));
-    if let Some(program) = lock_process(&CACHE).get(key, graph) {
+    if let Some(program) =
+        lock_process(&CACHE).programs.get_mut(&key).and_then(|all| all.get(graph))
+    {
         return Ok(program);
     }
     let Origin { operator, site } = snapshot.origin(graph.steps.len() - 1);
@@ -65,42 +66,31 @@ pub(super) fn find(device: Device, snapshot: &Snapshot) -> Result<Arc<dyn Execut
         );
         return Err(Error::invalid_at(operator, message, site));
     }
-    let program = backend(device)?.compile(graph, planner.as_deref())?;
-    count_program();
+    let (program, is_new) = backend(device)?.compile(graph, planner.as_deref())?;
+    if is_new {
+        count_program();
+    }
     let mut cache = lock_process(&CACHE);
-    cache.insert(key, graph, program.clone());
-    if device != Device::Reference
+    cache.programs.entry(key).or_default().insert(
+        graph.clone(),
+        program.clone(),
+        graph.steps.len(),
+    );
+    if is_new
+        && device != Device::Reference
         && planner.is_none()
         && let Some(change) = cache.record(site, device, graph)
     {
         eprintln!(
             "optask: warning: the computation that ends at {site} has been compiled {SUSPICIOUS_COMPILES} times. \
-             This time, {change}. Shapes and integer arguments are part of a program; float arguments and \
-             `#[arg(dynamic)]` integers are not."
+             This time, {change}. The shapes of parameters and integer arguments are part of a program, and so is \
+             the power of two above each other size. Float arguments and `#[arg(dynamic)]` integers are not."
         );
     }
     Ok(program)
 }
 
 impl Cache {
-    fn get(&mut self, key: (Device, u64), graph: &Graph) -> Option<Arc<dyn Executable>> {
-        let (program, used) = self.programs.get_mut(&key)?.get_mut(graph)?;
-        self.clock += 1;
-        *used = self.clock;
-        Some(program.clone())
-    }
-
-    #[expect(clippy::mutable_key_type, reason = "an operation hashes by its id")]
-    fn insert(&mut self, key: (Device, u64), graph: &Graph, program: Arc<dyn Executable>) {
-        let programs = self.programs.entry(key).or_default();
-        if programs.len() >= CAPACITY {
-            let oldest = programs.values().map(|&(_, used)| used).min();
-            programs.retain(|_, (_, used)| Some(*used) != oldest);
-        }
-        self.clock += 1;
-        programs.insert(graph.clone(), (program, self.clock));
-    }
-
     /// Counts a compilation, and says what changed when it is time to warn.
     fn record(&mut self, site: Site, device: Device, graph: &Graph) -> Option<String> {
         let (count, latest) = self.history.entry((site, device)).or_default();

@@ -209,5 +209,7 @@ impl Tensor {
 /// parts of a tensor stay where they are, and kernels gain from knowing where.
 fn may_move(start: usize, length: usize, extent: usize) -> bool {
     let is_part = || start + length == extent || start.is_multiple_of(length);
-    length * MOST_FIXED_PARTS < extent || extent - length >= MOST_FIXED_POSITIONS && !is_part()
+    // The lengths of one class go the same way, and so share a program.
+    length.next_power_of_two() * MOST_FIXED_PARTS < extent
+        || extent - length >= MOST_FIXED_POSITIONS && !is_part()
 }

@@ -17,9 +17,9 @@ pub use lower::lower_regions;
 pub use trace::Trace;
 
 use super::operation::Key;
-use super::{Graph, Operation, ValueId};
+use super::recipe::Instance;
+use super::{Graph, Leaf, Operation, ValueId};
 use crate::base::{Result, TensorType};
-use crate::index::Formula;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Control {
@@ -87,6 +87,13 @@ impl Region {
         self.body.outputs.iter().copied().zip(self.yields.iter().copied())
     }
 
+    /// The value of the body behind each result.
+    pub fn results(&self) -> impl Iterator<Item = (ValueId, Yield)> {
+        let histories =
+            self.histories.iter().map(|&leaf| (ValueId::Leaf(leaf as u32), Yield::Stack));
+        self.outputs().chain(histories)
+    }
+
     fn add_output(&mut self, value: ValueId, how: Yield) -> usize {
         self.body.outputs.push(value);
         self.yields.push(how);
@@ -135,22 +142,17 @@ impl Operation {
     }
 
     fn of_region(name: &'static str, order: usize, region: Region) -> Self {
-        let mut formula = Formula::default();
-        for (leaf, feed) in region.body.leaves.iter().zip(&region.feeds) {
-            match feed {
-                Feed::Whole | Feed::Carry => formula.input(name, &leaf.ty),
-                Feed::Slice | Feed::Index => formula.input(name, &region.stacked(&leaf.ty)),
-            };
-        }
-        let histories =
-            region.histories.iter().map(|&leaf| (ValueId::Leaf(leaf as u32), Yield::Stack));
-        for (output, how) in region.outputs().chain(histories) {
-            let ty = region.body.type_of(output);
-            let ty = if how == Yield::Stack { &region.stacked(ty) } else { ty };
-            let result = formula.declare_tensor(name, ty);
-            formula.outputs.push(result);
-        }
-        let mut operation = Self::new(name, order, formula);
+        let input = |(leaf, feed): (&Leaf, &Feed)| match feed {
+            Feed::Whole | Feed::Carry => leaf.ty.clone(),
+            Feed::Slice | Feed::Index => region.stacked(&leaf.ty),
+        };
+        let inputs = Vec::from_iter(region.body.leaves.iter().zip(&region.feeds).map(input));
+        let outputs = Vec::from_iter(region.results().map(|(value, how)| match how {
+            Yield::Stack => region.stacked(region.body.type_of(value)),
+            Yield::Carry(_) | Yield::Sum => region.body.type_of(value).clone(),
+        }));
+        let instance = Instance::of_slots(name, [&inputs, &outputs], false, |_, _| None);
+        let mut operation = Self::new(name, order, instance.formula(), instance);
         operation.region = Some(region);
         operation
     }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use super::{Feed, Region};
 use crate::base::IdVec;
-use crate::graph::{Graph, Operation, Step, Table, ValueId};
+use crate::graph::recipe::{Change, outline};
+use crate::graph::{Graph, Step, Table, ValueId};
 use crate::index::{ArrayId, Primitive};
 
 pub fn split_steps(Region { body, feeds, .. }: &Region) -> Graph {
@@ -20,9 +21,8 @@ pub fn split_steps(Region { body, feeds, .. }: &Region) -> Graph {
         if let Some(Primitive::DynamicSlice { .. }) = step.operation.primitive
             && matches!(step.operands[0], ValueId::Leaf(x) if feeds[x as usize] == Feed::Whole)
         {
-            let Operation { name, order, formula, .. } = &*step.operation;
-            step.operation =
-                Arc::new(Operation::new(name, *order, formula.with_scattered_gradient()));
+            let formula = step.operation.formula.with_scattered_gradient();
+            step.operation = Arc::new(step.operation.changed(formula, Change::ScatteredGradient));
         }
         ids.results.push(add_pieces(&mut split, &step));
     }
@@ -41,8 +41,9 @@ fn add_pieces(graph: &mut Graph, Step { operation, operands, blame }: &Step) -> 
     };
     let mut ids: IdVec<ArrayId, _> = formula.arrays.map(|_| None);
     formula.inputs.iter().zip(operands).for_each(|(&input, &operand)| ids[input] = Some(operand));
-    for piece in pieces {
-        let mut piece = Operation::new(operation.name, operation.order, piece);
+    for (position, piece) in pieces.into_iter().enumerate() {
+        let mut piece =
+            operation.changed(piece, Change::Piece { position, outline: outline(formula) });
         for (trainable, input) in piece.trainable_operands.iter_mut().zip(&piece.formula.inputs) {
             let position = formula.inputs.iter().position(|own| own == input);
             *trainable &= position.is_none_or(|position| operation.trainable_operands[position]);

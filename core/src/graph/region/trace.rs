@@ -79,7 +79,7 @@ impl Trace {
         *self.ids.entry(value.id).or_insert_with(|| {
             self.leaves.push(value.clone());
             let is_scalar = value.status() == Status::Scalar;
-            self.body.add_leaf(Leaf { ty: value.ty.clone(), is_scalar })
+            self.body.add_leaf(Leaf { is_scalar, ..Leaf::tensor(value.ty.clone()) })
         })
     }
 }

@@ -140,7 +140,7 @@ impl Walk<'_> {
         let number = |value: f64| Spread::Number(Number::of(value));
         match *exprs.node(expr) {
             Node::Const(value) => number(value.float()),
-            Node::Var { .. } => Spread::Number(Number::Unknown),
+            Node::Parameter { .. } | Node::Var { .. } => Spread::Number(Number::Unknown),
             Node::Load { array, ref indices, .. } => {
                 self.at(self.loaded(array, indices, domain), indices, found)
             }

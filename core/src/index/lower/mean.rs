@@ -55,8 +55,12 @@ impl Lowering {
     fn over_count(&self, value: Expr, count: Expr) -> Option<Expr> {
         let exprs = &self.formula.exprs;
         let number = |expr| exprs.as_const(expr).map(|number| number.float() as f32);
-        let is_reciprocal =
-            |it| number(it).is_some() && number(it) == number(count).map(f32::recip);
+        let is_reciprocal = |it| match *exprs.node(it) {
+            Node::Binary(BinaryOp::Div, one, divisor) => {
+                number(one) == Some(1.0) && divisor == count
+            }
+            _ => number(it).is_some() && number(it) == number(count).map(f32::recip),
+        };
         match *exprs.node(value) {
             Node::Binary(BinaryOp::Div, dividend, divisor) if divisor == count => Some(dividend),
             Node::Binary(BinaryOp::Mul, a, b) if is_reciprocal(a) => Some(b),

@@ -1,5 +1,6 @@
-//! Turns an operator's body into a formula, for the shapes of one call.
+//! Turns an operator's body into a formula, at constant or symbolic sizes.
 
+mod form;
 mod mean;
 mod places;
 mod range;
@@ -11,48 +12,11 @@ use rustc_hash::FxHashMap;
 
 use super::{Action, ArrayId, Axis, Expr, Formula, GradientRequest, Statement, differentiate};
 use crate::base::{DType, Error, Kind, Result, Site, TensorType};
-use crate::task::definition::{ArgumentValue, Body, Definition, ElementRule, Role, TensorSlot};
-use crate::task::resolve::Resolved;
+use crate::task::definition::{Body, Definition, ElementRule, Role, TensorSlot};
 use crate::task::syntax::{Assignment, Place, Subscript};
+pub use form::Form;
 use mean::{Mean, Precise};
 use places::{Source, Stored};
-
-/// The formula of one call. Its inputs are the given tensors in declared order, then each scalar of
-/// the dynamic arguments, then one key for each random slot. A list is one array, with one more axis.
-pub fn lower(
-    definition: &'static Definition,
-    call: &Resolved,
-    arguments: &[ArgumentValue],
-    site: Site,
-) -> Result<Formula> {
-    let mut lowering = Lowering::new(definition, site, false);
-    let formula = &mut lowering.formula;
-    lowering.extents =
-        call.extents.iter().map(|&extent| formula.exprs.int(extent as i64)).collect();
-    lowering.rest = call.rest.iter().map(|&extent| formula.exprs.int(extent as i64)).collect();
-
-    let mut arrays = vec![None; definition.tensors.len()];
-    for (position, slot) in
-        definition.tensors.iter().enumerate().filter(|(_, slot)| slot.is_operand())
-    {
-        arrays[position] = call.joined(position, slot).map(|ty| formula.input(slot.name, &ty));
-    }
-    for (argument, values) in definition.arguments.iter().zip(arguments) {
-        let scalar = |&value| {
-            if argument.dynamic {
-                let input =
-                    formula.input(argument.name, &TensorType::new(argument.kind.dtype(), &[]));
-                formula.load(input, &[])
-            } else {
-                formula.exprs.constant(value)
-            }
-        };
-        lowering.arguments.push(values.iter().map(scalar).collect());
-    }
-    let dtypes: Vec<_> =
-        call.tensors.iter().map(|tensors| tensors.first().map(|ty| ty.dtype)).collect();
-    lowering.body(arrays, &dtypes)
-}
 
 /// The backward of an operator in index notation, for any shapes and with every optional slot given.
 #[track_caller]
@@ -103,6 +67,7 @@ struct Lowering {
     site: Site,
     /// Whether extents and arguments stay names, for a formula that is only printed.
     symbolic: bool,
+    checks_indices: bool,
     formula: Formula,
     extents: Vec<Expr>,
     rest: Vec<Expr>,
@@ -126,6 +91,7 @@ impl Lowering {
             definition,
             site,
             symbolic,
+            checks_indices: true,
             formula: Formula::default(),
             extents: Vec::new(),
             rest: Vec::new(),

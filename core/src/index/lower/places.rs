@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Lowering, Scope};
 use crate::base::{BinaryOp, DType, Kind, ReduceOp, Result};
-use crate::index::{Action, ArrayId, Expr, Fault, Statement};
+use crate::index::{Action, ArrayId, Expr, Fault, Size, Statement};
 use crate::task::syntax::{Place, Subscript};
 
 #[derive(Clone)]
@@ -178,10 +178,9 @@ impl Lowering {
             }
             let origin = exprs.substitute(stored.origins[axis], positions);
             let index = exprs.add(position, origin);
-            let extent = exprs.as_int(stored.extents[axis]).unwrap_or_default();
-            let after =
-                format!(" is out of range for axis {axis} of `{name}`, whose extent is {extent}");
-            let fault = Fault { before: "index ".to_owned(), after };
+            let after = format!(" is out of range for axis {axis} of `{name}`, whose extent is ");
+            let fault = self.fault("index ".to_owned(), after, stored.extents[axis]);
+            let exprs = &mut self.formula.exprs;
 
             // A sum of bare variables reaches its bounds, so bounds alone can convict it.
             let reaches_bounds =
@@ -193,14 +192,20 @@ impl Lowering {
             let (bounds, first) = (exprs.bounds(position), exprs.as_int(origin));
             if let Some(first) = first
                 .filter(|_| reaches_bounds && runs && exprs.is(scope.guard, true) && !self.symbolic)
+                && let Some(extent) = exprs.as_int(stored.extents[axis])
                 && (bounds.min < 0 || bounds.max >= extent)
             {
                 let worst = if bounds.min < 0 { bounds.min } else { bounds.max };
-                return Err(self.error(fault.message(worst.wrapping_add(first))));
+                return Err(self.error(fault.message(worst.wrapping_add(first), &[])));
             }
             self.check(inside, index, fault, scope);
         }
         Ok(())
+    }
+
+    /// A fault whose message ends with `extent`.
+    pub(super) fn fault(&self, before: String, after: String, extent: Expr) -> Fault {
+        Fault { before, after, extent: Some(Size::of(&self.formula.exprs, extent)) }
     }
 
     /// Fails at run time, and reports `offender`, wherever the scope is evaluated and `holds` does not.
@@ -213,6 +218,7 @@ impl Lowering {
         let broken = exprs.not(holds);
         let guard = exprs.and(scope.guard, broken);
         if exprs.is(guard, false)
+            || !self.checks_indices && !exprs.reads_memory(guard)
             || scope.axes.iter().any(|axis| exprs.as_int(axis.extent) == Some(0))
         {
             return;

@@ -1,11 +1,11 @@
-//! Gives each index variable an axis of fixed extent.
+//! Gives each index variable an axis whose extent is a size.
 //!
 //! A range that depends on other indices, or on data, becomes a box around it and a guard. Schedules
 //! turn such guards back into loop bounds.
 
 use super::{Lowering, Scope};
 use crate::base::{BinaryOp, Kind, Result, element_count};
-use crate::index::{Axis, Expr, Fault, VarSet};
+use crate::index::{Axis, Expr, VarSet};
 use crate::task::syntax::{Binder, Subscript, Term};
 
 impl Lowering {
@@ -77,8 +77,9 @@ impl Lowering {
     ) -> Result<(Expr, Expr)> {
         let exprs = &mut self.formula.exprs;
         let count = exprs.sub(end, start);
-        if let Some(count) = exprs.as_int(count) {
-            return Ok((start, exprs.int(count.max(0))));
+        let zero = exprs.int(0);
+        if exprs.is_size(count) {
+            return Ok((start, exprs.binary(BinaryOp::Max, count, zero)));
         }
         if self.symbolic && exprs.vars(count).is_empty() {
             return Ok((start, count));
@@ -87,11 +88,13 @@ impl Lowering {
         let hull = exprs.bounds(end).max.saturating_sub(first);
         // Bounds from an element type alone are finite, but of no use.
         if !self.symbolic && hull.min(longest) < i32::MAX.into() {
-            let origin = if hull <= longest { exprs.int(first) } else { start };
-            return Ok((origin, exprs.int(hull.min(longest).max(0))));
+            let ([first, _], [_, last]) = (exprs.ends(start), exprs.ends(end));
+            let (span, longest) = (exprs.sub(last, first), exprs.ends(count)[1]);
+            let is_hull = hull < i64::MAX && exprs.bounds(span).max <= exprs.bounds(longest).max;
+            let (origin, extent) = if is_hull { (first, span) } else { (start, longest) };
+            return Ok((origin, exprs.binary(BinaryOp::Max, extent, zero)));
         }
 
-        let zero = exprs.int(0);
         let Some(extent) = self.axis_indexed_by(name, body) else {
             if self.symbolic {
                 return Ok((start, self.symbol("LONGEST", Kind::Int)));
@@ -102,18 +105,13 @@ impl Lowering {
         };
         let exprs = &mut self.formula.exprs;
         let empty = exprs.binary(BinaryOp::Le, end, start);
-        let size = exprs.as_int(extent).unwrap_or_default();
         let limits = [(zero, start, start, "starts"), (end, extent, end, "ends")];
         for (low, high, offender, verb) in limits {
             let ordered = self.formula.exprs.binary(BinaryOp::Le, low, high);
             let holds = self.formula.exprs.or(empty, ordered);
             let before = format!("the range of `{name}` {verb} at ");
-            self.check(
-                holds,
-                offender,
-                Fault { before, after: format!(", outside an axis of extent {size}") },
-                scope,
-            );
+            let fault = self.fault(before, ", outside an axis of extent ".to_owned(), extent);
+            self.check(holds, offender, fault, scope);
         }
         Ok((zero, extent))
     }

@@ -135,10 +135,7 @@ impl Lowering {
         // Some point attains it, so the others may say the last place, which keeps the bounds tight.
         let last = exprs.int(exprs.bounds(place).max);
         let place = exprs.select(attains, place, last);
-        let fault = Fault {
-            before: "an `argmax` or `argmin` over ".to_owned(),
-            after: " elements has no answer".to_owned(),
-        };
+        let fault = Fault::new("an `argmax` or `argmin` over ", " elements has no answer");
         self.check(inhabited, count, fault, outer);
         Ok(self.lift(ReduceOp::Min, place, outer, inner))
     }

@@ -147,8 +147,7 @@ impl Lowering {
         if matches!(op, BinaryOp::Div | BinaryOp::Rem) && exprs.kind(left) == Kind::Int {
             let zero = exprs.int(0);
             let defined = exprs.binary(BinaryOp::Ne, right, zero);
-            let fault =
-                Fault { before: "an integer is divided by ".to_owned(), after: String::new() };
+            let fault = Fault::new("an integer is divided by ", "");
             self.check(defined, zero, fault, scope);
         }
         Ok(self.formula.exprs.binary(op, left, right))
@@ -175,7 +174,7 @@ impl Lowering {
         }
         let (value, found) = self.element_of_argument(position, index);
         let after = format!(" is out of range for `{}`, whose length is {count}", argument.name);
-        self.check(found, index, Fault { before: "index ".to_owned(), after }, scope);
+        self.check(found, index, Fault::new("index ", after), scope);
         Ok(value)
     }
 
@@ -288,13 +287,13 @@ impl Lowering {
         )))
     }
 
-    /// Whether `value` is a constant, or a choice among constants, whose type is still open.
+    /// Whether `value` is a constant or a size, or a choice among constants, whose type is still open.
     fn is_literal(&self, value: Expr) -> bool {
         match *self.formula.exprs.node(value) {
             Node::Select { then, otherwise, .. } => {
                 self.is_literal(then) && self.is_literal(otherwise)
             }
-            _ => self.formula.exprs.as_const(value).is_some(),
+            _ => self.formula.exprs.as_const(value).is_some() || self.formula.exprs.is_size(value),
         }
     }
 

@@ -5,38 +5,52 @@ use crate::ir::{Builder, Function, LoopKind, Space, Stmt, Type, Var};
 use crate::plan::CACHE_LINE;
 use crate::plan::cpu::work::{Pace, ROUND};
 
-/// All that is fixed in one micro-kernel. Strides are in elements.
+/// All that is fixed in one micro-kernel. Strides are in elements, and one that is absent is a parameter.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Shape {
     pub rows: usize,
+    /// Whether it is told how many of those rows there are. The others then repeat the last.
+    pub counts_rows: bool,
     pub vectors: usize,
     pub width: usize,
-    /// Between the left operand's rows, and between its steps in depth.
-    pub left_strides: (i64, i64),
-    pub right_stride: i64,
-    pub result_stride: i64,
-    /// What it fetches ahead.
-    pub paces: Vec<Pace>,
+    /// Between the left operand's rows, its steps in depth, those of the right one, and the result's rows.
+    pub strides: [Option<i64>; 4],
+    /// What it fetches ahead, and the strides of that.
+    pub paces: Vec<(Pace, Option<i64>)>,
 }
 
 /// `fn(left, right, result, depth, add)`, which stores a tile of sums, or adds it if `add` is true.
-/// For each pace there follow the start of its patch, and the round that it has come to.
+/// There follow the strides, the count of rows, and for each pace its stride, the start of its patch and the round that it
+/// has come to.
 pub fn micro_kernel(name: &str, shape: &Shape) -> Function {
-    let Shape { rows, vectors, width, left_strides, right_stride, result_stride, .. } = *shape;
+    let Shape { rows, vectors, width, .. } = *shape;
     let mut ir = Builder::new(name, None);
     let left = ir.global_param("left", DType::F32, false);
     let right = ir.global_param("right", DType::F32, false);
     let result = ir.global_param("result", DType::F32, true);
     let (depth, add) =
         (ir.param("depth", Type::scalar(DType::I64)), ir.param("add", Type::scalar(DType::Bool)));
+    let [left_stride, left_step, right_step, result_stride] =
+        shape.strides.map(|it| stride(&mut ir, it));
+    let count = shape.counts_rows.then(|| ir.param("rows", Type::scalar(DType::I64)));
+    let last = count.map(|count| ir.binary_int(BinaryOp::Add, count, -1));
+    let row_at = |ir: &mut Builder, row: usize, stride| {
+        let own = ir.int(DType::I64, row as i64);
+        let row = last.filter(|_| row > 0).map_or(own, |last| ir.binary(BinaryOp::Min, own, last));
+        ir.binary(BinaryOp::Mul, row, stride)
+    };
+    let left_rows = Vec::from_iter((0..rows).map(|row| row_at(&mut ir, row, left_stride)));
 
     let (lanes, sums) =
         (width as u16, ir.alloc("sums", DType::F32, Space::Local, rows * vectors * width));
     let cells = || (0..rows).flat_map(|row| (0..vectors).map(move |vector| (row, vector)));
-    let at = |ir: &mut Builder, (row, vector): (usize, usize), stride: i64| {
-        ir.int(DType::I64, row as i64 * stride + (vector * width) as i64)
+    let sum_at = |ir: &mut Builder, (row, vector): (usize, usize)| {
+        ir.int(DType::I64, ((row * vectors + vector) * width) as i64)
     };
-    let sum_at = |ir: &mut Builder, cell| at(ir, cell, (vectors * width) as i64);
+    let result_at = |ir: &mut Builder, (row, vector): (usize, usize)| {
+        let start = row_at(ir, row, result_stride);
+        ir.binary_int(BinaryOp::Add, start, (vector * width) as i64)
+    };
     let zero = ir.constant(DType::F32, Scalar::Float(0.0));
     let zeros = ir.splat(zero, lanes);
     for cell in cells() {
@@ -45,18 +59,16 @@ pub fn micro_kernel(name: &str, shape: &Shape) -> Function {
     }
 
     for_each_step(&mut ir, depth, &shape.paces, |ir, k| {
-        let [left, right] =
-            [(left, left_strides.1), (right, right_stride)].map(|(pointer, stride)| {
-                let distance = ir.binary_int(BinaryOp::Mul, k, stride);
-                ir.offset(pointer, distance)
-            });
+        let [left, right] = [(left, left_step), (right, right_step)].map(|(pointer, stride)| {
+            let distance = ir.binary(BinaryOp::Mul, k, stride);
+            ir.offset(pointer, distance)
+        });
         let load_right = |vector| {
-            let index = at(ir, (0, vector), 0);
+            let index = sum_at(ir, (0, vector));
             ir.load_vector(right, index, lanes)
         };
         let columns: Vec<Var> = (0..vectors).map(load_right).collect();
-        for row in 0..rows {
-            let index = at(ir, (row, 0), left_strides.0);
+        for (row, &index) in left_rows.iter().enumerate() {
             let factor = ir.load(left, index, None);
             let factor = ir.splat(factor, lanes);
             for (vector, &column) in columns.iter().enumerate() {
@@ -70,7 +82,7 @@ pub fn micro_kernel(name: &str, shape: &Shape) -> Function {
 
     ir.when(add, |ir| {
         for cell in cells() {
-            let (own, index) = (sum_at(ir, cell), at(ir, cell, result_stride));
+            let (own, index) = (sum_at(ir, cell), result_at(ir, cell));
             let (sum, earlier) =
                 (ir.load_vector(sums, own, lanes), ir.load_vector(result, index, lanes));
             let sum = ir.binary(BinaryOp::Add, earlier, sum);
@@ -78,34 +90,45 @@ pub fn micro_kernel(name: &str, shape: &Shape) -> Function {
         }
     });
     for cell in cells() {
-        let (own, index) = (sum_at(&mut ir, cell), at(&mut ir, cell, result_stride));
+        let (own, index) = (sum_at(&mut ir, cell), result_at(&mut ir, cell));
         let sum = ir.load_vector(sums, own, lanes);
         ir.store(result, index, sum);
     }
     ir.finish()
 }
 
+fn stride(ir: &mut Builder, known: Option<i64>) -> Var {
+    match known {
+        Some(stride) => ir.int(DType::I64, stride),
+        None => ir.param("stride", Type::scalar(DType::I64)),
+    }
+}
+
 /// The loop over the depth, with a round of requests every few steps.
 fn for_each_step(
     ir: &mut Builder,
     depth: Var,
-    paces: &[Pace],
+    paces: &[(Pace, Option<i64>)],
     body: impl FnOnce(&mut Builder, Var),
 ) {
     let zero = ir.int(DType::I64, 0);
     if paces.is_empty() {
         return ir.for_loop("k", LoopKind::Serial, zero, depth, body);
     }
-    let declare = |pace: &Pace| {
-        (ir.global_param("ahead", pace.dtype, false), ir.param("done", Type::scalar(DType::I64)))
+    let declare = |&(pace, known): &(Pace, _)| {
+        (
+            stride(ir, known),
+            ir.global_param("ahead", pace.dtype, false),
+            ir.param("done", Type::scalar(DType::I64)),
+        )
     };
     let patches: Vec<_> = paces.iter().map(declare).collect();
     let rounded_up = ir.binary_int(BinaryOp::Add, depth, ROUND as i64 - 1);
     let rounds = ir.binary_int(BinaryOp::Div, rounded_up, ROUND as i64);
     ir.for_loop("round", LoopKind::Serial, zero, rounds, |ir, round| {
-        for (pace, &(start, done)) in paces.iter().zip(&patches) {
+        for ((pace, _), &(stride, start, done)) in paces.iter().zip(&patches) {
             let round = ir.binary(BinaryOp::Add, done, round);
-            request(pace, ir, start, round);
+            request(pace, ir, [start, stride], round);
         }
         let first = ir.binary_int(BinaryOp::Mul, round, ROUND as i64);
         let next = ir.binary_int(BinaryOp::Add, first, ROUND as i64);
@@ -115,15 +138,15 @@ fn for_each_step(
 }
 
 /// Asks for the lines that are due in `round`, of the patch at `start`.
-fn request(pace: &Pace, ir: &mut Builder, start: Var, round: Var) {
+fn request(pace: &Pace, ir: &mut Builder, [start, stride]: [Var; 2], round: Var) {
     let (line, end) = (CACHE_LINE / pace.dtype.size(), ir.int_like(round, pace.rounds() as i64));
     let is_due = ir.binary(BinaryOp::Lt, round, end);
     ir.when(is_due, |ir| {
         let run = ir.binary_int(BinaryOp::Div, round, pace.bursts_in_run as i64);
         let along = (pace.burst * line) as i64;
-        let skipped = pace.stride - pace.bursts_in_run as i64 * along;
-        let [passed, skipped] = [(round, along), (run, skipped)]
-            .map(|(count, size)| ir.binary_int(BinaryOp::Mul, count, size));
+        let skipped = ir.binary_int(BinaryOp::Add, stride, -(pace.bursts_in_run as i64) * along);
+        let (passed, skipped) =
+            (ir.binary_int(BinaryOp::Mul, round, along), ir.binary(BinaryOp::Mul, run, skipped));
         let first = ir.binary(BinaryOp::Add, passed, skipped);
         for nth in 0..pace.burst {
             let distance = ir.binary_int(BinaryOp::Add, first, (nth * line) as i64);

@@ -19,7 +19,7 @@ use product::MicroKernels;
 
 pub fn write(name: &str, tasks: &Tasks, bindings: &Bindings) -> Result<Written> {
     let (tiled, mut scratch) = (&tasks.tiled, 0);
-    let mut writer = Writer::new(name, tiled, tiled.tiling.blocks(), [1; 3], DType::I64)?;
+    let mut writer = Writer::new(name, tiled, tiled.blocks(), [1; 3], DType::I64)?;
     writer.declare_arrays(tiled, bindings, &tasks.streamed);
     let check =
         tiled.formula.statements.iter().any(Statement::is_check).then(|| writer.declare_check());
@@ -39,9 +39,7 @@ pub fn write(name: &str, tasks: &Tasks, bindings: &Bindings) -> Result<Written> 
     let mut body =
         Body { tasks, check, kernels: MicroKernels { kernel: name, written: Vec::new() } };
     let block = writer.ir.block_index();
-    writer.for_each_tile(&tiled.tiling, tasks.interleaves, block, |writer| {
-        body.write(writer, &tasks.body)
-    });
+    writer.for_each_tile(tiled, tasks.interleaves, block, |writer| body.write(writer, &tasks.body));
     let callees = body.kernels.written.into_iter().map(|(_, function)| function).collect();
     Ok(Written { callees, scratch, ..writer.finish() })
 }

@@ -27,7 +27,7 @@ struct NestWriter<'a> {
     roots: Vec<Expr>,
     lanes: Option<&'a Lanes>,
     restarts: &'a [usize],
-    ahead: &'a [Ahead<Expr>],
+    ahead: &'a [Ahead],
     check: Option<(Var, Var)>,
 }
 
@@ -232,7 +232,7 @@ impl NestWriter<'_> {
 }
 
 /// Asks for the lines at `offsets`, for the vectors of `block`.
-fn request(writer: &mut Writer, block: &Block<'_>, offsets: &[Ahead<Expr>]) {
+fn request(writer: &mut Writer, block: &Block<'_>, offsets: &[Ahead]) {
     for &Ahead { buffer, at: offset, near } in offsets {
         let bytes = block.lanes.width * writer.ir.dtype_of(writer.buffers[&buffer]).size();
         let vectors_in_line = CACHE_LINE.div_ceil(bytes);

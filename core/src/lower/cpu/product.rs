@@ -2,6 +2,7 @@
 
 use super::micro::{Shape, micro_kernel};
 use crate::base::BinaryOp;
+use crate::index::Expr;
 use crate::ir::{Function, LoopKind, Stmt};
 use crate::lower::writer::Writer;
 use crate::plan::cpu::work::Multiply;
@@ -32,24 +33,47 @@ pub fn write(
     width: usize,
     kernels: &mut MicroKernels<'_>,
 ) {
-    let Multiply { matrices: [left, right, result], registers: (height, vectors), .. } = *multiply;
-    for_each_piece(writer, &multiply.rows, height, 1, |writer, rows| {
-        for_each_piece(writer, &multiply.columns, vectors, width, |writer, vectors| {
+    let Multiply { ref rows, ref columns, registers: (height, vectors), .. } = *multiply;
+    let mut across = |writer: &mut Writer, rows, count: Option<Expr>| {
+        for_each_piece(writer, columns, vectors, width, |writer, vectors| {
+            let known = |stride| writer.exprs.as_int(stride);
             let function = kernels.name_of(Shape {
                 rows,
+                counts_rows: count.is_some(),
                 vectors,
                 width,
-                left_strides: left.strides,
-                right_stride: right.strides.1,
-                result_stride: result.strides.0,
-                paces: multiply.fetches.iter().map(|fetch| fetch.pace).collect(),
+                strides: strides(multiply).map(known),
+                paces: multiply
+                    .fetches
+                    .iter()
+                    .map(|fetch| (fetch.pace, known(fetch.stride)))
+                    .collect(),
             });
-            writer.provided(multiply.is_due, |writer| call(writer, multiply, function));
+            writer.provided(multiply.is_due, |writer| call(writer, multiply, count, function));
         });
+    };
+    if rows.lens().is_some() || rows.is_multiple_of(height) {
+        return for_each_piece(writer, rows, height, 1, |writer, rows| across(writer, rows, None));
+    }
+    // A kernel for each count of rows would take long to compile, and a short tile is hardly faster than a whole one.
+    let (exprs, height) = (&mut writer.exprs, height.min(rows.longest()));
+    let (pieces, first, full) =
+        (exprs.parts(rows.len, height), rows.var(exprs), exprs.int(height as i64));
+    let left = exprs.sub(rows.len, first);
+    let count = exprs.binary(BinaryOp::Min, left, full);
+    let (start, end) = (writer.int(0), writer.index(pieces));
+    writer.count("piece", LoopKind::Serial, start, end, |writer, which| {
+        let start = writer.ir.binary_int(BinaryOp::Mul, which, height as i64);
+        writer.bind(rows.position, start);
+        across(writer, height, Some(count));
     });
 }
 
-fn call(writer: &mut Writer, multiply: &Multiply, function: String) {
+fn strides(Multiply { matrices: [left, right, result], .. }: &Multiply) -> [Expr; 4] {
+    [left.strides[0], left.strides[1], right.strides[1], result.strides[0]]
+}
+
+fn call(writer: &mut Writer, multiply: &Multiply, rows: Option<Expr>, function: String) {
     let zero = writer.exprs.int(0);
     let pointers = multiply.matrices.map(|matrix| {
         let start = writer
@@ -59,7 +83,13 @@ fn call(writer: &mut Writer, multiply: &Multiply, function: String) {
     });
     let mut args =
         [&pointers[..], &[writer.index(multiply.terms), writer.value(multiply.adds)]].concat();
+    let if_unknown = |writer: &mut Writer, stride| {
+        writer.exprs.as_int(stride).is_none().then(|| writer.index(stride))
+    };
+    args.extend(strides(multiply).into_iter().filter_map(|stride| if_unknown(writer, stride)));
+    args.extend(rows.map(|rows| writer.index(rows)));
     for fetch in &multiply.fetches {
+        args.extend(if_unknown(writer, fetch.stride));
         args.extend([writer.pointer(fetch.buffer, fetch.start), writer.index(fetch.done)]);
     }
     writer.ir.push(Stmt::Call { function, args });
@@ -90,11 +120,15 @@ fn for_each_piece(
             piece(writer, which, size)
         });
     }
-    let mut shorter: Vec<_> =
-        range.lens.iter().map(|len| len.div_ceil(unit) % size).filter(|&units| units > 0).collect();
-    shorter.sort_unstable();
-    shorter.dedup();
-    for units in shorter {
+    let is_possible = |&units: &usize| match range.lens() {
+        Some(lens) => lens.iter().any(|len| len.div_ceil(unit) % size == units),
+        None => {
+            let (step, turn) = (range.unit().coefficient as usize, size * unit);
+            let mut lens = (step..=range.longest()).step_by(step).take(turn);
+            lens.any(|len| len.div_ceil(unit) % size == units)
+        }
+    };
+    for units in (1..size).filter(is_possible) {
         let expected = writer.exprs.int(units as i64);
         let applies = writer.exprs.equal(left_over, expected);
         writer.scoped(|writer| writer.provided(applies, |writer| piece(writer, end, units)));

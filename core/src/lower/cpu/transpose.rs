@@ -61,7 +61,8 @@ pub fn write(writer: &mut Writer, transpose: &Transpose, width: usize) {
             writer.bind(VECTOR, block.first);
             let corner = writer.pointer(packed.buffer, corner);
             for (step, vector) in transposed(writer, square, width).into_iter().enumerate() {
-                let index = writer.int(step * packed.strides.1 as usize);
+                let index = writer.exprs.linear(&[(packed.strides[1], step as i64)], 0);
+                let index = writer.index(index);
                 writer.ir.store(corner, index, vector);
             }
         });

@@ -17,7 +17,8 @@ use crate::plan::{Binding, Bindings};
 pub fn write(name: &str, planned: &Blocks, bindings: &Bindings) -> Result<Written> {
     let Blocks { ref block, ref steps, threads, launched, ref spilled, status } = *planned;
     let (blocks, shape) = (block.tiled.tiling.blocks(), [threads.x as u32, threads.y as u32, 1]);
-    let mut writer = Writer::new(name, &block.tiled, launched, shape, DType::I32)?;
+    let mut writer =
+        Writer::new(name, &block.tiled, crate::index::Size::fixed(launched), shape, DType::I32)?;
     writer.declare_arrays(&block.tiled, bindings, &[]);
     let check = block
         .tiled
@@ -99,7 +100,7 @@ impl Body<'_> {
     /// The passes plan the barriers for shared memory. Those for global memory are written here.
     fn write(&self, writer: &mut Writer, index: Var) {
         self.allocate(writer, true);
-        writer.for_each_tile(&self.block.tiled.tiling, false, index, |writer| {
+        writer.for_each_tile(&self.block.tiled, false, index, |writer| {
             self.allocate(writer, false);
             let (mut read, mut written) = (FxHashSet::default(), FxHashSet::default());
             let mut has_waited = false;

@@ -55,12 +55,15 @@ impl Multiplication {
             exprs
                 .linear(&[(patch, self.multiplier.operands[side].size as i64), (place[side], 1)], 0)
         });
-        let ends = [self.product.rows.longest(), *row_stride].map(|end| exprs.int(end as i64));
+        let ends = [exprs.int(self.product.rows.longest() as i64), *row_stride];
         let fits = exprs.inside(&[row, column], &ends);
         let (stores, zero, run) = (exprs.and(is_own, fits), exprs.int(0), self.runs.var(exprs));
         let is_later = exprs.less(zero, run);
         let adds = exprs.and(stores, is_later);
-        let offset = exprs.linear(&[(*start, 1), (row, *row_stride as i64), (column, 1)], 0);
+        let offset = {
+            let one = exprs.int(1);
+            exprs.offset(&[*start, row, column], &[one, *row_stride, one])
+        };
 
         let (pointer, index) = writer.address(*result, offset);
         let ty = Type::Value { dtype: DType::F32, lanes: values.len() as u16 };

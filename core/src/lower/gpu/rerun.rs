@@ -11,6 +11,7 @@ pub fn guard(written: &mut Written, flags: Flags, multiprocessors: usize) {
     // Nearly always it only starts and stops, so a few blocks do the work of all.
     let (blocks, launched) = (launch.blocks, launch.blocks.min(multiprocessors as u32));
     launch.blocks = launched;
+    written.blocks = crate::index::Size::fixed(launched as usize);
     written.bindings.push(flags.memory);
     wrap(flags, &mut written.function, blocks.into(), launched.into());
 }

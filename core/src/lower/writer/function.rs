@@ -3,17 +3,19 @@
 use rustc_hash::FxHashMap;
 
 use crate::base::{BinaryOp, DType, Error, Result};
-use crate::index::{ArrayId, Expr, Exprs, VarSet};
+use crate::graph::LARGEST_SMALL;
+use crate::index::{ArrayId, Expr, Exprs, Interval, Monomial, Size, VarSet};
 use crate::ir::{Builder, Function, Launch, LoopKind, Scope, Space, Stmt, Type, Var};
 use crate::plan::nest::{Loop, Role, position};
 use crate::plan::stages::stage::{Storage, Tiled};
-use crate::plan::tiling::Tiling;
+use crate::plan::tiling::Cut;
 use crate::plan::{Binding, Bindings};
 
 /// The function of one launch.
 pub struct Written {
     pub function: Function,
     pub callees: Vec<Function>,
+    pub blocks: Size,
     /// What to pass for each parameter.
     pub bindings: Vec<Binding>,
     /// The bytes of scratch that each CPU thread needs.
@@ -24,6 +26,7 @@ pub struct Written {
 pub struct Writer {
     pub ir: Builder,
     pub exprs: Exprs,
+    blocks: Size,
     /// What to pass for each parameter so far.
     pub bindings: Vec<Binding>,
     pub buffers: FxHashMap<ArrayId, Var>,
@@ -39,20 +42,24 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Starts a kernel function for `tiled`, with no parameters yet.
+    /// Starts a kernel function for `tiled`, with no parameters yet but its sizes.
     pub fn new(
         name: &str,
         tiled: &Tiled,
-        blocks: usize,
+        blocks: Size,
         threads: [u32; 3],
         index_type: DType,
     ) -> Result<Self> {
-        let blocks = i32::try_from(blocks).map_err(|_| {
-            Error::Compile(format!("a kernel would need {blocks} blocks, which is too many"))
+        let most = i32::try_from(blocks.most()).map_err(|_| {
+            Error::Compile(format!(
+                "a kernel would need {} blocks, which is too many",
+                blocks.most()
+            ))
         })?;
-        Ok(Self {
-            ir: Builder::new(name, Some(Launch { blocks: blocks as u32, threads })),
+        let mut writer = Self {
+            ir: Builder::new(name, Some(Launch { blocks: most as u32, threads })),
             exprs: tiled.formula.exprs.clone(),
+            blocks,
             bindings: Vec::new(),
             buffers: FxHashMap::default(),
             lane: None,
@@ -60,7 +67,23 @@ impl Writer {
             bound: Vec::new(),
             known: FxHashMap::default(),
             learned: Vec::new(),
-        })
+        };
+        tiled.formula.exprs.parameters().for_each(|(index, size)| writer.declare_size(index, size));
+        Ok(writer)
+    }
+
+    /// Clamping it changes nothing, but tells the passes its bounds. Those are loose, so that neighbouring classes
+    /// with equal plans have equal source.
+    fn declare_size(&mut self, index: usize, size: Expr) {
+        const USUAL: i64 = 1 << 10;
+        let Interval { min, max } = self.exprs.bounds(size);
+        let (pointer, first) =
+            (self.param("size", DType::I64, false, Binding::Size(index)), self.int(0));
+        let mut value = self.ir.load(pointer, first, None);
+        value = self.ir.binary_int(BinaryOp::Max, value, min.min(LARGEST_SMALL as i64 + 1));
+        value = self.ir.binary_int(BinaryOp::Min, value, max.max(USUAL));
+        let value = self.ir.cast(self.index_type, value);
+        self.known.insert(size, value);
     }
 
     pub fn param(&mut self, name: &str, dtype: DType, writable: bool, binding: Binding) -> Var {
@@ -94,6 +117,7 @@ impl Writer {
         Written {
             function: self.ir.finish(),
             callees: Vec::new(),
+            blocks: self.blocks,
             bindings: self.bindings,
             scratch: 0,
         }
@@ -103,32 +127,33 @@ impl Writer {
     /// the sequence.
     pub fn for_each_tile(
         &mut self,
-        tiling: &Tiling,
+        Tiled { tiling, cuts, .. }: &Tiled,
         interleaves: bool,
         mut block: Var,
         body: impl FnOnce(&mut Self),
     ) {
         block = self.ir.cast(self.index_type, block);
         for dim in (0..tiling.dims.len()).rev().filter(|&dim| tiling.joined() != Some(dim)) {
-            let count = tiling.blocks_along(dim) as i64;
-            let own = self.ir.binary_int(BinaryOp::Rem, block, count);
-            block = self.ir.binary_int(BinaryOp::Div, block, count);
+            let count = self.value_as(self.index_type, cuts[dim].blocks);
+            let own = self.ir.binary(BinaryOp::Rem, block, count);
+            block = self.ir.binary(BinaryOp::Div, block, count);
             self.bound.extend([(position::BLOCK + dim, own), (position::TILE + dim, own)]);
         }
         let Some((dim, each)) = tiling.sequence.filter(|&(_, each)| each > 1) else {
             return body(self);
         };
-        let (exprs, tiles, blocks) =
-            (&mut self.exprs, tiling.dims[dim].tiles(), tiling.blocks_along(dim));
-        let all = Loop::fixed(exprs, position::STEP, tiles, Role::Kept);
-        let (owners, mut steps, mut tile) = all.split(exprs, each, position::BLOCK + dim);
+        let (exprs, Cut { tiles, blocks, .. }) = (&mut self.exprs, cuts[dim].clone());
+        let owners = Loop::fixed(exprs, position::BLOCK + dim, blocks, Role::Kept);
+        let (block, step) = (owners.var(exprs), exprs.index(position::STEP, each));
         assert!(interleaves || !tiling.is_joined, "joined parts take tiles in turn");
-        if interleaves {
-            let (block, step) = (owners.var(exprs), steps.var(exprs));
-            let ahead = exprs.linear(&[(block, -1)], (tiles + blocks - 1) as i64);
-            steps.len = exprs.quotient(ahead, blocks as i64);
-            tile = exprs.linear(&[(step, blocks as i64), (block, 1)], 0);
-        }
+        let (len, tile) = if interleaves {
+            let (left, passed) = (exprs.sub(tiles, block), exprs.mul(step, blocks));
+            (exprs.parts(left, blocks), exprs.add(passed, block))
+        } else {
+            let (first, len) = run_of_tiles(exprs, block, [tiles, blocks], each);
+            (len, exprs.add(first, step))
+        };
+        let steps = owners.with_open_len(exprs, position::STEP, len, each, Monomial::constant(1));
         let take_steps = |writer: &mut Self| {
             writer.repeat("step", &steps, |writer| {
                 let tile = writer.index(tile);
@@ -260,4 +285,23 @@ impl Writer {
             writer.ir.push(Stmt::Report { status, code, value });
         });
     }
+}
+
+/// The first tile of `block`, and how many it has. That is `each`, unless there can be too few to go round.
+fn run_of_tiles(
+    exprs: &mut Exprs,
+    block: Expr,
+    [tiles, blocks]: [Expr; 2],
+    each: usize,
+) -> (Expr, Expr) {
+    if !exprs.is_symbolic(tiles) {
+        let (first, each) = (exprs.linear(&[(block, each as i64)], 0), exprs.int(each as i64));
+        let left = exprs.sub(tiles, first);
+        return (first, exprs.binary(BinaryOp::Min, left, each));
+    }
+    let [first, end] = [block, exprs.linear(&[(block, 1)], 1)].map(|block| {
+        let share = exprs.mul(block, tiles);
+        exprs.div(share, blocks)
+    });
+    (first, exprs.sub(end, first))
 }

@@ -71,6 +71,7 @@ impl Writer {
                 self.ir.constant(self.int_type(expr, &[]), value)
             }
             Node::Const(value) => self.ir.constant(value.kind().dtype(), value),
+            Node::Parameter { .. } => unreachable!("each size is declared at the start"),
             Node::Var { position, .. } => {
                 // It is not remembered, because a position can be bound again in an inner scope.
                 return self

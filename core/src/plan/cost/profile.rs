@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use crate::base::{DType, Shape};
 use crate::index::{
     Action, ArrayId, Contraction, Expr, Formula, Node, Statement, VarSet, exact_type, first_step,
-    stride_along, wide_parts,
+    usual_stride, wide_parts,
 };
 use crate::plan::nest::Role;
 
@@ -40,11 +40,13 @@ pub struct Footprint {
 impl Access {
     fn new(formula: &mut Formula, statement: &Statement, array: ArrayId, indices: &[Expr]) -> Self {
         let shape = formula.shape(array);
-        let (offset, inside) =
-            (formula.exprs.flatten(indices, &shape), formula.inside(array, indices));
+        let (offset, inside) = (
+            formula.exprs.flatten(indices, &formula.arrays[array].extents),
+            formula.inside(array, indices),
+        );
         let (exprs, mut irregular) = (&mut formula.exprs, VarSet::default());
         let steps = SmallVec::<[_; 6]>::from_iter((0..statement.axes.len()).map(|axis| {
-            stride_along(exprs, offset, axis).unwrap_or_else(|| {
+            usual_stride(exprs, offset, axis).unwrap_or_else(|| {
                 irregular = irregular | VarSet::of(axis);
                 first_step(exprs, offset, axis).clamp(1, 1 << 56) as i64
             })

@@ -6,7 +6,7 @@
 use super::context::Context;
 use super::work::{Fetch, Pace, ROUND};
 use crate::base::DType;
-use crate::index::{ArrayId, Expr, Exprs, stride_along};
+use crate::index::{ArrayId, Expr, Exprs, step_along};
 use crate::plan::machine::CACHE_LINE;
 use crate::plan::nest::{Loop, Nest, position};
 use crate::plan::stages::stage::{Stage, Tiled};
@@ -18,7 +18,7 @@ struct Patch {
     start: Expr,
     dtype: DType,
     runs: usize,
-    stride: i64,
+    stride: Expr,
     /// The cache lines that one run touches.
     lines: usize,
 }
@@ -33,15 +33,16 @@ impl Patch {
     ) -> Option<Self> {
         let mut moves = Vec::new();
         for range in loops.iter().filter(|range| range.longest() > 1) {
-            let stride = stride_along(exprs, offset, range.position)?;
-            moves.extend((stride != 0).then_some((stride, range.longest())));
+            let stride = step_along(exprs, offset, range.position)?;
+            let usual = exprs.bounds(stride).max;
+            moves.extend((usual != 0).then_some((usual, range.longest(), stride)));
         }
         moves.sort_unstable();
-        let [(1, len), (stride, runs)] = moves[..] else { return None };
+        let [(1, len, _), (usual, runs, stride)] = moves[..] else { return None };
         let zero = exprs.int(0);
         let is_looped = |at| loops.iter().any(|range| range.position == at);
         let start = exprs.substitute_with(offset, |at| is_looped(at).then_some(zero));
-        let straddles = !(stride as usize * dtype.size()).is_multiple_of(CACHE_LINE);
+        let straddles = !(usual as usize * dtype.size()).is_multiple_of(CACHE_LINE);
         let lines = (len * dtype.size()).div_ceil(CACHE_LINE) + usize::from(straddles);
         Some(Self { buffer, start, dtype, runs, stride, lines })
     }
@@ -49,9 +50,9 @@ impl Patch {
     /// How to get through it in `rounds`, unless that would take bursts which stall the processor.
     fn pace(&self, rounds: usize) -> Option<Pace> {
         const LONGEST_BURST: usize = 8;
-        let Self { dtype, runs, stride, lines, .. } = *self;
+        let Self { dtype, runs, lines, .. } = *self;
         let burst = (1..=LONGEST_BURST).find(|burst| runs * lines.div_ceil(*burst) <= rounds)?;
-        Some(Pace { dtype, runs, stride, burst, bursts_in_run: lines.div_ceil(burst) })
+        Some(Pace { dtype, runs, burst, bursts_in_run: lines.div_ceil(burst) })
     }
 }
 
@@ -113,14 +114,14 @@ fn coming_patches(
             let Some(mut patch) = prefetcher.patch(exprs, buffer, address[0], loops) else {
                 continue;
             };
-            let Some(step) = stride_along(exprs, patch.start, blocks.position) else { continue };
-            let next_block = exprs.linear(&[(patch.start, 1)], step);
+            let Some(step) = step_along(exprs, patch.start, blocks.position) else { continue };
+            let (next_block, passed) = (exprs.add(patch.start, step), exprs.mul(which, step));
             let along_sequence = context
                 .sequence
-                .and_then(|(dim, _)| stride_along(exprs, patch.start, position::TILE + dim))
-                .filter(|&stride| stride != 0);
+                .and_then(|(dim, _)| step_along(exprs, patch.start, position::TILE + dim))
+                .filter(|&stride| exprs.as_int(stride) != Some(0));
             let next_tile = along_sequence
-                .map(|stride| exprs.linear(&[(patch.start, 1), (which, -step)], stride));
+                .map(|stride| exprs.linear(&[(patch.start, 1), (passed, -1), (stride, 1)], 0));
             patch.start = exprs.select(has_next, next_block, next_tile.unwrap_or(next_block));
             let is_due = if next_tile.is_some() { *is_read } else { exprs.and(*is_read, has_next) };
             patches.push((patch, is_due));
@@ -153,6 +154,7 @@ pub fn fetches(
         Some(Fetch {
             buffer: patch.buffer,
             start: patch.start,
+            stride: patch.stride,
             pace,
             done: exprs.select(is_due, done, all),
         })

@@ -34,21 +34,21 @@ pub fn cost_along(exprs: &mut Exprs, value: Expr, range: &Loop, width: usize) ->
     let Some(&(buffer, _)) = exprs.loads(&[value]).first() else { return 0.0 };
     let nowhere = exprs.int(0);
     let write = Write { fold: Some(ReduceOp::Sum), ..Write::plain(exprs, buffer, nowhere, value) };
-    let loops = vec![Loop { role: Role::Kept, ..range.clone() }];
+    let loops = vec![range.in_role(Role::Kept)];
     let nest = Nest { loops, writes: vec![write], ..Nest::default() };
     Arrangement::new(exprs, nest, width).separated(exprs, width).cost
 }
 
-/// The divisors with which `roots` take the variable of `range` apart into several axes.
-pub fn periods(exprs: &Exprs, roots: &[Expr], range: &Loop) -> Vec<usize> {
+/// The divisors with which `roots` take the variable of `range` apart into several axes, shortest first.
+pub fn periods(exprs: &Exprs, roots: &[Expr], range: &Loop) -> Vec<Expr> {
     let period = |node| {
         let (value, divisor) =
-            exprs.as_division(BinaryOp::Div, node).or(exprs.as_division(BinaryOp::Rem, node))?;
+            exprs.as_digit(BinaryOp::Div, node).or(exprs.as_digit(BinaryOp::Rem, node))?;
         let is_digit = stride_along(exprs, value, range.position) == Some(1);
-        (is_digit && (divisor as usize) < range.longest()).then_some(divisor as usize)
+        (is_digit && exprs.least(divisor) < range.longest()).then_some(divisor)
     };
     let mut periods: Vec<_> = exprs.reachable(roots).into_iter().filter_map(period).collect();
-    periods.sort_unstable();
+    periods.sort_unstable_by_key(|&period| (exprs.most(period), period));
     periods.dedup();
     periods
 }
@@ -110,9 +110,10 @@ impl Arrangement {
         {
             let (roots, mut candidates) = (self.nest.roots(), Vec::new());
             for (which, range) in self.nest.loops.iter().enumerate() {
-                let periods = periods(exprs, &roots, range);
+                let mut periods = periods(exprs, &roots, range);
                 // An uneven split would make one loop's length depend on another, and so fix their order.
-                for period in periods.into_iter().filter(|&period| range.is_multiple_of(period)) {
+                periods.retain(|&period| range.has_whole_turns(exprs, period));
+                for period in periods {
                     let mut nest = self.nest.clone();
                     nest.split(exprs, which, period, position);
                     candidates.push(Self::new(exprs, nest, width));

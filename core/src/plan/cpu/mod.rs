@@ -63,7 +63,7 @@ fn tasks(
         !is_lone_product && tiled.stages.iter().any(|stage| matches!(stage, Stage::Product(_)));
     let streamed = stream::streamed(kernel, &tiled, cpu, chooser);
     let distant = distant(kernel, &tiled, cpu, &streamed);
-    let mut ahead = rows_ahead::plan(&tiled.formula.exprs, &tiled, &distant);
+    let mut ahead = rows_ahead::plan(&mut tiled, &distant);
     if ahead.iter().any(|own| !own.is_empty()) && !chooser.flag("prefetch", true) {
         ahead.iter_mut().for_each(Vec::clear);
     }
@@ -97,7 +97,7 @@ fn any_nest(
     context: &mut Context<'_, '_>,
     nest: Nest,
     streamed: &[ArrayId],
-    ahead: &[Ahead<i64>],
+    ahead: &[Ahead],
 ) -> Vec<Work> {
     if let Some(recurrence) = Recurrence::of(&context.formula.exprs, &nest) {
         return recurrence.plan(context, ahead).into();

@@ -16,7 +16,7 @@ const PARTS: usize = LANE + 4;
 const LONGEST_RUN: usize = 256;
 
 /// `ahead` is what it fetches for later.
-pub fn plan(context: &mut Context<'_, '_>, nest: Nest, ahead: &[Ahead<i64>]) -> Work {
+pub fn plan(context: &mut Context<'_, '_>, nest: Nest, ahead: &[Ahead]) -> Work {
     const MOST_ABREAST: usize = 8;
     let [loops, window, unroll] = ["loops", "window", "unroll"].map(|choice| context.name(choice));
     let (width, registers) = (context.width(), context.cpu.unit.registers());

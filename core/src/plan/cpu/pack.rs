@@ -9,19 +9,19 @@ use super::nest;
 use super::transpose::squares;
 use super::work::{Panel, Work};
 use crate::base::DType;
-use crate::index::{Expr, Exprs, Node, stride_along};
+use crate::index::{Expr, Exprs, Node, step_along};
 use crate::plan::nest::{Loop, Nest, Role, Write};
 use crate::plan::stages::stage::Storage;
 
-/// The operand as it lies in memory, if it is an unguarded f32 load with constant strides.
-fn in_place(exprs: &Exprs, value: Expr, across: &Loop, depth: &Loop) -> Option<Panel> {
-    let Node::Load { array, dtype: DType::F32, ref indices } = *exprs.node(value) else {
+/// The operand as it lies in memory, if it is an unguarded f32 load with even strides.
+fn in_place(exprs: &mut Exprs, value: Expr, across: &Loop, depth: &Loop) -> Option<Panel> {
+    let Node::Load { array, dtype: DType::F32, indices } = exprs.node(value).clone() else {
         return None;
     };
-    let strides = (
-        stride_along(exprs, indices[0], across.position)?,
-        stride_along(exprs, indices[0], depth.position)?,
-    );
+    let strides = [
+        step_along(exprs, indices[0], across.position)?,
+        step_along(exprs, indices[0], depth.position)?,
+    ];
     exprs.is(indices[1], true).then_some(Panel { buffer: array, offset: indices[0], strides })
 }
 
@@ -45,7 +45,7 @@ fn copy(
     to: Panel,
     value: Expr,
 ) -> Work {
-    let loops = loops.map(|range| Loop { role: Role::Kept, ..range.clone() }).into();
+    let loops = loops.map(|range| range.in_role(Role::Kept)).into();
     let writes = vec![Write::plain(&mut context.formula.exprs, to.buffer, to.offset, value)];
     let subject = context.name(side);
     let product = std::mem::replace(&mut context.subject, subject);
@@ -87,10 +87,16 @@ fn choose(
     })
 }
 
+/// The length of the panel's step in depth, at the greatest sizes.
+fn step(exprs: &Exprs, panel: Panel) -> u64 {
+    let bounds = exprs.bounds(panel.strides[1]);
+    bounds.min.unsigned_abs().max(bounds.max.unsigned_abs())
+}
+
 /// A step in depth of at most this many elements keeps an operand dense enough in the cache, unless
 /// it is a power of two.
-fn is_dense(stride: i64) -> bool {
-    stride.abs() <= 128 || stride.abs() <= 2048 && stride % 64 != 0
+fn is_dense(stride: u64) -> bool {
+    stride <= 128 || stride <= 2048 && !stride.is_multiple_of(64)
 }
 
 /// The left operand is broadcast an element at a time, so any layout will do: it is packed along
@@ -101,8 +107,8 @@ pub fn left(
     rows: &Loop,
     depth: &Loop,
 ) -> (Panel, Vec<Work>) {
-    let as_it_lies = in_place(&context.formula.exprs, value, rows, depth);
-    let as_it_lies = as_it_lies.map(|panel| (panel, is_dense(panel.strides.1)));
+    let as_it_lies = in_place(&mut context.formula.exprs, value, rows, depth);
+    let as_it_lies = as_it_lies.map(|panel| (panel, is_dense(step(&context.formula.exprs, panel))));
     let by_rows = match choose(context, "left", value, [rows, depth], as_it_lies) {
         Packing::InPlace(panel) => return (panel, Vec::new()),
         Packing::Copied { along_depth } => along_depth,
@@ -113,11 +119,8 @@ pub fn left(
     let terms = [(outer.var(exprs), stride as i64), (inner.var(exprs), 1)];
     let offset = exprs.linear(&terms, 0);
     let buffer = context.new_buffer("left", DType::F32, Storage::Tile(outer.longest() * stride));
-    let packed = Panel {
-        buffer,
-        offset,
-        strides: if by_rows { (stride as i64, 1) } else { (1, stride as i64) },
-    };
+    let strides = if by_rows { [stride, 1] } else { [1, stride] };
+    let packed = Panel::new(&mut context.formula.exprs, buffer, offset, strides);
     (packed, vec![copy(context, "left", [outer, inner], packed, value)])
 }
 
@@ -142,9 +145,10 @@ pub fn right(
     panels: &Panels,
 ) -> (Panel, Vec<Work>) {
     let (width, panel) = (context.width(), panels.width);
-    let as_it_lies = in_place(&context.formula.exprs, value, columns, depth)
-        .filter(|it| it.strides.0 == 1 && columns.is_multiple_of(width))
-        .map(|it| (it, !panels.are_reused || it.strides.1.abs() <= 2 * panel as i64));
+    let exprs = &mut context.formula.exprs;
+    let as_it_lies = in_place(exprs, value, columns, depth)
+        .filter(|it| exprs.as_int(it.strides[0]) == Some(1) && columns.is_multiple_of(width))
+        .map(|it| (it, !panels.are_reused || step(exprs, it) <= 2 * panel as u64));
     let is_transposed = match choose(context, "right", value, [columns, depth], as_it_lies) {
         Packing::InPlace(panel) => return (panel, Vec::new()),
         Packing::Copied { along_depth } => along_depth,
@@ -168,7 +172,7 @@ pub fn right(
     ];
     let offset = exprs.linear(&terms, 0);
     let buffer = context.new_buffer("right", DType::F32, Storage::Tile(blocks * size));
-    let packed = Panel { buffer, offset, strides: (1, panel as i64) };
+    let packed = Panel::new(&mut context.formula.exprs, buffer, offset, [1, panel]);
 
     if is_transposed {
         return (packed, vec![squares(context, value, [columns, depth], panels.needed, packed)]);

@@ -8,11 +8,12 @@ use super::context::Context;
 use super::loops::periods;
 use super::pack::{self, Panels};
 use super::work::{LANE, Multiply, Panel, Work};
-use crate::index::{Expr, stride_along};
+use crate::base::BinaryOp;
+use crate::index::{Expr, Exprs, Monomial, usual_stride};
 use crate::plan::cost::arithmetic::{DEEPEST, register_tiles};
 use crate::plan::cost::count::LONGEST_RUN;
 use crate::plan::machine::CACHE_LINE;
-use crate::plan::nest::position;
+use crate::plan::nest::{Loop, Role, position};
 use crate::plan::region::Region;
 use crate::plan::stages::stage::Product;
 
@@ -35,7 +36,7 @@ fn choose_depth(context: &mut Context<'_, '_>, product: &Product) -> usize {
     let (exprs, depth) = (&context.formula.exprs, product.depth.longest());
     let is_masked = exprs.vars(product.counts).contains(product.depth.position);
     let is_transposed = exprs.loads(&[product.left]).iter().any(|(buffer, address)| {
-        let stride = stride_along(exprs, address[0], product.depth.position);
+        let stride = usual_stride(exprs, address[0], product.depth.position);
         let line = (CACHE_LINE / size_of::<f32>()) as u64;
         context.is_input(*buffer) && stride.is_some_and(|stride| stride.unsigned_abs() >= line)
     });
@@ -47,12 +48,52 @@ fn choose_depth(context: &mut Context<'_, '_>, product: &Product) -> usize {
     // Where the depth is several axes, a block holds the inner ones whole.
     let periods = periods(exprs, &[product.left, product.right], &product.depth);
     let even = |deepest: usize| {
-        let unit = periods.iter().copied().filter(|&period| period <= deepest).max().unwrap_or(16);
+        let unit =
+            periods.iter().map(|&it| exprs.most(it)).rfind(|&it| it <= deepest).unwrap_or(16);
         depth.div_ceil(depth.div_ceil(deepest)).next_multiple_of(unit)
     };
     let options = [deepest, DEEPEST, DEEPEST / 2, 2 * DEEPEST, DEEPEST / 4].map(even);
     let least = depth.div_ceil(LONGEST_RUN).min(options[0]);
     context.chooser.number(&context.name("depth"), options.into(), least..=MOST_TERMS)
+}
+
+/// Cuts the depth into blocks of at most `deepest` steps: the loop over the blocks, the loop over one, and what the
+/// variable of the depth is replaced by, in turn.
+///
+/// A block holds whole turns of an inner axis whose extent is symbolic, or lies within one. Otherwise packing would
+/// divide by that extent for each element.
+fn cut_depth(exprs: &mut Exprs, product: &Product, deepest: usize) -> (Loop, Loop, Vec<Expr>) {
+    let depth = &product.depth;
+    let mut periods = periods(exprs, &[product.left, product.right], depth);
+    periods.retain(|&period| exprs.is_symbolic(period) && depth.has_whole_turns(exprs, period));
+    let fitting = periods.iter().copied().rfind(|&period| exprs.most(period) <= deepest);
+    let (None, Some(&period)) = (fitting, periods.first()) else {
+        let size = match fitting.filter(|_| depth.longest() > deepest) {
+            Some(period) => exprs.linear(&[(period, (deepest / exprs.most(period)) as i64)], 0),
+            None => exprs.int(deepest as i64),
+        };
+        let (blocks, block, step) = depth.split(exprs, size, DEPTH_BLOCK);
+        return (blocks, block, vec![step]);
+    };
+    let (turns, in_each) = (exprs.div(depth.len, period), exprs.parts(period, deepest));
+    let (count, any) = (exprs.mul(turns, in_each), Monomial::constant(1));
+    let most = depth.longest().div_ceil(exprs.least(period)) * exprs.most(in_each);
+    let blocks = depth.with_open_len(exprs, DEPTH_BLOCK, count, most, any.clone());
+    let (which, size) = (blocks.var(exprs), exprs.int(deepest as i64));
+    let [turn, part] = [BinaryOp::Div, BinaryOp::Rem].map(|op| exprs.binary(op, which, in_each));
+    let left = exprs.linear(&[(period, 1), (part, -(deepest as i64))], 0);
+    let len = exprs.binary(BinaryOp::Min, left, size);
+    let block = depth.with_open_len(exprs, depth.position, len, deepest, any);
+    let (start, within) = (
+        exprs.mul(turn, period),
+        Loop::fixed(exprs, depth.position, period, Role::Folded).var(exprs),
+    );
+    let step = block.var(exprs);
+    (
+        blocks,
+        block,
+        vec![exprs.add(start, within), exprs.linear(&[(part, deepest as i64), (step, 1)], 0)],
+    )
 }
 
 /// The rows, and the vectors across, of the register tile.
@@ -92,20 +133,18 @@ pub fn plan(
     let ((height, vectors), deepest) =
         (choose_registers(context, product), choose_depth(context, product));
     let (width, exprs) = (context.width(), &mut context.formula.exprs);
-    let (blocks, block, step) = depth.split(exprs, deepest, DEPTH_BLOCK);
+    let (blocks, block, steps) = cut_depth(exprs, product, deepest);
     let [left, right, counts] = [product.left, product.right, product.counts].map(|root| {
-        exprs.substitute_with(root, |position| (position == depth.position).then_some(step))
+        steps.iter().fold(root, |root, &step| {
+            exprs.substitute_with(root, |at| (at == depth.position).then_some(step))
+        })
     });
     let (zero, which) = (exprs.int(0), blocks.var(exprs));
     let is_later_block = exprs.less(zero, which);
     let add = exprs.or(product.adds, is_later_block);
-    let terms =
-        [(product.start, 1), (rows.var(exprs), product.row_stride as i64), (columns.var(exprs), 1)];
-    let result = Panel {
-        buffer: product.result,
-        offset: exprs.linear(&terms, 0),
-        strides: (product.row_stride as i64, 1),
-    };
+    let (one, place) = (exprs.int(1), [product.start, rows.var(exprs), columns.var(exprs)]);
+    let offset = exprs.offset(&place, &[one, product.row_stride, one]);
+    let result = Panel { buffer: product.result, offset, strides: [product.row_stride, one] };
 
     // A block that adds to nothing is never skipped, since it must at least clear the results.
     let (is_first, in_block) = (exprs.not(add), Region::default().whole(exprs, &block));

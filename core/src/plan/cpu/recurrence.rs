@@ -10,7 +10,7 @@ use super::nest;
 use super::work::{Ahead, LANE, Work};
 use crate::base::Kind;
 use crate::index::{ArrayId, Expr, Exprs, Memo, Node, stride_along};
-use crate::plan::nest::{Loop, Nest, Role, Write};
+use crate::plan::nest::{Nest, Role, Write};
 use crate::plan::stages::stage::Storage;
 
 /// The variable of the stretch, and its most elements.
@@ -39,7 +39,7 @@ impl Recurrence {
         Some(Self { nest, stride })
     }
 
-    pub fn plan(mut self, context: &mut Context<'_, '_>, ahead: &[Ahead<i64>]) -> [Work; 2] {
+    pub fn plan(mut self, context: &mut Context<'_, '_>, ahead: &[Ahead]) -> [Work; 2] {
         let (own, last) = (self.nest.writes[0].buffer, self.nest.loops.len() - 1);
         let dtype = context.formula.arrays[own].dtype;
         let previous = context.new_buffer("previous", dtype, Storage::None);
@@ -106,7 +106,7 @@ impl Recurrence {
         parts.sort_unstable();
         parts.dedup();
 
-        let loops = vec![Loop { role: Role::Kept, ..inner.clone() }];
+        let loops = vec![inner.in_role(Role::Kept)];
         let (mut ahead, mut memo) = (Nest { loops, ..Nest::default() }, Memo::default());
         for part in parts {
             let dtype = context.formula.exprs.kind(part).dtype();

@@ -4,7 +4,7 @@ use super::context::Context;
 use super::nest;
 use super::work::{Ahead, Work};
 use crate::base::BinaryOp;
-use crate::index::{ArrayId, Expr, Exprs, Formula, stride_along};
+use crate::index::{ArrayId, Expr, Exprs, Formula, Monomial, stride_along};
 use crate::plan::choices::Chooser;
 use crate::plan::kernel::Kernel;
 use crate::plan::machine::Cpu;
@@ -61,7 +61,7 @@ pub fn plan(
     context: &mut Context<'_, '_>,
     mut nest: Nest,
     streamed: &[ArrayId],
-    ahead: &[Ahead<i64>],
+    ahead: &[Ahead],
 ) -> Vec<Work> {
     let (width, exprs) = (context.width(), &mut context.formula.exprs);
     let first = nest.writes.iter().find(|to| streamed.contains(&to.buffer) && to.fold.is_none());
@@ -73,7 +73,7 @@ pub fn plan(
         return vec![nest::plan(context, nest, ahead)];
     };
     let mut outer = nest.loops.clone();
-    let (run, zero) = (Loop { role: Role::Kept, ..outer.remove(which) }, exprs.int(0));
+    let (run, zero) = (outer.remove(which).in_role(Role::Kept), exprs.int(0));
     let start = exprs.substitute_with(offset, |at| (at == run.position).then_some(zero));
     let past = exprs.remainder(start, width as i64);
     if past == zero {
@@ -100,8 +100,14 @@ pub fn plan(
 
 /// The first `head` steps of `run`, which are fewer than `width`, and the rest.
 fn cut_at(exprs: &mut Exprs, run: &Loop, head: Expr, width: usize) -> [Loop; 2] {
-    let rests =
-        run.lens.iter().flat_map(|&len| (0..width).map(move |head| len.saturating_sub(head)));
     let rest = exprs.sub(run.len, head);
-    [run.with_lens(run.position, head, 0..width), run.with_lens(run.position, rest, rests)]
+    let rest = match run.lens() {
+        Some(lens) => {
+            let rests =
+                lens.iter().flat_map(|&len| (0..width).map(move |head| len.saturating_sub(head)));
+            run.with_lens(run.position, rest, rests)
+        }
+        None => run.with_open_len(exprs, run.position, rest, run.longest(), Monomial::constant(1)),
+    };
+    [run.with_lens(run.position, head, 0..width), rest]
 }

@@ -5,7 +5,7 @@ use super::loops::arrangements;
 use super::nest;
 use super::work::{Ahead, Panel, Transpose, Work};
 use crate::base::DType;
-use crate::index::{Expr, Exprs, Memo, Node, stride_along};
+use crate::index::{Expr, Exprs, Memo, Node, stride_along, usual_stride};
 use crate::plan::nest::{Loop, Nest, Role};
 use crate::plan::stages::stage::Storage;
 
@@ -38,7 +38,7 @@ impl Transposing {
     }
 
     /// Block by block, transposes those loads into scratch, and then runs the map.
-    pub fn plan(self, context: &mut Context<'_, '_>, ahead: &[Ahead<i64>]) -> Work {
+    pub fn plan(self, context: &mut Context<'_, '_>, ahead: &[Ahead]) -> Work {
         const BLOCK: usize = 64;
         let Self { mut nest, across, down } = self;
         let place = |nest: &Nest, position| {
@@ -60,7 +60,7 @@ impl Transposing {
             let len = rows.longest().next_multiple_of(width) * stride;
             let buffer = context.new_buffer("transposed", DType::F32, Storage::Tile(len));
             memo.insert(load, context.formula.exprs.load(buffer, DType::F32, &[offset, always]));
-            let packed = Panel { buffer, offset, strides: (1, stride as i64) };
+            let packed = Panel::new(&mut context.formula.exprs, buffer, offset, [1, stride]);
             body.push(squares(context, load, [&columns, &rows], always, packed));
         }
         nest.map_roots(|root| context.formula.exprs.rewrite(root, &mut memo, &mut |_, _| None));
@@ -90,7 +90,7 @@ fn crossing_loads(exprs: &Exprs, nest: &Nest, across: usize, down: usize) -> Vec
     let crosses = |&node: &Expr| match exprs.node(node) {
         Node::Load { dtype, indices, .. } if dtype.is_float() => {
             stride_along(exprs, indices[0], down) == Some(1)
-                && stride_along(exprs, indices[0], across).is_some_and(|stride| stride.abs() > 4)
+                && usual_stride(exprs, indices[0], across).is_some_and(|stride| stride.abs() > 4)
         }
         _ => false,
     };

@@ -4,7 +4,7 @@
 //! fifty-six. They are also eight independent sums, and they test each bound only once.
 
 use crate::base::{BinaryOp, Kind, ReduceOp};
-use crate::index::{Exprs, stride_along};
+use crate::index::{Exprs, usual_stride};
 use crate::plan::nest::{Loop, Nest, Role, Write};
 
 /// The most terms of one result that are written out.
@@ -42,7 +42,7 @@ pub fn sliding_loops(exprs: &Exprs, nest: &Nest, vector: Option<usize>) -> Optio
         offsets.iter().any(|&offset| {
             let mut steps = pair.map(|which| {
                 let range = &nest.loops[which];
-                let stride = stride_along(exprs, offset, range.position).unwrap_or(0);
+                let stride = usual_stride(exprs, offset, range.position).unwrap_or(0);
                 (stride.unsigned_abs() as usize, range.longest())
             });
             steps.sort_unstable();
@@ -87,7 +87,7 @@ fn unroll_terms(exprs: &mut Exprs, nest: &mut Nest, which: usize) {
 
 fn unroll_results(exprs: &mut Exprs, nest: &mut Nest, which: usize, most: usize) {
     let range = &nest.loops[which];
-    let shortest = range.lens[range.lens.len() - 1];
+    let shortest = range.shortest();
     // A result that is added to what is there may not be computed twice.
     let count = match nest.writes[0].merge {
         Some(_) => largest_divisor(range, most),

@@ -44,7 +44,7 @@ pub struct VectorNest {
     /// The positions of the loops whose every iteration starts new accumulators.
     pub restarts: Vec<usize>,
     /// What each vector fetches ahead.
-    pub ahead: Vec<Ahead<Expr>>,
+    pub ahead: Vec<Ahead>,
 }
 
 /// The variables of the vector within a loop, and of the lane within the vector.
@@ -86,10 +86,10 @@ pub struct Masked {
 
 /// What to fetch of an input.
 #[derive(Clone, Copy)]
-pub struct Ahead<Place> {
+pub struct Ahead {
     pub buffer: ArrayId,
     /// First a distance in elements from what is being read, and then an offset.
-    pub at: Place,
+    pub at: Expr,
     /// Whether it is read soon enough to belong in the first cache.
     pub near: bool,
 }
@@ -100,7 +100,13 @@ pub struct Panel {
     pub buffer: ArrayId,
     pub offset: Expr,
     /// Between its rows or columns, and between its steps in depth.
-    pub strides: (i64, i64),
+    pub strides: [Expr; 2],
+}
+
+impl Panel {
+    pub fn new(exprs: &mut Exprs, buffer: ArrayId, offset: Expr, strides: [usize; 2]) -> Self {
+        Self { buffer, offset, strides: strides.map(|stride| exprs.int(stride as i64)) }
+    }
 }
 
 /// Stores `value`, which is contiguous in `depth`, so that it is contiguous in `columns`. It writes whole
@@ -136,6 +142,8 @@ pub struct Multiply {
 pub struct Fetch {
     pub buffer: ArrayId,
     pub start: Expr,
+    /// Between its runs.
+    pub stride: Expr,
     pub pace: Pace,
     pub done: Expr,
 }
@@ -148,7 +156,6 @@ pub const ROUND: usize = 16;
 pub struct Pace {
     pub dtype: DType,
     pub runs: usize,
-    pub stride: i64,
     pub burst: usize,
     pub bursts_in_run: usize,
 }

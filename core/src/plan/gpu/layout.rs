@@ -186,9 +186,11 @@ fn deal(
         (exprs.index(position, trips), exprs.index(LANE, width), exprs.int(all as i64));
     let first = exprs.linear(&[(trip, (threads * width) as i64), (thread, width as i64)], 0);
     let mut inside = exprs.less(first, end);
-    for (which, range) in loops.iter().enumerate().filter(|(_, range)| range.lens.len() > 1) {
+    for (which, range) in
+        loops.iter().enumerate().filter(|(_, range)| range.shortest() < range.longest())
+    {
         let inner = points(&loops[which + 1..]);
-        if range.lens.iter().any(|len| !(len * inner).is_multiple_of(width)) {
+        if !(range.unit().coefficient as usize * inner).is_multiple_of(width) {
             return None;
         }
         let within = exprs.remainder(first, (range.longest() * inner) as i64);

@@ -169,7 +169,7 @@ impl Call {
             (&self.kernel.formula, self.result, draft.job.bindings.clone());
         self.packed.into_iter().for_each(|packed| packed.launch(draft, &mut bindings));
         if !formula.outputs.contains(&result) {
-            bindings[result] = draft.workspace(formula.type_of(result).bytes());
+            bindings[result] = draft.workspace(formula.bytes(result));
         }
         let arrays = self.operands.into_iter().chain([result]).chain(self.bias);
         draft.launch(Method::Library(self.gemm, arrays.collect()), bindings.clone());

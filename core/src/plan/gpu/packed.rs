@@ -42,7 +42,7 @@ impl Packed {
     /// Adds its launch, and its workspace to `bindings`, which must end with the array before it.
     pub fn launch(self, draft: &mut Draft<'_, '_>, bindings: &mut Bindings) {
         let formula = &self.kernel.formula;
-        let array = bindings.push(draft.workspace(formula.type_of(formula.outputs[0]).bytes()));
+        let array = bindings.push(draft.workspace(formula.bytes(formula.outputs[0])));
         debug_assert_eq!(array, formula.outputs[0]);
         draft.then(&format!("pack{}", draft.steps.len()), self.kernel, bindings.clone());
     }

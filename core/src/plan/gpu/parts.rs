@@ -64,7 +64,7 @@ pub fn add(draft: &mut Draft<'_, '_>, kernel: &Kernel, parts: &[Part]) {
     for array in parts.iter().flat_map(|part| [part.inputs(kernel), part.running(kernel)].concat())
     {
         if [&formula.inputs, &formula.outputs, &passed].iter().all(|list| !list.contains(&array)) {
-            bindings[array] = draft.workspace(formula.type_of(array).bytes());
+            bindings[array] = draft.workspace(formula.bytes(array));
             passed.push(array);
         }
     }

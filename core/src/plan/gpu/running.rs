@@ -52,7 +52,7 @@ pub fn keep_running_results(block: &mut Block, maxima: &[(ArrayId, Vec<ArrayId>)
 fn move_to_tile(block: &mut Block, stage: usize, loops: &[Loop], write: &mut Write) -> Running {
     let exprs = &mut block.tiled.formula.exprs;
     let used = loops.iter().filter(|range| exprs.vars(write.offset).contains(range.position));
-    let loops: Vec<_> = used.map(|range| Loop { role: Role::Kept, ..range.clone() }).collect();
+    let loops: Vec<_> = used.map(|range| range.in_role(Role::Kept)).collect();
     let shape: Vec<_> = loops.iter().map(Loop::longest).collect();
     let vars: Vec<_> = loops.iter().map(|range| range.var(exprs)).collect();
     let offset = exprs.flatten(&vars, &shape);

@@ -29,8 +29,7 @@ pub fn fill(draft: &mut Draft<'_, '_>, bindings: &mut Bindings, block: &mut Bloc
     let Some(residues) = storage.ids().find(|&at| storage[at] == Storage::Residues) else {
         return;
     };
-    let (memory, mut cleared) =
-        (draft.workspace(kernel.formula.type_of(target).bytes()), bindings.clone());
+    let (memory, mut cleared) = (draft.workspace(kernel.formula.bytes(target)), bindings.clone());
     (cleared[target], storage[residues]) = (memory, Storage::Output);
     *bindings = storage.ids().map(|at| if at < residues { bindings[at] } else { memory }).collect();
     draft.then("clear", filling_kernel(kernel, target, None), cleared);

@@ -55,8 +55,7 @@ fn reads(block: &mut Block) -> Vec<Read> {
             let Node::Load { array, indices, .. } = exprs.node(load).clone() else { continue };
             let is_input = matches!(storage[array], Storage::Input | Storage::Overwritten(_));
             let used = nest.loops.iter().filter(|range| exprs.vars(load).contains(range.position));
-            let mut loops: Vec<_> =
-                used.map(|range| Loop { role: Role::Kept, ..range.clone() }).collect();
+            let mut loops: Vec<_> = used.map(|range| range.in_role(Role::Kept)).collect();
             if !is_input
                 || points(&loops) < FEWEST
                 || indices.iter().any(|&at| exprs.reads_memory(at))

@@ -28,7 +28,8 @@ pub fn launch(draft: &mut Draft<'_, '_>, mut block: Block, bindings: &Bindings, 
     let launched = if spilled.is_empty() { blocks } else { blocks.min(2 * gpu.multiprocessors) };
     let mut memory = draft.bind(&block.tiled, bindings);
     for spill in &spilled {
-        memory.bindings[spill.tile] = draft.workspace(launched * spill.bytes);
+        memory.bindings[spill.tile] =
+            draft.workspace(crate::index::Size::fixed(launched * spill.bytes));
     }
     let blocks = Blocks { block, steps, threads, launched, spilled, status };
     draft.launch_tiled(Method::Gpu(Box::new(blocks)), memory);

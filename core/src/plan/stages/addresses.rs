@@ -3,7 +3,7 @@
 use super::stage::Storage;
 use super::stager::{Address, Span, Stager};
 use crate::base::strides;
-use crate::index::{ArrayId, Expr, Exprs, Formula, Memo, Node};
+use crate::index::{ArrayId, Expr, Exprs, Extent, Formula, Memo, Node};
 use crate::plan::nest::{Role, position};
 
 impl Stager<'_> {
@@ -12,7 +12,7 @@ impl Stager<'_> {
         Address {
             buffer: array,
             fixed: formula.exprs.int(0),
-            strides: strides(&formula.shape(array)).to_vec(),
+            strides: formula.exprs.strides(&formula.arrays[array].extents),
         }
     }
 
@@ -20,20 +20,24 @@ impl Stager<'_> {
     pub(super) fn tile_address(
         &mut self,
         target: ArrayId,
-        spans: &[(&Span, usize)],
+        spans: &[(&Span, impl Extent)],
         len: usize,
     ) -> Address {
         let buffer = self.new_buffer(target, Storage::Tile(len));
-        let (mut strides, mut fixed) = (vec![0; self.analysis.formula.rank(target)], Vec::new());
+        let (rank, exprs) = (self.analysis.formula.rank(target), &mut self.analysis.formula.exprs);
+        let (mut strides, mut fixed) = (vec![exprs.int(0); rank], exprs.int(0));
         for &(span, stride) in spans {
+            let stride = stride.expr(exprs);
             match span.axis {
                 Some(axis) => strides[axis] = stride,
                 None => {
-                    fixed.push((span.range.var(&mut self.analysis.formula.exprs), stride as i64))
+                    let var = span.range.var(exprs);
+                    let distance = exprs.mul(var, stride);
+                    fixed = exprs.add(fixed, distance);
                 }
             }
         }
-        Address { buffer, fixed: self.analysis.formula.exprs.linear(&fixed, 0), strides }
+        Address { buffer, fixed, strides }
     }
 
     /// A row-major tile, whose rows are padded if a product might read it.
@@ -94,7 +98,6 @@ fn masked_load(exprs: &mut Exprs, condition: Expr, load: Expr, otherwise: Expr) 
 }
 
 fn offset_in(exprs: &mut Exprs, address: &Address, indices: &[Expr]) -> Expr {
-    let terms =
-        indices.iter().zip(&address.strides).map(|(&index, &stride)| (index, stride as i64));
-    exprs.linear(&Vec::from_iter(terms.chain([(address.fixed, 1)])), 0)
+    let offset = exprs.offset(indices, &address.strides);
+    exprs.add(offset, address.fixed)
 }

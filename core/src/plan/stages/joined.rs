@@ -34,12 +34,12 @@ impl Stager<'_> {
         let (nothing, always) = (exprs.float(0.0), exprs.bool(true));
         let offset = self.write_to(target, &part, nothing).offset;
 
-        let (tiles, parts) = (self.tiling.dims[dim].tiles(), self.tiling.blocks_along(dim));
+        let (tiles, parts) = (self.cuts[dim].tiles, self.cuts[dim].blocks);
         let exprs = &mut self.analysis.formula.exprs;
         let (tile, which) =
-            (exprs.index(position::TILE + dim, tiles), exprs.index(position::BLOCK + dim, parts));
+            (exprs.var(position::TILE + dim, tiles), exprs.var(position::BLOCK + dim, parts));
         // The parts take tiles in turn.
-        let (zero, last_unfinished) = (exprs.int(0), exprs.int((tiles - parts) as i64 - 1));
+        let (zero, last_unfinished) = (exprs.int(0), exprs.linear(&[(tiles, 1), (parts, -1)], -1));
         let (is_later, is_finished) = (exprs.less(zero, which), exprs.less(last_unfinished, tile));
         let sum = exprs.load(part.buffer, DType::F32, &[offset, always]);
         let sum = exprs.add(nothing, sum);

@@ -83,8 +83,7 @@ impl Stager<'_> {
     pub(super) fn total(&mut self, like: ArrayId, term: Expr, loops: &[Loop]) -> Expr {
         let vars = self.analysis.formula.exprs.vars(term);
         let loops = loops.iter().filter(|range| vars.contains(range.position));
-        let loops: Vec<_> =
-            loops.map(|range| Loop { role: Role::Folded, ..range.clone() }).collect();
+        let loops: Vec<_> = loops.map(|range| range.in_role(Role::Folded)).collect();
         if loops.is_empty() {
             return term;
         }

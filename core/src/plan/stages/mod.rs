@@ -19,14 +19,21 @@ use stage::{Stage, Storage, Tiled};
 use stager::Stager;
 
 pub(super) fn stage<'a>(
-    analysis: Analysis<'a>,
+    mut analysis: Analysis<'a>,
     tiling: Tiling,
     row_stride: &'a dyn Fn(usize) -> usize,
     adding_width: Option<usize>,
 ) -> Tiled {
     let (kernel, arrays) = (analysis.kernel, &analysis.formula.arrays);
     let (addresses, storage) = (arrays.map(|_| None), arrays.map(|_| Storage::None));
+    let cuts = (0..tiling.dims.len()).map(|dim| {
+        let (extents, exprs) =
+            (kernel.extents_of(&tiling.dims[dim].axes), &mut analysis.formula.exprs);
+        let extent = exprs.product(&extents);
+        tiling.cut(exprs, dim, extent)
+    });
     let mut stager = Stager {
+        cuts: cuts.collect(),
         analysis,
         tiling,
         axis_names: kernel.axis_names(),
@@ -52,8 +59,8 @@ pub(super) fn stage<'a>(
     (0..kernel.formula.statements.len()).for_each(|statement| stager.statement(statement));
     stager.stages.append(&mut stager.closing);
     stager.drop_unread_tiles();
-    let Stager { analysis, tiling, stages, storage, partials, .. } = stager;
-    Tiled { formula: analysis.formula, tiling, stages, storage, partials }
+    let Stager { analysis, tiling, cuts, stages, storage, partials, .. } = stager;
+    Tiled { formula: analysis.formula, tiling, cuts, stages, storage, partials }
 }
 
 impl Stager<'_> {

@@ -3,8 +3,8 @@
 use super::masked::Vanishing;
 use super::stage::{Product, Stage, Storage};
 use super::stager::{Span, Stager};
-use crate::base::{DType, ReduceOp, UnaryOp, strides};
-use crate::index::{ArrayId, Contraction, Expr, stride_along, wide_parts};
+use crate::base::{DType, ReduceOp, UnaryOp};
+use crate::index::{ArrayId, Contraction, Expr, step_along, wide_parts};
 use crate::plan::nest::{Loop, Nest, Role, Write};
 
 impl Stager<'_> {
@@ -79,8 +79,7 @@ impl Stager<'_> {
         {
             let offset = in_tile(self, offset);
             let exprs = &mut self.analysis.formula.exprs;
-            let row_stride =
-                stride_along(exprs, offset, rows.position).expect("they are one axis") as usize;
+            let row_stride = step_along(exprs, offset, rows.position).expect("they are one axis");
             let (zero, inner) = (exprs.int(0), [rows.position, columns.position]);
             let start = exprs.substitute_with(offset, |at| inner.contains(&at).then_some(zero));
             let product = product_into(result, row_stride, start, adds);
@@ -89,15 +88,14 @@ impl Stager<'_> {
 
         let row_stride = (self.row_stride)(columns.longest());
         let class_strides = [rows.longest() * row_stride, row_stride, 1];
-        let span_strides = classes.iter().zip(class_strides).flat_map(|(spans, outer)| {
-            let shape: Vec<_> = spans.iter().map(|span| span.range.longest()).collect();
-            spans.iter().copied().zip(strides(&shape).into_iter().map(move |stride| stride * outer))
-        });
-        let address = self.tile_address(
-            statement.target,
-            &Vec::from_iter(span_strides),
-            batch.longest() * class_strides[0],
-        );
+        let (exprs, mut span_strides) = (&mut self.analysis.formula.exprs, Vec::new());
+        for (spans, outer) in classes.iter().zip(class_strides) {
+            let mut shape = Vec::from_iter(spans.iter().map(|span| span.range.extent(exprs)));
+            shape.push(exprs.int(outer as i64));
+            span_strides.extend(spans.iter().copied().zip(exprs.strides(&shape)));
+        }
+        let address =
+            self.tile_address(statement.target, &span_strides, batch.longest() * class_strides[0]);
         let (result, exprs) = (address.buffer, &mut self.analysis.formula.exprs);
         let loops = vec![batch.clone(), rows.clone(), columns.clone()];
         let terms: Vec<_> = loops
@@ -107,6 +105,7 @@ impl Stager<'_> {
             .collect();
         let (start, offset, adds) =
             (exprs.linear(&terms[..1], 0), exprs.linear(&terms, 0), exprs.bool(false));
+        let row_stride = exprs.int(row_stride as i64);
         self.stages.push(Stage::Product(product_into(result, row_stride, start, adds)));
 
         let element = exprs.load(result, DType::F32, &[offset, always]);

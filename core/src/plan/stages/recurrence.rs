@@ -26,8 +26,8 @@ impl Stager<'_> {
         let formula = &mut self.analysis.formula;
         for (axis, index) in &mut coordinates {
             if formula.sweep(&statement, *axis) == Some(Sweep::Down) {
-                let last = formula.shape(target)[*axis] as i64 - 1;
-                *index = formula.exprs.linear(&[(*index, -1)], last);
+                *index =
+                    formula.exprs.linear(&[(statement.axes[*axis].extent, 1), (*index, -1)], -1);
             }
         }
         nest.substitute(&mut formula.exprs, &coordinates);
@@ -92,7 +92,7 @@ impl Stager<'_> {
         nest.writes.push(Write::plain(exprs, residues.buffer, offset, residue));
 
         // NVRTC may load a residue before it tests whether there is one.
-        let all = Loop::fixed(exprs, 0, shape.iter().product(), Role::Kept);
+        let all = Loop::fixed(exprs, 0, shape.iter().product::<usize>(), Role::Kept);
         let (offset, zero) = (all.var(exprs), exprs.float(0.0));
         let writes = vec![Write::plain(exprs, residues.buffer, offset, zero)];
         self.stages.push(Stage::Nest(Nest { loops: vec![all], writes, ..Nest::default() }));

@@ -27,20 +27,23 @@ impl Stager<'_> {
             .collect();
         let formula = &mut self.analysis.formula;
         let (mut element, mut seen) = (Vec::new(), Vec::new());
-        for (axis, (&index, extent)) in indices.iter().zip(formula.shape(target)).enumerate() {
+        for (axis, (&index, extent)) in indices.iter().zip(formula.extents(target)).enumerate() {
             let along = tiled
                 .iter()
                 .find(|(own, _)| formula.exprs.as_var(index) == Some(*own) && !seen.contains(own));
             seen.extend(along.map(|&(own, _)| own));
             element.push(along.map(|&(_, value)| value).unwrap_or_else(|| {
                 loops.extend(
-                    (extent > 1).then(|| Loop::fixed(&mut formula.exprs, axis, extent, Role::Kept)),
+                    (formula.exprs.most(extent) > 1)
+                        .then(|| Loop::fixed(&mut formula.exprs, axis, extent, Role::Kept)),
                 );
-                formula.exprs.index(axis, extent)
+                formula.exprs.var(axis, extent)
             }));
         }
-        let (offset, dtype) =
-            (formula.exprs.flatten(&element, &formula.shape(target)), formula.arrays[target].dtype);
+        let (offset, dtype) = (
+            formula.exprs.flatten(&element, &formula.arrays[target].extents),
+            formula.arrays[target].dtype,
+        );
         let exprs = &mut formula.exprs;
         let always = exprs.bool(true);
         let value = match base {

@@ -1,9 +1,9 @@
 //! What a block does with one tile.
 
 use crate::base::{IdVec, ReduceOp};
-use crate::index::{ArrayId, Expr, Exprs, Formula};
+use crate::index::{ArrayId, Expr, Exprs, Formula, Size};
 use crate::plan::nest::{Loop, Nest};
-use crate::plan::tiling::Tiling;
+use crate::plan::tiling::{Cut, Tiling};
 
 pub enum Stage {
     Nest(Nest),
@@ -46,7 +46,7 @@ pub struct Product {
     pub right: Expr,
     /// An f32 tile or output. Columns are adjacent, and a row may be written in whole vectors.
     pub result: ArrayId,
-    pub row_stride: usize,
+    pub row_stride: Expr,
     /// Where the current batch's result starts.
     pub start: Expr,
     /// Where this is true, the sums are added to what the result holds.
@@ -79,7 +79,7 @@ pub enum Storage {
 pub struct Partial {
     pub target: ArrayId,
     pub op: ReduceOp,
-    pub count: usize,
+    pub count: Expr,
 }
 
 /// What one block does with each of its tiles.
@@ -87,7 +87,18 @@ pub struct Tiled {
     /// Has the expressions, and an array for each buffer.
     pub formula: Formula,
     pub tiling: Tiling,
+    /// One for each dimension.
+    pub cuts: Vec<Cut>,
     pub stages: Vec<Stage>,
     pub storage: IdVec<ArrayId, Storage>,
     pub partials: Vec<Partial>,
+}
+
+impl Tiled {
+    /// The blocks that are launched, which count joined ones as one.
+    pub fn blocks(&self) -> Size {
+        let apart =
+            self.cuts.iter().enumerate().filter(|&(dim, _)| self.tiling.joined() != Some(dim));
+        Size::product(&self.formula.exprs, apart.map(|(_, cut)| cut.blocks), 1)
+    }
 }

@@ -5,7 +5,7 @@ use crate::base::{BinaryOp, IdVec};
 use crate::index::{Action, ArrayId, Expr};
 use crate::plan::analysis::Analysis;
 use crate::plan::nest::{Loop, Role, Write, position};
-use crate::plan::tiling::Tiling;
+use crate::plan::tiling::{Cut, Tiling};
 
 /// Where the elements of an array are: at `fixed` plus each index times its stride.
 #[derive(Clone)]
@@ -13,7 +13,7 @@ pub struct Address {
     pub buffer: ArrayId,
     pub fixed: Expr,
     /// 0 along a tiled axis of a tile, for which `fixed` accounts.
-    pub strides: Vec<usize>,
+    pub strides: Vec<Expr>,
 }
 
 /// One of a statement's loops over the current tile, and its axes that the loop stands for.
@@ -28,6 +28,7 @@ pub struct Span {
 pub struct Stager<'a> {
     pub analysis: Analysis<'a>,
     pub tiling: Tiling,
+    pub cuts: Vec<Cut>,
     pub axis_names: Vec<String>,
     /// Gives the distance between the rows of a tile that a product reads or writes.
     pub row_stride: &'a dyn Fn(usize) -> usize,
@@ -61,34 +62,23 @@ impl Stager<'_> {
     /// numbered afresh so that like statements get like loops.
     pub fn spans(&mut self, statement: usize) -> Vec<Span> {
         let mut spans = Vec::new();
-        let mut own: Vec<_> = self
-            .analysis
-            .formula
-            .domain(&self.analysis.formula.statements[statement])
-            .into_iter()
-            .enumerate()
-            .collect();
+        let mut own = Vec::from_iter(
+            self.analysis.formula.statements[statement].extents().into_iter().enumerate(),
+        );
         let names = self.analysis.formula.var_names(&self.analysis.formula.statements[statement]);
         let plain =
             |role| if matches!(role, Role::Folded | Role::Ordered) { role } else { Role::Kept };
         for dim in 0..self.tiling.dims.len() {
             let axes = self.axes_of_dim(statement, dim);
             own.retain(|(axis, _)| !axes.contains(axis));
-            let (role, exprs, size) = (
-                self.analysis.role(statement, axes[0]),
-                &mut self.analysis.formula.exprs,
-                &self.tiling.dims[dim],
-            );
-            let whole = Loop::fixed(exprs, position::WITHIN + dim, size.extent, plain(role));
-            let whole = whole.named(
-                &Vec::from_iter(size.axes.iter().map(|&axis| &*self.axis_names[axis])).join("*"),
-            );
-            let (_, range, _) = whole.split(exprs, size.tile, position::TILE + dim);
+            let role = self.analysis.role(statement, axes[0]);
+            let names = self.tiling.dims[dim].axes.iter().map(|&axis| &*self.axis_names[axis]);
+            let range =
+                self.cuts[dim].within.in_role(plain(role)).named(&Vec::from_iter(names).join("*"));
             spans.extend((range.longest() > 1).then_some(Span { range, role, axis: None }));
         }
-        for (position, (axis, extent)) in
-            own.into_iter().filter(|&(_, extent)| extent > 1).enumerate()
-        {
+        own.retain(|&(_, extent)| self.analysis.formula.exprs.most(extent) > 1);
+        for (position, (axis, extent)) in own.into_iter().enumerate() {
             let role = self.analysis.role(statement, axis);
             spans.push(Span {
                 range: Loop::fixed(&mut self.analysis.formula.exprs, position, extent, plain(role))
@@ -105,15 +95,11 @@ impl Stager<'_> {
         let mut values = Vec::new();
         for dim in 0..self.tiling.dims.len() {
             let axes = self.axes_of_dim(statement, dim);
-            let (exprs, size) = (&mut self.analysis.formula.exprs, &self.tiling.dims[dim]);
-            let whole = Loop::fixed(exprs, position::WITHIN + dim, size.extent, Role::Kept);
-            let (_, _, flat) = whole.split(exprs, size.tile, position::TILE + dim);
-            let shape: Vec<_> = size
-                .axes
-                .iter()
-                .map(|&shared| self.analysis.kernel.shared[shared].extent)
-                .collect();
-            values.extend(axes.into_iter().zip(exprs.unflatten(flat, &shape)));
+            let shape = self.analysis.kernel.extents_of(&self.tiling.dims[dim].axes);
+            values.extend(
+                axes.into_iter()
+                    .zip(self.analysis.formula.exprs.unflatten(self.cuts[dim].point, &shape)),
+            );
         }
         values.extend(spans.iter().filter_map(|span| {
             Some((span.axis?, span.range.var(&mut self.analysis.formula.exprs)))
@@ -142,25 +128,24 @@ impl Stager<'_> {
             self.analysis.role(statement, self.axes_of_dim(statement, dim)[0]) == Role::Folded
         };
         let folded: Vec<_> = (0..self.tiling.dims.len()).filter(is_folded).collect();
-        let counts: Vec<_> = folded.iter().map(|&dim| self.tiling.blocks_along(dim)).collect();
-        let (count, size) =
-            (counts.iter().product::<usize>(), self.analysis.formula.elements(target));
-        if count > 1
-            && let Some(part) = self.joined_part(statement, op, &folded)
-        {
+        let counts = Vec::from_iter(folded.iter().map(|&dim| self.cuts[dim].blocks));
+        let count = self.analysis.formula.exprs.product(&counts);
+        let has_parts = self.analysis.formula.exprs.most(count) > 1;
+        if has_parts && let Some(part) = self.joined_part(statement, op, &folded) {
             address = part;
-        } else if count > 1 {
+        } else if has_parts {
             address.buffer = self.new_buffer(target, Storage::Partial(self.partials.len()));
             self.partials.push(Partial { target, op, count });
             self.storage[target] = Storage::None;
-            let exprs = &mut self.analysis.formula.exprs;
+            let (size, exprs) =
+                (self.analysis.formula.count(target), &mut self.analysis.formula.exprs);
             let blocks: Vec<_> = folded
                 .iter()
                 .zip(&counts)
-                .map(|(&dim, &count)| exprs.index(position::BLOCK + dim, count))
+                .map(|(&dim, &count)| exprs.var(position::BLOCK + dim, count))
                 .collect();
             let block = exprs.flatten(&blocks, &counts);
-            address.fixed = exprs.linear(&[(block, size as i64)], 0);
+            address.fixed = exprs.mul(block, size);
         }
         let mut write = self.write_to(target, &address, value);
         if let Some((_, tiles)) =

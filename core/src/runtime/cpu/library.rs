@@ -14,8 +14,8 @@ use crate::runtime::location::Location;
 type EntryPoint = unsafe extern "C" fn(*const usize, i64);
 
 pub struct Library {
-    /// For each invocation of the kernel, its function and how many blocks it has.
-    functions: Vec<(EntryPoint, usize)>,
+    /// One for each invocation of the kernel.
+    functions: Vec<EntryPoint>,
     _code: libloading::Library,
 }
 
@@ -38,12 +38,12 @@ impl Library {
             let function =
                 unsafe { code.get::<EntryPoint>(symbol(&invocation.function).as_bytes()) }
                     .map_err(failed)?;
-            functions.push((*function, invocation.launch.blocks as usize));
+            functions.push(*function);
         }
         Ok(Self { functions, _code: code })
     }
 
-    /// Runs every block of one invocation.
+    /// Runs one invocation, which has `blocks` blocks at the sizes that it is given.
     ///
     /// # Safety
     ///
@@ -51,11 +51,12 @@ impl Library {
     pub unsafe fn launch(
         &self,
         invocation: usize,
+        blocks: usize,
         team: &mut Team<'_>,
         arguments: &[Location],
         address: impl Fn(&Location, usize) -> usize,
     ) {
-        let (function, blocks) = self.functions[invocation];
+        let function = self.functions[invocation];
         let (threads, count) = (if blocks == 1 { 1 } else { team.threads() }, arguments.len());
         let mut addresses = SmallVec::<[usize; 32]>::from_elem(0, threads * count);
         for (thread, own) in addresses.chunks_exact_mut(count.max(1)).enumerate() {

@@ -23,12 +23,14 @@ impl<'a> Queue<'a, Cpu> for Team<'a> {
         &mut self,
         kernel: &'a Built<Library>,
         invocation: usize,
+        sizes: &[i64],
         arguments: &[Location],
         address: impl Fn(Location, usize) -> usize,
     ) -> Result<()> {
         let address = |&location: &Location, thread| address(location, thread);
+        let blocks = kernel.lowered.invocations[invocation].blocks.at(sizes);
         // SAFETY: the caller promises the same.
-        unsafe { kernel.code.launch(invocation, self, arguments, address) };
+        unsafe { kernel.code.launch(invocation, blocks, self, arguments, address) };
         Ok(())
     }
 

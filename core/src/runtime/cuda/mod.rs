@@ -109,6 +109,7 @@ impl Engine for Cuda {
     type Queue<'a> = Batch<'a>;
 
     const IS_SYNCHRONOUS: bool = false;
+    const TAKES_SIZES: bool = false;
     const ALIGNMENT: usize = 16;
 
     fn device(&self) -> Device {

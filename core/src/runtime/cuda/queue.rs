@@ -136,6 +136,7 @@ impl<'a> Queue<'a, Cuda> for Batch<'a> {
         &mut self,
         kernel: &'a Built<Code>,
         invocation: usize,
+        _sizes: &[i64],
         arguments: &[Location],
         address: impl Fn(Location, usize) -> usize,
     ) -> Result<()> {

@@ -9,8 +9,8 @@ use crate::runtime::arena::Lifetime;
 use crate::runtime::location::Location;
 use crate::runtime::thunk::{Task, Thunk};
 
-pub(super) fn describe(formula: &Formula, array: ArrayId) -> String {
-    format!("{}: {}", formula.arrays[array].name, formula.type_of(array))
+pub(super) fn describe(formula: &Formula, array: ArrayId, sizes: &[i64]) -> String {
+    format!("{}: {}", formula.arrays[array].name, formula.type_at(array, sizes))
 }
 
 /// What all the scopes of a program share.

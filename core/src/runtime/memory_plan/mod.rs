@@ -17,20 +17,28 @@ use super::Overwrite::{Parameter, Window};
 use super::arena;
 use super::location::Location;
 use super::thunk::{Thunk, tasks};
-use super::unit::Unit;
+use super::unit::Code;
 use crate::base::Id;
 use crate::lower::Lowered;
+use crate::sizes::Nested;
 use builder::{Builder, describe};
 use scope::Scope;
 
 impl MemoryPlan {
-    /// `lowered` has one entry for each of the program's kernels. A view is used in place of a copy
-    /// only where it starts at a multiple of `alignment` bytes.
-    pub fn new(unit: &Unit<'_>, lowered: &[&Lowered], alignment: usize) -> Self {
+    /// The plan of one call of `code`, whose size parameters are `sizes`. A view is used in place of a copy only where
+    /// it starts at a multiple of `alignment` bytes.
+    pub fn new<K>(
+        code: &Code<K>,
+        nested: &Nested<'_>,
+        sizes: Vec<i64>,
+        lowered: &[&Lowered],
+        alignment: usize,
+    ) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        let (id, formulas) = (NEXT.fetch_add(1, Ordering::Relaxed), unit.formulas().into());
+        let (id, formulas, unit) =
+            (NEXT.fetch_add(1, Ordering::Relaxed), code.formulas.clone(), &code.unit(nested));
         let (mut plan, formula) =
-            (Self { id, formulas, ..Self::default() }, &unit.fused.whole.formula);
+            (Self { id, formulas, sizes, ..Self::default() }, &unit.fused.whole.formula);
         let mut inputs = Vec::new();
         for (position, leaf) in unit.graph.leaves.iter().enumerate() {
             inputs.push(match leaf.is_scalar {
@@ -44,8 +52,8 @@ impl MemoryPlan {
             overwritten[output] = Some(input.index());
         }
         let output = |&array| Output {
-            ty: formula.type_of(array),
-            name: describe(formula, array),
+            ty: formula.type_at(array, &plan.sizes),
+            name: describe(formula, array, &plan.sizes),
             maker: Maker::of(unit, array),
             overwrites: overwritten[array],
         };

@@ -44,10 +44,22 @@ pub struct MemoryPlan {
     pub overwriting: [Vec<usize>; 2],
     /// The inputs that are launch parameters, in the order of their words.
     pub scalars: Vec<usize>,
+    /// The size parameters, whose words follow those.
+    pub sizes: Vec<i64>,
     /// Who made each check, and its message. Its code is its position plus 1.
     pub checks: Vec<(Blame, Arc<Fault>)>,
     pub buffers: Vec<PlannedBuffer>,
     pub arena_bytes: usize,
     /// How many views the thunks use.
     pub views: usize,
+}
+
+impl MemoryPlan {
+    pub fn first_size_word(&self) -> usize {
+        STATUS_WORDS + self.scalars.len()
+    }
+
+    pub fn first_check_word(&self) -> usize {
+        self.first_size_word() + self.sizes.len()
+    }
 }

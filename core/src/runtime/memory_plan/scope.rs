@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use super::{Builder, Location, Maker, STATUS_WORDS, TaskSummary, describe};
-use crate::base::IdVec;
+use super::{Builder, Location, Maker, TaskSummary, describe};
+use crate::base::{IdVec, TensorType};
 use crate::fuse::{Call, Work};
 use crate::graph::Control;
-use crate::index::{Action, ArrayId, Formula, Statement};
+use crate::index::{Action, ArrayId, Formula, Size, Statement};
 use crate::plan::Binding;
 use crate::rewrite::NativeStep;
 use crate::runtime::thunk::{LaunchThunk, NativeThunk, Slice, Task, Thunk};
@@ -114,13 +115,14 @@ impl<'a, 'p> Scope<'a, 'p> {
         Maker::of(self.unit, array)
     }
 
+    pub fn type_of(&self, array: ArrayId) -> TensorType {
+        self.formula.type_at(array, &self.builder.plan.sizes)
+    }
+
     /// A new buffer like `array`.
     pub fn reserve_like(&mut self, array: ArrayId) -> Location {
-        self.builder.reserve(
-            self.formula.type_of(array).bytes(),
-            describe(self.formula, array),
-            self.maker(array),
-        )
+        let name = describe(self.formula, array, &self.builder.plan.sizes);
+        self.builder.reserve(self.type_of(array).bytes(), name, self.maker(array))
     }
 
     pub fn locate(&mut self, array: ArrayId) -> Location {
@@ -152,8 +154,10 @@ impl<'a, 'p> Scope<'a, 'p> {
         }
         let kernel = self.unit.first_kernel + call.kernel;
         let lowered = self.builder.lowered[kernel];
-        let mut reserve =
-            |&bytes| self.builder.reserve(bytes, "workspace".to_owned(), operators[0]);
+        let sizes = SmallVec::from_iter(call.sizes.iter().map(|&it| self.builder.plan.sizes[it]));
+        let mut reserve = |bytes: &Size| {
+            self.builder.reserve(bytes.at(&sizes), "workspace".to_owned(), operators[0])
+        };
         let workspaces: Vec<_> = lowered.workspaces.iter().map(&mut reserve).collect();
         for (invocation, launch) in lowered.invocations.iter().enumerate() {
             let argument = |binding: &Binding| match *binding {
@@ -161,14 +165,18 @@ impl<'a, 'p> Scope<'a, 'p> {
                 Binding::Workspace(position) => workspaces[position],
                 Binding::Scratch(offset) => Location::Scratch(offset),
                 Binding::Status => Location::Word(0),
+                Binding::Size(index) => {
+                    Location::Word(self.builder.plan.first_size_word() + call.sizes[index])
+                }
                 Binding::CheckCode => {
                     let plan = &self.builder.plan;
-                    Location::Word(STATUS_WORDS + plan.scalars.len() + plan.checks.len() - 1)
+                    Location::Word(plan.first_check_word() + plan.checks.len() - 1)
                 }
             };
             let arguments = launch.bindings.iter().map(argument).collect();
             let can_fail = launch.bindings.contains(&Binding::CheckCode);
-            let launch = LaunchThunk { kernel, invocation, arguments, can_fail };
+            let launch =
+                LaunchThunk { kernel, invocation, sizes: sizes.clone(), arguments, can_fail };
             let summary = TaskSummary::of_launch(
                 &launch,
                 &self.builder.plan.formulas[kernel],
@@ -199,7 +207,7 @@ impl<'a, 'p> Scope<'a, 'p> {
             self.locations[target] = Some(from);
             return None;
         }
-        let (to, bytes) = (self.locate(target), self.formula.type_of(target).bytes());
+        let (to, bytes) = (self.locate(target), self.type_of(target).bytes());
         Some(self.builder.copy(from, to, bytes, self.maker(target)))
     }
 

@@ -71,9 +71,12 @@ impl TaskSummary {
 
     /// The first invocation of a kernel is credited with all of its work.
     pub(super) fn of_launch(launch: &LaunchThunk, formula: &Formula, makers: Vec<Maker>) -> Self {
-        let each = formula.statements.iter().map(|statement| operations(formula, statement));
+        let each = formula
+            .statements
+            .iter()
+            .map(|statement| operations(formula, statement, &launch.sizes));
         let (operations, bytes) = match launch.invocation {
-            0 => (each.fold(0, u64::saturating_add), bytes(formula)),
+            0 => (each.fold(0, u64::saturating_add), bytes(formula, &launch.sizes)),
             _ => (0, 0),
         };
         let name = format!("kernel {}.{}", launch.kernel, launch.invocation);
@@ -92,28 +95,40 @@ impl TaskSummary {
     }
 }
 
-fn operations(formula: &Formula, statement: &Statement) -> u64 {
-    let (exprs, points) = (&formula.exprs, formula.points(statement));
+/// How many values some of a statement's variables take together.
+fn points(
+    formula: &Formula,
+    statement: &Statement,
+    vars: impl Iterator<Item = usize>,
+    sizes: &[i64],
+) -> usize {
+    vars.map(|axis| formula.exprs.evaluate(statement.axes[axis].extent, sizes) as usize).product()
+}
+
+fn operations(formula: &Formula, statement: &Statement, sizes: &[i64]) -> u64 {
+    let (exprs, all) = (&formula.exprs, points(formula, statement, 0..statement.axes.len(), sizes));
     let nodes =
         exprs.reachable(&[statement.value]).into_iter().filter(|&node| exprs.cost(node) > 0);
     let adds = matches!(statement.action, Action::Reduce(_) | Action::Scatter { .. });
-    let each = nodes.map(|node| formula.points_of(statement, exprs.vars(node)));
-    each.fold(points * usize::from(adds), usize::saturating_add) as u64
+    let each = nodes.map(|node| points(formula, statement, exprs.vars(node).iter(), sizes));
+    each.fold(all * usize::from(adds), usize::saturating_add) as u64
 }
 
-fn bytes(formula: &Formula) -> u64 {
+fn bytes(formula: &Formula, sizes: &[i64]) -> u64 {
     let mut touched = formula.arrays.map(|_| 0usize);
     for statement in &formula.statements {
         for (array, indices) in formula.exprs.loads(&statement.roots()) {
-            let points = formula.points_of(statement, formula.exprs.vars_of(&indices));
+            let points = points(formula, statement, formula.exprs.vars_of(&indices).iter(), sizes);
             touched[array] = touched[array].saturating_add(points);
         }
         touched[statement.target] = match statement.action {
-            Action::Update { .. } => formula.points(statement),
+            Action::Update { .. } => points(formula, statement, 0..statement.axes.len(), sizes),
             _ => usize::MAX,
         };
     }
-    let size =
-        |&array| touched[array].min(formula.elements(array)) * formula.arrays[array].dtype.size();
+    let size = |&array| {
+        touched[array].min(formula.type_at(array, sizes).elements())
+            * formula.arrays[array].dtype.size()
+    };
     formula.inputs.iter().chain(&formula.outputs).map(size).sum::<usize>() as u64
 }

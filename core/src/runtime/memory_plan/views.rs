@@ -41,12 +41,17 @@ impl Scope<'_, '_> {
     fn starts(&self, copy: &Statement) -> Option<Vec<Start>> {
         // The program's own expressions are shared, so the arithmetic is done on a copy.
         let mut scratch = Formula::default();
-        let own = scratch.import(self.formula, copy, |array| array);
+        let mut own = scratch.import(self.formula, copy, |array| array);
+        let sizes = &self.builder.plan.sizes;
+        own.axes
+            .iter_mut()
+            .for_each(|axis| axis.extent = scratch.exprs.at_sizes(axis.extent, sizes));
+        own.value = scratch.exprs.at_sizes(own.value, sizes);
         let Node::Load { array, indices, dtype } = scratch.exprs.node(own.value).clone() else {
             return None;
         };
         let (vars, exprs) = (scratch.vars(&own.axes), &mut scratch.exprs);
-        let (shape, ty) = (self.formula.shape(array), self.formula.type_of(copy.target));
+        let (shape, ty) = (self.type_of(array).shape, self.type_of(copy.target));
         let extents = Vec::from_iter(shape.iter().map(|&extent| exprs.int(extent as i64)));
         let (inside, from) = (exprs.inside(&indices, &extents), exprs.flatten(&indices, &shape));
         let to = exprs.flatten(&vars, &ty.shape);
@@ -100,7 +105,7 @@ impl Scope<'_, '_> {
                 Module::Select([part(condition)?, part(then)?, part(otherwise)?].into())
             }
             Node::Convert(dtype, value) => Module::Convert(dtype, part(value)?.into()),
-            Node::Var { .. } | Node::Detach(_) => return None,
+            Node::Parameter { .. } | Node::Var { .. } | Node::Detach(_) => return None,
         })
     }
 
@@ -117,7 +122,7 @@ impl Scope<'_, '_> {
             Node::Convert(DType::I64, value) => self.device_value(exprs, value),
             Node::Load { array, dtype, ref indices } if dtype.kind() == Kind::Int => {
                 let mut element = 0;
-                for (&index, extent) in indices.iter().zip(self.formula.shape(array)) {
+                for (&index, extent) in indices.iter().zip(self.type_of(array).shape) {
                     let index = usize::try_from(exprs.as_int(index)?).ok();
                     element = element * extent + index.filter(|&index| index < extent)?;
                 }

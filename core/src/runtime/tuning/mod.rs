@@ -41,10 +41,10 @@ pub fn tune_all(engine: &impl Engine, planner: Option<&Planner>, kernels: &[Kern
     }
     tuned::writable_folder()?;
     for kernel in kernels {
-        if let Some(heading) =
-            planner.record(kernel, |met, _| met.tuning.is_none().then(|| met.heading()))
-        {
-            let tuning = tune(engine, kernel, heading)?;
+        if let Some((heading, sizes)) = planner.record(kernel, |met, _| {
+            met.tuning.is_none().then(|| (met.heading(), met.sizes.clone()))
+        }) {
+            let tuning = tune(engine, kernel, &sizes, heading)?;
             planner.record(kernel, |met, _| met.tuning = tuning);
         }
     }
@@ -58,8 +58,13 @@ struct Candidate<Code> {
     built: Built<Code>,
 }
 
-fn tune<E: Engine>(engine: &E, kernel: &Kernel, heading: String) -> Result<Option<KernelTuning>> {
-    let Some(mut trial) = Trial::new(engine, kernel)? else { return Ok(None) };
+fn tune<E: Engine>(
+    engine: &E,
+    kernel: &Kernel,
+    sizes: &[i64],
+    heading: String,
+) -> Result<Option<KernelTuning>> {
+    let Some(mut trial) = Trial::new(engine, kernel, sizes)? else { return Ok(None) };
     let supply @ &Supply { machine, .. } = &engine.kernels().supplies()[0];
     let candidate = |guide: Guide| {
         let schedule = schedule(kernel, machine, &guide)?;

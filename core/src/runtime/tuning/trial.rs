@@ -14,6 +14,9 @@ use crate::runtime::requests::ResourceRequests;
 pub struct Trial<'a, E> {
     engine: &'a E,
     kernel: &'a Kernel,
+    sizes: &'a [i64],
+    /// The same on the device.
+    size_words: Buffer,
     /// One for each input and output.
     buffers: IdVec<ArrayId, Option<Buffer>>,
     status: Buffer,
@@ -22,7 +25,7 @@ pub struct Trial<'a, E> {
 impl<'a, E: Engine> Trial<'a, E> {
     /// There is none for a check, nor for an update, whose indices something else must have checked. Any
     /// other kernel is safe on any data.
-    pub fn new(engine: &'a E, kernel: &'a Kernel) -> Result<Option<Self>> {
+    pub fn new(engine: &'a E, kernel: &'a Kernel, sizes: &'a [i64]) -> Result<Option<Self>> {
         let formula = &kernel.formula;
         if formula
             .statements
@@ -37,7 +40,9 @@ impl<'a, E: Engine> Trial<'a, E> {
         };
         // Integers are mostly positions along the first axis of a table.
         let largest = formula.arrays.ids().max_by_key(|&array| formula.elements(array));
-        let rows = largest.and_then(|array| formula.shape(array).first().copied()).unwrap_or(1);
+        let rows = largest
+            .and_then(|array| formula.type_at(array, sizes).shape.first().copied())
+            .unwrap_or(1);
         let mut buffers = formula.arrays.map(|_| None);
         for (key, &array) in (0..).zip(formula.inputs.iter().chain(&formula.outputs)) {
             let (dtype, key) = (formula.arrays[array].dtype, mix_bits(key, 0));
@@ -46,10 +51,18 @@ impl<'a, E: Engine> Trial<'a, E> {
                 Kind::Int => Scalar::Int((mix_bits(key, at) % rows.max(1) as u64) as i64),
                 Kind::Bool => Scalar::Bool(uniform(key, at) < 0.75),
             };
-            buffers[array] =
-                Some(upload(&dtype.encode((0..formula.elements(array) as u64).map(draw)))?);
+            buffers[array] = Some(upload(
+                &dtype.encode((0..formula.type_at(array, sizes).elements() as u64).map(draw)),
+            )?);
         }
-        Ok(Some(Self { engine, kernel, buffers, status: upload(&[0; 16])? }))
+        Ok(Some(Self {
+            engine,
+            kernel,
+            sizes,
+            size_words: upload(bytemuck::cast_slice(sizes))?,
+            buffers,
+            status: upload(&[0; 16])?,
+        }))
     }
 
     fn buffer(&self, array: ArrayId) -> &Buffer {
@@ -68,15 +81,21 @@ impl<'a, E: Engine> Trial<'a, E> {
             .max()
             .unwrap_or(0)
             .next_multiple_of(128);
-        let allocate = |&bytes: &usize| Buffer::new(engine.allocator(), bytes);
-        let workspaces: Vec<_> = lowered.workspaces.iter().map(allocate).collect::<Result<_>>()?;
-        let (scratch, resources) =
-            (allocate(&(stride * engine.threads()))?, engine.serve(&requests)?);
+        let allocate = |bytes: usize| Buffer::new(engine.allocator(), bytes);
+        let workspaces: Vec<_> = lowered
+            .workspaces
+            .iter()
+            .map(|bytes| allocate(bytes.at(self.sizes)))
+            .collect::<Result<_>>()?;
+        let (scratch, resources) = (allocate(stride * engine.threads())?, engine.serve(&requests)?);
         // Here a view's number is its address.
         let locate = |binding: &Binding| match *binding {
             Binding::Array(array) => Location::View(self.buffer(array).address()),
             Binding::Workspace(position) => Location::View(workspaces[position].address()),
             Binding::Status | Binding::CheckCode => Location::View(self.status.address()),
+            Binding::Size(index) => {
+                Location::View(self.size_words.address() + index * size_of::<i64>())
+            }
             Binding::Scratch(offset) => Location::Scratch(offset),
         };
         let address = |location: Location, thread: usize| match location {
@@ -106,7 +125,7 @@ impl<'a, E: Engine> Trial<'a, E> {
             let start = Instant::now();
             for (invocation, arguments) in (0..runs).flat_map(|_| arguments.iter().enumerate()) {
                 // SAFETY: each argument has the memory that its binding asks for, until the queue has been waited for.
-                unsafe { queue.launch(built, invocation, arguments, address) }?;
+                unsafe { queue.launch(built, invocation, self.sizes, arguments, address) }?;
             }
             wait(&mut queue).map(|()| start.elapsed() / runs as u32)
         };
@@ -148,7 +167,7 @@ impl<'a, E: Engine> Trial<'a, E> {
                 expected == actual || {
                     let squares: f64 =
                         values(expected).filter(|it| it.is_finite()).map(|it| it * it).sum();
-                    let typical = (squares / formula.elements(output) as f64).sqrt();
+                    let typical = (squares / (expected.len() / dtype.size()) as f64).sqrt();
                     // The inputs are near 1, so a result this small is itself a rounding error.
                     let typical = if typical < 1e-6 && dtype.is_float() { 1e-2 } else { typical };
                     values(expected).zip(values(actual)).all(|(a, b)| {

@@ -12,8 +12,9 @@ use rustc_hash::FxHashMap;
 use super::lower::NewLoop;
 use super::{Feed, Region, Yield};
 use crate::base::{DType, Result, TensorType};
+use crate::graph::recipe::Change;
 use crate::graph::{Blame, Graph, Leaf, Operation, Results, Step, ValueId};
-use crate::index::{Formula, Primitive};
+use crate::index::{Formula, Primitive, Size};
 use decide::{Decisions, Level, Summing, decide};
 
 /// Adds to `graph` what computes the `live` results of `step`, which runs the loop `region`.
@@ -80,16 +81,15 @@ impl Hoisting<'_> {
         (0..body.leaves.len() as u32).map(ValueId::Leaf).chain(results).collect()
     }
 
-    /// Adds `step` for all trips, in the form that `widen` gives its formula.
-    fn add_widened(
-        &mut self,
-        step: &Step,
-        widen: fn(&Formula, usize, &[bool]) -> Formula,
-    ) -> Results {
-        let Step { operation, operands, blame } = step;
+    /// Adds `step` for all trips. Its results are stacked, unless it `sums` them.
+    fn add_widened(&mut self, step: &Step, sums: bool) -> Results {
+        let (Step { operation, operands, blame }, trips) = (step, self.region.trips());
         let varying = Vec::from_iter(operands.iter().map(|&operand| self.varies(operand)));
-        let formula = widen(&operation.formula, self.region.trips(), &varying);
-        let operation = Arc::new(Operation::new(operation.name, operation.order, formula));
+        let widen = if sums { Formula::folded } else { Formula::batched };
+        let formula = widen(&operation.formula, &Size::fixed(trips), &varying);
+        let instance = operation.instance.changed(Change::Widened { varying, sums }, Some(trips));
+        let operation =
+            Arc::new(Operation::new(operation.name, operation.order, formula, instance));
         self.graph.add_step(operation, operands.iter().map(|operand| self.outside[operand]), *blame)
     }
 
@@ -104,7 +104,7 @@ impl Hoisting<'_> {
                 let operands = step.operands.iter().map(|operand| self.outside[operand]);
                 self.graph.add_step(step.operation.clone(), operands, step.blame)
             } else {
-                self.add_widened(step, Formula::batched)
+                self.add_widened(step, false)
             };
             self.outside.extend(body.results_of(position).into_iter().zip(results));
         }
@@ -130,7 +130,7 @@ impl Hoisting<'_> {
                 continue;
             }
             for result in results.into_iter().filter(|&result| demand[result].inside) {
-                let leaf = Leaf { ty: body.type_of(result).clone(), is_scalar: false };
+                let leaf = Leaf::tensor(body.type_of(result).clone());
                 let feed = if self.varies(result) { Feed::Slice } else { Feed::Whole };
                 inside.insert(result, new.add_leaf(leaf, feed, self.outside[&result]));
             }
@@ -192,7 +192,7 @@ impl Hoisting<'_> {
         let (blame, leaf) = (self.step.blame, new.operands.len());
         let ty = TensorType::new(DType::F32, &new.region.body.type_of(term).shape);
         let zeros = self.graph.add_primitive(Primitive::Zeros(ty.clone()), &[], blame)?;
-        let so_far = new.add_leaf(Leaf { ty, is_scalar: false }, Feed::Carry, zeros);
+        let so_far = new.add_leaf(Leaf::tensor(ty), Feed::Carry, zeros);
         let total = new.region.body.add_primitive(Primitive::Total, &[so_far, term], blame)?;
         Ok(new.region.add_output(total, Yield::Carry(leaf)))
     }
@@ -211,10 +211,10 @@ impl Hoisting<'_> {
                     let operands: Vec<_> = operands.collect();
                     self.graph.add_step(step.operation.clone(), operands, step.blame)
                 }
-                (Some(Summing::Folded), Some(step)) => self.add_widened(step, Formula::folded),
+                (Some(Summing::Folded), Some(step)) => self.add_widened(step, true),
                 (Some(_), _) => {
                     let copy = copy_of(value, body.type_of(value), self.step.blame)?;
-                    self.add_widened(&copy, Formula::folded)
+                    self.add_widened(&copy, true)
                 }
             };
             self.sums.insert(value, sum[0]);

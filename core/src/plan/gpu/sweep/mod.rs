@@ -35,13 +35,25 @@ pub(super) fn plan(draft: &mut Draft<'_, '_>, mut pass: Pass, shapes: Vec<Shape>
     let mut partials = Vec::new();
     for fold in pass.folds.iter().filter(|_| shape.shares > 1) {
         storage[fold.target] = Storage::Partial(partials.len());
-        partials.push(Partial { target: fold.target, op: fold.op, count: shape.shares });
+        partials.push(Partial {
+            target: fold.target,
+            op: fold.op,
+            count: formula.exprs.int(shape.shares as i64),
+        });
     }
-    let tiled = Tiled { formula, tiling: Tiling::default(), stages: Vec::new(), storage, partials };
+    let tiled = Tiled {
+        cuts: Vec::new(),
+        formula,
+        tiling: Tiling::default(),
+        stages: Vec::new(),
+        storage,
+        partials,
+    };
     let (memory, count) = (draft.bind(&tiled, &bindings), shape.blocks(&pass) * WARPS);
-    let flags = pass
-        .needs_flags()
-        .then(|| Flags { memory: draft.workspace(count * size_of::<f32>()), count });
+    let flags = pass.needs_flags().then(|| Flags {
+        memory: draft.workspace(crate::index::Size::fixed(count * size_of::<f32>())),
+        count,
+    });
     draft.launch_tiled(
         Method::Sweep(Box::new(Sweep { pass, shape, tiled, sources }), flags),
         memory,

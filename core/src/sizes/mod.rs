@@ -1,0 +1,179 @@
+//! Finds the program that serves a graph, and all others that differ from it only in like sizes.
+//!
+//! `equations` learns from the operations which extents are tied to each other. Those that are tied to a parameter
+//! are constants. Every other free size falls in a *class*, and is a launch parameter. What is left is a [`Pattern`],
+//! from which `formulas` makes what the rest of the compiler takes.
+//!
+//! All of this follows from the graph alone, so no result depends on the shapes that came before.
+
+mod equations;
+mod formulas;
+mod nested;
+mod reshapes;
+mod unknowns;
+mod windows;
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+pub use formulas::{Formulas, Misfit};
+pub use nested::Nested;
+
+use crate::base::DType;
+use crate::graph::{LARGEST_SMALL, Recipe, ValueId};
+use crate::index::{Expr, Exprs, Interval, Memo, Node};
+use equations::{Equations, GraphSizes};
+
+/// Sizes up to this are too small for finer classes to be worth their compilations.
+const FIRST_CLASS: i64 = 16;
+
+/// The sizes that share a program with `size`, which is not small: those up to the next power of two.
+fn class_of(size: i64) -> Interval {
+    match (size as u64).next_power_of_two() as i64 {
+        ..=FIRST_CLASS => Interval { min: LARGEST_SMALL as i64 + 1, max: FIRST_CLASS },
+        max => Interval { min: max / 2 + 1, max },
+    }
+}
+
+/// Everything that shapes a program's code, and nothing else.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Pattern {
+    exprs: Exprs,
+    /// In the order of [`Nested::all`].
+    graphs: Vec<GraphPattern>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct GraphPattern {
+    leaves: Vec<(DType, Vec<Expr>)>,
+    steps: Vec<StepPattern>,
+    outputs: Vec<ValueId>,
+    overwrites: Vec<(usize, usize)>,
+    disposable: Vec<usize>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct StepPattern {
+    recipe: Arc<Recipe>,
+    order: usize,
+    operands: SmallVec<[ValueId; 4]>,
+    sizes: Vec<Expr>,
+}
+
+impl Pattern {
+    pub fn steps(&self) -> usize {
+        self.graphs.iter().map(|graph| graph.steps.len()).sum()
+    }
+}
+
+/// The sizes of one call, and how far each may vary.
+pub struct Sizes<'a> {
+    nested: &'a Nested<'a>,
+    equations: Equations,
+    graphs: Vec<GraphSizes>,
+    /// The classes that have been narrowed, by their unknowns.
+    classes: FxHashMap<usize, Interval>,
+    /// The unknown behind each size parameter of the latest pattern.
+    parameters: Vec<usize>,
+}
+
+impl<'a> Sizes<'a> {
+    pub fn of(nested: &'a Nested<'a>) -> Self {
+        let (equations, graphs) = Equations::solve(nested);
+        Self { nested, equations, graphs, classes: FxHashMap::default(), parameters: Vec::new() }
+    }
+
+    /// Makes every size a constant.
+    pub fn fixed(mut self) -> Self {
+        let values = self.equations.unknowns.values.iter().enumerate();
+        self.classes =
+            values.map(|(unknown, &min)| (unknown, Interval { min, max: min })).collect();
+        self
+    }
+
+    /// The value of each size parameter of the latest pattern.
+    pub fn values(&self) -> Vec<i64> {
+        self.parameters.iter().map(|&unknown| self.equations.unknowns.values[unknown]).collect()
+    }
+
+    fn class(&self, unknown: usize) -> Interval {
+        let own = || class_of(self.equations.unknowns.values[unknown]);
+        self.classes.get(&unknown).copied().unwrap_or_else(own)
+    }
+
+    pub fn pattern(&mut self) -> Pattern {
+        let (mut exprs, mut memo) = (Exprs::default(), Memo::default());
+        let (solved, mut parameters) = (std::mem::take(&mut self.graphs), Vec::new());
+        let nested = self.nested;
+        let mut general = |size: Expr| {
+            let size = self.equations.unknowns.resolve(size);
+            let source = &self.equations.unknowns.exprs;
+            exprs.import(source, size, &mut memo, &mut |exprs, node| {
+                let Node::Parameter { index, .. } = *node else { return None };
+                let class = self.class(index);
+                if class.min == class.max {
+                    return Some(exprs.int(class.min));
+                }
+                parameters.push(index);
+                Some(exprs.parameter(parameters.len() - 1, class))
+            })
+        };
+        let mut graphs = Vec::new();
+        for (nested, sizes) in nested.all().into_iter().zip(&solved) {
+            let graph = &*nested.graph;
+            let mut all = |sizes: &[Expr]| Vec::from_iter(sizes.iter().map(|&size| general(size)));
+            let leaves = graph.leaves.iter().zip(&sizes.leaves);
+            let leaves = leaves.map(|(leaf, extents)| (leaf.ty.dtype, all(extents))).collect();
+            let steps = graph.steps.iter().zip(&sizes.steps).map(|(step, sizes)| StepPattern {
+                recipe: step.operation.instance.recipe.clone(),
+                order: step.operation.order,
+                operands: step.operands.clone(),
+                sizes: all(sizes),
+            });
+            graphs.push(GraphPattern {
+                leaves,
+                steps: steps.collect(),
+                outputs: graph.outputs.clone(),
+                overwrites: graph.overwrites.clone(),
+                disposable: graph.disposable.clone(),
+            });
+        }
+        (self.graphs, self.parameters) = (solved, parameters);
+        Pattern { exprs, graphs }
+    }
+
+    /// Narrows the classes that the latest pattern cannot serve as a whole.
+    pub fn narrow(&mut self, misfit: &Misfit) {
+        for (parameters, halves) in [(&misfit.halved, true), (&misfit.fixed, false)] {
+            for &parameter in parameters {
+                let unknown = self.parameters[parameter];
+                let (value, Interval { min, max }) =
+                    (self.equations.unknowns.values[unknown], self.class(unknown));
+                let class = match min + (max - min) / 2 {
+                    _ if !halves => Interval { min: value, max: value },
+                    middle if value <= middle => Interval { min, max: middle },
+                    middle => Interval { min: middle + 1, max },
+                };
+                self.classes.insert(unknown, class);
+            }
+        }
+    }
+
+    /// The formulas of each graph of the latest `pattern`.
+    pub fn formulas(&self, pattern: &Pattern) -> Result<Vec<Formulas<'a>>, Misfit> {
+        formulas::of(pattern, self.nested, &self.values())
+    }
+
+    /// The same, of the widest pattern that has them.
+    pub fn widest_formulas(&mut self) -> Vec<Formulas<'a>> {
+        loop {
+            let pattern = self.pattern();
+            match self.formulas(&pattern) {
+                Ok(formulas) => return formulas,
+                Err(misfit) => self.narrow(&misfit),
+            }
+        }
+    }
+}

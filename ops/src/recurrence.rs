@@ -38,13 +38,36 @@ fn running_sum(x: &Tensor) -> Result<Tensor> {
     if length <= 4 * BLOCK || x.elements() == 0 {
         return RunningSum::new(x).apply();
     }
-    let (blocks, padded) = (length.div_ceil(BLOCK), length.next_multiple_of(BLOCK));
-    let x = x.pad(&[0; 3], &[0, padded - length, 0], 0.0)?;
-    let within = RunningSum::new(&x.reshape(&[rows * blocks, BLOCK, width])?).apply()?;
-    let within = within.reshape(&[rows, blocks, BLOCK, width])?;
+    let (blocks, cut) = (length.div_ceil(BLOCK), IntoBlocks::new(x, BLOCK).apply()?);
+    let within = RunningSum::new(&cut.reshape(&[rows * blocks, BLOCK, width])?).apply()?;
+    let within = within.reshape(cut.shape())?;
     let totals = within.slice(2, BLOCK - 1..BLOCK)?.reshape(&[rows, blocks, width])?;
     let sums = JoinBlocks::new(&within, &running_sum(&totals)?).apply()?;
-    sums.reshape(&[rows, padded, width])?.slice(1, 0..length)
+    FromBlocks::new(&sums, x, BLOCK).apply()
+}
+
+/// Cuts the middle axis into blocks, of which the last ends in zeros. Padding it would make a size of the remainder.
+#[op_task(forward { y[r, b, t, w] = x[r, b * size + t, w].or(0.0); })]
+struct IntoBlocks {
+    #[input([R, T, W], any)]
+    x: Tensor,
+    #[output([R, (T + size - 1) / size, size, W], any)]
+    y: Tensor,
+    #[arg]
+    size: usize,
+}
+
+/// The opposite of [`IntoBlocks`] for `like`.
+#[op_task(forward { y[r, t, w] = x[r, t / size, t % size, w]; })]
+struct FromBlocks {
+    #[input([R, (T + size - 1) / size, size, W], any)]
+    x: Tensor,
+    #[input([R, T, W], any, untrainable)]
+    like: Tensor,
+    #[output([R, T, W], any)]
+    y: Tensor,
+    #[arg]
+    size: usize,
 }
 
 /// The running sum along the middle axis: the formula of `CumSum`.

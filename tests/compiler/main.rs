@@ -7,6 +7,7 @@ mod plans;
 mod products;
 mod random_graphs;
 mod reductions;
+mod sizes;
 mod stages;
 mod training;
 mod walkthrough;

@@ -161,6 +161,14 @@ impl Instance {
 }
 
 impl Recipe {
+    /// The recipe of the forward, if this is a backward's. They have the same sizes.
+    pub fn forward(&self) -> Option<&Arc<Self>> {
+        match &self.source {
+            Source::Changed(forward, Change::Backward { .. }) => Some(forward),
+            _ => None,
+        }
+    }
+
     /// The formula at `sizes`, which are in `exprs`. There is none if it would differ in kind from the operation's.
     pub fn formula(&self, mut exprs: Exprs, sizes: &[Expr]) -> Option<Resized> {
         let formula = match &self.source {

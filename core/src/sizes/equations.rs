@@ -3,9 +3,13 @@
 //! An equation that stays unsolved costs only speed: its two sides are equal in every call, since each call's own
 //! shapes have been checked.
 
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
 use super::nested::Nested;
 use super::unknowns::{Origin, Unknowns};
-use crate::graph::{Feed, Operation, Region, Relation, Table, Window, Yield};
+use crate::graph::{Feed, Operation, Recipe, Region, Relation, Table, Window, Yield};
 use crate::index::{Expr, Node};
 
 #[derive(Default)]
@@ -14,6 +18,8 @@ pub struct Equations {
     /// Pairs of lists of sizes with equal products.
     pub products: Vec<[Vec<Expr>; 2]>,
     windows: Vec<Window>,
+    /// The sizes of each application so far, by the address of its recipe.
+    applied: FxHashMap<usize, Vec<Vec<Expr>>>,
 }
 
 /// The extents of each leaf, and the sizes of each step's recipe.
@@ -110,10 +116,15 @@ impl Equations {
                 sizes[index].get_or_insert(given);
             }
         }
+        let recipe = &operation.instance.recipe;
+        if let Some(forward) = recipe.forward().filter(|_| sizes.contains(&None)) {
+            self.follow_forward(forward, &mut sizes);
+        }
         let size = |(size, &value): (Option<Expr>, _)| {
             size.unwrap_or_else(|| self.unknowns.add(value, Origin::Setting))
         };
         let sizes = Vec::from_iter(sizes.into_iter().zip(values).map(size));
+        self.applied.entry(Arc::as_ptr(recipe).addr()).or_default().push(sizes.clone());
         for (&own, &given) in axes {
             let own = signature.at(own, &mut self.unknowns.exprs, &sizes);
             self.equate(own, given);
@@ -133,6 +144,19 @@ impl Equations {
         };
         let results = signature.outputs.iter().map(extents).collect();
         Some((sizes, results))
+    }
+
+    /// Takes the sizes that a backward's operands leave open from a recent application of its forward. Any has the
+    /// right values.
+    fn follow_forward(&mut self, forward: &Arc<Recipe>, sizes: &mut [Option<Expr>]) {
+        const RECENT: usize = 8;
+        let Self { applied, unknowns, .. } = self;
+        let Some(applications) = applied.get(&Arc::as_ptr(forward).addr()) else { return };
+        let mut agrees = |(own, &size): (&Option<Expr>, &Expr)| own.is_none_or(|own| unknowns.resolve(own) == unknowns.resolve(size));
+        let mut recent = applications.iter().rev().take(RECENT);
+        if let Some(known) = recent.find(|known| sizes.iter().zip(*known).all(&mut agrees)) {
+            sizes.iter_mut().zip(known).for_each(|(own, &size)| *own = Some(size));
+        }
     }
 
     fn add_fixed_step(

@@ -122,7 +122,13 @@ impl Unknowns {
             None if [a, b].iter().any(|&side| !self.exprs.is_symbolic(side)) => {
                 self.fix(difference)
             }
-            None => return false,
+            None => {
+                let quotient = |side| self.exprs.as_division(BinaryOp::Div, side);
+                return match (quotient(a), quotient(b)) {
+                    (Some((a, by)), Some((b, also_by))) if by == also_by && self.value(a) == self.value(b) => self.equate(a, b),
+                    _ => false,
+                };
+            }
         }
         true
     }

@@ -1,5 +1,6 @@
 //! What an operator is: its definition, the signatures of its tasks, and the check of a call.
 
+mod arguments;
 pub mod binding;
 mod constant;
 pub mod definition;

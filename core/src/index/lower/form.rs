@@ -3,14 +3,13 @@
 use std::hash::{Hash, Hasher};
 
 use super::Lowering;
-use crate::base::{DType, Kind, Result, Scalar, Site, TensorType};
+use crate::base::{DType, Result, Scalar, Site, TensorType};
 use crate::index::{Expr, Exprs, Formula};
 use crate::task::definition::{ArgumentValue, Definition, Role};
 use crate::task::resolve::Resolved;
-use crate::task::syntax::{Subscript, Term};
 
 /// All that shapes the formula of a call, but for its sizes. Those are its named extents, its axes under `..`,
-/// and each argument that is an extent by itself, as in `#[output([count])]`.
+/// and [some of its arguments](Definition::is_size).
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Form {
     operator: Operator,
@@ -50,12 +49,6 @@ enum Argument {
     Size,
 }
 
-fn is_extent(definition: &Definition, position: usize) -> bool {
-    let mut entries = definition.tensors.iter().flat_map(|slot| slot.shape.unwrap_or_default());
-    definition.arguments[position].kind == Kind::Int
-        && entries.any(|entry| matches!(*entry, Subscript::At(Term::Argument { argument, .. }) if argument == position))
-}
-
 impl Form {
     /// The form of a checked call, and its sizes.
     pub fn of(
@@ -67,7 +60,7 @@ impl Form {
         for (position, (argument, values)) in definition.arguments.iter().zip(given).enumerate() {
             let scalar = |&value: &Scalar| match usize::try_from(value.int()) {
                 _ if argument.dynamic => Argument::Dynamic,
-                Ok(size) if is_extent(definition, position) => {
+                Ok(size) if definition.is_size(position) => {
                     sizes.push(size);
                     Argument::Size
                 }

@@ -20,7 +20,7 @@ pub struct Invocation {
     /// The bytes of scratch that each CPU thread needs.
     pub scratch: usize,
     /// The product that a library computes in place of a function, on its bindings.
-    pub gemm: Option<Gemm>,
+    pub gemm: Option<Box<Gemm<Size>>>,
 }
 
 /// One kernel as IR, and how to run it.
@@ -39,11 +39,11 @@ pub fn lower(name: &str, schedule: &Schedule, machine: Machine) -> Result<Lowere
     let mut invocations = Vec::new();
     for launch in &schedule.launches {
         let (name, bindings) = (format!("{name}{}", launch.suffix), &launch.bindings);
-        let mut written = match &launch.method {
+        let written = match &launch.method {
             Method::Cpu(tasks) => cpu::write(&name, tasks, bindings)?,
             Method::Gpu(blocks) => gpu::kernel::write(&name, blocks, bindings)?,
             Method::Sweep(sweep, flags) => {
-                gpu::sweep::write(&format!("{name}_sweep"), sweep, bindings, *flags)?
+                gpu::sweep::write(&format!("{name}_sweep"), sweep, bindings, flags.as_ref())?
             }
             Method::Library(gemm, arrays) => {
                 invocations.push(Invocation {
@@ -52,14 +52,11 @@ pub fn lower(name: &str, schedule: &Schedule, machine: Machine) -> Result<Lowere
                     blocks: Size::fixed(0),
                     bindings: arrays.iter().map(|&array| bindings[array]).collect(),
                     scratch: 0,
-                    gemm: Some(*gemm),
+                    gemm: Some(gemm.clone()),
                 });
                 continue;
             }
         };
-        if let Some((flags, Machine::Cuda(gpu))) = launch.only_if.map(|flags| (flags, machine)) {
-            gpu::rerun::guard(&mut written, flags, gpu.multiprocessors);
-        }
         invocations.push(Invocation {
             function: written.function.name.clone(),
             launch: written.function.launch.expect("only kernels are launched"),

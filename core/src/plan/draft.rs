@@ -60,17 +60,12 @@ impl Draft<'_, '_> {
     pub fn launch(&mut self, method: Method, bindings: Bindings) {
         let suffix =
             String::from_iter(self.job.scope.split_terminator('.').map(|it| format!("_{it}")));
-        self.steps.push(Step::Launch(Launch {
-            suffix,
-            method,
-            bindings,
-            only_if: self.job.only_if,
-        }));
+        self.steps.push(Step::Launch(Launch { suffix, method, bindings }));
     }
 
     /// Adds a kernel whose inputs and outputs are at `bindings`.
     pub fn then(&mut self, name: &str, kernel: Kernel, bindings: Bindings) -> &mut Job {
-        let (scope, only_if) = (format!("{}{name}.", self.job.scope), self.job.only_if);
+        let (scope, only_if) = (format!("{}{name}.", self.job.scope), self.job.only_if.clone());
         match self.steps.push_mut(Step::Job(Job { scope, kernel, bindings, only_if })) {
             Step::Job(job) => job,
             Step::Launch(_) => unreachable!("a job was pushed"),

@@ -30,10 +30,10 @@ pub enum Binding {
 pub type Bindings = IdVec<ArrayId, Binding>;
 
 /// `count` f32s that a sweep leaves, of which any NaN says that its results cannot be trusted.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Flags {
     pub memory: Binding,
-    pub count: usize,
+    pub count: Size,
 }
 
 pub enum Method {
@@ -42,7 +42,7 @@ pub enum Method {
     /// With the flags that it leaves, if its results can be in doubt.
     Sweep(Box<Sweep>, Option<Flags>),
     /// A call of the device's BLAS on these arrays.
-    Library(Gemm, Vec<ArrayId>),
+    Library(Box<Gemm<Size>>, Vec<ArrayId>),
 }
 
 pub struct Launch {
@@ -50,8 +50,6 @@ pub struct Launch {
     pub suffix: String,
     pub method: Method,
     pub bindings: Bindings,
-    /// If set, it does nothing unless one of these is raised.
-    pub only_if: Option<Flags>,
 }
 
 #[derive(Default)]

@@ -55,10 +55,26 @@ pub struct Cut {
     pub blocks: Expr,
 }
 
+impl Cut {
+    /// The first tile of `block`, and how many it has. That is `each`, unless there can be too few to go round.
+    pub fn run_of_tiles(&self, exprs: &mut Exprs, block: Expr, each: usize) -> (Expr, Expr) {
+        if !exprs.is_symbolic(self.tiles) {
+            let (first, each) = (exprs.linear(&[(block, each as i64)], 0), exprs.int(each as i64));
+            let left = exprs.sub(self.tiles, first);
+            return (first, exprs.binary(BinaryOp::Min, left, each));
+        }
+        let [first, end] = [block, exprs.linear(&[(block, 1)], 1)].map(|block| {
+            let share = exprs.mul(block, self.tiles);
+            exprs.div(share, self.blocks)
+        });
+        (first, exprs.sub(end, first))
+    }
+}
+
 impl Tiling {
-    /// `extent` is that of the dimension. If it is less than was planned for, a few tiles shrink and many become
-    /// fewer, so that blocks still get equal work.
-    pub fn cut(&self, exprs: &mut Exprs, dim: usize, extent: Expr) -> Cut {
+    /// `extent` is that of the dimension. If it is less than was planned for, tiles become fewer. A few that
+    /// `may_shrink` do that instead, so that blocks still get equal work.
+    pub fn cut(&self, exprs: &mut Exprs, dim: usize, extent: Expr, may_shrink: bool) -> Cut {
         const FEW_TILES: usize = 16;
         /// A tile stays a multiple of what it has in common with this: whole vectors, and whole register tiles.
         const UNITS: i64 = 48;
@@ -66,7 +82,8 @@ impl Tiling {
             (&self.dims[dim], Loop::fixed(exprs, position::WITHIN + dim, extent, Role::Kept));
         let is_sequence = self.sequence.is_some_and(|(along, _)| along == dim);
         let mut size = exprs.int(planned.tile as i64);
-        if exprs.is_symbolic(extent)
+        if may_shrink
+            && exprs.is_symbolic(extent)
             && !is_sequence
             && (2..=FEW_TILES).contains(&planned.tiles())
             && !whole.is_multiple_of(planned.tile)

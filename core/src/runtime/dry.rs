@@ -38,9 +38,6 @@ impl<E: Engine> DryProgram<E> {
         let graph = lower_regions(graph)?;
         let nested = Nested::of(&graph);
         let mut sizes = Sizes::of(&nested);
-        if !E::TAKES_SIZES {
-            sizes = sizes.fixed();
-        }
         let code = Code::new(&sizes.widest_formulas(), build)?;
         let lowered: Vec<_> = code.kernels.iter().collect();
         let plan = MemoryPlan::new(&code, &nested, sizes.values(), &lowered, E::ALIGNMENT);

@@ -29,9 +29,6 @@ pub trait Engine: Send + Sync + Sized + 'static {
     /// Kernels need an argument of more than one element to start at a multiple of this many bytes.
     const ALIGNMENT: usize;
 
-    /// Whether its kernels can take symbolic sizes.
-    const TAKES_SIZES: bool;
-
     fn device(&self) -> Device;
 
     fn allocator(&self) -> &Arc<dyn Allocator>;

@@ -58,9 +58,6 @@ impl<E: Engine> Backend for E {
         let graph = lower_regions(graph)?;
         let nested = Nested::of(&graph);
         let (mut sizes, id) = (Sizes::of(&nested), planner.map_or(0, |planner| planner.id));
-        if !E::TAKES_SIZES {
-            sizes = sizes.fixed();
-        }
         let (code, is_new) =
             match self.kernels().patterns.find(id, &mut sizes, |it| provide(self, it, planner)) {
                 // The other ranks are waiting for this one at the program's first meeting.

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::nest;
+use super::{nest, rerun};
 use crate::base::{BinaryOp, DType, Result};
 use crate::index::{ArrayId, Statement};
 use crate::ir::{Dim, Space, Stmt, Var};
@@ -15,10 +15,10 @@ use crate::plan::stages::stage::Storage;
 use crate::plan::{Binding, Bindings};
 
 pub fn write(name: &str, planned: &Blocks, bindings: &Bindings) -> Result<Written> {
-    let Blocks { ref block, ref steps, threads, launched, ref spilled, status } = *planned;
-    let (blocks, shape) = (block.tiled.tiling.blocks(), [threads.x as u32, threads.y as u32, 1]);
-    let mut writer =
-        Writer::new(name, &block.tiled, crate::index::Size::fixed(launched), shape, DType::I32)?;
+    let Blocks { ref block, ref steps, threads, limit, ref launched, only_if, ref spilled, status } =
+        *planned;
+    let shape = [threads.x as u32, threads.y as u32, 1];
+    let mut writer = Writer::new(name, &block.tiled, launched.clone(), shape, DType::I32)?;
     writer.declare_arrays(&block.tiled, bindings, &[]);
     let check = block
         .tiled
@@ -46,18 +46,13 @@ pub fn write(name: &str, planned: &Blocks, bindings: &Bindings) -> Result<Writte
 
     let context = nest::Context { check, is_coarse: block.rounds_to.is_some() };
     let body = Body { block, steps, spilled, context };
-    if launched == blocks {
-        body.write(&mut writer, first);
-    } else {
-        let rounds = Loop::fixed(&mut writer.exprs, 0, blocks.div_ceil(launched), Role::Kept);
-        writer.repeat("round", &rounds, |writer| {
-            let round = rounds.var(&mut writer.exprs);
-            let round = writer.index(round);
-            let done = writer.ir.binary_int(BinaryOp::Mul, round, launched as i64);
-            let index = writer.ir.binary(BinaryOp::Add, done, first);
-            let exists = writer.ir.binary_int(BinaryOp::Lt, index, blocks as i64);
-            writer.when(exists, |writer| body.write(writer, index));
-        });
+    let work = |writer: &mut Writer| match limit {
+        Some(limit) => body.write_rounds(writer, first, limit),
+        None => body.write(writer, first),
+    };
+    match only_if.map(|flags| rerun::is_raised(&mut writer, threads, flags)) {
+        Some(is_raised) => writer.when(is_raised, work),
+        None => work(&mut writer),
     }
     Ok(writer.finish())
 }
@@ -95,6 +90,22 @@ impl Body<'_> {
             Storage::Input | Storage::None => None,
         };
         buffers.iter().filter_map(behind).collect()
+    }
+
+    /// Does the work of block `first`, and of each that is a multiple of `launched` further on.
+    fn write_rounds(&self, writer: &mut Writer, first: Var, launched: usize) {
+        let exprs = &mut writer.exprs;
+        let blocks = self.block.tiled.blocks().within(exprs);
+        let rounds = exprs.parts(blocks, launched);
+        let rounds = Loop::fixed(exprs, 0, rounds, Role::Kept);
+        writer.repeat("round", &rounds, |writer| {
+            let round = rounds.var(&mut writer.exprs);
+            let [round, blocks] = [round, blocks].map(|it| writer.value_as(DType::I32, it));
+            let done = writer.ir.binary_int(BinaryOp::Mul, round, launched as i64);
+            let index = writer.ir.binary(BinaryOp::Add, done, first);
+            let exists = writer.ir.binary(BinaryOp::Lt, index, blocks);
+            writer.when(exists, |writer| self.write(writer, index));
+        });
     }
 
     /// The passes plan the barriers for shared memory. Those for global memory are written here.

@@ -150,7 +150,7 @@ impl Writer {
             let (left, passed) = (exprs.sub(tiles, block), exprs.mul(step, blocks));
             (exprs.parts(left, blocks), exprs.add(passed, block))
         } else {
-            let (first, len) = run_of_tiles(exprs, block, [tiles, blocks], each);
+            let (first, len) = cuts[dim].run_of_tiles(exprs, block, each);
             (len, exprs.add(first, step))
         };
         let steps = owners.with_open_len(exprs, position::STEP, len, each, Monomial::constant(1));
@@ -285,23 +285,4 @@ impl Writer {
             writer.ir.push(Stmt::Report { status, code, value });
         });
     }
-}
-
-/// The first tile of `block`, and how many it has. That is `each`, unless there can be too few to go round.
-fn run_of_tiles(
-    exprs: &mut Exprs,
-    block: Expr,
-    [tiles, blocks]: [Expr; 2],
-    each: usize,
-) -> (Expr, Expr) {
-    if !exprs.is_symbolic(tiles) {
-        let (first, each) = (exprs.linear(&[(block, each as i64)], 0), exprs.int(each as i64));
-        let left = exprs.sub(tiles, first);
-        return (first, exprs.binary(BinaryOp::Min, left, each));
-    }
-    let [first, end] = [block, exprs.linear(&[(block, 1)], 1)].map(|block| {
-        let share = exprs.mul(block, tiles);
-        exprs.div(share, blocks)
-    });
-    (first, exprs.sub(end, first))
 }

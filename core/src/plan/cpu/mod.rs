@@ -44,7 +44,8 @@ pub(super) fn plan(draft: &mut Draft<'_, '_>, cpu: Cpu) {
     let tiling = choose_tiling(draft.chooser, &analysis, draft.machine, options, |_| Ok(()));
     draft.charge(&analysis.sketch, &tiling);
     let is_lone_product = analysis.lone_product().is_some();
-    let tiled = stage(analysis, tiling, &|columns| cpu.row_stride(columns), Some(cpu.unit.lanes()));
+    let tiled =
+        stage(analysis, tiling, &|columns| cpu.row_stride(columns), Some(cpu.unit.lanes()), true);
     let tasks = tasks(&job.kernel, tiled, cpu, is_lone_product, draft.chooser);
     let memory = draft.bind(&tasks.tiled, &job.bindings);
     draft.launch_tiled(Method::Cpu(Box::new(tasks)), memory);

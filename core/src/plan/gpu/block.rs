@@ -79,13 +79,11 @@ impl Block {
     /// one is its first and its last.
     pub fn sequence(&mut self) -> Option<(usize, [Expr; 2])> {
         let (dim, each) = self.tiled.tiling.sequence.filter(|&(_, each)| each > 1)?;
-        let (exprs, tiles) = (&mut self.tiled.formula.exprs, self.tiled.tiling.dims[dim].tiles());
-        let mut is_at = |position, extent, value: usize| {
-            let (var, value) = (exprs.index(position, extent), exprs.int(value as i64));
-            exprs.equal(var, value)
-        };
-        let (first, full) = (is_at(position::STEP, each, 0), is_at(position::STEP, each, each - 1));
-        let at_end = is_at(position::TILE + dim, tiles, tiles - 1);
-        Some((dim, [first, exprs.or(full, at_end)]))
+        let (exprs, cut) = (&mut self.tiled.formula.exprs, &self.tiled.cuts[dim]);
+        let block = exprs.var(position::BLOCK + dim, cut.blocks);
+        let (_, len) = cut.run_of_tiles(exprs, block, each);
+        let (step, ends) =
+            (exprs.index(position::STEP, each), [exprs.int(0), exprs.linear(&[(len, 1)], -1)]);
+        Some((dim, ends.map(|end| exprs.equal(step, end))))
     }
 }

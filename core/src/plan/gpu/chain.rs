@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::index::{Action, ArrayId, Formula, Statement};
+use crate::index::{Action, ArrayId, Expr, Formula, Size, Statement};
 use crate::plan::analysis::Analysis;
 use crate::plan::tiling::MOST_DIMS;
 
@@ -37,7 +37,7 @@ impl Class {
 pub struct ProductChain<'a> {
     pub formula: &'a Formula,
     pub classes: Vec<Class>,
-    pub extent: usize,
+    pub extent: Expr,
 }
 
 impl<'a> ProductChain<'a> {
@@ -56,15 +56,18 @@ impl<'a> ProductChain<'a> {
             |at: usize, axis: usize| kernel.shared.iter().all(|shared| shared.axes[at] != axis);
         let longest_own = |at: usize| {
             let target = statements[at].target;
-            let axes = formula.shape(target).into_iter().enumerate();
-            let longest =
-                axes.filter(|&(axis, _)| is_own(at, axis)).max_by_key(|&(_, extent)| extent);
+            let axes = formula.extents(target).into_iter().enumerate();
+            let longest = axes
+                .filter(|&(axis, _)| is_own(at, axis))
+                .max_by_key(|&(_, extent)| formula.exprs.most(extent));
             longest.filter(|_| !formula.outputs.contains(&target))
         };
         let scores = analysis.contractions.iter().position(Option::is_some)?;
         let longest = if kernel.rounds_to.is_some() { LONGEST_16_BIT_ROW } else { LONGEST_ROW };
-        let (_, extent) = longest_own(scores).filter(|&(_, extent)| extent > longest)?;
-        let size = formula.elements(statements[scores].target);
+        let (_, extent) =
+            longest_own(scores).filter(|&(_, extent)| formula.exprs.most(extent) > longest)?;
+        let count =
+            |at: usize| Size::product(&formula.exprs, formula.extents(statements[at].target), 1);
 
         let mut chain = Self { formula, classes: Vec::new(), extent };
         for (at, statement) in statements.iter().enumerate() {
@@ -72,10 +75,10 @@ impl<'a> ProductChain<'a> {
             for (array, indices) in formula.exprs.loads(&statement.roots()) {
                 if let Some(Class::Wide(axis)) = chain.producer(array).map(|at| chain.classes[at]) {
                     let var = formula.exprs.as_var(indices[axis]);
-                    along.insert(var.filter(|&var| formula.domain(statement)[var] == extent)?);
+                    along.insert(var.filter(|&var| statement.axes[var].extent == extent)?);
                 }
             }
-            if along.is_empty() && formula.elements(statement.target) == size {
+            if along.is_empty() && count(at).is_same(&count(scores)) {
                 along.extend(longest_own(at).filter(|own| own.1 == extent).map(|own| own.0));
             }
             chain.classes.push(match along.pop_first() {

@@ -5,22 +5,23 @@ use super::gemm::{Classes, Gemm};
 use super::packed::Packed;
 use super::parts::Part;
 use super::product::operand_type;
-use crate::base::{BinaryOp, DType};
+use crate::base::{BinaryOp, DType, Result};
 use crate::index::{
-    Action, ArrayId, Contraction, Expr, Formula, Node, VarSet, exact_type, first_step,
+    Action, ArrayId, Contraction, Expr, Exprs, Formula, Node, Size, VarSet, exact_type, first_step,
 };
 use crate::plan::analysis::Analysis;
 use crate::plan::draft::Draft;
 use crate::plan::kernel::Kernel;
+use crate::plan::machine::ProductLibrary;
 use crate::plan::schedule::Method;
 
 /// With this many rows and columns, the library's speed pays for a copy of an operand.
-const WORTH_PACKING: i32 = 128;
+const WORTH_PACKING: usize = 128;
 
 pub struct Call {
     kernel: Kernel,
     packed: Vec<Packed>,
-    pub gemm: Gemm,
+    gemm: Gemm<Expr>,
     operands: [ArrayId; 2],
     result: ArrayId,
     bias: Option<ArrayId>,
@@ -58,13 +59,14 @@ impl Finish {
         };
         let (vars, sum_vars) = (formula.vars(&map.axes), formula.vars(&sum.axes));
         let [from, to] = [(&indices[..], sum.target), (&vars[..], map.target)]
-            .map(|(indices, array)| formula.exprs.flatten(indices, &formula.shape(array)));
+            .map(|(indices, array)| formula.exprs.flatten(indices, &formula.arrays[array].extents));
+        let counts = [sum.target, map.target].map(|array| formula.count(array));
         let (inside, exprs) = (formula.inside(sum.target, &indices), &formula.exprs);
         let axis_of = |var| indices.iter().position(|&index| exprs.as_var(index) == Some(var));
         let renamed = Vec::from_iter((0..vars.len()).map(|var| Some(sum_vars[axis_of(var)?])));
         let is_copy = map.action == Action::Define
             && (array, from) == (sum.target, to)
-            && formula.elements(sum.target) == formula.elements(map.target)
+            && counts[0] == counts[1]
             && exprs.is(inside, true)
             && !formula.outputs.contains(&sum.target)
             && exprs.vars_of(bias.as_slice()).iter().all(|var| renamed[var].is_some());
@@ -86,9 +88,11 @@ impl Call {
             return None;
         }
         let dtype = operand_type(&formula.exprs, [product.left, product.right], kernel.rounds_to);
-        let ([batch, rows, columns, depth], mut packed) = (classes.sizes()?, Vec::new());
+        let ([batch, rows, columns, depth], mut packed) =
+            (classes.sizes(&mut formula.exprs)?, Vec::new());
         let may_pack =
-            rows.min(columns) >= WORTH_PACKING && formula.exprs.is(product.term_guard, true);
+            [rows, columns].iter().all(|&size| formula.exprs.most(size) >= WORTH_PACKING)
+                && formula.exprs.is(product.term_guard, true);
         let mut operand = |value: Expr, sides: [VarSet; 2]| {
             let plain = classes.matrix(formula, value, sides);
             plain.filter(|(matrix, _)| matrix.dtype == dtype).or_else(|| {
@@ -118,13 +122,23 @@ impl Call {
         (!result.transposed && !call.overwrites(call.result)).then_some(call)
     }
 
+    /// Whether `library` has an algorithm for it, at the least sizes and at the greatest.
+    pub fn suits(&self, library: &dyn ProductLibrary) -> Result<bool> {
+        let exprs = &self.kernel.formula.exprs;
+        let takes = |end: fn(&Exprs, Expr) -> usize| {
+            library.takes(&self.gemm.map(|&size| end(exprs, size) as i64))
+        };
+        Ok(takes(Exprs::least)? && takes(Exprs::most)?)
+    }
+
     /// Such a write must first look whether the step has failed.
     fn overwrites(&self, array: ArrayId) -> bool {
         self.kernel.in_place.iter().any(|&(output, _)| output == array)
     }
 
     /// Whether the library can do `finish`.
-    fn can_take(&self, finish: &Finish, product: &Contraction) -> bool {
+    fn can_take(&mut self, finish: &Finish, product: &Contraction) -> bool {
+        let may_have_bias = self.gemm.may_have_bias(&mut self.kernel.formula.exprs);
         let (formula, gemm) = (&self.kernel.formula, &self.gemm);
         let target = formula.statements[finish.position].target;
         let (stored, operands) = (formula.arrays[target].dtype, gemm.matrices[0].dtype);
@@ -133,7 +147,7 @@ impl Call {
                 && reads_only_inputs(formula, &[bias])
                 && stored == operands
                 && [DType::F32, exact_type(&formula.exprs, bias)].contains(&stored)
-                && gemm.may_have_bias()
+                && may_have_bias
         };
         [DType::F32, operands].contains(&stored)
             && !self.overwrites(target)
@@ -149,12 +163,12 @@ impl Call {
         self.done.push(finish.position);
         let Some(bias) = finish.bias else { return };
         let axes = classes.extents(product.columns);
-        let vars = Vec::from_iter(axes.iter().map(|&(at, extent)| formula.exprs.index(at, extent)));
+        let vars = Vec::from_iter(axes.iter().map(|&(at, extent)| formula.exprs.var(at, extent)));
         let is_plain = matches!(
-            formula.exprs.node(bias),
-            Node::Load { array, dtype: own, indices } if *own == dtype
+            formula.exprs.node(bias).clone(),
+            Node::Load { array, dtype: own, indices } if own == dtype
                 && indices[..] == vars[..]
-                && formula.elements(*array) == self.gemm.columns as usize
+                && formula.count(array) == self.gemm.columns
         );
         let load = match is_plain {
             true => bias,
@@ -172,7 +186,8 @@ impl Call {
             bindings[result] = draft.workspace(formula.bytes(result));
         }
         let arrays = self.operands.into_iter().chain([result]).chain(self.bias);
-        draft.launch(Method::Library(self.gemm, arrays.collect()), bindings.clone());
+        let gemm = self.gemm.map(|&size| Size::of(&formula.exprs, size));
+        draft.launch(Method::Library(Box::new(gemm), arrays.collect()), bindings.clone());
         let rest =
             Vec::from_iter((0..formula.statements.len()).filter(|at| !self.done.contains(at)));
         if !rest.is_empty() {
@@ -197,10 +212,10 @@ fn packed_axes(
     classes: &Classes,
     value: Expr,
     mut sides: [VarSet; 2],
-) -> Option<Vec<(usize, usize)>> {
+) -> Option<Vec<(usize, Expr)>> {
     let loads = formula.exprs.loads(&[value]);
     let (array, indices) = loads.into_iter().max_by_key(|(array, _)| formula.elements(*array))?;
-    let offset = formula.exprs.flatten(&indices, &formula.shape(array));
+    let offset = formula.exprs.flatten(&indices, &formula.arrays[array].extents);
     sides.sort_by_cached_key(|side| {
         let step = |axis| first_step(&mut formula.exprs, offset, axis).wrapping_sub(1);
         std::cmp::Reverse(side.iter().next_back().map(step))
@@ -208,6 +223,6 @@ fn packed_axes(
     let is_batched = formula.exprs.vars(value).meets(classes.batch);
     let all = is_batched.then_some(classes.batch).into_iter().chain(sides);
     let axes = Vec::from_iter(all.flat_map(|class| classes.extents(class)));
-    let size: usize = axes.iter().map(|&(_, extent)| extent).product();
+    let size: usize = axes.iter().map(|&(_, extent)| formula.exprs.most(extent)).product();
     (size <= formula.elements(array)).then_some(axes)
 }

@@ -73,7 +73,7 @@ fn ways(analysis: &Analysis<'_>, gpu: Gpu) -> Result<Vec<Way>> {
     let mut ways = Vec::new();
     if let Some(library) = gpu.library
         && let Some(call) = library::Call::new(analysis)
-        && library.takes(&call.gemm)?
+        && call.suits(library)?
     {
         ways.push(Way::Library(Box::new(call)));
     }

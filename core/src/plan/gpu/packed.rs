@@ -15,13 +15,13 @@ pub struct Packed {
 impl Packed {
     /// Gives `formula` a new input, which holds `value` for each point of `axes`. Those are positions
     /// of variables, and their extents.
-    pub fn new(formula: &mut Formula, value: Expr, axes: &[(usize, usize)], dtype: DType) -> Self {
+    pub fn new(formula: &mut Formula, value: Expr, axes: &[(usize, Expr)], dtype: DType) -> Self {
         let exprs = &mut formula.exprs;
         let (mut vars, mut indices, mut extents) = (Vec::new(), Vec::new(), Vec::new());
         for (place, &(position, extent)) in axes.iter().enumerate() {
-            vars.push(exprs.index(place, extent));
-            indices.push(exprs.index(position, extent));
-            extents.push(Axis { name: "", extent: exprs.int(extent as i64) });
+            vars.push(exprs.var(place, extent));
+            indices.push(exprs.var(position, extent));
+            extents.push(Axis { name: "", extent });
         }
         let value = exprs.substitute_with(value, |position| {
             axes.iter().position(|&(own, _)| own == position).map(|place| vars[place])
@@ -29,7 +29,10 @@ impl Packed {
         let array = formula.define_as("packed", dtype, extents, value);
         let statements = Vec::from_iter(formula.statements.pop());
         let inputs = statements[0].reads(&formula.exprs);
-        let share = |(place, &(_, extent))| SharedAxis { extent, axes: vec![place] };
+        let share = |(place, &(_, extent))| SharedAxis {
+            extent: formula.exprs.most(extent),
+            axes: vec![place],
+        };
         let kernel = Kernel {
             formula: Formula { inputs, outputs: vec![array], statements, ..formula.clone() },
             shared: axes.iter().enumerate().map(share).collect(),

@@ -145,7 +145,7 @@ impl ProductChain<'_> {
         statements.extend(results);
         let axes = statements.iter().filter_map(|&at| self.classes[at].axis()).collect();
         let mut part = Part::new(kernel, statements.into_iter().collect());
-        part.shared.push(SharedAxis { extent: self.extent, axes });
+        part.shared.push(SharedAxis { extent: self.formula.exprs.most(self.extent), axes });
         part
     }
 }

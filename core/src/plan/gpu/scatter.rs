@@ -5,7 +5,7 @@
 
 use super::block::Block;
 use super::layout::FREE;
-use crate::index::{Action, ArrayId, Statement, VarSet};
+use crate::index::{Action, ArrayId, Expr, Exprs, Monomial, Statement, VarSet};
 use crate::plan::choices::Chooser;
 use crate::plan::draft::Draft;
 use crate::plan::kernel::{Kernel, SharedAxis};
@@ -75,19 +75,30 @@ pub fn share_out(block: &mut Block, gpu: Gpu, chooser: &mut Chooser<'_>) {
     // Points that hit one element agree on the kept variables, and so on the sum of the other terms.
     let (exprs, ordered) =
         (&mut tiled.formula.exprs, VarSet::from_iter(ordered.iter().map(|range| range.position)));
-    let mut terms = exprs.as_sum(write.offset).terms;
-    terms.retain(|(term, _)| exprs.vars(*term).meets(ordered));
-    let evens = terms.iter().map(|(_, factor)| factor.trailing_zeros()).min().unwrap_or(0);
-    terms.iter_mut().for_each(|(_, factor)| *factor >>= evens);
-    let destination = exprs.linear(&terms, 0);
+    let destination = destination(exprs, write.offset, ordered);
     let owner = exprs.remainder(destination, owners as i64);
 
     let within = Loop::fixed(exprs, FREE, in_block, Role::Kept);
-    let group = exprs.index(position::TILE + tiled.tiling.dims.len(), owners / in_block);
+    let (dim, groups) = (tiled.tiling.dims.len(), exprs.int((owners / in_block) as i64));
+    let group = exprs.var(position::TILE + dim, groups);
     let own = [(group, in_block as i64), (within.var(exprs), 1)];
     let own = exprs.linear(&own, 0);
     let is_own = exprs.equal(owner, own);
     write.valid = exprs.and(write.valid, is_own);
     nest.loops.push(within);
     tiled.tiling.dims.push(TiledDim { axes: Vec::new(), extent: owners / in_block, tile: 1 });
+    tiled.cuts.push(tiled.tiling.cut(exprs, dim, groups, false));
+}
+
+/// The terms of `offset` that have some of `vars`, without their common factor, which could leave most owners idle.
+fn destination(exprs: &mut Exprs, offset: Expr, vars: VarSet) -> Expr {
+    let terms = exprs.as_sum(offset).terms.into_iter();
+    let terms = terms.filter(|&(term, _)| exprs.vars(term).meets(vars));
+    let terms = Vec::from_iter(terms.map(|(term, factor)| exprs.as_scaled_term(term, factor)));
+    let first = terms.first().map_or(Monomial::constant(1), |(_, by)| by.clone());
+    let unit = terms.iter().fold(first, |unit, (_, by)| unit.common(by));
+    let parts =
+        terms.iter().filter_map(|(core, by)| Some(((*core)?, exprs.monomial(&by.over(&unit)?))));
+    let (indices, strides): (Vec<_>, Vec<_>) = parts.unzip();
+    exprs.offset(&indices, &strides)
 }

@@ -4,8 +4,8 @@ use super::block::Block;
 use super::layout::{Layout, Threads, sort_loops};
 use super::product;
 use super::work::{Blocks, Spill, Step, Work};
-use crate::base::DType;
-use crate::index::ArrayId;
+use crate::base::{BinaryOp, DType};
+use crate::index::{ArrayId, Size};
 use crate::ir::WARP_SIZE;
 use crate::plan::choices::Chooser;
 use crate::plan::draft::Draft;
@@ -23,15 +23,26 @@ pub fn launch(draft: &mut Draft<'_, '_>, mut block: Block, bindings: &Bindings, 
     let spilled = Vec::from_iter(
         spills(&block, &steps, gpu).into_iter().map(|(tile, bytes)| Spill { tile, bytes }),
     );
-    // Spilled tiles take global memory for each block, so a few blocks do the work of all.
-    let blocks = block.tiled.tiling.blocks();
-    let launched = if spilled.is_empty() { blocks } else { blocks.min(2 * gpu.multiprocessors) };
-    let mut memory = draft.bind(&block.tiled, bindings);
+    // A few blocks do the work of all if they nearly always only start and stop, or if each takes global memory.
+    let limit = match draft.job.only_if {
+        Some(_) => Some(gpu.multiprocessors),
+        None => (!spilled.is_empty()).then_some(2 * gpu.multiprocessors),
+    };
+    let (blocks, exprs) = (block.tiled.blocks(), &mut block.tiled.formula.exprs);
+    let (limit, mut launched) =
+        (limit.filter(|&limit| limit < blocks.most()), blocks.within(exprs));
+    if let Some(limit) = limit {
+        let limit = exprs.int(limit as i64);
+        launched = exprs.binary(BinaryOp::Min, launched, limit);
+    }
+    let only_if = draft.job.only_if.as_ref().map(|flags| (flags.memory, flags.count.within(exprs)));
+    let (mut memory, exprs) = (draft.bind(&block.tiled, bindings), &block.tiled.formula.exprs);
     for spill in &spilled {
         memory.bindings[spill.tile] =
-            draft.workspace(crate::index::Size::fixed(launched * spill.bytes));
+            draft.workspace(Size::product(exprs, [launched], spill.bytes));
     }
-    let blocks = Blocks { block, steps, threads, launched, spilled, status };
+    let launched = Size::of(exprs, launched);
+    let blocks = Blocks { block, steps, threads, limit, launched, only_if, spilled, status };
     draft.launch_tiled(Method::Gpu(Box::new(blocks)), memory);
 }
 

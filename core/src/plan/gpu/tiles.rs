@@ -26,8 +26,9 @@ pub fn plan(
     let is_scatter = matches!(kernel.formula.statements[0].action, Action::Scatter { .. });
     let (maxima, multiplies) = (online::running_maxima(kernel), sketch.has_product());
     let staged = |tiling: Tiling| {
+        // A block takes as long for a part of its tile as for all of it, so tiles do not shrink.
         let mut block = Block::new(
-            stage(analysis.clone(), tiling, &product::row_stride, None),
+            stage(analysis.clone(), tiling, &product::row_stride, None, false),
             kernel.rounds_to,
         );
         if !is_scatter {

@@ -3,8 +3,9 @@
 use super::block::Block;
 use super::layout::{Layout, Threads};
 use crate::base::DType;
-use crate::index::{ArrayId, Expr, Exprs};
+use crate::index::{ArrayId, Expr, Exprs, Size};
 use crate::plan::nest::Loop;
+use crate::plan::schedule::Binding;
 use crate::plan::stages::stage::Product;
 
 pub struct Blocks {
@@ -12,8 +13,11 @@ pub struct Blocks {
     pub block: Block,
     pub steps: Vec<Step>,
     pub threads: Threads,
-    /// How many blocks are launched. If that is fewer than the tiling has, each does the work of several.
-    pub launched: usize,
+    /// If set, at most this many blocks are launched, and each does the work of several.
+    pub limit: Option<usize>,
+    pub launched: Size,
+    /// If set, it does nothing unless one of so many flags, in this memory, is raised.
+    pub only_if: Option<(Binding, Expr)>,
     pub spilled: Vec<Spill>,
     /// The buffer that stands for the status, if overwrites must look at it.
     pub status: Option<ArrayId>,

@@ -23,6 +23,7 @@ pub(super) fn stage<'a>(
     tiling: Tiling,
     row_stride: &'a dyn Fn(usize) -> usize,
     adding_width: Option<usize>,
+    may_shrink: bool,
 ) -> Tiled {
     let (kernel, arrays) = (analysis.kernel, &analysis.formula.arrays);
     let (addresses, storage) = (arrays.map(|_| None), arrays.map(|_| Storage::None));
@@ -30,7 +31,7 @@ pub(super) fn stage<'a>(
         let (extents, exprs) =
             (kernel.extents_of(&tiling.dims[dim].axes), &mut analysis.formula.exprs);
         let extent = exprs.product(&extents);
-        tiling.cut(exprs, dim, extent)
+        tiling.cut(exprs, dim, extent, may_shrink)
     });
     let mut stager = Stager {
         cuts: cuts.collect(),

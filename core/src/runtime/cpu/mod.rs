@@ -40,7 +40,6 @@ impl Engine for Cpu {
     type Queue<'a> = Team<'a>;
 
     const IS_SYNCHRONOUS: bool = true;
-    const TAKES_SIZES: bool = true;
     const ALIGNMENT: usize = 1;
 
     fn device(&self) -> Device {

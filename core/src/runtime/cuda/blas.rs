@@ -112,7 +112,7 @@ impl Blas {
     pub unsafe fn multiply(&self, turn: &Turn<'_>, gemm: &Gemm, addresses: &[u64]) -> Result<()> {
         let starts = [0, 1, 2].map(|which| {
             let Matrix { start, dtype, .. } = gemm.matrices[which];
-            addresses[which] as usize + start * dtype.size()
+            addresses[which] as usize + start as usize * dtype.size()
         });
         if gemm.has_bias {
             // A handle of cuBLAS is one of cuBLASLt too.
@@ -129,24 +129,24 @@ impl Blas {
                 self.handle.0,
                 operation(right),
                 operation(left),
-                gemm.columns,
-                gemm.rows,
-                gemm.depth,
+                gemm.columns as c_int,
+                gemm.rows as c_int,
+                gemm.depth as c_int,
                 &gemm.scale,
                 starts[1],
                 data_type(right)?,
-                right.leading,
+                right.leading as c_int,
                 right.batch_stride,
                 starts[0],
                 data_type(left)?,
-                left.leading,
+                left.leading as c_int,
                 left.batch_stride,
                 &0.0,
                 starts[2],
                 data_type(result)?,
-                result.leading,
+                result.leading as c_int,
                 result.batch_stride,
-                gemm.batch,
+                gemm.batch as c_int,
                 cublasComputeType_t::CUBLAS_COMPUTE_32F,
                 cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
             )

@@ -19,7 +19,7 @@ use super::stream::{Stream, Turn};
 use crate::base::{Buffer, Error, Result};
 use crate::plan::{Gemm, Matrix, ProductLibrary};
 
-/// What [`Gemm::may_have_bias`] promises.
+/// What a plan promises of a product with a bias.
 const ALIGNMENT: u32 = 16;
 
 /// A handle or a descriptor.
@@ -195,9 +195,9 @@ impl Functions {
     }
 
     /// `shape` is that of the matrix as the library multiplies it.
-    fn layout(&self, matrix: &Matrix, shape: [i32; 2]) -> Result<Owned> {
+    fn layout(&self, matrix: &Matrix, shape: [i64; 2]) -> Result<Owned> {
         let [rows, columns] = if matrix.transposed { [shape[1], shape[0]] } else { shape };
-        let (dtype, leading) = (data_type(matrix)?, matrix.leading.into());
+        let (dtype, leading) = (data_type(matrix)?, matrix.leading);
         // SAFETY: the two functions belong together.
         unsafe {
             let create = |it| (self.create_layout)(it, dtype, rows as u64, columns as u64, leading);

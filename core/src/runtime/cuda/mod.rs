@@ -37,15 +37,13 @@ use crate::base::{Allocator, Buffer, Device, Error, Result, lock};
 use crate::emit::{dynamic_shared_bytes, symbol};
 use crate::lower::{Invocation, Lowered};
 use crate::ranks::{Communicator, Session};
-use crate::task::native::Launch;
 use blas::Blas;
 use blas_lt::Adviser;
-use command::Action;
 use driver::Properties;
 use module::Module;
 use queue::{Batch, Replays};
 pub use report::findings;
-use state::{Code, Cuda};
+use state::{Code, Cuda, Entry};
 use stream::Stream;
 pub use version::Version;
 
@@ -109,7 +107,6 @@ impl Engine for Cuda {
     type Queue<'a> = Batch<'a>;
 
     const IS_SYNCHRONOUS: bool = false;
-    const TAKES_SIZES: bool = false;
     const ALIGNMENT: usize = 16;
 
     fn device(&self) -> Device {
@@ -150,29 +147,22 @@ impl Engine for Cuda {
         let functions = &lowered.module.functions;
         let load = || Module::load(self.stream, &supply.code(Source::Generated(source))?);
         let module = (!functions.is_empty()).then(load).transpose()?;
-        let action = |invocation: &Invocation| {
+        let entry = |invocation: &Invocation| {
             let function = functions.iter().find(|function| function.name == invocation.function);
             let Some((module, function)) = module.as_ref().zip(function) else {
-                return Ok(Action::Multiply(
-                    invocation.gemm.expect("what is no function is a call"),
-                ));
+                let gemm = invocation.gemm.clone().expect("what is no function is a call");
+                return Ok(Entry::Call(gemm));
             };
-            let launch = Launch {
-                grid: [invocation.launch.blocks as usize, 1, 1],
-                block: invocation.launch.threads.map(|count| count as usize),
-                shared_bytes: dynamic_shared_bytes(function),
-            };
-            Ok(Action::Kernel(
-                module.function(&symbol(&function.name), launch.shared_bytes)?,
-                launch,
-            ))
+            let shared_bytes = dynamic_shared_bytes(function);
+            let function = module.function(&symbol(&function.name), shared_bytes)?;
+            Ok(Entry::Kernel { function, shared_bytes })
         };
-        let actions = lowered.invocations.iter().map(action).collect::<Result<_>>()?;
-        Ok(Code { actions, _module: module })
+        let entries = lowered.invocations.iter().map(entry).collect::<Result<_>>()?;
+        Ok(Code { entries, _module: module })
     }
 
     fn prepare(&self, kernel: &Built<Code>, invocation: usize, requests: &mut ResourceRequests) {
-        let calls = matches!(kernel.code.actions[invocation], Action::Multiply(_));
+        let calls = matches!(kernel.code.entries[invocation], Entry::Call(_));
         requests.libraries.extend(calls.then_some(blas::LIBRARY));
     }
 

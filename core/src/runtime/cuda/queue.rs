@@ -8,13 +8,14 @@ use std::sync::{Mutex, Once};
 use super::command::{Action, Command};
 use super::graph::{self, Graph};
 use super::stream::Turn;
-use super::{Code, Cuda, native};
+use super::{Code, Cuda, Entry, native};
 use crate::base::{Result, lock};
 use crate::runtime::compile::Built;
 use crate::runtime::engine::Queue;
 use crate::runtime::frame::Frame;
 use crate::runtime::location::Location;
 use crate::runtime::thunk::NativeThunk;
+use crate::task::native::Launch;
 
 /// Fewer commands than this cost less to launch one by one.
 const FEWEST_COMMANDS: usize = 4;
@@ -136,13 +137,22 @@ impl<'a> Queue<'a, Cuda> for Batch<'a> {
         &mut self,
         kernel: &'a Built<Code>,
         invocation: usize,
-        _sizes: &[i64],
+        sizes: &[i64],
         arguments: &[Location],
         address: impl Fn(Location, usize) -> usize,
     ) -> Result<()> {
+        let action = match kernel.code.entries[invocation] {
+            Entry::Kernel { function, shared_bytes } => {
+                let invocation = &kernel.lowered.invocations[invocation];
+                let grid = [invocation.blocks.at(sizes), 1, 1];
+                let block = invocation.launch.threads.map(|count| count as usize);
+                Action::Kernel(function, Launch { grid, block, shared_bytes })
+            }
+            Entry::Call(ref gemm) => Action::Multiply(gemm.map(|size| size.at(sizes) as i64)),
+        };
         let addresses = arguments.iter().map(|&location| address(location, 0) as u64).collect();
         // SAFETY: the caller promises the same.
-        self.push(unsafe { Command::new(kernel.code.actions[invocation], addresses) })
+        self.push(unsafe { Command::new(action, addresses) })
     }
 
     unsafe fn native(&mut self, thunk: &NativeThunk, frame: &Frame<'_>) -> Result<()> {

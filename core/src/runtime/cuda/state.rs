@@ -6,10 +6,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use rustc_hash::FxHashMap;
 
 use super::blas::Blas;
-use super::command::Action;
 use super::module::Module;
-use super::stream::Stream;
+use super::stream::{Function, Stream};
 use crate::base::{Allocator, Buffer, Result};
+use crate::index::Size;
+use crate::plan::Gemm;
 use crate::runtime::compile::Kernels;
 use crate::runtime::host;
 
@@ -27,8 +28,14 @@ pub struct Cuda {
 /// The loaded functions of one kernel.
 pub struct Code {
     /// One for each invocation.
-    pub actions: Vec<Action>,
+    pub entries: Vec<Entry>,
     pub _module: Option<Module>,
+}
+
+/// What one invocation runs, at any sizes.
+pub enum Entry {
+    Kernel { function: Function, shared_bytes: usize },
+    Call(Box<Gemm<Size>>),
 }
 
 impl Cuda {

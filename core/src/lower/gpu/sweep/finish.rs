@@ -10,6 +10,7 @@ use crate::plan::Flags;
 use crate::plan::gpu::layout::{LANE, X, Y};
 use crate::plan::gpu::sweep::pass::Fold;
 use crate::plan::gpu::sweep::shape::{SHARE, WARPS};
+use crate::plan::nest::{Loop, Role};
 
 /// `totals` has the registers of each fold, and `outputs` the memory of those that are stored.
 pub fn write(
@@ -17,7 +18,7 @@ pub fn write(
     place: Place<'_>,
     totals: &[Var],
     outputs: &[Option<Var>],
-    flags: Option<Flags>,
+    flags: Option<&Flags>,
 ) {
     let pass = place.pass;
     for (position, (fold, &total)) in pass.folds.iter().zip(totals).enumerate() {
@@ -54,11 +55,11 @@ fn store_row(writer: &mut Writer, place: Place<'_>, fold: &Fold, output: Var, ro
         let mut point = Point::in_row(exprs, pass, row).in_result(own, fold.target, slot);
         let indices = Vec::from_iter(fold.indices.iter().map(|&index| point.of(exprs, index)));
         let (value, true_row) = (point.of(exprs, fold.finished), place.true_row(exprs, row));
-        let (offset, share) =
-            (exprs.flatten(&indices, &pass.formula.shape(fold.target)), place.share(exprs));
-        let offset =
-            exprs.linear(&[(share, pass.formula.elements(fold.target) as i64), (offset, 1)], 0);
-        let inside = exprs.inside(&indices, &pass.formula.arrays[fold.target].extents);
+        let extents = &pass.formula.arrays[fold.target].extents;
+        let (offset, share, count) =
+            (exprs.flatten(&indices, extents), place.share(exprs), exprs.product(extents));
+        let first = exprs.mul(share, count);
+        let (offset, inside) = (exprs.add(first, offset), exprs.inside(&indices, extents));
         let conditions = [is_own, exprs.less(true_row, pass.rows.len), inside];
         let stores = exprs.all(conditions);
         writer.provided(stores, |writer| {
@@ -121,7 +122,7 @@ impl Evidence<'_> {
 
     /// A hidden weight depends on the row or on the column. The bands share the columns out.
     fn of_hidden_weights(&self, writer: &mut Writer) {
-        let Place { pass, shape } = self.place;
+        let pass = self.place.pass;
         for &weight in pass.mask.iter().flat_map(|mask| &mask.elsewhere) {
             if writer.exprs.as_const(weight).is_some() {
                 continue;
@@ -135,15 +136,15 @@ impl Evidence<'_> {
                         self.must_be_zero(writer, weight);
                     });
                 }
-                let each = shape.bands(pass) * THREADS.count();
-                let trips = pass.columns.longest().div_ceil(each);
-                writer.count_to("trip", LoopKind::Serial, trips, |writer, trip| {
-                    writer.bind(STEP, trip);
+                let exprs = &mut writer.exprs;
+                let (bands, threads) = (self.place.bands(exprs), exprs.int(THREADS.count() as i64));
+                let each = exprs.mul(bands, threads);
+                let trips = exprs.parts(pass.columns.len, each);
+                let trips = Loop::fixed(exprs, STEP, trips, Role::Kept);
+                writer.repeat("trip", &trips, |writer| {
                     let exprs = &mut writer.exprs;
-                    let digits =
-                        [exprs.index(STEP, trips), self.place.band(exprs), THREADS.rank(exprs)];
-                    let column =
-                        exprs.flatten(&digits, &[trips, shape.bands(pass), THREADS.count()]);
+                    let digits = [trips.var(exprs), self.place.band(exprs), THREADS.rank(exprs)];
+                    let column = exprs.flatten(&digits, &[trips.len, bands, threads]);
                     let weight = Point::in_row(exprs, pass, 0).column(column).of(exprs, weight);
                     let exists = exprs.less(column, pass.columns.len);
                     let weight = exprs.guarded(exists, weight);
@@ -154,7 +155,7 @@ impl Evidence<'_> {
     }
 
     /// Leaves one sum for each warp.
-    fn store(&self, writer: &mut Writer, flags: Flags) {
+    fn store(&self, writer: &mut Writer, flags: &Flags) {
         let (all, own) =
             (writer.param("flags", DType::F32, true, flags.memory), writer.get(self.sum, 0));
         let sum = writer.ir.thread_reduce(&[(ReduceOp::Sum, own)])[0];

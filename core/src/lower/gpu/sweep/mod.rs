@@ -18,17 +18,11 @@ pub fn write(
     name: &str,
     sweep: &Sweep,
     bindings: &Bindings,
-    flags: Option<Flags>,
+    flags: Option<&Flags>,
 ) -> Result<Written> {
-    let Sweep { ref pass, shape, ref tiled, ref sources } = *sweep;
+    let Sweep { ref pass, shape, ref blocks, ref tiled, ref sources } = *sweep;
     let threads = [THREADS.x as u32, THREADS.y as u32, 1];
-    let mut writer = Writer::new(
-        name,
-        tiled,
-        crate::index::Size::fixed(shape.blocks(pass)),
-        threads,
-        DType::I32,
-    )?;
+    let mut writer = Writer::new(name, tiled, blocks.clone(), threads, DType::I32)?;
     writer.declare_arrays(tiled, bindings, &[]);
     let outputs =
         Vec::from_iter(pass.folds.iter().map(|fold| writer.buffers.get(&fold.target).copied()));

@@ -44,9 +44,9 @@ impl OperandTile {
                 OWN => Some(own),
                 _ => (position == axis.position).then_some(line),
             });
-            let (stride, width) = (operand.stride() as i64, exprs.int(operand.width as i64));
+            let stride = operand.stride() as i64;
             let to = exprs.linear(&[(first, stride), (within, stride), (own, 1)], 0);
-            let exists = exprs.inside(&[line, own], &[axis.len, width]);
+            let exists = exprs.inside(&[line, own], &[axis.len, operand.extent]);
             let (to, from) = (writer.pointer(self.tile, to), writer.pointer(self.source.0, from));
             let mask = writer.value(exists);
             writer.ir.push(Stmt::StartCopy { to, from, mask });

@@ -6,9 +6,9 @@ use crate::ir::{Dim, Space, Var, WARP_SIZE};
 use crate::lower::writer::Writer;
 use crate::plan::gpu::layout::{FREE, Threads, X, Y};
 use crate::plan::gpu::sweep::pass::{OWN, Pass};
-use crate::plan::gpu::sweep::shape::{SHARE, Shape, TILE, WARPS};
+use crate::plan::gpu::sweep::shape::{SHARE, Shape, TILE, WARPS, count};
 use crate::plan::gpu::work::SQUARE;
-use crate::plan::nest::{Loop, points};
+use crate::plan::nest::Loop;
 use crate::plan::region::Region;
 
 /// The variables of the block, of its band of rows, of the step of the sweep, of that step's tile, of
@@ -75,16 +75,15 @@ impl Place<'_> {
         writer.bind(Y, warp);
         let block = writer.ir.block_index();
         writer.bind(BLOCK, block);
-        let (exprs, together) = (&mut writer.exprs, self.shape.cohort);
-        let (bands, block) = (self.shape.bands(self.pass), self.block(exprs));
-        let shape = [points(&self.pass.batch) / together, bands, together, self.shape.shares];
-        let digits = exprs.unflatten(block, &shape);
-        let member = exprs.linear(&[(digits[0], together as i64), (digits[2], 1)], 0);
+        let exprs = &mut writer.exprs;
+        let (bands, (member, rank)) = (self.bands(exprs), self.member_and_rank(exprs));
         let band = match self.sees_more_in_later_rows(exprs) {
-            true => exprs.linear(&[(digits[1], -1)], bands as i64 - 1),
-            false => digits[1],
+            true => exprs.linear(&[(bands, 1), (rank, -1)], -1),
+            false => rank,
         };
-        bind_all(writer, &self.pass.batch, member);
+        let digits =
+            exprs.unflatten(member, &Vec::from_iter(self.pass.batch.iter().map(|axis| axis.len)));
+        bind_all(writer, &self.pass.batch, &digits);
         bind(writer, BAND, band);
         for row in 0..self.rows() {
             let true_row = self.true_row(&mut writer.exprs, row);
@@ -93,25 +92,42 @@ impl Place<'_> {
         }
     }
 
+    /// The block's member of the batch, and how many of that member's bands start earlier. Cohorts follow each
+    /// other, and the last has what members are left.
+    fn member_and_rank(self, exprs: &mut Exprs) -> (Expr, Expr) {
+        let (block, bands, most) = (self.block(exprs), self.bands(exprs), self.shape.cohort as i64);
+        let (sweep, each) =
+            (exprs.quotient(block, self.shape.shares as i64), exprs.linear(&[(bands, most)], 0));
+        let (cohort, within) = (exprs.div(sweep, each), exprs.binary(BinaryOp::Rem, sweep, each));
+        let (batch, first) = (count(exprs, &self.pass.batch), exprs.linear(&[(cohort, most)], 0));
+        let (left, most) = (exprs.sub(batch, first), exprs.int(most));
+        let members = exprs.binary(BinaryOp::Min, left, most);
+        let member = exprs.binary(BinaryOp::Rem, within, members);
+        (exprs.add(first, member), exprs.div(within, members))
+    }
+
     /// Binds the variables of one step of the sweep.
     pub fn enter_step(self, writer: &mut Writer, step: Expr) {
-        let (exprs, tiles) = (&mut writer.exprs, self.pass.tiles() as i64);
-        let (round, tile) = (exprs.quotient(step, tiles), exprs.remainder(step, tiles));
-        bind_all(writer, &self.pass.outer, round);
-        bind(writer, TILE_NUMBER, tile);
+        let (exprs, outer) = (&mut writer.exprs, &self.pass.outer);
+        let shape =
+            Vec::from_iter(outer.iter().map(|axis| axis.len).chain([self.pass.tiles(exprs)]));
+        let digits = exprs.unflatten(step, &shape);
+        bind_all(writer, outer, &digits);
+        bind(writer, TILE_NUMBER, digits[outer.len()]);
     }
 
     /// Whether the mask hides the last tile from the first row, as a causal one does.
     fn sees_more_in_later_rows(self, exprs: &mut Exprs) -> bool {
         let Some(mask) = &self.pass.mask else { return false };
-        let (first, last) = (exprs.int(0), exprs.int(self.pass.columns.longest() as i64 - 1));
+        let (first, last) = (exprs.int(0), exprs.linear(&[(self.pass.columns.len, 1)], -1));
         let corner = |at| Some(if at == self.pass.columns.position { last } else { first });
         let is_live = exprs.substitute_with(mask.live, corner);
         exprs.is(is_live, false)
     }
 
     pub fn block(self, exprs: &mut Exprs) -> Expr {
-        exprs.index(BLOCK, self.shape.blocks(self.pass))
+        let blocks = self.shape.blocks(exprs, self.pass);
+        exprs.var(BLOCK, blocks)
     }
 
     /// Which of the blocks that share a sweep this is.
@@ -120,12 +136,18 @@ impl Place<'_> {
         exprs.remainder(block, self.shape.shares as i64)
     }
 
+    pub fn bands(self, exprs: &mut Exprs) -> Expr {
+        self.shape.bands(exprs, self.pass)
+    }
+
     pub fn band(self, exprs: &mut Exprs) -> Expr {
-        exprs.index(BAND, self.shape.bands(self.pass))
+        let bands = self.bands(exprs);
+        exprs.var(BAND, bands)
     }
 
     pub fn tile(self, exprs: &mut Exprs) -> Expr {
-        exprs.index(TILE_NUMBER, self.pass.tiles())
+        let tiles = self.pass.tiles(exprs);
+        exprs.var(TILE_NUMBER, tiles)
     }
 
     /// The first row of the warp's strip, within the band.
@@ -160,7 +182,7 @@ impl Place<'_> {
 
     /// Rows past the end repeat the last one, so they raise no doubt that it does not.
     pub fn clamped(self, exprs: &mut Exprs, row: Expr) -> Expr {
-        let last = exprs.int(self.pass.rows.longest() as i64 - 1);
+        let last = exprs.linear(&[(self.pass.rows.len, 1)], -1);
         exprs.binary(BinaryOp::Min, row, last)
     }
 
@@ -194,9 +216,11 @@ impl Place<'_> {
     /// not finite shows in some result. Under a causal mask that band needs the tile anyway.
     fn is_witness(self, exprs: &mut Exprs) -> Expr {
         let (tile, band) = (self.tile(exprs), self.band(exprs));
-        let scaled = exprs.linear(&[(tile, self.shape.bands(self.pass) as i64)], 0);
-        let witness = exprs.quotient(scaled, self.pass.tiles() as i64);
-        exprs.equal(witness, band)
+        let (tiles, bands) = (self.pass.tiles(exprs), self.bands(exprs));
+        // This is `tile * bands / tiles == band`, with no division.
+        let (scaled, first) = (exprs.mul(tile, bands), exprs.mul(band, tiles));
+        let past = exprs.sub(scaled, first);
+        exprs.in_range(past, tiles)
     }
 
     /// Whether the block has work in the current tile.
@@ -239,7 +263,7 @@ pub struct Point<'a> {
 impl<'a> Point<'a> {
     /// Somewhere in one of the thread's rows.
     pub fn in_row(exprs: &mut Exprs, pass: &'a Pass, row: usize) -> Self {
-        let values = vec![(pass.rows.position, exprs.index(ROWS + row, pass.rows.longest()))];
+        let values = vec![(pass.rows.position, exprs.var(ROWS + row, pass.rows.len))];
         let top = pass.maximum.map(|fold| (pass.folds[fold].target, exprs.int(row as i64)));
         Self { pass, values, slots: top.into_iter().collect(), memo: Memo::default() }
     }
@@ -273,7 +297,7 @@ impl<'a> Point<'a> {
                 let address = match self.slots.iter().find(|(held, _)| *held == array) {
                     Some(&(_, slot)) => [slot, exprs.bool(true)],
                     None => [
-                        exprs.flatten(indices, &formula.shape(array)),
+                        exprs.flatten(indices, &formula.arrays[array].extents),
                         exprs.inside(indices, &formula.arrays[array].extents),
                     ],
                 };
@@ -289,10 +313,8 @@ fn bind(writer: &mut Writer, position: usize, value: Expr) {
     writer.bind(position, value);
 }
 
-/// Binds the variables of `loops` to the point numbered `point`.
-fn bind_all(writer: &mut Writer, loops: &[Loop], point: Expr) {
-    let digits = writer.exprs.unflatten(point, &Vec::from_iter(loops.iter().map(Loop::longest)));
-    loops.iter().zip(digits).for_each(|(axis, digit)| bind(writer, axis.position, digit));
+fn bind_all(writer: &mut Writer, loops: &[Loop], values: &[Expr]) {
+    loops.iter().zip(values).for_each(|(axis, &value)| bind(writer, axis.position, value));
 }
 
 /// Registers, all set to `value`.

@@ -73,17 +73,22 @@ impl Steps<'_> {
 
     /// Each turn starts the copies of one step, and multiplies those of the step before.
     pub fn run(&self, writer: &mut Writer) {
-        let (place, steps) = (self.place, self.place.pass.steps());
-        let each = steps.div_ceil(place.shape.shares);
-        writer.count_to("step", LoopKind::Private, each + 1, |writer, turn| {
+        let (place, exprs) = (self.place, &mut writer.exprs);
+        let steps = place.pass.steps(exprs);
+        let each = exprs.parts(steps, place.shape.shares);
+        let turns = exprs.linear(&[(each, 1)], 1);
+        let end = writer.index(turns);
+        let start = writer.ir.int_like(end, 0);
+        writer.count("step", LoopKind::Private, start, end, |writer, turn| {
             writer.bind(STEP, turn);
             let [(next, copies), (current, multiplies)] = [0, -1].map(|lag| {
                 let exprs = &mut writer.exprs;
-                let (turn, share) = (exprs.index(STEP, each + 1), place.share(exprs));
+                let (turn, share) = (exprs.var(STEP, turns), place.share(exprs));
                 let own = exprs.linear(&[(turn, 1)], lag);
-                let step = exprs.linear(&[(share, each as i64), (own, 1)], 0);
-                let ends = [each, steps].map(|end| exprs.int(end as i64));
-                let conditions = [exprs.inside(&[own, step], &ends), place.tile_is_due(exprs)];
+                let first = exprs.mul(share, each);
+                let step = exprs.add(first, own);
+                let conditions =
+                    [exprs.inside(&[own, step], &[each, steps]), place.tile_is_due(exprs)];
                 let is_due = exprs.all(conditions);
                 writer.scoped(|writer| {
                     place.enter_step(writer, step);

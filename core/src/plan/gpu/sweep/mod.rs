@@ -12,6 +12,7 @@ mod pack;
 pub mod pass;
 pub mod shape;
 
+use crate::index::Size;
 use crate::plan::draft::Draft;
 use crate::plan::schedule::{Flags, Method};
 use crate::plan::stages::stage::{Partial, Storage, Tiled};
@@ -41,6 +42,7 @@ pub(super) fn plan(draft: &mut Draft<'_, '_>, mut pass: Pass, shapes: Vec<Shape>
             count: formula.exprs.int(shape.shares as i64),
         });
     }
+    let blocks = shape.blocks(&mut formula.exprs, &pass);
     let tiled = Tiled {
         cuts: Vec::new(),
         formula,
@@ -49,15 +51,13 @@ pub(super) fn plan(draft: &mut Draft<'_, '_>, mut pass: Pass, shapes: Vec<Shape>
         storage,
         partials,
     };
-    let (memory, count) = (draft.bind(&tiled, &bindings), shape.blocks(&pass) * WARPS);
+    let (memory, exprs) = (draft.bind(&tiled, &bindings), &tiled.formula.exprs);
     let flags = pass.needs_flags().then(|| Flags {
-        memory: draft.workspace(crate::index::Size::fixed(count * size_of::<f32>())),
-        count,
+        memory: draft.workspace(Size::product(exprs, [blocks], WARPS * size_of::<f32>())),
+        count: Size::product(exprs, [blocks], WARPS),
     });
-    draft.launch_tiled(
-        Method::Sweep(Box::new(Sweep { pass, shape, tiled, sources }), flags),
-        memory,
-    );
+    let sweep = Sweep { pass, shape, blocks: Size::of(exprs, blocks), tiled, sources };
+    draft.launch_tiled(Method::Sweep(Box::new(sweep), flags.clone()), memory);
     if flags.is_some() {
         draft.then("again", job.kernel.clone(), job.bindings.clone()).only_if = flags;
     }

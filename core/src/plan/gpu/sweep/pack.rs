@@ -12,7 +12,8 @@ pub fn source(formula: &mut Formula, operand: &Factor) -> Option<(ArrayId, Expr)
     let Node::Load { array, indices, .. } = formula.exprs.node(operand.value).clone() else {
         return None;
     };
-    let offset = formula.exprs.flatten(&indices, &formula.shape(array));
+    let offset = formula.exprs.flatten(&indices, &formula.arrays[array].extents);
+    let is_whole = formula.exprs.divides(VECTOR, operand.extent);
     let (inside, exprs) = (formula.inside(array, &indices), &formula.exprs);
     let sum = exprs.as_sum(offset);
     let is_aligned = |&(term, factor): &(Expr, i64)| {
@@ -21,7 +22,7 @@ pub fn source(formula: &mut Formula, operand: &Factor) -> Option<(ArrayId, Expr)
     let is_plain = exprs.is(inside, true)
         && !exprs.reads_memory(offset)
         && stride_along(exprs, offset, OWN) == Some(1)
-        && operand.width.is_multiple_of(VECTOR)
+        && is_whole
         && sum.constant % VECTOR as i64 == 0
         && sum.terms.iter().all(is_aligned);
     is_plain.then_some((array, offset))
@@ -39,15 +40,16 @@ pub fn pack(draft: &mut Draft<'_, '_>, pass: &mut Pass, bindings: &mut Bindings)
         let axes = pass.batch.iter().chain(&pass.outer).chain([&pass.rows, &pass.columns]);
         let axes = axes.filter(|axis| used.contains(axis.position));
         let width = operand.width.next_multiple_of(VECTOR);
+        let extent = formula.exprs.int(width as i64);
         let axes: Vec<_> =
-            axes.map(|axis| (axis.position, axis.longest())).chain([(OWN, width)]).collect();
+            axes.map(|axis| (axis.position, axis.len)).chain([(OWN, extent)]).collect();
 
-        let (own, end) = (formula.exprs.index(OWN, width), formula.exprs.int(operand.width as i64));
+        let own = formula.exprs.var(OWN, extent);
         let value = formula.exprs.substitute(operand.value, &[own]);
-        let exists = formula.exprs.less(own, end);
+        let exists = formula.exprs.less(own, operand.extent);
         let value = formula.exprs.guarded(exists, value);
         let packed = Packed::new(formula, value, &axes, dtype);
-        *operand = Factor { value: packed.load, width, ..*operand };
+        *operand = Factor { value: packed.load, extent, width, ..*operand };
         packed.launch(draft, bindings);
     }
 }

@@ -19,7 +19,8 @@ pub const OWN: usize = 0;
 #[derive(Clone, Copy, PartialEq)]
 pub struct Factor {
     pub value: Expr,
-    /// The extent of [`OWN`].
+    /// The extent of [`OWN`], and the most that it can be.
+    pub extent: Expr,
     pub width: usize,
     pub streams: bool,
 }
@@ -78,7 +79,7 @@ impl Pass {
             axes.push(Loop::fixed(
                 &mut formula.exprs,
                 position::WITHIN + shared,
-                axis.extent,
+                kernel.extents_of(&[shared])[0],
                 role,
             ));
         }
@@ -216,10 +217,12 @@ impl Reader<'_> {
             (formula.statements[at].clone(), &self.analysis.contractions[at]);
         let (target, rank) = (statement.target, formula.rank(statement.target));
         let (mut vars, mut own) = (Vec::new(), Vec::new());
-        for (axis, extent) in formula.domain(&statement).into_iter().enumerate() {
+        for (axis, extent) in statement.extents().into_iter().enumerate() {
             let known = shared.iter().position(|shared| shared.axes[at] == axis);
-            own.extend((known.is_none() && extent > 1).then_some((axis, extent)));
-            vars.push(formula.exprs.index(known.map_or(OWN, |it| self.axes[it].position), extent));
+            own.extend(
+                (known.is_none() && formula.exprs.most(extent) > 1).then_some((axis, extent)),
+            );
+            vars.push(formula.exprs.var(known.map_or(OWN, |it| self.axes[it].position), extent));
         }
         let folds = Vec::from_iter(shared.iter().map(|axis| axis.axes[at] >= rank));
         let is_result =
@@ -248,7 +251,7 @@ impl Reader<'_> {
                 let weight = exprs.select(guard, term, identity);
                 self.pass.folds.push(fold(op, weight, None, folded));
             }
-            (_, Some(product), &[(axis, width)]) if is_result == (axis < rank) => {
+            (_, Some(product), &[(axis, extent)]) if is_result == (axis < rank) => {
                 let [left, right, scale, guard] =
                     [product.left, product.right, product.scale, product.guard]
                         .map(|root| self.restated(root, &vars));
@@ -259,12 +262,12 @@ impl Reader<'_> {
                 let has_rows = exprs.vars(left).contains(self.pass.rows.position);
                 let [stays, streams] = if has_rows { [left, right] } else { [right, left] };
                 let is_weight = !exprs.vars(stays).contains(OWN);
-                let streams = self.operand(streams, width, true)?;
+                let streams = self.operand(streams, extent, true)?;
                 if is_result && is_weight {
                     self.pass.zeroes_terms |= zeroes_terms;
                     self.pass.folds.push(fold(ReduceOp::Sum, stays, Some(streams), finished));
                 } else if !is_result && !zeroes_terms {
-                    let operands = [self.operand(stays, width, false)?, streams];
+                    let operands = [self.operand(stays, extent, false)?, streams];
                     self.pass.scores.push(Score { array: target, operands });
                     self.wide.insert(target, finished);
                 } else {
@@ -287,8 +290,9 @@ impl Reader<'_> {
     }
 
     /// The position of an operand. Fails unless it is the same for the whole sweep, or for all rows.
-    fn operand(&mut self, value: Expr, width: usize, streams: bool) -> Option<usize> {
-        let (pass, operand) = (&mut self.pass, Factor { value, width, streams });
+    fn operand(&mut self, value: Expr, extent: Expr, streams: bool) -> Option<usize> {
+        let width = self.pass.formula.exprs.most(extent);
+        let (pass, operand) = (&mut self.pass, Factor { value, extent, width, streams });
         let foreign = if streams { VarSet::of(pass.rows.position) } else { pass.swept() };
         if pass.formula.exprs.vars(value).meets(foreign) {
             return None;

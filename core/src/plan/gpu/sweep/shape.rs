@@ -1,9 +1,9 @@
 //! How much of a pass a warp holds in registers, and the order of the blocks.
 
 use super::pass::{Factor, Pass};
-use crate::index::{ArrayId, Expr};
+use crate::index::{ArrayId, Expr, Exprs, Size};
 use crate::plan::gpu::work::SQUARE;
-use crate::plan::nest::points;
+use crate::plan::nest::{Loop, points};
 use crate::plan::stages::stage::Tiled;
 
 pub const WARPS: usize = 4;
@@ -23,15 +23,21 @@ const REGISTERS: usize = 192;
 const MOST_STEPS: usize = 1 << 12;
 const FEWEST_STEPS: usize = 8;
 
+/// How many points some of a pass's axes have together.
+pub fn count(exprs: &mut Exprs, axes: &[Loop]) -> Expr {
+    exprs.product(&Vec::from_iter(axes.iter().map(|axis| axis.len)))
+}
+
 impl Pass {
     /// The tiles along the columns.
-    pub fn tiles(&self) -> usize {
-        self.columns.longest().div_ceil(TILE)
+    pub fn tiles(&self, exprs: &mut Exprs) -> Expr {
+        exprs.parts(self.columns.len, TILE)
     }
 
     /// The tiles of a whole sweep.
-    pub fn steps(&self) -> usize {
-        points(&self.outer) * self.tiles()
+    pub fn steps(&self, exprs: &mut Exprs) -> Expr {
+        let (rounds, tiles) = (count(exprs, &self.outer), self.tiles(exprs));
+        exprs.mul(rounds, tiles)
     }
 }
 
@@ -45,7 +51,7 @@ pub struct Shape {
     pub holds: bool,
     /// The blocks that share one sweep, each of which leaves partial results.
     pub shares: usize,
-    /// How many members of the batch run side by side.
+    /// The most members of the batch that run side by side.
     pub cohort: usize,
 }
 
@@ -53,6 +59,7 @@ pub struct Shape {
 pub struct Sweep {
     pub pass: Pass,
     pub shape: Shape,
+    pub blocks: Size,
     /// Has the storage of each array, and no stages.
     pub tiled: Tiled,
     /// For each operand: its tile in shared memory, and the array and offset from which that is copied.
@@ -75,7 +82,11 @@ impl Shape {
     pub fn options(pass: &Pass, multiprocessors: usize, shared_bytes: usize) -> Vec<Self> {
         let shapes = [(2, 4), (2, 2), (2, 1), (1, 4), (1, 2)].map(|size| (size, true));
         let shapes = shapes.into_iter().chain([(1, 2), (1, 1)].map(|size| (size, false)));
-        let needed = pass.steps().div_ceil(MOST_STEPS);
+        // All choices are made for the greatest sizes.
+        let steps = points(&pass.outer) * pass.columns.longest().div_ceil(TILE);
+        let blocks =
+            |shape: &Self| points(&pass.batch) * pass.rows.longest().div_ceil(shape.block_rows());
+        let needed = steps.div_ceil(MOST_STEPS);
         let shapes = shapes.map(|((tall, wide), holds)| Self {
             tall,
             wide,
@@ -91,12 +102,12 @@ impl Shape {
         }));
         shapes.sort_by_key(|shape| {
             shape.tall > 1
-                && (shape.blocks(pass) < 2 * multiprocessors
+                && (blocks(shape) < 2 * multiprocessors
                     || pass.rows.longest() <= shape.block_rows() / 2)
         });
         for shape in shapes.iter_mut().filter(|_| pass.maximum.is_none()) {
-            let idle = 2 * multiprocessors / shape.blocks(pass);
-            shape.shares = needed.max(idle.min(pass.steps() / FEWEST_STEPS));
+            let idle = 2 * multiprocessors / blocks(shape);
+            shape.shares = needed.max(idle.min(steps / FEWEST_STEPS));
         }
         shapes
     }
@@ -142,12 +153,14 @@ impl Shape {
     }
 
     /// The blocks that share the rows of one member of the batch.
-    pub fn bands(self, pass: &Pass) -> usize {
-        pass.rows.longest().div_ceil(self.block_rows())
+    pub fn bands(self, exprs: &mut Exprs, pass: &Pass) -> Expr {
+        exprs.parts(pass.rows.len, self.block_rows())
     }
 
-    pub fn blocks(self, pass: &Pass) -> usize {
-        self.shares * points(&pass.batch) * self.bands(pass)
+    pub fn blocks(self, exprs: &mut Exprs, pass: &Pass) -> Expr {
+        let factors =
+            [exprs.int(self.shares as i64), count(exprs, &pass.batch), self.bands(exprs, pass)];
+        exprs.product(&factors)
     }
 }
 

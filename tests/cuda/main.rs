@@ -11,6 +11,7 @@ mod operators;
 mod products;
 mod replay;
 mod schedules;
+mod sizes;
 mod spills;
 mod support;
 mod sweeps;

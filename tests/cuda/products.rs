@@ -13,7 +13,7 @@ fn plain_products_go_to_cublas_in_every_layout() {
     for dtype in FLOATS {
         let check = |shapes: &[&[usize]], function: &dyn Fn(&[Tensor]) -> Result<Tensor>| {
             let [calls] =
-                counted(["cublas_calls"], || agree(Device::Reference, dtype, shapes, function));
+                counted(["cublas_calls"], || _ = agree(Device::Reference, dtype, shapes, function));
             // Three for both ways, and one for the forward alone.
             assert_eq!(calls, 4, "{dtype} {shapes:?}");
         };
@@ -22,7 +22,7 @@ fn plain_products_go_to_cublas_in_every_layout() {
             x[0].permute(&[0, 1, 3, 2])?.matmul(&x[1].permute(&[0, 1, 3, 2])?)
         });
         check(&[&[2, 5, 9], &[7, 9], &[7]], &|x| x[0].linear(&x[1], Some(&x[2]))?.gelu());
-        check(&[&[6, 20], &[9, 7]], &|x| x[0].slice(1, 3..12)?.matmul(&x[1]));
+        check(&[&[6, 20], &[7, 9]], &|x| x[0].slice(1, 3..12)?.linear(&x[1], None));
     }
 }
 

@@ -41,11 +41,17 @@ fn check(what: &str, shapes: &[&[usize]], function: impl Fn(&[Tensor]) -> Result
     for dtype in [DType::F32, DType::BF16] {
         let inputs: Vec<_> = shapes.iter().map(|shape| stand_in(dtype, shape)).collect();
         let gradient = |output: &Tensor| Ok(stand_in(output.dtype(), output.shape()));
-        let source = Device::Reference
-            .scope(|| render(&both_ways(&inputs, &function, gradient)?, Stage::Cuda));
-        for architecture in ["-arch=sm_80", "-arch=sm_90"] {
-            let log = compile(source.as_ref().unwrap(), architecture);
-            assert_no_spills(&format!("{what} in {dtype} with {architecture}"), &log);
+        // A model's widths are constants and its lengths are not, so it lies between the two.
+        for stage in [Stage::Cuda, Stage::OpenCuda] {
+            let source = Device::Reference
+                .scope(|| render(&both_ways(&inputs, &function, gradient)?, stage));
+            for architecture in ["-arch=sm_80", "-arch=sm_90"] {
+                let log = compile(source.as_ref().unwrap(), architecture);
+                assert_no_spills(
+                    &format!("{what} in {dtype}, as {stage:?} with {architecture}"),
+                    &log,
+                );
+            }
         }
     }
 }

@@ -96,27 +96,40 @@ pub fn assert_close(what: &str, actual: &[f32], expected: &[f32], dtype: DType) 
     }
 }
 
+/// The values and gradients of `function` on the current device.
+pub fn outcomes(
+    dtype: DType,
+    shapes: &[&[usize]],
+    function: impl Fn(&[Tensor]) -> Result<Tensor>,
+) -> Result<Vec<Vec<f32>>> {
+    let gradient = |output: &Tensor| tensor(output.dtype(), output.shape(), 100);
+    let mut results = both_ways(&tensors(dtype, shapes)?, &function, gradient)?;
+    optask::eval(&results)?;
+    // With no backward to serve, the forward stores less.
+    results.push(function(&tensors(dtype, shapes)?)?);
+    results.iter().map(|result| result.cast(DType::F32)?.to_vec()).collect()
+}
+
 /// Compares values and gradients on the GPU with those on `oracle`. The CPU is the oracle for sizes at
-/// which the interpreter would take minutes.
+/// which the interpreter would take minutes. Returns how many programs the GPU had compiled.
 #[track_caller]
 pub fn agree(
     oracle: Device,
     dtype: DType,
     shapes: &[&[usize]],
     function: impl Fn(&[Tensor]) -> Result<Tensor>,
-) {
-    let run = || {
-        let gradient = |output: &Tensor| tensor(output.dtype(), output.shape(), 100);
-        let mut results = both_ways(&tensors(dtype, shapes)?, &function, gradient)?;
-        optask::eval(&results)?;
-        // With no backward to serve, the forward stores less.
-        results.push(function(&tensors(dtype, shapes)?)?);
-        results.iter().map(|result| result.cast(DType::F32)?.to_vec()).collect::<Result<Vec<_>>>()
-    };
-    let (actual, expected) = (on_gpu(run), oracle.scope(run).unwrap());
-    for (result, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
+) -> usize {
+    let (run, before) = (|| outcomes(dtype, shapes, &function), programs());
+    let (actual, compiled) = (on_gpu(run), programs() - before);
+    for (result, (actual, expected)) in actual.iter().zip(&oracle.scope(run).unwrap()).enumerate() {
         assert_close(&format!("result {result} for {dtype} {shapes:?}"), actual, expected, dtype);
     }
+    compiled
+}
+
+/// How many this thread has had compiled.
+pub fn programs() -> usize {
+    optask::compilations().programs_on_this_thread
 }
 
 /// The `optask` command, which chooses its device by itself.

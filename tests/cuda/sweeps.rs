@@ -9,7 +9,7 @@ use crate::support::{assert_close, both_ways, on_gpu, tensor, tensors};
 
 #[track_caller]
 fn assert_is_swept(result: &Tensor) {
-    assert!(render(std::slice::from_ref(result), Stage::CudaIr).unwrap().contains("_sweep("));
+    assert!(render(std::slice::from_ref(result), Stage::OpenCuda).unwrap().contains("_sweep("));
 }
 
 #[track_caller]

@@ -105,7 +105,8 @@ impl Exprs {
         self.scalar(size, parameters).int()
     }
 
-    fn scalar(&self, expr: Expr, parameters: &[i64]) -> Scalar {
+    /// The same for an expression of any kind that has no variable and no read.
+    pub fn scalar(&self, expr: Expr, parameters: &[i64]) -> Scalar {
         let value = |expr| self.scalar(expr, parameters);
         match *self.node(expr) {
             Node::Const(constant) => constant,

@@ -7,7 +7,7 @@ mod writer;
 use crate::base::Result;
 use crate::index::Size;
 use crate::ir::{Launch, Module};
-use crate::plan::{Binding, Gemm, Machine, Method, Schedule};
+use crate::plan::{Binding, Machine, Method, OpenGemm, Schedule};
 
 /// One launch of a function of the module, or one call of a library.
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub struct Invocation {
     /// The bytes of scratch that each CPU thread needs.
     pub scratch: usize,
     /// The product that a library computes in place of a function, on its bindings.
-    pub gemm: Option<Box<Gemm<Size>>>,
+    pub gemm: Option<Box<OpenGemm>>,
 }
 
 /// One kernel as IR, and how to run it.

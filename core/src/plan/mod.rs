@@ -32,7 +32,7 @@ pub use choices::{Guide, Offer, Plan};
 use cost::model::Model;
 use draft::{Draft, Job, Step};
 pub use estimate::estimate;
-pub use gpu::gemm::{Gemm, Matrix};
+pub use gpu::gemm::{Gemm, Matrix, OpenGemm};
 pub use kernel::{Kernel, SharedAxis};
 pub use machine::{CACHE_LINE, Cpu, Gpu, Machine, ProductLibrary};
 pub use schedule::{Binding, Bindings, Flags, Method, Schedule};

@@ -2,7 +2,7 @@
 
 use super::choices::{Offer, Plan};
 use super::cpu::work::Tasks;
-use super::gpu::gemm::Gemm;
+use super::gpu::gemm::OpenGemm;
 use super::gpu::sweep::shape::Sweep;
 use super::gpu::work::Blocks;
 use crate::base::IdVec;
@@ -42,7 +42,7 @@ pub enum Method {
     /// With the flags that it leaves, if its results can be in doubt.
     Sweep(Box<Sweep>, Option<Flags>),
     /// A call of the device's BLAS on these arrays.
-    Library(Box<Gemm<Size>>, Vec<ArrayId>),
+    Library(Box<OpenGemm>, Vec<ArrayId>),
 }
 
 pub struct Launch {

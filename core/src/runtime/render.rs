@@ -25,10 +25,13 @@ pub enum Stage {
     C,
     /// One translation unit for an H100, in which every product is a generated kernel.
     Cuda,
+    /// The same as a device compiles it: for all sizes of a class.
+    OpenCuda,
     Ptx,
 }
 
-/// The text of `graph` at `stage`, and then that of each region's body. Its sizes are constants.
+/// The text of `graph` at `stage`, and then that of each region's body. Its sizes are constants, unless
+/// the stage says otherwise.
 pub fn render(graph: &Graph, stage: Stage) -> Result<String> {
     fn with_bodies(nested: &Nested<'_>, formulas: &[Formulas<'_>], stage: Stage) -> Result<String> {
         let mut text = without_bodies(&formulas[nested.position], stage)?;
@@ -40,7 +43,9 @@ pub fn render(graph: &Graph, stage: Stage) -> Result<String> {
     }
     let graph = lower_regions(graph)?;
     let nested = Nested::of(&graph);
-    with_bodies(&nested, &Sizes::of(&nested).fixed().widest_formulas(), stage)
+    let sizes = Sizes::of(&nested);
+    let mut sizes = if stage == Stage::OpenCuda { sizes } else { sizes.fixed() };
+    with_bodies(&nested, &sizes.widest_formulas(), stage)
 }
 
 /// All of its kernels are in one module.
@@ -48,7 +53,7 @@ fn without_bodies(formulas: &Formulas<'_>, stage: Stage) -> Result<String> {
     let machine = match stage {
         Stage::Formula => return Ok(format!("{:#}", assemble(formulas).formula)),
         Stage::Graph | Stage::Ir | Stage::C => settings::cpu()?,
-        Stage::CudaIr | Stage::Cuda | Stage::Ptx => Machine::Cuda(Gpu::H100),
+        Stage::CudaIr | Stage::Cuda | Stage::OpenCuda | Stage::Ptx => Machine::Cuda(Gpu::H100),
     };
     let fused = kernels_of(formulas, machine);
     if stage == Stage::Graph {

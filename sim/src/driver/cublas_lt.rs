@@ -31,6 +31,12 @@ pub(super) struct Descriptors {
     preferences: Table<Attributes>,
 }
 
+impl Descriptors {
+    pub fn len(&self) -> usize {
+        self.layouts.len() + self.operations.len() + self.preferences.len()
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 struct Layout {
     data_type: u32,

@@ -48,6 +48,10 @@ impl<T> Table<T> {
         handle
     }
 
+    fn len(&self) -> usize {
+        self.items.len()
+    }
+
     fn get(&mut self, handle: Handle) -> Outcome<&mut T> {
         self.items.get_mut(&handle).ok_or_else(|| Self::stale(handle))
     }
@@ -88,6 +92,14 @@ static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
 
 thread_local! {
     static CURRENT_CONTEXT: Cell<Handle> = const { Cell::new(0) };
+}
+
+/// The modules, graphs and cuBLASLt descriptors that the whole process has not yet destroyed.
+fn live_handles() -> u64 {
+    let driver = DRIVER.lock().unwrap_or_else(PoisonError::into_inner);
+    driver.as_ref().map_or(0, |it| {
+        it.modules.len() + it.graphs.len() + it.executables.len() + it.descriptors.len()
+    }) as u64
 }
 
 /// Runs the body of an exported function, and reports its error on the terminal.

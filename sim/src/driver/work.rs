@@ -36,6 +36,9 @@ pub(super) fn count(name: &'static str, amount: u64) {
 unsafe extern "C" fn optaskSimCounter(name: *const c_char) -> u64 {
     // SAFETY: the caller passes a C string.
     let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+    if name == "live_handles" {
+        return super::live_handles();
+    }
     let known =
         ["launches", "graph_launches", "cublas_calls", "uploaded_bytes", "downloaded_bytes"]
             .contains(&&*name)

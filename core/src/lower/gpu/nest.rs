@@ -3,10 +3,10 @@
 use super::copy::VectorCopy;
 use super::quick;
 use crate::base::{BinaryOp, Kind, ReduceOp};
-use crate::index::Expr;
+use crate::index::{Expr, Node, VarSet};
 use crate::ir::{LoopKind, Space, Stmt, Var};
 use crate::lower::writer::Writer;
-use crate::plan::gpu::layout::{FOLDED_TRIP, KEPT_TRIP, LANE, Layout, Sharing, X};
+use crate::plan::gpu::layout::{FOLDED_TRIP, KEPT_TRIP, LANE, Layout, Sharing, X, Y};
 use crate::plan::nest::Write;
 
 /// The most terms that one f32 accumulator takes before it is added to another. Error then grows with
@@ -26,6 +26,7 @@ pub fn write(writer: &mut Writer, layout: &Layout, context: Context) {
     let nest = NestWriter { layout, context, copies: VectorCopy::all(writer, layout) };
     let condition = layout.nest.only_if.unwrap_or_else(|| writer.exprs.bool(true));
     writer.provided(condition, |writer| {
+        read_common_inputs(writer, layout);
         let kind =
             if layout.sharing == Sharing::None { LoopKind::Private } else { LoopKind::Serial };
         writer.count_to("trip", kind, layout.kept.trips, |writer, trip| {
@@ -43,6 +44,20 @@ pub fn write(writer: &mut Writer, layout: &Layout, context: Context) {
             writer.ir.push(Stmt::AwaitCopies);
         }
     });
+}
+
+/// Reads once what is the same at every point. No later pass can, where only some trips have a point.
+fn read_common_inputs(writer: &mut Writer, layout: &Layout) {
+    let own = VarSet::from_iter([X, Y, LANE, KEPT_TRIP, FOLDED_TRIP]);
+    for expr in writer.exprs.reachable(&layout.nest.roots()) {
+        let is_input = |(buffer, _)| writer.ir.type_of(writer.buffers[&buffer]).is_read_only();
+        if matches!(writer.exprs.node(expr), Node::Load { .. })
+            && !writer.exprs.vars(expr).meets(own)
+            && writer.exprs.loads(&[expr]).into_iter().all(is_input)
+        {
+            writer.value(expr);
+        }
+    }
 }
 
 /// Work that the threads for which `condition` holds do on elements of their own. Only some threads would

@@ -6,15 +6,15 @@ use crate::index::{
     ArrayId, Contraction, Expr, Exprs, Formula, Node, Statement, VarSet, step_along,
 };
 
-/// `result = scale * left * right` for each of a batch of matrices, with sums in f32. Its numbers are sizes until
-/// it is launched. All but starts and strides of the batch fit an i32.
+/// `result = scale * left * right` for each of a batch of matrices, with sums in f32. Its numbers are expressions
+/// until it is launched. Its counts and leading distances fit an i32.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Gemm<N = i64> {
+pub struct Gemm<N = i64, F = f32> {
     pub batch: N,
     pub rows: N,
     pub columns: N,
     pub depth: N,
-    pub scale: f32,
+    pub scale: F,
     /// The left operand, the right one and the result, which is never transposed.
     pub matrices: [Matrix<N>; 3],
     /// Whether a fourth buffer has a row to add to each of the result's, before that is rounded. All
@@ -34,22 +34,34 @@ pub struct Matrix<N = i64> {
     pub batch_stride: N,
 }
 
-impl<N> Gemm<N> {
-    pub fn map<M>(&self, number: impl Fn(&N) -> M) -> Gemm<M> {
-        let [batch, rows, columns, depth] =
-            [&self.batch, &self.rows, &self.columns, &self.depth].map(&number);
-        let matrices = self.matrices.each_ref().map(|matrix| Matrix {
-            dtype: matrix.dtype,
-            start: number(&matrix.start),
-            transposed: matrix.transposed,
-            leading: number(&matrix.leading),
-            batch_stride: number(&matrix.batch_stride),
-        });
-        Gemm { batch, rows, columns, depth, scale: self.scale, matrices, has_bias: self.has_bias }
+/// A product whose numbers follow from size parameters.
+#[derive(Clone, Debug)]
+pub struct OpenGemm {
+    pub exprs: Exprs,
+    pub gemm: Gemm<Expr, Expr>,
+}
+
+impl OpenGemm {
+    pub fn at(&self, sizes: &[i64]) -> Gemm {
+        let scale = self.exprs.scalar(self.gemm.scale, sizes).float() as f32;
+        self.gemm.with_numbers(scale, |size| self.exprs.evaluate(size, sizes))
     }
 }
 
-impl Gemm<Expr> {
+impl Gemm<Expr, Expr> {
+    pub fn with_numbers(&self, scale: f32, number: impl Fn(Expr) -> i64) -> Gemm {
+        let [batch, rows, columns, depth] =
+            [self.batch, self.rows, self.columns, self.depth].map(&number);
+        let matrices = self.matrices.map(|matrix| Matrix {
+            dtype: matrix.dtype,
+            start: number(matrix.start),
+            transposed: matrix.transposed,
+            leading: number(matrix.leading),
+            batch_stride: number(matrix.batch_stride),
+        });
+        Gemm { batch, rows, columns, depth, scale, matrices, has_bias: self.has_bias }
+    }
+
     /// Whether every release of cuBLASLt 12 can add a bias to it: it is one product of dense matrices,
     /// each of whose lines starts at a multiple of 16 bytes.
     pub fn may_have_bias(&self, exprs: &mut Exprs) -> bool {

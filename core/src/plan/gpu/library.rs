@@ -1,13 +1,13 @@
 //! Gives a kernel's lone product to the BLAS, with a launch before it for each operand that the library
 //! cannot read as it is, and one after it for what the library cannot do to the result.
 
-use super::gemm::{Classes, Gemm};
+use super::gemm::{Classes, Gemm, OpenGemm};
 use super::packed::Packed;
 use super::parts::Part;
 use super::product::operand_type;
 use crate::base::{BinaryOp, DType, Result};
 use crate::index::{
-    Action, ArrayId, Contraction, Expr, Exprs, Formula, Node, Size, VarSet, exact_type, first_step,
+    Action, ArrayId, Contraction, Expr, Exprs, Formula, Node, VarSet, exact_type, first_step,
 };
 use crate::plan::analysis::Analysis;
 use crate::plan::draft::Draft;
@@ -21,7 +21,7 @@ const WORTH_PACKING: usize = 128;
 pub struct Call {
     kernel: Kernel,
     packed: Vec<Packed>,
-    gemm: Gemm<Expr>,
+    gemm: Gemm<Expr, Expr>,
     operands: [ArrayId; 2],
     result: ArrayId,
     bias: Option<ArrayId>,
@@ -82,7 +82,9 @@ impl Call {
         let formula = &mut kernel.formula;
         let statement = formula.statements[position].clone();
         let classes = Classes::new(formula, &statement, product);
-        let scale = formula.exprs.as_const(product.scale)?.float() as f32;
+        // The host computes the scale, which may depend on sizes, as that of a mean does.
+        let scale = Some(product.scale)
+            .filter(|&it| formula.exprs.vars(it).is_empty() && !formula.exprs.reads_memory(it))?;
         if !formula.exprs.is(product.guard, true) || !reads_only_inputs(formula, &statement.roots())
         {
             return None;
@@ -126,7 +128,7 @@ impl Call {
     pub fn suits(&self, library: &dyn ProductLibrary) -> Result<bool> {
         let exprs = &self.kernel.formula.exprs;
         let takes = |end: fn(&Exprs, Expr) -> usize| {
-            library.takes(&self.gemm.map(|&size| end(exprs, size) as i64))
+            library.takes(&self.gemm.with_numbers(1.0, |size| end(exprs, size) as i64))
         };
         Ok(takes(Exprs::least)? && takes(Exprs::most)?)
     }
@@ -186,7 +188,7 @@ impl Call {
             bindings[result] = draft.workspace(formula.bytes(result));
         }
         let arrays = self.operands.into_iter().chain([result]).chain(self.bias);
-        let gemm = self.gemm.map(|&size| Size::of(&formula.exprs, size));
+        let gemm = OpenGemm { exprs: formula.exprs.clone(), gemm: self.gemm };
         draft.launch(Method::Library(Box::new(gemm), arrays.collect()), bindings.clone());
         let rest =
             Vec::from_iter((0..formula.statements.len()).filter(|at| !self.done.contains(at)));

@@ -148,7 +148,7 @@ impl<'a> Queue<'a, Cuda> for Batch<'a> {
                 let block = invocation.launch.threads.map(|count| count as usize);
                 Action::Kernel(function, Launch { grid, block, shared_bytes })
             }
-            Entry::Call(ref gemm) => Action::Multiply(gemm.map(|size| size.at(sizes) as i64)),
+            Entry::Call(ref gemm) => Action::Multiply(gemm.at(sizes)),
         };
         let addresses = arguments.iter().map(|&location| address(location, 0) as u64).collect();
         // SAFETY: the caller promises the same.

@@ -9,8 +9,7 @@ use super::blas::Blas;
 use super::module::Module;
 use super::stream::{Function, Stream};
 use crate::base::{Allocator, Buffer, Result};
-use crate::index::Size;
-use crate::plan::Gemm;
+use crate::plan::OpenGemm;
 use crate::runtime::compile::Kernels;
 use crate::runtime::host;
 
@@ -35,7 +34,7 @@ pub struct Code {
 /// What one invocation runs, at any sizes.
 pub enum Entry {
     Kernel { function: Function, shared_bytes: usize },
-    Call(Box<Gemm<Size>>),
+    Call(Box<OpenGemm>),
 }
 
 impl Cuda {

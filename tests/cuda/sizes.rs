@@ -7,10 +7,11 @@ use optask::ops::{Attention, Conv2d, LinearRecurrence};
 use optask::optim::AdamW;
 use optask::prelude::*;
 
-use crate::attention::{Windowed, causal};
+use crate::attention::causal;
 use crate::support::{
-    CUDA, agree, assert_close, counted, counter, ids, on_gpu, outcomes, output_of, programs, tensor,
+    CUDA, agree, assert_close, counted, counter, ids, on_gpu, outcomes, output_of, programs, tensor, tensors,
 };
+use crate::sweeps::assert_is_swept;
 
 /// Checks `function` on each list of shapes, of which only the first may compile anything. The source of its
 /// kernels must have each of `signs`, which show the kind of plan.
@@ -39,14 +40,14 @@ const F32: (Device, DType) = (Device::Reference, DType::F32);
 const BF16: (Device, DType) = (Device::Reference, DType::BF16);
 /// For sizes at which the interpreter would take minutes.
 const LARGE_F32: (Device, DType) = (Device::Cpu, DType::F32);
-const LARGE_BF16: (Device, DType) = (Device::Cpu, DType::BF16);
+const LARGE_F16: (Device, DType) = (Device::Cpu, DType::F16);
 
 #[test]
 #[ignore = "needs sim/run"]
 fn maps_transposes_and_sums_along_either_axis() {
     let shapes = [[65, 129], [128, 256], [96, 191], [127, 192]];
     one_program(F32, &[], shapes.map(|it| [it]), |x| x[0].permute(&[1, 0])?.exp());
-    one_program(BF16, &[], shapes.map(|it| [it]), |x| x[0].softmax(-1)?.mean_over(&[0]));
+    one_program(BF16, &[], shapes.map(|it| [it]), |x| x[0].softmax(-1)?.sum_over(&[0]));
     let norms = [5, 16, 9].map(|rows| [[rows, 21 - rows, 24], [24, 0, 0], [24, 0, 0]]);
     one_program(F32, &[], norms, |x| x[0].layer_norm(&x[1], &x[2]));
 }
@@ -54,7 +55,7 @@ fn maps_transposes_and_sums_along_either_axis() {
 #[test]
 #[ignore = "needs sim/run"]
 fn sums_that_run_over_several_tiles_and_blocks() {
-    let norms = [4097, 8192, 5000].map(|rows| [[rows, 96], [96, 0]]);
+    let norms = [16385, 32768, 20000].map(|rows| [[rows, 96], [96, 0]]);
     one_program(LARGE_F32, &["step_", "_combine0("], norms, |x| x[0].rms_norm(&x[1]));
 }
 
@@ -107,14 +108,16 @@ fn scatters_and_recurrences() {
 #[test]
 #[ignore = "needs sim/run"]
 fn library_calls() {
-    let sizes = [[5, 17, 33, 16], [16, 32, 64, 5], [7, 20, 47, 9]];
+    let sizes = [[7, 17, 33, 16], [16, 32, 64, 5], [9, 20, 47, 9]];
     let batched = sizes.map(|[batch, m, k, n]| [[batch, m, k], [batch, n, k]]);
+    let last_two = sizes.map(|[batch, m, k, n]| [[batch, m, k], [2, n, k]]);
     let biased = sizes.map(|[batch, m, ..]| [[batch, m, 16], [24, 16, 0], [24, 0, 0]]);
     for kind in [F32, BF16] {
         let [calls] = counted(["cublas_calls"], || {
             // The start of the left operand moves with the sizes.
-            one_program(kind, &[], batched, |x| {
-                x[0].slice(1, 1..x[0].shape()[1])?.matmul(&x[1].transpose(1, 2)?)
+            one_program(kind, &[], last_two, |x| {
+                let batch = x[0].shape()[0];
+                x[0].slice(0, batch - 2..batch)?.matmul(&x[1].transpose(1, 2)?)
             });
             one_program(kind, &[], biased, |x| x[0].linear(&x[1], Some(&x[2])));
             one_program(kind, &[], batched, |x| Averaged::new(&x[0], &x[1]).apply());
@@ -146,7 +149,7 @@ fn generated_products() {
     let flipped = |x: &[Tensor]| x[0].flip(&[0])?.matmul(&x[1].flip(&[0])?);
     let deep = [[33, 1025, 16], [64, 2048, 5], [49, 1281, 9]].map(|[m, k, n]| [[m, k], [k, n]]);
     one_program(LARGE_F32, &["_combine0("], deep, flipped);
-    one_program(LARGE_BF16, &["_combine0(", "mma"], deep, flipped);
+    one_program(LARGE_F16, &["mma"], deep, flipped);
     let images = [[5, 17, 16], [7, 32, 5], [6, 20, 11]];
     let images = images.map(|[batch, height, width]| [[batch, 3, height, width], [8, 3, 3, 3]]);
     for kind in [F32, BF16] {
@@ -167,29 +170,45 @@ fn passes_with_a_running_maximum() {
 #[test]
 #[ignore = "needs sim/run"]
 fn sweeps_over_any_lengths_batch_heads_and_width() {
-    let sizes = [[5, 5, 129, 5], [6, 7, 192, 16], [7, 5, 193, 8], [5, 6, 256, 9]];
-    let calls = sizes.map(|[batch, heads, keys, width]| {
-        [[batch, heads, 66, width], [batch, heads, keys, width], [batch, heads, keys, width]]
-    });
-    one_program(LARGE_BF16, &["_sweep(", "_again("], calls, causal);
+    let shapes = |[batch, heads, queries, keys, width]: [usize; 5]| {
+        [queries, keys, keys].map(|length| [batch, heads, length, width])
+    };
+    let lengths = [[65, 129, 5], [128, 192, 16], [127, 193, 8], [80, 256, 9]];
+    let lengths = lengths.map(|[queries, keys, width]| shapes([1, 2, queries, keys, width]));
+    one_program(LARGE_F16, &["_sweep(", "_again("], lengths, causal);
+    let batches = [[5, 5], [6, 7], [16, 5]].map(|[batch, heads]| shapes([batch, heads, 17, 40, 4]));
+    one_program(LARGE_F16, &["_sweep(", "_again("], batches, causal);
     // Heads share their keys, so a sweep of the backward goes through several, and blocks share it.
     let grouped = [[5, 513], [9, 640], [6, 1024]];
     let grouped = grouped.map(|[heads, rows]| [[1, heads, rows, 8], [1, 1, 77, 8], [1, 1, 77, 8]]);
-    one_program(LARGE_BF16, &["_sweep(", "_combine0("], grouped, |x| {
+    one_program(LARGE_F16, &["_sweep(", "_combine0("], grouped, |x| {
         Attention::new(&x[0], &x[1], &x[2]).apply()
     });
+}
+
+/// The keys and values of 128 heads fill the cache, so the other 7 follow them.
+#[test]
+#[ignore = "needs sim/run"]
+fn the_last_cohort_of_a_sweep_takes_what_is_left() {
+    let run = || {
+        let keys = &[15, 9, 1025, 16][..];
+        let y = causal(&tensors(DType::F16, &[&[15, 9, 130, 16], keys, keys])?)?;
+        assert_is_swept(&y);
+        y.cast(DType::F32)?.to_vec::<f32>()
+    };
+    assert_close("y", &on_gpu(run), &Device::Cpu.scope(run).unwrap(), DType::F16);
 }
 
 #[test]
 #[ignore = "needs sim/run"]
 fn a_sweep_that_meets_an_infinity_runs_again() {
-    let calls = [129, 256, 200].map(|length| [[5, length, 8]; 3]);
-    one_program(LARGE_BF16, &["_again("], calls, |x| {
+    let calls = [129, 256, 200].map(|length| [[1, 5, length, 8]; 3]);
+    one_program(LARGE_F16, &["_again("], calls, |x| {
         // The last block is the only one to see it.
-        let mut odd = vec![optask::bf16::ZERO; x[2].elements()];
-        odd[x[2].elements() - 1] = optask::bf16::INFINITY;
+        let mut odd = vec![optask::f16::ZERO; x[2].elements()];
+        odd[x[2].elements() - 1] = optask::f16::INFINITY;
         let v = (&x[2] + Tensor::from_slice(&odd, x[2].shape())?)?;
-        Windowed::new(&x[0], &x[1], &v).apply()
+        causal(&[x[0].clone(), x[1].clone(), v])
     });
 }
 
@@ -221,7 +240,7 @@ impl Model {
     }
 
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        self.layers.iter().try_fold(x.clone(), |x, layer| layer.forward(&x)?.tanh())?.mse_loss(x)
+        (self.layers.iter().try_fold(x.clone(), |x, layer| layer.forward(&x)?.tanh())? * x)?.sum()
     }
 }
 

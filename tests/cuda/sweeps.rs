@@ -8,7 +8,7 @@ use crate::attention::{Floored, Windowed, causal};
 use crate::support::{assert_close, both_ways, on_gpu, tensor, tensors};
 
 #[track_caller]
-fn assert_is_swept(result: &Tensor) {
+pub fn assert_is_swept(result: &Tensor) {
     assert!(render(std::slice::from_ref(result), Stage::OpenCuda).unwrap().contains("_sweep("));
 }
 

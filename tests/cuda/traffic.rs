@@ -80,7 +80,8 @@ fn cross_entropy_reads_its_logits_once() {
     assert_lean_both_ways("CrossEntropy", &[&[132, 8192]], loss);
     // The backward of so few rows spreads its last pass over all multiprocessors, and reads them again.
     on_gpu(|| {
-        let x = tensors(DType::F32, &[&[16, 50304]])?;
+        // A row fits only if its length is a constant, as a model's is.
+        let x = [Param::new(tensor(DType::F32, &[16, 50304], 0)?)?.value()];
         assert_lean("CrossEntropy of long rows", &x, &[loss(&x)?]);
         Ok(())
     });

@@ -9,7 +9,8 @@ use optask::prelude::*;
 
 use crate::attention::causal;
 use crate::support::{
-    CUDA, agree, assert_close, counted, counter, ids, on_gpu, outcomes, output_of, programs, tensor, tensors,
+    CUDA, agree, assert_close, counted, counter, ids, on_gpu, outcomes, output_of, programs,
+    tensor, tensors,
 };
 use crate::sweeps::assert_is_swept;
 

@@ -9,7 +9,7 @@ use optask::__private::{Stage, TensorType, placeholder, render};
 use optask::ops::{Attention, BatchNorm, Conv2d, MaxPool2d, Rope, SwiGlu};
 use optask::prelude::*;
 
-use crate::support::both_ways;
+use crate::support::{both_ways, tensor};
 
 /// `log` is what `ptxas -v` has said of at least one kernel.
 #[track_caller]
@@ -37,6 +37,12 @@ fn stand_in(dtype: DType, shape: &[usize]) -> Tensor {
     placeholder(TensorType::new(dtype, shape))
 }
 
+fn check_source(what: &str, source: &str) {
+    for architecture in ["-arch=sm_80", "-arch=sm_90"] {
+        assert_no_spills(&format!("{what} with {architecture}"), &compile(source, architecture));
+    }
+}
+
 fn check(what: &str, shapes: &[&[usize]], function: impl Fn(&[Tensor]) -> Result<Tensor>) {
     for dtype in [DType::F32, DType::BF16] {
         let inputs: Vec<_> = shapes.iter().map(|shape| stand_in(dtype, shape)).collect();
@@ -45,13 +51,7 @@ fn check(what: &str, shapes: &[&[usize]], function: impl Fn(&[Tensor]) -> Result
         for stage in [Stage::Cuda, Stage::OpenCuda] {
             let source = Device::Reference
                 .scope(|| render(&both_ways(&inputs, &function, gradient)?, stage));
-            for architecture in ["-arch=sm_80", "-arch=sm_90"] {
-                let log = compile(source.as_ref().unwrap(), architecture);
-                assert_no_spills(
-                    &format!("{what} in {dtype}, as {stage:?} with {architecture}"),
-                    &log,
-                );
-            }
+            check_source(&format!("{what} in {dtype} as {stage:?}"), &source.unwrap());
         }
     }
 }
@@ -89,6 +89,27 @@ fn products_spill_nothing() {
         check("Attention", &[&[8, 12, 2048, width][..]; 3], |x| {
             Attention::new(&x[0], &x[1], &x[2]).causal(true).apply()
         });
+    }
+}
+
+/// Parameters make the width of a head a constant, so the sweep reads its operands where they are.
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_attention_of_a_model_spills_nothing_and_copies_nothing() {
+    for width in [64, 128] {
+        let source = Device::Reference.scope(|| {
+            let project = |x: &Tensor| {
+                x.linear(&Param::new(tensor(DType::BF16, &[768, 768], 0)?)?.value(), None)
+            };
+            let x = stand_in(DType::BF16, &[8, 2048, 768]);
+            let [q, k, v] = [(); 3]
+                .map(|()| project(&x)?.reshape(&[8, 2048, 768 / width, width])?.move_axis(2, 1));
+            let y = Attention::new(&q?, &k?, &v?).causal(true).apply()?;
+            render(&[project(&y.move_axis(1, 2)?.reshape(x.shape())?)?], Stage::OpenCuda)
+        });
+        let source = source.unwrap();
+        assert!(source.contains("_sweep(") && !source.contains("_pack0("), "heads of {width}");
+        check_source(&format!("heads of {width}"), &source);
     }
 }
 

@@ -16,7 +16,7 @@ pub enum Binding {
     /// Memory that lasts from the kernel's first launch to its last, by its position in
     /// [`Schedule::workspaces`].
     Workspace(usize),
-    /// The i64 that is one of the kernel's size parameters.
+    /// The i64 that is one of the kernel's size parameters. A GPU takes it by value.
     Size(usize),
     /// On the CPU, the running thread's own memory, this many bytes in.
     Scratch(usize),

@@ -21,7 +21,7 @@ use std::collections::BTreeMap;
 
 use super::print::Printer;
 use super::{Function, Launch, Module, Op, Space, Stmt, Target, ThreadReduce, Type, Var};
-use crate::base::{Error, Id, Result};
+use crate::base::{DType, Error, Id, Result};
 
 const MAX_THREADS: u32 = 1024;
 const MAX_THREADS_ALONG_Z: u32 = 64;
@@ -144,8 +144,14 @@ impl Verifier<'_> {
         require(!self.function.name.is_empty(), "a function needs a name")?;
         self.function.params.iter().try_for_each(|&param| self.define(param))?;
         let Some(launch) = self.function.launch else { return Ok(()) };
-        let global = |&param: &Var| self.ty(param).space() == Some(Space::Global);
-        require(self.function.params.iter().all(global), "a kernel takes only global pointers")?;
+        let is_passed = |&param: &Var| {
+            self.ty(param).space() == Some(Space::Global)
+                || self.target == Target::Cuda && *self.ty(param) == Type::scalar(DType::I64)
+        };
+        require(
+            self.function.params.iter().all(is_passed),
+            "a kernel takes only global pointers, and on a GPU i64s",
+        )?;
         let fits = self.target != Target::Cuda || self.function.params.len() <= MAX_GPU_PARAMS;
         require(fits, "a GPU kernel has at most 512 parameters")?;
         require(launch.blocks <= i32::MAX as u32, "a launch has fewer than 2^31 blocks")?;

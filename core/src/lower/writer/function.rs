@@ -77,9 +77,14 @@ impl Writer {
     fn declare_size(&mut self, index: usize, size: Expr) {
         const USUAL: i64 = 1 << 10;
         let Interval { min, max } = self.exprs.bounds(size);
-        let (pointer, first) =
-            (self.param("size", DType::I64, false, Binding::Size(index)), self.int(0));
-        let mut value = self.ir.load(pointer, first, None);
+        self.bindings.push(Binding::Size(index));
+        // A GPU would wait for a load, and would keep all that follows from it in each thread's registers.
+        let mut value = if self.is_for_gpu() {
+            self.ir.param("size", Type::scalar(DType::I64))
+        } else {
+            let (pointer, first) = (self.ir.global_param("size", DType::I64, false), self.int(0));
+            self.ir.load(pointer, first, None)
+        };
         value = self.ir.binary_int(BinaryOp::Max, value, min.min(LARGEST_SMALL as i64 + 1));
         value = self.ir.binary_int(BinaryOp::Min, value, max.max(USUAL));
         let value = self.ir.cast(self.index_type, value);

@@ -296,7 +296,7 @@ impl Writer {
         self.ir.store(array, slot, value);
     }
 
-    fn is_for_gpu(&self) -> bool {
+    pub(super) fn is_for_gpu(&self) -> bool {
         self.index_type == DType::I32
     }
 }

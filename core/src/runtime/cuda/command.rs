@@ -22,6 +22,7 @@ pub enum Action {
 #[derive(Clone, PartialEq)]
 pub struct Command {
     action: Action,
+    /// A kernel has its sizes among them.
     addresses: SmallVec<[u64; 8]>,
 }
 

@@ -92,7 +92,7 @@ impl Graph {
                 kern: null_mut(),
                 ctx: null_mut(),
             };
-            // SAFETY: the node is this kernel's, which takes one pointer for each address.
+            // SAFETY: the node is this kernel's, which takes one word for each address.
             unsafe {
                 sys::cuGraphExecKernelNodeSetParams_v2(self.executable.0, node.0, &parameters)
             }

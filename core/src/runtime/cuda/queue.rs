@@ -10,6 +10,7 @@ use super::graph::{self, Graph};
 use super::stream::Turn;
 use super::{Code, Cuda, Entry, native};
 use crate::base::{Result, lock};
+use crate::plan::Binding;
 use crate::runtime::compile::Built;
 use crate::runtime::engine::Queue;
 use crate::runtime::frame::Frame;
@@ -141,16 +142,21 @@ impl<'a> Queue<'a, Cuda> for Batch<'a> {
         arguments: &[Location],
         address: impl Fn(Location, usize) -> usize,
     ) -> Result<()> {
-        let action = match kernel.code.entries[invocation] {
+        let (entry, invocation) =
+            (&kernel.code.entries[invocation], &kernel.lowered.invocations[invocation]);
+        let action = match *entry {
             Entry::Kernel { function, shared_bytes } => {
-                let invocation = &kernel.lowered.invocations[invocation];
                 let grid = [invocation.blocks.at(sizes), 1, 1];
                 let block = invocation.launch.threads.map(|count| count as usize);
                 Action::Kernel(function, Launch { grid, block, shared_bytes })
             }
             Entry::Call(ref gemm) => Action::Multiply(gemm.at(sizes)),
         };
-        let addresses = arguments.iter().map(|&location| address(location, 0) as u64).collect();
+        let word = |(&binding, &location)| match binding {
+            Binding::Size(index) => sizes[index] as u64,
+            _ => address(location, 0) as u64,
+        };
+        let addresses = invocation.bindings.iter().zip(arguments).map(word).collect();
         // SAFETY: the caller promises the same.
         self.push(unsafe { Command::new(action, addresses) })
     }

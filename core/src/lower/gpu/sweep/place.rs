@@ -76,7 +76,7 @@ impl Place<'_> {
         let block = writer.ir.block_index();
         writer.bind(BLOCK, block);
         let exprs = &mut writer.exprs;
-        let (bands, (member, rank)) = (self.bands(exprs), self.member_and_rank(exprs));
+        let (bands, [member, rank]) = (self.bands(exprs), self.member_and_rank(exprs));
         let band = match self.sees_more_in_later_rows(exprs) {
             true => exprs.linear(&[(bands, 1), (rank, -1)], -1),
             false => rank,
@@ -94,7 +94,7 @@ impl Place<'_> {
 
     /// The block's member of the batch, and how many of that member's bands start earlier. Cohorts follow each
     /// other, and the last has what members are left.
-    fn member_and_rank(self, exprs: &mut Exprs) -> (Expr, Expr) {
+    fn member_and_rank(self, exprs: &mut Exprs) -> [Expr; 2] {
         let (block, bands, most) = (self.block(exprs), self.bands(exprs), self.shape.cohort as i64);
         let (sweep, each) =
             (exprs.quotient(block, self.shape.shares as i64), exprs.linear(&[(bands, most)], 0));
@@ -102,8 +102,15 @@ impl Place<'_> {
         let (batch, first) = (count(exprs, &self.pass.batch), exprs.linear(&[(cohort, most)], 0));
         let (left, most) = (exprs.sub(batch, first), exprs.int(most));
         let members = exprs.binary(BinaryOp::Min, left, most);
-        let member = exprs.binary(BinaryOp::Rem, within, members);
-        (exprs.add(first, member), exprs.div(within, members))
+        let (member, rank) =
+            (exprs.binary(BinaryOp::Rem, within, members), exprs.div(within, members));
+        let member = exprs.add(first, member);
+        // Clamping changes nothing, but tells the passes their bounds.
+        [(member, batch), (rank, bands)].map(|(value, end)| {
+            let (zero, last) = (exprs.int(0), exprs.linear(&[(end, 1)], -1));
+            let value = exprs.binary(BinaryOp::Max, value, zero);
+            exprs.binary(BinaryOp::Min, value, last)
+        })
     }
 
     /// Binds the variables of one step of the sweep.

@@ -132,6 +132,17 @@ impl Place<'_> {
         exprs.is(is_live, false)
     }
 
+    /// Whether the mask hides the columns past the last, as a causal one does. Their weights are then those of other
+    /// hidden columns, and need no test of their own.
+    pub fn hides_missing_columns(self, exprs: &mut Exprs) -> bool {
+        let Pass { mask: Some(mask), columns, .. } = self.pass else { return false };
+        let beyond = exprs.index(columns.position, TILE);
+        let missing = exprs.add(columns.len, beyond);
+        let is_live =
+            exprs.substitute_with(mask.live, |at| (at == columns.position).then_some(missing));
+        exprs.is(is_live, false) && !exprs.vars_of(&mask.elsewhere).contains(columns.position)
+    }
+
     pub fn block(self, exprs: &mut Exprs) -> Expr {
         let blocks = self.shape.blocks(exprs, self.pass);
         exprs.var(BLOCK, blocks)

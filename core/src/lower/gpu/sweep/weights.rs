@@ -19,18 +19,26 @@ pub fn write(writer: &mut Writer, place: Place<'_>, totals: &[Var]) -> Vec<Optio
     let weigher = Weigher { place, totals, pairs: &pairs, decay };
 
     let exprs = &mut writer.exprs;
-    let masked = Vec::from_iter(pass.weights().into_iter().map(|it| pass.while_running(exprs, it)));
+    let mut masked =
+        Vec::from_iter(pass.weights().into_iter().map(|it| pass.while_running(exprs, it)));
     let (mut whole, mut conditions) = (masked.clone(), Vec::new());
     for part in pass.mask.iter().flat_map(|mask| exprs.conjuncts(mask.live)).collect::<Vec<_>>() {
         let hidden = exprs.not(part);
         whole = outside(exprs, &whole, hidden);
         conditions.push(place.holds_in_chunk(exprs, part));
     }
+    // Each weight then tests the mask once, however often its formula does.
+    if let Some(mask) = &pass.mask {
+        for ((weight, &whole), &hidden) in masked.iter_mut().zip(&whole).zip(&mask.elsewhere) {
+            let hidden = pass.while_running(exprs, hidden);
+            *weight = exprs.select(mask.live, whole, hidden);
+        }
+    }
     let chunk = place.chunk(exprs);
     let last = exprs.linear(&[(chunk, 1)], shape.chunk_columns() as i64 - 1);
     let last = place.column_of_tile(exprs, last);
     conditions.push(exprs.less(last, pass.columns.len));
-    let is_whole = exprs.all(conditions);
+    let (is_whole, trusts_columns) = (exprs.all(conditions), place.hides_missing_columns(exprs));
     if exprs.is(is_whole, true) {
         writer.scoped(|writer| weigher.rows(writer, &whole, true));
     } else {
@@ -38,7 +46,7 @@ pub fn write(writer: &mut Writer, place: Place<'_>, totals: &[Var]) -> Vec<Optio
         writer.either(
             is_whole,
             |writer| weigher.rows(writer, &whole, true),
-            |writer| weigher.rows(writer, &masked, false),
+            |writer| weigher.rows(writer, &masked, trusts_columns),
         );
     }
     weigher.rescale_products(writer);
@@ -66,7 +74,7 @@ struct Weigher<'a> {
 }
 
 impl Weigher<'_> {
-    /// `is_whole` says that all columns of the chunk exist.
+    /// `is_whole` says that all columns of the chunk exist, or that `weights` leave out those that do not.
     fn rows(&self, writer: &mut Writer, weights: &[Expr], is_whole: bool) {
         let Place { pass, shape } = self.place;
         let extremes = pass.folds.iter().zip(weights).filter(|(fold, _)| fold.op != ReduceOp::Sum);

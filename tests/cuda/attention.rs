@@ -3,7 +3,7 @@
 use optask::ops::Attention;
 use optask::prelude::*;
 
-use crate::support::{agree, assert_close, both_ways, counted, on_gpu, tensor, tensors};
+use crate::support::{agree, assert_close, counted, on_gpu, tensor, tensors};
 
 pub fn causal(x: &[Tensor]) -> Result<Tensor> {
     Attention::new(&x[0], &x[1], &x[2]).causal(true).apply()
@@ -104,7 +104,14 @@ fn scores_are_computed_once_forward_and_never_stored() {
         assert!(written < LENGTH * LENGTH / 2, "{written}");
         let [masked, _] = cost(&[causal(&x)?]);
         assert!(masked < mma * 6 / 10, "{masked} with a mask, and {mma} without");
-        let [_, written] = cost(&both_ways(&x, attend, |y| tensor(y.dtype(), y.shape(), 9))?);
+        // The width of a model's heads is a constant, so no operand is copied to align it.
+        let params = x.into_iter().map(Param::new).collect::<Result<Vec<_>>>()?;
+        let (loss, gradients) = optask::value_and_grad(&params, |params| {
+            let y = attend(&Vec::from_iter(params.iter().map(Param::value)))?;
+            (&y * tensor(y.dtype(), y.shape(), 9)?)?.sum()
+        })?;
+        let results = gradients.iter().map(|(_, gradient)| gradient.clone()).chain([loss]);
+        let [_, written] = cost(&Vec::from_iter(results));
         assert!(written < LENGTH * LENGTH * 4, "{written}");
         Ok(())
     });

@@ -49,7 +49,7 @@ fn maps_transposes_and_sums_along_either_axis() {
     let shapes = [[65, 129], [128, 256], [96, 191], [127, 192]];
     one_program(F32, &[], shapes.map(|it| [it]), |x| x[0].permute(&[1, 0])?.exp());
     one_program(BF16, &[], shapes.map(|it| [it]), |x| x[0].softmax(-1)?.sum_over(&[0]));
-    let norms = [5, 16, 9].map(|rows| [[rows, 21 - rows, 24], [24, 0, 0], [24, 0, 0]]);
+    let norms = [9, 16, 12].map(|rows| [[rows, 21 - rows, 24], [24, 0, 0], [24, 0, 0]]);
     one_program(F32, &[], norms, |x| x[0].layer_norm(&x[1], &x[2]));
 }
 
@@ -109,7 +109,7 @@ fn scatters_and_recurrences() {
 #[test]
 #[ignore = "needs sim/run"]
 fn library_calls() {
-    let sizes = [[7, 17, 33, 16], [16, 32, 64, 5], [9, 20, 47, 9]];
+    let sizes = [[9, 17, 33, 16], [16, 32, 64, 5], [12, 20, 47, 9]];
     let batched = sizes.map(|[batch, m, k, n]| [[batch, m, k], [batch, n, k]]);
     let last_two = sizes.map(|[batch, m, k, n]| [[batch, m, k], [2, n, k]]);
     let biased = sizes.map(|[batch, m, ..]| [[batch, m, 16], [24, 16, 0], [24, 0, 0]]);
@@ -177,7 +177,7 @@ fn sweeps_over_any_lengths_batch_heads_and_width() {
     let lengths = [[65, 129, 5], [128, 192, 16], [127, 193, 8], [80, 256, 9]];
     let lengths = lengths.map(|[queries, keys, width]| shapes([1, 2, queries, keys, width]));
     one_program(LARGE_F16, &["_sweep(", "_again("], lengths, causal);
-    let batches = [[5, 5], [6, 7], [16, 5]].map(|[batch, heads]| shapes([batch, heads, 17, 40, 4]));
+    let batches = [[5, 5], [6, 7], [8, 10]].map(|[batch, heads]| shapes([batch, heads, 17, 40, 4]));
     one_program(LARGE_F16, &["_sweep(", "_again("], batches, causal);
     // Heads share their keys, so a sweep of the backward goes through several, and blocks share it.
     let grouped = [[5, 513], [9, 640], [6, 1024]];

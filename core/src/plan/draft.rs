@@ -38,7 +38,7 @@ struct Parts {
 
 pub enum Step {
     Launch(Launch),
-    Job(Job),
+    Job(Box<Job>),
 }
 
 pub struct Draft<'a, 'g> {
@@ -66,7 +66,7 @@ impl Draft<'_, '_> {
     /// Adds a kernel whose inputs and outputs are at `bindings`.
     pub fn then(&mut self, name: &str, kernel: Kernel, bindings: Bindings) -> &mut Job {
         let (scope, only_if) = (format!("{}{name}.", self.job.scope), self.job.only_if.clone());
-        match self.steps.push_mut(Step::Job(Job { scope, kernel, bindings, only_if })) {
+        match self.steps.push_mut(Step::Job(Box::new(Job { scope, kernel, bindings, only_if }))) {
             Step::Job(job) => job,
             Step::Launch(_) => unreachable!("a job was pushed"),
         }

@@ -45,7 +45,7 @@ pub fn schedule(kernel: &Kernel, machine: Machine, guide: &Guide) -> Result<Sche
     let (mut chooser, mut schedule) = (Chooser::new(guide), Schedule::default());
     let bindings = kernel.formula.arrays.ids().map(Binding::Array).collect();
     let whole = Job { scope: String::new(), kernel: kernel.clone(), bindings, only_if: None };
-    let mut pending = vec![Step::Job(whole)];
+    let mut pending = vec![Step::Job(Box::new(whole))];
     while let Some(step) = pending.pop() {
         match step {
             Step::Launch(launch) => schedule.launches.push(launch),

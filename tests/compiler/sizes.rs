@@ -62,7 +62,7 @@ fn assert_one_program<M, S: Copy + std::fmt::Debug>(
 fn both_ways(inputs: Vec<Tensor>, function: impl Fn(&[Tensor]) -> Result<Tensor>) -> Result<Vec<Tensor>> {
     let ((_, result), mut all) = value_and_grad(&inputs, |inputs| {
         let result = function(inputs)?;
-        Ok(((&result * data(result.shape(), 9)?)?.sum()?, result))
+        Ok((result.sin()?.sum()?, result))
     })?;
     all.push(result);
     Ok(all)
@@ -225,7 +225,7 @@ impl Decoder {
 
 #[test]
 fn a_transformer_takes_any_batch_and_length() {
-    let sizes = [(6, 20), (5, 17), (9, 32), (7, 24), (16, 19)];
+    let sizes = [(10, 20), (9, 17), (11, 32), (13, 24), (16, 19)];
     assert_one_program(&sizes, Decoder::new, |model, size| with_gradients(model, |model| model.loss(size)));
 }
 

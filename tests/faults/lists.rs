@@ -89,7 +89,7 @@ fn the_gradient_of_a_stack_is_linear() -> Result<()> {
         let xs = (0..count).map(|seed| tensor(&[2, 1 + seed % 3], seed)).collect::<Result<_>>()?;
         with_gradients(xs, |xs| squares(&Tensor::concat(xs, 1)?))
     };
-    for (program, size) in [(on_first, 300), (on_last, 40), (of_three_lengths, 40)] {
+    for (program, size) in [(on_first, 600), (on_last, 40), (of_three_lengths, 40)] {
         assert_linear(program, size);
     }
     for (seed, gradient) in on_last(100)?[..100].iter().enumerate() {

@@ -78,6 +78,8 @@ impl Tiling {
         const FEW_TILES: usize = 16;
         /// A tile stays a multiple of what it has in common with this: whole vectors, and whole register tiles.
         const UNITS: i64 = 48;
+        /// So small a tile is of an outer axis.
+        const FEW_POINTS: usize = 4;
         let (planned, whole) =
             (&self.dims[dim], Loop::fixed(exprs, position::WITHIN + dim, extent, Role::Kept));
         let is_sequence = self.sequence.is_some_and(|(along, _)| along == dim);
@@ -88,7 +90,7 @@ impl Tiling {
             && (2..=FEW_TILES).contains(&planned.tiles())
             && !whole.is_multiple_of(planned.tile)
         {
-            let unit = Monomial::constant(UNITS)
+            let unit = Monomial::constant(if planned.tile <= FEW_POINTS { 1 } else { UNITS })
                 .common(&Monomial::constant(planned.tile as i64))
                 .coefficient;
             let units = exprs.parts(extent, planned.tiles() * unit as usize);

@@ -1,9 +1,10 @@
-//! Keeps freed memory for the next request of the same size.
+//! Keeps freed memory for the next request of the same size, or of a somewhat smaller one.
 //!
 //! A training step asks for the same sizes every time, so after the first it never reaches the
 //! system's allocator, whose fresh pages cost more than most kernels that fill them.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
@@ -13,6 +14,9 @@ use crate::base::{Allocator, Device, MemoryUsage, Result, TrackedAllocator, lock
 /// This much may always be kept, however little is in use.
 const ALWAYS_KEPT: usize = 64 << 20;
 
+/// A request of this many bytes or more may take a block of up to twice its size, so that a new length finds one.
+const LARGE: usize = 4 << 20;
+
 pub struct CachingAllocator<A> {
     inner: TrackedAllocator<A>,
     state: Mutex<State>,
@@ -20,7 +24,9 @@ pub struct CachingAllocator<A> {
 
 #[derive(Default)]
 struct State {
-    spare: FxHashMap<usize, Vec<usize>>,
+    spare: BTreeMap<usize, Vec<usize>>,
+    /// The size of each block in use that is larger than was asked for, by its address.
+    oversized: FxHashMap<usize, usize>,
     spare_bytes: usize,
     used_bytes: usize,
     peak_bytes: usize,
@@ -38,7 +44,7 @@ impl<A: Allocator> CachingAllocator<A> {
     }
 
     fn release(&self, state: &mut State) {
-        for (size, addresses) in state.spare.drain() {
+        for (size, addresses) in std::mem::take(&mut state.spare) {
             // SAFETY: a spare block came from the inner allocator with this size, and no one has it.
             addresses.into_iter().for_each(|address| unsafe { self.inner.free(address, size) });
         }
@@ -53,9 +59,11 @@ unsafe impl<A: Allocator> Allocator for CachingAllocator<A> {
     }
 
     fn allocate(&self, bytes: usize) -> Result<usize> {
-        let size = size_class(bytes);
-        let mut state = lock_process(&self.state);
-        let address = if let Some(address) = state.spare.get_mut(&size).and_then(Vec::pop) {
+        let (mut size, mut state) = (size_class(bytes), lock_process(&self.state));
+        let mut fitting = state.spare.range_mut(size..=if size < LARGE { size } else { size.saturating_mul(2) });
+        let address = if let Some((found, address)) = fitting.find_map(|(&size, it)| Some((size, it.pop()?))) {
+            state.oversized.extend((found > size).then_some((address, found)));
+            size = found;
             state.spare_bytes -= size;
             address
         } else {
@@ -73,8 +81,8 @@ unsafe impl<A: Allocator> Allocator for CachingAllocator<A> {
     }
 
     unsafe fn free(&self, address: usize, bytes: usize) {
-        let size = size_class(bytes);
-        let mut state = lock_process(&self.state);
+        let (class, mut state) = (size_class(bytes), lock_process(&self.state));
+        let size = (class >= LARGE).then(|| state.oversized.remove(&address)).flatten().unwrap_or(class);
         state.spare.entry(size).or_default().push(address);
         state.spare_bytes += size;
         state.used_bytes -= size;

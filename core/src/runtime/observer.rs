@@ -88,12 +88,13 @@ impl Drop for Observer<'_> {
 }
 
 fn tasks(plan: &MemoryPlan, snapshot: &Snapshot) -> Vec<KernelRecord> {
-    let records = plan.summaries.iter().map(|summary| KernelRecord {
+    let summaries = plan.summaries.iter().map(|it| (it, it.operations_and_bytes(&plan.formulas)));
+    let records = summaries.map(|(summary, (operations, bytes))| KernelRecord {
         name: summary.name.clone(),
         device: snapshot.targets[0].device,
         callers: summary.callers(snapshot),
-        operations: summary.operations,
-        bytes: summary.bytes,
+        operations,
+        bytes,
         formula: Arc::default(),
         source: Arc::default(),
     });

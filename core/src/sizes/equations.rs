@@ -35,11 +35,12 @@ impl Equations {
         let (mut equations, mut graphs) = (Self::default(), Vec::new());
         let unknowns = &mut equations.unknowns;
         let leaves = nested.graph.leaves.iter().map(|leaf| {
-            let extent = |&extent: &usize| match leaf.is_parameter {
+            let extent = |(axis, &extent): (usize, &usize)| match leaf.is_parameter {
                 true => unknowns.exprs.int(extent as i64),
+                false if axis == 0 && leaf.ty.shape.len() > 1 => unknowns.add(extent, Origin::Batch),
                 false => unknowns.add(extent, Origin::Data),
             };
-            leaf.ty.shape.iter().map(extent).collect()
+            leaf.ty.shape.iter().enumerate().map(extent).collect()
         });
         let leaves = leaves.collect();
         equations.add_graph(nested, leaves, &mut graphs);

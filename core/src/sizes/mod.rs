@@ -26,13 +26,14 @@ use crate::graph::{LARGEST_SMALL, Recipe, ValueId};
 use crate::index::{Expr, Exprs, Interval, Memo, Node};
 use equations::{Equations, GraphSizes};
 
-/// Sizes up to this are too small for finer classes to be worth their compilations.
+/// Sizes up to this are too small for finer classes to be worth their compilations. A batch is the exception: it is
+/// shared out among threads, and seldom changes.
 const FIRST_CLASS: i64 = 16;
 
 /// The sizes that share a program with `size`, which is not small: those up to the next power of two.
-fn class_of(size: i64) -> Interval {
+fn class_of(size: i64, is_batch: bool) -> Interval {
     match (size as u64).next_power_of_two() as i64 {
-        ..=FIRST_CLASS => Interval { min: LARGEST_SMALL as i64 + 1, max: FIRST_CLASS },
+        ..=FIRST_CLASS if !is_batch => Interval { min: LARGEST_SMALL as i64 + 1, max: FIRST_CLASS },
         max => Interval { min: max / 2 + 1, max },
     }
 }
@@ -99,7 +100,7 @@ impl<'a> Sizes<'a> {
     }
 
     fn class(&self, unknown: usize) -> Interval {
-        let own = || class_of(self.equations.unknowns.values[unknown]);
+        let own = || class_of(self.equations.unknowns.values[unknown], self.equations.unknowns.is_batch(unknown));
         self.classes.get(&unknown).copied().unwrap_or_else(own)
     }
 

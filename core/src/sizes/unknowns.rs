@@ -13,6 +13,8 @@ pub enum Origin {
     /// The length of a part of a constant axis. Unless it turns out to be the size of some data, it is a constant too.
     Part,
     Data,
+    /// The first of several axes of some data.
+    Batch,
 }
 
 #[derive(Default)]
@@ -43,6 +45,10 @@ impl Unknowns {
     /// Which unknown `size` is, if it is a bare one.
     fn index(&self, size: Expr) -> Option<usize> {
         if let Node::Parameter { index, .. } = *self.exprs.node(size) { Some(index) } else { None }
+    }
+
+    pub fn is_batch(&self, index: usize) -> bool {
+        self.origins[index] == Origin::Batch
     }
 
     /// That of a resolved size, if it is a bare unknown.

@@ -36,9 +36,13 @@ impl Lanes {
         if !self.range.is_multiple_of(size) {
             let (start, end, masked) =
                 (writer.index(done), writer.index(vectors), !self.range.is_multiple_of(self.width));
-            writer.count("rest", LoopKind::Serial, start, end, |writer, first| {
-                body(writer, &Block { lanes: self, first, count: 1, masked })
-            });
+            let mut rest = |writer: &mut Writer, first| body(writer, &Block { lanes: self, first, count: 1, masked });
+            if self.abreast > 1 {
+                return writer.count("rest", LoopKind::Serial, start, end, rest);
+            }
+            // The C compiler would take a loop for as hot as the one before it, and share out registers evenly.
+            let is_left = writer.ir.binary(BinaryOp::Lt, start, end);
+            writer.when(is_left, |writer| rest(writer, start));
         }
     }
 }

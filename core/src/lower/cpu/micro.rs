@@ -1,7 +1,7 @@
 //! The innermost kernel of a matrix product, whose sums stay in registers.
 
-use crate::base::{BinaryOp, DType, Scalar};
-use crate::ir::{Builder, Function, LoopKind, Space, Stmt, Type, Var};
+use crate::base::{BinaryOp, DType, Scalar, UnaryOp};
+use crate::ir::{Builder, Function, LoopKind, Op, Space, Stmt, Type, Var};
 use crate::plan::CACHE_LINE;
 use crate::plan::cpu::work::{Pace, ROUND};
 
@@ -12,6 +12,8 @@ pub struct Shape {
     /// Whether it is told how many of those rows there are. The others then repeat the last.
     pub counts_rows: bool,
     pub vectors: usize,
+    /// Whether it is told how many columns are left in the result, which may end within its last vector.
+    pub counts_columns: bool,
     pub width: usize,
     /// Between the left operand's rows, its steps in depth, those of the right one, and the result's rows.
     pub strides: [Option<i64>; 4],
@@ -20,7 +22,7 @@ pub struct Shape {
 }
 
 /// `fn(left, right, result, depth, add)`, which stores a tile of sums, or adds it if `add` is true.
-/// There follow the strides, the count of rows, and for each pace its stride, the start of its patch and the round that it
+/// There follow the strides, the counts of rows and columns, and for each pace its stride, the start of its patch and the round that it
 /// has come to.
 pub fn micro_kernel(name: &str, shape: &Shape) -> Function {
     let Shape { rows, vectors, width, .. } = *shape;
@@ -33,6 +35,7 @@ pub fn micro_kernel(name: &str, shape: &Shape) -> Function {
     let [left_stride, left_step, right_step, result_stride] =
         shape.strides.map(|it| stride(&mut ir, it));
     let count = shape.counts_rows.then(|| ir.param("rows", Type::scalar(DType::I64)));
+    let columns = shape.counts_columns.then(|| ir.param("columns", Type::scalar(DType::I64)));
     let last = count.map(|count| ir.binary_int(BinaryOp::Add, count, -1));
     let row_at = |ir: &mut Builder, row: usize, stride| {
         let own = ir.int(DType::I64, row as i64);
@@ -80,20 +83,38 @@ pub fn micro_kernel(name: &str, shape: &Shape) -> Function {
         }
     });
 
-    ir.when(add, |ir| {
+    let finish = |ir: &mut Builder, last_lanes: Option<Var>| {
+        let mask = |(_, vector)| last_lanes.filter(|_| vector + 1 == vectors);
+        // A repeated row is read twice before it is written.
+        ir.when(add, |ir| {
+            for cell in cells() {
+                let (own, index) = (sum_at(ir, cell), result_at(ir, cell));
+                let sum = ir.load_vector(sums, own, lanes);
+                let earlier = ir.define(ir.type_of(sum).clone(), Op::Load { pointer: result, index, mask: mask(cell) });
+                let sum = ir.binary(BinaryOp::Add, earlier, sum);
+                ir.store(sums, own, sum);
+            }
+        });
         for cell in cells() {
             let (own, index) = (sum_at(ir, cell), result_at(ir, cell));
-            let (sum, earlier) =
-                (ir.load_vector(sums, own, lanes), ir.load_vector(result, index, lanes));
-            let sum = ir.binary(BinaryOp::Add, earlier, sum);
-            ir.store(sums, own, sum);
+            let value = ir.load_vector(sums, own, lanes);
+            ir.push(Stmt::Store { pointer: result, index, value, mask: mask(cell) });
         }
+    };
+    let Some(columns) = columns else {
+        finish(&mut ir, None);
+        return ir.finish();
+    };
+    let is_short = ir.binary_int(BinaryOp::Lt, columns, (vectors * width) as i64);
+    ir.when(is_short, |ir| {
+        let left = ir.binary_int(BinaryOp::Add, columns, -(((vectors - 1) * width) as i64));
+        let left = ir.cast(DType::I32, left);
+        let (lane, left) = (ir.define(Type::Value { dtype: DType::I32, lanes }, Op::Iota), ir.splat(left, lanes));
+        let last_lanes = ir.binary(BinaryOp::Lt, lane, left);
+        finish(ir, Some(last_lanes));
     });
-    for cell in cells() {
-        let (own, index) = (sum_at(&mut ir, cell), result_at(&mut ir, cell));
-        let sum = ir.load_vector(sums, own, lanes);
-        ir.store(result, index, sum);
-    }
+    let is_whole = ir.unary(UnaryOp::Not, is_short);
+    ir.when(is_whole, |ir| finish(ir, None));
     ir.finish()
 }
 

@@ -40,6 +40,7 @@ pub fn write(
             let function = kernels.name_of(Shape {
                 rows,
                 counts_rows: count.is_some(),
+                counts_columns: !multiply.is_padded,
                 vectors,
                 width,
                 strides: strides(multiply).map(known),
@@ -88,6 +89,11 @@ fn call(writer: &mut Writer, multiply: &Multiply, rows: Option<Expr>, function: 
     };
     args.extend(strides(multiply).into_iter().filter_map(|stride| if_unknown(writer, stride)));
     args.extend(rows.map(|rows| writer.index(rows)));
+    if !multiply.is_padded {
+        let first = multiply.columns.var(&mut writer.exprs);
+        let left = writer.exprs.sub(multiply.columns.len, first);
+        args.push(writer.index(left));
+    }
     for fetch in &multiply.fetches {
         args.extend(if_unknown(writer, fetch.stride));
         args.extend([writer.pointer(fetch.buffer, fetch.start), writer.index(fetch.done)]);

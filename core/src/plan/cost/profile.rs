@@ -140,6 +140,8 @@ pub struct Profile {
     pub work: f64,
     /// Whether a mask hides much of the domain.
     pub is_masked: bool,
+    /// Whether its last extent is known only at launch.
+    pub has_open_rows: bool,
     pub reads: Vec<Access>,
     pub write: Access,
     /// The left and the right operand, if it is a product.
@@ -211,14 +213,16 @@ impl Profile {
         });
         let (outer, kind) = (outer.collect(), kind(statement, product));
 
+        let has_open_rows = statement.axes.last().is_some_and(|axis| exprs.is_symbolic(axis.extent));
+
         let mut hasher = FxHasher::default();
-        (kind, &domain, &roles, work.to_bits(), is_masked, factors).hash(&mut hasher);
+        (kind, &domain, &roles, work.to_bits(), is_masked, has_open_rows, factors).hash(&mut hasher);
         for access in reads.iter().chain([&write]) {
             (access.elements, access.size, &access.steps, access.irregular, access.tested)
                 .hash(&mut hasher);
         }
         let fingerprint = hasher.finish();
-        Self { kind, domain, roles, work, is_masked, reads, write, factors, outer, fingerprint }
+        Self { kind, domain, roles, work, is_masked, has_open_rows, reads, write, factors, outer, fingerprint }
     }
 
     pub fn points(&self) -> usize {

@@ -185,6 +185,7 @@ pub fn plan(
         depth: block,
         registers: (height, vectors),
         matrices: [left, right, result],
+        is_padded: product.is_padded,
         is_due: is_piece_due,
         terms,
         adds: add,

@@ -1,6 +1,7 @@
 //! Proposes tilings for a CPU. Of those that cost about the same, the earliest is taken.
 
 use super::product_tilings;
+use crate::plan::cost::profile::Kind;
 use crate::plan::cost::sketch::Sketch;
 use crate::plan::machine::Cpu;
 use crate::plan::nest::Role;
@@ -58,8 +59,11 @@ fn by_rows(
                     dims
                 },
             );
+        // Rows of any length need code for both of their ends, and a run through memory only for its last.
+        let is_one_run = sketch.statements.iter().all(|it| it.kind == Kind::Map && it.has_open_rows);
+        let first = tilings.len();
         tilings.extend(BLOCKS.map(|blocks| sketch.with_sequence(dims.clone(), blocks)));
-        tilings.push(Tiling { dims: runs, ..Tiling::default() });
+        tilings.insert(if is_one_run { first } else { tilings.len() }, Tiling { dims: runs, ..Tiling::default() });
         if let [.., rows, columns] = &mut dims[..]
             && sketch.is_folded(rows)
             && !sketch.is_folded(columns)

@@ -130,6 +130,8 @@ pub struct Multiply {
     pub registers: (usize, usize),
     /// The left operand, the right one and the result.
     pub matrices: [Panel; 3],
+    /// Whether each row of the result may be written in whole vectors.
+    pub is_padded: bool,
     /// For the register tile at the current row and column: whether it runs at all, for how many steps,
     /// and whether it adds to the result.
     pub is_due: Expr,

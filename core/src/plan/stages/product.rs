@@ -52,7 +52,7 @@ impl Stager<'_> {
             self.counted(statement.target, Vanishing { live, elsewhere, partner }, &loops)
         });
 
-        let product_into = |result, row_stride, start, adds| {
+        let product_into = |result, is_padded, row_stride, start, adds| {
             let [batch, rows, columns, depth] = [&batch, &rows, &columns, &depth].map(Loop::clone);
             Product {
                 batch,
@@ -62,6 +62,7 @@ impl Stager<'_> {
                 left,
                 right,
                 result,
+                is_padded,
                 row_stride,
                 start,
                 adds,
@@ -75,14 +76,15 @@ impl Stager<'_> {
             (self.storage[target] == Storage::Output).then(|| self.write_output(position, always));
         if let Some(Write { buffer: result, offset, merge: Some((_, adds)), .. }) = output
             && (scale, guard) == (one, always)
-            && self.is_plain_matrix(target, &classes[1], &classes[2])
+            && let Some(width) = self.adding_width
+            && self.is_plain_matrix(target, [&classes[1], &classes[2]], width)
         {
             let offset = in_tile(self, offset);
             let exprs = &mut self.analysis.formula.exprs;
             let row_stride = step_along(exprs, offset, rows.position).expect("they are one axis");
             let (zero, inner) = (exprs.int(0), [rows.position, columns.position]);
             let start = exprs.substitute_with(offset, |at| inner.contains(&at).then_some(zero));
-            let product = product_into(result, row_stride, start, adds);
+            let product = product_into(result, columns.is_multiple_of(width), row_stride, start, adds);
             return self.add_to_output(product, contraction.is_zeroed, offset, term);
         }
 
@@ -106,7 +108,7 @@ impl Stager<'_> {
         let (start, offset, adds) =
             (exprs.linear(&terms[..1], 0), exprs.linear(&terms, 0), exprs.bool(false));
         let row_stride = exprs.int(row_stride as i64);
-        self.stages.push(Stage::Product(product_into(result, row_stride, start, adds)));
+        self.stages.push(Stage::Product(product_into(result, true, row_stride, start, adds)));
 
         let element = exprs.load(result, DType::F32, &[offset, always]);
         let scaled = exprs.mul(element, scale);
@@ -150,15 +152,15 @@ impl Stager<'_> {
     }
 
     /// Whether a product can add straight to `target`, be that an output, a partial result or a joined part.
-    fn is_plain_matrix(&self, target: ArrayId, rows: &[&Span], columns: &[&Span]) -> bool {
+    fn is_plain_matrix(&self, target: ArrayId, [rows, columns]: [&[&Span]; 2], width: usize) -> bool {
         let formula = &self.analysis.formula;
-        let ([rows], [columns], Some(width)) = (rows, columns, self.adding_width) else {
+        let ([rows], [columns]) = (rows, columns) else {
             return false;
         };
         formula.arrays[target].dtype == DType::F32
             && rows.axis.is_some()
             && columns.axis == Some(formula.rank(target) - 1)
-            && columns.range.is_multiple_of(width)
+            && (columns.range.is_multiple_of(width) || columns.range.lens().is_none())
     }
 
     /// Adds a product to what earlier tiles left at `offset`. A stray NaN could not be taken out again,

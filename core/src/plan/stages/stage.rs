@@ -44,8 +44,10 @@ pub struct Product {
     pub left: Expr,
     /// Does not depend on the row.
     pub right: Expr,
-    /// An f32 tile or output. Columns are adjacent, and a row may be written in whole vectors.
+    /// An f32 tile or output. Columns are adjacent.
     pub result: ArrayId,
+    /// Whether each of its rows may be written in whole vectors.
+    pub is_padded: bool,
     pub row_stride: Expr,
     /// Where the current batch's result starts.
     pub start: Expr,

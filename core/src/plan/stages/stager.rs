@@ -32,7 +32,7 @@ pub struct Stager<'a> {
     pub axis_names: Vec<String>,
     /// Gives the distance between the rows of a tile that a product reads or writes.
     pub row_stride: &'a dyn Fn(usize) -> usize,
-    /// If set, a product may add straight to an output whose rows are whole vectors of this width.
+    /// If set, a product may add straight to an output whose rows are, or may be, whole vectors of this width.
     pub adding_width: Option<usize>,
     pub addresses: IdVec<ArrayId, Option<Address>>,
     pub storage: IdVec<ArrayId, Storage>,

@@ -60,6 +60,8 @@ fn time_saving_flags() -> &'static [&'static str] {
         "--param=ranger-logical-depth=1",
         // Our own passes know the bounds of indices.
         "-fno-tree-vrp",
+        // Allocating registers loop by loop is slow, and spills constants that a loop shares with its ends.
+        "-fira-region=one",
         "-fno-use-linker-plugin",
         // Reading the C library is most of a link, and the process has it loaded.
         #[cfg(target_os = "linux")]

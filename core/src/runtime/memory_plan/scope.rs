@@ -83,6 +83,9 @@ impl<'a, 'p> Scope<'a, 'p> {
     /// Starts a chain of updates in the output where it ends, so that nothing is copied on the way.
     fn build_outputs_in_place(&mut self) {
         let (formula, mut readers) = (self.formula, self.formula.arrays.map(|_| 0));
+        if !formula.statements.iter().any(|it| matches!(it.action, Action::Update { .. })) {
+            return;
+        }
         for statement in &formula.statements {
             let loads = formula.exprs.loads(&statement.roots()).into_iter().map(|(array, _)| array);
             let reads = loads.chain(statement.needs_whole().iter().copied());
@@ -177,11 +180,7 @@ impl<'a, 'p> Scope<'a, 'p> {
             let can_fail = launch.bindings.contains(&Binding::CheckCode);
             let launch =
                 LaunchThunk { kernel, invocation, sizes: sizes.clone(), arguments, can_fail };
-            let summary = TaskSummary::of_launch(
-                &launch,
-                &self.builder.plan.formulas[kernel],
-                operators.clone(),
-            );
+            let summary = TaskSummary::of_launch(&launch, operators.clone());
             thunks.push(self.builder.task(Task::Launch(launch), summary));
         }
         thunks

@@ -1,5 +1,7 @@
 //! What a task is, for those who watch a program run.
 
+use smallvec::SmallVec;
+
 use crate::base::TensorType;
 use crate::capture::Caller;
 use crate::graph::{Blame, Snapshot};
@@ -30,10 +32,14 @@ pub struct TaskSummary {
     pub name: String,
     pub kernel: Option<usize>,
     makers: Vec<Maker>,
-    /// Arithmetic operations, counted in the formulas. Points that a guard skips are counted too.
-    pub operations: u64,
-    /// The least traffic that it could cause: each element that it uses, once.
-    pub bytes: u64,
+    amount: Amount,
+}
+
+/// How much a task does. Few runs are watched, so a kernel's is counted only then.
+enum Amount {
+    Bytes(usize),
+    /// All of its kernel, at these sizes.
+    Kernel(usize, SmallVec<[i64; 4]>),
 }
 
 impl TaskSummary {
@@ -42,8 +48,7 @@ impl TaskSummary {
             name: name.to_owned(),
             kernel: None,
             makers: vec![maker],
-            operations: 0,
-            bytes: bytes as u64,
+amount: Amount::Bytes(bytes),
         }
     }
 
@@ -70,17 +75,26 @@ impl TaskSummary {
     }
 
     /// The first invocation of a kernel is credited with all of its work.
-    pub(super) fn of_launch(launch: &LaunchThunk, formula: &Formula, makers: Vec<Maker>) -> Self {
-        let each = formula
-            .statements
-            .iter()
-            .map(|statement| operations(formula, statement, &launch.sizes));
-        let (operations, bytes) = match launch.invocation {
-            0 => (each.fold(0, u64::saturating_add), bytes(formula, &launch.sizes)),
-            _ => (0, 0),
+    pub(super) fn of_launch(launch: &LaunchThunk, makers: Vec<Maker>) -> Self {
+        let amount = match launch.invocation {
+            0 => Amount::Kernel(launch.kernel, launch.sizes.clone()),
+            _ => Amount::Bytes(0),
         };
         let name = format!("kernel {}.{}", launch.kernel, launch.invocation);
-        Self { name, kernel: Some(launch.kernel), makers, operations, bytes }
+        Self { name, kernel: Some(launch.kernel), makers, amount }
+    }
+
+    /// Its arithmetic operations, with the points that a guard skips, and the least traffic that it could cause: each
+    /// element that it uses, once. `formulas` has those of the program's kernels.
+    pub fn operations_and_bytes(&self, formulas: &[Formula]) -> (u64, u64) {
+        match self.amount {
+            Amount::Bytes(bytes) => (0, bytes as u64),
+            Amount::Kernel(kernel, ref sizes) => {
+                let formula = &formulas[kernel];
+                let each = formula.statements.iter().map(|it| operations(formula, it, sizes));
+                (each.fold(0, u64::saturating_add), bytes(formula, sizes))
+            }
+        }
     }
 
     /// The operators that it works for, as the user knows them.

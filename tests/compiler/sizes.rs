@@ -12,7 +12,10 @@ const LENGTHS: [usize; 7] = [41, 33, 64, 48, 63, 49, 40];
 
 fn data(shape: &[usize], seed: u64) -> Result<Tensor> {
     let mut rng = fastrand::Rng::with_seed(seed);
-    Tensor::from_slice(&Vec::from_iter((0..shape.iter().product()).map(|_: usize| rng.f32() - 0.4)), shape)
+    Tensor::from_slice(
+        &Vec::from_iter((0..shape.iter().product()).map(|_: usize| rng.f32() - 0.4)),
+        shape,
+    )
 }
 
 fn ids(shape: &[usize], below: usize) -> Result<Tensor> {
@@ -52,14 +55,22 @@ fn assert_one_program<M, S: Copy + std::fmt::Debug>(
         let expected = Device::Reference.scope(|| outcome(&twin)).unwrap();
         for (result, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
             let largest = expected.iter().fold(1e-2f32, |most, value| most.max(value.abs()));
-            let wrong = actual.iter().zip(expected).position(|(a, b)| a != b && (a - b).abs().partial_cmp(&(3e-5 * largest)).is_none_or(|it| it.is_gt()));
-            assert!(actual.len() == expected.len() && wrong.is_none(), "result {result} at {size:?}, element {wrong:?}");
+            let wrong = actual.iter().zip(expected).position(|(a, b)| {
+                a != b && (a - b).abs().partial_cmp(&(3e-5 * largest)).is_none_or(|it| it.is_gt())
+            });
+            assert!(
+                actual.len() == expected.len() && wrong.is_none(),
+                "result {result} at {size:?}, element {wrong:?}"
+            );
         }
     }
 }
 
 /// The result of `function`, and the gradient of each input.
-fn both_ways(inputs: Vec<Tensor>, function: impl Fn(&[Tensor]) -> Result<Tensor>) -> Result<Vec<Tensor>> {
+fn both_ways(
+    inputs: Vec<Tensor>,
+    function: impl Fn(&[Tensor]) -> Result<Tensor>,
+) -> Result<Vec<Tensor>> {
     let ((_, result), mut all) = value_and_grad(&inputs, |inputs| {
         let result = function(inputs)?;
         Ok((result.sin()?.sum()?, result))
@@ -69,7 +80,10 @@ fn both_ways(inputs: Vec<Tensor>, function: impl Fn(&[Tensor]) -> Result<Tensor>
 }
 
 #[track_caller]
-fn assert_one_for_lengths(shapes: impl Fn(usize) -> Vec<Vec<usize>>, function: impl Fn(&[Tensor], usize) -> Result<Tensor>) {
+fn assert_one_for_lengths(
+    shapes: impl Fn(usize) -> Vec<Vec<usize>>,
+    function: impl Fn(&[Tensor], usize) -> Result<Tensor>,
+) {
     let run = |(): &(), length| {
         let inputs = shapes(length).into_iter().zip(0..).map(|(shape, seed)| data(&shape, seed));
         both_ways(inputs.collect::<Result<_>>()?, |inputs| function(inputs, length))
@@ -82,9 +96,13 @@ fn assert_one_for_rows(function: impl Fn(&Tensor, usize) -> Result<Tensor>) {
     assert_one_for_lengths(|t| vec![vec![3, t, 12]], |x, t| function(&x[0], t));
 }
 
-fn with_gradients<M: Module>(model: &M, loss: impl Fn(&M) -> Result<Tensor>) -> Result<Vec<Tensor>> {
+fn with_gradients<M: Module>(
+    model: &M,
+    loss: impl Fn(&M) -> Result<Tensor>,
+) -> Result<Vec<Tensor>> {
     let (loss, grads) = value_and_grad(model, loss)?;
-    let gradients = model.parameters().into_iter().filter_map(|(_, param)| grads.get(&param).cloned());
+    let gradients =
+        model.parameters().into_iter().filter_map(|(_, param)| grads.get(&param).cloned());
     Ok(gradients.chain([loss]).collect())
 }
 
@@ -102,10 +120,15 @@ fn reductions_count_the_true_extent() {
 #[test]
 fn reshapes_are_followed() {
     assert_one_for_rows(|x, t| x.reshape(&[3 * t, 12])?.softmax(0)?.reshape(&[3, t, 12]));
-    assert_one_for_rows(|x, t| x.reshape(&[3, t, 2, 6])?.transpose(1, 2)?.reshape(&[6, t, 6])?.tanh());
+    assert_one_for_rows(|x, t| {
+        x.reshape(&[3, t, 2, 6])?.transpose(1, 2)?.reshape(&[6, t, 6])?.tanh()
+    });
     assert_one_for_rows(|x, t| x.reshape(&[t * 36])?.exp());
     assert_one_for_lengths(|t| vec![vec![t * 8]], |x, t| x[0].reshape(&[t, 8])?.sum_over(&[1]));
-    assert_one_for_lengths(|t| vec![vec![t, t]], |x, t| x[0].flatten(0)?.exp()?.reshape(&[t, t])?.matmul(&x[0]));
+    assert_one_for_lengths(
+        |t| vec![vec![t, t]],
+        |x, t| x[0].flatten(0)?.exp()?.reshape(&[t, t])?.matmul(&x[0]),
+    );
 }
 
 #[test]
@@ -114,8 +137,13 @@ fn slices_pads_and_joins_are_followed() {
     assert_one_for_rows(|x, t| x.slice(1, t - 1..t)? * x.slice(1, 0..1)?);
     assert_one_for_rows(|x, t| x.slice(1, 0..t - 1)?.reshape(&[3 * (t - 1), 12])?.softmax(0));
     assert_one_for_rows(|x, _| x.pad(&[0, 2, 0], &[0, 1, 0], 0.5)?.exp());
-    assert_one_for_rows(|x, _| Tensor::concat(&[x.clone(), x.exp()?, x.slice(1, 0..2)?], 1)?.softmax(1));
-    assert_one_for_lengths(|t| vec![vec![t, 6], vec![97 - t, 6]], |x, _| Tensor::concat(x, 0)?.tanh());
+    assert_one_for_rows(|x, _| {
+        Tensor::concat(&[x.clone(), x.exp()?, x.slice(1, 0..2)?], 1)?.softmax(1)
+    });
+    assert_one_for_lengths(
+        |t| vec![vec![t, 6], vec![97 - t, 6]],
+        |x, _| Tensor::concat(x, 0)?.tanh(),
+    );
 }
 
 #[test]
@@ -165,12 +193,21 @@ struct Unfolded {
 #[test]
 fn users_operators_take_any_size() {
     assert_one_for_lengths(|t| vec![vec![t]], |x, t| Trailing::new(&x[0], t).apply());
-    assert_one_for_lengths(|t| vec![vec![t + 540], vec![t]], |x, _| Unfolded::new(&x[0], &x[1]).apply());
+    assert_one_for_lengths(
+        |t| vec![vec![t + 540], vec![t]],
+        |x, _| Unfolded::new(&x[0], &x[1]).apply(),
+    );
     let graphs = [(20, 300), (17, 512), (32, 257), (25, 400)];
-    assert_one_program(&graphs, || Ok(()), |(), (nodes, edges)| {
-        let (from, to) = (ids(&[edges], nodes)?, ids(&[edges], nodes - 1)?);
-        both_ways(vec![data(&[nodes, 8], 0)?, data(&[edges], 1)?], |x| Messages::new(&x[0], &x[1], &from, &to, nodes).apply())
-    });
+    assert_one_program(
+        &graphs,
+        || Ok(()),
+        |(), (nodes, edges)| {
+            let (from, to) = (ids(&[edges], nodes)?, ids(&[edges], nodes - 1)?);
+            both_ways(vec![data(&[nodes, 8], 0)?, data(&[edges], 1)?], |x| {
+                Messages::new(&x[0], &x[1], &from, &to, nodes).apply()
+            })
+        },
+    );
 }
 
 #[test]
@@ -178,7 +215,11 @@ fn a_check_reports_the_true_extent() -> Result<()> {
     for rows in [40, 50] {
         let picked = data(&[rows, 8], 0)?.index_select(0, &Tensor::new([3, rows as i64])?)?;
         let message = picked.eval().unwrap_err().to_string();
-        assert!(message.contains(&format!("index {rows} ")) && message.contains(&format!("extent is {rows}")), "{message}");
+        assert!(
+            message.contains(&format!("index {rows} "))
+                && message.contains(&format!("extent is {rows}")),
+            "{message}"
+        );
     }
     Ok(())
 }
@@ -187,7 +228,11 @@ fn a_check_reports_the_true_extent() -> Result<()> {
 fn native_tasks_and_running_sums_take_any_size() {
     assert_one_for_lengths(|t| vec![vec![t, t + 64]], |x, _| x[0].exp()?.top_k(3)?.0.tanh());
     assert_one_for_rows(|x, _| x.cumsum(1));
-    assert_one_program(&[1500, 1025, 2048, 1792, 1793], || Ok(()), |(), t| both_ways(vec![data(&[2, t], 0)?], |x| x[0].cumsum(1)));
+    assert_one_program(
+        &[1500, 1025, 2048, 1792, 1793],
+        || Ok(()),
+        |(), t| both_ways(vec![data(&[2, t], 0)?], |x| x[0].cumsum(1)),
+    );
 }
 
 #[derive(Module)]
@@ -211,7 +256,8 @@ impl Decoder {
     }
 
     fn hidden(&self, ids: &Tensor) -> Result<Tensor> {
-        let x = (self.tokens.forward(ids)? + self.places.weight.value().slice(0, 0..ids.shape()[1])?)?;
+        let x = (self.tokens.forward(ids)?
+            + self.places.weight.value().slice(0, 0..ids.shape()[1])?)?;
         &x + self.attention.forward(&self.norm.forward(&x)?)?
     }
 
@@ -226,7 +272,9 @@ impl Decoder {
 #[test]
 fn a_transformer_takes_any_batch_and_length() {
     let sizes = [(10, 20), (9, 17), (11, 32), (13, 24), (16, 19)];
-    assert_one_program(&sizes, Decoder::new, |model, size| with_gradients(model, |model| model.loss(size)));
+    assert_one_program(&sizes, Decoder::new, |model, size| {
+        with_gradients(model, |model| model.loss(size))
+    });
 }
 
 #[derive(Module)]
@@ -247,14 +295,21 @@ struct Doubled {
 #[test]
 fn convolutions_take_any_image() {
     let build = || {
-        let conv = |inputs, outputs| Ok::<_, optask::Error>(nn::Conv2d::new(inputs, outputs, [3, 3])?.pad([1, 1]));
+        let conv = |inputs, outputs| {
+            Ok::<_, optask::Error>(nn::Conv2d::new(inputs, outputs, [3, 3])?.pad([1, 1]))
+        };
         Ok(Hourglass { first: conv(2, 6)?, down: conv(6, 6)?.stride([2, 2]), last: conv(12, 5)? })
     };
     assert_one_program(&[(21, 26), (32, 20), (25, 31)], build, |model, (height, width)| {
         with_gradients(model, |model| {
             let x = model.first.forward(&data(&[2, 2, height, width], 0)?)?.tanh()?;
             let x = model.down.forward(&x)?.max_pool2d([2, 2], [2, 2])?;
-            model.last.forward(&Tensor::concat(&[x.exp()?, x], 1)?)?.mean_over(&[2, 3])?.exp()?.sum()
+            model
+                .last
+                .forward(&Tensor::concat(&[x.exp()?, x], 1)?)?
+                .mean_over(&[2, 3])?
+                .exp()?
+                .sum()
         })
     });
     assert_one_program(&[(22, 26), (32, 18), (24, 32)], build, |model, (height, width)| {
@@ -269,13 +324,23 @@ fn convolutions_take_any_image() {
 #[test]
 fn loops_take_any_count_of_trips() {
     let sizes = [(20, 6), (17, 5), (32, 11), (23, 16)];
-    assert_one_program(&sizes, || Lstm::new(6, 8), |model, (trips, batch)| {
-        with_gradients(model, |model| model.forward(&data(&[trips, batch, 6], 0)?)?.0.exp()?.mean())
-    });
-    assert_one_for_lengths(|t| vec![vec![t, 7]], |x, _| {
-        let step = |state: Tensor, x: Tensor| ((state * 0.5)? + x)?.tanh().map(|it| (it.clone(), it));
-        Ok(scan(Tensor::zeros(&[7])?, &x[0], step)?.1)
-    });
+    assert_one_program(
+        &sizes,
+        || Lstm::new(6, 8),
+        |model, (trips, batch)| {
+            with_gradients(model, |model| {
+                model.forward(&data(&[trips, batch, 6], 0)?)?.0.exp()?.mean()
+            })
+        },
+    );
+    assert_one_for_lengths(
+        |t| vec![vec![t, 7]],
+        |x, _| {
+            let step =
+                |state: Tensor, x: Tensor| ((state * 0.5)? + x)?.tanh().map(|it| (it.clone(), it));
+            Ok(scan(Tensor::zeros(&[7])?, &x[0], step)?.1)
+        },
+    );
 }
 
 #[test]
@@ -283,9 +348,13 @@ fn an_axis_that_could_be_empty_narrows_its_class() -> Result<()> {
     let filter = Param::new(data(&[1, 1, 1, 100], 0)?)?;
     let before = programs();
     for length in 100..=128 {
-        let y = Tensor::from_slice(&vec![1f32; length], &[1, 1, 1, length])?.conv2d(&filter.value(), None)?;
+        let y = Tensor::from_slice(&vec![1f32; length], &[1, 1, 1, length])?
+            .conv2d(&filter.value(), None)?;
         let total: f32 = filter.value().to_vec::<f32>()?.iter().sum();
-        assert!(y.to_vec::<f32>()?.iter().all(|it| (it - total).abs() < 1e-4) && y.elements() == length - 99);
+        assert!(
+            y.to_vec::<f32>()?.iter().all(|it| (it - total).abs() < 1e-4)
+                && y.elements() == length - 99
+        );
     }
     assert!(programs() - before <= 7, "{}", programs() - before);
     Ok(())
@@ -312,7 +381,9 @@ fn a_resumed_run_with_varying_lengths_equals_the_unbroken_one() -> Result<()> {
         Ok::<_, optask::Error>((Decoder::new()?, Adam::new(1e-2)))
     };
     let train = |(model, optimizer): &mut (Decoder, Adam), sizes: &[(usize, usize)]| {
-        sizes.iter().try_for_each(|&size| optimizer.step(model, |model| model.loss(size)).map(drop))?;
+        sizes
+            .iter()
+            .try_for_each(|&size| optimizer.step(model, |model| model.loss(size)).map(drop))?;
         values(&Vec::from_iter(model.parameters().iter().map(|(_, param)| param.value())))
     };
     let (mut first, folder) = (start()?, tempfile::tempdir().unwrap());
@@ -338,7 +409,8 @@ fn memory_follows_the_true_sizes() -> Result<()> {
     let layer = Linear::new(64, 256)?;
     let peak = |rows| {
         let x = data(&[rows, 64], 0)?;
-        let run = || eval(&with_gradients(&layer, |layer| layer.forward(&x)?.cumsum(0)?.tanh()?.sum())?);
+        let run =
+            || eval(&with_gradients(&layer, |layer| layer.forward(&x)?.cumsum(0)?.tanh()?.sum())?);
         run()?;
         Ok::<_, optask::Error>(optask::profile::capture(run)?.1.peak_bytes() as f64)
     };

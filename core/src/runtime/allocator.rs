@@ -60,8 +60,11 @@ unsafe impl<A: Allocator> Allocator for CachingAllocator<A> {
 
     fn allocate(&self, bytes: usize) -> Result<usize> {
         let (mut size, mut state) = (size_class(bytes), lock_process(&self.state));
-        let mut fitting = state.spare.range_mut(size..=if size < LARGE { size } else { size.saturating_mul(2) });
-        let address = if let Some((found, address)) = fitting.find_map(|(&size, it)| Some((size, it.pop()?))) {
+        let mut fitting =
+            state.spare.range_mut(size..=if size < LARGE { size } else { size.saturating_mul(2) });
+        let address = if let Some((found, address)) =
+            fitting.find_map(|(&size, it)| Some((size, it.pop()?)))
+        {
             state.oversized.extend((found > size).then_some((address, found)));
             size = found;
             state.spare_bytes -= size;
@@ -82,7 +85,8 @@ unsafe impl<A: Allocator> Allocator for CachingAllocator<A> {
 
     unsafe fn free(&self, address: usize, bytes: usize) {
         let (class, mut state) = (size_class(bytes), lock_process(&self.state));
-        let size = (class >= LARGE).then(|| state.oversized.remove(&address)).flatten().unwrap_or(class);
+        let size =
+            (class >= LARGE).then(|| state.oversized.remove(&address)).flatten().unwrap_or(class);
         state.spare.entry(size).or_default().push(address);
         state.spare_bytes += size;
         state.used_bytes -= size;

@@ -37,7 +37,9 @@ impl Equations {
         let leaves = nested.graph.leaves.iter().map(|leaf| {
             let extent = |(axis, &extent): (usize, &usize)| match leaf.is_parameter {
                 true => unknowns.exprs.int(extent as i64),
-                false if axis == 0 && leaf.ty.shape.len() > 1 => unknowns.add(extent, Origin::Batch),
+                false if axis == 0 && leaf.ty.shape.len() > 1 => {
+                    unknowns.add(extent, Origin::Batch)
+                }
                 false => unknowns.add(extent, Origin::Data),
             };
             leaf.ty.shape.iter().enumerate().map(extent).collect()
@@ -153,7 +155,9 @@ impl Equations {
         const RECENT: usize = 8;
         let Self { applied, unknowns, .. } = self;
         let Some(applications) = applied.get(&Arc::as_ptr(forward).addr()) else { return };
-        let mut agrees = |(own, &size): (&Option<Expr>, &Expr)| own.is_none_or(|own| unknowns.resolve(own) == unknowns.resolve(size));
+        let mut agrees = |(own, &size): (&Option<Expr>, &Expr)| {
+            own.is_none_or(|own| unknowns.resolve(own) == unknowns.resolve(size))
+        };
         let mut recent = applications.iter().rev().take(RECENT);
         if let Some(known) = recent.find(|known| sizes.iter().zip(*known).all(&mut agrees)) {
             sizes.iter_mut().zip(known).for_each(|(own, &size)| *own = Some(size));

@@ -100,7 +100,12 @@ impl<'a> Sizes<'a> {
     }
 
     fn class(&self, unknown: usize) -> Interval {
-        let own = || class_of(self.equations.unknowns.values[unknown], self.equations.unknowns.is_batch(unknown));
+        let own = || {
+            class_of(
+                self.equations.unknowns.values[unknown],
+                self.equations.unknowns.is_batch(unknown),
+            )
+        };
         self.classes.get(&unknown).copied().unwrap_or_else(own)
     }
 

@@ -98,9 +98,12 @@ impl Equations {
                 let mut factors = sides[other].factors.iter().copied();
                 Some((size, factors.find(|&it| unknowns.value(it) == unknowns.value(size))?))
             };
-            let constant = loose.iter().copied().filter(is_in_constant);
-            match (constant.clone().rfind(ends_alike), loose.iter().find_map(twin), constant.last())
-            {
+            let mut constant = loose.iter().copied().filter(is_in_constant);
+            match (
+                constant.clone().rfind(ends_alike),
+                loose.iter().find_map(twin),
+                constant.next_back(),
+            ) {
                 (None, Some((size, twin)), _) => return unknowns.equate(size, twin),
                 (Some(size), ..) | (.., Some(size)) => unknowns.fix(size),
                 _ => continue,

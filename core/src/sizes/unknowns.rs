@@ -131,7 +131,11 @@ impl Unknowns {
             None => {
                 let quotient = |side| self.exprs.as_division(BinaryOp::Div, side);
                 return match (quotient(a), quotient(b)) {
-                    (Some((a, by)), Some((b, also_by))) if by == also_by && self.value(a) == self.value(b) => self.equate(a, b),
+                    (Some((a, by)), Some((b, also_by)))
+                        if by == also_by && self.value(a) == self.value(b) =>
+                    {
+                        self.equate(a, b)
+                    }
                     _ => false,
                 };
             }

@@ -51,7 +51,9 @@ impl Search {
                 self.term(by, Use::Constant);
             }
             Term::Unary(_, value) => self.term(value, within),
-            Term::Binary(_, a, b) | Term::Greater { left: a, right: b, .. } | Term::Or { value: a, fallback: b } => {
+            Term::Binary(_, a, b)
+            | Term::Greater { left: a, right: b, .. }
+            | Term::Or { value: a, fallback: b } => {
                 [a, b].into_iter().for_each(|side| self.term(side, within));
             }
             Term::Call(_, terms) => terms.iter().for_each(|term| self.term(term, within)),
@@ -81,7 +83,10 @@ impl Definition {
         let mut search = Search { argument: position, found: Vec::new() };
         for entry in self.tensors.iter().flat_map(|slot| slot.shape.unwrap_or_default()) {
             if let Subscript::At(term) = entry {
-                search.term(term, if matches!(term, Term::Argument { .. }) { Use::Extent } else { Use::Constant });
+                search.term(
+                    term,
+                    if matches!(term, Term::Argument { .. }) { Use::Extent } else { Use::Constant },
+                );
             }
         }
         let Body::Formula { forward, backward, .. } = self.body else { return false };

@@ -22,7 +22,10 @@ impl Lowering {
             Reduction::Max | Reduction::ArgMax => ReduceOp::Max,
             Reduction::Min | Reduction::ArgMin => ReduceOp::Min,
         };
-        if reduction == Reduction::Sum && self.formula.exprs.as_int(value) == Some(1) && !self.symbolic {
+        if reduction == Reduction::Sum
+            && self.formula.exprs.as_int(value) == Some(1)
+            && !self.symbolic
+        {
             return Ok(self.count(outer, &inner));
         }
         let folded = self.lift(op, value, outer, &inner);

@@ -36,7 +36,9 @@ impl Lanes {
         if !self.range.is_multiple_of(size) {
             let (start, end, masked) =
                 (writer.index(done), writer.index(vectors), !self.range.is_multiple_of(self.width));
-            let mut rest = |writer: &mut Writer, first| body(writer, &Block { lanes: self, first, count: 1, masked });
+            let mut rest = |writer: &mut Writer, first| {
+                body(writer, &Block { lanes: self, first, count: 1, masked })
+            };
             if self.abreast > 1 {
                 return writer.count("rest", LoopKind::Serial, start, end, rest);
             }

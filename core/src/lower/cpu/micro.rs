@@ -90,7 +90,10 @@ pub fn micro_kernel(name: &str, shape: &Shape) -> Function {
             for cell in cells() {
                 let (own, index) = (sum_at(ir, cell), result_at(ir, cell));
                 let sum = ir.load_vector(sums, own, lanes);
-                let earlier = ir.define(ir.type_of(sum).clone(), Op::Load { pointer: result, index, mask: mask(cell) });
+                let earlier = ir.define(
+                    ir.type_of(sum).clone(),
+                    Op::Load { pointer: result, index, mask: mask(cell) },
+                );
                 let sum = ir.binary(BinaryOp::Add, earlier, sum);
                 ir.store(sums, own, sum);
             }
@@ -109,7 +112,8 @@ pub fn micro_kernel(name: &str, shape: &Shape) -> Function {
     ir.when(is_short, |ir| {
         let left = ir.binary_int(BinaryOp::Add, columns, -(((vectors - 1) * width) as i64));
         let left = ir.cast(DType::I32, left);
-        let (lane, left) = (ir.define(Type::Value { dtype: DType::I32, lanes }, Op::Iota), ir.splat(left, lanes));
+        let (lane, left) =
+            (ir.define(Type::Value { dtype: DType::I32, lanes }, Op::Iota), ir.splat(left, lanes));
         let last_lanes = ir.binary(BinaryOp::Lt, lane, left);
         finish(ir, Some(last_lanes));
     });

@@ -213,16 +213,30 @@ impl Profile {
         });
         let (outer, kind) = (outer.collect(), kind(statement, product));
 
-        let has_open_rows = statement.axes.last().is_some_and(|axis| exprs.is_symbolic(axis.extent));
+        let has_open_rows =
+            statement.axes.last().is_some_and(|axis| exprs.is_symbolic(axis.extent));
 
         let mut hasher = FxHasher::default();
-        (kind, &domain, &roles, work.to_bits(), is_masked, has_open_rows, factors).hash(&mut hasher);
+        (kind, &domain, &roles, work.to_bits(), is_masked, has_open_rows, factors)
+            .hash(&mut hasher);
         for access in reads.iter().chain([&write]) {
             (access.elements, access.size, &access.steps, access.irregular, access.tested)
                 .hash(&mut hasher);
         }
         let fingerprint = hasher.finish();
-        Self { kind, domain, roles, work, is_masked, has_open_rows, reads, write, factors, outer, fingerprint }
+        Self {
+            kind,
+            domain,
+            roles,
+            work,
+            is_masked,
+            has_open_rows,
+            reads,
+            write,
+            factors,
+            outer,
+            fingerprint,
+        }
     }
 
     pub fn points(&self) -> usize {

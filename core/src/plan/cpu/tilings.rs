@@ -60,10 +60,14 @@ fn by_rows(
                 },
             );
         // Rows of any length need code for both of their ends, and a run through memory only for its last.
-        let is_one_run = sketch.statements.iter().all(|it| it.kind == Kind::Map && it.has_open_rows);
+        let is_one_run =
+            sketch.statements.iter().all(|it| it.kind == Kind::Map && it.has_open_rows);
         let first = tilings.len();
         tilings.extend(BLOCKS.map(|blocks| sketch.with_sequence(dims.clone(), blocks)));
-        tilings.insert(if is_one_run { first } else { tilings.len() }, Tiling { dims: runs, ..Tiling::default() });
+        tilings.insert(
+            if is_one_run { first } else { tilings.len() },
+            Tiling { dims: runs, ..Tiling::default() },
+        );
         if let [.., rows, columns] = &mut dims[..]
             && sketch.is_folded(rows)
             && !sketch.is_folded(columns)

@@ -84,7 +84,8 @@ impl Stager<'_> {
             let row_stride = step_along(exprs, offset, rows.position).expect("they are one axis");
             let (zero, inner) = (exprs.int(0), [rows.position, columns.position]);
             let start = exprs.substitute_with(offset, |at| inner.contains(&at).then_some(zero));
-            let product = product_into(result, columns.is_multiple_of(width), row_stride, start, adds);
+            let product =
+                product_into(result, columns.is_multiple_of(width), row_stride, start, adds);
             return self.add_to_output(product, contraction.is_zeroed, offset, term);
         }
 
@@ -152,7 +153,12 @@ impl Stager<'_> {
     }
 
     /// Whether a product can add straight to `target`, be that an output, a partial result or a joined part.
-    fn is_plain_matrix(&self, target: ArrayId, [rows, columns]: [&[&Span]; 2], width: usize) -> bool {
+    fn is_plain_matrix(
+        &self,
+        target: ArrayId,
+        [rows, columns]: [&[&Span]; 2],
+        width: usize,
+    ) -> bool {
         let formula = &self.analysis.formula;
         let ([rows], [columns]) = (rows, columns) else {
             return false;

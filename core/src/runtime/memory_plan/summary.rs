@@ -48,7 +48,7 @@ impl TaskSummary {
             name: name.to_owned(),
             kernel: None,
             makers: vec![maker],
-amount: Amount::Bytes(bytes),
+            amount: Amount::Bytes(bytes),
         }
     }
 

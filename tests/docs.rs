@@ -18,6 +18,7 @@ pages! {
     profiling: "../docs/profiling.md",
     pytorch: "../docs/pytorch.md",
     readme: "../README.md",
+    sizes: "../docs/sizes.md",
     training: "../docs/training.md",
     tutorial: "../docs/tutorial.md",
 }

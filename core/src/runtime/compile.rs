@@ -1,5 +1,7 @@
 //! Takes kernels from statements to loaded code.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use rustc_hash::FxHashMap;
@@ -104,9 +106,16 @@ impl<Code: Send + Sync> Kernels<Code> {
         };
         // After a failure, the kernels that are left are not worth the wait.
         let failure = OnceLock::new();
-        let attempt =
-            |key| failure.get().is_none().then(|| compile(key))?.map_err(|it| failure.set(it)).ok();
-        let built = side_by_side(kernels.iter().cloned().zip(guides), None, attempt);
-        failure.into_inner().map_or_else(|| Ok(built.into_iter().flatten().collect()), Err)
+        let attempt = |(position, key)| {
+            let built = failure.get().is_none().then(|| compile(key))?;
+            Some((position, built.map_err(|it| failure.set(it)).ok()?))
+        };
+        // The largest start first, so that none is left to end alone.
+        let mut keys = Vec::from_iter(kernels.iter().cloned().zip(guides).enumerate());
+        keys.sort_by_key(|(_, (kernel, _))| Reverse(kernel.formula.statements.len()));
+        let built = BTreeMap::from_iter(
+            side_by_side(keys.into_iter(), None, attempt).into_iter().flatten(),
+        );
+        failure.into_inner().map_or_else(|| Ok(built.into_values().collect()), Err)
     }
 }

@@ -1,7 +1,7 @@
 //! Writes expressions, addresses and stores.
 
 use super::function::Writer;
-use crate::base::{BinaryOp, DType, Kind, ReduceOp};
+use crate::base::{BinaryOp, DType, Kind, ReduceOp, UnaryOp};
 use crate::index::sum_and_residue;
 use crate::index::{ArrayId, Expr, Interval, Node, Sum};
 use crate::ir::{Op, Type, Var};
@@ -106,6 +106,13 @@ impl Writer {
                 let [value, factor] = self.operands(expr, [value, factor]);
                 self.ir.binary(BinaryOp::Mul, value, factor)
             }
+            // The root has been rounded anyway, and its reciprocal leaves the loops.
+            Node::Binary(BinaryOp::Div, value, root) if self.is_root_of_size(root) => {
+                let one = self.exprs.float(1.0);
+                let [value, one, root] = self.operands(expr, [value, one, root]);
+                let factor = self.ir.binary(BinaryOp::Div, one, root);
+                self.ir.binary(BinaryOp::Mul, value, factor)
+            }
             Node::Binary(op, left, right) => {
                 let [left, right] = self.operands(expr, [left, right]);
                 self.ir.binary(op, left, right)
@@ -127,6 +134,11 @@ impl Writer {
         self.known.insert(expr, value);
         self.learned.push(expr);
         value
+    }
+
+    fn is_root_of_size(&self, expr: Expr) -> bool {
+        let Node::Unary(UnaryOp::Sqrt, square) = *self.exprs.node(expr) else { return false };
+        matches!(*self.exprs.node(square), Node::Convert(_, size) if self.exprs.is_divisor(size))
     }
 
     pub fn value_as(&mut self, dtype: DType, expr: Expr) -> Var {

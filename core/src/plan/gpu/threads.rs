@@ -106,7 +106,7 @@ fn lay_out(block: &mut Block, threads: Threads, chooser: &mut Chooser<'_>) -> Ve
                 Work::Nest(Layout::new(&mut block.tiled, nest, threads, chooser, &subject))
             }
             Stage::Product(own) => {
-                Work::Product(Box::new(product::plan(block, own, threads, chooser, &subject)))
+                Work::Product(Box::new(product::plan(block, *own, threads, chooser, &subject)))
             }
         };
         chooser.is_rare = was_rare;

@@ -109,7 +109,8 @@ impl Stager<'_> {
         let (start, offset, adds) =
             (exprs.linear(&terms[..1], 0), exprs.linear(&terms, 0), exprs.bool(false));
         let row_stride = exprs.int(row_stride as i64);
-        self.stages.push(Stage::Product(product_into(result, true, row_stride, start, adds)));
+        self.stages
+            .push(Stage::Product(product_into(result, true, row_stride, start, adds).into()));
 
         let element = exprs.load(result, DType::F32, &[offset, always]);
         let scaled = exprs.mul(element, scale);
@@ -199,7 +200,7 @@ impl Stager<'_> {
             merge: Some((ReduceOp::Sum, exprs.bool(true))),
             ..Write::plain(exprs, product.result, offset, term)
         };
-        self.stages.push(Stage::Product(product));
+        self.stages.push(Stage::Product(product.into()));
         if is_zeroed.contains(&true) {
             let (loops, only_if) = (loops.into(), Some(is_unsafe));
             self.stages.push(Stage::Nest(Nest {

@@ -7,7 +7,7 @@ use crate::plan::tiling::{Cut, Tiling};
 
 pub enum Stage {
     Nest(Nest),
-    Product(Product),
+    Product(Box<Product>),
 }
 
 impl Stage {

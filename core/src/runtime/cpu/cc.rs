@@ -58,8 +58,9 @@ fn time_saving_flags() -> &'static [&'static str] {
     const FLAGS: &[&str] = &[
         // Its range analysis takes exponential time on the long chains of conditions that guard a gradient.
         "--param=ranger-logical-depth=1",
-        // Our own passes know the bounds of indices.
+        // Our own passes know the bounds of indices, and have made the vectors.
         "-fno-tree-vrp",
+        "-fno-tree-vectorize",
         // Allocating registers loop by loop is slow, and spills constants that a loop shares with its ends.
         "-fira-region=one",
         "-fno-use-linker-plugin",

@@ -52,14 +52,14 @@ pub struct MseLoss {
 
 impl Compose for MseLoss {
     fn compose(&self) -> Result<Tensor> {
-        MeanSquare::new(&self.x, &self.target, shrink_for_squares(self.x.elements())).apply()
+        let count = self.x.elements();
+        MeanSquare::new(&self.x, &self.target, count, shrink_for_squares(count)).apply()
     }
 }
 
-/// The mean of the squared differences: the formula of `MseLoss`.
+/// The sum of the squared differences over `count`: the formula of `MseLoss`.
 #[op_task(forward {
-    loss[] = sum(|..| powi((x[..] - target[..]) * shrink, 2))
-        / (float(sum(|..| 1)) * shrink * shrink);
+    loss[] = sum(|..| powi((x[..] - target[..]) * shrink, 2)) / (float(count) * shrink * shrink);
 })]
 struct MeanSquare {
     #[input([..])]
@@ -68,6 +68,8 @@ struct MeanSquare {
     target: Tensor,
     #[output([])]
     loss: Tensor,
+    #[arg(dynamic)]
+    count: usize,
     #[arg]
     shrink: f32,
 }

@@ -119,7 +119,8 @@ pub struct Mean {
 impl Compose for Mean {
     fn compose(&self) -> Result<Tensor> {
         let folding = Folding::new(&self.x, self.axes.as_deref(), self.keep)?;
-        folding.apply(&self.x, |x| FoldMean::new(x).apply())
+        let count = folding.count();
+        folding.apply(&self.x, |x| FoldMean::new(x, count, count > 1 << 20).apply())
     }
 }
 
@@ -130,7 +131,7 @@ impl Compose for Mean {
 /// them would have to store them all. The first pass then also adds them up at a size that cannot overflow.
 #[op_task(
     forward {
-        let rough[a, b, c] = sum(|..| x[a, b, c, ..]) / float(sum(|..| 1));
+        let rough[a, b, c] = sum(|..| x[a, b, c, ..]) / float(count);
         let fits[a, b, c] = abs(rough[a, b, c]) < INFINITY;
         // A subtraction would be from the exact mean, and not from `rough`.
         let opposite[a, b, c] = -rough[a, b, c];
@@ -141,9 +142,9 @@ impl Compose for Mean {
             distance[a, b, c, ..]
         } else {
             INFINITY
-        }) / float(sum(|..| 1));
-        let shrunk[a, b, c] = sum(|..| x[a, b, c, ..] * 2.3283064365386963e-10) / float(sum(|..| 1));
-        y[a, b, c] = if sum(|..| 1) > 1048576 {
+        }) / float(count);
+        let shrunk[a, b, c] = sum(|..| x[a, b, c, ..] * 2.3283064365386963e-10) / float(count);
+        y[a, b, c] = if is_long {
             if fits[a, b, c] { rough[a, b, c] } else { shrunk[a, b, c] * 4294967296.0 }
         } else if !fits[a, b, c] {
             second[a, b, c] * 1048576.0
@@ -153,13 +154,18 @@ impl Compose for Mean {
             rough[a, b, c]
         };
     },
-    backward { x.grad[a, b, c, ..] = y.grad[a, b, c] / float(sum(|..| 1)); }
+    backward { x.grad[a, b, c, ..] = y.grad[a, b, c] / float(count); }
 )]
 struct FoldMean {
     #[input([A, B, C, ..])]
     x: Tensor,
     #[output([A, B, C])]
     y: Tensor,
+    /// How many elements go into each result.
+    #[arg(dynamic)]
+    count: usize,
+    #[arg]
+    is_long: bool,
 }
 
 /// The product over some axes. Integers and truth values give i64.
@@ -316,8 +322,9 @@ pub struct Variance {
 impl Compose for Variance {
     fn compose(&self) -> Result<Tensor> {
         let folding = Folding::new(&self.x, self.axes.as_deref(), self.keep)?;
-        let shrink = shrink_for_squares(folding.count().saturating_sub(self.correction));
-        folding.apply(&self.x, |x| FoldVariance::new(x, self.correction, shrink).apply())
+        let divisor = folding.count().saturating_sub(self.correction);
+        folding
+            .apply(&self.x, |x| FoldVariance::new(x, divisor, shrink_for_squares(divisor)).apply())
     }
 }
 
@@ -325,15 +332,16 @@ impl Compose for Variance {
 #[op_task(forward {
     let centre[a, b, c] = mean(|..| x[a, b, c, ..]);
     y[a, b, c] = sum(|..| powi((x[a, b, c, ..] - centre[a, b, c]) * shrink, 2))
-        / (float(max(sum(|..| 1) - correction, 0)) * shrink * shrink);
+        / (float(divisor) * shrink * shrink);
 })]
 struct FoldVariance {
     #[input([A, B, C, ..])]
     x: Tensor,
     #[output([A, B, C])]
     y: Tensor,
-    #[arg]
-    correction: usize,
+    /// What the sum of squares is divided by.
+    #[arg(dynamic)]
+    divisor: usize,
     #[arg]
     shrink: f32,
 }

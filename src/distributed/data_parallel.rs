@@ -234,8 +234,10 @@ impl DataParallel {
         } else {
             // The others hear of a failure at their next meeting.
             let total = given.or_else(|error| world.meet(&[], Err(error)))?;
-            for tensor in &mut rows {
-                *tensor = tensor.slice(0, world.share(total))?;
+            let own = world.share(total);
+            for tensor in rows.iter_mut().filter(|_| own.len() < total) {
+                // With its start as a launch parameter, a share has one program for all like batches.
+                *tensor = tensor.slice_at(0, own.start, own.len())?;
             }
             (0..world.size()).map(|rank| world.share_of(rank, total).len()).collect()
         };

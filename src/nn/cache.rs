@@ -1,7 +1,5 @@
 //! The keys and values of a sequence that is generated a few positions at a time.
 
-use std::cmp::Ordering;
-
 use super::attention::{additive, first_position};
 use crate::__private::{expect_no_deeper_than, loop_depth};
 use crate::prelude::*;
@@ -42,6 +40,17 @@ struct CacheMask {
     length: usize,
     #[arg]
     causal: bool,
+}
+
+/// A mask, cut or filled up with zeros. Padding would make a size of the difference, and so more programs.
+#[op_task(forward { y[.., j] = mask[.., j].or(0.0); })]
+struct FittedMask {
+    #[input([.., S])]
+    mask: Tensor,
+    #[output([.., room])]
+    y: Tensor,
+    #[arg]
+    room: usize,
 }
 
 impl KeyValueCache {
@@ -96,16 +105,20 @@ impl KeyValueCache {
             );
             return Err(Error::invalid("KeyValueCache", message));
         }
-        let [keys, values] = match &self.stored {
-            Some(stored) => stored.clone(),
-            None => [k.zeros_like()?, v.zeros_like()?],
-        };
         let needed = length + added;
         let room = needed.checked_next_power_of_two().unwrap_or(needed).max(LEAST_ROOM);
+        let empty = |like: &Tensor| {
+            let shape = [like.shape()[0], like.shape()[1], room, like.shape()[3]];
+            like.device().scope(|| Tensor::zeros(&shape))?.cast(like.dtype())
+        };
+        let [keys, values] = match &self.stored {
+            Some(stored) => stored.clone(),
+            None => [empty(k)?, empty(v)?],
+        };
         // An update, unlike padding, is kept by the program that first computes it.
         self.stored = Some([
-            resized(&keys, 2, room)?.update_at(2, *length, k)?,
-            resized(&values, 2, room)?.update_at(2, *length, v)?,
+            grown(&keys, room)?.update_at(2, *length, k)?,
+            grown(&values, room)?.update_at(2, *length, v)?,
         ]);
         self.length += added;
         Ok(())
@@ -141,7 +154,7 @@ impl KeyValueCache {
         match mask.shape() {
             [] | [.., 1] => Ok(mask.clone()),
             [.., columns] if (length..=capacity).contains(columns) => {
-                resized(mask, mask.rank() - 1, room)
+                FittedMask::new(mask, room).apply()
             }
             shape @ [.., columns] => {
                 let expected = match *columns < length {
@@ -154,16 +167,11 @@ impl KeyValueCache {
     }
 }
 
-/// `x`, cut or filled up with zeros to `extent` along `axis`.
+/// Stored keys or values, filled up with zeros to `room`.
 #[track_caller]
-fn resized(x: &Tensor, axis: usize, extent: usize) -> Result<Tensor> {
-    match extent.cmp(&x.shape()[axis]) {
-        Ordering::Less => x.slice(axis as i64, 0..extent),
-        Ordering::Equal => Ok(x.clone()),
-        Ordering::Greater => {
-            let (before, mut after) = (vec![0; x.rank()], vec![0; x.rank()]);
-            after[axis] = extent - x.shape()[axis];
-            x.pad(&before, &after, 0.0)
-        }
+fn grown(x: &Tensor, room: usize) -> Result<Tensor> {
+    match room.saturating_sub(x.shape()[2]) {
+        0 => Ok(x.clone()),
+        more => x.pad(&[0; 4], &[0, 0, more, 0], 0.0),
     }
 }

@@ -96,7 +96,7 @@ fn a_plan_that_is_not_valid_is_refused_with_its_cause() {
     refused(
         "tiles = n:2, i:8",
         expect![
-            "in the plan of kernel (a, b) -> (y): `tiles = n:2, i:8` is not valid: a product counts `n` and `i` as one, so the tile of `i` must divide it"
+            "in the plan of kernel (a, b) -> (y): `tiles = n:2, i:8` is not valid: a product counts `n` and `i` as one, so the tile of `i` must divide it at every size"
         ],
     );
     refused(

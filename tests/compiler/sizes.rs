@@ -277,6 +277,31 @@ fn a_transformer_takes_any_batch_and_length() {
     });
 }
 
+#[test]
+fn prompts_of_one_class_fill_a_cache_alike() {
+    assert_one_program(
+        &[50, 33, 60, 63, 64],
+        || MultiHeadAttention::new(16, 2),
+        |attention, length| {
+            let (mut cache, x) = (nn::KeyValueCache::unbounded(), data(&[1, length, 16], 0)?);
+            attention.remember(&x, &mut cache)?;
+            Ok(vec![attention.attend_cached(&x, &cache, Some(&data(&[1, length], 1)?))?])
+        },
+    );
+}
+
+#[test]
+fn a_length_that_equals_a_parameters_stays_free() {
+    assert_one_program(
+        &[50, 48, 33],
+        || Param::new(data(&[48], 0)?),
+        |weight, length| {
+            let inputs = vec![weight.value(), data(&[length], 1)?];
+            Ok(value_and_grad(&inputs, |both| both[0].sum()? + both[1].sum()?)?.1)
+        },
+    );
+}
+
 #[derive(Module)]
 struct Hourglass {
     first: nn::Conv2d,

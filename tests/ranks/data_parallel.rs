@@ -207,6 +207,36 @@ pub fn training_follows_one_process(world: World) -> Result<()> {
     Ok(())
 }
 
+pub fn batches_of_like_sizes_share_their_programs(_: World) -> Result<()> {
+    const ROWS: [usize; 6] = [54, 54, 51, 64, 59, 57];
+    let batch = |rows: usize| {
+        let labels =
+            Vec::from_iter((0..rows as i32).map(|row| if row % 7 == 0 { -100 } else { row % 4 }));
+        Ok::<_, optask::Error>([
+            tensor(&[rows, 3], rows as u64)?,
+            Tensor::from_slice(&labels, &[rows])?,
+        ])
+    };
+    let expected = Device::Reference.scope(|| {
+        let (mut model, mut optimizer) = (Model::new(0)?, optimizer());
+        for rows in ROWS {
+            optimizer.step(&mut model, |model| model.loss(&batch(rows)?))?;
+        }
+        Weights::of(&model)
+    })?;
+    let (mut model, mut optimizer) = (Model::new(0)?, optimizer());
+    let (parallel, mut counts) = (DataParallel::new(&model)?, Vec::new());
+    for rows in ROWS {
+        let [x, labels] = batch(rows)?;
+        parallel.step(&mut optimizer, &mut model, [&x, &labels], Model::loss)?;
+        counts.push(optask::compilations().programs_on_this_thread);
+    }
+    assert_like(&Weights::of(&model)?, &expected);
+    // The reference device compiles nothing, and counts each graph.
+    assert!(Device::current()? == Device::Reference || counts[1] == counts[5], "{counts:?}");
+    Ok(())
+}
+
 pub fn several_ranks_are_not_tuned(world: World) -> Result<()> {
     // The reference device has no kernels to tune.
     if world.size() > 1 && Device::current()? != Device::Reference {

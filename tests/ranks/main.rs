@@ -30,6 +30,7 @@ fn every_scenario(world: World) -> Result<()> {
     data_parallel::a_state_that_is_infinite_on_some_ranks_is_infinite(world)?;
     data_parallel::training_follows_one_process(world)?;
     data_parallel::several_ranks_are_not_tuned(world)?;
+    data_parallel::batches_of_like_sizes_share_their_programs(world)?;
     data_parallel::ranks_come_to_one_loss_scale_though_only_one_overflows(world)?;
     data_parallel::a_step_that_fails_on_one_rank_changes_nothing_on_any(world)
 }

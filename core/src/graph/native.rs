@@ -38,7 +38,12 @@ impl Operation {
         }
         let like =
             |output: usize, _| inputs.iter().position(|it| it.shape == outputs[output].shape);
-        let instance = Instance::of_slots(name, [&inputs, &outputs], false, like);
+        let instance = Instance::of_slots(
+            (name, std::ptr::from_ref(task.definition).addr()),
+            [&inputs, &outputs],
+            false,
+            like,
+        );
         Self::new(name, order, instance.formula(), instance).with_task(task)
     }
 

@@ -62,7 +62,7 @@ impl Parallel {
             results.iter_mut().for_each(|result| result.shape[0] = parts.extents.iter().sum());
         }
         let like = |result, axis| (axis > 0 || !matches!(self, Self::Combine(_))).then_some(result);
-        Instance::of_slots(self.name(), [operands, &results], *self == Self::Replicate, like)
+        Instance::of_slots((self.name(), 0), [operands, &results], *self == Self::Replicate, like)
     }
 }
 

@@ -42,12 +42,15 @@ pub(super) enum Source {
     Primitive(Primitive, Vec<(DType, usize)>),
     /// A formula with no statements, or one that copies each input. Each slot has the positions of its sizes.
     Slots {
-        name: &'static str,
+        name: Name,
         slots: [Vec<(DType, Vec<usize>)>; 2],
         copies: bool,
     },
     Changed(Arc<Recipe>, Change),
 }
+
+/// With the address of its definition, if it has one, since operators may share a name.
+type Name = (&'static str, usize);
 
 /// What makes one formula of another.
 #[derive(PartialEq, Eq, Hash)]
@@ -125,7 +128,7 @@ impl Instance {
 
     /// `like` gives the input, if any, from which an output has an axis. The other axes are sizes of their own.
     pub(super) fn of_slots(
-        name: &'static str,
+        name: Name,
         [inputs, outputs]: [&[TensorType]; 2],
         copies: bool,
         like: impl Fn(usize, usize) -> Option<usize>,
@@ -186,7 +189,7 @@ impl Recipe {
                     own,
                 )
             }
-            Source::Slots { name, slots: [inputs, outputs], copies } => {
+            Source::Slots { name: (name, _), slots: [inputs, outputs], copies } => {
                 let mut formula = Formula { exprs, ..Formula::default() };
                 let extents = |axes: &[usize]| axes.iter().map(|&at| sizes[at]).collect();
                 inputs

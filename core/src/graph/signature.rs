@@ -38,6 +38,7 @@ pub struct Window {
     /// There is none if it is data, or if the part has gaps.
     pub start: Option<Expr>,
     pub count: Expr,
+    /// Whether it is the last of several.
     pub is_last_axis: bool,
 }
 
@@ -170,7 +171,7 @@ fn relations(
         Vec::from_iter(pairs.map(|(_, (&a, &b))| Relation::Equal(a, b)))
     };
     let window = |axis: usize, start, count| {
-        let is_last_axis = axis + 1 == inputs[0].len();
+        let is_last_axis = axis > 0 && axis + 1 == inputs[0].len();
         Relation::Window(Window { extent: inputs[0][axis], start, count, is_last_axis })
     };
     let windows = |counts: &[Expr], moving: &[usize]| {

@@ -190,13 +190,15 @@ impl Exprs {
             _ if self.is_size(expr) => [expr; 2],
             _ if !self.is_symbolic(expr) || !self.bounds(expr).is_exact() => widest,
             Node::Var { extent, .. } => [widest[0], self.linear(&[(extent, 1)], -1)],
-            Node::Sum(sum) => [false, true].map(|highest| {
-                let end = |&(term, by): &(Expr, i64)| {
-                    (self.ends(term)[usize::from(highest == (by > 0))], by)
-                };
-                let terms = Vec::from_iter(sum.terms.iter().map(end));
-                self.linear(&terms, sum.constant)
-            }),
+            Node::Sum(sum) => {
+                let ends =
+                    Vec::from_iter(sum.terms.iter().map(|&(term, by)| (self.ends(term), by)));
+                [false, true].map(|highest| {
+                    let terms =
+                        ends.iter().map(|&(ends, by)| (ends[usize::from(highest == (by > 0))], by));
+                    self.linear(&Vec::from_iter(terms), sum.constant)
+                })
+            }
             Node::Binary(op @ (BinaryOp::Mul | BinaryOp::Div), value, by)
                 if self.is_size(by) && self.bounds(by).min > 0 =>
             {

@@ -58,22 +58,27 @@ impl Region {
         let bounds = exprs.bounds(expr);
         let widest = [bounds.min, bounds.max].map(|end| exprs.int(end));
         let digit =
-            |op| exprs.as_division(op, expr).filter(|&(value, _)| exprs.bounds(value).is_exact());
+            |op| exprs.as_digit(op, expr).filter(|&(value, _)| exprs.bounds(value).is_exact());
         if let Some((value, divisor)) = digit(BinaryOp::Div) {
-            return self.ends(exprs, value).map(|end| exprs.quotient(end, divisor));
+            return self.ends(exprs, value).map(|end| exprs.div(end, divisor));
         }
         if let Some((value, divisor)) = digit(BinaryOp::Rem) {
             let ends = self.ends(exprs, value);
-            let [first, last] = ends.map(|end| exprs.quotient(end, divisor));
+            let [first, last] = ends.map(|end| exprs.div(end, divisor));
             let in_one_turn = exprs.equal(first, last);
             return [0, 1].map(|which| {
-                let end = exprs.remainder(ends[which], divisor);
+                let end = exprs.binary(BinaryOp::Rem, ends[which], divisor);
                 exprs.select(in_one_turn, end, widest[which])
             });
         }
         match exprs.node(expr).clone() {
             Node::Var { position, .. } => {
                 self.0.iter().find(|(at, _)| *at == position).map_or(widest, |&(_, ends)| ends)
+            }
+            Node::Binary(BinaryOp::Mul, value, size)
+                if exprs.is_divisor(size) && bounds.is_exact() =>
+            {
+                self.ends(exprs, value).map(|end| exprs.mul(end, size))
             }
             Node::Sum(sum) => [false, true].map(|highest| {
                 let end = |&(term, factor): &(Expr, i64)| {

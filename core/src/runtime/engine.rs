@@ -53,6 +53,7 @@ pub trait Engine: Send + Sync + Sized + 'static {
         &self,
         _kernel: &Built<Self::Code>,
         _invocation: usize,
+        _sizes: &[i64],
         _requests: &mut ResourceRequests,
     ) {
     }

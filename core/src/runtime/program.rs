@@ -71,7 +71,12 @@ impl<E: Engine> Backend for E {
         let mut requests = ResourceRequests::of_plan(&plan, &lowered);
         for task in tasks(&plan.thunks) {
             if let Task::Launch(launch) = task {
-                self.prepare(&code.kernels[launch.kernel], launch.invocation, &mut requests);
+                self.prepare(
+                    &code.kernels[launch.kernel],
+                    launch.invocation,
+                    &launch.sizes,
+                    &mut requests,
+                );
             }
         }
         let agenda = requests.communicator.then(|| Agenda::of(&graph, self.device()));

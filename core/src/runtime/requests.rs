@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::memory_plan::MemoryPlan;
 use super::thunk::{Task, tasks};
 use crate::lower::Lowered;
+use crate::plan::Gemm;
 
 /// What the thunks of a program need, beside the buffers that the plan gives them.
 #[derive(Debug, Default)]
@@ -15,6 +16,8 @@ pub struct ResourceRequests {
     pub scratch: usize,
     /// The libraries for which the device must have handles, by the names that it knows them by.
     pub libraries: BTreeSet<&'static str>,
+    /// The distinct products that it leaves to one, which must be able to compute them.
+    pub products: Vec<Gemm>,
     /// Whether the device must be connected to those of the other ranks.
     pub communicator: bool,
 }

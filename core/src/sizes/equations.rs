@@ -12,14 +12,17 @@ use super::unknowns::{Origin, Unknowns};
 use crate::graph::{Feed, Operation, Recipe, Region, Relation, Table, Window, Yield};
 use crate::index::{Expr, Node};
 
+/// An operation, by what it is: which of its copies the cache has handed out depends on earlier calls.
+type Applied = (Arc<Recipe>, Vec<usize>);
+
 #[derive(Default)]
 pub struct Equations {
     pub unknowns: Unknowns,
     /// Pairs of lists of sizes with equal products.
     pub products: Vec<[Vec<Expr>; 2]>,
     windows: Vec<Window>,
-    /// The sizes of each application so far, by the address of its recipe.
-    applied: FxHashMap<usize, Vec<Vec<Expr>>>,
+    /// The sizes of each application so far.
+    applied: FxHashMap<Applied, Vec<Vec<Expr>>>,
 }
 
 /// The extents of each leaf, and the sizes of each step's recipe.
@@ -121,13 +124,13 @@ impl Equations {
         }
         let recipe = &operation.instance.recipe;
         if let Some(forward) = recipe.forward().filter(|_| sizes.contains(&None)) {
-            self.follow_forward(forward, &mut sizes);
+            self.follow_forward(&(forward.clone(), values.clone()), &mut sizes);
         }
         let size = |(size, &value): (Option<Expr>, _)| {
             size.unwrap_or_else(|| self.unknowns.add(value, Origin::Setting))
         };
         let sizes = Vec::from_iter(sizes.into_iter().zip(values).map(size));
-        self.applied.entry(Arc::as_ptr(recipe).addr()).or_default().push(sizes.clone());
+        self.applied.entry((recipe.clone(), values.clone())).or_default().push(sizes.clone());
         for (&own, &given) in axes {
             let own = signature.at(own, &mut self.unknowns.exprs, &sizes);
             self.equate(own, given);
@@ -149,17 +152,21 @@ impl Equations {
         Some((sizes, results))
     }
 
-    /// Takes the sizes that a backward's operands leave open from a recent application of its forward. Any has the
-    /// right values.
-    fn follow_forward(&mut self, forward: &Arc<Recipe>, sizes: &mut [Option<Expr>]) {
+    /// Takes the sizes that a backward's operands leave open from the recent applications of its `forward`, if those
+    /// that fit it agree. Any has the right values.
+    fn follow_forward(&mut self, forward: &Applied, sizes: &mut [Option<Expr>]) {
         const RECENT: usize = 8;
         let Self { applied, unknowns, .. } = self;
-        let Some(applications) = applied.get(&Arc::as_ptr(forward).addr()) else { return };
-        let mut agrees = |(own, &size): (&Option<Expr>, &Expr)| {
-            own.is_none_or(|own| unknowns.resolve(own) == unknowns.resolve(size))
-        };
-        let mut recent = applications.iter().rev().take(RECENT);
-        if let Some(known) = recent.find(|known| sizes.iter().zip(*known).all(&mut agrees)) {
+        let recent = applied.get(forward).into_iter().flatten().rev().take(RECENT);
+        let mut resolved =
+            |sizes: &Vec<Expr>| Vec::from_iter(sizes.iter().map(|&it| unknowns.resolve(it)));
+        let mut fitting = Vec::from_iter(recent.map(&mut resolved));
+        let own = Vec::from_iter(sizes.iter().map(|size| size.map(|size| unknowns.resolve(size))));
+        fitting.retain(|known| {
+            own.iter().zip(known).all(|(own, &it)| own.is_none_or(|own| own == it))
+        });
+        fitting.dedup();
+        if let [known] = &fitting[..] {
             sizes.iter_mut().zip(known).for_each(|(own, &size)| *own = Some(size));
         }
     }

@@ -26,10 +26,10 @@ impl Equations {
             let before = unknowns.exprs.linear(&[(count, first / length)], 0);
             self.equate(extent, multiple);
             self.equate(start, before);
-        } else if after <= SMALL
+        } else if after <= 1
             && (is_loose || unknowns.is_loose(start) || unknowns.exprs.is_symbolic(count))
         {
-            // It ends with its axis, or nearly.
+            // It ends with its axis, or one short of it.
             let end = unknowns.exprs.linear(&[(start, 1), (count, 1)], after);
             self.equate(extent, end);
         }

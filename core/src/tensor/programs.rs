@@ -17,7 +17,7 @@ const SUSPICIOUS_COMPILES: usize = 32;
 
 /// The programs of one device, each at one set of sizes. They weigh as much as they have steps. One that has been
 /// forgotten is cheap to make again, while the device has its code.
-type Programs = Recent<Graph, Arc<dyn Executable>, 256, { 1 << 16 }>;
+type Programs = Recent<Graph, Arc<dyn Executable>, 256, { 1 << 17 }>;
 
 #[derive(Default)]
 struct Cache {

@@ -151,7 +151,7 @@ impl Operation {
             Yield::Stack => region.stacked(region.body.type_of(value)),
             Yield::Carry(_) | Yield::Sum => region.body.type_of(value).clone(),
         }));
-        let instance = Instance::of_slots(name, [&inputs, &outputs], false, |_, _| None);
+        let instance = Instance::of_slots((name, 0), [&inputs, &outputs], false, |_, _| None);
         let mut operation = Self::new(name, order, instance.formula(), instance);
         operation.region = Some(region);
         operation

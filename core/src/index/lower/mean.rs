@@ -40,7 +40,7 @@ impl Lowering {
         // A matrix product has no such read, and its second pass would be no product.
         let walks_an_array =
             exprs.loads(&[term]).iter().any(|(_, at)| exprs.vars_of(at) == exprs.vars(term));
-        if walks_an_array && mean != sum && !self.symbolic {
+        if walks_an_array && mean != sum && !self.is_for_print {
             let found = Mean { term, count, outer: outer.clone(), inner };
             if let Some(term) = self.over_count(term, count) {
                 self.means.insert(sum, Mean { term, ..found.clone() });

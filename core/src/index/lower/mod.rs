@@ -66,7 +66,7 @@ struct Lowering {
     definition: &'static Definition,
     site: Site,
     /// Whether extents and arguments stay names, for a formula that is only printed.
-    symbolic: bool,
+    is_for_print: bool,
     checks_indices: bool,
     formula: Formula,
     extents: Vec<Expr>,
@@ -86,11 +86,11 @@ struct Lowering {
 }
 
 impl Lowering {
-    fn new(definition: &'static Definition, site: Site, symbolic: bool) -> Self {
+    fn new(definition: &'static Definition, site: Site, is_for_print: bool) -> Self {
         Self {
             definition,
             site,
-            symbolic,
+            is_for_print,
             checks_indices: true,
             formula: Formula::default(),
             extents: Vec::new(),
@@ -149,7 +149,7 @@ impl Lowering {
         let slots = self.definition.tensors.iter().enumerate();
         let outputs = slots.clone().filter(|(_, slot)| slot.role == Role::Output);
         for (position, slot) in slots.clone() {
-            if slot.role == Role::Random && self.symbolic {
+            if slot.role == Role::Random && self.is_for_print {
                 let extents = self.declared_extents(slot)?;
                 let numbers = self.formula.declare(slot.name, DType::F32, extents);
                 self.store_slot(Place::Slot(position), slot, numbers)?;

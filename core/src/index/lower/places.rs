@@ -190,9 +190,9 @@ impl Lowering {
                 .iter()
                 .all(|axis| exprs.as_int(axis.extent).is_some_and(|extent| extent > 0));
             let (bounds, first) = (exprs.bounds(position), exprs.as_int(origin));
-            if let Some(first) = first
-                .filter(|_| reaches_bounds && runs && exprs.is(scope.guard, true) && !self.symbolic)
-                && let Some(extent) = exprs.as_int(stored.extents[axis])
+            if let Some(first) = first.filter(|_| {
+                reaches_bounds && runs && exprs.is(scope.guard, true) && !self.is_for_print
+            }) && let Some(extent) = exprs.as_int(stored.extents[axis])
                 && (bounds.min < 0 || bounds.max >= extent)
             {
                 let worst = if bounds.min < 0 { bounds.min } else { bounds.max };

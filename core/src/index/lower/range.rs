@@ -21,7 +21,7 @@ impl Lowering {
         for binder in binders {
             match binder {
                 Binder::Rest => {
-                    let name = if self.symbolic { ".." } else { "" };
+                    let name = if self.is_for_print { ".." } else { "" };
                     scope.rest.clear();
                     for extent in self.rest.clone() {
                         let var = self.add_axis(Axis { name, extent }, &mut scope)?;
@@ -81,13 +81,13 @@ impl Lowering {
         if exprs.is_size(count) {
             return Ok((start, exprs.binary(BinaryOp::Max, count, zero)));
         }
-        if self.symbolic && exprs.vars(count).is_empty() {
+        if self.is_for_print && exprs.vars(count).is_empty() {
             return Ok((start, count));
         }
         let (first, longest) = (exprs.bounds(start).min, exprs.bounds(count).max);
         let hull = exprs.bounds(end).max.saturating_sub(first);
         // Bounds from an element type alone are finite, but of no use.
-        if !self.symbolic && hull.min(longest) < i32::MAX.into() {
+        if !self.is_for_print && hull.min(longest) < i32::MAX.into() {
             let ([first, _], [_, last]) = (exprs.ends(start), exprs.ends(end));
             let (span, longest) = (exprs.sub(last, first), exprs.ends(count)[1]);
             let is_hull = hull < i64::MAX && exprs.bounds(span).max <= exprs.bounds(longest).max;
@@ -96,7 +96,7 @@ impl Lowering {
         }
 
         let Some(extent) = self.axis_indexed_by(name, body) else {
-            if self.symbolic {
+            if self.is_for_print {
                 return Ok((start, self.symbol("LONGEST", Kind::Int)));
             }
             return Err(self.error(format!(

@@ -61,7 +61,7 @@ impl Lowering {
         let goes = |axis: usize, sign: i64| {
             steps.iter().any(|steps| steps[axis].map(i64::signum) == Some(sign))
         };
-        let problem = if self.symbolic {
+        let problem = if self.is_for_print {
             return Ok(());
         } else if steps.iter().flatten().any(Option::is_none) {
             "at a step that is not constant".to_owned()

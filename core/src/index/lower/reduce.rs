@@ -22,12 +22,6 @@ impl Lowering {
             Reduction::Max | Reduction::ArgMax => ReduceOp::Max,
             Reduction::Min | Reduction::ArgMin => ReduceOp::Min,
         };
-        if reduction == Reduction::Sum
-            && self.formula.exprs.as_int(value) == Some(1)
-            && !self.symbolic
-        {
-            return Ok(self.count(outer, &inner));
-        }
         let folded = self.lift(op, value, outer, &inner);
         let is_float = self.formula.exprs.kind(value) == Kind::Float;
         match reduction {

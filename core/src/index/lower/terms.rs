@@ -20,9 +20,9 @@ impl Lowering {
             Term::Extent(extent) => self.extents[extent],
             Term::HasTensor(slot) => exprs.bool(self.places.contains_key(&Place::Slot(slot))),
             Term::HasArgument(argument) => {
-                exprs.bool(self.symbolic || !self.arguments[argument].is_empty())
+                exprs.bool(self.is_for_print || !self.arguments[argument].is_empty())
             }
-            Term::Length(argument) if self.symbolic => {
+            Term::Length(argument) if self.is_for_print => {
                 let name = self.definition.arguments[argument].name;
                 self.symbol(&format!("{name}.len()"), Kind::Int)
             }
@@ -157,7 +157,7 @@ impl Lowering {
         let argument = &self.definition.arguments[position];
         let index = element
             .map_or(Ok(self.formula.exprs.int(0)), |element| self.integer(element, scope))?;
-        if self.symbolic {
+        if self.is_for_print {
             let subscript = element.map(|_| {
                 self.formula.exprs.as_int(index).map_or("[_]".to_owned(), |at| format!("[{at}]"))
             });
@@ -197,7 +197,7 @@ impl Lowering {
     fn with_fallback(&mut self, value: &Term, fallback: &Term, scope: &Scope) -> Result<Expr> {
         let attempt = match *value {
             Term::Read { place, subscripts } => self.try_read(place, subscripts, scope)?,
-            Term::Argument { argument, element } if !self.symbolic => {
+            Term::Argument { argument, element } if !self.is_for_print => {
                 let index = element.map_or(Ok(self.formula.exprs.int(0)), |element| {
                     self.integer(element, scope)
                 })?;
@@ -263,7 +263,7 @@ impl Lowering {
 
     pub(super) fn integer(&mut self, term: &Term, scope: &Scope) -> Result<Expr> {
         let value = self.term(term, scope)?;
-        if self.formula.exprs.kind(value) == Kind::Float && !self.symbolic {
+        if self.formula.exprs.kind(value) == Kind::Float && !self.is_for_print {
             return Err(
                 self.error("an index must be an integer, but a slot that it reads holds floats")
             );

@@ -36,6 +36,7 @@ use super::thunk::NativeThunk;
 use crate::base::{Allocator, Buffer, Device, Error, Result, lock};
 use crate::emit::{dynamic_shared_bytes, symbol};
 use crate::lower::{Invocation, Lowered};
+use crate::plan::{Gpu, Machine};
 use crate::ranks::{Communicator, Session};
 use blas::Blas;
 use blas_lt::Adviser;
@@ -161,9 +162,17 @@ impl Engine for Cuda {
         Ok(Code { entries, _module: module })
     }
 
-    fn prepare(&self, kernel: &Built<Code>, invocation: usize, requests: &mut ResourceRequests) {
-        let calls = matches!(kernel.code.entries[invocation], Entry::Call(_));
-        requests.libraries.extend(calls.then_some(blas::LIBRARY));
+    fn prepare(
+        &self,
+        kernel: &Built<Code>,
+        invocation: usize,
+        sizes: &[i64],
+        requests: &mut ResourceRequests,
+    ) {
+        let Entry::Call(gemm) = &kernel.code.entries[invocation] else { return };
+        requests.libraries.insert(blas::LIBRARY);
+        let gemm = gemm.at(sizes);
+        requests.products.extend((!requests.products.contains(&gemm)).then_some(gemm));
     }
 
     fn serve(&self, requests: &ResourceRequests) -> Result<Replays> {
@@ -171,6 +180,14 @@ impl Engine for Cuda {
         let _alone = lock(&STARTING);
         if requests.libraries.contains(blas::LIBRARY) && self.blas.get().is_none() {
             _ = self.blas.set(Blas::new(self.stream, &self.allocator)?);
+        }
+        // Planning has asked only at the ends of each class. A refusal must come before a parameter is overwritten.
+        if let Machine::Cuda(Gpu { library: Some(library), .. }) = self.kernels.machine() {
+            for gemm in &requests.products {
+                if !library.takes(gemm)? {
+                    return Err(Error::Device(format!("cuBLASLt has no algorithm for {gemm:?}")));
+                }
+            }
         }
         Ok(Replays::default())
     }

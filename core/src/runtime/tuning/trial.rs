@@ -73,7 +73,8 @@ impl<'a, E: Engine> Trial<'a, E> {
     pub fn time(&self, built: &Built<E::Code>, runs: usize) -> Result<Duration> {
         let (engine, lowered, mut requests) =
             (self.engine, &built.lowered, ResourceRequests::default());
-        (0..lowered.invocations.len()).for_each(|at| engine.prepare(built, at, &mut requests));
+        (0..lowered.invocations.len())
+            .for_each(|at| engine.prepare(built, at, self.sizes, &mut requests));
         let stride = lowered
             .invocations
             .iter()

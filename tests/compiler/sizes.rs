@@ -112,7 +112,7 @@ fn reductions_count_the_true_extent() {
     assert_one_for_rows(|x, _| x.mean());
     assert_one_for_rows(|x, _| x.variance_over(&[1]));
     assert_one_for_rows(|x, _| x.max_over(&[0, 1]));
-    assert_one_for_rows(|x, _| (x + 1.0)?.prod_over(&[1]));
+    assert_one_for_rows(|x, _| ((x * 0.1)? + 1.0)?.prod_over(&[1]));
     assert_one_for_rows(|x, _| x.softmax(1));
     assert_one_for_rows(|x, _| x.mse_loss(&x.flip(&[1])?));
 }

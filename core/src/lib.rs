@@ -120,7 +120,7 @@ pub mod __private {
     /// The middle of the compiler, stage by stage.
     pub mod middle {
         pub use crate::fuse::{Fused, INLINE, fuse};
-        pub use crate::index::Formula;
+        pub use crate::index::{Expr, Exprs, Formula, Interval, Node};
         pub use crate::lower::lower;
         pub use crate::plan::cost::model::Model;
         pub use crate::plan::{

@@ -1,6 +1,7 @@
 //! Right answers, or clear errors, under stress.
 
 mod accuracy;
+mod algebra;
 mod differential;
 #[cfg(unix)]
 mod environment;

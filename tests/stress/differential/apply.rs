@@ -1,18 +1,25 @@
 //! Applies a program to tensors, through operator definitions such as `#[op_task]` would have made.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use optask::__private::{
     Argument, ArgumentValue, Arity, Assignment, Binder, Body, Definition, ElementRule, Intrinsic,
     Kind, Place, Role, Scalar, Subscript, TensorSlot, Term, apply,
 };
-use optask::{Result, Tensor};
+use optask::{DType, Result, Tensor};
 
-use super::program::{Expr, Formula, INDEX_NAMES, Op, Program, SCALE, SHIFT, Source, View};
+use super::program::{
+    EXTENT_NAMES, Expr, Formula, INDEX_NAMES, Op, Program, SCALE, SHIFT, Source, Value, View,
+};
 
 /// The results of `program`.
 pub fn results(program: &Program, inputs: &[Tensor], fused: bool) -> Result<Vec<Tensor>> {
     let (mut inputs, mut tensors) = (inputs.iter(), Vec::<Option<Tensor>>::new());
+    let rulers =
+        program.extents.iter().map(|&extent| Tensor::from_slice(&vec![false; extent], &[extent]));
+    let rulers = rulers.collect::<Result<Vec<_>>>()?;
     while let Some(value) = program.values.get(tensors.len()) {
         let first = tensors.len();
         match value.source {
@@ -29,7 +36,7 @@ pub fn results(program: &Program, inputs: &[Tensor], fused: bool) -> Result<Vec<
                     matches!(next.source, Source::Formula(Formula { joined: true, .. }))
                 });
                 let own = first..first + 1 + joined.count();
-                tensors.extend(Operator::new(program, own).apply(&tensors)?);
+                tensors.extend(Operator::new(program, own).apply(&tensors, &rulers)?);
             }
         }
         if !fused {
@@ -71,6 +78,10 @@ struct Operator<'a> {
     own: Range<usize>,
     /// The earlier values that they read, and then those of their own that are used afterwards.
     slots: Vec<usize>,
+    /// The extents that it names.
+    named: Vec<usize>,
+    /// Those of them that no input has. Each is bound by one more input, which is never read.
+    ruled: Vec<usize>,
 }
 
 impl<'a> Operator<'a> {
@@ -81,16 +92,24 @@ impl<'a> Operator<'a> {
         let mut slots = Vec::from_iter(inputs.chain(later.filter(|value| own.contains(value))));
         slots.sort_unstable();
         slots.dedup();
-        Self { program, own, slots }
+        let inputs = slots.iter().filter(|&&value| value < own.start);
+        let bound = Vec::from_iter(inputs.flat_map(|&value| &program.values[value].axes).copied());
+        let used = Vec::from_iter(
+            program.values[own.clone()].iter().flat_map(Value::extents).chain(bound.clone()),
+        );
+        let named = Vec::from_iter((0..4).filter(|it| program.named[*it] && used.contains(it)));
+        let ruled = named.iter().copied().filter(|it| !bound.contains(it)).collect();
+        Self { program, own, slots, named, ruled }
     }
 
     /// A tensor for each of its formulas but the temporaries.
-    fn apply(&self, earlier: &[Option<Tensor>]) -> Result<Vec<Option<Tensor>>> {
+    fn apply(&self, earlier: &[Option<Tensor>], rulers: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
         let given = |&value: &usize| earlier.get(value).map_or(&[][..], Option::as_slice);
         let arguments = [Scalar::Float(SCALE.into()), Scalar::Int(SHIFT)];
+        let rulers = self.ruled.iter().map(|&extent| &rulers[extent..=extent]);
         let mut outputs = apply(
-            &leak([self.definition()])[0],
-            &Vec::from_iter(self.slots.iter().map(given)),
+            self.shared_definition(),
+            &Vec::from_iter(self.slots.iter().map(given).chain(rulers)),
             &arguments.map(|value| ArgumentValue::from_iter([value])),
         )?;
         Ok(self
@@ -98,6 +117,21 @@ impl<'a> Operator<'a> {
             .clone()
             .map(|value| self.slots.contains(&value).then(|| outputs.one()))
             .collect())
+    }
+
+    /// The same for all values of the named extents, or no compiled program could serve two of them.
+    fn shared_definition(&self) -> &'static Definition {
+        type Definitions = BTreeMap<usize, &'static Definition>;
+        thread_local!(static LATEST: RefCell<(Option<Program>, Definitions)> = RefCell::default());
+        let Program { extents, named, .. } = *self.program;
+        let extents = std::array::from_fn(|at| if named[at] { 0 } else { extents[at] });
+        let general = Some(Program { extents, ..self.program.clone() });
+        LATEST.with_borrow_mut(|latest| {
+            if latest.0 != general {
+                *latest = (general, Definitions::new());
+            }
+            *latest.1.entry(self.own.start).or_insert_with(|| &leak([self.definition()])[0])
+        })
     }
 
     fn definition(&self) -> Definition {
@@ -113,36 +147,48 @@ impl<'a> Operator<'a> {
             default: None,
         };
         let forward = leak(self.own.clone().flat_map(|value| self.statements(value)));
+        let slots = self.slots.iter().map(|&position| {
+            let Value { dtype, axes, .. } = &self.program.values[position];
+            let role = if self.own.contains(&position) { Role::Output } else { Role::Input };
+            self.slot(name(position), role, *dtype, axes)
+        });
+        let rulers = self
+            .ruled
+            .iter()
+            .map(|&it| self.slot(EXTENT_NAMES[it], Role::Input, DType::Bool, &[it]));
         Definition {
             name: "Drawn",
             module: module_path!(),
             docs: "",
-            tensors: leak(self.slots.iter().map(|&value| self.slot(value))),
+            tensors: leak(slots.chain(rulers)),
             arguments: leak([
                 argument("scale", Kind::Float, "f32"),
                 argument("shift", Kind::Int, "i64"),
             ]),
             state: None,
-            extents: &[],
+            extents: leak(self.named.iter().map(|&extent| EXTENT_NAMES[extent])),
             any_kinds: &[],
             requirements: &[],
             body: Body::Formula { forward, backward: &[], text: "" },
         }
     }
 
-    fn slot(&self, position: usize) -> TensorSlot {
-        let value = &self.program.values[position];
-        let shape = self.program.shape(&value.axes);
+    fn extent(&self, extent: usize) -> Term {
+        let number = Term::Int(self.program.extents[extent] as i64);
+        self.named.binary_search(&extent).map_or(number, Term::Extent)
+    }
+
+    fn slot(&self, name: &'static str, role: Role, dtype: DType, axes: &[usize]) -> TensorSlot {
         TensorSlot {
-            name: name(position),
+            name,
             docs: "",
-            role: if self.own.contains(&position) { Role::Output } else { Role::Input },
+            role,
             arity: Arity::One,
-            element: ElementRule::Fixed(value.dtype),
+            element: ElementRule::Fixed(dtype),
             untrainable: false,
             broadcast: false,
-            shape: Some(leak(shape.iter().map(|&extent| Subscript::At(Term::Int(extent as i64))))),
-            axis_texts: leak(shape.iter().map(|_| "_")),
+            shape: Some(leak(axes.iter().map(|&axis| Subscript::At(self.extent(axis))))),
+            axis_texts: leak(axes.iter().map(|_| "_")),
         }
     }
 
@@ -156,12 +202,9 @@ impl<'a> Operator<'a> {
             unreachable!("it holds only formulas")
         };
         let statement = |axes: &[usize], scatter, expr: &Expr| {
-            let ranges = INDEX_NAMES.into_iter().zip(self.program.shape(axes));
-            let binder = |(name, end)| Binder::Index {
-                name,
-                start: Term::Int(0),
-                end: Term::Int(end as i64),
-            };
+            let ranges = INDEX_NAMES.into_iter().zip(axes.iter().copied());
+            let binder =
+                |(name, end)| Binder::Index { name, start: Term::Int(0), end: self.extent(end) };
             let recurs = expr.reads().any(|read| read == position);
             Assignment {
                 place: self.place(position),
@@ -195,7 +238,7 @@ impl<'a> Operator<'a> {
             Op::Bool(value) => Term::Bool(value),
             Op::Scale => Term::Argument { argument: 0, element: None },
             Op::Shift => Term::Argument { argument: 1, element: None },
-            Op::Extent(extent) => Term::Int(self.program.extents[extent] as i64),
+            Op::Extent(extent) => self.extent(extent),
             Op::Index(index) => Term::Index(INDEX_NAMES[index]),
             Op::Read(_) => unreachable!("its operands are subscripts"),
             Op::Or => Term::Or { value: &parts[0], fallback: &parts[1] },

@@ -70,7 +70,7 @@ pub fn program(mut drawer: Drawer) -> Program {
             }
         }
     }
-    Program { extents, values: drawer.values, results, differentiated, fused: true }.pruned()
+    Program::new(extents, drawer.values, results, differentiated).pruned()
 }
 
 /// The products at `dots`, perhaps changed, and perhaps under a mask.

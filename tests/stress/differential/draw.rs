@@ -11,13 +11,23 @@ use super::program::{Expr, Formula, Op, Program, Scatter, Source, Value, View};
 use super::{chains, products};
 
 /// Either side of the widths of vectors, warps and tiles.
-const EXTENTS: [usize; 20] =
+pub const EXTENTS: [usize; 20] =
     [1, 1, 2, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 32, 33, 64, 65, 130, 257, 1030];
 
 /// The most [`work`] of any program but those that are drawn for their size.
 pub const MOST_WORK: f64 = 2e6;
 
 pub fn program(seed: u64) -> Program {
+    let (program, mut rng) = (with_constant_extents(seed), Rng::with_seed(!seed));
+    let mut named = [(); 4].map(|()| rng.usize(..4) > 0);
+    let used = program.values.iter().flat_map(Value::extents);
+    if let Some(longest) = used.max_by_key(|&extent| program.extents[extent]) {
+        named[longest] = true;
+    }
+    Program { named, plans: rng.bool().then_some(seed), ..program }
+}
+
+fn with_constant_extents(seed: u64) -> Program {
     let mut drawer = Drawer { rng: Rng::with_seed(seed), values: Vec::new() };
     if seed % 10 == 9 {
         return chains::program(drawer);
@@ -41,7 +51,8 @@ pub fn program(seed: u64) -> Program {
     results.retain(|&result| !values[result].is_private());
     results.dedup();
     let (differentiated, fused) = (rng.usize(..4) > 0, rng.usize(..8) > 0);
-    let mut program = Program { extents: [0; 4], values, results, differentiated, fused }.pruned();
+    let mut program =
+        Program { fused, ..Program::new([0; 4], values, results, differentiated) }.pruned();
 
     // A few programs are large enough for several tiles, blocks and threads.
     let budget = pick(&mut rng, &[1e4, 3e4, 3e4, 1e5, 1e5, 3e5, MOST_WORK]);

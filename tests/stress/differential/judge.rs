@@ -1,6 +1,6 @@
 //! Runs one program every way, and says where the ways part.
 
-use std::panic::catch_unwind;
+use std::panic::{UnwindSafe, catch_unwind};
 
 use fastrand::Rng;
 use optask::__private::middle::{Planning, with_planning};
@@ -44,7 +44,27 @@ type Elements = Vec<Vec<Scalar>>;
 
 /// The verdict on `program` on the current device, and what was seen if it is a fault.
 pub fn judge(program: &Program) -> (Verdict, String) {
-    match catch_unwind(|| compare_all(program)) {
+    outcome(program, || compare_all(program))
+}
+
+/// The same by one comparison of the device, under whatever plans are in force.
+pub fn judge_plainly(program: &Program) -> (Verdict, String) {
+    outcome(program, || compare(program, &inputs(program)?, None, Rigour::Device))
+}
+
+/// Runs `body` under the program's random plans, if it has any.
+pub fn under_its_plans<T>(program: &Program, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    match program.plans {
+        Some(seed) => Ok(with_planning(Planning::Random(seed), body)?.0),
+        None => body(),
+    }
+}
+
+fn outcome(
+    program: &Program,
+    comparison: impl FnOnce() -> Result<(Verdict, String)> + UnwindSafe,
+) -> (Verdict, String) {
+    match catch_unwind(comparison) {
         Ok(Ok(outcome)) => outcome,
         // Some mistakes are refused even where an empty axis keeps them from happening.
         Ok(Err(Error::Invalid { .. })) if program.extents.contains(&0) => {
@@ -67,13 +87,34 @@ enum Twist {
     Scaled(f64),
 }
 
-fn compare_all(program: &Program) -> Result<(Verdict, String)> {
+/// What a comparison checks.
+#[derive(Clone, Copy, PartialEq)]
+enum Rigour {
+    Device,
+    /// The reference interpreter too, which takes longer.
+    All,
+}
+
+fn inputs(program: &Program) -> Result<Vec<Tensor>> {
     let inputs = program.values.iter().filter_map(|value| match value.source {
         Source::Input { seed } => Some(random(value.dtype, &program.shape(&value.axes), seed)),
         _ => None,
     });
-    let inputs = inputs.collect::<Result<Vec<_>>>()?;
-    let plain = compare(program, &inputs, None)?;
+    inputs.collect()
+}
+
+fn compare_all(program: &Program) -> Result<(Verdict, String)> {
+    let inputs = inputs(program)?;
+    // The runs under random plans have the plain inputs, or a NaN. The cost model's plans get the others.
+    let compare = |inputs: &[Tensor], twist: Option<Twist>| {
+        if twist.is_none_or(|twist| matches!(twist, Twist::One(x) if x.is_nan())) {
+            let rigour = if is_large(program) { Rigour::Device } else { Rigour::All };
+            under_its_plans(program, || compare(program, inputs, twist, rigour))
+        } else {
+            compare(program, inputs, twist, Rigour::Device)
+        }
+    };
+    let plain = compare(&inputs, None)?;
     let has_floats = |&at: &usize| inputs[at].dtype().is_float() && inputs[at].elements() > 0;
     let floats = Vec::from_iter((0..inputs.len()).filter(has_floats));
     if plain.0 != Verdict::Agrees || floats.is_empty() {
@@ -102,7 +143,7 @@ fn compare_all(program: &Program) -> Result<(Verdict, String)> {
         }
         inputs[at] =
             from_scalars(TensorType::new(inputs[at].dtype(), inputs[at].shape()), elements)?;
-        if let (Verdict::Fault(fault), seen) = compare(program, &inputs, Some(twist))? {
+        if let (Verdict::Fault(fault), seen) = compare(&inputs, Some(twist))? {
             return Ok((Verdict::Fault(fault), format!("with {twist:?} in input {at}, {seen}")));
         }
     }
@@ -114,18 +155,16 @@ fn is_large(program: &Program) -> bool {
     work(program) > MOST_WORK
 }
 
-/// Whether the reference interpreter is checked too, which takes longer than the device's check.
-fn is_interpreted(program: &Program, twist: Option<Twist>) -> bool {
-    !is_large(program) && twist.is_none_or(|twist| matches!(twist, Twist::One(x) if x.is_nan()))
-}
-
 fn compare(
     program: &Program,
     inputs: &[Tensor],
     twist: Option<Twist>,
+    rigour: Rigour,
 ) -> Result<(Verdict, String)> {
     let elements = inputs.iter().map(to_scalars).collect::<Result<Elements>>()?;
-    let meant = is_interpreted(program, twist).then(|| meant_results(program, &elements));
+    // Only the meaning tells whether an empty axis is read.
+    let is_interpreted = rigour == Rigour::All || twist.is_none() && program.extents.contains(&0);
+    let meant = is_interpreted.then(|| meant_results(program, &elements));
     let is_on_device = Device::current()? != Device::Reference;
     match meant {
         Some(None) => return Ok((Verdict::Invalid, String::new())),
@@ -157,14 +196,7 @@ fn compare(
     }
 
     let computed = if program.fused { pending } else { both_ways(program, inputs, false)?.0 };
-    // Every other program runs under random plans, with its plain inputs and with a NaN.
-    let seed = program.extents.iter().sum::<usize>() + program.values.len();
-    match seed.is_multiple_of(2)
-        && twist.is_none_or(|twist| matches!(twist, Twist::One(x) if x.is_nan()))
-    {
-        true => with_planning(Planning::Random(seed as u64), || optask::eval(&computed))?.0,
-        false => optask::eval(&computed)?,
-    }
+    optask::eval(&computed)?;
     let computed = computed.iter().map(to_scalars).collect::<Result<Elements>>()?;
     match difference(&computed, &expected, tolerance(program)) {
         Some(seen) => blame(Fault::Device, seen),

@@ -14,6 +14,7 @@ mod program;
 mod runner;
 mod shrink;
 mod shrunk;
+mod sizes;
 mod unread;
 
 use optask::Device;

@@ -21,7 +21,7 @@ pub fn large_program(mut drawer: Drawer) -> Program {
     let copy = Op::Read(drawer.values.len() - 1).of(indices(0..2));
     let result = drawer.define(dtype, vec![0, 2], plain(copy));
     let differentiated = drawer.rng.usize(..4) > 0;
-    Program { extents, values: drawer.values, results: vec![result], differentiated, fused: true }
+    Program::new(extents, drawer.values, vec![result], differentiated)
 }
 
 impl Drawer {

@@ -10,18 +10,22 @@ pub const SCALE: f32 = 0.75;
 pub const SHIFT: i64 = -2;
 
 pub const INDEX_NAMES: [&str; 10] = ["i", "j", "k", "l", "m", "n", "p", "q", "r", "s"];
-const EXTENT_NAMES: [char; 4] = ['A', 'B', 'C', 'D'];
+pub const EXTENT_NAMES: [&str; 4] = ["A", "B", "C", "D"];
 
 #[derive(Clone, PartialEq)]
 pub struct Program {
     /// Every axis has one of these extents, so a program stays valid when one shrinks.
     pub extents: [usize; 4],
+    /// Which of them its operators name. The others they spell as numbers, which makes those constants.
+    pub named: [bool; 4],
     /// Each reads only earlier ones, or itself in a recurrence.
     pub values: Vec<Value>,
     pub results: Vec<usize>,
     pub differentiated: bool,
     /// If not, each operator and view is evaluated as soon as it is applied.
     pub fused: bool,
+    /// The seed of its random plans, if it has any.
+    pub plans: Option<u64>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -149,6 +153,18 @@ impl Value {
         [element].into_iter().chain(scattered).collect()
     }
 
+    /// The extents that it has or mentions.
+    pub fn extents(&self) -> Vec<usize> {
+        let nodes = self.roots().into_iter().flat_map(Expr::nodes);
+        let mentioned =
+            nodes.filter_map(|node| if let Op::Extent(it) = node.op { Some(it) } else { None });
+        let scattered = match &self.source {
+            Source::Formula(Formula { scatter: Some(scatter), .. }) => &scatter.axes[..],
+            _ => &[],
+        };
+        self.axes.iter().chain(scattered).copied().chain(mentioned).collect()
+    }
+
     pub fn reads(&self) -> Vec<usize> {
         match self.source {
             Source::View(_, of) => vec![of],
@@ -158,6 +174,24 @@ impl Value {
 }
 
 impl Program {
+    /// A fused one, with constant extents and the cost model's plans.
+    pub fn new(
+        extents: [usize; 4],
+        values: Vec<Value>,
+        results: Vec<usize>,
+        differentiated: bool,
+    ) -> Self {
+        Self {
+            extents,
+            named: [false; 4],
+            values,
+            results,
+            differentiated,
+            fused: true,
+            plans: None,
+        }
+    }
+
     pub fn shape(&self, axes: &[usize]) -> Vec<usize> {
         axes.iter().map(|&axis| self.extents[axis]).collect()
     }
@@ -261,8 +295,11 @@ impl fmt::Display for Program {
             let indices = INDEX_NAMES.iter().zip(axes);
             listed(indices.map(|(index, &axis)| format!("{index}: {}", EXTENT_NAMES[axis])))
         };
-        let Self { extents, results, differentiated, fused, .. } = self;
-        writeln!(f, "[A, B, C, D] = {extents:?}, scale = {SCALE}, shift = {SHIFT}")?;
+        let Self { extents, named, results, differentiated, fused, plans, .. } = self;
+        writeln!(
+            f,
+            "[A, B, C, D] = {extents:?}, named: {named:?}, scale = {SCALE}, shift = {SHIFT}"
+        )?;
         for (position, Value { dtype, axes, source }) in self.values.iter().enumerate() {
             write!(f, "{dtype} v{position}[{}] = ", ranges(axes))?;
             match source {
@@ -281,6 +318,9 @@ impl fmt::Display for Program {
                 }
             }
         }
-        write!(f, "results: {results:?}, differentiated: {differentiated}, fused: {fused}")
+        write!(
+            f,
+            "results: {results:?}, differentiated: {differentiated}, fused: {fused}, plans: {plans:?}"
+        )
     }
 }

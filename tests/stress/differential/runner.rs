@@ -11,6 +11,7 @@ use super::draw;
 use super::judge::{Verdict, judge};
 use super::program::Program;
 use super::shrink::shrink;
+use super::sizes::{Run, judge_at_other_sizes};
 use crate::process::{child, errand, setting, side_by_side};
 
 /// Definitions are never freed, so a process does not take too many.
@@ -18,6 +19,9 @@ const SEEDS_FOR_A_PROCESS: u64 = 50;
 
 /// Starts the line on which a child gives each verdict.
 const VERDICT: &str = "verdict: ";
+
+/// Starts the line on which a child tells of each run at other sizes.
+const RUN: &str = "run: ";
 
 /// The seeds that got each verdict.
 type Tally = BTreeMap<String, Vec<u64>>;
@@ -30,15 +34,23 @@ pub fn run(test: &str, device: Device, usual: Range<u64>, environment: &[(&str, 
     let seeds = setting("OPTASK_TEST_SEEDS").map_or(usual, |seeds: String| range(&seeds));
     let firsts = seeds.clone().step_by(SEEDS_FOR_A_PROCESS as usize);
     let parts = firsts.map(|first| first..seeds.end.min(first + SEEDS_FOR_A_PROCESS));
-    let verdicts = side_by_side(parts, |parts| {
-        Vec::from_iter(parts.flat_map(|part| supervise(test, part, environment)))
+    let reports = side_by_side(parts, |parts| {
+        Vec::from_iter(parts.map(|part| supervise(test, part, environment)))
     });
-    let mut tally = tally(verdicts.concat());
+    let (verdicts, runs): (Vec<_>, Vec<_>) = reports.into_iter().flatten().unzip();
+    let (mut tally, runs) = (tally(verdicts.concat()), runs.concat());
     println!("all seeds {seeds:?} on {device}: {}", summary(&tally));
+    let [first, reused, recompiled, excused] =
+        [Run::First, Run::Reused, Run::Recompiled, Run::Excused]
+            .map(|kind| runs.iter().filter(|run| **run == format!("{kind:?}")).count());
+    println!(
+        "at other sizes: {first} first of a class, {reused} reused, {recompiled} recompiled, {excused} excused"
+    );
     let [agreeing, ..] = [Verdict::Agrees, Verdict::Invalid, Verdict::Sensitive, Verdict::Skipped]
         .map(|verdict| tally.remove(&format!("{verdict:?}")).unwrap_or_default());
     assert!(tally.is_empty(), "these seeds failed: {tally:?}");
     assert!(agreeing.len() >= seeds.count() * 3 / 4, "too few programs were compared");
+    assert!(device == Device::Reference || reused > 3 * recompiled, "too few programs were reused");
 }
 
 fn range(text: &str) -> Range<u64> {
@@ -46,14 +58,20 @@ fn range(text: &str) -> Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
-/// Each seed with its verdict. After a fault or a crash, a new child goes on from the next seed.
-fn supervise(test: &str, seeds: Range<u64>, environment: &[(&str, &str)]) -> Vec<(u64, String)> {
-    let (mut left, mut verdicts) = (seeds.clone(), Vec::new());
+/// Each seed with its verdict, and each run at other sizes. After a fault or a crash, a new child goes on from the
+/// next seed.
+fn supervise(
+    test: &str,
+    seeds: Range<u64>,
+    environment: &[(&str, &str)],
+) -> (Vec<(u64, String)>, Vec<String>) {
+    let (mut left, mut verdicts, mut runs) = (seeds.clone(), Vec::new(), Vec::new());
     while !left.is_empty() {
         let mut command = child(test, &format!("{left:?}"));
         let output =
             command.envs(environment.iter().copied()).stderr(Stdio::inherit()).output().unwrap();
         let text = String::from_utf8_lossy(&output.stdout);
+        runs.extend(text.lines().filter_map(|line| line.strip_prefix(RUN)).map(str::to_owned));
         let given = Vec::from_iter(text.lines().filter_map(|line| line.strip_prefix(VERDICT)));
         verdicts.extend(given.iter().map(|&verdict| (left.next().unwrap(), verdict.to_owned())));
         if given.last().is_none_or(|last| !last.starts_with("Fault"))
@@ -68,14 +86,22 @@ fn supervise(test: &str, seeds: Range<u64>, environment: &[(&str, &str)]) -> Vec
         }
     }
     println!("seeds {seeds:?}: {}", summary(&tally(verdicts.clone())));
-    verdicts
+    (verdicts, runs)
 }
 
 fn judge_until_a_fault(device: Device, seeds: Range<u64>) {
     let judge = |program: &Program| device.scope(|| Ok(judge(program))).unwrap();
     for seed in seeds {
-        let program = draw::program(seed);
-        let (verdict, seen) = judge(&program);
+        let mut program = draw::program(seed);
+        let (mut verdict, mut seen) = judge(&program);
+        if device != Device::Reference && !matches!(verdict, Verdict::Fault(_)) {
+            let tell = |run| println!("\n{RUN}{run:?}");
+            if let Some(failure) =
+                device.scope(|| judge_at_other_sizes(&program, seed, tell)).unwrap()
+            {
+                (program, (verdict, seen)) = failure;
+            }
+        }
         println!("\n{VERDICT}{verdict:?}");
         let Verdict::Fault(fault) = verdict else { continue };
         eprintln!("seed {seed} on {device}: {fault:?}: {seen}\n{program}\n");

@@ -27,6 +27,10 @@ fn smaller(program: &Program) -> Vec<Program> {
         candidates.push(candidate);
     };
     offer(&|program| program.differentiated = false);
+    offer(&|program| program.plans = None);
+    for extent in 0..program.named.len() {
+        offer(&|program| program.named[extent] = false);
+    }
     for value in 0..program.values.len() {
         offer(&|program| program.results = vec![value]);
     }

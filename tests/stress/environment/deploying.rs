@@ -15,6 +15,7 @@ use crate::process::{child, errand};
 const ROWS: usize = 192;
 const DEPTH: usize = 256;
 const COLUMNS: usize = 320;
+const WIDTH: usize = 24;
 
 fn numbers(count: usize, seed: u64) -> Vec<f32> {
     let mut rng = fastrand::Rng::with_seed(seed);
@@ -58,12 +59,23 @@ fn rectified() -> Result<Vec<f32>> {
     Tensor::from_slice(&numbers(512 * 512, 4), &[512, 512])?.relu()?.to_vec()
 }
 
+/// The mean over each sequence of its causal sums of `tanh(x)`, one sequence at a time.
+fn pooled(lengths: &str) -> Result<Vec<f32>> {
+    let pool = |length: &str| {
+        let length = length.parse().unwrap();
+        let x = Tensor::from_slice(&numbers(length * WIDTH, 5), &[length, WIDTH])?;
+        x.tanh()?.cumsum(0)?.mean_over(&[0])?.to_vec::<f32>()
+    };
+    Ok(lengths.split(',').map(pool).collect::<Result<Vec<_>>>()?.concat())
+}
+
 /// The user's program, which knows nothing of how it is deployed.
 fn serve(errand: &str) -> Result<()> {
     let values = match errand {
         "model" => model(),
         "relu" => rectified(),
-        _ => optask::tune(rectified).map(|(values, _)| values),
+        "tune" => optask::tune(rectified).map(|(values, _)| values),
+        lengths => pooled(lengths),
     }?;
     let (device, calls) = (Device::current()?, optask::compilations().compiler_calls);
     let bits = String::from_iter(values.iter().map(|value| format!(" {}", value.to_bits())));
@@ -190,6 +202,27 @@ fn a_copied_cache_serves_any_thread_count() -> Result<()> {
         ["f32[", "a kernel is missing from", "copy", "`cc` cannot be run", "OPTASK_PREPARE="];
     site.fails("relu", &format!("{NO_CC} OPTASK_CACHE_DIR=copy"), &words);
     Ok(())
+}
+
+#[test]
+fn a_copied_cache_serves_new_lengths_like_those_seen() {
+    let site = Site::new();
+    site.run("20,100", "");
+    site.shell("cp -R cache copy");
+    let deployed = format!("{NO_CC} OPTASK_CACHE_DIR=copy");
+    let later = site.run("65,17,128,32,97", &deployed);
+    let expected = [65, 17, 128, 32, 97].into_iter().flat_map(|length| {
+        let x = numbers(length * WIDTH, 5);
+        (0..WIDTH).map(move |column| {
+            let term = |row| f64::from(x[row * WIDTH + column]).tanh() * (length - row) as f64;
+            (0..length).map(term).sum::<f64>() / length as f64
+        })
+    });
+    assert_eq!((later.values.len(), later.compiler_calls), (5 * WIDTH, 0));
+    for (&actual, expected) in later.values.iter().zip(expected) {
+        assert!((f64::from(actual) - expected).abs() < 1e-5, "{actual} should be {expected}");
+    }
+    site.fails("3", &deployed, &["a kernel is missing from", "copy"]);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod products;
 mod random_graphs;
 mod reductions;
 mod sizes;
+mod sizes_odd;
 mod stages;
 mod training;
 mod walkthrough;

@@ -11,8 +11,9 @@ impl Equations {
     /// Cuts both shapes wherever they have passed the same number of elements.
     pub(super) fn add_reshape(&mut self, shapes: [Vec<Expr>; 2]) {
         let unknowns = &mut self.unknowns;
+        // Empty shapes have as many elements whatever their other extents are.
         if shapes[0].iter().any(|&extent| unknowns.value(extent) == 0) {
-            return shapes.iter().flatten().for_each(|&extent| unknowns.fix(extent));
+            return;
         }
         let long = |shape: Vec<Expr>| {
             shape.into_iter().map(|it| (it, unknowns.value(it))).filter(|it| it.1 > 1)

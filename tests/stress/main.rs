@@ -11,3 +11,4 @@ mod names;
 mod process;
 mod threads;
 mod training;
+mod views;

@@ -15,7 +15,7 @@ const LARGEST_SMALL: usize = 4;
 const USUAL_WORK: f64 = 1e5;
 
 /// Unoptimised, the reference interpreter takes seconds over a run with more.
-const MOST_WORK: f64 = if cfg!(debug_assertions) { 4e5 } else { f64::INFINITY };
+const MOST_WORK: f64 = if cfg!(debug_assertions) { 1.5e5 } else { f64::INFINITY };
 
 /// How a run went that found no fault.
 #[derive(Clone, Copy, Debug)]

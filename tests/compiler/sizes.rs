@@ -154,7 +154,7 @@ fn tensors_made_from_numbers_and_random_ones_follow() {
     assert_one_for_rows(|x, t| Tensor::eye(t)?.matmul(x));
 }
 
-#[op_task(forward { y[i] = sum(|j: max(0, i - 3)..=i| x[j]) / float(total) + sum(|j: i..N| x[j]); })]
+#[op_task(forward { y[i] = sum(|j: max(0, i - 3)..=i| x[j]) / float(total) + sum(|j: i..total| x[j]); })]
 struct Trailing {
     #[input([N])]
     x: Tensor,

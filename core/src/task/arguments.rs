@@ -9,11 +9,9 @@ use crate::base::{BinaryOp, Kind};
 enum Use {
     /// In values and conditions.
     Value,
-    /// In a range of indices.
-    Bound,
-    /// By itself, for an axis of a slot.
+    /// By itself, for an axis of a slot or the end of a range.
     Extent,
-    /// In any other index or extent, or as a modulus or an exponent. Kernels gain much from knowing it.
+    /// In an index, in any other extent or range, or as a modulus or an exponent. Kernels gain much from knowing it.
     Constant,
 }
 
@@ -31,10 +29,16 @@ impl Search {
         }
     }
 
+    fn extent(&mut self, term: &Term) {
+        let is_bare = matches!(term, Term::Argument { .. });
+        self.term(term, if is_bare { Use::Extent } else { Use::Constant });
+    }
+
     fn binders(&mut self, binders: &[Binder]) {
         for binder in binders {
             if let Binder::Index { start, end, .. } = binder {
-                [start, end].into_iter().for_each(|bound| self.term(bound, Use::Bound));
+                self.term(start, Use::Constant);
+                self.extent(end);
             }
         }
     }
@@ -83,10 +87,7 @@ impl Definition {
         let mut search = Search { argument: position, found: Vec::new() };
         for entry in self.tensors.iter().flat_map(|slot| slot.shape.unwrap_or_default()) {
             if let Subscript::At(term) = entry {
-                search.term(
-                    term,
-                    if matches!(term, Term::Argument { .. }) { Use::Extent } else { Use::Constant },
-                );
+                search.extent(term);
             }
         }
         let Body::Formula { forward, backward, .. } = self.body else { return false };

@@ -2,7 +2,6 @@
 
 use super::stage::Storage;
 use super::stager::{Address, Span, Stager};
-use crate::base::strides;
 use crate::index::{ArrayId, Expr, Exprs, Extent, Formula, Memo, Node};
 use crate::plan::nest::{Role, position};
 
@@ -51,17 +50,23 @@ impl Stager<'_> {
         if self.analysis.contractions.iter().all(Option::is_none) {
             kept.sort_by_key(|span| is_contiguous(span));
         }
-        let mut shape: Vec<_> = kept.iter().map(|span| span.range.longest()).collect();
+        let has_product = self.analysis.contractions.iter().any(Option::is_some);
+        let exprs = &mut self.analysis.formula.exprs;
+        // Rows that follow each other with no gap can be one loop.
+        let is_dense = self.may_shrink && !has_product;
+        let extent = |span: &&Span| match is_dense {
+            true => span.range.extent(exprs),
+            false => exprs.int(span.range.longest() as i64),
+        };
+        let mut shape = Vec::from_iter(kept.iter().map(extent));
         if let [_, .., row] = &mut shape[..]
-            && self.analysis.contractions.iter().any(Option::is_some)
+            && has_product
         {
-            *row = (self.row_stride)(*row);
+            *row = exprs.int((self.row_stride)(exprs.most(*row)) as i64);
         }
-        self.tile_address(
-            target,
-            &Vec::from_iter(kept.into_iter().zip(strides(&shape))),
-            shape.iter().product(),
-        )
+        let len = shape.iter().map(|&extent| exprs.most(extent)).product();
+        let layout = Vec::from_iter(kept.into_iter().zip(exprs.strides(&shape)));
+        self.tile_address(target, &layout, len)
     }
 
     pub(super) fn offset(&mut self, address: &Address, indices: &[Expr]) -> Expr {

@@ -40,6 +40,7 @@ pub(super) fn stage<'a>(
         axis_names: kernel.axis_names(),
         row_stride,
         adding_width,
+        may_shrink,
         addresses,
         storage,
         partials: Vec::new(),

@@ -34,6 +34,8 @@ pub struct Stager<'a> {
     pub row_stride: &'a dyn Fn(usize) -> usize,
     /// If set, a product may add straight to an output whose rows are, or may be, whole vectors of this width.
     pub adding_width: Option<usize>,
+    /// Whether tiles, and their layouts, may follow the sizes of a launch.
+    pub may_shrink: bool,
     pub addresses: IdVec<ArrayId, Option<Address>>,
     pub storage: IdVec<ArrayId, Storage>,
     pub partials: Vec<Partial>,

@@ -47,6 +47,9 @@ INLINE void store_OPxN(OP *p, OPxN x, boolxN m) { __builtin_ia32_maskstoreps256(
 INLINE u8xN load_u8xN(const u8 *p, boolxN m) {
   int on = __builtin_ia32_movmskps256((f32xN)m);
   u64 bytes = 0;
+  // A mask that depends on a size is mostly one of these.
+  if (on == 255) return *(const unaligned_u8xN *)p;
+  if (on == 15) return (u8xN)((u64)p[0] | (u64)p[1] << 8 | (u64)p[2] << 16 | (u64)p[3] << 24);
 #pragma GCC unroll 8
   for (int i = 0; i < N; i++) if (on >> i & 1) bytes |= (u64)p[i] << 8 * i;
   return (u8xN)bytes;

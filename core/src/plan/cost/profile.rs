@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use crate::base::{DType, Shape};
 use crate::index::{
     Action, ArrayId, Contraction, Expr, Formula, Node, Statement, VarSet, exact_type, first_step,
-    usual_stride, wide_parts,
+    step_along, usual_stride, wide_parts,
 };
 use crate::plan::nest::Role;
 
@@ -26,6 +26,8 @@ pub struct Access {
     /// The axes whose step is only a guess, and those on which it depends whether the element exists.
     pub irregular: VarSet,
     pub tested: VarSet,
+    /// Pairs of axes where a step along the first may be a whole turn of the second, but not at every size.
+    near_turns: Vec<[usize; 2]>,
     /// The axes that move it, by the length of their steps.
     order: SmallVec<[usize; 6]>,
 }
@@ -54,6 +56,12 @@ impl Access {
         let mut order =
             SmallVec::<[_; 6]>::from_iter((0..steps.len()).filter(|&it| steps[it] != 0));
         order.sort_by_key(|&axis| steps[axis].unsigned_abs());
+        let mut near_turns = Vec::new();
+        for pair in order.windows(2).filter(|_| exprs.is_symbolic(offset)).collect::<Vec<_>>() {
+            let (inner, outer, extent) = (pair[0], pair[1], statement.axes[pair[0]].extent);
+            let turn = step_along(exprs, offset, inner).map(|step| exprs.mul(step, extent));
+            near_turns.extend((turn != step_along(exprs, offset, outer)).then_some([outer, inner]));
+        }
         let along = |(&index, &extent)| {
             exprs.as_var(index).filter(|&it| statement.axes[it].extent == extent)
         };
@@ -65,6 +73,7 @@ impl Access {
             steps,
             irregular,
             tested: exprs.vars(inside),
+            near_turns,
             order,
         }
     }
@@ -81,6 +90,7 @@ impl Access {
     /// Whether a step along `outer` is a whole turn of `inner`, which has `extent` points.
     pub fn continues(&self, outer: usize, inner: usize, extent: usize) -> bool {
         self.steps[inner].checked_mul(extent as i64) == Some(self.steps[outer])
+            && !self.near_turns.contains(&[outer, inner])
             && !self.irregular.contains(outer)
             && !(self.irregular | self.tested).contains(inner)
     }
@@ -220,7 +230,14 @@ impl Profile {
         (kind, &domain, &roles, work.to_bits(), is_masked, has_open_rows, factors)
             .hash(&mut hasher);
         for access in reads.iter().chain([&write]) {
-            (access.elements, access.size, &access.steps, access.irregular, access.tested)
+            (
+                access.elements,
+                access.size,
+                &access.steps,
+                access.irregular,
+                access.tested,
+                &access.near_turns,
+            )
                 .hash(&mut hasher);
         }
         let fingerprint = hasher.finish();

@@ -66,12 +66,10 @@ impl Lanes {
         let (vector, lane) =
             (exprs.index(VECTOR, range.longest().div_ceil(width)), exprs.index(LANE, width));
         let var = exprs.linear(&[(vector, width as i64), (lane, 1)], 0);
-        Self {
-            range: range.clone(),
-            width,
-            var,
-            abreast: abreast.min(range.longest() / width).max(1),
-        }
+        // The vectors after the last whole block are masked, so a block should fit the shortest row.
+        let is_open = range.lens().is_none() && range.is_steady(exprs);
+        let len = if is_open { range.shortest() } else { range.longest() };
+        Self { range: range.clone(), width, var, abreast: abreast.min(len / width).max(1) }
     }
 }
 

@@ -75,7 +75,7 @@ fn a_reshape_may_cut_across_axes() {
 #[test]
 fn an_empty_reshape_leaves_its_other_extents_open() {
     assert_few_programs(1, ONE_CLASS, |x, t| {
-        x.slice(2, 0..0)?.reshape(&[t, 0])?.sum_over(&[1])? + x.mean()?
+        x.slice(2, 0..0)?.reshape(&[t, 0])?.sum_over(&[1])? + (x * x)?.mean()?
     });
 }
 

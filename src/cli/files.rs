@@ -1,4 +1,4 @@
-//! The safetensors files of `optask run`.
+//! The safetensors files of `optask run` and `optask profile`.
 
 use std::path::Path;
 

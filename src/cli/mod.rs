@@ -38,7 +38,7 @@ enum Command {
     Run(run::Run),
     /// Prints a stage of compiling an operator for given shapes
     Emit(emit::Emit),
-    /// Times an operator and its backward on random data, and counts their memory
+    /// Times an operator and its backward, on a file's tensors or random ones, and counts their memory
     Profile(profile::Profile),
     /// Times other plans for an operator's kernels, and keeps the best in the kernel cache
     Tune(tune::Tune),

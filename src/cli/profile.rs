@@ -1,13 +1,15 @@
 //! `optask profile`
 
+use std::path::PathBuf;
+
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 
 use super::emit::typed_slot;
 use super::plans::PlanFile;
-use super::{Arguments, DeviceChoice};
+use super::{Arguments, DeviceChoice, files};
 use crate::__private::{TensorType, find_operator};
-use crate::named::{Call, tensors_of};
+use crate::named::{Call, GRADIENT, Named, tensors_of};
 use crate::prelude::*;
 use crate::profile::Profiler;
 use crate::{Error, eval};
@@ -17,9 +19,15 @@ pub struct Profile {
     /// The operator
     #[arg(value_name = "OP")]
     operator: String,
-    /// The type of each tensor, as in x=f32[4,8]; the members of a list are xs.0, xs.1
+    /// A safetensors file with tensors named after the slots, as for `run`
+    #[arg(long, value_name = "FILE")]
+    inputs: Option<PathBuf>,
+    /// The type of each tensor to draw at random, as in x=f32[4,8]; the members of a list are xs.0, xs.1
     #[arg(long = "shape", value_name = "SLOT=TYPE", num_args = 1.., value_parser = typed_slot)]
     shapes: Vec<(String, TensorType)>,
+    /// Leaves the backward out
+    #[arg(long)]
+    forward: bool,
     /// Prints one JSON object
     #[arg(long)]
     json: bool,
@@ -41,9 +49,10 @@ pub struct Profile {
 impl Profile {
     pub fn execute(self) -> Result<()> {
         let profile = self.device.scope(|| {
-            let call = self.random_call()?;
+            let call = self.call(self.given()?)?;
             let function = |inputs: &[Tensor]| Ok(tensors_of(&call.with_tensors(inputs).apply()?));
-            let profiler = Profiler::new().warm_up(self.warm_up).runs(self.runs);
+            let profiler =
+                Profiler::new().warm_up(self.warm_up).runs(self.runs).backward(!self.forward);
             self.plans.scope(&call, || profiler.measure(&tensors_of(&call.tensors), function))
         })?;
         let [forward, backward] =
@@ -59,26 +68,46 @@ impl Profile {
         })
     }
 
-    /// A call that the operator accepts. Integers are mostly positions along some axis, so they are drawn
-    /// from below each extent in turn, largest first, and are all 1 if they cannot be 0.
-    fn random_call(&self) -> Result<Call> {
+    /// The tensors of `--inputs`. A file for `run` may also hold the outputs' gradients, which are drawn here.
+    fn given(&self) -> Result<Named> {
+        let Some(path) = &self.inputs else { return Ok(Named::new()) };
+        let mut given = files::read(path)?;
+        given.retain(|(name, _)| !name.starts_with(GRADIENT));
+        match self.shapes.iter().find(|(name, _)| given.iter().any(|(other, _)| other == name)) {
+            Some((name, _)) => Err(Error::message(format!(
+                "`{name}` is in `{}`, so it takes no --shape",
+                path.display()
+            ))),
+            None => Ok(given),
+        }
+    }
+
+    /// A call that the operator accepts, with random tensors beside the `given` ones. Integers are mostly
+    /// positions along some axis, so they are drawn from below each extent in turn, largest first, and are all 1
+    /// if they cannot be 0.
+    fn call(&self, given: Named) -> Result<Call> {
         let extents = self.shapes.iter().flat_map(|(_, ty)| ty.shape.iter().copied());
-        let mut ends: Vec<_> = extents.chain([self.shapes.len(), 1]).collect();
+        let extents = extents.chain(given.iter().flat_map(|(_, tensor)| tensor.shape().to_vec()));
+        let mut ends: Vec<_> = extents.chain([self.shapes.len() + given.len(), 1]).collect();
         ends.sort_unstable();
         ends.dedup();
+        let is_redrawn = self.shapes.iter().any(|(_, ty)| !ty.dtype.is_float());
         let mut first_error: Option<Error> = None;
         for integers in ends.into_iter().rev().map(|end| 0..end).chain(std::iter::once(1..2)) {
             let draw =
                 |(name, ty): &(String, TensorType)| Ok((name.clone(), random(ty, &integers)?));
+            let drawn = self.shapes.iter().map(draw);
             let call = Call {
                 operator: find_operator(&self.operator)?,
-                tensors: self.shapes.iter().map(draw).collect::<Result<_>>()?,
+                tensors: given.iter().cloned().map(Ok).chain(drawn).collect::<Result<_>>()?,
                 arguments: self.arguments.pairs.clone(),
             };
             eval(&tensors_of(&call.tensors))?;
             match eval(&tensors_of(&call.apply()?)) {
                 Ok(()) => return Ok(call),
-                Err(error @ Error::Invalid { .. }) => _ = first_error.get_or_insert(error),
+                Err(error @ Error::Invalid { .. }) if is_redrawn => {
+                    _ = first_error.get_or_insert(error)
+                }
                 Err(error) => return Err(error),
             }
         }

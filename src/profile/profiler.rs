@@ -12,6 +12,7 @@ use crate::{Error, Tensors, eval};
 pub struct Profiler {
     warm_up: usize,
     runs: usize,
+    backward: bool,
 }
 
 /// What a function costs. Times are medians, and include building the graph.
@@ -28,7 +29,7 @@ pub struct Profile {
 
 impl Default for Profiler {
     fn default() -> Self {
-        Self { warm_up: 3, runs: 15 }
+        Self { warm_up: 3, runs: 15, backward: true }
     }
 }
 
@@ -50,6 +51,12 @@ impl Profiler {
         Self { runs, ..self }
     }
 
+    /// Whether the backward follows the forward, as it does by default. Without it nothing is kept for one.
+    #[must_use]
+    pub fn backward(self, backward: bool) -> Self {
+        Self { backward, ..self }
+    }
+
     /// Computes the results of `function`, and then the gradient of each of `inputs` for a random
     /// gradient of the results, as in a network where other layers come between the two.
     #[track_caller]
@@ -66,8 +73,14 @@ impl Profiler {
             function(inputs).map(|group| group.append_to(&mut results)).map(|()| results)
         };
         eval(inputs)?;
-        let seeds = seeds(&function(inputs)?)?;
-        let run = || both_ways(inputs, &seeds, &function);
+        let seeds = if self.backward { seeds(&function(inputs)?)? } else { Vec::new() };
+        let run = || match self.backward {
+            true => both_ways(inputs, &seeds, &function),
+            false => {
+                let start = Instant::now();
+                finish(&function(inputs)?).map(|()| (start.elapsed(), Duration::ZERO))
+            }
+        };
         let (_, first) = capture(run)?;
         (0..self.warm_up).try_for_each(|_| run().map(drop))?;
         let (forward, backward) = (0..self.runs).map(|_| run()).collect::<Result<_>>()?;
@@ -100,10 +113,6 @@ fn both_ways(
     seeds: &[Option<Tensor>],
     function: &impl Fn(&[Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<(Duration, Duration)> {
-    let finish = |tensors: &[Tensor]| {
-        eval(tensors)?;
-        tensors.first().map_or(Ok(()), |tensor| tensor.device().wait())
-    };
     let (start, mut forward, mut results) = (Instant::now(), Duration::ZERO, Vec::new());
     let gradients = vjp(inputs, |inputs| {
         results = function(inputs)?;
@@ -115,6 +124,11 @@ fn both_ways(
     let gradients: Vec<_> = gradients.into_iter().flatten().collect();
     finish(&gradients)?;
     Ok((forward, if gradients.is_empty() { Duration::ZERO } else { start.elapsed() - forward }))
+}
+
+fn finish(tensors: &[Tensor]) -> Result<()> {
+    eval(tensors)?;
+    tensors.first().map_or(Ok(()), |tensor| tensor.device().wait())
 }
 
 fn median(mut times: Vec<Duration>) -> Duration {

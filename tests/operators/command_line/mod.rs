@@ -2,6 +2,7 @@
 
 mod emit;
 mod plans;
+mod profile;
 mod run;
 
 use std::io::{Seek, Write};
@@ -111,14 +112,6 @@ fn wrong_usage_exits_with_2() {
         assert!(code == 2 && stdout.is_empty() && !stderr.is_empty(), "{line}: {code} {stderr}");
     }
     assert!(output_of("--help").contains("describe"));
-}
-
-#[test]
-fn profile_prints_one_object_whose_peak_covers_both_directions() {
-    let line = output_of("profile Exp --shape x=f32[1000] --runs 1 --json");
-    let profile: serde_json::Value = serde_json::from_str(&line).unwrap();
-    assert!(["forward_ms", "backward_ms"].iter().all(|key| profile[key].as_f64().unwrap() > 0.0));
-    assert!((12_000..20_000).contains(&profile["peak_bytes"].as_u64().unwrap()), "{line}");
 }
 
 #[test]

@@ -11,6 +11,7 @@ macro_rules! pages {
 pages! {
     command_line: "../docs/command-line.md",
     distributed: "../docs/distributed.md",
+    gallery: "../docs/gallery.md",
     language: "../docs/language.md",
     loops: "../docs/loops.md",
     operators: "../docs/operators.md",

@@ -1,0 +1,102 @@
+//! Times the gallery beside PyTorch eager, forward and backward. `docs/gallery.md` has the method.
+//!
+//! ```text
+//! cargo bench -p optask-gallery -- [--python PATH] [--rounds N] [--kernels] [FILTER...]
+//! ```
+
+mod case;
+mod compare;
+mod process;
+mod report;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use optask::{Device, Error, Result};
+use optask_gallery::{ENTRIES, Size};
+
+#[derive(Parser)]
+struct Options {
+    /// Runs only the cases whose ENTRY/SPELLING contains one of these
+    #[arg(value_name = "FILTER")]
+    filters: Vec<String>,
+    /// How many turns each side takes
+    #[arg(long, value_name = "N", default_value = "3")]
+    rounds: NonZeroUsize,
+    /// The seconds that a case may take to compile and run once
+    #[arg(long, value_name = "S", default_value_t = 20)]
+    seconds: u64,
+    /// The gigabytes that a case may take
+    #[arg(long, value_name = "GB", default_value_t = 4)]
+    gigabytes: u64,
+    /// A Python that has torch and safetensors [default: installs them under target/]
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
+    /// Lists each case's kernels by time instead, with no peer, no check and no limit
+    #[arg(long)]
+    kernels: bool,
+    /// Makes this the process that serves one case, as ENTRY/SPELLING.
+    #[arg(long, hide = true)]
+    serve: Option<String>,
+    /// Cargo passes this to every benchmark.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+/// The entries that the filters leave, each with its spellings that they leave.
+fn chosen(filters: &[String]) -> Result<Vec<(&'static str, Vec<&'static str>)>> {
+    let mut chosen = Vec::new();
+    for &(entry, make) in ENTRIES {
+        let names = make(Size::Small)?.spellings.into_iter().map(|spelling| spelling.name);
+        let is_wanted = |name: &&str| {
+            let case = format!("{entry}/{name}");
+            filters.is_empty() || filters.iter().any(|filter| case.contains(filter))
+        };
+        chosen.push((entry, Vec::from_iter(names.filter(is_wanted))));
+    }
+    chosen.retain(|(_, spellings)| !spellings.is_empty());
+    match chosen.is_empty() {
+        true => Err(Error::message(format!("no case's name contains any of {filters:?}"))),
+        false => Ok(chosen),
+    }
+}
+
+/// Whether every case gave PyTorch's results within the limits.
+fn run(options: &Options) -> Result<bool> {
+    Device::Cpu.set_default()?;
+    if let Some(name) = &options.serve {
+        return case::Case::named(name)?.serve().map(|()| true);
+    }
+    let chosen = Device::Reference.scope(|| chosen(&options.filters))?;
+    if options.kernels {
+        for (entry, spellings) in chosen {
+            for name in spellings.iter().map(|spelling| format!("{entry}/{spelling}")) {
+                println!("{name}\n{}", case::Case::named(&name)?.kernels()?);
+            }
+        }
+        return Ok(true);
+    }
+    let (mut peer, mut rows) = (process::peer(options.python.as_deref())?, Vec::new());
+    println!("{}", report::heading());
+    for (entry, spellings) in chosen {
+        for row in compare::compare(entry, &spellings, &mut peer, options)? {
+            println!("{row}");
+            rows.push(row);
+        }
+    }
+    println!("\n{}", report::summary(&rows));
+    Ok(rows.iter().all(|row| row.ours.is_ok()))
+}
+
+fn main() -> ExitCode {
+    match run(&Options::parse()) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! What the tests and the benchmark know of an entry.
+
+use optask::eval;
+use optask::prelude::*;
+
+/// How large an entry's inputs are.
+#[derive(Clone, Copy, Debug)]
+pub enum Size {
+    /// As in a real model.
+    Real,
+    /// Small enough for the reference interpreter.
+    Small,
+}
+
+impl Size {
+    pub(crate) fn pick<T>(self, real: T, small: T) -> T {
+        match self {
+            Self::Real => real,
+            Self::Small => small,
+        }
+    }
+}
+
+/// Some inputs, and several ways to compute one result from them.
+pub struct Entry {
+    /// Every float among them gets a gradient.
+    pub inputs: Vec<Tensor>,
+    /// At least two.
+    pub spellings: Vec<Spelling>,
+}
+
+type Function = dyn Fn(&[Tensor]) -> Result<Tensor>;
+
+/// One way to write an entry.
+pub struct Spelling {
+    /// What sets it apart from the others.
+    pub name: &'static str,
+    function: Box<Function>,
+}
+
+impl Spelling {
+    /// Its result, not yet computed.
+    pub fn apply(&self, inputs: &[Tensor]) -> Result<Tensor> {
+        (self.function)(inputs)
+    }
+
+    /// Computes the result, and then the gradient of each float input, given that of the result in `seed`.
+    /// `between` sees the result first, and may compute it alone, as the next layer of a network would.
+    pub fn both_ways(
+        &self,
+        inputs: &[Tensor],
+        seed: &Tensor,
+        between: impl FnOnce(&Tensor) -> Result<()>,
+    ) -> Result<Vec<Tensor>> {
+        let is_float = |input: &Tensor| input.dtype().is_float();
+        let floats = Vec::from_iter(inputs.iter().filter(|input| is_float(input)).cloned());
+        let ((_, result), gradients) = value_and_grad(&floats, |floats| {
+            let mut inputs = inputs.to_vec();
+            let places = inputs.iter_mut().filter(|input| is_float(input));
+            places.zip(floats).for_each(|(place, float)| *place = float.clone());
+            let result = self.apply(&inputs)?;
+            between(&result)?;
+            Ok(((&result * seed)?.sum()?, result))
+        })?;
+        let results = [vec![result], gradients].concat();
+        eval(&results).map(|()| results)
+    }
+}
+
+/// An entry that has `N` inputs, while it gets its spellings.
+pub(crate) struct Builder<const N: usize>(Entry);
+
+pub(crate) fn entry<const N: usize>(inputs: [Tensor; N]) -> Builder<N> {
+    Builder(Entry { inputs: inputs.into(), spellings: Vec::new() })
+}
+
+impl<const N: usize> Builder<N> {
+    pub fn spelling(
+        mut self,
+        name: &'static str,
+        function: impl Fn(&[Tensor; N]) -> Result<Tensor> + 'static,
+    ) -> Self {
+        let function = Box::new(move |inputs: &[Tensor]| {
+            function(inputs.try_into().map_err(optask::Error::message)?)
+        });
+        self.0.spellings.push(Spelling { name, function });
+        self
+    }
+
+    pub fn done(self) -> Result<Entry> {
+        Ok(self.0)
+    }
+}

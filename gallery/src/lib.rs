@@ -1,0 +1,50 @@
+//! Operators from papers and libraries, written with the public API alone.
+//!
+//! Each [`Entry`] has its inputs and several spellings of one result. Its twin is the function of the same
+//! name in `twins/`, which takes the same tensors in the same order.
+
+/// Declares operators that have the same slots. Each is what it would be with the slots written after its name.
+macro_rules! with_slots {
+    ($slots:tt $($(#[$($attribute:tt)*])* pub struct $name:ident;)+) => {
+        $($(#[$($attribute)*])* pub struct $name $slots)+
+    };
+}
+
+pub mod attention;
+mod draw;
+mod entry;
+pub mod experts;
+pub mod images;
+pub mod losses;
+pub mod points;
+pub mod products;
+pub mod recurrent;
+pub mod sparse;
+
+pub use entry::{Entry, Size, Spelling};
+
+/// Makes an entry. Its inputs are the same each time.
+pub type Maker = fn(Size) -> optask::Result<Entry>;
+
+macro_rules! entries {
+    ($($module:ident: $($name:ident)+;)+) => {
+        /// Every entry, under its name.
+        pub const ENTRIES: &[(&str, Maker)] = &[$($((stringify!($name), |size| {
+            optask::seed(0);
+            fastrand::seed(0);
+            $module::$name(size)
+        }),)+)+];
+    };
+}
+
+entries! {
+    attention: sliding_window alibi soft_cap packed_attention paged_attention neighbourhood_attention;
+    recurrent: linear_attention selective_scan gated_linear_attention delta_rule advantages long_recurrence
+        forward_substitution;
+    losses: ctc transducer soft_dtw crf linear_cross_entropy;
+    sparse: sparse_product graph_attention segment_mean embedding_bag edge_scores;
+    experts: grouped_experts adapters;
+    products: matrix_chain bilinear_layer triangle_update int4_product codebook_product;
+    images: transposed_convolution grid_sample deformable_convolution cost_volume;
+    points: chamfer kernel_sum edge_convolution splats;
+}

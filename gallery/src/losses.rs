@@ -1,0 +1,237 @@
+//! Losses over sequences, and over large vocabularies.
+//!
+//! In log space, -1e30 stands for a path that cannot be taken.
+
+use optask::prelude::*;
+use optask::scan;
+
+use crate::draw::{ids, normal, weights};
+use crate::entry::{Entry, Size, entry};
+
+/// Connectionist temporal classification, as PyTorch's `ctc_loss`. Class 0 is the blank.
+#[op_task(require(T >= 1 && L >= 1), forward {
+    let label[n, s: 2 * L + 1] = if s % 2 == 1 { labels[n, s / 2].or(0) } else { 0 };
+    let skip[n, s] = if label[n, s] != label[n, s - 2].or(0) && s >= 2 { 0.0 } else { -1.0e30 };
+    let a[t, n, s] = scores[t, n, label[n, s]] + if t == 0 {
+        if s < 2 { 0.0 } else { -1.0e30 }
+    } else {
+        max(max(a[t - 1, n, s].or(0.0), a[t - 1, n, s - 1].or(-1.0e30)), a[t - 1, n, s - 2].or(0.0) + skip[n, s])
+            + ln(exp(a[t - 1, n, s].or(0.0)
+                    - max(max(a[t - 1, n, s].or(0.0), a[t - 1, n, s - 1].or(-1.0e30)), a[t - 1, n, s - 2].or(0.0) + skip[n, s]))
+                + exp(a[t - 1, n, s - 1].or(-1.0e30)
+                    - max(max(a[t - 1, n, s].or(0.0), a[t - 1, n, s - 1].or(-1.0e30)), a[t - 1, n, s - 2].or(0.0) + skip[n, s]))
+                + exp(a[t - 1, n, s - 2].or(0.0) + skip[n, s]
+                    - max(max(a[t - 1, n, s].or(0.0), a[t - 1, n, s - 1].or(-1.0e30)), a[t - 1, n, s - 2].or(0.0) + skip[n, s])))
+    };
+    let top[n] = max(|e: 2| a[T - 1, n, 2 * L - e]);
+    loss[n] = -top[n] - ln(sum(|e: 2| exp(a[T - 1, n, 2 * L - e] - top[n])));
+})]
+pub struct Ctc {
+    /// Logarithms of probabilities.
+    #[input([T, N, C])]
+    scores: Tensor,
+    #[input([N, L], int)]
+    labels: Tensor,
+    #[output([N])]
+    loss: Tensor,
+}
+
+/// One frame of the same, for `scan`.
+#[op_task(require(S == 2 * L + 1), forward {
+    let label[n, s: S] = if s % 2 == 1 { labels[n, s / 2].or(0) } else { 0 };
+    let from[n, s, b: 3] = if b < 2 || label[n, s] != label[n, s - 2].or(0) {
+        a[n, s - b].or(-1.0e30)
+    } else {
+        -1.0e30
+    };
+    let top[n, s] = detach(max(|b| from[n, s, b]));
+    next[n, s] = scores[n, label[n, s]] + top[n, s] + ln(sum(|b| exp(from[n, s, b] - top[n, s])));
+})]
+pub struct CtcFrame {
+    #[input([N, S])]
+    a: Tensor,
+    #[input([N, C])]
+    scores: Tensor,
+    #[input([N, L], int)]
+    labels: Tensor,
+    #[output([N, S])]
+    next: Tensor,
+}
+
+pub(crate) fn ctc(size: Size) -> Result<Entry> {
+    let [t, n, c, l] = size.pick([400, 32, 32, 60], [6, 2, 4, 2]);
+    entry([normal(&[t, n, c])?, Tensor::randint(&[n, l], 1..c as i64)?])
+        .spelling("recurrence", |[logits, labels]| {
+            Ctc::new(&logits.log_softmax(-1)?, labels).apply()
+        })
+        .spelling("scan", move |[logits, labels]| {
+            let start = Tensor::zeros(&[n, 1])?.pad(&[0, 0], &[0, 2 * l], -1.0e30f32)?;
+            let frame = |a, scores| Ok((CtcFrame::new(&a, &scores, labels).apply()?, ()));
+            let (a, ()) = scan(start, &logits.log_softmax(-1)?, frame)?;
+            a.slice(1, 2 * l - 1..2 * l + 1)?.log_sum_exp_over(&[1])? * -1.0
+        })
+        .done()
+}
+
+/// The sum over all paths through the lattice of RNN-T, given the scores of its two moves.
+#[op_task(require(T >= 1 && U >= 1), forward {
+    let a[n, t, u] = if t == 0 && u == 0 {
+        0.0
+    } else {
+        max(a[n, t - 1, u].or(-1.0e30) + wait[n, t - 1, u].or(0.0), a[n, t, u - 1].or(-1.0e30) + emit[n, t, u - 1].or(0.0))
+            + ln1p(exp(-abs(a[n, t - 1, u].or(-1.0e30) + wait[n, t - 1, u].or(0.0)
+                - a[n, t, u - 1].or(-1.0e30) - emit[n, t, u - 1].or(0.0))))
+    };
+    let last[n, t, u] = a[n, t, u] + wait[n, t, u];
+    loss[n] = -last[n, T - 1, U - 1];
+})]
+pub struct Lattice {
+    #[input([N, T, U])]
+    wait: Tensor,
+    #[input([N, T, U])]
+    emit: Tensor,
+    #[output([N])]
+    loss: Tensor,
+}
+
+/// Those scores, from a joint network that adds an encoder's logits to a predictor's. Class 0 is the blank.
+#[op_task(forward {
+    let z[n, t, u, c] = encoded[n, t, c] + predicted[n, u, c];
+    let top[n, t, u] = max(|c| z[n, t, u, c]);
+    let total[n, t, u] = top[n, t, u] + ln(sum(|c| exp(z[n, t, u, c] - top[n, t, u])));
+    wait[n, t, u] = z[n, t, u, 0] - total[n, t, u];
+    emit[n, t, u] = z[n, t, u, labels[n, u]] - total[n, t, u];
+})]
+pub struct Joint {
+    #[input([N, T, C])]
+    encoded: Tensor,
+    #[input([N, U, C])]
+    predicted: Tensor,
+    /// The last of each row is not used.
+    #[input([N, U], int)]
+    labels: Tensor,
+    #[output([N, T, U])]
+    wait: Tensor,
+    #[output([N, T, U])]
+    emit: Tensor,
+}
+
+pub(crate) fn transducer(size: Size) -> Result<Entry> {
+    let [n, t, u, c] = size.pick([8, 150, 40, 256], [2, 4, 3, 5]);
+    entry([normal(&[n, t, c])?, normal(&[n, u, c])?, Tensor::randint(&[n, u], 1..c as i64)?])
+        .spelling("formula", |[encoded, predicted, labels]| {
+            let (wait, emit) = Joint::new(encoded, predicted, labels).apply()?;
+            Lattice::new(&wait, &emit).apply()
+        })
+        .spelling("operators", move |[encoded, predicted, labels]| {
+            let scores = (encoded.unsqueeze(2)? + predicted.unsqueeze(1)?)?.log_softmax(-1)?;
+            let labels = labels.reshape(&[n, 1, u, 1])?.broadcast(&[n, t, u, 1])?;
+            let (wait, emit) = (scores.slice(3, 0..1)?, scores.gather(3, &labels)?);
+            Lattice::new(&wait.squeeze(3)?, &emit.squeeze(3)?).apply()
+        })
+        .done()
+}
+
+/// Soft-DTW with a smoothing of 1: a soft minimum over all alignments of two series, given each pair's cost.
+#[op_task(require(I >= 1 && J >= 1), forward {
+    let r[n, i, j] = cost[n, i, j] + if i == 0 && j == 0 {
+        0.0
+    } else {
+        min(min(r[n, i - 1, j].or(1.0e30), r[n, i, j - 1].or(1.0e30)), r[n, i - 1, j - 1].or(1.0e30))
+            - ln(exp(min(min(r[n, i - 1, j].or(1.0e30), r[n, i, j - 1].or(1.0e30)), r[n, i - 1, j - 1].or(1.0e30))
+                    - r[n, i - 1, j].or(1.0e30))
+                + exp(min(min(r[n, i - 1, j].or(1.0e30), r[n, i, j - 1].or(1.0e30)), r[n, i - 1, j - 1].or(1.0e30))
+                    - r[n, i, j - 1].or(1.0e30))
+                + exp(min(min(r[n, i - 1, j].or(1.0e30), r[n, i, j - 1].or(1.0e30)), r[n, i - 1, j - 1].or(1.0e30))
+                    - r[n, i - 1, j - 1].or(1.0e30)))
+    };
+    loss[n] = r[n, I - 1, J - 1];
+})]
+pub struct SoftDtw {
+    #[input([N, I, J])]
+    cost: Tensor,
+    #[output([N])]
+    loss: Tensor,
+}
+
+/// The squared distance from each point of one series to each of another.
+#[op_task(forward { cost[n, i, j] = sum(|d| powi(a[n, i, d] - b[n, j, d], 2)); })]
+pub struct SquaredDistances {
+    #[input([N, I, D])]
+    a: Tensor,
+    #[input([N, J, D])]
+    b: Tensor,
+    #[output([N, I, J])]
+    cost: Tensor,
+}
+
+pub(crate) fn soft_dtw(size: Size) -> Result<Entry> {
+    let shape = size.pick([32, 128, 16], [2, 4, 3]);
+    entry([weights(&shape, shape[2])?, weights(&shape, shape[2])?])
+        .spelling("differences", |[a, b]| {
+            SoftDtw::new(&SquaredDistances::new(a, b).apply()?).apply()
+        })
+        .spelling("product", |[a, b]| {
+            let norms = |x: &Tensor, axis| (x * x)?.sum_over(&[2])?.unsqueeze(axis);
+            let products = (a.matmul(&b.transpose(1, 2)?)? * 2.0)?;
+            SoftDtw::new(&((norms(a, 2)? + norms(b, 1)?)? - products)?).apply()
+        })
+        .done()
+}
+
+/// One step of the forward algorithm of a linear-chain CRF, as in `pytorch-crf`.
+#[op_task(forward {
+    let top[n, j] = max(|i| a[n, i] + moves[i, j]);
+    next[n, j] = scores[n, j] + top[n, j] + ln(sum(|i| exp(a[n, i] + moves[i, j] - top[n, j])));
+})]
+pub struct CrfStep {
+    #[input([N, K])]
+    a: Tensor,
+    #[input([N, K])]
+    scores: Tensor,
+    #[weight([K, K])]
+    moves: Tensor,
+    #[output([N, K])]
+    next: Tensor,
+}
+
+pub(crate) fn crf(size: Size) -> Result<Entry> {
+    let [t, n, k] = size.pick([128, 32, 48], [4, 2, 3]);
+    entry([normal(&[t, n, k])?, normal(&[k, k])?])
+        .spelling("formula", move |[scores, moves]| {
+            let step = |a, scores| Ok((CrfStep::new(&a, &scores, moves).apply()?, ()));
+            scan(Tensor::zeros(&[n, k])?, scores, step)?.0.log_sum_exp_over(&[1])
+        })
+        .spelling("operators", move |[scores, moves]| {
+            let (a, ()) = scan(Tensor::zeros(&[n, k])?, scores, |a, scores| {
+                Ok((((a.unsqueeze(2)? + moves)?.log_sum_exp_over(&[1])? + scores)?, ()))
+            })?;
+            a.log_sum_exp_over(&[1])
+        })
+        .done()
+}
+
+/// A language model's last layer with its loss, as in Liger Kernel and Cut Cross-Entropy.
+#[op_task(forward {
+    let z[n, v] = sum(|d| x[n, d] * w[v, d]);
+    let top[n] = max(|v| z[n, v]);
+    loss[] = mean(|n| top[n] + ln(sum(|v| exp(z[n, v] - top[n]))) - z[n, targets[n]]);
+})]
+pub struct LinearCrossEntropy {
+    #[input([N, D])]
+    x: Tensor,
+    #[weight([V, D])]
+    w: Tensor,
+    #[input([N], int)]
+    targets: Tensor,
+    #[output([])]
+    loss: Tensor,
+}
+
+pub(crate) fn linear_cross_entropy(size: Size) -> Result<Entry> {
+    let [n, d, v] = size.pick([1024, 256, 32_000], [4, 3, 7]);
+    entry([normal(&[n, d])?, weights(&[v, d], d)?, ids(&[n], v)?])
+        .spelling("formula", |[x, w, targets]| LinearCrossEntropy::new(x, w, targets).apply())
+        .spelling("operators", |[x, w, targets]| x.linear(w, None)?.cross_entropy(targets))
+        .done()
+}

@@ -1,0 +1,160 @@
+//! Point clouds and splats.
+
+use optask::prelude::*;
+
+use crate::draw::{ids, normal, weights};
+use crate::entry::{Entry, Size, entry};
+
+with_slots! {
+    {
+        #[input([B, N, 3])] a: Tensor,
+        #[input([B, M, 3])] b: Tensor,
+        #[output([B])] loss: Tensor,
+    }
+
+    /// The Chamfer distance, as in PyTorch3D: from each point to the nearest of the other cloud, both ways.
+    #[op_task(forward {
+        let gap[c, n, m] = sum(|d| powi(a[c, n, d] - b[c, m, d], 2));
+        loss[c] = mean(|n| min(|m| gap[c, n, m])) + mean(|m| min(|n| gap[c, n, m]));
+    })]
+    pub struct ChamferByMin;
+
+    /// The same, finding the nearest points first.
+    #[op_task(forward {
+        let in_b[c, n] = argmin(|m| sum(|d| powi(a[c, n, d] - b[c, m, d], 2)));
+        let in_a[c, m] = argmin(|n| sum(|d| powi(a[c, n, d] - b[c, m, d], 2)));
+        loss[c] = mean(|n| sum(|d| powi(a[c, n, d] - b[c, in_b[c, n], d], 2)))
+            + mean(|m| sum(|d| powi(a[c, in_a[c, m], d] - b[c, m, d], 2)));
+    })]
+    pub struct ChamferByNearest;
+}
+
+pub(crate) fn chamfer(size: Size) -> Result<Entry> {
+    let shape = size.pick([4, 2048, 3], [2, 5, 3]);
+    entry([normal(&shape)?, normal(&shape)?])
+        .spelling("min", |[a, b]| ChamferByMin::new(a, b).apply())
+        .spelling("nearest", |[a, b]| ChamferByNearest::new(a, b).apply())
+        .done()
+}
+
+/// A Gaussian kernel matrix times a signal, the first example of KeOps.
+#[op_task(forward { y[i, e] = sum(|j| exp(-sum(|d| powi(a[i, d] - b[j, d], 2))) * signal[j, e]); })]
+pub struct KernelSum {
+    #[input([I, D])]
+    a: Tensor,
+    #[input([J, D])]
+    b: Tensor,
+    #[input([J, E])]
+    signal: Tensor,
+    #[output([I, E])]
+    y: Tensor,
+}
+
+pub(crate) fn kernel_sum(size: Size) -> Result<Entry> {
+    let [n, e] = size.pick([4096, 4], [5, 2]);
+    entry([normal(&[n, 3])?, normal(&[n, 3])?, normal(&[n, e])?])
+        .spelling("formula", |[a, b, signal]| KernelSum::new(a, b, signal).apply())
+        .spelling("operators", |[a, b, signal]| {
+            let gap = (a.unsqueeze(1)? - b)?;
+            (-(&gap * &gap)?.sum_over(&[2])?)?.exp()?.matmul(signal)
+        })
+        .done()
+}
+
+with_slots! {
+    {
+        #[input([N, C])] x: Tensor,
+        #[input([N, K], int)] near: Tensor,
+        /// For the point itself.
+        #[weight([O, C])] u: Tensor,
+        /// For the way to its neighbour.
+        #[weight([O, C])] w: Tensor,
+        #[output([N, O])] y: Tensor,
+    }
+
+    /// The edge convolution of DGCNN, with a mean over the neighbours.
+    #[op_task(forward {
+        y[n, o] = mean(|k| tanh(sum(|c| u[o, c] * x[n, c] + w[o, c] * (x[near[n, k], c] - x[n, c]))));
+    })]
+    pub struct EdgeConvolutionInline;
+
+    /// The same, projecting each point before it is gathered.
+    #[op_task(forward {
+        let own[n, o] = sum(|c| (u[o, c] - w[o, c]) * x[n, c]);
+        let sent[n, o] = sum(|c| w[o, c] * x[n, c]);
+        y[n, o] = mean(|k| tanh(own[n, o] + sent[near[n, k], o]));
+    })]
+    pub struct EdgeConvolutionProjected;
+}
+
+pub(crate) fn edge_convolution(size: Size) -> Result<Entry> {
+    let [n, k, c] = size.pick([8192, 20, 64], [5, 2, 3]);
+    entry([normal(&[n, c])?, ids(&[n, k], n)?, weights(&[c, c], 2 * c)?, weights(&[c, c], 2 * c)?])
+        .spelling("inline", |[x, near, u, w]| EdgeConvolutionInline::new(x, near, u, w).apply())
+        .spelling("projected", |[x, near, u, w]| {
+            EdgeConvolutionProjected::new(x, near, u, w).apply()
+        })
+        .done()
+}
+
+with_slots! {
+    {
+        /// In pixels. The splats are sorted, nearest first.
+        #[input([G, 2])] centre: Tensor,
+        /// The three distinct entries of the inverse of each covariance.
+        #[input([G, 3])] conic: Tensor,
+        #[input([G])] opacity: Tensor,
+        #[input([G, C])] colour: Tensor,
+        #[output([side, side, C])] y: Tensor,
+        #[arg] side: usize,
+    }
+
+    /// The compositing of 3D Gaussian Splatting, with the light that is left as a recurrence.
+    #[op_task(forward {
+        let u[i: side, g] = float(i) - centre[g, 0];
+        let v[j: side, g] = float(j) - centre[g, 1];
+        let alpha[i, j, g] = opacity[g] * exp(-0.5 * (conic[g, 0] * u[i, g] * u[i, g] + conic[g, 2] * v[j, g] * v[j, g])
+            - conic[g, 1] * u[i, g] * v[j, g]);
+        let light[i, j, g: G] = light[i, j, g - 1].or(1.0) * (1.0 - alpha[i, j, g - 1].or(0.0));
+        y[i, j, c] = sum(|g| light[i, j, g] * alpha[i, j, g] * colour[g, c]);
+    })]
+    pub struct SplatsByRecurrence;
+
+    /// The same, with that light as the product that the paper writes.
+    #[op_task(forward {
+        let u[i: side, g] = float(i) - centre[g, 0];
+        let v[j: side, g] = float(j) - centre[g, 1];
+        let alpha[i, j, g] = opacity[g] * exp(-0.5 * (conic[g, 0] * u[i, g] * u[i, g] + conic[g, 2] * v[j, g] * v[j, g])
+            - conic[g, 1] * u[i, g] * v[j, g]);
+        y[i, j, c] = sum(|g| colour[g, c] * alpha[i, j, g] * prod(|f: 0..g| 1.0 - alpha[i, j, f]));
+    })]
+    pub struct SplatsByProduct;
+
+    /// The same, from the back: each splat is laid over those behind it.
+    #[op_task(require(G >= 1), forward {
+        let u[i: side, g] = float(i) - centre[g, 0];
+        let v[j: side, g] = float(j) - centre[g, 1];
+        let alpha[i, j, g] = opacity[g] * exp(-0.5 * (conic[g, 0] * u[i, g] * u[i, g] + conic[g, 2] * v[j, g] * v[j, g])
+            - conic[g, 1] * u[i, g] * v[j, g]);
+        let over[g, i, j, c] = alpha[i, j, g] * colour[g, c] + (1.0 - alpha[i, j, g]) * over[g + 1, i, j, c].or(0.0);
+        y[i, j, c] = over[0, i, j, c];
+    })]
+    pub struct SplatsFromTheBack;
+}
+
+pub(crate) fn splats(size: Size) -> Result<Entry> {
+    let [side, g] = size.pick([64, 1024], [3, 5]);
+    let centre = Tensor::uniform(&[g, 2], 0.0, side as f32)?;
+    let conic = (Tensor::uniform(&[g, 3], 0.01, 0.02)? * Tensor::new([1f32, 0.3, 1.0])?)?;
+    entry([centre, conic, Tensor::uniform(&[g], 0.05, 0.5)?, Tensor::rand(&[g, 3])?])
+        .spelling("recurrence", move |[at, conic, opacity, colour]| {
+            SplatsByRecurrence::new(at, conic, opacity, colour, side).apply()
+        })
+        .spelling("product", move |[at, conic, opacity, colour]| {
+            SplatsByProduct::new(at, conic, opacity, colour, side).apply()
+        })
+        .spelling("back", move |[at, conic, opacity, colour]| {
+            SplatsFromTheBack::new(at, conic, opacity, colour, side).apply()
+        })
+        .done()
+}

@@ -1,0 +1,75 @@
+"""PyTorch's side of the benchmark. It answers each line of its input with a line of numbers.
+
+load ENTRY FILE   takes the inputs and the result's gradient; answers with the peak of memory
+compare FILE      answers with how far those results and gradients are from the twin's
+time              answers with the seconds of the forward, and of both directions
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import torch
+import twins
+from safetensors.torch import load
+from torch import Tensor
+from torch.profiler import ProfilerActivity, profile
+
+TURN_SECONDS = 0.15
+
+
+def read(path: str) -> list[Tensor]:
+    tensors = load(Path(path).read_bytes())
+    # The copies are aligned, as PyTorch's own tensors are.
+    return [tensors[str(position)].clone() for position in range(len(tensors))]
+
+
+class Entry:
+    def __init__(self, name: str, path: str) -> None:
+        self.twin = getattr(twins, name)
+        *self.inputs, self.seed = read(path)
+        self.floats = [x.requires_grad_() for x in self.inputs if x.is_floating_point()]
+        with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+            self.expected, _ = self.step()
+        held = self.peak_bytes = sum(x.nbytes for x in [*self.inputs, self.seed])
+        events = profiler.profiler.kineto_results.events()
+        changes = ((event.start_ns(), event.nbytes()) for event in events if event.nbytes())
+        for _, change in sorted(changes):
+            held += change
+            self.peak_bytes = max(self.peak_bytes, held)
+
+    def step(self) -> tuple[list[Tensor], tuple[float, float]]:
+        start = time.perf_counter()
+        result = self.twin(*self.inputs)
+        forward = time.perf_counter() - start
+        gradients = torch.autograd.grad(result, self.floats, self.seed)
+        return [result.detach(), *gradients], (forward, time.perf_counter() - start)
+
+    def turn(self) -> tuple[float, float]:
+        times: list[tuple[float, float]] = []
+        deadline = time.perf_counter() + TURN_SECONDS
+        while time.perf_counter() < deadline:
+            times.append(self.step()[1])
+        return sorted(times, key=lambda pair: pair[1])[len(times) // 2]
+
+    def error(self, found: list[Tensor]) -> float:
+        if [x.shape for x in found] != [x.shape for x in self.expected]:
+            return float("inf")
+        pairs = zip(found, self.expected, strict=True)
+        return torch.stack([(a - b).abs().max() / b.abs().max() for a, b in pairs]).max().item()
+
+
+def main() -> None:
+    for line in sys.stdin:
+        command, _, rest = line.rstrip("\n").partition(" ")
+        if command == "load":
+            entry = Entry(*rest.split(" ", 1))
+            print(entry.peak_bytes, flush=True)
+        elif command == "compare":
+            print(entry.error(read(rest)), flush=True)
+        else:
+            print(*entry.turn(), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -61,6 +61,19 @@ fn time_saving_flags() -> &'static [&'static str] {
         // Our own passes know the bounds of indices, and have made the vectors.
         "-fno-tree-vrp",
         "-fno-tree-vectorize",
+        // They have also merged equal values, and moved them out of loops.
+        "-fno-tree-pre",
+        "-fno-code-hoisting",
+        "-fno-gcse",
+        "-fno-rerun-cse-after-loop",
+        // These find nothing in vector code, and a processor orders instructions by itself.
+        "-fno-tree-loop-distribute-patterns",
+        "-fno-store-merging",
+        "-fno-tree-tail-merge",
+        "-fno-crossjumping",
+        "-fno-dse",
+        #[cfg(target_arch = "x86_64")]
+        "-fno-schedule-insns2",
         // Allocating registers loop by loop is slow, and spills constants that a loop shares with its ends.
         "-fira-region=one",
         "-fno-use-linker-plugin",

@@ -65,6 +65,17 @@ INLINE f16xN to_f16_f32xN(f32xN x) {
   return __builtin_convertvector(y | ((x != x) & 0x200) | ((i32xN)x >> 16 & 0x8000), f16xN);
 }
 
+//# to_f32_bf16xN if avx2 8
+INLINE f32xN to_f32_bf16xN(bf16xN x) {
+#ifdef __clang__
+  return (f32xN)(__builtin_convertvector(x, u32xN) << 16);
+#else
+  // GCC would widen each half by itself.
+  typedef short words __attribute__((vector_size(16)));
+  return (f32xN)((u32xN)__builtin_ia32_pmovzxwd256((words)x) << 16);
+#endif
+}
+
 //# to_f32_bf16xN
 INLINE f32xN to_f32_bf16xN(bf16xN x) { return (f32xN)(__builtin_convertvector(x, u32xN) << 16); }
 
@@ -96,6 +107,17 @@ INLINE u8xN to_u8_f32xN(f32xN x) {
 //# to_u8_i32xN
 // GCC changes a width by more than a factor of two lane by lane, so bytes go through 16 bits.
 INLINE u8xN to_u8_i32xN(i32xN x) { return __builtin_convertvector(__builtin_convertvector(x, f16xN), u8xN); }
+
+//# to_i32_u8xN if avx2 8
+INLINE i32xN to_i32_u8xN(u8xN x) {
+#ifdef __clang__
+  return __builtin_convertvector(x, i32xN);
+#else
+  // GCC would widen each half by itself.
+  typedef char bytes __attribute__((vector_size(16)));
+  return __builtin_ia32_pmovzxbd256((bytes)(i64x2){(i64)x});
+#endif
+}
 
 //# to_i32_u8xN
 INLINE i32xN to_i32_u8xN(u8xN x) { return __builtin_convertvector(__builtin_convertvector(x, f16xN), i32xN); }

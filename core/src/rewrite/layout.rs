@@ -16,13 +16,21 @@ pub fn follow_inputs(Whole { formula, .. }: &mut Whole, _: &Model) {
     }
     let mut is_output = formula.arrays.map(|_| false);
     formula.outputs.iter().for_each(|&output| is_output[output] = true);
+    let mut maps = formula.arrays.map(|_| None);
+    for (position, statement) in formula.statements.iter().enumerate() {
+        if statement.action == Action::Define && !is_output[statement.target] {
+            maps[statement.target] = Some(position);
+        }
+    }
     for position in 0..formula.statements.len() {
         let target = formula.statements[position].target;
         if !is_output[target]
             && let Some(order) = order_of_inputs(formula, position)
             && readers[target].iter().all(|&reader| {
                 let is_fixed = is_output[formula.statements[reader].target];
-                suits(formula, reader, is_fixed, target, order[order.len() - 1])
+                // A later map that is free to follow this one has no say.
+                let will_follow = |array: ArrayId| maps[array].is_some_and(|at| at > position);
+                suits(formula, reader, is_fixed, &will_follow, target, order[order.len() - 1])
             })
         {
             permute(formula, position, &readers[target], &order);
@@ -50,6 +58,7 @@ fn suits(
     formula: &mut Formula,
     reader: usize,
     is_fixed: bool,
+    will_follow: &dyn Fn(ArrayId) -> bool,
     array: ArrayId,
     axis: usize,
 ) -> bool {
@@ -57,7 +66,7 @@ fn suits(
     let others = profile
         .reads
         .iter()
-        .filter(|read| read.array != array)
+        .filter(|read| read.array != array && !will_follow(read.array))
         .chain(is_fixed.then_some(&profile.write));
     let others = Vec::from_iter(others.filter(|other| other.elements >= elements));
     let agrees = |read: &Access| {

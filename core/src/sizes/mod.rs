@@ -15,7 +15,7 @@ mod windows;
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 pub use formulas::{Formulas, Misfit};
@@ -26,14 +26,14 @@ use crate::graph::{LARGEST_SMALL, Recipe, ValueId};
 use crate::index::{Expr, Exprs, Interval, Memo, Node};
 use equations::{Equations, GraphSizes};
 
-/// Sizes up to this are too small for finer classes to be worth their compilations. A batch is the exception: it is
-/// shared out among threads, and seldom changes.
+/// Sizes up to this are too small for finer classes to be worth their compilations. A batch is an exception: it is
+/// shared out among threads, and seldom changes. So are the sides of an image, where the plan's errors multiply.
 const FIRST_CLASS: i64 = 16;
 
 /// The sizes that share a program with `size`, which is not small: those up to the next power of two.
-fn class_of(size: i64, is_batch: bool) -> Interval {
+fn class_of(size: i64, is_fine: bool) -> Interval {
     match (size as u64).next_power_of_two() as i64 {
-        ..=FIRST_CLASS if !is_batch => Interval { min: LARGEST_SMALL as i64 + 1, max: FIRST_CLASS },
+        ..=FIRST_CLASS if !is_fine => Interval { min: LARGEST_SMALL as i64 + 1, max: FIRST_CLASS },
         max => Interval { min: max / 2 + 1, max },
     }
 }
@@ -74,6 +74,8 @@ pub struct Sizes<'a> {
     nested: &'a Nested<'a>,
     equations: Equations,
     graphs: Vec<GraphSizes>,
+    /// The unknowns that are two neighbouring extents of an input, after its first.
+    sides: FxHashSet<usize>,
     /// The classes that have been narrowed, by their unknowns.
     classes: FxHashMap<usize, Interval>,
     /// The unknown behind each size parameter of the latest pattern.
@@ -82,8 +84,23 @@ pub struct Sizes<'a> {
 
 impl<'a> Sizes<'a> {
     pub fn of(nested: &'a Nested<'a>) -> Self {
-        let (equations, graphs) = Equations::solve(nested);
-        Self { nested, equations, graphs, classes: FxHashMap::default(), parameters: Vec::new() }
+        let (mut equations, graphs) = Equations::solve(nested);
+        let mut sides = FxHashSet::default();
+        for pair in graphs[0].leaves.iter().flat_map(|extents| extents.windows(2).skip(1)) {
+            let unknowns = &mut equations.unknowns;
+            let pair = [pair[0], pair[1]].map(|size| unknowns.resolve(size));
+            if let [Some(rows), Some(columns)] = pair.map(|size| unknowns.index(size)) {
+                sides.extend([rows, columns]);
+            }
+        }
+        Self {
+            nested,
+            equations,
+            graphs,
+            sides,
+            classes: FxHashMap::default(),
+            parameters: Vec::new(),
+        }
     }
 
     /// Makes every size a constant.
@@ -100,12 +117,9 @@ impl<'a> Sizes<'a> {
     }
 
     fn class(&self, unknown: usize) -> Interval {
-        let own = || {
-            class_of(
-                self.equations.unknowns.values[unknown],
-                self.equations.unknowns.is_batch(unknown),
-            )
-        };
+        let unknowns = &self.equations.unknowns;
+        let is_fine = || unknowns.is_batch(unknown) || self.sides.contains(&unknown);
+        let own = || class_of(unknowns.values[unknown], is_fine());
         self.classes.get(&unknown).copied().unwrap_or_else(own)
     }
 

@@ -43,7 +43,7 @@ impl Unknowns {
     }
 
     /// Which unknown `size` is, if it is a bare one.
-    fn index(&self, size: Expr) -> Option<usize> {
+    pub fn index(&self, size: Expr) -> Option<usize> {
         if let Node::Parameter { index, .. } = *self.exprs.node(size) { Some(index) } else { None }
     }
 

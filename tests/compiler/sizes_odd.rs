@@ -1,6 +1,7 @@
 //! Less usual programs over symbolic sizes: ranges that depend on extents, odd views, and sizes that coincide.
 
 use optask::__private::middle::{Planning, Plans, with_planning};
+use optask::ops::Conv2d;
 use optask::prelude::*;
 use optask::{compilations, eval, repeat};
 
@@ -60,6 +61,34 @@ fn ranges_and_indices_may_depend_on_extents() {
     assert_few_programs(1, ONE_CLASS, |x, _| Smeared::new(x).apply());
     assert_few_programs(1, ONE_CLASS, |x, _| Diagonals::new(x).apply());
     assert_few_programs(2, ONE_CLASS, |x, _| AdaptivePool::new(x).apply());
+}
+
+/// Its reads pass the end of a row at different places, and that of the last row altogether.
+#[op_task(forward {
+    let far[r: R, i: T] = x[r, i + 9].or(0.5) * x[r + 1, (i + 30) / 2].or(2.0) + x[r, 3 * i].or(1.0);
+    y[r, i] = far[r, i] + sum(|j| x[r + 2, j + 3].or(0.25) * far[r, j]) + sum(|k| x[k, i + k].or(0.0));
+})]
+struct PastTheEnd {
+    #[input([R, T])]
+    x: Tensor,
+    #[output([R, T])]
+    y: Tensor,
+}
+
+#[test]
+fn reads_may_pass_the_end_of_a_row_of_any_length() {
+    for length in [17, 24, 29, 32] {
+        agree(&[&[6, length]], |x| PastTheEnd::new(&x[0]).apply());
+    }
+}
+
+#[test]
+fn windows_are_packed_from_rows_of_any_length() {
+    for (stride, side) in [(1, 5), (1, 7), (2, 17), (2, 26), (2, 31)] {
+        agree(&[&[1, 4, side, side], &[16, 4, 3, 3]], |x| {
+            Conv2d::new(&x[0], &x[1]).stride([stride; 2]).pad([1; 2]).apply()
+        });
+    }
 }
 
 #[test]

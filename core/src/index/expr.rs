@@ -345,6 +345,7 @@ impl Exprs {
             }
             Node::Load { .. } | Node::Detach(_) => 0,
             _ if self.as_scaled(expr).is_some() => 1,
+            &Node::Binary(BinaryOp::Div, _, root) if self.is_root_of_size(root) => 1,
             Node::Binary(BinaryOp::Rem, ..) if self.kind(expr) == Kind::Float => 24,
             Node::Binary(BinaryOp::Div | BinaryOp::Rem, ..) | Node::Unary(Sqrt | Rsqrt, _) => 4,
             Node::Unary(op, _) if !matches!(op, Neg | Not | Abs | Floor | Ceil | Round | IsNan) => {
@@ -352,6 +353,12 @@ impl Exprs {
             }
             _ => 1,
         }
+    }
+
+    /// Whether `expr` is like `sqrt(float(D))`. A division by it is written as a product.
+    pub fn is_root_of_size(&self, expr: Expr) -> bool {
+        let Node::Unary(UnaryOp::Sqrt, square) = *self.node(expr) else { return false };
+        matches!(*self.node(square), Node::Convert(_, size) if self.is_divisor(size))
     }
 
     /// The cost of all distinct nodes under `roots`.

@@ -15,7 +15,11 @@ pub fn boundaries(exprs: &mut Exprs, roots: &[Expr]) -> Vec<Expr> {
     let mut found = exprs.reachable(roots);
     found.retain(|&node| !exprs.reads_memory(node) && slack(exprs, node).is_some());
     let mut found: Vec<_> = found.into_iter().flat_map(|one| [one, exprs.not(one)]).collect();
-    found.retain(|&one| slack(exprs, one).is_some_and(|at| exprs.bounds(at).min < -NARROWEST));
+    // Intervals would set the least size against the greatest index, and so take any padding for wide.
+    found.retain(|&one| {
+        let slack = slack(exprs, one).map(|at| exprs.at_greatest_sizes(at));
+        slack.is_some_and(|at| exprs.bounds(at).min < -NARROWEST)
+    });
     found.sort_unstable();
     found.dedup();
     found

@@ -209,6 +209,17 @@ impl Exprs {
         })
     }
 
+    /// `root` as it is planned for: with each size parameter at the top of its class.
+    pub fn at_greatest_sizes(&mut self, root: Expr) -> Expr {
+        if !self.is_symbolic(root) {
+            return root;
+        }
+        self.rewrite(root, &mut Memo::default(), &mut |exprs, node| match *node {
+            Node::Parameter { bounds, .. } => Some(exprs.int(bounds.max)),
+            _ => None,
+        })
+    }
+
     /// Copies `root` here, as it is, from another arena.
     pub fn copy(&mut self, source: &Self, root: Expr) -> Expr {
         match source.as_int(root) {

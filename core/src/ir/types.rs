@@ -39,6 +39,11 @@ impl Scope {
         Self { space: Space::Global, tag: Some("stream".into()) }
     }
 
+    /// Memory of one thread, with a vector of unused memory at each end.
+    pub fn padded() -> Self {
+        Self { space: Space::Global, tag: Some("padded".into()) }
+    }
+
     /// The shared memory whose size is given at launch.
     pub fn dynamic_shared() -> Self {
         Self { space: Space::Shared, tag: Some("dyn".into()) }

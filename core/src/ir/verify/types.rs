@@ -3,7 +3,7 @@
 use super::{Check, Fault, MAX_BUFFER_LEN, Verifier, require};
 use crate::base::DType::{self, BF16, Bool, F16, F32, I32, I64};
 use crate::base::{BinaryOp, ReduceOp, Scalar, UnaryOp};
-use crate::ir::{Op, Space, Stmt, Type, Var};
+use crate::ir::{Op, Scope, Space, Stmt, Type, Var};
 
 const WRONG_OPERAND: &str = "the operation does not take this element type";
 const WRONG_RESULT: &str = "the result has the wrong type";
@@ -132,8 +132,11 @@ impl Verifier<'_> {
         require(callee.params.len() == args.len(), "the number of arguments is wrong")?;
         for (param, &arg) in callee.params.iter().zip(args) {
             let given = self.ty(arg);
-            let lends = param.is_read_only()
-                && param.scope() == given.scope()
+            let forgets_padding = given.scope() == Some(&Scope::padded())
+                && param.scope() == Some(&Space::Global.into());
+            let lends = given.scope().is_some()
+                && (param.is_read_only() || !given.is_read_only())
+                && (param.scope() == given.scope() || forgets_padding)
                 && param.dtype() == given.dtype();
             if param != given && !lends {
                 return Err(Fault::Var(arg, "does not have the type of the parameter"));

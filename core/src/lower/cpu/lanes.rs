@@ -1,6 +1,7 @@
 //! Runs one loop a vector at a time.
 
 use crate::base::{BinaryOp, DType};
+use crate::index::Expr;
 use crate::ir::{LoopKind, Var};
 use crate::lower::writer::Writer;
 use crate::plan::cpu::work::{LANE, Lanes, VECTOR};
@@ -10,19 +11,22 @@ pub struct Block<'a> {
     pub lanes: &'a Lanes,
     pub first: Var,
     pub count: usize,
+    /// Whether it is one of the whole blocks that come first.
+    pub is_leading: bool,
     /// Whether some lanes may lie past the end of the loop.
-    masked: bool,
+    pub masked: bool,
 }
 
 impl Lanes {
-    /// Runs `body` for whole blocks, and then for the vectors that are left, one by one.
+    /// Runs `body` for the whole blocks in the first `leading` steps, and then for the vectors that are left, one by one.
     pub fn for_each_block(
         &self,
         writer: &mut Writer,
+        leading: Expr,
         mut body: impl FnMut(&mut Writer, &Block<'_>),
     ) {
         let (exprs, size) = (&mut writer.exprs, self.width * self.abreast);
-        let blocks = exprs.quotient(self.range.len, size as i64);
+        let blocks = exprs.quotient(leading, size as i64);
         let done = exprs.linear(&[(blocks, self.abreast as i64)], 0);
         let rounded_up = exprs.linear(&[(self.range.len, 1)], self.width as i64 - 1);
         let vectors = exprs.quotient(rounded_up, self.width as i64);
@@ -30,16 +34,25 @@ impl Lanes {
             let (start, end) = (writer.int(0), writer.index(blocks));
             writer.count("block", LoopKind::Serial, start, end, |writer, block| {
                 let first = writer.ir.binary_int(BinaryOp::Mul, block, self.abreast as i64);
-                body(writer, &Block { lanes: self, first, count: self.abreast, masked: false });
+                body(
+                    writer,
+                    &Block {
+                        lanes: self,
+                        first,
+                        count: self.abreast,
+                        is_leading: true,
+                        masked: false,
+                    },
+                );
             });
         }
         if !self.range.is_multiple_of(size) {
             let (start, end, masked) =
                 (writer.index(done), writer.index(vectors), !self.range.is_multiple_of(self.width));
             let mut rest = |writer: &mut Writer, first| {
-                body(writer, &Block { lanes: self, first, count: 1, masked })
+                body(writer, &Block { lanes: self, first, count: 1, is_leading: false, masked })
             };
-            if self.abreast > 1 {
+            if self.abreast > 1 || leading != self.range.len {
                 return writer.count("rest", LoopKind::Serial, start, end, rest);
             }
             // The C compiler would take a loop for as hot as the one before it, and share out registers evenly.

@@ -11,7 +11,7 @@ use super::writer::Writer;
 use super::writer::Written;
 use crate::base::{DType, Result};
 use crate::index::Statement;
-use crate::ir::{Space, Var};
+use crate::ir::{Scope, Space, Type, Var};
 use crate::plan::cpu::work::{Tasks, Work};
 use crate::plan::stages::stage::Storage;
 use crate::plan::{Binding, Bindings, CACHE_LINE};
@@ -28,9 +28,13 @@ pub fn write(name: &str, tasks: &Tasks, bindings: &Bindings) -> Result<Written> 
             && tasks.aliases.iter().all(|&(tile, _)| tile != buffer)
         {
             let array = &tiled.formula.arrays[buffer];
-            let pointer = writer.param(&array.name, array.dtype, true, Binding::Scratch(scratch));
+            // A line lies before the first tile, and after each.
+            scratch = scratch.max(CACHE_LINE);
+            let ty = Type::Pointer { dtype: array.dtype, scope: Scope::padded(), writable: true };
+            writer.bindings.push(Binding::Scratch(scratch));
+            let pointer = writer.ir.param(&array.name, ty);
             writer.buffers.insert(buffer, pointer);
-            scratch += (len * array.dtype.size()).next_multiple_of(CACHE_LINE);
+            scratch += (len * array.dtype.size()).next_multiple_of(CACHE_LINE) + CACHE_LINE;
         }
     }
     for &(tile, spent) in &tasks.aliases {

@@ -7,16 +7,27 @@ use crate::index::{Expr, Exprs, Interval};
 use crate::ir::{LoopKind, Space, Stmt, Var};
 use crate::lower::writer::Writer;
 use crate::plan::CACHE_LINE;
-use crate::plan::cpu::work::{Ahead, Lanes, Masked, VECTOR, VectorNest};
-use crate::plan::nest::{Loop, Nest, Role};
+use crate::plan::cpu::work::{Ahead, Interior, LANE, Lanes, Masked, VECTOR, VectorNest};
+use crate::plan::nest::{Loop, Nest, Role, Write};
 
 /// `check` has the status and the code through which a check reports.
 pub fn write(writer: &mut Writer, planned: &VectorNest, check: Option<(Var, Var)>) {
-    let VectorNest { nest, masked, lanes, restarts, ahead } = planned;
+    let VectorNest { nest, masked, interior, overruns, lanes, restarts, ahead } = planned;
     let variants = masked.iter().flat_map(|masked| masked.within.iter().chain([&masked.beyond]));
+    let variants = variants.chain(interior.iter().map(|it| &it.nest));
     let roots = variants.chain([nest]).flat_map(Nest::roots).collect();
-    let (masked, lanes) = (masked.as_ref(), lanes.as_ref());
-    let own = NestWriter { nest, masked, roots, lanes, restarts, ahead, check };
+    let (masked, interior, lanes) = (masked.as_ref(), interior.as_ref(), lanes.as_ref());
+    let own = NestWriter {
+        nest,
+        masked,
+        interior,
+        overruns: *overruns,
+        roots,
+        lanes,
+        restarts,
+        ahead,
+        check,
+    };
     let condition = nest.only_if.unwrap_or_else(|| writer.exprs.bool(true));
     writer.provided(condition, |writer| own.kept_loops(writer, &nest.loops));
 }
@@ -24,6 +35,8 @@ pub fn write(writer: &mut Writer, planned: &VectorNest, check: Option<(Var, Var)
 struct NestWriter<'a> {
     nest: &'a Nest,
     masked: Option<&'a Masked>,
+    interior: Option<&'a Interior>,
+    overruns: bool,
     roots: Vec<Expr>,
     lanes: Option<&'a Lanes>,
     restarts: &'a [usize],
@@ -47,23 +60,29 @@ impl NestWriter<'_> {
         self.lanes.map_or(1, |lanes| lanes.width)
     }
 
+    fn leading(&self, lanes: &Lanes) -> Expr {
+        self.interior.map_or(lanes.range.len, |interior| interior.len)
+    }
+
     fn kept_loops(&self, writer: &mut Writer, loops: &[Loop]) {
         writer.hoist(&self.roots);
         match (loops.split_first(), self.lanes_with(Role::Kept)) {
             (Some((range, inner)), _) if range.role != Role::Folded => {
                 writer.repeat("i", range, |writer| self.kept_loops(writer, inner))
             }
-            (_, Some(lanes)) => lanes.for_each_block(writer, |writer, block| {
-                let totals = self.start(writer, Some(block.count));
-                self.folded_loops(writer, loops, Some(block), &totals);
-                if !totals.buffers.is_empty() {
-                    block.for_each_lane(writer, |writer, slot| {
-                        self.finish(writer, &totals, |writer, _, buffer| {
-                            writer.ir.load(buffer, slot, None)
-                        })
-                    });
-                }
-            }),
+            (_, Some(lanes)) => {
+                lanes.for_each_block(writer, self.leading(lanes), |writer, block| {
+                    let totals = self.start(writer, Some(block.count));
+                    self.folded_loops(writer, loops, Some(block), &totals);
+                    if !totals.buffers.is_empty() {
+                        block.for_each_lane(writer, |writer, slot| {
+                            self.finish(writer, &totals, |writer, _, buffer| {
+                                writer.ir.load(buffer, slot, None)
+                            })
+                        });
+                    }
+                })
+            }
             (_, None) => {
                 let totals = self.start(writer, self.lanes.map(|lanes| lanes.abreast));
                 self.folded_loops(writer, loops, None, &totals);
@@ -103,7 +122,9 @@ impl NestWriter<'_> {
             }),
             (None, Some(block), _) => self.block(writer, block, totals),
             (None, None, Some(lanes)) => {
-                lanes.for_each_block(writer, |writer, block| self.block(writer, block, totals))
+                lanes.for_each_block(writer, self.leading(lanes), |writer, block| {
+                    self.block(writer, block, totals)
+                })
             }
             (None, None, None) => self.for_each_slot(writer, None, |writer, slot| {
                 self.point(writer, self.nest, totals, slot)
@@ -113,12 +134,16 @@ impl NestWriter<'_> {
 
     fn block(&self, writer: &mut Writer, block: &Block<'_>, totals: &Accumulators) {
         request(writer, block, self.ahead);
+        if block.masked && self.overruns {
+            return overrun(writer, block, &self.nest.writes[0]);
+        }
         let run = |writer: &mut Writer, nest: &Nest| {
             block.for_each_lane(writer, |writer, slot| self.point(writer, nest, totals, slot));
         };
-        match &self.masked {
-            Some(masked) => masked::choose(masked, writer, block, self.nest, &run),
-            None => run(writer, self.nest),
+        match (self.masked, self.interior) {
+            (Some(masked), _) => masked::choose(masked, writer, block, self.nest, &run),
+            (_, Some(interior)) if block.is_leading => run(writer, &interior.nest),
+            _ => run(writer, self.nest),
         }
     }
 
@@ -229,6 +254,26 @@ impl NestWriter<'_> {
             writer.store(write, value);
         }
     }
+}
+
+/// Stores the last vector of a run whole. A masked store takes some processors as long as twenty plain ones.
+fn overrun(writer: &mut Writer, block: &Block<'_>, write: &Write) {
+    let (width, first) = (block.lanes.width, writer.int(0));
+    let vector = writer.ir.alloc("last", DType::F32, Space::Local, width);
+    let zero = writer.ir.constant(DType::F32, Scalar::Float(0.0));
+    let zeros = writer.ir.splat(zero, width as u16);
+    writer.ir.store(vector, first, zeros);
+    block.for_each_lane(writer, |writer, slot| {
+        let value = writer.stored_value(write);
+        writer.ir.store(vector, slot, value);
+    });
+    writer.scoped(|writer| {
+        writer.bind(VECTOR, block.first);
+        writer.bind(LANE, first);
+        let pointer = writer.pointer(write.buffer, write.offset);
+        let whole = writer.ir.load_vector(vector, first, width as u16);
+        writer.ir.store(pointer, first, whole);
+    });
 }
 
 /// Asks for the lines at `offsets`, for the vectors of `block`.

@@ -32,7 +32,7 @@ pub fn write(writer: &mut Writer, transpose: &Transpose, width: usize) {
     let is_whole = columns.is_multiple_of(width) && depth.is_multiple_of(width);
 
     let pack_strip = |writer: &mut Writer| {
-        lanes.for_each_block(writer, |writer, block| {
+        lanes.for_each_block(writer, depth.len, |writer, block| {
             let square = writer.ir.alloc("square", DType::F32, Space::Local, width * width);
             if !is_whole {
                 let zero = writer.ir.constant(DType::F32, Scalar::Float(0.0));
@@ -70,23 +70,35 @@ pub fn write(writer: &mut Writer, transpose: &Transpose, width: usize) {
     writer.repeat("strip", &strips, |writer| writer.provided(needed, pack_strip));
 }
 
-/// The columns of a square of vectors. Interleaving its upper half with its lower one rotates the bits
-/// of each element's position by one, so doing that once for each bit of `width` swaps row and column.
+/// The columns of a square of vectors. Shuffles within 128 bits are the cheapest, so its squares of four are
+/// transposed first, and then change places whole.
 fn transposed(writer: &mut Writer, square: Var, width: usize) -> Vec<Var> {
     let load = |row| {
         let start = writer.int(row * width);
         writer.ir.load_vector(square, start, width as u16)
     };
-    let mut rows: Vec<_> = (0..width).map(load).collect();
-    let interleaving = |half: usize| {
-        (0..width).map(|lane| (half * width / 2 + lane / 2 + lane % 2 * width) as u16).collect()
-    };
-    for _ in 0..width.ilog2() {
-        rows = (0..width)
-            .map(|row| {
-                writer.ir.shuffle(rows[row / 2], rows[row / 2 + width / 2], interleaving(row % 2))
-            })
-            .collect();
+    let (mut rows, small) = (Vec::from_iter((0..width).map(load)), width.min(4));
+    for (unit, count) in [(1, small), (small, width / small)] {
+        for _ in 0..count.ilog2() {
+            rows = interleaved(writer, &rows, unit, count);
+        }
     }
     rows
+}
+
+/// Rows and lanes each have a digit with `count` values, `unit` apart. Interleaving the upper half along it with the
+/// lower one rotates the bits of the two digits by one, so doing that once for each bit swaps them.
+fn interleaved(writer: &mut Writer, rows: &[Var], unit: usize, count: usize) -> Vec<Var> {
+    let (width, half) = (rows.len(), count / 2);
+    let digit = |at: usize| at / unit % count;
+    let with_digit = |at: usize, value: usize| at - digit(at) * unit + value * unit;
+    let shuffle = |row| {
+        let [upper, lower] =
+            [0, half].map(|skipped| rows[with_digit(row, skipped + digit(row) / 2)]);
+        let source = |lane| {
+            with_digit(lane, digit(row) % 2 * half + digit(lane) / 2) + digit(lane) % 2 * width
+        };
+        writer.ir.shuffle(upper, lower, (0..width).map(|lane| source(lane) as u16).collect())
+    };
+    (0..width).map(shuffle).collect()
 }

@@ -1,7 +1,7 @@
 //! Writes expressions, addresses and stores.
 
 use super::function::Writer;
-use crate::base::{BinaryOp, DType, Kind, ReduceOp, UnaryOp};
+use crate::base::{BinaryOp, DType, Kind, ReduceOp};
 use crate::index::sum_and_residue;
 use crate::index::{ArrayId, Expr, Interval, Node, Sum};
 use crate::ir::{Op, Type, Var};
@@ -107,7 +107,7 @@ impl Writer {
                 self.ir.binary(BinaryOp::Mul, value, factor)
             }
             // The root has been rounded anyway, and its reciprocal leaves the loops.
-            Node::Binary(BinaryOp::Div, value, root) if self.is_root_of_size(root) => {
+            Node::Binary(BinaryOp::Div, value, root) if self.exprs.is_root_of_size(root) => {
                 let one = self.exprs.float(1.0);
                 let [value, one, root] = self.operands(expr, [value, one, root]);
                 let factor = self.ir.binary(BinaryOp::Div, one, root);
@@ -134,11 +134,6 @@ impl Writer {
         self.known.insert(expr, value);
         self.learned.push(expr);
         value
-    }
-
-    fn is_root_of_size(&self, expr: Expr) -> bool {
-        let Node::Unary(UnaryOp::Sqrt, square) = *self.exprs.node(expr) else { return false };
-        matches!(*self.exprs.node(square), Node::Convert(_, size) if self.exprs.is_divisor(size))
     }
 
     pub fn value_as(&mut self, dtype: DType, expr: Expr) -> Var {

@@ -2,7 +2,7 @@
 
 use super::{Form, Vectorizer, unsupported};
 use crate::base::{BinaryOp, DType, ReduceOp, Result};
-use crate::ir::{Op, Space, Stmt, Var};
+use crate::ir::{Op, Scope, Space, Stmt, Var};
 
 /// Where the lanes of an access are.
 struct Place {
@@ -135,7 +135,12 @@ impl Vectorizer<'_> {
         let Place { pointer, index, private } = self.place(pointer, index);
         let mut value = self.vector(value, self.b.dtype_of(value));
         let mut mask = self.access_mask(own_mask);
-        if let Some(mask) = mask.take_if(|_| private) {
+        // Some lane is on, so none is further from the buffer than its padding.
+        let is_padded = self.blends
+            && own_mask.is_none()
+            && self.b.type_of(index).lanes() == 1
+            && self.b.type_of(pointer).scope() == Some(&Scope::padded());
+        if let Some(mask) = mask.take_if(|_| private || is_padded) {
             let old = self.b.load_vector(pointer, index, self.lanes);
             value = self.b.select(mask, value, old);
         }

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::{FunctionContext, Outcome};
 use crate::base::{BinaryOp, DType, Error, Id, ReduceOp, Result, UnaryOp};
 use crate::ir::{
-    Bounds, Builder, Function, LoopKind, Op, Range, Stmt, Target, Type, Var, any_stmt,
+    Bounds, Builder, Function, LoopKind, Op, Range, Stmt, Target, Type, Var, VectorUnit, any_stmt,
 };
 
 pub(super) fn run(function: &mut Function, context: &mut FunctionContext) -> Result<Outcome> {
@@ -23,8 +23,19 @@ pub(super) fn run(function: &mut Function, context: &mut FunctionContext) -> Res
     Builder::rebuild(function, |b, body| {
         let local_lens = (context.target() != Target::Cuda).then(FxHashMap::default);
         let (forms, patterns) = Default::default();
-        Vectorizer { b, bounds, forms, patterns, local_lens, lane: None, lanes: 1, mask: None }
-            .block(body)
+        let blends = context.target() != Target::Cpu(VectorUnit::Avx512);
+        Vectorizer {
+            b,
+            bounds,
+            forms,
+            patterns,
+            local_lens,
+            blends,
+            lane: None,
+            lanes: 1,
+            mask: None,
+        }
+        .block(body)
     })?;
     Ok(Outcome::Changed)
 }
@@ -50,6 +61,8 @@ struct Vectorizer<'a> {
     patterns: FxHashMap<Var, Vec<i64>>,
     /// The lengths of local buffers. A GPU masks each lane by itself, and has no use for them.
     local_lens: Option<FxHashMap<Var, usize>>,
+    /// Whether a masked store is slower than a load, a blend and a plain store.
+    blends: bool,
     /// The counter of the vector loop being replaced.
     lane: Option<Var>,
     lanes: u16,

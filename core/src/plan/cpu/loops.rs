@@ -29,14 +29,21 @@ pub fn arrangements(exprs: &mut Exprs, mut nest: Nest, width: usize) -> Vec<(Nes
     best.vectors.iter().map(|&vector| (best.nest.clone(), vector)).chain(others).collect()
 }
 
-/// What one element of `value` costs, if it is read along `range`.
-pub fn cost_along(exprs: &mut Exprs, value: Expr, range: &Loop, width: usize) -> f64 {
+/// What one element of `value` costs, if it is read along `range`, which `may_split` into the axes that it counts.
+pub fn cost_along(
+    exprs: &mut Exprs,
+    value: Expr,
+    range: &Loop,
+    width: usize,
+    may_split: bool,
+) -> f64 {
     let Some(&(buffer, _)) = exprs.loads(&[value]).first() else { return 0.0 };
     let nowhere = exprs.int(0);
     let write = Write { fold: Some(ReduceOp::Sum), ..Write::plain(exprs, buffer, nowhere, value) };
     let loops = vec![range.in_role(Role::Kept)];
     let nest = Nest { loops, writes: vec![write], ..Nest::default() };
-    Arrangement::new(exprs, nest, width).separated(exprs, width).cost
+    let whole = Arrangement::new(exprs, nest, width);
+    if may_split { whole.separated(exprs, width).cost } else { whole.cost }
 }
 
 /// The divisors with which `roots` take the variable of `range` apart into several axes, shortest first.

@@ -2,6 +2,7 @@
 
 mod ahead;
 mod context;
+mod interior;
 mod loops;
 mod masked;
 mod nest;

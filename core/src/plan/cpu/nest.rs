@@ -2,10 +2,10 @@
 
 use super::context::Context;
 use super::loops::arrangements;
-use super::work::{Ahead, LANE, Lanes, Masked, VectorNest, Work};
+use super::work::{Ahead, Interior, LANE, Lanes, Masked, VectorNest, Work};
 use super::{rows_ahead, window};
 use crate::base::{Kind, ReduceOp};
-use crate::index::Exprs;
+use crate::index::{Exprs, stride_along};
 use crate::plan::nest::{Nest, Role};
 
 /// The first position for the loops that break up a long sum. Products use those just before it.
@@ -17,6 +17,16 @@ const LONGEST_RUN: usize = 256;
 
 /// `ahead` is what it fetches for later.
 pub fn plan(context: &mut Context<'_, '_>, nest: Nest, ahead: &[Ahead]) -> Work {
+    Work::Nest(Box::new(vectorized(context, nest, ahead, false)))
+}
+
+/// It `may_overrun` if its one write fills a tile in the order of its loops. A tile has room for a vector more.
+pub fn vectorized(
+    context: &mut Context<'_, '_>,
+    nest: Nest,
+    ahead: &[Ahead],
+    may_overrun: bool,
+) -> VectorNest {
     const MOST_ABREAST: usize = 8;
     let [loops, window, unroll] = ["loops", "window", "unroll"].map(|choice| context.name(choice));
     let (width, registers) = (context.width(), context.cpu.unit.registers());
@@ -31,22 +41,39 @@ pub fn plan(context: &mut Context<'_, '_>, nest: Nest, ahead: &[Ahead]) -> Work 
         );
         window::unroll(exprs, &mut nest, sliding, results);
     }
+    // Only in the order of memory does a later run cover what an earlier one left.
+    let is_in_order = is_innermost(&nest, vector);
     nest.loops.sort_by_key(|range| order(range.role, Some(range.position) == vector));
 
     let mut abreast = 1;
     if vector.is_some() && nest.folds().next().is_some() {
-        abreast =
-            chooser.number(&unroll, vec![accumulators(exprs, &nest), 4, 2, 1], 1..=MOST_ABREAST);
+        abreast = chooser.number(
+            &unroll,
+            vec![accumulators(exprs, &nest, vector), 4, 2, 1],
+            1..=MOST_ABREAST,
+        );
     }
     let restarts = break_up_long_sums(exprs, &mut nest, vector, width * abreast);
+    let mut interior = vector.and_then(|vector| Interior::of(exprs, &nest, vector));
     let lanes = nest.loops.iter().position(|range| Some(range.position) == vector).map(|which| {
         let lanes = Lanes::new(exprs, &nest.loops.remove(which), width, abreast);
-        nest.substitute(exprs, &[(lanes.range.position, lanes.var)]);
+        for nest in interior.iter_mut().map(|it| &mut it.nest).chain([&mut nest]) {
+            nest.substitute(exprs, &[(lanes.range.position, lanes.var)]);
+        }
         lanes
     });
+    let overruns =
+        may_overrun && is_in_order && stride_along(exprs, nest.writes[0].offset, LANE) == Some(1);
     let masked = lanes.as_ref().and_then(|lanes| Masked::of(exprs, &nest, lanes));
+    // It takes no code of its own where a row has code for its end anyway.
+    let has_end = lanes.as_ref().is_some_and(|it| !it.range.is_multiple_of(width * it.abreast));
+    let interior = interior.filter(|_| has_end && masked.is_none());
     let ahead = rows_ahead::offsets(exprs, &nest, ahead);
-    Work::Nest(Box::new(VectorNest { nest, lanes, masked, restarts, ahead }))
+    VectorNest { nest, lanes, masked, interior, overruns, restarts, ahead }
+}
+
+fn is_innermost(nest: &Nest, vector: Option<usize>) -> bool {
+    nest.loops.last().map(|range| range.position) == vector
 }
 
 /// Kept loops go outside, and the vector loop last among its kind.
@@ -67,8 +94,13 @@ fn show(nest: &Nest, vector: Option<usize>) -> String {
 
 /// How many vectors a sum takes side by side. The less it does for each, the more it takes to hide the
 /// latency of accumulating.
-fn accumulators(exprs: &Exprs, nest: &Nest) -> usize {
-    match exprs.work(&nest.roots()) {
+fn accumulators(exprs: &Exprs, nest: &Nest, vector: Option<usize>) -> usize {
+    /// A read that is tested against a size leaves a slow end to each row, which wide blocks would lengthen.
+    const TESTED: usize = 6;
+    let (roots, is_along_fold) = (nest.roots(), is_innermost(nest, vector));
+    let tested =
+        exprs.loads(&roots).into_iter().filter(|(_, at)| is_along_fold && exprs.is_symbolic(at[1]));
+    match exprs.work(&roots) + TESTED * tested.count() {
         _ if nest.only_if.is_some() => 1,
         ..=12 if nest.folds().count() <= 2 => 4,
         ..=24 => 2,

@@ -7,7 +7,7 @@ use super::context::Context;
 use super::loops::{cost_along, periods};
 use super::nest;
 use super::transpose::squares;
-use super::work::{Panel, Work};
+use super::work::{Panel, VectorNest, Work};
 use crate::base::DType;
 use crate::index::{Expr, Exprs, Node, step_along};
 use crate::plan::nest::{Loop, Nest, Role, Write};
@@ -25,33 +25,21 @@ fn in_place(exprs: &mut Exprs, value: Expr, across: &Loop, depth: &Loop) -> Opti
     exprs.is(indices[1], true).then_some(Panel { buffer: array, offset: indices[0], strides })
 }
 
-/// Whether vectors of `value` are cheaper to read along `depth` than along `across`.
-fn runs_along_depth(
-    exprs: &mut Exprs,
-    value: Expr,
-    across: &Loop,
-    depth: &Loop,
-    width: usize,
-) -> bool {
-    let [along_depth, along_across] =
-        [depth, across].map(|range| cost_along(exprs, value, range, width));
-    along_depth < along_across
-}
-
+/// Copies `value` in the order in which `to` holds it.
 fn copy(
     context: &mut Context<'_, '_>,
     side: &str,
     loops: [&Loop; 2],
     to: Panel,
     value: Expr,
-) -> Work {
+) -> Box<VectorNest> {
     let loops = loops.map(|range| range.in_role(Role::Kept)).into();
     let writes = vec![Write::plain(&mut context.formula.exprs, to.buffer, to.offset, value)];
     let subject = context.name(side);
     let product = std::mem::replace(&mut context.subject, subject);
-    let work = nest::plan(context, Nest { loops, writes, ..Nest::default() }, &[]);
+    let work = nest::vectorized(context, Nest { loops, writes, ..Nest::default() }, &[], true);
     context.subject = product;
-    work
+    Box::new(work)
 }
 
 /// How an operand gets to the micro-kernel.
@@ -73,7 +61,12 @@ fn choose(
     as_it_lies: Option<(Panel, bool)>,
 ) -> Packing {
     let (name, width) = (context.name(side), context.width());
-    let along_depth = runs_along_depth(&mut context.formula.exprs, value, across, depth, width);
+    // The right operand's depth is transposed in whole squares, which take no notice of the axes in it.
+    let [along_depth, along_across] =
+        [(depth, side == "left"), (across, true)].map(|(range, may_split)| {
+            cost_along(&mut context.formula.exprs, value, range, width, may_split)
+        });
+    let along_depth = along_depth < along_across;
     let mut options =
         Vec::from([along_depth, !along_depth].map(|along_depth| Packing::Copied { along_depth }));
     if let Some((panel, suits)) = as_it_lies {
@@ -121,7 +114,7 @@ pub fn left(
     let buffer = context.new_buffer("left", DType::F32, Storage::Tile(outer.longest() * stride));
     let strides = if by_rows { [stride, 1] } else { [1, stride] };
     let packed = Panel::new(&mut context.formula.exprs, buffer, offset, strides);
-    (packed, vec![copy(context, "left", [outer, inner], packed, value)])
+    (packed, vec![Work::Nest(copy(context, "left", [outer, inner], packed, value))])
 }
 
 /// How the right operand will be read.
@@ -177,8 +170,9 @@ pub fn right(
     if is_transposed {
         return (packed, vec![squares(context, value, [columns, depth], panels.needed, packed)]);
     }
+    let packing = copy(context, "right", [depth, columns], packed, value);
     let (exprs, mut work) = (&mut context.formula.exprs, Vec::new());
-    if !columns.is_multiple_of(width) {
+    if !columns.is_multiple_of(width) && (is_one_panel || !packing.overruns) {
         // Stale lanes would never be stored, but denormal ones slow some processors a hundredfold.
         let last = Loop::fixed(exprs, columns.position, width, Role::Kept);
         let final_column = exprs.linear(&[(columns.len, 1)], -1);
@@ -188,8 +182,14 @@ pub fn right(
         let offset = exprs
             .substitute_with(offset, |position| (position == columns.position).then_some(column));
         let zero = exprs.float(0.0);
-        work.push(copy(context, "padding", [depth, &last], Panel { offset, ..packed }, zero));
+        work.push(Work::Nest(copy(
+            context,
+            "padding",
+            [depth, &last],
+            Panel { offset, ..packed },
+            zero,
+        )));
     }
-    work.push(copy(context, "right", [depth, columns], packed, value));
+    work.push(Work::Nest(packing));
     (packed, work)
 }

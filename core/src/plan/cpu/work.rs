@@ -41,6 +41,9 @@ pub struct VectorNest {
     pub nest: Nest,
     pub lanes: Option<Lanes>,
     pub masked: Option<Masked>,
+    pub interior: Option<Interior>,
+    /// Whether the last vector of a run is stored whole, with zeros past the end.
+    pub overruns: bool,
     /// The positions of the loops whose every iteration starts new accumulators.
     pub restarts: Vec<usize>,
     /// What each vector fetches ahead.
@@ -80,6 +83,12 @@ pub struct Masked {
     pub beyond: Nest,
     /// The nest without its tests of the mask.
     pub within: Option<Nest>,
+}
+
+/// The first `len` steps of a vector loop, and the nest without the tests that they all pass.
+pub struct Interior {
+    pub len: Expr,
+    pub nest: Nest,
 }
 
 /// What to fetch of an input.

@@ -96,10 +96,17 @@ pub struct Gelu {
 }
 
 /// `silu(a) * b`, the gate of a Llama feed-forward block.
-#[op_task(forward {
-    let finite[..] = if a[..] < -128.0 { -128.0 } else { a[..] };
-    y[..] = finite[..] * sigmoid(a[..]) * b[..];
-})]
+#[op_task(
+    forward {
+        let floored[..] = if a[..] < -128.0 { -128.0 } else { a[..] };
+        y[..] = floored[..] * sigmoid(a[..]) * b[..];
+    },
+    // The slope of the gate is 0 long before `a` is infinite. A bound in the forward would cost a tenth more.
+    backward {
+        let bounded[..] = if a[..] > 128.0 { 128.0 } else { floored[..] };
+        a.grad[..] = y.grad[..] * b[..] * (sigmoid(a[..]) * (1.0 + bounded[..] * (1.0 - sigmoid(a[..]))));
+    }
+)]
 pub struct SwiGlu {
     #[input([..])]
     a: Tensor,

@@ -21,7 +21,7 @@ pub struct Attention {
     /// The values.
     #[input([B, G, S, E])]
     v: Tensor,
-    /// Added to the scores.
+    /// Added to the scores. Where it is -inf, the key and the value may hold anything, even NaN.
     #[input([B, H, T, S], broadcast)]
     mask: Option<Tensor>,
     #[output([B, H, T, E])]
@@ -74,12 +74,17 @@ fn split_heads(x: &Tensor, groups: usize) -> Result<Tensor> {
     } else {
         sum(|d| q[b, g, h, i, d] * k[b, g, j, d]) * factor + mask[b, g, h, i, j].or(-0.0)
     };
-    let top[b, g, h, i] = detach(max(|j| s[b, g, h, i, j]));
-    let p[b, g, h, i, j] =
-        if top[b, g, h, i] == -INFINITY { 0.0 } else { exp(s[b, g, h, i, j] - top[b, g, h, i]) };
+    // The score of a hidden key may be NaN, so nothing reads it.
+    let top[b, g, h, i] =
+        detach(max(|j| if mask[b, g, h, i, j].or(0.0) == -INFINITY { -INFINITY } else { s[b, g, h, i, j] }));
+    let p[b, g, h, i, j] = if mask[b, g, h, i, j].or(0.0) == -INFINITY || top[b, g, h, i] == -INFINITY {
+        0.0
+    } else {
+        exp(s[b, g, h, i, j] - top[b, g, h, i])
+    };
     let total[b, g, h, i] = sum(|j| p[b, g, h, i, j]);
-    // A later value may be infinite, so it is left out and not multiplied by 0.
-    y[b, g, h, i, e] = sum(|j| if causal && j > i {
+    // A hidden value may be infinite, so it is left out and not multiplied by 0.
+    y[b, g, h, i, e] = sum(|j| if causal && j > i || mask[b, g, h, i, j].or(0.0) == -INFINITY {
         0.0
     } else {
         p[b, g, h, i, j] * kept[b, g, h, i, j].or(1.0) * v[b, g, j, e]

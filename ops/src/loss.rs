@@ -6,22 +6,7 @@ use crate::reduction::shrink_for_squares;
 /// The mean negative log-probability of the targets, over the rows that are not ignored.
 ///
 /// If every row is ignored, the loss is 0.
-#[op_task(
-    require(0.0 <= smoothing && smoothing <= 1.0, "`smoothing` must be between 0 and 1"),
-    forward {
-        let top[..] = detach(max(|c| logits[.., c]));
-        let miss[..] = if targets[..] == ignore { 0.0 } else { top[..] - logits[.., targets[..]] };
-        let row[..] = if targets[..] == ignore {
-            0.0
-        } else {
-            ln(sum(|c| exp(logits[.., c] - top[..])))
-                + if smoothing < 1.0 { (1.0 - smoothing) * miss[..] } else { 0.0 }
-                + if smoothing > 0.0 { smoothing * mean(|c| top[..] - logits[.., c]) } else { 0.0 }
-        };
-        let count = sum(|..| if targets[..] == ignore { 0 } else { 1 });
-        loss[] = sum(|..| row[..]) / float(max(count, 1));
-    }
-)]
+#[op_task(compose, require(0.0 <= smoothing && smoothing <= 1.0, "`smoothing` must be between 0 and 1"))]
 pub struct CrossEntropy {
     /// A score for each class, on the last axis.
     #[input([.., C])]
@@ -37,6 +22,44 @@ pub struct CrossEntropy {
     /// The share of each target's probability that is spread evenly over all classes.
     #[arg(default = 0.0)]
     smoothing: f32,
+}
+
+impl Compose for CrossEntropy {
+    fn compose(&self) -> Result<Tensor> {
+        let smoothing = (self.smoothing > 0.0).then_some(self.smoothing);
+        RowCrossEntropy::new(&self.logits, &self.targets, self.ignore).smoothing(smoothing).apply()
+    }
+}
+
+/// The mean negative log-probability of the targets: the formula of `CrossEntropy`.
+#[op_task(forward {
+    let top[..] = detach(max(|c| logits[.., c]));
+    let miss[..] = if targets[..] == ignore { 0.0 } else { top[..] - logits[.., targets[..]] };
+    let row[..] = if targets[..] == ignore {
+        0.0
+    } else {
+        ln(sum(|c| exp(logits[.., c] - top[..]))) + if smoothing.is_none() {
+            miss[..]
+        } else {
+            smoothing * mean(|c| top[..] - logits[.., c])
+                + if smoothing < 1.0 { (1.0 - smoothing) * miss[..] } else { 0.0 }
+        }
+    };
+    let count = sum(|..| if targets[..] == ignore { 0 } else { 1 });
+    loss[] = sum(|..| row[..]) / float(max(count, 1));
+})]
+struct RowCrossEntropy {
+    #[input([.., C])]
+    logits: Tensor,
+    #[input([..], int)]
+    targets: Tensor,
+    #[output([])]
+    loss: Tensor,
+    #[arg]
+    ignore: i64,
+    /// Without it, the pass over the logits has no sums for it.
+    #[arg]
+    smoothing: Option<f32>,
 }
 
 /// The mean squared difference.

@@ -1,16 +1,18 @@
 //! Normalisation layers.
 //!
 //! Each multiplies its data by a `unit` in which their squares fit in f32. The result does not depend
-//! on that unit.
+//! on that unit. Their sums may overflow, or cannot, so they multiply by `share` where a `mean` would guard
+//! against that with a further sum.
 
 use crate::prelude::*;
 
 /// Gives each row zero mean and unit variance, then scales and shifts it.
 #[op_task(forward {
     let centre[..] = mean(|d| x[.., d]);
-    let size[..] = detach(mean(|d| abs(x[.., d] - x[.., 0].or(0.0))));
+    let share = 1.0 / float(D);
+    let size[..] = detach(sum(|d| abs(x[.., d] - x[.., 0].or(0.0))) * share);
     let unit[..] = detach(1.0 / clamp(size[..] + sqrt(abs(eps)), 1e-37, 1e37));
-    let spread[..] = mean(|d| powi((x[.., d] - centre[..]) * unit[..], 2));
+    let spread[..] = sum(|d| powi((x[.., d] - centre[..]) * unit[..], 2)) * share;
     let scale[..] = rsqrt(spread[..] + eps * unit[..] * unit[..]);
     y[.., d] = (x[.., d] - centre[..]) * unit[..] * scale[..] * gain[d].or(1.0) + bias[d].or(0.0);
 })]
@@ -29,15 +31,7 @@ pub struct LayerNorm {
 }
 
 /// Scales each row to unit root mean square.
-#[op_task(forward {
-    // Both sums share one pass. The 2e-19 keeps ordinary squares from being subnormal, which is slow.
-    let plain[..] = mean(|d| x[.., d] * x[.., d]);
-    let shrunk[..] = mean(|d| powi(x[.., d] * 1e-23 + 2e-19, 2));
-    let unit[..] = if plain[..] > 1e24 { 1e-23 } else { 1.0 };
-    let spread[..] = if plain[..] > 1e24 { shrunk[..] } else { plain[..] };
-    let scale[..] = rsqrt(spread[..] + eps * unit[..] * unit[..]);
-    y[.., d] = x[.., d] * unit[..] * scale[..] * gain[d];
-})]
+#[op_task(compose)]
 pub struct RmsNorm {
     #[input([.., D])]
     x: Tensor,
@@ -48,6 +42,39 @@ pub struct RmsNorm {
     /// Added to the mean square.
     #[arg(default = 1e-5)]
     eps: f32,
+}
+
+impl Compose for RmsNorm {
+    fn compose(&self) -> Result<Tensor> {
+        RowRmsNorm::new(&self.x, &self.gain, self.eps, self.eps < 1e-24).apply()
+    }
+}
+
+/// Scales each row to unit root mean square: the formula of `RmsNorm`.
+#[op_task(forward {
+    // The sums share one pass. The 2e-19 keeps ordinary squares from being subnormal, which is slow.
+    let share = 1.0 / float(D);
+    let plain[..] = sum(|d| x[.., d] * x[.., d]) * share;
+    let shrunk[..] = sum(|d| powi(x[.., d] * 1e-23 + 2e-19, 2)) * share;
+    let grown[..] = sum(|d| powi(x[.., d] * 1e24, 2)) * share;
+    let unit[..] = if plain[..] > 1e24 { 1e-23 } else if is_bare && plain[..] < 1e-24 { 1e24 } else { 1.0 };
+    let spread[..] =
+        if plain[..] > 1e24 { shrunk[..] } else if is_bare && plain[..] < 1e-24 { grown[..] } else { plain[..] };
+    let scale[..] = rsqrt(spread[..] + eps * unit[..] * unit[..]);
+    y[.., d] = x[.., d] * unit[..] * scale[..] * gain[d];
+})]
+struct RowRmsNorm {
+    #[input([.., D])]
+    x: Tensor,
+    #[weight([D])]
+    gain: Tensor,
+    #[output([.., D])]
+    y: Tensor,
+    #[arg]
+    eps: f32,
+    /// Whether `eps` is too small to hide squares that underflow.
+    #[arg]
+    is_bare: bool,
 }
 
 /// Normalises each channel over the batch, and updates the running statistics.

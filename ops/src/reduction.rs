@@ -119,53 +119,17 @@ pub struct Mean {
 impl Compose for Mean {
     fn compose(&self) -> Result<Tensor> {
         let folding = Folding::new(&self.x, self.axes.as_deref(), self.keep)?;
-        let count = folding.count();
-        folding.apply(&self.x, |x| FoldMean::new(x, count, count > 1 << 20).apply())
+        folding.apply(&self.x, |x| FoldMean::new(x).apply())
     }
 }
 
 /// The mean over all but the first three axes: the formula of `Mean`.
-///
-/// A second pass mends a sum that overflowed, and the last bits of the mean of numbers so close
-/// together that their distances from it are exact. Past 2²⁰ terms there is none, since what computes
-/// them would have to store them all. The first pass then also adds them up at a size that cannot overflow.
-#[op_task(
-    forward {
-        let rough[a, b, c] = sum(|..| x[a, b, c, ..]) / float(count);
-        let fits[a, b, c] = abs(rough[a, b, c]) < INFINITY;
-        // A subtraction would be from the exact mean, and not from `rough`.
-        let opposite[a, b, c] = -rough[a, b, c];
-        let distance[a, b, c, ..] = x[a, b, c, ..] + opposite[a, b, c];
-        let second[a, b, c] = sum(|..| if !fits[a, b, c] {
-            x[a, b, c, ..] / 1048576.0
-        } else if abs(distance[a, b, c, ..]) <= 0.5 * abs(rough[a, b, c]) {
-            distance[a, b, c, ..]
-        } else {
-            INFINITY
-        }) / float(count);
-        let shrunk[a, b, c] = sum(|..| x[a, b, c, ..] * 2.3283064365386963e-10) / float(count);
-        y[a, b, c] = if is_long {
-            if fits[a, b, c] { rough[a, b, c] } else { shrunk[a, b, c] * 4294967296.0 }
-        } else if !fits[a, b, c] {
-            second[a, b, c] * 1048576.0
-        } else if abs(second[a, b, c]) < INFINITY {
-            rough[a, b, c] + second[a, b, c]
-        } else {
-            rough[a, b, c]
-        };
-    },
-    backward { x.grad[a, b, c, ..] = y.grad[a, b, c] / float(count); }
-)]
+#[op_task(forward { y[a, b, c] = mean(|..| x[a, b, c, ..]); })]
 struct FoldMean {
     #[input([A, B, C, ..])]
     x: Tensor,
     #[output([A, B, C])]
     y: Tensor,
-    /// How many elements go into each result.
-    #[arg(dynamic)]
-    count: usize,
-    #[arg]
-    is_long: bool,
 }
 
 /// The product over some axes. Integers and truth values give i64.

@@ -1,6 +1,8 @@
 //! The standard operators and layers at the ends of the range of floats.
 
 mod layers;
+mod masks;
+mod means;
 mod norms;
 mod positions;
 mod random;

@@ -23,6 +23,8 @@ pub struct Array {
     pub extents: Vec<Expr>,
     /// Set where a backward must compute its own copy, and may not share the forward's.
     pub recomputed: bool,
+    /// Set on the sum of a mean, whose quotient must not overflow just because the sum does.
+    pub is_averaged: bool,
 }
 
 /// One loop of a statement.
@@ -151,7 +153,13 @@ pub struct Formula {
 
 impl Formula {
     pub fn declare(&mut self, name: &str, dtype: DType, extents: Vec<Expr>) -> ArrayId {
-        self.arrays.push(Array { name: name.into(), dtype, extents, recomputed: false })
+        self.arrays.push(Array {
+            name: name.into(),
+            dtype,
+            extents,
+            recomputed: false,
+            is_averaged: false,
+        })
     }
 
     pub fn declare_tensor(&mut self, name: &str, ty: &TensorType) -> ArrayId {

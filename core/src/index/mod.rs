@@ -12,6 +12,7 @@ mod formula;
 mod integer;
 mod lower;
 mod mask;
+mod means;
 mod parse;
 mod pieces;
 mod pinned;

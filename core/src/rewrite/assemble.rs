@@ -40,7 +40,7 @@ pub fn assemble(formulas: &Formulas<'_>) -> Whole {
         let source = resized.map_or(&work.operation.formula, |it| &it.formula);
         results.push(match work.operation.is_opaque() {
             true => assembler.append_native(step, source, operands),
-            false => assembler.append(step, source, operands),
+            false => assembler.append(step, &source.with_safe_means(), operands),
         });
     }
 

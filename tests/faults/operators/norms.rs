@@ -2,7 +2,7 @@
 
 use optask::distributed::DataParallel;
 use optask::nn;
-use optask::ops::{BatchNorm, LayerNorm, Variance};
+use optask::ops::{BatchNorm, LayerNorm, RmsNorm, Variance};
 use optask::prelude::*;
 
 use super::{INF, assert_close, derivatives, floats, noise};
@@ -193,7 +193,15 @@ fn norms_hold_where_the_squares_overflow() {
 }
 
 #[test]
-fn a_layer_norm_with_no_eps_holds_where_the_squares_underflow() {
+fn a_norm_with_no_eps_holds_where_the_squares_underflow() {
+    fn rms_norm(x: &Tensor, eps: f32) -> Result<Tensor> {
+        RmsNorm::new(x, &Tensor::ones(&x.shape()[1..])?).eps(eps).apply()
+    }
+    for (size, orders) in [(1e-11, 2), (1e-12, 2), (1e-21, 2), (1e-30, 2), (1e-40, 1)] {
+        assert_like_reference(&around(0.0, size), orders, |x| rms_norm(x, 0.0));
+        assert_like_reference(&around(0.0, size), 2, |x| rms_norm(x, 1e-40));
+    }
+    assert_like_reference(&around(0.0, 1e-30), 2, |x| rms_norm(x, 1e-5));
     assert_like_reference(&around(0.0, 1e-30), 2, |x| LayerNorm::new(x).eps(0.0).apply());
     assert_like_reference(&around(0.0, 1e-30), 2, layer_norm);
 }

@@ -47,11 +47,9 @@ fn activations_reach_their_limits_at_infinity() -> Result<()> {
         assert_close(&activation(&Tensor::full(&[4], f32::NAN)?)?, &[f32::NAN; 4]);
     }
     assert_close(&Tensor::new([-INF])?.leaky_relu(0.5)?, &[-INF]);
-    let x = x.at(..3)?;
-    let gated = |x: &Tensor| x.swi_glu(&Tensor::full(&[3], 2f32)?);
-    let (y, dx) = (gated(&x)?, value_and_grad(&x, |x| gated(x)?.sum())?.1);
-    assert_close(&y, &[0.0, 0.0, 2e38]);
-    assert_close(&dx, &[0.0, 0.0, 2.0]);
+    let gated = |x: &Tensor| x.swi_glu(&Tensor::full(&[4], 4f32)?);
+    assert_derivatives(&x, gated, [&[0.0, 0.0, INF, INF], &[0.0, 0.0, 4.0, 4.0], &[0.0; 4]]);
+    assert_close(&x.swi_glu(&Tensor::full(&[4], 2f32)?)?, &[0.0, 0.0, 2e38, INF]);
     Ok(())
 }
 

@@ -6,13 +6,12 @@
 
 use super::{Lowering, Scope};
 use crate::base::{BinaryOp, DType, ReduceOp, UnaryOp};
+use crate::index::means::SHRINK;
 use crate::index::{Action, ArrayId, Expr, Node};
+use crate::task::syntax::{Intrinsic, Term};
 
 /// A low part below this share of the second pass's result is only the rounding of that pass.
 const NOISE: f64 = 1.0 / (1 << 21) as f64;
-
-/// A billion finite terms do not overflow once they are this much smaller.
-const SHRINK: f64 = 1.0 / (1u64 << 32) as f64;
 
 /// What a second pass over a mean needs.
 #[derive(Clone)]
@@ -49,6 +48,36 @@ impl Lowering {
             self.sums.insert(sum, found);
         }
         mean
+    }
+
+    /// Notes that `quotient` is a mean, if it divides a sum by a count. `divisor` is how that was written.
+    pub(super) fn note_quotient(&mut self, quotient: Expr, divisor: &Term) {
+        if self.is_count(divisor) || self.means.contains_key(&quotient) {
+            self.note_mean(quotient);
+        }
+    }
+
+    /// Keeps `mean` from overflowing with its sum.
+    pub(super) fn note_mean(&mut self, mean: Expr) {
+        let exprs = &self.formula.exprs;
+        if let Node::Binary(BinaryOp::Div, sum, _) = *exprs.node(mean)
+            && let Node::Load { array, dtype: DType::F32, .. } = *exprs.node(sum)
+        {
+            self.formula.arrays[array].is_averaged = true;
+        }
+    }
+
+    /// Whether `term` is made of integers. The formula cannot tell, once they are constants.
+    pub(super) fn is_count(&self, term: &Term) -> bool {
+        match *term {
+            Term::Call(Intrinsic::Float, _) => true,
+            Term::Read { place, .. } => self.counts.contains(&place),
+            Term::Binary(_, count, Term::Float(_)) | Term::Binary(_, Term::Float(_), count) => {
+                self.is_count(count)
+            }
+            Term::Binary(_, a, b) => self.is_count(a) && self.is_count(b),
+            _ => false,
+        }
     }
 
     /// What `value` divides by `count`, or multiplies by its reciprocal.
@@ -179,6 +208,14 @@ impl Lowering {
         let Mean { term, count, ref outer, ref inner } = *mean;
         let exprs = &mut self.formula.exprs;
         let [zero, one, infinity] = [0.0, 1.0, f64::INFINITY].map(|value| exprs.float(value));
+        // This pass mends an overflow itself, so the first one is hidden from `with_safe_means`.
+        let rough = match *exprs.node(rough) {
+            Node::Binary(BinaryOp::Div, sum, count) => {
+                let sum = exprs.detach(sum);
+                exprs.div(sum, count)
+            }
+            _ => rough,
+        };
         let start = exprs.int(0);
         let first = exprs.substitute_with(term, |var| (var >= outer.axes.len()).then_some(start));
         let [fits, first_fits] = [rough, first].map(|value| {

@@ -8,7 +8,7 @@ mod recurrence;
 mod reduce;
 mod terms;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Action, ArrayId, Axis, Expr, Formula, GradientRequest, Statement, differentiate};
 use crate::base::{DType, Error, Kind, Result, Site, TensorType};
@@ -81,6 +81,8 @@ struct Lowering {
     means: FxHashMap<Expr, Mean>,
     /// The same by their sums.
     sums: FxHashMap<Expr, Mean>,
+    /// The places that hold counts, as floats.
+    counts: FxHashSet<Place>,
     /// Each expression that has been subtracted, and its two parts if it is a mean.
     precise: FxHashMap<Expr, Option<Precise>>,
 }
@@ -102,6 +104,7 @@ impl Lowering {
             unfinished: None,
             means: FxHashMap::default(),
             sums: FxHashMap::default(),
+            counts: FxHashSet::default(),
             precise: FxHashMap::default(),
         }
     }
@@ -203,6 +206,7 @@ impl Lowering {
             return self.recurrence(assignment, element, dtypes, (scope, origins));
         }
         let mut value = self.term(&assignment.value, &scope)?;
+        self.counts.extend(self.is_count(&assignment.value).then_some(place));
         if let Place::Slot(slot) | Place::Gradient(slot) = place
             && let Some(dtype) = dtypes[slot]
         {

@@ -33,7 +33,9 @@ impl Lowering {
             Reduction::Sum | Reduction::Prod | Reduction::Max | Reduction::Min => Ok(folded),
             Reduction::Mean => {
                 let sum = self.floating(folded, "mean")?;
-                Ok(self.mean(value, sum, outer, inner))
+                let mean = self.mean(value, sum, outer, inner);
+                self.note_mean(mean);
+                Ok(mean)
             }
             Reduction::ArgMax | Reduction::ArgMin => {
                 self.first_attaining(value, folded, &origins, outer, &inner)

@@ -48,6 +48,11 @@ impl Lowering {
             Term::Binary(BinaryOp::Or, left, right) => {
                 self.short_circuit(false, left, right, scope)?
             }
+            Term::Binary(BinaryOp::Div, left, right) => {
+                let quotient = self.arithmetic(BinaryOp::Div, left, right, scope)?;
+                self.note_quotient(quotient, right);
+                quotient
+            }
             Term::Binary(op, left, right) => self.arithmetic(op, left, right, scope)?,
             Term::Greater { or_equal, left, right } => self.arithmetic(
                 if or_equal { BinaryOp::Le } else { BinaryOp::Lt },

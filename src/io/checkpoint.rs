@@ -34,8 +34,18 @@ pub struct Checkpoint {
     optimizer: String,
     step: u64,
     random: (u64, u64),
-    /// By path, for the parameters that have one: the exponent, the calm and the skipped updates.
-    loss_scales: BTreeMap<String, (i8, u32, u32)>,
+    loss_scales: LossScales,
+}
+
+/// By path, for the parameters that have one: the exponent, and the calm, skipped and futile updates.
+type LossScales = BTreeMap<String, (i8, u32, u32, u32)>;
+
+/// Earlier releases wrote no count of futile updates.
+fn parse_loss_scales(text: &str) -> serde_json::Result<LossScales> {
+    serde_json::from_str(text).or_else(|_| {
+        let scales: BTreeMap<String, (i8, u32, u32)> = serde_json::from_str(text)?;
+        Ok(scales.into_iter().map(|(path, it)| (path, (it.0, it.1, it.2, 0))).collect())
+    })
 }
 
 fn memory_name(path: &str, name: &str) -> String {
@@ -75,8 +85,8 @@ impl Checkpoint {
         let mut strangers = state.memories.len();
         let mut loss_scales = BTreeMap::new();
         for (path, param) in model.parameters() {
-            if let Some(LossScale { exponent, calm, skipped }) = param.loss_scale() {
-                loss_scales.insert(path.clone(), (exponent as i8, calm, skipped));
+            if let Some(LossScale { exponent, calm, skipped, futile }) = param.loss_scale() {
+                loss_scales.insert(path.clone(), (exponent as i8, calm, skipped, futile));
             }
             let Some(memory) = state.memories.get(&param) else { continue };
             let names = state.names.iter().chain([&UPDATES]).map(|name| memory_name(&path, name));
@@ -124,7 +134,7 @@ impl Checkpoint {
         let (step, random) = (step?, (seed?, drawn?));
         let optimizer = weights.metadata.get(KIND).ok_or_else(|| lacks(KIND))?.clone();
         let loss_scales = weights.metadata.get(LOSS_SCALES).map_or("{}", String::as_str);
-        let loss_scales = serde_json::from_str(loss_scales).map_err(|_| lacks(LOSS_SCALES))?;
+        let loss_scales = parse_loss_scales(loss_scales).map_err(|_| lacks(LOSS_SCALES))?;
         Ok(Self { weights, optimizer, step, random, loss_scales })
     }
 
@@ -181,10 +191,11 @@ impl Checkpoint {
         }
         fit.commit("the checkpoint does not fit the model and the optimizer")?;
         for (path, param) in model.parameters() {
-            let scale = |&(exponent, calm, skipped)| LossScale {
+            let scale = |&(exponent, calm, skipped, futile)| LossScale {
                 exponent: i32::from(exponent),
                 calm,
                 skipped,
+                futile,
             };
             param.set_loss_scale(self.loss_scales.get(&path).map(scale));
         }

@@ -7,20 +7,38 @@ use crate::{DType, Result, Tensor, op_task};
 /// One Adam or AdamW update of a parameter and its two moments.
 ///
 /// A coefficient of 0 drops its term, which may be infinite. A mean square of 2¹²⁶ or more is kept negated
-/// and divided by 2¹³², so that any finite gradient gives a step of the usual size.
+/// and divided by 2¹³², so that any finite gradient gives a step of the usual size. Where `eps` would not hide
+/// one below 2⁻¹²⁶, its root is kept, negated too.
 #[op_task(forward {
     let pull[..] = if decay == 0.0 { grad[..] } else { grad[..] + decay * param[..] };
     new_mean[..] = (mean[..] - mean[..] * mean_rate) + pull[..] * mean_rate;
 
     let fresh[..] = pull[..] * sqrt(square_rate);
     let left[..] = square[..] - square[..] * square_rate;
-    let is_huge[..] = left[..] < 0.0 || left[..] > 8e37 || abs(fresh[..]) > 4e18;
-    let down[..] = if is_huge[..] { 1.3552527156068805e-20 } else { 1.0 };
-    let up[..] = if is_huge[..] { 7.378697629483821e19 } else { 1.0 };
-    let old[..] = if left[..] < 0.0 { -left[..] } else { left[..] * down[..] * down[..] };
-    let term[..] = fresh[..] * down[..];
+    let was_huge[..] = left[..] < -1e-12;
+    let is_huge[..] = was_huge[..] || left[..] > 8e37 || abs(fresh[..]) > 4e18;
+    let is_tiny[..] = keeps_tiny && !was_huge[..] && left[..] < 1e-36 && abs(fresh[..]) < 1e-18;
+    // These are 2⁻⁶⁶ and 2⁹⁰, and their reciprocals.
+    let down[..] = if is_huge[..] { 1.3552527156068805e-20 } else if is_tiny[..] { 1.2379400392853803e27 } else { 1.0 };
+    let up[..] = if is_huge[..] { 7.378697629483821e19 } else if is_tiny[..] { 8.077935669463161e-28 } else { 1.0 };
+    let old[..] = if keeps_tiny && left[..] < 0.0 && !was_huge[..] {
+        (square[..] * down[..]) * (left[..] * down[..])
+    } else if was_huge[..] {
+        -left[..]
+    } else if left[..] < 0.0 {
+        0.0
+    } else {
+        left[..] * down[..] * down[..]
+    };
+    let term[..] = if is_tiny[..] { pull[..] * down[..] * sqrt(square_rate) } else { fresh[..] * down[..] };
     let new[..] = old[..] + term[..] * term[..];
-    new_square[..] = if is_huge[..] && new[..] >= 0.015625 { -new[..] } else { new[..] * up[..] * up[..] };
+    new_square[..] = if is_huge[..] && new[..] >= 0.015625 {
+        -new[..]
+    } else if is_tiny[..] && new[..] < 1.8014398509481984e16 {
+        0.0 - sqrt(new[..]) * up[..]
+    } else {
+        new[..] * up[..] * up[..]
+    };
 
     let spread[..] = sqrt(new[..]) * root_scale + eps * down[..];
     let pace[..] = if new_mean[..] == 0.0 || step_size == 0.0 { 0.0 } else { new_mean[..] * down[..] / spread[..] };
@@ -61,7 +79,13 @@ struct AdamUpdate {
     root_scale: f32,
     #[arg(default = 1e-8)]
     eps: f32,
+    /// Whether mean squares below the range of f32 are kept.
+    #[arg(default = false)]
+    keeps_tiny: bool,
 }
+
+/// Beside this `eps` or a greater one, the root of a mean square that underflows does not matter.
+const HIDING_EPS: f64 = 1e-15;
 
 /// PyTorch's names for the running averages of the gradient and of its square.
 const MOMENTS: &[&str] = &["exp_avg", "exp_avg_sq"];
@@ -103,6 +127,7 @@ impl Rule for AdamRule {
             .square_rate((1.0 - second) as f32)
             .root_scale(correction(second).sqrt().recip() as f32)
             .eps(self.eps as f32)
+            .keeps_tiny(self.eps < HIDING_EPS)
             .apply()?;
         Ok(vec![new.0, new.1, new.2])
     }

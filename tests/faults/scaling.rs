@@ -192,3 +192,40 @@ fn a_run_in_f16_resumes_to_the_same_bits() -> Result<()> {
     assert!(train(&mut resumed, 110)? == unbroken);
     Ok(())
 }
+
+#[test]
+fn a_small_gradient_does_not_vanish_beside_a_large_one() -> Result<()> {
+    let (mut model, mut optimizer) = ([scalar(1.0)?, scalar(1.0)?, scalar(1.0)?], Sgd::new(0.0));
+    let factors = [1e5, 1e-9, 0.0];
+    let loss = |values: [Tensor; 3]| {
+        let [a, b, c] = [0, 1, 2].map(|at| scaled_mean(&values[at], 0.5, factors[at]));
+        (a? + b?)? + c?
+    };
+    let of_model = |model: &[Param; 3]| loss(model.each_ref().map(Param::value));
+    for _ in 0..5 {
+        let (_, grads) = value_and_grad(&model, of_model)?;
+        for (param, factor) in model.iter().zip(factors) {
+            assert_near(grads.get(param).unwrap(), &[0.5 * f64::from(factor)], 4e-3);
+        }
+        optimizer.step(&mut model, of_model)?;
+    }
+    let (_, [_, small, _]) =
+        value_and_grad(&model.each_ref().map(Param::value), |values| loss(values.clone()))?;
+    assert_near(&small, &[0.5e-9], 4e-3);
+    Ok(())
+}
+
+#[test]
+fn a_gradient_that_is_truly_zero_seldom_costs_another_backward() -> Result<()> {
+    let (mut model, mut optimizer) = ([scalar(1.0)?, scalar(1.0)?], Sgd::new(0.0));
+    let loss = |[a, b]: &[Param; 2]| {
+        scaled_mean(&a.value(), 0.5, 1e3)? + scaled_mean(&b.value(), 0.5, 0.0)?
+    };
+    let mut launches = Vec::new();
+    for _ in 0..16 {
+        let step = || optimizer.step(&mut model, loss);
+        launches.push(optask::profile::capture(step)?.1.records().launches.len());
+    }
+    assert!(launches[9..].iter().all(|&count| 2 * count < launches[8]), "{launches:?}");
+    Ok(())
+}

@@ -157,3 +157,24 @@ fn a_step_whose_launch_fails_changes_nothing_or_says_what_is_lost() -> Result<()
     }
     Ok(())
 }
+
+#[test]
+fn adam_with_a_tiny_eps_takes_the_steps_of_exact_arithmetic() -> Result<()> {
+    const SIZES: [f32; 7] = [1.0, 1e-17, 1e-19, 1e-22, 1e-25, 1e-31, 1e-36];
+    for eps in [0.0, 1e-30, 1e-20] {
+        let (w, mut optimizer) = (Param::new(Tensor::zeros(&[7])?)?, Adam::new(0.01).eps(eps));
+        let mut exact = [[0f64; 3]; 7];
+        for (step, factor) in (1..).zip([1.0, -2.0, 0.0, 3.0, 1e3, 1.0, 1e19, 1.0]) {
+            let gradients = SIZES.map(|size| size * factor);
+            optimizer.step(&mut w.clone(), |w| (w.value() * Tensor::new(gradients)?)?.sum())?;
+            for ([w, mean, square], gradient) in exact.iter_mut().zip(gradients.map(f64::from)) {
+                *mean = 0.9 * *mean + 0.1 * gradient;
+                *square = 0.999 * *square + 0.001 * gradient * gradient;
+                let spread = (*square / (1.0 - 0.999f64.powi(step))).sqrt() + eps;
+                *w -= 0.01 * *mean / (1.0 - 0.9f64.powi(step)) / spread;
+            }
+            assert_near(&w.value(), &exact.map(|[w, ..]| w), 1e-4);
+        }
+    }
+    Ok(())
+}

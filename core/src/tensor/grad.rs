@@ -138,7 +138,7 @@ impl<'a> Backward<'a> {
             }
             combine(&mut gradients).map(|()| gradients)
         };
-        Search { backward, alongside }.run(start)
+        Search::new(backward, alongside).run(start)
     }
 }
 

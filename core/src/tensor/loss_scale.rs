@@ -4,8 +4,10 @@
 //! gradient call computes them at once, and tries another power if they overflow or are faint. So they are
 //! right whatever reads them, and no batch is lost. An update leaves the power that worked with the
 //! parameters, where the next call starts.
+//!
+//! No one power may suit all gradients. Those that stay faint are then *lifted*: each is taken from a further
+//! backward at a higher power, which need not be finite for the others.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use optask_macros::op_task;
@@ -36,11 +38,13 @@ pub struct LossScale {
     pub calm: u32,
     /// The updates in a row that were left out, since no scale gave finite gradients.
     pub skipped: u32,
+    /// The updates in a row that had faint gradients, of which none could be lifted.
+    pub futile: u32,
 }
 
 impl Default for LossScale {
     fn default() -> Self {
-        Self { exponent: 16, calm: PATIENCE, skipped: 0 }
+        Self { exponent: 16, calm: PATIENCE, skipped: 0, futile: 0 }
     }
 }
 
@@ -48,6 +52,11 @@ impl LossScale {
     pub(super) fn after_update(self) -> Self {
         let calm = self.calm.saturating_add(1);
         Self { exponent: self.exponent + i32::from(calm.is_multiple_of(PATIENCE)), calm, ..self }
+    }
+
+    /// A gradient that is truly 0 is faint at every step, so each failure waits longer for the next try.
+    fn may_lift(self) -> bool {
+        self.futile.is_multiple_of(PATIENCE) || self.futile.is_power_of_two()
     }
 }
 
@@ -63,17 +72,15 @@ struct ScaleGradient {
     factor: f32,
 }
 
-/// Adds to three counts: of the gradients that are not finite, that are faint, and that are neither.
+/// Three flags, of which one is set: the gradient is not finite, is faint, or is neither.
 #[op_task(forward {
     let largest = max(|..| abs(x[..]));
     let kind = if !(largest < INFINITY) { 0 } else if largest < faint { 1 } else { 2 };
-    y[k] = counts[k].or(0.0) + if k == kind { 1.0 } else { 0.0 };
+    y[k] = if k == kind && sum(|..| 1) > 0 { 1.0 } else { 0.0 };
 })]
 struct InspectGradient {
     #[input([..], untrainable)]
     x: Tensor,
-    #[input([3], f32, untrainable)]
-    counts: Option<Tensor>,
     #[output([3], f32, untrainable)]
     y: Tensor,
     /// What the largest element of a faint gradient stays below.
@@ -81,11 +88,12 @@ struct InspectGradient {
     faint: f32,
 }
 
-/// The first gradient where none that it came with is broken, and else the second.
-#[op_task(forward { y[..] = if counts[0] == 0.0 { first[..] } else { second[..] }; })]
+/// The first gradient if all of it is finite, and else the second.
+#[op_task(forward {
+    let largest = detach(max(|..| abs(first[..])));
+    y[..] = if largest < INFINITY { first[..] } else { second[..] };
+})]
 struct ChooseGradient {
-    #[input([3], f32, untrainable)]
-    counts: Tensor,
     #[input([..])]
     first: Tensor,
     #[input([..])]
@@ -99,53 +107,67 @@ pub(super) fn shifted(gradient: Arc<Value>, exponent: i32) -> Result<Arc<Value>>
     Ok(ScaleGradient::new(&Tensor(gradient)).factor(2f32.powi(exponent)).apply()?.0)
 }
 
-/// What one backward has shown.
-#[derive(Default)]
-struct Findings {
-    some_are_broken: bool,
-    some_are_faint: bool,
-    some_are_clear: bool,
-    /// It is looked at only after an overflow.
-    loss_is_broken: bool,
+/// What a backward has made of one gradient.
+#[derive(Clone, Copy, PartialEq)]
+enum Finding {
+    Broken,
+    Faint,
+    Clear,
+    /// It has no elements, or nothing is computed.
+    Nothing,
 }
+
+/// One backward.
+struct Attempt {
+    gradients: Vec<Tensor>,
+    findings: Vec<Finding>,
+}
+
+/// Gives lazy f32 gradients of their true size, from a backward that is scaled by 2 to a power.
+type Backward<'a> = &'a mut dyn FnMut(i32) -> Result<Vec<Tensor>>;
 
 /// One gradient call's search for a scale.
 pub(super) struct Search<'a> {
-    /// Gives lazy f32 gradients of their true size, from a backward that is scaled by 2 to a power.
-    pub backward: &'a mut dyn FnMut(i32) -> Result<Vec<Tensor>>,
+    backward: Backward<'a>,
     /// The loss, and what else the same program should compute.
-    pub alongside: &'a [Tensor],
+    alongside: &'a [Tensor],
+    kept: Kept,
+    /// Whether ranks exchange gradients, and must therefore all find the same.
+    is_shared: bool,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    pub fn new(backward: Backward<'a>, alongside: &'a [Tensor]) -> Self {
+        Self { backward, alongside, kept: Kept::Escaped, is_shared: false }
+    }
+
     /// The gradients, and the scale that gave them.
     pub fn run(mut self, start: LossScale) -> Result<(Vec<Tensor>, LossScale)> {
-        // The scale is the loss's own gradient, and has its type.
-        let range: RangeInclusive<i32> =
-            if self.alongside[0].dtype() == DType::F16 { -14..=15 } else { -32..=60 };
-        let within = |exponent: i32| exponent.clamp(*range.start(), *range.end());
-        let mut scale = LossScale { exponent: within(start.exponent), skipped: 0, ..start };
+        let mut scale = LossScale { exponent: self.within(start.exponent), skipped: 0, ..start };
         if loop_depth() > 0 {
             return Ok((self.without_reading(scale.exponent)?, scale));
         }
-        let (mut faint_but_finite, mut kept, mut has_fallen) = (None, Kept::Escaped, false);
+        let (mut faint_but_finite, mut has_fallen) = (None, false);
         loop {
             let gradients = (self.backward)(scale.exponent)?;
-            let found = self.inspect(&gradients, scale.exponent, kept, has_fallen)?;
+            let loss = has_fallen.then(|| self.alongside[0].clone());
+            let mut findings = self.inspect(&gradients, loss, scale.exponent)?;
+            let loss_is_broken = has_fallen && findings.pop() == Some(Finding::Broken);
+            let [some_are_broken, some_are_faint, some_are_clear] =
+                [Finding::Broken, Finding::Faint, Finding::Clear].map(|it| findings.contains(&it));
+            let attempt = Attempt { gradients, findings };
             // At a low enough scale, a gradient rounds to 0 before it meets the infinity in a forward.
-            let is_broken = found.some_are_broken || found.some_are_faint && found.loss_is_broken;
-            let may_rise = !has_fallen && (scale.calm >= PATIENCE || !found.some_are_clear);
-            // The earlier attempt holds on to the forward, as a tensor of the user's would.
-            kept = Kept::Shared;
-            let next = within(scale.exponent + if is_broken { -FALL } else { RISE });
+            let is_broken = some_are_broken || some_are_faint && loss_is_broken;
+            let may_rise = !has_fallen && (scale.calm >= PATIENCE || !some_are_clear);
+            let next = self.within(scale.exponent + if is_broken { -FALL } else { RISE });
             let is_last = next == scale.exponent;
-            if !is_broken && (!found.some_are_faint || !may_rise || is_last) {
-                return Ok((gradients, scale));
+            if !is_broken && (!some_are_faint || !may_rise || is_last) {
+                return self.lift(attempt, scale);
             }
             if !is_broken {
-                faint_but_finite = Some((gradients, scale));
-            } else if let Some((gradients, scale)) = faint_but_finite {
-                return Ok((gradients, LossScale { calm: 0, ..scale }));
+                faint_but_finite = Some((attempt, scale));
+            } else if let Some((attempt, scale)) = faint_but_finite {
+                return self.lift(attempt, LossScale { calm: 0, ..scale });
             } else if is_last {
                 let skipped = start.skipped.saturating_add(1);
                 return Ok(((self.backward)(0)?, LossScale { skipped, ..start }));
@@ -156,53 +178,81 @@ impl Search<'_> {
         }
     }
 
-    /// Computes `gradients`, and looks at them.
+    /// The scale is the loss's own gradient, and has its type.
+    fn within(&self, exponent: i32) -> i32 {
+        match self.alongside[0].dtype() {
+            DType::F16 => exponent.clamp(-14, 15),
+            _ => exponent.clamp(-32, 60),
+        }
+    }
+
+    /// Takes each faint gradient of `attempt` from the highest scale that it needs, and at which it is finite.
+    fn lift(mut self, attempt: Attempt, scale: LossScale) -> Result<(Vec<Tensor>, LossScale)> {
+        let Attempt { mut gradients, findings } = attempt;
+        let mut faint =
+            Vec::from_iter((0..findings.len()).filter(|&at| findings[at] == Finding::Faint));
+        let mut futile = if faint.is_empty() { 0 } else { scale.futile.saturating_add(1) };
+        let mut exponent = scale.exponent;
+        while scale.may_lift() && !faint.is_empty() && self.within(exponent + RISE) > exponent {
+            exponent = self.within(exponent + RISE);
+            let all = (self.backward)(exponent)?;
+            let lifted = Vec::from_iter(faint.iter().map(|&at| all[at].clone()));
+            drop(all);
+            let findings = self.inspect(&lifted, None, exponent)?;
+            let tried = std::mem::take(&mut faint);
+            for ((at, gradient), finding) in tried.into_iter().zip(lifted).zip(findings) {
+                match finding {
+                    Finding::Broken | Finding::Nothing => continue,
+                    Finding::Faint => faint.push(at),
+                    Finding::Clear => futile = 0,
+                }
+                gradients[at] = gradient;
+            }
+        }
+        Ok((gradients, LossScale { futile, ..scale }))
+    }
+
+    /// Computes `gradients`, and looks at them, and then at any `loss`.
     fn inspect(
-        &self,
+        &mut self,
         gradients: &[Tensor],
+        loss: Option<Tensor>,
         exponent: i32,
-        kept: Kept,
-        with_loss: bool,
-    ) -> Result<Findings> {
-        let Some(mut counts) = count_faults(gradients, exponent)? else {
-            return Ok(Findings::default());
-        };
-        if with_loss {
-            counts =
-                Tensor::concat(&[counts, InspectGradient::new(&self.alongside[0]).apply()?], 0)?;
+    ) -> Result<Vec<Finding>> {
+        let faint = FAINT * 2f32.powi(-exponent);
+        let flags = gradients.iter().chain(&loss);
+        let flags = flags.map(|it| InspectGradient::new(it).faint(faint).apply());
+        let flags = flags.collect::<Result<Vec<_>>>()?;
+        let count = flags.len();
+        if count == 0 {
+            return Ok(Vec::new());
         }
-        // Ranks that exchange gradients must all come to the same scale.
-        if crate::ranks::job().is_some()
-            && snapshot(std::slice::from_ref(&counts)).graph.communicates()
-        {
+        let mut flags = Tensor::concat(&{ flags }, 0)?;
+        self.is_shared |= crate::ranks::job().is_some()
+            && snapshot(std::slice::from_ref(&flags)).graph.communicates();
+        if self.is_shared {
             let last = Parallel::Reduction { turn: usize::MAX };
-            counts = apply_parallel("loss scaling", last, &[counts])?.swap_remove(0);
+            flags = apply_parallel("loss scaling", last, &[flags])?.swap_remove(0);
         }
-        let roots = self.alongside.iter().chain(gradients).chain([&counts]);
+        let roots = self.alongside.iter().chain(gradients).chain([&flags]);
+        // This attempt holds on to the forward during the next, as a tensor of the user's would.
+        let kept = std::mem::replace(&mut self.kept, Kept::Shared);
         evaluate(&Vec::from_iter(roots.map(|root| &root.0)), kept, None)?;
         if capture::dry_run().is_some() {
-            return Ok(Findings::default());
+            return Ok(vec![Finding::Nothing; count]);
         }
-        let counts = counts.to_vec::<f32>()?;
-        let [some_are_broken, some_are_faint, some_are_clear, loss_is_broken] =
-            std::array::from_fn(|kind| counts.get(kind).is_some_and(|&count| count > 0.0));
-        Ok(Findings { some_are_broken, some_are_faint, some_are_clear, loss_is_broken })
+        let worst = |flags: &[f32]| {
+            let mut kinds =
+                [Finding::Broken, Finding::Faint, Finding::Clear].into_iter().zip(flags);
+            kinds.find(|(_, ranks)| **ranks > 0.0).map_or(Finding::Nothing, |(kind, _)| kind)
+        };
+        Ok(flags.to_vec::<f32>()?.chunks(3).map(worst).collect())
     }
 
     /// The body of a loop cannot look at its gradients, so it takes both scaled and plain ones.
     fn without_reading(&mut self, exponent: i32) -> Result<Vec<Tensor>> {
         let (scaled, plain) = ((self.backward)(exponent)?, (self.backward)(0)?);
-        let Some(counts) = count_faults(&scaled, exponent)? else { return Ok(plain) };
-        let choose = |(scaled, plain)| ChooseGradient::new(&counts, scaled, plain).apply();
+        let choose = |(scaled, plain)| ChooseGradient::new(scaled, plain).apply();
         scaled.iter().zip(&plain).map(choose).collect()
     }
-}
-
-fn count_faults(gradients: &[Tensor], exponent: i32) -> Result<Option<Tensor>> {
-    let mut counts = None;
-    for gradient in gradients.iter().filter(|gradient| gradient.elements() > 0) {
-        let inspect = InspectGradient::new(gradient).faint(FAINT * 2f32.powi(-exponent));
-        counts = Some(inspect.counts(counts.as_ref()).apply()?);
-    }
-    Ok(counts)
 }

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use tempfile::NamedTempFile;
 
-use crate::__private::lock;
+use crate::__private::lock_process;
 
 /// How the name of a file starts and ends while it is being written.
 const PARTIAL: [&str; 2] = [".optask-", ".partial"];
@@ -56,7 +56,7 @@ fn locked_partial(folder: &Path) -> io::Result<NamedTempFile> {
 fn remove_abandoned(folder: &Path) {
     /// How many saves pass over each crowded folder, so that filling one does not take quadratic time.
     static SKIPS: Mutex<BTreeMap<PathBuf, usize>> = Mutex::new(BTreeMap::new());
-    if let Some(skips @ 1..) = lock(&SKIPS).get_mut(folder) {
+    if let Some(skips @ 1..) = lock_process(&SKIPS).get_mut(folder) {
         *skips -= 1;
         return;
     }
@@ -75,6 +75,6 @@ fn remove_abandoned(folder: &Path) {
         }
     }
     if names >= NAMES_PER_SAVE {
-        lock(&SKIPS).insert(folder.to_owned(), names / NAMES_PER_SAVE);
+        lock_process(&SKIPS).insert(folder.to_owned(), names / NAMES_PER_SAVE);
     }
 }

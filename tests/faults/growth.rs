@@ -323,16 +323,19 @@ fn states_that_are_read_from_the_last_to_the_first_are_not_each_computed_from_th
 
 #[test]
 fn unread_results_add_nothing_to_the_cost_of_later_gradient_calls() -> Result<()> {
-    let run = |calls: usize| {
-        let (before, mut point, mut unread) = (applications_counted(), input(0)?, Vec::new());
-        for call in 0..calls {
-            let (_, slope) = value_and_grad(&point, |point| (point * point)?.sum())?;
-            point = (&point - (slope * 0.01)?)?;
-            unread.push(input(call)?.tanh()?);
-        }
-        Ok::<_, optask::Error>(applications_counted() - before)
-    };
-    let (short, long) = (run(100)?, run(400)?);
-    assert!(0 < short && long <= 5 * short, "{short}, and then {long}");
-    Ok(())
+    // A census also counts what the threads of other tests have left behind.
+    crate::threads::alone(|| {
+        let run = |calls: usize| {
+            let (before, mut point, mut unread) = (applications_counted(), input(0)?, Vec::new());
+            for call in 0..calls {
+                let (_, slope) = value_and_grad(&point, |point| (point * point)?.sum())?;
+                point = (&point - (slope * 0.01)?)?;
+                unread.push(input(call)?.tanh()?);
+            }
+            Ok::<_, optask::Error>(applications_counted() - before)
+        };
+        let (short, long) = (run(100)?, run(400)?);
+        assert!(0 < short && long <= 5 * short, "{short}, and then {long}");
+        Ok(())
+    })
 }

@@ -214,6 +214,24 @@ fn a_seed_restarts_the_numbers_of_later_threads() -> Result<()> {
 }
 
 #[test]
+fn a_seed_restarts_the_numbers_of_a_pool_but_not_of_a_thread_with_its_own() -> Result<()> {
+    alone(|| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+        let draw = || Tensor::rand(&[4]).unwrap().to_vec::<f32>().unwrap();
+        let after = |seed| {
+            optask::seed(seed);
+            [draw(), pool.install(draw), pool.install(draw)]
+        };
+        let [own, first, second] = after(7);
+        assert!(own != first && first != second && after(8)[1] != first);
+        assert_eq!(after(7), [own.clone(), first, second]);
+        pool.install(|| optask::seed(7));
+        assert_eq!(after(8)[1], own);
+        Ok(())
+    })
+}
+
+#[test]
 fn a_loop_refuses_numbers_that_another_thread_draws_for_its_body() -> Result<()> {
     let draw = || thread::spawn(|| Tensor::rand(&[2])).join().unwrap();
     let noisy = scan((), &Tensor::zeros(&[3, 2])?, |(), x| Ok(((), (x + draw()?)?)));
@@ -246,6 +264,52 @@ fn the_child_of_a_fork_runs_old_and_new_programs() -> Result<()> {
                     libc::_exit(i32::from(
                         !(total(1 << 18) && total(if turn == 0 { 7 } else { 5 })),
                     ));
+                }
+                libc::waitpid(child, &mut status, 0);
+                status
+            };
+            assert_eq!(status, 0, "fork {turn}");
+        }
+        Ok(())
+    })
+}
+
+#[cfg(unix)]
+#[test]
+#[expect(unsafe_code)]
+fn the_child_of_a_fork_trains_a_model_that_another_thread_was_training() -> Result<()> {
+    alone(|| {
+        Device::Cpu.set_default()?;
+        let model =
+            (Linear::new(4, 2)?, State::new(Tensor::new(0f32)?)?, Param::new(Tensor::new(0f32)?)?);
+        // Each step adds 1 to the state, and takes 1 from the last parameter.
+        let step = |model: &(Linear, State, Param)| {
+            let count = |(linear, steps, debt): &(Linear, State, Param)| {
+                steps.set((steps.value()? + 1.0)?)?;
+                loss(linear, &Tensor::ones(&[3, 4])?)? + debt.value()
+            };
+            Sgd::new(1.0).step(&mut model.clone(), count).map(drop)
+        };
+        let counts = |(_, steps, debt): &(Linear, State, Param)| {
+            Ok::<_, optask::Error>([steps.value()?.item::<f32>()?, -debt.value().item::<f32>()?])
+        };
+        (0..2).try_for_each(|_| step(&model))?;
+        let shared = model.clone();
+        thread::spawn(move || while step(&shared).is_ok() {});
+        let goes_on = || {
+            let before = counts(&model)?;
+            step(&model)?;
+            // A state has its new value once the gradient call has ended.
+            let is_whole = [0.0, 1.0].contains(&(before[0] - before[1]));
+            Ok::<_, optask::Error>(is_whole && counts(&model)? == before.map(|count| count + 1.0))
+        };
+        for turn in 0..100 {
+            // SAFETY: the child runs only optask, and ends without unwinding.
+            let status = unsafe {
+                let (child, mut status) = (libc::fork(), -1);
+                if child == 0 {
+                    libc::alarm(120);
+                    libc::_exit(i32::from(!goes_on().unwrap_or(false)));
                 }
                 libc::waitpid(child, &mut status, 0);
                 status

@@ -88,7 +88,7 @@ impl Buffer {
     }
 
     pub fn on_free(&self, report: impl FnOnce() + Send + 'static) {
-        lock(&self.on_free).push(Box::new(report));
+        super::lock_process(&self.on_free).push(Box::new(report));
     }
 
     pub fn id(&self) -> BufferId {

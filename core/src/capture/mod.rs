@@ -13,7 +13,7 @@ pub use recorder::{Printer, Recorder};
 pub use records::*;
 
 use crate::base::{
-    Allocator, Buffer, MemoryUsage, NoMemory, Result, TensorId, TrackedAllocator, lock,
+    Allocator, Buffer, MemoryUsage, NoMemory, Result, TensorId, TrackedAllocator, lock_process,
 };
 
 struct Session {
@@ -32,13 +32,13 @@ pub struct DryRun {
 
 impl DryRun {
     pub fn at_end(&self, undo: impl FnOnce() + Send + 'static) {
-        lock(&self.undo).push(Box::new(undo));
+        lock_process(&self.undo).push(Box::new(undo));
     }
 }
 
 impl Drop for DryRun {
     fn drop(&mut self) {
-        lock(&self.undo).drain(..).for_each(|undo| undo());
+        lock_process(&self.undo).drain(..).for_each(|undo| undo());
     }
 }
 
@@ -70,8 +70,8 @@ pub fn record<T>(is_dry: bool, body: impl FnOnce() -> Result<T>) -> Result<(T, R
     let recorder = Mutex::new(Some(Recorder::new(dry.is_some())));
     let session = Arc::new(Session { recorder, usage: Arc::default(), dry });
     let result = with_sessions([sessions(), vec![session.clone()]].concat(), body)?;
-    let recorder = lock(&session.recorder).take().expect("only this call ends the capture");
-    let usage = *lock(&session.usage);
+    let recorder = lock_process(&session.recorder).take().expect("only this call ends the capture");
+    let usage = *lock_process(&session.usage);
     Ok((result, recorder.finish(usage)))
 }
 
@@ -105,7 +105,7 @@ pub fn each(mut tell: impl FnMut(&mut Recorder)) {
     if is_active() {
         sessions()
             .iter()
-            .for_each(|session| lock(&session.recorder).iter_mut().for_each(&mut tell));
+            .for_each(|session| lock_process(&session.recorder).iter_mut().for_each(&mut tell));
     }
 }
 
@@ -138,7 +138,7 @@ pub fn allocate(
 /// Shows `buffer`, and later its free, to the captures that have not seen it yet.
 pub fn follow(buffer: &Buffer, describe: impl Fn() -> Description) {
     for session in sessions() {
-        let (id, mut recorder) = (buffer.id(), lock(&session.recorder));
+        let (id, mut recorder) = (buffer.id(), lock_process(&session.recorder));
         let Some(recorder) = recorder.as_mut() else { continue };
         if recorder.buffer(id).is_some() {
             continue;
@@ -148,7 +148,7 @@ pub fn follow(buffer: &Buffer, describe: impl Fn() -> Description) {
         let session = Arc::downgrade(&session);
         buffer.on_free(move || {
             if let Some(session) = session.upgrade() {
-                lock(&session.recorder).iter_mut().for_each(|recorder| recorder.freed(id));
+                lock_process(&session.recorder).iter_mut().for_each(|recorder| recorder.freed(id));
             }
         });
     }

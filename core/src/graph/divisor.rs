@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Operation;
 use super::recipe::{Change, outline};
-use crate::base::{BinaryOp, Kind, ReduceOp};
+use crate::base::{BinaryOp, Kind, ReduceOp, remembered};
 use crate::index::{Action, ArrayId, Expr, Formula, Memo, Node};
 
 /// An operation that counts the terms of another.
@@ -34,7 +34,7 @@ impl Operation {
             operation.trainable_operands.fill(false);
             Some(Divisor { operation: Arc::new(operation), operands, mean: Arc::new(mean) })
         };
-        self.divisor.get_or_init(find).as_ref()
+        remembered(&self.divisor, find).as_ref()
     }
 }
 

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::shares::{self, Window};
 use super::tape::{Entry, Port};
 use super::{Application, Origin, Stray, Tape, Value, Watch};
-use crate::base::Result;
+use crate::base::{NoFork, Result};
 use crate::index::{GradientRequest, Operand, Primitive};
 
 /// The gradient of each variable. One that no result depends on through trainable slots has none.
@@ -39,6 +39,7 @@ impl Tape<'_> {
         rescale: Option<Rescale<'_>>,
         origin: Origin,
     ) -> Result<(Gradients, Option<Stray>)> {
+        let _no_fork = NoFork::begin();
         let mut sweep = Sweep {
             shares: Vec::from_iter((0..self.port_count).map(|_| SmallVec::new())),
             request: GradientRequest { given: Vec::new(), wanted: Vec::new() },

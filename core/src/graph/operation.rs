@@ -5,7 +5,7 @@
 
 use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -14,7 +14,7 @@ use super::divisor::Divisor;
 use super::recipe::{Change, Instance, constants};
 use super::spread::Followed;
 use super::{Origin, Parallel, Region};
-use crate::base::{Error, Result, Shape, Site, TensorType, lock_process};
+use crate::base::{Error, Lazy, Result, Shape, Site, TensorType, lock_process};
 use crate::capture::unrecorded;
 use crate::index::{Form, Formula, GradientRequest, Operand, Primitive, differentiate};
 use crate::task::binding::{Bindings, ValueId};
@@ -135,8 +135,7 @@ impl Operation {
     }
 
     pub(super) fn cached(key: Key, make: impl FnOnce() -> Result<Self>) -> Result<Arc<Self>> {
-        static CACHE: LazyLock<Mutex<FxHashMap<Key, Arc<Operation>>>> =
-            LazyLock::new(Mutex::default);
+        static CACHE: Lazy<Mutex<FxHashMap<Key, Arc<Operation>>>> = Lazy::new(Mutex::default);
         if let Some(operation) = lock_process(&CACHE).get(&key) {
             return Ok(operation.clone());
         }

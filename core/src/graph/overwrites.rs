@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::value::Claim;
 use super::{Snapshot, Value, ValueId};
-use crate::base::Data;
+use crate::base::{Data, Thread};
 
 /// What would become of one value of the graph after the run.
 #[derive(Clone, Copy, Default)]
@@ -54,7 +54,7 @@ impl Claims {
             let mut state = face.state();
             let has_it = matches!(&state.data, Some(Data::Buffer(own)) if Arc::ptr_eq(own, buffer));
             if has_it && state.claim == Claim::Free {
-                state.claim = Claim::Taken;
+                state.claim = Claim::Taken(Thread::current());
                 self.0.push(face.clone());
             }
         }

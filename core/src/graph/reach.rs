@@ -4,6 +4,7 @@
 //! zeros, or it would be taken for a part of the model.
 
 use super::{Graph, Operation, Table, ValueId};
+use crate::base::remembered;
 use crate::index::Formula;
 
 impl Operation {
@@ -34,7 +35,7 @@ impl Operation {
             self.drop_unreached(&given, &mut wanted);
             wanted
         };
-        &self.reaches.get_or_init(|| (0..count).map(behind).collect())[result]
+        &remembered(&self.reaches, || (0..count).map(behind).collect())[result]
     }
 
     /// Whether its author decides where gradients go.

@@ -3,7 +3,7 @@
 use std::panic::Location;
 
 use super::recipe::{Change, LARGEST_SMALL, Recipe, Source, by_input};
-use crate::base::DType;
+use crate::base::{DType, remembered};
 use crate::index::{Expr, Exprs, Formula, Interval, Memo, Node, Operand, Primitive};
 
 /// The values of a size that is not small, and may vary.
@@ -87,7 +87,7 @@ impl Signature {
 impl Recipe {
     /// There is none if it works only at constant sizes.
     pub fn signature(&self) -> Option<&Signature> {
-        self.signature.get_or_init(|| self.find_signature()).as_ref()
+        remembered(&self.signature, || self.find_signature()).as_ref()
     }
 
     fn open_sizes(&self, exprs: &mut Exprs) -> Vec<Expr> {

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::value::{Claim, address};
 use super::{Application, Blame, Graph, Kept, Leaf, Origin, Status, Step, Value, ValueId};
-use crate::base::{Data, TensorType};
+use crate::base::{Data, NoFork, TensorType};
 
 /// What the walk has made of a value or an application.
 #[derive(Clone, Copy)]
@@ -62,7 +62,7 @@ impl Snapshot {
     }
 
     fn attempt<'a>(roots: impl IntoIterator<Item = &'a Arc<Value>>, kept: Kept) -> Self {
-        let mut snapshot = Self::default();
+        let (_no_fork, mut snapshot) = (NoFork::begin(), Self::default());
         for root in roots {
             if snapshot.known.contains_key(&address(root)) {
                 continue;
@@ -203,7 +203,7 @@ impl Snapshot {
             let step = self.step_of(source).ok_or_else(|| (source.clone(), result))?;
             return Ok(ValueId::Result { step, result });
         };
-        self.is_stale |= state.claim == Claim::Taken;
+        self.is_stale |= matches!(state.claim, Claim::Taken(by) if !by.is_left_behind());
         self.is_lost |= state.claim == Claim::Lost;
         self.ancestral_leaves += usize::from(is_version || state.lineage.is_some());
         if is_shared {

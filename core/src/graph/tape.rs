@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::value::address;
 use super::{Application, Operation, Value, Version, Watch};
-use crate::base::{DType, Site};
+use crate::base::{DType, NoFork, Site};
 
 /// Where the gradients of one value gather. The variables have the first ports.
 pub(super) type Port = usize;
@@ -58,7 +58,7 @@ struct Unseen {
 
 impl<'a> Tape<'a> {
     pub fn new<'r>(watch: &'a Watch, results: impl IntoIterator<Item = &'r Arc<Value>>) -> Self {
-        let port_count = watch.variables().len();
+        let (_no_fork, port_count) = (NoFork::begin(), watch.variables().len());
         let mut ports = FxHashMap::with_capacity_and_hasher(3 * port_count, Default::default());
         for (port, variable) in watch.variables().iter().enumerate() {
             let key = variable.version.get().map_or(address(variable), Version::parameter);

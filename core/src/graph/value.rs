@@ -1,7 +1,7 @@
 //! Lazy values, and the applications that will compute them.
 
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use smallvec::SmallVec;
 
@@ -9,7 +9,10 @@ use super::census::{current_call, register};
 use super::spread::Mark;
 use super::watch::{Watchers, any_call_runs};
 use super::{Backlog, Lineage, Operation, Reported, Version};
-use crate::base::{Data, Device, Result, Scalar, Site, TensorId, TensorType, lock};
+use crate::base::{
+    Data, Device, NoFork, ProcessGuard, Result, Scalar, Site, TensorId, TensorType, Thread,
+    lock_process,
+};
 use crate::capture::{self, DryRun};
 use crate::index::Primitive;
 use crate::ranks::job_of_several;
@@ -53,7 +56,7 @@ pub(super) enum Claim {
     #[default]
     Free,
     /// It may be overwriting it, after which nothing will lead to the value.
-    Taken,
+    Taken(Thread),
     Lost,
 }
 
@@ -239,8 +242,8 @@ impl Value {
     }
 
     #[inline]
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+    pub(super) fn state(&self) -> ProcessGuard<'_, State> {
+        lock_process(&self.state)
     }
 
     pub fn data(&self) -> Option<Data> {
@@ -361,6 +364,7 @@ impl Application {
         device: Device,
         origin: Origin,
     ) -> SmallVec<[Arc<Value>; 2]> {
+        let _no_fork = NoFork::begin();
         let (mut watchers, mut backlog) = (Watchers::default(), Backlog::of(&operation, origin));
         for operand in &operands {
             let mut state = operand.state();

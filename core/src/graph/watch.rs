@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::Value;
 use super::census::{current_call, set_current_call};
-use crate::base::{TensorId, lock};
+use crate::base::{TensorId, Thread, lock_process};
 
 static RUNNING_CALLS: AtomicUsize = AtomicUsize::new(0);
 
@@ -20,6 +20,7 @@ pub(super) fn any_call_runs() -> bool {
 
 struct Call {
     running: AtomicBool,
+    thread: Thread,
     /// Whether its variables are tensors that only its closure has been given.
     is_private: bool,
     /// Computed values that kept their history for this call's sake.
@@ -41,7 +42,9 @@ impl Watchers {
     }
 
     fn running(&self) -> impl Iterator<Item = &Arc<Call>> {
-        self.0.iter().filter(|call| call.running.load(Ordering::Acquire))
+        self.0
+            .iter()
+            .filter(|call| call.running.load(Ordering::Acquire) && !call.thread.is_left_behind())
     }
 
     pub fn any_running(&self) -> bool {
@@ -63,7 +66,7 @@ impl Watchers {
 
     /// Asks the running calls to drop the history of `value` when they end. False if there are none.
     pub fn remember(&self, value: &Arc<Value>) -> bool {
-        self.running().map(|call| lock(&call.kept).push(Arc::downgrade(value))).count() > 0
+        self.running().map(|call| lock_process(&call.kept).push(Arc::downgrade(value))).count() > 0
     }
 }
 
@@ -82,7 +85,8 @@ impl Watch {
     pub fn new(variables: Vec<Arc<Value>>) -> Self {
         RUNNING_CALLS.fetch_add(1, Ordering::AcqRel);
         let (running, is_private) = (AtomicBool::new(true), !variables.is_empty());
-        let call = Arc::new(Call { running, is_private, kept: Mutex::default() });
+        let (thread, kept) = (Thread::current(), Mutex::default());
+        let call = Arc::new(Call { running, thread, is_private, kept });
         variables.iter().for_each(|variable| variable.state().watchers.0.push(call.clone()));
         let (since, is_outermost) = (TensorId::fresh(), current_call().is_none());
         if is_outermost {
@@ -125,7 +129,7 @@ impl Drop for Watch {
         for variable in &self.variables {
             variable.state().watchers.0.retain(|call| !Arc::ptr_eq(call, &self.call));
         }
-        let kept = std::mem::take(&mut *lock(&self.call.kept));
+        let kept = std::mem::take(&mut *lock_process(&self.call.kept));
         for value in kept.iter().filter_map(Weak::upgrade) {
             if let Some(data) = value.data() {
                 value.fulfil(data, None);

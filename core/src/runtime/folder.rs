@@ -4,10 +4,11 @@
 //! program are not others, since either could replace the program itself.
 
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Once};
+use std::sync::Once;
 use std::{env, fs, io};
 
 use super::settings;
+use crate::base::{Lazy, NoFork};
 
 /// The name by which a shipped folder is found beside the program.
 pub const BESIDE: &str = "optask-kernels";
@@ -24,7 +25,7 @@ fn path_in(variable: &str) -> Option<PathBuf> {
 
 /// The shipped folder, if there is one. Every kernel then comes from it, and no compiler is called.
 pub fn shipped() -> Option<&'static Path> {
-    static SHIPPED: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+    static SHIPPED: Lazy<Option<PathBuf>> = Lazy::new(|| {
         let wants_cache =
             ["OPTASK_CACHE_DIR", "OPTASK_PREPARE"].iter().any(|name| path_in(name).is_some());
         let beside = env::current_exe().ok().map(|program| program.with_file_name(BESIDE));
@@ -36,7 +37,7 @@ pub fn shipped() -> Option<&'static Path> {
 
 /// The shipped folder or else the cache, or why that cannot be used.
 pub fn folder() -> Result<&'static Folder, &'static str> {
-    static FOLDER: LazyLock<Result<Folder, String>> = LazyLock::new(|| {
+    static FOLDER: Lazy<Result<Folder, String>> = Lazy::new(|| {
         let unusable = |path: &Path, error| format!("{} cannot be used: {error}", path.display());
         if let Some(path) = shipped() {
             let folder = Folder::open(path).map_err(|error| unusable(path, error))?;
@@ -54,6 +55,7 @@ pub fn folder() -> Result<&'static Folder, &'static str> {
 
 pub fn warn(path: &Path, error: &io::Error) {
     static WARNED: Once = Once::new();
+    let _no_fork = NoFork::begin();
     WARNED.call_once(|| {
         eprintln!("optask: warning: kernels are not cached in {}: {error}. OPTASK_CACHE_DIR moves the cache.", path.display());
     });

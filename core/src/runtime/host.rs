@@ -3,12 +3,12 @@
 
 use std::alloc::{Layout, alloc, dealloc};
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use super::allocator::CachingAllocator;
 use super::capacity::{Bounded, host_capacity};
 use super::settings;
-use crate::base::{Allocator, Buffer, Device, Error, Result, TrackedAllocator};
+use crate::base::{Allocator, Buffer, Device, Error, Lazy, Result, TrackedAllocator};
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -48,7 +48,7 @@ unsafe impl Allocator for HostAllocator {
 }
 
 pub fn allocator() -> &'static Arc<dyn Allocator> {
-    static ALLOCATOR: LazyLock<Arc<dyn Allocator>> = LazyLock::new(|| {
+    static ALLOCATOR: Lazy<Arc<dyn Allocator>> = Lazy::new(|| {
         let system = Bounded::new(HostAllocator, host_capacity());
         // Blocks that are rounded up and used again would hide small overruns from AddressSanitizer.
         match settings::variable("ASAN_OPTIONS") {

@@ -40,9 +40,9 @@ mod tuning;
 mod unit;
 
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use crate::base::{Allocator, Buffer, Device, Error, Result};
+use crate::base::{Allocator, Buffer, Device, Error, Lazy, Result};
 use crate::capture::{self, BufferKind};
 use crate::graph::{Blame, Graph, Origin, Snapshot};
 use crate::plan::Machine;
@@ -202,7 +202,7 @@ impl From<Error> for Failure {
 
 /// The back end of `device`, or why this machine has none.
 pub fn backend(device: Device) -> Result<&'static dyn Backend> {
-    static REFERENCE: LazyLock<interpreter::Interpreter> = LazyLock::new(Default::default);
+    static REFERENCE: Lazy<interpreter::Interpreter> = Lazy::new(Default::default);
     match device {
         Device::Reference => Ok(&*REFERENCE),
         Device::Cpu => Ok(cpu::backend()?),

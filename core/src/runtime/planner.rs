@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::tuned;
-use crate::base::{Result, lock, mix_bits};
+use crate::base::{Result, lock_process, mix_bits};
 use crate::fuse::Fused;
 use crate::index::ArrayId;
 use crate::plan::{Guide, Kernel, Machine, Plan, Plans, schedule};
@@ -69,12 +69,12 @@ impl Planner {
 
     /// In order of appearance.
     pub fn met(&self) -> Vec<Met> {
-        lock(&self.met).clone()
+        lock_process(&self.met).clone()
     }
 
     /// Starts a record of each kernel of `fused` that is new. `values` has the program's size parameters.
     pub(super) fn meet(&self, fused: &Fused, values: &[i64]) {
-        let mut met = lock(&self.met);
+        let mut met = lock_process(&self.met);
         for (kernel, sizes) in fused.kernels.iter().zip(fused.kernel_sizes(values)) {
             if met.iter().any(|known| known.kernel == *kernel) {
                 continue;
@@ -90,7 +90,7 @@ impl Planner {
 
     /// Shows `look` the record of `kernel` and its position.
     pub(super) fn record<T>(&self, kernel: &Kernel, look: impl FnOnce(&mut Met, usize) -> T) -> T {
-        let mut met = lock(&self.met);
+        let mut met = lock_process(&self.met);
         let position =
             met.iter().position(|known| known.kernel == *kernel).expect("it has been met");
         look(&mut met[position], position)

@@ -22,7 +22,7 @@ use super::provide::provide;
 use super::requests::ResourceRequests;
 use super::thunk::{Task, tasks};
 use super::{Backend, Claim, Executable, Failure};
-use crate::base::{Allocator, Buffer, Result};
+use crate::base::{Allocator, Buffer, Result, remembered};
 use crate::graph::{Graph, Snapshot, lower_regions};
 use crate::plan::Machine;
 use crate::sizes::{Nested, Sizes};
@@ -112,7 +112,7 @@ impl<E: Engine> Program<E> {
             }
         }
         let resources = self.engine.serve(&self.requests)?;
-        Ok(self.resources.get_or_init(|| resources))
+        Ok(remembered(&self.resources, || resources))
     }
 }
 

@@ -1,8 +1,6 @@
 //! The environment variables that the runtime reads, once each.
 
-use std::sync::LazyLock;
-
-use crate::base::{Error, Result};
+use crate::base::{Error, Lazy, Result};
 use crate::ir::VectorUnit;
 use crate::plan::{Cpu, Machine};
 use crate::ranks;
@@ -30,8 +28,8 @@ fn number(name: &str, range: std::ops::RangeInclusive<usize>) -> Result<Option<u
 /// `OPTASK_DEBUG`: from 1, kernels and their times; from 2, the fused graph; from 3, the IR; at 4, the
 /// source.
 pub fn debug_level() -> Result<usize> {
-    static LEVEL: LazyLock<Result<usize>> =
-        LazyLock::new(|| Ok(number("OPTASK_DEBUG", 0..=4)?.unwrap_or(0)));
+    static LEVEL: Lazy<Result<usize>> =
+        Lazy::new(|| Ok(number("OPTASK_DEBUG", 0..=4)?.unwrap_or(0)));
     LEVEL.clone()
 }
 
@@ -86,7 +84,7 @@ pub fn vector_unit() -> Result<VectorUnit> {
 }
 
 pub fn processor() -> Result<Cpu> {
-    static CACHES: LazyLock<[usize; 3]> = LazyLock::new(caches);
+    static CACHES: Lazy<[usize; 3]> = Lazy::new(caches);
     Ok(Cpu { unit: vector_unit()?, threads: threads()?, caches: *CACHES })
 }
 

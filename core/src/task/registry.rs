@@ -2,10 +2,9 @@
 
 use std::any::Any;
 use std::fmt;
-use std::sync::LazyLock;
 
 use super::definition::Definition;
-use crate::base::{Error, Result, nearest};
+use crate::base::{Error, Lazy, Result, nearest};
 
 /// One operator in the registry.
 pub struct Registration {
@@ -65,7 +64,7 @@ impl fmt::Debug for Registration {
 
 /// Every registered operator, by name and then by module path.
 pub fn operators() -> &'static [&'static Registration] {
-    static SORTED: LazyLock<Vec<&Registration>> = LazyLock::new(|| {
+    static SORTED: Lazy<Vec<&Registration>> = Lazy::new(|| {
         let mut all: Vec<_> = inventory::iter::<Registered>().map(|entry| entry.0).collect();
         all.sort_by_key(|entry| (entry.definition.name, entry.definition.module));
         all

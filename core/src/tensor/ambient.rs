@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::SplitBatch;
+use super::random::Stream;
 use crate::base::{DType, Device};
 use crate::graph::{Origin, Value};
 use crate::runtime::Planner;
@@ -21,8 +22,7 @@ pub(super) struct Ambient {
     pub split: Option<SplitBatch>,
     /// The index of each loop whose body is being traced, outermost first.
     pub indices: Vec<Arc<Value>>,
-    /// The seed, and how many keys have been drawn.
-    pub stream: Option<(u64, u64)>,
+    pub stream: Option<Stream>,
 }
 
 thread_local! {

@@ -1,21 +1,20 @@
 //! Chooses the device on which new tensors are made.
 
-use std::sync::{LazyLock, Mutex};
+use std::sync::Mutex;
 
 use super::ambient;
-use crate::base::{Buffer, Device, Error, MemoryUsage, Result, lock_process};
+use crate::base::{Buffer, Device, Error, Lazy, MemoryUsage, Result, lock_process};
 use crate::runtime::{backend, default_device};
 
 static CHOSEN: Mutex<Option<Device>> = Mutex::new(None);
 
-static FOUND: LazyLock<Result<Device>> =
-    LazyLock::new(|| match std::env::var_os("OPTASK_DEVICE") {
-        Some(name) if !name.is_empty() => {
-            let device = name.to_string_lossy().parse().and_then(Device::available);
-            device.map_err(|error| Error::Device(format!("OPTASK_DEVICE: {error}")))
-        }
-        _ => Ok(default_device()),
-    });
+static FOUND: Lazy<Result<Device>> = Lazy::new(|| match std::env::var_os("OPTASK_DEVICE") {
+    Some(name) if !name.is_empty() => {
+        let device = name.to_string_lossy().parse().and_then(Device::available);
+        device.map_err(|error| Error::Device(format!("OPTASK_DEVICE: {error}")))
+    }
+    _ => Ok(default_device()),
+});
 
 impl Device {
     fn available(self) -> Result<Self> {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::catch_up::after_filling;
 use super::replace::Replacement;
 use super::{Tensor, ambient, programs};
-use crate::base::{Data, Error, Result};
+use crate::base::{Data, Error, NoFork, Result};
 use crate::capture::{self, BufferKind};
 use crate::graph::{Claims, Kept, Snapshot, Status, Value};
 use crate::runtime::{Failure, Overwrite, backend, made_in_dry_run};
@@ -55,6 +55,7 @@ pub(super) fn evaluate(
     mut replacement: Option<&mut Replacement<'_>>,
 ) -> Result<usize> {
     let mut devices = SmallVec::<[_; 2]>::new();
+    let no_fork = NoFork::begin();
     for root in roots {
         match root.status() {
             Status::Absent => return Err(Error::message(NO_CONTENTS)),
@@ -63,6 +64,7 @@ pub(super) fn evaluate(
             Status::Pending | Status::Computed | Status::Scalar => {}
         }
     }
+    drop(no_fork);
     let mut filled = 0;
     for &device in &devices {
         let take = || Snapshot::of(roots.iter().copied().filter(|it| it.device == device), kept);

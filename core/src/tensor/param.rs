@@ -2,14 +2,14 @@
 
 use std::fmt;
 use std::panic::Location;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use super::apply::origin;
 use super::catch_up::after_replacing;
 use super::effects::expect_replaceable;
 use super::precision::narrowed;
 use super::{LossScale, Tensor};
-use crate::base::{Error, Result, Site, lock};
+use crate::base::{Error, ProcessGuard, Result, Site, lock_process};
 use crate::graph::{Origin, Version, Watch};
 
 /// A tensor that training replaces. Its clones are the same parameter: their gradients add up, and
@@ -50,8 +50,8 @@ impl Param {
         Ok(Self(Arc::new(Mutex::new(slot))))
     }
 
-    pub(super) fn slot(&self) -> MutexGuard<'_, Slot> {
-        lock(&self.0)
+    pub(super) fn slot(&self) -> ProcessGuard<'_, Slot> {
+        lock_process(&self.0)
     }
 
     /// What it holds now, to compute with: inside [`mixed_precision`](super::mixed_precision), f32

@@ -1,11 +1,11 @@
 //! The program cache, which finds compiled code by the structure of a pending graph.
 
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
 use super::ambient;
-use crate::base::{Device, Error, Recent, Result, Site, lock_process};
+use crate::base::{Device, Error, Lazy, Recent, Result, Site, lock_process};
 use crate::graph::{Graph, Origin, Snapshot};
 use crate::runtime::{Executable, Met, Planner, Planning, backend, count_program};
 
@@ -27,7 +27,7 @@ struct Cache {
     history: FxHashMap<(Site, Device), (usize, Graph)>,
 }
 
-static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
+static CACHE: Lazy<Mutex<Cache>> = Lazy::new(Mutex::default);
 
 pub(super) fn planner() -> Option<Arc<Planner>> {
     ambient::with(|ambient| ambient.planner.clone())

@@ -1,13 +1,13 @@
 //! Gives several parameters new values at once, or none.
 
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
 
 use super::catch_up::{after_filling, after_replacing};
 use super::effects::{DRY_RUN_UPDATE, predates_dry_run};
 use super::eval::evaluate;
 use super::param::Slot;
 use super::{Param, Tensor};
-use crate::base::{Error, Result};
+use crate::base::{Error, NoFork, ProcessGuard, Result};
 use crate::graph::{Kept, Snapshot, Value, tidy_register};
 
 /// New values for distinct parameters, while they are being computed.
@@ -17,7 +17,7 @@ pub(super) struct Replacement<'a> {
     /// that two replacements cannot deadlock.
     order: Vec<(usize, usize)>,
     /// Empty until the first overwrite. The locks then keep other threads from taking an old value.
-    slots: Vec<MutexGuard<'a, Slot>>,
+    slots: Vec<ProcessGuard<'a, Slot>>,
 }
 
 impl<'a> Replacement<'a> {
@@ -28,6 +28,7 @@ impl<'a> Replacement<'a> {
         if order.windows(2).any(|pair| pair[0].0 == pair[1].0) {
             return Err(Error::invalid("Param", "one update gives a parameter two values"));
         }
+        let _no_fork = NoFork::begin();
         for (param, new) in updates {
             let slot = param.slot();
             slot.expect_fit(new)?;
@@ -40,6 +41,7 @@ impl<'a> Replacement<'a> {
 
     /// Offers the old buffers to the new values, and gives the leaves that are replaced.
     pub fn offer(&self, snapshot: &mut Snapshot) -> Vec<usize> {
+        let _no_fork = NoFork::begin();
         let pair = |(param, new): &'a (Param, Tensor)| {
             Some((snapshot.leaf_of(&param.slot().value.0)?, &new.0))
         };

@@ -5,12 +5,11 @@
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
-use std::thread::{self, ThreadId};
 
 use super::catch_up::after_replacing;
 use super::effects::{expect_replaceable, predates_dry_run};
 use super::{Param, Tensor, assign_all, eval};
-use crate::base::{Result, lock};
+use crate::base::{ProcessGuard, Result, Thread, lock_process};
 
 /// A tensor that is saved with a model and gets no gradient: what PyTorch calls a buffer. Its clones
 /// are the same state.
@@ -24,9 +23,9 @@ pub struct State {
 struct Change {
     proposal: Option<Tensor>,
     /// The thread that made it.
-    author: Option<ThreadId>,
-    /// How many gradient calls on its model are running. They leave the proposal lazy.
-    deferrals: usize,
+    author: Option<Thread>,
+    /// The thread of each gradient call that is running on its model. They leave the proposal lazy.
+    deferrals: Vec<Thread>,
 }
 
 impl State {
@@ -42,7 +41,9 @@ impl State {
     /// returns the error and goes back to the value before.
     #[track_caller]
     pub fn value(&self) -> Result<Tensor> {
-        if let Change { proposal: Some(proposal), deferrals: 1.., .. } = &*lock(&self.change) {
+        if let Change { proposal: Some(proposal), deferrals, .. } = &*self.change()
+            && !deferrals.is_empty()
+        {
             return Ok(proposal.clone());
         }
         settle(std::slice::from_ref(self))?;
@@ -55,9 +56,18 @@ impl State {
     pub fn set(&self, value: Tensor) -> Result<()> {
         expect_replaceable(&self.storage.stored_value(), "State")?;
         self.storage.expect_fit(&value)?;
-        let (proposal, mut change) = (value.detach()?, lock(&self.change));
-        (change.proposal, change.author) = (Some(proposal), Some(thread::current().id()));
+        let (proposal, mut change) = (value.detach()?, self.change());
+        (change.proposal, change.author) = (Some(proposal), Some(Thread::current()));
         Ok(())
+    }
+
+    fn change(&self) -> ProcessGuard<'_, Change> {
+        let mut change = lock_process(&self.change);
+        // A gradient call that a fork has left behind has failed.
+        if change.deferrals.extract_if(.., |thread| thread.is_left_behind()).count() > 0 {
+            change.proposal = None;
+        }
+        change
     }
 
     pub(super) fn storage(&self) -> &Param {
@@ -74,7 +84,7 @@ impl fmt::Debug for State {
 /// Removes the proposals of `states`, as updates for [`assign_all`]. A dry run leaves the real ones.
 pub(super) fn take_proposals(states: &[State]) -> Vec<(Param, Tensor)> {
     let take = |state: &State| {
-        let proposal = lock(&state.change).proposal.take_if(|value| !predates_dry_run(value))?;
+        let proposal = state.change().proposal.take_if(|value| !predates_dry_run(value))?;
         Some((state.storage.clone(), proposal))
     };
     states.iter().filter_map(take).collect()
@@ -82,7 +92,7 @@ pub(super) fn take_proposals(states: &[State]) -> Vec<(Param, Tensor)> {
 
 /// The proposals of `states`, which stay where they are.
 pub(super) fn proposals(states: &[State]) -> impl Iterator<Item = Tensor> {
-    states.iter().filter_map(|state| lock(&state.change).proposal.clone())
+    states.iter().filter_map(|state| state.change().proposal.clone())
 }
 
 /// Computes the proposals of `states`, and stores them.
@@ -90,14 +100,14 @@ pub(super) fn proposals(states: &[State]) -> impl Iterator<Item = Tensor> {
 pub(super) fn settle(states: &[State]) -> Result<()> {
     let (mut own, mut foreign) = (Vec::new(), Vec::new());
     for state in states {
-        let mut change = lock(&state.change);
+        let mut change = state.change();
         let Some(proposal) = change.proposal.clone().filter(|it| !predates_dry_run(it)) else {
             continue;
         };
-        if change.author == Some(thread::current().id()) {
+        if change.author == Some(Thread::current()) {
             change.proposal = None;
             own.push((state.storage.clone(), proposal));
-        } else if change.deferrals == 0 && !predates_dry_run(&state.storage.stored_value()) {
+        } else if change.deferrals.is_empty() && !predates_dry_run(&state.storage.stored_value()) {
             foreign.push((state, proposal));
         }
     }
@@ -116,7 +126,7 @@ fn settle_foreign(proposals: &[(&State, Tensor)]) -> Result<()> {
     }
     let outcome = eval(proposals.iter().map(|(_, proposal)| proposal));
     for (state, proposal) in proposals {
-        let mut change = lock(&state.change);
+        let mut change = state.change();
         if change.proposal.take_if(|it| it.id() == proposal.id()).is_some() && outcome.is_ok() {
             after_replacing(state.storage.slot().replace(proposal));
         }
@@ -132,9 +142,9 @@ pub(super) struct Deferral<'a> {
 
 impl<'a> Deferral<'a> {
     pub fn begin(states: &'a [State]) -> Result<Self> {
-        let is_idle = |state: &&State| lock(&state.change).deferrals == 0;
+        let is_idle = |state: &&State| state.change().deferrals.is_empty();
         settle(&Vec::from_iter(states.iter().filter(is_idle).cloned()))?;
-        states.iter().for_each(|state| lock(&state.change).deferrals += 1);
+        states.iter().for_each(|state| state.change().deferrals.push(Thread::current()));
         Ok(Self { states, succeeded: false })
     }
 
@@ -145,7 +155,10 @@ impl<'a> Deferral<'a> {
 
 impl Drop for Deferral<'_> {
     fn drop(&mut self) {
-        self.states.iter().for_each(|state| lock(&state.change).deferrals -= 1);
+        for state in self.states {
+            let mut change = state.change();
+            change.deferrals.extract_if(.., |thread| *thread == Thread::current()).next();
+        }
         if !self.succeeded {
             take_proposals(self.states);
         }

@@ -6,11 +6,9 @@
 //! for each word after `for`. The most specific name wins, then the first whose conditions hold. A
 //! condition is a number of lanes, or one of those in [`Prelude::holds`].
 
-use std::sync::LazyLock;
-
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::base::DType;
+use crate::base::{DType, Lazy};
 use crate::ir::{Target, VectorUnit};
 
 const FILES: [&str; 7] = [
@@ -39,7 +37,7 @@ struct Snippet {
     code: &'static str,
 }
 
-static SNIPPETS: LazyLock<FxHashMap<String, Vec<Snippet>>> = LazyLock::new(|| {
+static SNIPPETS: Lazy<FxHashMap<String, Vec<Snippet>>> = Lazy::new(|| {
     let mut snippets = FxHashMap::<String, Vec<Snippet>>::default();
     for piece in FILES.iter().flat_map(|file| file.split("//# ").skip(1)) {
         let (header, code) = piece.split_once('\n').unwrap_or((piece, ""));

@@ -7,7 +7,7 @@ mod queue;
 mod signal;
 
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use super::compile::Kernels;
 use super::engine::Engine;
@@ -15,7 +15,7 @@ use super::platform::{Platform, Source};
 use super::requests::ResourceRequests;
 use super::supply::Supply;
 use super::{host, settings};
-use crate::base::{Allocator, Buffer, Device, Result};
+use crate::base::{Allocator, Buffer, Device, Lazy, Result};
 use crate::lower::Lowered;
 use library::Library;
 use pool::{Pool, Team};
@@ -26,7 +26,7 @@ pub struct Cpu {
 }
 
 pub fn backend() -> Result<&'static Cpu> {
-    static CPU: LazyLock<Result<Cpu>> = LazyLock::new(|| {
+    static CPU: Lazy<Result<Cpu>> = Lazy::new(|| {
         let processor = settings::processor()?;
         let kernels = Kernels::new(Platform::of_cpu(processor), None);
         Ok(Cpu { pool: Pool::new(processor.threads)?, kernels })

@@ -2,12 +2,12 @@
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
 use super::{Gpu, Launcher, Memory, MemoryMut, Scratch, Settings, Slots};
-use crate::base::{Device, Error, Result, Scalar, TensorType, lock};
+use crate::base::{Device, Error, Lazy, Result, Scalar, TensorType, forks, lock, lock_process};
 use crate::task::binding::{OpTaskBinding, ValueId};
 use crate::task::definition::{ArgumentValue, Definition};
 
@@ -60,12 +60,20 @@ impl NativeTask {
     /// The operator's state on `device`, made by its init task if this is the first use there.
     pub fn state(&self, device: Device) -> Result<Option<&'static State>> {
         type Cell = Arc<Mutex<Option<&'static State>>>;
-        static STATES: LazyLock<Mutex<FxHashMap<(usize, Device), Cell>>> =
-            LazyLock::new(Mutex::default);
+        /// Each cell, and the count of forks at its last use.
+        type Cells = FxHashMap<(usize, Device), (Cell, usize)>;
+        static STATES: Lazy<Mutex<Cells>> = Lazy::new(Mutex::default);
         let Some(init) = self.call.init else { return Ok(None) };
         let key = (std::ptr::from_ref(self.definition).addr(), device);
         // A lock for each state lets a slow init hold up only those who need it.
-        let cell = lock(&STATES).entry(key).or_default().clone();
+        let mut states = lock_process(&STATES);
+        let (cell, since) = states.entry(key).or_default();
+        // Its holder was left behind by a fork.
+        if std::mem::replace(since, forks()) != forks() && cell.try_lock().is_err() {
+            *cell = Cell::default();
+        }
+        let cell = cell.clone();
+        drop(states);
         let mut state = lock(&cell);
         if state.is_none() {
             *state = Some(Box::leak(guarded("its init task", || init(device))?));

@@ -2,7 +2,6 @@
 
 use std::f64::consts::TAU;
 
-use crate::TensorOps;
 use crate::prelude::*;
 
 /// Scaled dot-product attention. A query that may see no key gives zeros.
@@ -43,10 +42,7 @@ impl Compose for Attention {
         let groups = self.k.shape()[1];
         let mask = self.mask.as_ref().map(|mask| split_heads(mask, groups)).transpose()?;
         let q = split_heads(&self.q, groups)?;
-        let draw = || {
-            let shape = [&q.shape()[..4], &self.k.shape()[2..3]].concat();
-            q.device().scope(|| Tensor::ones(&shape))?.dropout(self.dropout)
-        };
+        let draw = || KeptWeights::new(&q, &self.k).p(self.dropout).apply();
         let y = GroupedAttention::new(&q, &self.k, &self.v, self.causal)
             .mask(mask.as_ref())
             .kept((self.dropout > 0.0).then(draw).transpose()?.as_ref())
@@ -63,6 +59,22 @@ fn split_heads(x: &Tensor, groups: usize) -> Result<Tensor> {
     let [batch, heads, rows, columns] = shape;
     let groups = if heads == 1 { 1 } else { groups };
     x.reshape(&[batch, groups, heads / groups, rows, columns])
+}
+
+/// Dropout's factor on each weight. It takes `q` and `k`, so that ranks with different heads draw different numbers.
+#[op_task(forward { y[b, g, h, i, j] = if noise[b, g, h, i, j] < p { 0.0 } else { 1.0 / (1.0 - p) }; })]
+struct KeptWeights {
+    #[input([B, G, H, T, D], untrainable)]
+    q: Tensor,
+    #[input([B, G, S, D], untrainable)]
+    k: Tensor,
+    #[random([B, G, H, T, S])]
+    noise: Tensor,
+    #[output([B, G, H, T, S], f32, untrainable)]
+    y: Tensor,
+    /// The probability that a weight is dropped.
+    #[arg(default = 0.5)]
+    p: f32,
 }
 
 /// Attention in which each group of query heads shares its keys: the formula of `Attention`.

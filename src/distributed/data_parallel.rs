@@ -241,20 +241,20 @@ impl DataParallel {
             }
             (0..world.size()).map(|rank| world.share_of(rank, total).len()).collect()
         };
-        Ok((rows, Some(Share::of(&counts, world.rank()))))
+        Ok((rows, Some(Share::of(&counts, world.rank(), !self.own_rows))))
     }
 }
 
 impl Share {
     /// `counts` has the rows of each rank.
-    fn of(counts: &[usize], rank: usize) -> Self {
+    fn of(counts: &[usize], rank: usize, ids_are_shared: bool) -> Self {
         let (start, rows, total) = (counts[..rank].iter().sum(), counts[rank], counts.iter().sum());
         let whole_mean = |mean: &Tensor, count: &Tensor| World::current()?.mean(mean, count);
         let weight =
             if total == 0 { 1.0 / counts.len() as f64 } else { rows as f64 / total as f64 };
         let most = counts.iter().copied().max().unwrap_or(0);
         Self {
-            split: SplitBatch { start, rows, total, most, whole_mean },
+            split: SplitBatch { start, rows, total, most, ids_are_shared, whole_mean },
             weight: weight as f32,
             leader: counts.iter().position(|&count| count > 0).unwrap_or(0),
         }

@@ -41,7 +41,7 @@ pub use region::{Control, Feed, Region, Trace, Yield, lower_regions};
 pub use report::Reported;
 pub use signature::{OPEN, Relation, Window};
 pub use snapshot::Snapshot;
-pub use spread::{Batch, Layout, Spread};
+pub use spread::{Batch, Layout, OwnRows, Spread};
 pub use tape::{Stray, Tape};
 pub use value::{Application, Arguments, Origin, Status, Value};
 pub use watch::Watch;

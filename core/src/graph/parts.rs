@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::{Blame, Operation, Origin, Parallel, Region, Spread, Tape, Value, ValueId, Yield};
 
 /// How a value reaches the loss.
@@ -36,6 +38,31 @@ impl Uses {
     fn checked(self) -> Self {
         let both = self.own.filter(|_| self.is_whole).map(Mistake::NotReplicated);
         Self { mistake: self.mistake.or(both), ..self }
+    }
+}
+
+impl Value {
+    /// Whether it is seen to differ between the ranks: it descends from `Repartition` with no collective since, or
+    /// from `Replicate` and a parameter that has not passed through that.
+    pub fn is_part(self: &Arc<Self>) -> bool {
+        let Some(mark) = self.mark() else { return false };
+        if mark.spread == Spread::Part {
+            return true;
+        }
+        let (mut open, mut seen) = (vec![self.clone()], FxHashSet::default());
+        let (mut has_copy, mut has_parameter) = (mark.spread == Spread::Replicated, false);
+        while let Some(value) = open.pop().filter(|_| !has_copy || !has_parameter) {
+            let source = value.state().source.clone().map(|(source, _)| source);
+            match source.as_ref().map(|source| (&source.operation.parallel, &source.operands)) {
+                _ if !seen.insert(value.id) => {}
+                _ if value.version.get().is_some() => has_parameter = true,
+                // `World::sum` makes a copy too, but one that takes no gradient may be used as a whole.
+                Some((Some(Parallel::Replicate), _)) => has_copy |= value.is_watched(),
+                Some((None, operands)) => open.extend(operands.iter().cloned()),
+                Some((Some(_), _)) | None => {}
+            }
+        }
+        has_copy && has_parameter
     }
 }
 

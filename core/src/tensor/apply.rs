@@ -8,8 +8,9 @@ use smallvec::SmallVec;
 use super::catch_up::after_applying;
 use super::control::key_for_each_trip;
 use super::{SplitBatch, Tensor, ambient, random};
-use crate::base::{Device, Error, Result, Scalar, TensorType};
+use crate::base::{Device, Error, Result, Scalar, TensorType, mix_bits};
 use crate::graph::{Application, Arguments, Operation, Origin, Value};
+use crate::ranks::job_of_several;
 use crate::task::definition::{ArgumentValue, Definition, Role, TensorSlot};
 use crate::task::resolve::check_dynamic_requirements;
 
@@ -167,7 +168,13 @@ pub(super) fn record(
     }
     for (_, members) in random_slots {
         let key = random::next_key();
-        let key = split.map_or(key, |split| split.key(key, members));
+        let key = match (split, job_of_several()) {
+            (Some(split), _) => split.key(key, members),
+            (None, Some(job)) if operands.iter().any(Value::is_part) => {
+                mix_bits(key, job.place.rank as u64)
+            }
+            (None, _) => key,
+        };
         let key = Value::scalar(Scalar::Int(key as i64), device);
         operands.push(key_for_each_trip(key, origin)?);
     }

@@ -166,6 +166,7 @@ impl Tensor {
         mut read: impl FnMut(&[u8]) -> R,
     ) -> Result<R> {
         self.eval()?;
+        super::SplitBatch::after_reading(&self.0);
         let mut result = None;
         if let Some(Data::Buffer(buffer)) = self.0.data() {
             let mut keep = |bytes: &[u8]| result = Some(read(bytes));

@@ -7,9 +7,10 @@ use smallvec::SmallVec;
 use super::apply::origin;
 use super::module::trained_parts;
 use super::state::proposals;
-use super::{Module, Tensor, ambient};
-use crate::base::{Device, Error, Result, TensorType, mix_bits};
-use crate::graph::{Application, Batch, Layout, Operation, Origin, Spread, Tape, Value};
+use super::{Module, Tensor, ambient, snapshot};
+use crate::base::{DType, Data, Device, Error, Kind, Result, TensorType, mix_bits};
+use crate::capture::is_dry_run;
+use crate::graph::{Application, Batch, Layout, Operation, Origin, OwnRows, Spread, Tape, Value};
 
 /// This rank's rows of a batch.
 #[derive(Clone, Copy)]
@@ -22,6 +23,9 @@ pub struct SplitBatch {
     pub total: usize,
     /// The most that any rank has.
     pub most: usize,
+    /// Whether ids that pick among the rows speak of the whole batch. They may speak of this rank's rows once
+    /// those have been read, or if it has loaded them itself.
+    pub ids_are_shared: bool,
     /// Gives the mean over all ranks, from the mean and the count on this one.
     pub whole_mean: fn(&Tensor, &Tensor) -> Result<Tensor>,
 }
@@ -39,15 +43,22 @@ impl SplitBatch {
         mut tensors: [Tensor; N],
         body: impl FnOnce(&[Tensor; N]) -> Result<T>,
     ) -> Result<T> {
-        let (batch, origin) =
-            (Arc::new(Batch { rows: self.rows, total: self.total }), origin("DataParallel"));
+        let batch = Batch { rows: self.rows, total: self.total };
+        let (own, origin) = (Arc::new(OwnRows { batch, read_ids }), origin("DataParallel"));
         // A rank with one row sees the least, so it leaves the checks to any that has more.
         let is_followed = self.rows < self.total && (self.rows > 1 || self.most == 1);
         for tensor in &mut tensors {
             tensor.0 = tensor.0.alias(origin)?;
-            tensor.0.mark_as_rows(&batch, is_followed, origin);
+            tensor.0.mark_as_rows(&own, is_followed, origin);
         }
         ambient::scoped(|ambient| &mut ambient.split, Some(self), || body(&tensors))
+    }
+
+    /// Notes that the host has read `value`.
+    pub(super) fn after_reading(value: &Value) {
+        if Self::current().is_some() && value.mark().is_some_and(|it| it.spread.depends_on_rows()) {
+            set_ids_are_shared(false);
+        }
     }
 
     /// Fails unless the ranks' values of `mean`, weighted by their rows, make that of the whole batch. So
@@ -77,6 +88,9 @@ impl SplitBatch {
                 format!("a mean over this rank's rows only (at {})", mark.cause.site)
             }
             Spread::Statistic | Spread::Mixed => {
+                return Err(only_own_rows(mark.cause, "a gradient"));
+            }
+            Spread::Picked(pick) if !pick.may_be_sum() => {
                 return Err(only_own_rows(mark.cause, "a gradient"));
             }
             _ => return Ok(1.0),
@@ -114,10 +128,8 @@ impl SplitBatch {
             return Ok(Application::apply(operation, operands, device, origin));
         };
         // The collective would hide these from the checks.
-        let mut marks = operands.iter().filter_map(|operand| operand.mark());
-        let is_statistic =
-            |it| matches!(it, Spread::Sum(_) | Spread::Mean { .. } | Spread::Statistic);
-        if let Some(mark) = marks.find(|mark| is_statistic(mark.spread)) {
+        let marks = Vec::from_iter(operands.iter().filter_map(|operand| operand.mark()));
+        if let Some(mark) = marks.iter().find(|mark| mark.spread.bent() == Spread::Statistic) {
             return Err(only_own_rows(mark.cause, &format!("the result of `{}`", origin.operator)));
         }
         let apply = |operation, operands| {
@@ -126,8 +138,31 @@ impl SplitBatch {
         let counted = divisor.operands.iter().map(|&operand| operands[operand].clone()).collect();
         let count = apply(divisor.operation.clone(), counted);
         let mean = apply(divisor.mean.clone(), operands);
-        Ok([(self.whole_mean)(&mean, &count)?.0].into_iter().collect())
+        let whole = (self.whole_mean)(&mean, &count)?.0;
+        marks.iter().for_each(|mark| whole.mark_as_mean_of(mark));
+        Ok([whole].into_iter().collect())
     }
+}
+
+fn set_ids_are_shared(are_shared: bool) {
+    ambient::with(|ambient| ambient.split.iter_mut().for_each(|it| it.ids_are_shared = are_shared));
+}
+
+/// Computes ids that pick among the rows, unless that would take the other ranks. A failure shows again later.
+fn read_ids(ids: &Arc<Value>) -> Option<Vec<i64>> {
+    if let Some(Data::Scalar(id)) = ids.data() {
+        return (id.kind() == Kind::Int).then(|| vec![id.int()]);
+    }
+    let ids = Tensor(ids.clone());
+    let is_readable = SplitBatch::current()?.ids_are_shared
+        && ids.dtype().kind() == Kind::Int
+        && !is_dry_run()
+        && !snapshot(std::slice::from_ref(&ids)).graph.communicates();
+    is_readable.then(|| {
+        let elements = ids.cast(DType::I64).and_then(|ids| ids.to_vec());
+        set_ids_are_shared(true);
+        elements.ok()
+    })?
 }
 
 #[track_caller]
@@ -135,6 +170,7 @@ fn expect_mean(value: &Tensor, what: &str) -> Result<()> {
     let Some(mark) = value.0.mark() else { return Ok(()) };
     match mark.spread {
         Spread::Sum(_) | Spread::Statistic | Spread::Mixed => Err(only_own_rows(mark.cause, what)),
+        Spread::Picked(pick) if !pick.may_be_mean() => Err(only_own_rows(mark.cause, what)),
         Spread::Rows(Layout { stride: 1.., .. }) => {
             let message = format!(
                 "{what} still has this rank's rows, which cannot be averaged with those of another. Take \

@@ -7,6 +7,7 @@ mod gpus;
 mod hosts;
 mod layers;
 mod losses;
+mod picks;
 mod split_models;
 mod statistics;
 #[path = "../../train_example.rs"]

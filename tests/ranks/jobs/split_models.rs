@@ -1,6 +1,7 @@
 //! A split model whose parts and wholes do not add up is refused.
 
-use optask::distributed::{Reduction, Repartition, Replicate, World};
+use optask::distributed::{Combine, Reduction, Repartition, Replicate, World};
+use optask::ops::Attention;
 use optask::prelude::*;
 use optask::repeat;
 
@@ -103,6 +104,39 @@ fn a_whole_without_replicate_and_a_loss_that_is_not_whole_are_refused() {
             assert_close("a whole gradient", gain, expected.get(&whole.gain).unwrap());
             let own_bias = expected.get(&whole.bias).unwrap().slice(0, world.share(6))?;
             assert_close("that of a part", bias, &own_bias);
+        }
+        Ok(())
+    };
+    outputs(job(2, body).env("OPTASK_DEVICE", "reference"), true);
+}
+
+#[test]
+fn dropout_differs_between_ranks_on_parts_and_agrees_on_wholes() {
+    let is_alike = |x: &Tensor| {
+        let all = Combine::new(&x.detach()?.unsqueeze(0)?).apply()?;
+        let dropped = all.equal(&Tensor::new(0f32)?)?.to_vec::<bool>()?;
+        Ok::<_, optask::Error>(dropped[..dropped.len() / 2] == dropped[dropped.len() / 2..])
+    };
+    let body = |_| {
+        optask::seed(0);
+        for cut in [BY_OPERATOR, BY_HAND] {
+            let model = Model::new(cut)?;
+            value_and_grad(&model, |model| {
+                let mut x = tensor(&[40, 3], 3)?.matmul(&model.first.value())?;
+                x = x.rms_norm(&model.gain.value())?;
+                for _ in 0..2 {
+                    let copy = Replicate::new(&x).apply()?;
+                    let hidden = (copy.matmul(&model.up.value())? + model.bias.value())?;
+                    assert!(is_alike(&x.dropout(0.5)?)? && is_alike(&copy.dropout(0.5)?)?);
+                    assert!(!is_alike(&hidden.dropout(0.5)?)?);
+                    let heads = hidden.reshape(&[1, 40, 1, 3])?;
+                    assert!(!is_alike(
+                        &Attention::new(&heads, &heads, &heads).dropout(0.5).apply()?
+                    )?);
+                    x = reduced(&hidden.matmul(&model.down.value())?)?;
+                }
+                x.sum()
+            })?;
         }
         Ok(())
     };

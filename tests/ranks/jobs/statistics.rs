@@ -11,7 +11,7 @@ use super::job;
 use crate::{assert_close, assert_mentions, outputs, tensor};
 
 /// It gets the rows of a product with the weight, which are `[rows, 4, 3]`, and a mask of that shape.
-type Loss = fn(&Tensor, &Tensor) -> Result<Tensor>;
+pub type Loss = fn(&Tensor, &Tensor) -> Result<Tensor>;
 
 /// Both outputs are over all rows.
 #[op_task(forward {
@@ -27,7 +27,7 @@ struct Squares {
     half: Tensor,
 }
 
-fn rows(y: &Tensor) -> f32 {
+pub fn rows(y: &Tensor) -> f32 {
     y.shape()[0] as f32
 }
 
@@ -36,11 +36,11 @@ thread_local! {
     static IS_SPLIT: Cell<bool> = const { Cell::new(false) };
 }
 
-fn whole(sum: Result<Tensor>) -> Result<Tensor> {
+pub fn whole(sum: Result<Tensor>) -> Result<Tensor> {
     if IS_SPLIT.get() { World::current()?.sum(&sum?) } else { sum }
 }
 
-fn gathered(y: &Tensor) -> Result<Tensor> {
+pub fn gathered(y: &Tensor) -> Result<Tensor> {
     if IS_SPLIT.get() { Combine::new(y).apply() } else { Ok(y.clone()) }
 }
 
@@ -135,7 +135,7 @@ const REFUSED: &[(&str, bool, Loss)] = &[
 ];
 
 /// The loss and its gradient on a batch of `count` rows, by all ranks or by this one alone.
-fn run(count: usize, loss: Loss, is_split: bool) -> Result<[Tensor; 2]> {
+pub fn run(count: usize, loss: Loss, is_split: bool) -> Result<[Tensor; 2]> {
     let (weight, x) = (Param::new(tensor(&[2, 3], 0)?)?, tensor(&[count, 4, 2], 1)?);
     let mask = tensor(&[count, 4, 3], 2)?.greater(&Tensor::new(0f32)?)?.cast(DType::F32)?;
     let loss = |weight: &Param, [x, mask]: &[Tensor; 2]| loss(&x.matmul(&weight.value())?, mask);

@@ -2,10 +2,12 @@
 //! otherwise can be refused.
 //!
 //! The rows of a batch, and the results of the parallel operations, are marked. Each application then
-//! marks its results from its formula, as it is recorded. A mark changes no program. A rank with one row
+//! marks its results from its formula, as it is recorded. A mark starts no collective. A rank with one row
 //! or none cannot see what the others see, so it could not start the same collectives as they do.
 
 mod operations;
+mod picks;
+mod reads;
 mod rules;
 mod statements;
 
@@ -26,7 +28,14 @@ pub struct Mark {
     /// The call that first took several rows together, or else that made the part or the copy.
     pub cause: Origin,
     /// The batch that it speaks of. Once that is gone, nothing is followed further.
-    batch: Weak<Batch>,
+    batch: Weak<OwnRows>,
+}
+
+/// This rank's rows, while a closure works on them.
+pub struct OwnRows {
+    pub batch: Batch,
+    /// Gives the integers of a value that picks among them, if they can be known now.
+    pub read_ids: fn(&Arc<Value>) -> Option<Vec<i64>>,
 }
 
 impl Value {
@@ -42,16 +51,26 @@ impl Value {
         }
     }
 
-    /// Says that its first axis has this rank's rows of `batch`. With `is_followed`, they are followed.
-    pub fn mark_as_rows(&self, batch: &Arc<Batch>, is_followed: bool, cause: Origin) {
-        let spread = match (batch.rows, self.ty.elements()) {
+    /// Says that it is a mean over all ranks of what has `mark`. That is no whole if some rows were left out.
+    pub fn mark_as_mean_of(&self, mark: &Mark) {
+        if let Spread::Picked(pick) = mark.spread
+            && let Some(mean) = pick.mean_of_some()
+        {
+            let (spread, batch) = (Spread::Picked(mean), mark.batch.clone());
+            self.state().mark = Some(Arc::new(Mark { spread, cause: mark.cause, batch }));
+        }
+    }
+
+    /// Says that its first axis has this rank's `own` rows. With `is_followed`, they are followed.
+    pub fn mark_as_rows(&self, own: &Arc<OwnRows>, is_followed: bool, cause: Origin) {
+        let spread = match (own.batch.rows, self.ty.elements()) {
             (rows, elements) if !is_followed || rows == 0 || elements == 0 => Spread::Untraced,
             (1, _) => Spread::Rows(Layout::default()),
             (rows, elements) => {
                 Spread::Rows(Layout { stride: elements / rows, ..Layout::default() })
             }
         };
-        self.state().mark = Some(Arc::new(Mark { spread, cause, batch: Arc::downgrade(batch) }));
+        self.state().mark = Some(Arc::new(Mark { spread, cause, batch: Arc::downgrade(own) }));
     }
 
     /// What it is to the work on a batch, if it has no mark.
@@ -100,7 +119,9 @@ impl Application {
         }
         let numbers = self.arguments.iter().map(|value| Spread::Number(Number::of(value.float())));
         operands.extend(numbers.map(|number| (number, origin)));
-        let spreads = through(operation, &operands, origin, batch.as_deref().copied());
+        let ids = |position: usize| (batch.as_ref()?.read_ids)(self.operands.get(position)?);
+        let spreads =
+            through(operation, &operands, &ids, origin, batch.as_ref().map(|it| it.batch));
         for (result, (spread, cause)) in results.iter().zip(spreads) {
             if !matches!(spread, Spread::Number(_) | Spread::Plain | Spread::Trained) {
                 let batch = if spread.depends_on_rows() { own.clone() } else { Weak::new() };

@@ -1,7 +1,8 @@
 //! The ways in which a tensor can lie across the ranks, and what arithmetic makes of them.
 
+use super::picks::{Line, Pick};
 use crate::base::ReduceOp;
-use Spread::{Mean, Mixed, Plain, Rows, Statistic, Sum, Untraced, Whole};
+use Spread::{Mean, Mixed, Picked, Plain, Rows, Statistic, Sum, Untraced, Whole};
 
 /// How a tensor on this rank stands to the one that a single process would have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +22,8 @@ pub enum Spread {
     /// It depends on this rank's rows, in a way that could not be followed. It is never refused.
     Untraced,
     Rows(Layout),
+    /// Some of the rows, or all of them in other places.
+    Picked(Pick),
     /// The sum of the ranks' values is the whole batch's.
     Sum(Terms),
     /// Their mean, weighted by rows, is. It is a guess if a factor only looked like a count.
@@ -142,11 +145,16 @@ impl Spread {
         matches!(self, Untraced | Rows(_)) || self.crosses_rows()
     }
 
-    /// Whether several of this rank's rows have gone into one element.
+    /// Whether several of this rank's rows have gone into one element, or have left their places.
     pub fn crosses_rows(self) -> bool {
         matches!(
             self,
-            Sum(_) | Mean { .. } | Statistic | Mixed | Rows(Layout { has_mean: true, .. })
+            Picked(_)
+                | Sum(_)
+                | Mean { .. }
+                | Statistic
+                | Mixed
+                | Rows(Layout { has_mean: true, .. })
         )
     }
 
@@ -164,8 +172,9 @@ impl Spread {
             Rows(Layout { has_mean: false, .. }) => 8,
             Rows(_) | Mean { .. } => 9,
             Sum(_) => 10,
-            Statistic => 11,
-            Mixed => 12,
+            Picked(_) => 11,
+            Statistic => 12,
+            Mixed => 13,
         }
     }
 
@@ -174,13 +183,26 @@ impl Spread {
         if self.precedence() >= other.precedence() { (self, other) } else { (other, self) }
     }
 
+    /// The same rows, `stride` elements apart.
+    pub(super) fn with_stride(self, stride: usize) -> Self {
+        match self {
+            Rows(layout) => Rows(Layout { stride, ..layout }),
+            Picked(mut pick) => {
+                pick.line = pick.line.map(|line| Line { stride, ..line });
+                Picked(pick)
+            }
+            _ => self,
+        }
+    }
+
     /// Any function of it that need not be linear.
-    pub(super) fn bent(self) -> Self {
+    pub fn bent(self) -> Self {
         match self {
             Self::Number(Number::Unknown) => self,
             Self::Number(_) => Self::Number(Number::Other),
             Rows(Layout { has_mean: true, .. }) => Mixed,
             Rows(layout) => Rows(Layout { divisor: None, ..layout }),
+            Picked(pick) => pick.bent(),
             Sum(_) | Mean { .. } => Statistic,
             _ => self,
         }
@@ -189,7 +211,8 @@ impl Spread {
     /// Any function of the two.
     pub(super) fn with(self, other: Self) -> Self {
         match self.bent().ordered(other.bent()) {
-            (Statistic, Rows(_)) => Mixed,
+            (Statistic, Rows(_) | Picked(_)) => Mixed,
+            (Picked(pick), other) => pick.with(other),
             (Rows(a), Rows(b)) if a.stride != b.stride => Mixed,
             (first, _) => first,
         }
@@ -198,6 +221,7 @@ impl Spread {
     pub(super) fn plus(self, other: Self) -> Self {
         match self.ordered(other) {
             (first, Self::Number(Number::Zero)) | (Self::Number(Number::Zero), first) => first,
+            (Picked(pick), other) => pick.plus(other),
             (Sum(a), Sum(b)) => {
                 Sum(Terms { along: a.along.max(b.along), sums: a.sums.saturating_add(b.sums) })
             }
@@ -224,6 +248,7 @@ impl Spread {
     pub(super) fn or(self, other: Self) -> Self {
         match (self, other) {
             _ if self == other => self,
+            (Picked(pick), other) | (other, Picked(pick)) => pick.or(other),
             (Sum(_), Sum(_)) => self,
             (Rows(a), Rows(b)) if a.stride != b.stride => Untraced,
             _ => self.plus(other),
@@ -240,6 +265,12 @@ impl Spread {
                 if terms.are_counted_by(divisor, batch) =>
             {
                 Mean { is_guess: true }
+            }
+            (Picked(mut pick), Self::Number(Number::OneOver(divisor @ 2..)))
+                if pick.is_added || divisor.is_multiple_of(batch.rows) =>
+            {
+                pick.is_divided = true;
+                Picked(pick)
             }
             (Rows(layout), Self::Number(Number::OneOver(divisor)))
                 if divisor.is_multiple_of(batch.rows) =>
@@ -266,6 +297,10 @@ impl Spread {
                 }
             }
             (Sum(_), Self::Number(Number::Unknown)) => Mean { is_guess: true },
+            (Picked(mut pick), Self::Number(Number::Unknown)) => {
+                pick.is_divided = true;
+                Picked(pick)
+            }
             (_, Self::Number(number)) => self.times(Self::Number(number.reciprocal()), batch),
             _ => self.times(divisor.bent(), batch),
         }

@@ -2,31 +2,32 @@
 
 use rustc_hash::FxHashMap;
 
-use super::rules::Spread::{self, Mean, Mixed, Plain, Rows, Statistic, Sum, Untraced};
+use super::picks::Pick;
+use super::reads::{Ids, Reads};
+use super::rules::Spread::{self, Mean, Picked, Plain, Rows, Statistic, Sum, Untraced};
 use super::rules::{Batch, Layout, Number, Terms};
 use crate::base::{BinaryOp, IdVec, Kind, ReduceOp, UnaryOp};
 use crate::graph::Operation;
 use crate::index::{Action, ArrayId, Expr, Formula, Node, Statement};
 
-/// The spread of each result of `operation`, given those of its operands.
+/// The spread of each result of `operation`, given those of its operands, and whether it holds for any
+/// contents of those.
 pub(super) fn through_formula(
     operation: &Operation,
     operands: &[Spread],
+    ids: Ids<'_>,
     batch: Batch,
-) -> Vec<Spread> {
+) -> (Vec<Spread>, bool) {
     let formula = &operation.formula;
     let (arrays, is_forward) = (formula.arrays.map(|_| Plain), operation.order == 0);
-    let mut walk = Walk { formula, batch, is_forward, arrays };
+    let reads = Reads::new(formula, batch, is_forward.then_some(ids));
+    let mut walk = Walk { formula, batch, is_forward, reads, arrays };
     for (&input, &spread) in formula.inputs.iter().zip(operands) {
         walk.arrays[input] = with_fold(spread, None);
     }
     walk.run(&formula.statements);
     let result = |&output: &ArrayId| with_fold(walk.arrays[output], bare_fold(formula, output));
-    let results = Vec::from_iter(formula.outputs.iter().map(result));
-    match results[..] {
-        [Statistic | Mixed] => walk.by_written_gradient().map_or(results, |linear| vec![linear]),
-        _ => results,
-    }
+    (formula.outputs.iter().map(result).collect(), !walk.reads.has_asked.get())
 }
 
 fn with_fold(spread: Spread, fold: Option<ReduceOp>) -> Spread {
@@ -36,7 +37,7 @@ fn with_fold(spread: Spread, fold: Option<ReduceOp>) -> Spread {
     }
 }
 
-/// The reduction of which `array` is the result, or a copy of that.
+/// The reduction of which `array` is the result, or a copy of that. A mean is none, even of one term.
 fn bare_fold(formula: &Formula, array: ArrayId) -> Option<ReduceOp> {
     let statement = formula.statements.iter().find(|statement| statement.target == array)?;
     let value = match *formula.exprs.node(statement.value) {
@@ -44,10 +45,29 @@ fn bare_fold(formula: &Formula, array: ArrayId) -> Option<ReduceOp> {
         _ => statement.value,
     };
     match (&statement.action, formula.exprs.node(value)) {
-        (Action::Reduce(op), _) => Some(*op),
+        (Action::Reduce(op), _) => (!formula.arrays[array].is_averaged).then_some(*op),
         (Action::Define, Node::Load { array, .. }) => bare_fold(formula, *array),
         _ => None,
     }
+}
+
+/// `pick`, folded over all but the first `kept` axes of `domain`.
+fn reduced_pick(mut pick: Pick, op: ReduceOp, domain: &[usize], kept: usize) -> Spread {
+    let [elements, count] = [&domain[..kept], &domain[kept..]].map(|it| it.iter().product());
+    let found =
+        pick.line.and_then(|line| Some((line, RowAxis::find(domain, line.stride, line.places)?)));
+    let folds_rows = match found {
+        Some((line, RowAxis { axis, .. })) if axis < kept => {
+            return Picked(pick).with_stride(line.stride / count);
+        }
+        Some(_) => true,
+        None => pick.is_crowded_in(elements),
+    };
+    if folds_rows && op != ReduceOp::Sum {
+        return Statistic;
+    }
+    (pick.line, pick.is_added) = (None, pick.is_added || folds_rows);
+    Picked(pick)
 }
 
 /// The axis of a shape along which the rows lie.
@@ -55,20 +75,20 @@ fn bare_fold(formula: &Formula, array: ArrayId) -> Option<ReduceOp> {
 pub(super) struct RowAxis {
     pub axis: usize,
     /// How many neighbouring positions belong to one row.
-    run: usize,
+    pub run: usize,
 }
 
 impl RowAxis {
     /// There is none if a reshape has spread the rows over several axes.
-    pub fn find(shape: &[usize], stride: usize, batch: Batch) -> Option<Self> {
+    pub fn find(shape: &[usize], stride: usize, rows: usize) -> Option<Self> {
         (0..shape.len()).find_map(|axis| {
             let step: usize = shape[axis + 1..].iter().product();
             let run = stride.checked_div(step).filter(|run| *run > 0 && run * step == stride)?;
-            shape[axis].is_multiple_of(run * batch.rows).then_some(Self { axis, run })
+            shape[axis].is_multiple_of(run * rows).then_some(Self { axis, run })
         })
     }
 
-    fn stride_in(self, shape: &[usize]) -> usize {
+    pub fn stride_in(self, shape: &[usize]) -> usize {
         self.run * shape[self.axis + 1..].iter().product::<usize>()
     }
 }
@@ -78,6 +98,7 @@ struct Walk<'a> {
     formula: &'a Formula,
     batch: Batch,
     is_forward: bool,
+    reads: Reads<'a>,
     arrays: IdVec<ArrayId, Spread>,
 }
 
@@ -91,36 +112,10 @@ impl Walk<'_> {
         }
     }
 
-    /// A formula may bend its sum only to round it better. If the gradient that its author wrote reads no
-    /// data, the result is linear after all, and is the first sum times that gradient's factor.
-    fn by_written_gradient(&mut self) -> Option<Spread> {
-        let formula = self.formula;
-        let (&[of_output], &[(_, of_input)]) =
-            (&formula.written.of_outputs[..], &formula.written.of_inputs[..])
-        else {
-            return None;
-        };
-        let is_sum = |statement: &&Statement| statement.action == Action::Reduce(ReduceOp::Sum);
-        let sum = formula.statements.iter().find(is_sum)?.target;
-        if formula.shape(sum) != formula.shape(of_output) {
-            return None;
-        }
-        let sum = self.arrays[sum];
-        self.arrays =
-            self.arrays.map(|&spread| if spread.depends_on_rows() { Mixed } else { spread });
-        self.arrays[of_output] = sum;
-        self.run(&formula.written.statements);
-        match self.arrays[of_input] {
-            Statistic | Mixed => None,
-            scaled @ (Sum(_) | Mean { .. }) => Some(scaled),
-            _ => Some(sum),
-        }
-    }
-
     fn statement(&self, statement: &Statement) -> Spread {
         let (domain, mut found) = (self.formula.domain(statement), FxHashMap::default());
         for expr in self.formula.exprs.reachable(&statement.roots()) {
-            let spread = self.expression(expr, &domain, &found);
+            let spread = self.expression(expr, statement, &found);
             found.insert(expr, spread);
         }
         let value = found[&statement.value].times(found[&statement.guard].bent(), self.batch);
@@ -135,14 +130,20 @@ impl Walk<'_> {
         base.map_or(written, |base| self.arrays[base].or(written))
     }
 
-    fn expression(&self, expr: Expr, domain: &[usize], found: &FxHashMap<Expr, Spread>) -> Spread {
+    fn expression(
+        &self,
+        expr: Expr,
+        statement: &Statement,
+        found: &FxHashMap<Expr, Spread>,
+    ) -> Spread {
         let (exprs, batch) = (&self.formula.exprs, self.batch);
         let number = |value: f64| Spread::Number(Number::of(value));
         match *exprs.node(expr) {
             Node::Const(value) => number(value.float()),
             Node::Parameter { .. } | Node::Var { .. } => Spread::Number(Number::Unknown),
             Node::Load { array, ref indices, .. } => {
-                self.at(self.loaded(array, indices, domain), indices, found)
+                let read = self.reads.spread((array, self.arrays[array]), indices, statement);
+                self.at(read, indices, found)
             }
             Node::Sum(ref sum) => {
                 sum.terms.iter().fold(number(sum.constant as f64), |total, (term, factor)| {
@@ -178,32 +179,6 @@ impl Walk<'_> {
         data.fold(value, |value, index| value.times(found[index].bent(), self.batch))
     }
 
-    /// `index` as a variable, its factor and a constant.
-    fn as_line(&self, index: Expr) -> Option<(usize, i64, i64)> {
-        let sum = self.formula.exprs.as_sum(index);
-        let [(term, factor)] = sum.terms[..] else { return None };
-        Some((self.formula.exprs.as_var(term)?, factor, sum.constant))
-    }
-
-    fn loaded(&self, array: ArrayId, indices: &[Expr], domain: &[usize]) -> Spread {
-        let Rows(layout @ Layout { stride: 1.., .. }) = self.arrays[array] else {
-            return self.arrays[array];
-        };
-        let shape = self.formula.shape(array);
-        let follow = || {
-            let RowAxis { axis, run } = RowAxis::find(&shape, layout.stride, self.batch)?;
-            let ((var, factor, shift), period) =
-                (self.as_line(indices[axis])?, run * self.batch.rows);
-            if factor == 1 && shift % period as i64 == 0 && domain[var].is_multiple_of(period) {
-                let stride = RowAxis { axis: var, run }.stride_in(domain);
-                return (stride > 0).then_some(Rows(Layout { stride, ..layout }));
-            }
-            // All the rows, but each in the place of another.
-            (factor.abs() == 1 && domain[var] == shape[axis]).then_some(Mixed)
-        };
-        follow().unwrap_or(Untraced)
-    }
-
     fn reduced(
         &self,
         statement: &Statement,
@@ -223,9 +198,11 @@ impl Walk<'_> {
                 return Mean { is_guess: true };
             }
             Rows(layout @ Layout { stride: 1.., .. }) => layout,
+            Picked(pick) => return reduced_pick(pick, op, domain, kept.len()),
             _ => return value,
         };
-        let Some(RowAxis { axis, .. }) = RowAxis::find(domain, layout.stride, self.batch) else {
+        let Some(RowAxis { axis, .. }) = RowAxis::find(domain, layout.stride, self.batch.rows)
+        else {
             return Untraced;
         };
         if axis < kept.len() {
@@ -259,11 +236,17 @@ impl Walk<'_> {
     }
 
     fn scattered(&self, to: ArrayId, indices: &[Expr], value: Spread, domain: &[usize]) -> Spread {
+        if let Picked(mut pick) = value {
+            pick.line = None;
+            return Picked(pick);
+        }
         let Rows(layout @ Layout { stride: 1.., .. }) = value else { return value };
-        let Some(from) = RowAxis::find(domain, layout.stride, self.batch) else { return Untraced };
+        let Some(from) = RowAxis::find(domain, layout.stride, self.batch.rows) else {
+            return Untraced;
+        };
         let (shape, period) = (self.formula.shape(to), from.run * self.batch.rows);
         let keeps_rows = |&axis: &usize| {
-            self.as_line(indices[axis]) == Some((from.axis, 1, 0))
+            self.reads.as_line(indices[axis]) == Some((from.axis, 1, 0))
                 && shape[axis].is_multiple_of(period)
         };
         match (0..shape.len()).find(keeps_rows) {

@@ -60,9 +60,10 @@ impl Lowering {
     /// Keeps `mean` from overflowing with its sum.
     pub(super) fn note_mean(&mut self, mean: Expr) {
         let exprs = &self.formula.exprs;
-        if let Node::Binary(BinaryOp::Div, sum, _) = *exprs.node(mean)
-            && let Node::Load { array, dtype: DType::F32, .. } = *exprs.node(sum)
-        {
+        // A division by 1 has been dropped.
+        let sum =
+            if let Node::Binary(BinaryOp::Div, sum, _) = *exprs.node(mean) { sum } else { mean };
+        if let Node::Load { array, dtype: DType::F32, .. } = *exprs.node(sum) {
             self.formula.arrays[array].is_averaged = true;
         }
     }

@@ -126,7 +126,7 @@ pub mod __private {
         pub use crate::plan::{
             Cpu, Gpu, Guide, Kernel, Machine, Plan, Plans, SharedAxis, schedule,
         };
-        pub use crate::rewrite::{READS, REDUCTIONS, Whole};
+        pub use crate::rewrite::{PRODUCTS, READS, REDUCTIONS, Whole};
         pub use crate::runtime::{Met, Planning, this_cpu};
         pub use crate::tensor::with_planning;
     }

@@ -1,6 +1,7 @@
 //! The compiler against the reference interpreter and plain arithmetic. Everything runs on the current
 //! device, so `OPTASK_DEVICE`, `OPTASK_VECTOR` and `OPTASK_THREADS` choose what is tested.
 
+mod contractions;
 mod fusion;
 mod masks;
 mod plans;

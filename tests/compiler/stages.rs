@@ -20,7 +20,7 @@ fn parsed(text: &str) -> Whole {
 }
 
 fn rewritten(rule: &str, machine: Machine, text: &str) -> String {
-    let rules = REDUCTIONS.iter().chain(READS).chain([&INLINE]);
+    let rules = REDUCTIONS.iter().chain(PRODUCTS).chain(READS).chain([&INLINE]);
     let mut whole = parsed(text);
     whole
         .apply(&[*rules.into_iter().find(|(name, _)| *name == rule).unwrap()], &Model::of(machine));

@@ -136,6 +136,14 @@ fn alone(position: usize, profile: &Profile) -> Group {
     Group { members: vec![position], shared }
 }
 
+/// The time of one statement as a kernel of its own.
+pub fn time_alone(whole: &Whole, facts: &Facts, position: usize, model: &Model) -> f64 {
+    let profile = &facts.profiles[position];
+    let group = alone(position, profile);
+    let rounds = group.rounds_to(&whole.formula, &whole.provenance).is_some();
+    estimate(model, &Sketch::new(vec![profile.clone()], group.shared, rounds, |it| it, |_| true))
+}
+
 struct Grouping<'a> {
     whole: &'a Whole,
     facts: &'a Facts,
@@ -163,15 +171,21 @@ impl Grouping<'_> {
         }
         // Attention's backward leads from the weights through their totals back to the weights. To hold only a
         // tile of such an array, the groups on that way join too.
-        let is_wide = self.facts.expansions[link.first.1.array] > 1.0;
+        let is_slice = self.whole.provenance[link.first.1.array].slice != 0;
+        let is_wide = self.facts.expansions[link.first.1.array] > 1.0 && !is_slice;
         let parts = is_wide
             .then(|| self.dependencies.on_the_way(ends, STEPS))
             .flatten()
             .unwrap_or(ends.into());
         let Some(merged) = self.merged(&parts, link) else { return };
+        if self.repeats_a_deep_product(&merged) {
+            return;
+        }
         let doubt = match (is_wide || !self.takes_a_lone_product(&merged, link), self.model.machine)
         {
             (true, _) => DOUBT,
+            // A slice is small so that it can be stored, and has too few rows for a chain of products.
+            (false, _) if is_slice => return,
             // No GPU has confirmed that saving a launch is worth leaving the library.
             (false, Machine::Cuda(Gpu { library: Some(_), .. })) => return,
             (false, _) => -DOUBT,
@@ -204,8 +218,10 @@ impl Grouping<'_> {
     fn merged(&self, parts: &[usize], link: &Link<'_>) -> Option<Group> {
         let groups = || parts.iter().map(|&part| &self.groups[part]);
         let members = groups().flat_map(|group| &group.members);
+        // Slices that ran together would be in memory together.
+        let slice = |at: usize| self.whole.provenance[self.facts.profiles[at].write.array].slice;
         if members.clone().count() > MOST_MEMBERS
-            || !members.into_iter().all(|&member| self.can_join(member))
+            || !members.into_iter().all(|&it| self.can_join(it) && slice(it) == slice(link.first.0))
         {
             return None;
         }
@@ -315,6 +331,19 @@ impl Grouping<'_> {
         let stored =
             self.profiles(group).map(|it| &it.write).filter(|it| self.is_stored(group, it.array));
         time + self.model.spread((read + stored.map(rent).sum::<f64>()) / 2.0)
+    }
+
+    /// Whether a GPU would compute again, in each of its passes over long rows, what is cheaper to store.
+    fn repeats_a_deep_product(&self, group: &Group) -> bool {
+        const DEEPEST: usize = 512;
+        let is_deep = |it: &Profile| {
+            it.kind == Kind::Product
+                && it.points() > DEEPEST * it.write.elements
+                && self.facts.expansions[it.write.array] > 1.0
+        };
+        matches!(self.model.machine, Machine::Cuda(_))
+            && self.profiles(group).filter(|it| it.kind != Kind::Map).count() > 1
+            && self.profiles(group).any(is_deep)
     }
 
     /// Whether a matrix product that has a kernel to itself, but for maps, would then have to share it.

@@ -3,9 +3,10 @@
 //! Fusion sees statements, not operators, and asks the cost model what pays. Its steps, in order:
 //!
 //! 1. `inline` substitutes views, and cheap or single-use definitions, into their readers.
-//!    `unflatten` then restores the axes that a reshape of a wide array has joined.
+//!    `unflatten` then restores the axes that a reshape of a wide array has joined, and sums of products get their order.
 //! 2. `recompute` lets each backward repeat what is not worth keeping for it.
 //! 3. `group` joins statements that can run tile by tile along common axes.
+//!    If that leaves vast temporaries, `slices` cuts their statements up, and they are joined again.
 //! 4. `order` sequences the groups so that parameters can be updated in place.
 //! 5. `extract` cuts each group out, so that equal groups are compiled once.
 //! 6. On a CPU, `share` computes a dear function once in each kernel. A GPU has arithmetic to spare.
@@ -21,6 +22,7 @@ mod order;
 mod recompute;
 mod rounding;
 mod share;
+mod slices;
 mod unflatten;
 
 use std::fmt;
@@ -77,6 +79,11 @@ pub fn fuse(
 ) -> Fused {
     let mut estimates = Estimates::default();
     whole.apply(&[INLINE, ("unflatten", unflatten::unflatten)], model);
+    let arrays = whole.formula.arrays.len();
+    whole.apply(rewrite::PRODUCTS, model);
+    if whole.formula.arrays.len() > arrays {
+        whole.apply(&[rewrite::UNROLL, INLINE], model);
+    }
     if recompute::recompute(&mut whole, model, &mut estimates) {
         whole.assert_valid("recompute");
         // An array and its copy each have fewer readers.
@@ -84,14 +91,20 @@ pub fn fuse(
     }
     whole.apply(rewrite::READS, model);
 
-    let facts = Facts::of(&mut whole.formula);
+    let mut facts = Facts::of(&mut whole.formula);
     let formula = &whole.formula;
     let offered = Vec::from_iter(
         overwrites.iter().map(|&(output, input)| (formula.outputs[output], formula.inputs[input])),
     );
     let disposable = Vec::from_iter(disposable.iter().map(|&input| formula.inputs[input]));
-    let groups = group::group(&whole, &facts, usize::MAX, &offered, (model, &mut estimates));
-    let (groups, in_place) = order::order(formula, groups, &offered, &disposable);
+    let mut groups = group::group(&whole, &facts, usize::MAX, &offered, (model, &mut estimates));
+    if slices::slice(&mut whole, &mut facts, &groups, model) {
+        groups = group::group(&whole, &facts, usize::MAX, &offered, (model, &mut estimates));
+    }
+    if let Machine::Cuda(_) = model.machine {
+        rounding::round_stored_operands(&mut whole, &facts, &groups);
+    }
+    let (groups, in_place) = order::order(&whole.formula, groups, &offered, &disposable);
     let (mut kernels, work) = extract::extract(&whole, &groups, &in_place);
     for kernel in &mut kernels {
         if let Machine::Cpu(_) = model.machine {

@@ -3,8 +3,13 @@
 //! An operator computes in f32, and its last statement rounds. That statement is cheap, so inlining
 //! would hand it to each reader, and twice the bytes would be stored.
 
+use super::facts::Facts;
+use super::members::Group;
 use crate::base::{DType, IdVec};
-use crate::index::{Action, ArrayId, Contraction, Formula, Node, inlining};
+use crate::index::{
+    Action, ArrayId, Contraction, Formula, Node, Statement, inlining, replacing_reads,
+};
+use crate::rewrite::Whole;
 
 /// Joins each rounding with the map before it. Returns which arrays round a matrix product: they must
 /// not be inlined, since they can be stored as its tiles are finished.
@@ -48,4 +53,39 @@ pub fn round_early(formula: &mut Formula) -> IdVec<ArrayId, bool> {
             sources(formula).into_iter().any(|at| Contraction::of(formula, at).is_some());
     }
     kept
+}
+
+/// Stores in 16 bits each map that other kernels only multiply on tensor cores, which would round it anyway.
+pub fn round_stored_operands(
+    Whole { formula, provenance, .. }: &mut Whole,
+    facts: &Facts,
+    groups: &[Group],
+) {
+    let mut types = vec![None; formula.statements.len()];
+    for group in groups {
+        let dtype = group.rounds_to(formula, provenance);
+        group.members.iter().for_each(|&member| types[member] = dtype);
+    }
+    for (group, &at) in groups.iter().flat_map(|it| it.members.iter().map(move |at| (it, at))) {
+        let Statement { target, ref action, value, .. } = formula.statements[at];
+        let readers = &facts.readers[target];
+        let Some(dtype) = readers.first().and_then(|&reader| types[reader]) else { continue };
+        let is_free = *action == Action::Define
+            && formula.arrays[target].dtype == DType::F32
+            && !facts.is_output[target];
+        let rounds = |&reader: &usize| {
+            types[reader] == Some(dtype)
+                && group.place(reader).is_none()
+                && Contraction::of(formula, reader)
+                    .is_some_and(|it| it.only_multiplies(&formula.exprs, target))
+        };
+        if is_free && readers.iter().all(rounds) {
+            let Formula { exprs, arrays, statements, .. } = formula;
+            (arrays[target].dtype, statements[at].value) = (dtype, exprs.convert(dtype, value));
+            let mut narrow = replacing_reads(exprs, |exprs, array, indices| {
+                (array == target).then(|| exprs.load(array, dtype, indices))
+            });
+            readers.iter().for_each(|&reader| statements[reader].map_roots(&mut narrow));
+        }
+    }
 }

@@ -1,10 +1,7 @@
 //! Recognises a sum of products as a batch of matrix products, whatever its indices.
 
-use super::{Action, Expr, Exprs, Formula, Node, Statement, VarSet};
+use super::{Action, ArrayId, Expr, Exprs, Formula, Node, Statement, VarSet};
 use crate::base::{BinaryOp, DType, Kind, ReduceOp, UnaryOp};
-
-/// With fewer rows or columns than this, a register tile reuses too little to pay for packing.
-const FEWEST: usize = 4;
 
 /// A reduction that is `if guard { scale * sum(|depth| left * right) } else { 0 }`.
 #[derive(Clone, Debug)]
@@ -27,9 +24,17 @@ pub struct Contraction {
 }
 
 impl Contraction {
+    /// With fewer rows or columns than this, a register tile reuses too little to pay for packing.
+    pub const FEWEST: usize = 4;
+
     /// The statement at `position` as a contraction, if it is one.
     pub fn of(formula: &mut Formula, position: usize) -> Option<Self> {
         let statement = &formula.statements[position];
+        let is_sum = statement.action == Action::Reduce(ReduceOp::Sum);
+        is_sum.then(|| statement.clone()).and_then(|sum| Self::of_statement(formula, &sum))
+    }
+
+    pub fn of_statement(formula: &mut Formula, statement: &Statement) -> Option<Self> {
         if statement.action != Action::Reduce(ReduceOp::Sum)
             || formula.exprs.kind(statement.value) != Kind::Float
         {
@@ -51,7 +56,7 @@ impl Contraction {
         let split = splits
             .filter(|split| split.rows.iter().next_back() < split.columns.iter().next_back())
             .max_by_key(|split| size(split.rows).min(size(split.columns)))
-            .filter(|split| size(split.rows).min(size(split.columns)) >= FEWEST)?;
+            .filter(|split| size(split.rows).min(size(split.columns)) >= Self::FEWEST)?;
 
         let [left, right] = [&split.left, &split.right].map(|parts| {
             let (guard, product) = combine(exprs, parts);
@@ -65,6 +70,16 @@ impl Contraction {
         Some(Self { left, right, scale, guard, term_guard, is_zeroed, rows, columns, depth })
     }
 
+    /// Whether it reads `array`, if at all, only as the whole of an operand.
+    pub fn only_multiplies(&self, exprs: &Exprs, array: ArrayId) -> bool {
+        let reads = |root: Expr| exprs.loads(&[root]).iter().any(|(read, _)| *read == array);
+        let is_bare =
+            |side| matches!(*exprs.node(side), Node::Load { array: own, .. } if own == array);
+        !reads(self.scale)
+            && !reads(self.guard)
+            && [self.left, self.right].iter().all(|&it| is_bare(it) || !reads(it))
+    }
+
     /// The same sums, as the transposed product.
     pub fn transposed(&self) -> Self {
         let Self { left, right, rows, columns, is_zeroed: [first, second], .. } = *self;
@@ -75,8 +90,13 @@ impl Contraction {
 
 /// The conditions under which a sum counts a term, and the factors of that term.
 pub fn factors(exprs: &mut Exprs, sum: &Statement) -> Vec<Expr> {
-    let mut parts = exprs.conjuncts(sum.guard);
-    let term = peel_conditions(exprs, sum.value, &mut parts);
+    [exprs.conjuncts(sum.guard), factors_of(exprs, sum.value)].concat()
+}
+
+/// The conditions outside of which `value` is zero, and its factors.
+pub fn factors_of(exprs: &mut Exprs, value: Expr) -> Vec<Expr> {
+    let mut parts = Vec::new();
+    let term = peel_conditions(exprs, value, &mut parts);
     collect_factors(exprs, term, &mut parts);
     parts
 }

@@ -5,6 +5,7 @@
 
 use super::derivative::{Adjoint, adjoints_of_reads};
 use super::factors::with_dividing_factors_apart;
+use super::shift::only_shifts;
 use super::solve::solve;
 use super::usage::where_read;
 use super::{Action, ArrayId, Axis, Definitions, Expr, Formula, Node, Statement, VarSet};
@@ -53,9 +54,10 @@ pub fn differentiate(forward: &Formula, trainable: &[bool], request: &GradientRe
         |input| written.of_inputs.iter().find(|(of, _)| *of == input).map(|&(_, array)| array);
     let mut active = forward.arrays.map(|_| false);
     wanted.iter().for_each(|&input| active[input] = written_for(input).is_none());
-    for statement in &forward.statements {
+    for (position, statement) in forward.statements.iter().enumerate() {
         active[statement.target] = forward.arrays[statement.target].dtype.is_float()
-            && statement.reads(&forward.exprs).into_iter().any(|array| active[array]);
+            && statement.reads(&forward.exprs).into_iter().any(|array| active[array])
+            && !only_shifts(forward, position);
     }
 
     let definitions = Definitions::of(forward);

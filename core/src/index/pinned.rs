@@ -8,7 +8,7 @@ use crate::base::ReduceOp;
 
 impl Formula {
     /// An expression, over the first `kept` axes, for the sum over the others.
-    pub(super) fn sum_at_each(
+    pub fn sum_at_each(
         &mut self,
         name: &str,
         axes: &[Axis],

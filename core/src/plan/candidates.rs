@@ -26,6 +26,14 @@ pub fn distinct(tilings: Vec<Tiling>) -> Vec<Tiling> {
     tilings.into_iter().filter(|tiling| seen.insert(tiling.clone())).collect()
 }
 
+/// Drops the `options` whose `partials` exceed the budget. If all do, it keeps the smallest, and returns false.
+pub fn within_room<T>(sketch: &Sketch, options: &mut Vec<T>, partials: impl Fn(&T) -> f64) -> bool {
+    let (least, room) =
+        (options.iter().map(&partials).fold(f64::INFINITY, f64::min), sketch.room_for_partials());
+    options.retain(|option| partials(option) <= room.max(least));
+    least <= room
+}
+
 /// The `proposed` tilings, fastest first.
 ///
 /// The thread count must not change any bits. So a model that does not know it picks the order of the sums,
@@ -34,9 +42,10 @@ pub fn ranked(sketch: &Sketch, machine: Machine, proposed: Vec<Tiling>) -> Vec<T
     let (nominal, actual) = (Model::of(machine), Model::of(machine).with_threads());
     let timed = |tiling: Tiling| {
         let work = count(&nominal, sketch, &tiling);
-        ([&nominal, &actual].map(|model| model.time(&work)), tiling)
+        ([&nominal, &actual].map(|model| model.time(&work)), tiling, work.partials)
     };
     let mut all = Vec::from_iter(distinct(proposed).into_iter().map(timed));
+    within_room(sketch, &mut all, |it| it.2);
     let best = |which: usize, among: &dyn Fn(&Tiling) -> bool| {
         let times = || {
             all.iter().enumerate().filter(|(_, it)| among(&it.1)).map(|(at, it)| (at, it.0[which]))
@@ -51,7 +60,7 @@ pub fn ranked(sketch: &Sketch, machine: Machine, proposed: Vec<Tiling>) -> Vec<T
     let chosen = best(1, &|tiling| adds_alike(sketch, leader, tiling));
     let chosen = all.remove(chosen);
     all.sort_by(|a, b| a.0[1].total_cmp(&b.0[1]));
-    [chosen].into_iter().chain(all).map(|(_, tiling)| tiling).collect()
+    [chosen].into_iter().chain(all).map(|(_, tiling, _)| tiling).collect()
 }
 
 /// Whether two tilings are sure to add in the same order. The shape of a tile can change the vector loop of

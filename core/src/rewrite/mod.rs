@@ -6,12 +6,13 @@
 mod assemble;
 mod crowded;
 mod demand;
-mod factor;
 mod layout;
 mod narrow;
 mod phases;
+mod products;
 mod quotients;
 mod range;
+mod scatters;
 mod unroll;
 mod whole;
 mod wide;
@@ -22,16 +23,28 @@ pub use wide::MOST_ARRAYS;
 
 /// The rules that reshape reductions. They come before fusion.
 pub const REDUCTIONS: &[Rule] = &[
+    ("scatters", scatters::gather_scatters),
     ("phases", phases::split_phases),
     ("crowded", crowded::split_crowded_scatters),
     ("quotients", quotients::move_divisions),
-    ("factor", factor::factor_sums),
-    ("unroll", unroll::unroll_short_reductions),
+    UNROLL,
 ];
+
+/// The rules for sums of products. They come once definitions are inlined, so that a `let` or an operator's
+/// boundary hides no factor.
+pub const PRODUCTS: &[Rule] = &[
+    ("terms", products::split_sums_of_products),
+    ("order", products::order_contractions),
+    ("operands", products::store_dear_operands),
+];
+
+/// What a formula needs again if those have changed it.
+pub const UNROLL: Rule = ("unroll", unroll::unroll_short_reductions);
 
 /// The rules that depend on what reads each array. They come once fusion has settled what is inlined and
 /// what is computed again.
 pub const READS: &[Rule] = &[
+    ("batches", products::put_batches_first),
     ("layout", layout::follow_inputs),
     ("range", range::keep_range_of_operands),
     ("wide", wide::split_wide_statements),

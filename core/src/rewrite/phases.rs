@@ -35,9 +35,10 @@ pub fn split_phases(whole: &mut Whole, model: &Model) {
             let is_apart = prefers_apart
                 && !needs_phases_as_rows(formula, &statement)
                 && strides.iter().map(|stride| stride.period).product::<i64>() <= MOST_APART
-                && strides
-                    .iter()
-                    .all(|stride| outlasts(formula, &statement, stride.kept, stride.period));
+                && strides.iter().all(|stride| {
+                    let mut axes = [stride.kept, stride.folded].into_iter();
+                    axes.all(|axis| outlasts(formula, &statement, axis, stride.period))
+                });
             let value = match is_apart {
                 true => phases_apart(formula, &statement, op, &strides, &[]),
                 false => phases_together(formula, &statement, op, &strides),
@@ -79,8 +80,13 @@ fn strides(formula: &Formula, statement: &Statement) -> Vec<Stride> {
         {
             let is_new =
                 |known: &Stride| known.kept != stride.kept && known.folded != stride.folded;
-            let outlasts = outlasts(formula, statement, stride.folded, stride.period);
-            if stride.kept < rank && stride.folded >= rank && outlasts && found.iter().all(is_new) {
+            let may_outlast =
+                exprs.bounds(statement.axes[stride.folded].extent).max >= stride.period;
+            if stride.kept < rank
+                && stride.folded >= rank
+                && may_outlast
+                && found.iter().all(is_new)
+            {
                 found.push(stride);
             }
         }

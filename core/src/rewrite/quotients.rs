@@ -9,8 +9,8 @@
 //! | `a * b / c`, by a count or a constant | `a / c * b`, or `a * b * (1 / c)` if `c` is below 1 |
 //! | `a * b / t`, as the whole term, if `t` is the same in all terms | `a / s * b * (s / t)`, for a moderate `s` |
 
-use super::factor::can_factor;
-use super::whole::{Whole, inherit};
+use super::products::gains_by_order;
+use super::whole::Whole;
 use crate::base::{BinaryOp, DType, Kind, ReduceOp, UnaryOp};
 use crate::index::{
     Action, Contraction, Definitions, Expr, Exprs, Formula, Node, Statement, VarSet,
@@ -21,7 +21,7 @@ use crate::plan::cost::model::Model;
 /// A constant divisor is moderate if it and its reciprocal are below this.
 const MODERATE: f64 = (1u64 << 32) as f64;
 
-pub fn move_divisions(Whole { formula, provenance, .. }: &mut Whole, model: &Model) {
+pub fn move_divisions(Whole { formula, .. }: &mut Whole, model: &Model) {
     let definitions = Definitions::of(formula);
     for position in 0..formula.statements.len() {
         let written = formula.statements[position].clone();
@@ -37,12 +37,11 @@ pub fn move_divisions(Whole { formula, provenance, .. }: &mut Whole, model: &Mod
             continue;
         }
         let (guard, value) = combine(&mut formula.exprs, &parts);
-        formula.statements[position] = Statement { guard, value, ..written.clone() };
-        let is_product =
-            Contraction::of(formula, position).is_some() || can_factor(formula, position, model);
-        inherit(provenance, formula, written.target);
-        if !is_product {
-            formula.statements[position] = written;
+        let moved = Statement { guard, value, ..written };
+        if Contraction::of_statement(formula, &moved).is_some()
+            || gains_by_order(formula, &moved, model)
+        {
+            formula.statements[position] = moved;
         }
     }
 }

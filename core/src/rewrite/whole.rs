@@ -18,6 +18,8 @@ pub struct Provenance {
     /// The 16-bit type of all float tensors of its operator, if they have one. The operator is then
     /// only that accurate, so its products may round their operands to it.
     pub rounds_to: Option<DType>,
+    /// If it is one slice of a vast array, a number that only the statements of that slice have. Otherwise 0.
+    pub slice: usize,
 }
 
 /// A step of the graph that a hand-written task computes. Nothing fuses with it.

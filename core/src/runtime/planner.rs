@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::tuned;
 use crate::base::{Result, lock_process, mix_bits};
-use crate::fuse::Fused;
+use crate::fuse::{Fused, Work};
 use crate::index::ArrayId;
 use crate::plan::{Guide, Kernel, Machine, Plan, Plans, schedule};
 
@@ -32,6 +32,8 @@ pub struct Met {
     /// If it has been listed: its plan, and the estimate for that in seconds.
     pub listed: Option<(Plan, f64)>,
     pub tuning: Option<KernelTuning>,
+    /// How often the program that it was first met in calls it.
+    pub calls: usize,
 }
 
 /// What tuning found for one kernel.
@@ -75,7 +77,15 @@ impl Planner {
     /// Starts a record of each kernel of `fused` that is new. `values` has the program's size parameters.
     pub(super) fn meet(&self, fused: &Fused, values: &[i64]) {
         let mut met = lock_process(&self.met);
-        for (kernel, sizes) in fused.kernels.iter().zip(fused.kernel_sizes(values)) {
+        let mut calls = vec![0; fused.kernels.len()];
+        for work in &fused.work {
+            if let Work::Kernel(call) = work {
+                calls[call.kernel] += 1;
+            }
+        }
+        for ((kernel, sizes), calls) in
+            fused.kernels.iter().zip(fused.kernel_sizes(values)).zip(calls)
+        {
             if met.iter().any(|known| known.kernel == *kernel) {
                 continue;
             }
@@ -84,7 +94,14 @@ impl Planner {
                 0 => signature,
                 earlier => format!("{signature} #{}", earlier + 1),
             };
-            met.push(Met { kernel: kernel.clone(), sizes, name, listed: None, tuning: None });
+            met.push(Met {
+                kernel: kernel.clone(),
+                sizes,
+                name,
+                listed: None,
+                tuning: None,
+                calls,
+            });
         }
     }
 

@@ -6,5 +6,6 @@
 pub mod arithmetic;
 pub mod count;
 pub mod model;
+pub mod pairs;
 pub mod profile;
 pub mod sketch;

@@ -156,6 +156,11 @@ impl Model {
         self.launch[1] / self.spread(1.0)
     }
 
+    /// The same for work that keeps only a few workers busy, as any does that is comparable to a launch.
+    pub fn launch_in_small_work(&self) -> f64 {
+        self.launch_in_work().min(4.0 * self.launch[1])
+    }
+
     fn mean(&self, time: impl Fn(f64) -> f64) -> f64 {
         self.workers.iter().map(|&workers| time(workers)).sum::<f64>() / self.workers.len() as f64
     }

@@ -122,6 +122,13 @@ impl Sketch {
         self.arrays.iter().filter(|array| array.place != Place::Temporary).map(|it| it.bytes).sum()
     }
 
+    /// The bytes that partial results may take: little more than its temporaries would, were they stored.
+    pub fn room_for_partials(&self) -> f64 {
+        const ALWAYS: f64 = (32 << 20) as f64;
+        let temporaries = self.arrays.iter().filter(|array| array.place == Place::Temporary);
+        ALWAYS + self.bytes() / 8.0 + temporaries.map(|array| array.bytes).sum::<f64>()
+    }
+
     /// The points of the largest statement.
     pub fn points(&self) -> usize {
         self.statements.iter().map(|profile| profile.points()).max().unwrap_or(0)
@@ -235,13 +242,14 @@ impl Sketch {
     pub fn with_sequence(&self, dims: Vec<TiledDim>, blocks: usize) -> Tiling {
         /// More tiles than this in one running sum would cost accuracy.
         const LONGEST: usize = 256;
-        /// Partial results have a budget: one element for this many points.
+        /// There is at most one element of partial results for this many points.
         const POINTS_FOR_A_PARTIAL: usize = 16;
         let folded = dims.iter().enumerate().filter(|(_, dim)| self.is_folded(dim));
         let sequence = folded.max_by_key(|(_, dim)| dim.tiles()).map(|(along, dim)| {
             let others = dims.iter().map(TiledDim::tiles).product::<usize>() / dim.tiles();
             let wanted = blocks.div_ceil(others).max(dim.tiles().div_ceil(LONGEST));
-            let most = self.points() / POINTS_FOR_A_PARTIAL / self.folded_elements(dim);
+            let room = self.room_for_partials() as usize / size_of::<f32>();
+            let most = room.min(self.points() / POINTS_FOR_A_PARTIAL) / self.folded_elements(dim);
             (along, dim.tiles().div_ceil(wanted.min(most).max(1)))
         });
         Tiling { dims, sequence: sequence.filter(|&(_, each)| each > 1), is_joined: false }

@@ -11,7 +11,7 @@ use super::chain::{Class, ProductChain};
 use super::online::follows_maximum;
 use super::parts::Part;
 use crate::base::DType;
-use crate::index::{Action, Expr, Formula, Node, replacing_reads};
+use crate::index::{Action, Expr, Formula, replacing_reads};
 use crate::plan::analysis::Analysis;
 use crate::plan::kernel::{Kernel, SharedAxis};
 
@@ -47,13 +47,8 @@ pub fn with_rounded_operands(analysis: &Analysis<'_>) -> Kernel {
             let reads = |root: Expr| {
                 analysis.formula.exprs.loads(&[root]).iter().any(|(array, _)| *array == target)
             };
-            let is_bare = |side| matches!(*analysis.formula.exprs.node(side), Node::Load { array, .. } if array == target);
             match &analysis.contractions[reader] {
-                Some(product) => {
-                    !reads(product.scale)
-                        && !reads(product.guard)
-                        && [product.left, product.right].iter().all(|&it| is_bare(it) || !reads(it))
-                }
+                Some(product) => product.only_multiplies(&analysis.formula.exprs, target),
                 None => !chain.formula.statements[reader].roots().into_iter().any(reads),
             }
         };

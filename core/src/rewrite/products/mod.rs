@@ -1,0 +1,47 @@
+//! Turns sums of products, however they are spelled, into the cheapest sequence of plain matrix products.
+//!
+//! | File | Does |
+//! |---|---|
+//! | `terms` | Takes apart a sum of several products. |
+//! | `order` | Contracts the factors of one, a pair at a time. `search` finds the order. |
+//! | `operands` | Computes a dear function of an operand once. |
+//! | `batches` | Moves a batch axis that comes last to the front. |
+//!
+//! `store` makes the arrays that these need, each only once, and `windows` keeps those small.
+
+mod batches;
+mod operands;
+mod order;
+mod search;
+mod store;
+mod terms;
+mod windows;
+
+pub use batches::put_batches_first;
+pub use operands::store_dear_operands;
+pub use order::order_contractions;
+pub use search::gains_by_order;
+pub use terms::split_sums_of_products;
+
+use crate::base::{Kind, ReduceOp};
+use crate::index::{Action, Formula, Statement, VarSet};
+
+/// A sum of fewer points than this is cheap in any form.
+const FEWEST_POINTS: usize = 1 << 12;
+
+fn is_long_sum(formula: &Formula, statement: &Statement) -> bool {
+    statement.action == Action::Reduce(ReduceOp::Sum)
+        && formula.exprs.kind(statement.value) == Kind::Float
+        && formula.points(statement) >= FEWEST_POINTS
+}
+
+/// The axes that a reduction folds.
+fn depth_of(formula: &Formula, statement: &Statement) -> VarSet {
+    let folded = formula.rank(statement.target)..statement.axes.len();
+    folded.filter(|&axis| formula.exprs.most(statement.axes[axis].extent) > 1).collect()
+}
+
+/// Like [`Formula::points_of`], as the cost model counts.
+fn size(formula: &Formula, statement: &Statement, vars: VarSet) -> f64 {
+    formula.points_of(statement, vars) as f64
+}

@@ -1,0 +1,162 @@
+//! Takes apart a sum of several products, where those are matrix products and the whole is none.
+//!
+//! `sum(|k| a[i, k] * b[k, j] - c[i, k] * d[k, j])` becomes two sums, and `g * x + g * y` becomes `g * (x + y)`.
+//! A product is rounded anyway, so summing it apart loses no more. The `a - b` of a distance would, and stays.
+
+use super::search::{LEAST_GAIN, Search};
+use super::windows::Window;
+use super::{depth_of, is_long_sum};
+use crate::base::{BinaryOp, Kind, ReduceOp};
+use crate::index::{
+    Action, Expr, Exprs, Formula, Node, Statement, VarSet, combine, factors, factors_of,
+};
+use crate::plan::cost::model::Model;
+use crate::plan::cost::pairs::passing;
+use crate::rewrite::whole::{Whole, inherit};
+
+/// The most searches for one statement, and so the most sums that it becomes.
+const MOST_TRIES: usize = 64;
+
+/// The conditions and factors of one product.
+type Term = Vec<Expr>;
+
+pub fn split_sums_of_products(Whole { formula, provenance, .. }: &mut Whole, model: &Model) {
+    for mut statement in std::mem::take(&mut formula.statements) {
+        if is_long_sum(formula, &statement) {
+            let (term, depth) =
+                (factors(&mut formula.exprs, &statement), depth_of(formula, &statement));
+            let rounds = provenance[statement.target].rounds_to.is_some();
+            let mut expander =
+                Expander { formula, sum: &statement, depth, model: (model, rounds), tries: 0 };
+            if let Some((_, terms)) = expander.better(&term) {
+                statement = as_sums(formula, &statement, &terms);
+                inherit(provenance, formula, statement.target);
+            }
+        }
+        formula.statements.push(statement);
+    }
+}
+
+struct Expander<'a> {
+    formula: &'a mut Formula,
+    sum: &'a Statement,
+    depth: VarSet,
+    model: (&'a Model, bool),
+    tries: usize,
+}
+
+impl Expander<'_> {
+    fn time(&mut self, term: &[Expr]) -> f64 {
+        self.tries += 1;
+        let windows = Window::all(self.formula, self.sum, term);
+        let bytes = self.formula.type_of(self.sum.target).bytes() as f64;
+        Search::new(self.formula, self.sum, term, self.model, &windows, |_, _, _| false).time()
+            + passing(self.model.0, bytes)
+    }
+
+    /// Products that add up to `term` and take much less time, with that time.
+    fn better(&mut self, term: &[Expr]) -> Option<(f64, Vec<Term>)> {
+        let exprs = &mut self.formula.exprs;
+        let sums =
+            (0..term.len()).filter_map(|at| Some((at, summands(exprs, term[at], self.depth)?)));
+        let (at, summands) = Vec::from_iter(sums).into_iter().max_by_key(|(at, _)| {
+            self.formula.points_of(self.sum, self.formula.exprs.vars(term[*at]))
+        })?;
+        let others = [&term[..at], &term[at + 1..]].concat();
+        let pulled = with_common_factors(&mut self.formula.exprs, &summands).map(|it| vec![it]);
+        let (mut least, mut best) = (self.time(term) / LEAST_GAIN, None);
+        for candidate in pulled.into_iter().chain([summands]) {
+            if self.tries + candidate.len() > MOST_TRIES {
+                break;
+            }
+            let (mut time, mut terms) = (0.0, Vec::new());
+            for term in candidate.into_iter().map(|own| [own, others.clone()].concat()) {
+                let (own, products) =
+                    self.better(&term).unwrap_or_else(|| (self.time(&term), vec![term]));
+                time += own;
+                terms.extend(products);
+            }
+            if time < least {
+                (least, best) = (time / LEAST_GAIN, Some((time, terms)));
+            }
+        }
+        best
+    }
+}
+
+/// The products that `part` adds up or chooses between, if they may be summed apart.
+fn summands(exprs: &mut Exprs, part: Expr, depth: VarSet) -> Option<Vec<Term>> {
+    if exprs.kind(part) != Kind::Float {
+        return None;
+    }
+    let (left, right, extras) = match *exprs.node(part) {
+        Node::Binary(BinaryOp::Add, left, right) => (left, right, [None; 2]),
+        Node::Binary(BinaryOp::Sub, left, right) => (left, right, [None, Some(exprs.float(-1.0))]),
+        Node::Select { condition, then, otherwise } => {
+            (then, otherwise, [Some(condition), Some(exprs.not(condition))])
+        }
+        _ => return None,
+    };
+    let (mut terms, mut plain) = (Vec::new(), 0);
+    for (side, extra) in [left, right].into_iter().zip(extras) {
+        let mut term = factors_of(exprs, side);
+        let varies = |it: &&Expr| exprs.kind(**it) == Kind::Float && exprs.vars(**it).meets(depth);
+        let is_sum =
+            |it: Expr| matches!(exprs.node(it), Node::Binary(BinaryOp::Add | BinaryOp::Sub, ..));
+        let is_variable =
+            |it: &&Expr| exprs.kind(**it) == Kind::Float && exprs.as_const(**it).is_none();
+        let first = *term.iter().find(varies)?;
+        let is_alone = term.iter().filter(is_variable).count() == 1;
+        let inner = (is_alone && is_sum(first)).then_some(first);
+        term.extend(extra.map_or_else(Vec::new, |it| exprs.conjuncts(it)));
+        match inner.and_then(|sum| summands(exprs, sum, depth)) {
+            Some(inner) if terms.len() + inner.len() <= MOST_TRIES => {
+                term.retain(|&it| it != first);
+                terms.extend(inner.into_iter().map(|own| [own, term.clone()].concat()));
+            }
+            _ => {
+                plain += usize::from(is_alone);
+                terms.push(term);
+            }
+        }
+    }
+    (plain < 2 || matches!(exprs.node(part), Node::Select { .. })).then_some(terms)
+}
+
+/// The sum of `terms` as one product, if they have factors in common, and all of their conditions.
+fn with_common_factors(exprs: &mut Exprs, terms: &[Term]) -> Option<Term> {
+    let (mut rests, mut common) = (terms.to_vec(), Vec::new());
+    for &part in &terms[0] {
+        let places = rests.iter().map(|rest| rest.iter().position(|&own| own == part));
+        if let Some(places) = places.collect::<Option<Vec<_>>>() {
+            rests.iter_mut().zip(places).for_each(|(rest, at)| _ = rest.remove(at));
+            common.push(part);
+        }
+    }
+    let is_float = |&part: &Expr| exprs.kind(part) == Kind::Float;
+    if !rests.iter().flatten().all(is_float) || !common.iter().any(is_float) {
+        return None;
+    }
+    let products = Vec::from_iter(rests.iter().map(|rest| combine(exprs, rest).1));
+    common.extend(products.into_iter().reduce(|sum, product| exprs.add(sum, product)));
+    Some(common)
+}
+
+/// Appends a sum for each of several `terms`, and returns the statement that adds them.
+fn as_sums(formula: &mut Formula, sum: &Statement, terms: &[Term]) -> Statement {
+    if let [only] = terms {
+        let (guard, value) = combine(&mut formula.exprs, only);
+        return Statement { guard, value, ..sum.clone() };
+    }
+    let (name, rank) =
+        (format!("{}.term", formula.arrays[sum.target].name), formula.rank(sum.target));
+    let results = Vec::from_iter(terms.iter().map(|term| {
+        let (guard, value) = combine(&mut formula.exprs, term);
+        let array = formula.reduce(&name, ReduceOp::Sum, sum.axes.clone(), rank, guard, value);
+        formula.load_in_place(array)
+    }));
+    let exprs = &mut formula.exprs;
+    let value = results.into_iter().reduce(|a, b| exprs.add(a, b)).expect("there are several");
+    let (axes, guard) = (sum.axes[..rank].to_vec(), exprs.bool(true));
+    Statement { target: sum.target, axes, action: Action::Define, guard, value }
+}

@@ -1,0 +1,252 @@
+//! A sum of products costs what its best spelling does, and large temporaries are not stored.
+
+use optask::__private::middle::{Gpu, Machine, Planning, Plans, with_planning};
+use optask::prelude::*;
+use optask::profile::dry_run;
+
+use crate::stages::CPU;
+use crate::{agree, agree_on, assert_close, both_ways, tensor};
+
+type Function = fn(&[Tensor]) -> Result<Tensor>;
+
+/// Declares an operator with a body, float inputs, perhaps integer ones, and an output `y`.
+macro_rules! operator {
+    ($name:ident($($float:ident $shape:tt),* $(; $int:ident $ids:tt)?) -> $out:tt { $($body:tt)* }) => {
+        #[op_task(forward { $($body)* })]
+        struct $name {
+            $(#[input($shape)] $float: Tensor,)*
+            $(#[input($ids, int)] $int: Tensor,)?
+            #[output($out)]
+            y: Tensor,
+        }
+    };
+}
+
+/// Floats of these shapes, and then any ids: their shape, and what they are below.
+fn inputs(shapes: &[&[usize]], ids: Option<(&[usize], usize)>) -> Result<Vec<Tensor>> {
+    let floats = shapes.iter().map(|shape| Tensor::randn(shape));
+    let ids = ids.map(|(shape, count)| (Tensor::rand(shape)? * count as f32)?.cast(DType::I64));
+    let all: Vec<_> = floats.chain(ids).collect::<Result<_>>()?;
+    optask::eval(&all).map(|()| all)
+}
+
+/// The estimated seconds and the planned bytes of a forward with its backward. The memory is that of
+/// the kernels for `machine`, with the workspaces that this processor would need.
+fn cost(
+    machine: Machine,
+    make: impl Fn() -> Result<Vec<Tensor>>,
+    function: Function,
+) -> (f64, f64) {
+    let run = || {
+        let (inputs, mut results) = (make()?, Vec::new());
+        let gradients = optask::__private::vjp(&inputs, |inputs| {
+            let y = results.push_mut(function(inputs)?).clone();
+            let dy = Tensor::randn(y.shape())?.cast(y.dtype())?;
+            dy.eval().map(|()| vec![(y, dy)])
+        })?;
+        results.extend(gradients.into_iter().flatten());
+        with_planning(Planning::Listed(Plans::default(), machine), || optask::eval(&results))
+    };
+    let (((), kernels), plan) = Device::Cpu.scope(|| dry_run(run)).unwrap();
+    let seconds = kernels.iter().map(|it| it.calls as f64 * it.listed.as_ref().unwrap().1).sum();
+    (seconds, plan.peak_bytes() as f64)
+}
+
+/// On both machines, `spelling` is estimated to take at most half as long again as `best`.
+#[track_caller]
+fn costs_like(
+    shapes: &[&[usize]],
+    ids: Option<(&[usize], usize)>,
+    spelling: Function,
+    best: Function,
+) {
+    for (name, machine) in [("CPU", CPU), ("GPU", Machine::Cuda(Gpu::H100))] {
+        let [own, least] = [spelling, best].map(|it| cost(machine, || inputs(shapes, ids), it));
+        assert!(own.0 <= 1.5 * least.0 && own.1 <= 2.0 * least.1, "{name}: {own:?} and {least:?}");
+    }
+}
+
+/// The results of two functions on the current device, where the reference would be too slow.
+#[track_caller]
+fn agree_with(inputs: &[Tensor], functions: [Function; 2]) {
+    let [actual, expected] = functions.map(|function| {
+        let results = both_ways(inputs, |x| Ok(vec![function(x)?])).unwrap();
+        optask::eval(&results).unwrap();
+        Vec::from_iter(results.iter().map(|it| it.to_vec::<f32>().unwrap()))
+    });
+    assert_eq!(actual.len(), expected.len());
+    actual.iter().zip(&expected).for_each(|(a, b)| assert_close("a result", a, b, 2e-5));
+}
+
+operator!(Chain(a[I, J], b[J, K], c[K, L]) -> [I, L] { y[i, l] = sum(|j, k| a[i, j] * b[j, k] * c[k, l]); });
+operator!(ChainByLet(a[I, J], b[J, K], c[K, L]) -> [I, L] {
+    let all[i, j, k, l] = c[k, l] * a[i, j] * b[j, k];
+    y[i, l] = sum(|j, k| all[i, j, k, l]);
+});
+operator!(ChainAdded(a[I, J], b[J, K], c[K, L]) -> [I, L] { y[i, l] += a[i, j] * b[j, k] * c[k, l]; });
+operator!(Ordered(a[I, I], b[I, I], c[I, I]) -> [I, I] {
+    y[i, l] = sum(|j: 0..i| sum(|k: 0..j| a[i, j] * b[j, k] * c[k, l]));
+});
+operator!(OrderedFlat(a[I, I], b[I, I], c[I, I]) -> [I, I] {
+    y[i, l] = sum(|j, k| if j < i && k < j { a[i, j] * b[j, k] * c[k, l] } else { 0.0 });
+});
+
+#[test]
+fn a_chain_is_contracted_from_its_narrow_end() {
+    let spellings: [Function; 3] = [
+        |x| Chain::new(&x[0], &x[1], &x[2]).apply(),
+        |x| ChainByLet::new(&x[0], &x[1], &x[2]).apply(),
+        |x| ChainAdded::new(&x[0], &x[1], &x[2]).apply(),
+    ];
+    for spelling in spellings {
+        let (square, left, right) = (&[2048, 2048][..], &[64, 2048][..], &[2048, 64][..]);
+        costs_like(&[left, square, square], None, spelling, |x| x[0].matmul(&x[1])?.matmul(&x[2]));
+        costs_like(&[square, square, right], None, spelling, |x| x[0].matmul(&x[1].matmul(&x[2])?));
+    }
+}
+
+#[test]
+fn a_term_that_a_mask_leaves_out_adds_no_nan_in_any_order() {
+    // No term has `j` at 0, since no `k` is below it.
+    let mut a = crate::normal(&[33, 33], 0);
+    a[20 * 33] = f32::INFINITY;
+    let x =
+        [Tensor::from_slice(&a, &[33, 33]).unwrap(), tensor(&[33, 33], 1), tensor(&[33, 33], 2)];
+    let flat = OrderedFlat::new(&x[0], &x[1], &x[2]).apply().unwrap().to_vec::<f32>().unwrap();
+    let nested = Device::Reference.scope(|| {
+        let x = x.each_ref().map(|it| it.to_device(Device::Reference).unwrap());
+        Ordered::new(&x[0], &x[1], &x[2]).apply()?.to_vec::<f32>()
+    });
+    assert!(flat.iter().all(|value| value.is_finite()));
+    assert_close("y", &flat, &nested.unwrap(), 2e-5);
+}
+
+operator!(Gated(a[N, N, C], g[N, N, C]) -> [N, N, C] {
+    y[i, j, c] = sum(|k| sigmoid(g[i, k, c]) * a[i, k, c] * sigmoid(a[j, k, c]) * g[j, k, c]);
+});
+
+#[test]
+fn gates_are_computed_once_and_any_axis_may_be_last() {
+    let (flat, composed): (Function, Function) = (
+        |x| Gated::new(&x[0], &x[1]).apply(),
+        |x| {
+            let left = (x[1].sigmoid()? * &x[0])?.permute(&[2, 0, 1])?;
+            left.matmul(&(x[0].sigmoid()? * &x[1])?.permute(&[2, 1, 0])?)?.permute(&[1, 2, 0])
+        },
+    );
+    costs_like(&[&[256, 256, 64][..]; 2], None, flat, composed);
+    let batched = |shape: &'static [usize]| move || inputs(&[shape; 2], None);
+    let first = cost(CPU, batched(&[64, 256, 256]), |x| x[0].matmul(&x[1]));
+    assert!(cost(CPU, batched(&[256, 256, 64]), flat).0 < 2.5 * first.0);
+    agree(&[&[33, 33, 5][..]; 2], flat);
+}
+
+operator!(Complex(a[I, K], b[K, J], c[I, K], d[K, J]) -> [I, J] {
+    y[i, j] = sum(|k| a[i, k] * b[k, j] - c[i, k] * d[k, j]);
+});
+operator!(Blended(x[P, K], at[N, M], w[O, M, K]; ids[N, M]) -> [N, O] {
+    y[n, o] = sum(|m, k| w[o, m, k] * ((1.0 - at[n, m]) * x[ids[n, m], k] + at[n, m] * x[ids[n, m] + 1, k]));
+});
+operator!(BlendedByLet(x[P, K], at[N, M], w[O, M, K]; ids[N, M]) -> [N, O] {
+    let sample[n, m, k] = (1.0 - at[n, m]) * x[ids[n, m], k] + at[n, m] * x[ids[n, m] + 1, k];
+    y[n, o] = sum(|m, k| w[o, m, k] * sample[n, m, k]);
+});
+operator!(Coded(x[N, K], book[C], scale[O]; codes[O, K]) -> [N, O] {
+    y[n, o] = sum(|k| x[n, k] * book[codes[o, k]] * scale[o]);
+});
+operator!(CodedByLet(x[N, K], book[C], scale[O]; codes[O, K]) -> [N, O] {
+    let w[o, k] = book[codes[o, k]] * scale[o];
+    y[n, o] = sum(|k| x[n, k] * w[o, k]);
+});
+
+#[test]
+fn several_products_and_computed_operands_are_matrix_products_both_ways() {
+    costs_like(
+        &[&[1024, 1024][..]; 4],
+        None,
+        |x| Complex::new(&x[0], &x[1], &x[2], &x[3]).apply(),
+        |x| x[0].matmul(&x[1])? - x[2].matmul(&x[3])?,
+    );
+    costs_like(
+        &[&[1024, 1024], &[16], &[1024]],
+        Some((&[1024, 1024], 16)),
+        |x| Coded::new(&x[0], &x[1], &x[2], &x[3]).apply(),
+        |x| CodedByLet::new(&x[0], &x[1], &x[2], &x[3]).apply(),
+    );
+    let blended: [Function; 2] = [
+        |x| Blended::new(&x[0], &x[1], &x[2], &x[3]).apply(),
+        |x| BlendedByLet::new(&x[0], &x[1], &x[2], &x[3]).apply(),
+    ];
+    let shapes: [&[usize]; 3] = [&[4096, 128], &[4096, 8], &[256, 8, 128]];
+    costs_like(&shapes, Some((&[4096, 8], 4095)), blended[0], blended[1]);
+    let x = inputs(&[&[9, 33], &[33, 5], &[17, 5, 33]], Some((&[33, 5], 8))).unwrap();
+    agree_on(&x, |x| Ok(vec![blended[0](x)?]));
+}
+
+operator!(Upsample(x[N, C, T], w[C, O, R]) -> [N, O, 4 * T + R - 4] { y[n, o, 4 * t + r] += x[n, c, t] * w[c, o, r]; });
+operator!(Downsample(x[N, O, T], w[C, O, R]) -> [N, C, (T - R) / 4 + 1] {
+    y[n, c, t] = sum(|o, r| x[n, o, 4 * t + r] * w[c, o, r]);
+});
+
+#[test]
+fn a_transposed_convolution_costs_what_a_convolution_does() {
+    let up: Function = |x| Upsample::new(&x[0], &x[1]).apply();
+    for machine in [CPU, Machine::Cuda(Gpu::H100)] {
+        let own = cost(machine, || inputs(&[&[4, 256, 500], &[256, 128, 16]], None), up);
+        let plain = cost(
+            machine,
+            || inputs(&[&[4, 128, 2012], &[256, 128, 16]], None),
+            |x| Downsample::new(&x[0], &x[1]).apply(),
+        );
+        assert!(own.0 <= 1.5 * plain.0, "{own:?} and {plain:?}");
+    }
+    agree(&[&[2, 5, 9], &[5, 6, 7]], up);
+}
+
+operator!(Head(x[N, K], w[V, K]; targets[N]) -> [] {
+    let logits[n, v] = sum(|k| x[n, k] * w[v, k]);
+    let top[n] = max(|v| logits[n, v]);
+    y[] = mean(|n| top[n] + ln(sum(|v| exp(logits[n, v] - top[n]))) - logits[n, targets[n]]);
+});
+
+#[test]
+fn a_linear_layer_with_cross_entropy_holds_a_slice_of_its_logits() {
+    let spellings: [Function; 2] = [
+        |x| Head::new(&x[0], &x[1], &x[2]).apply(),
+        |x| x[0].linear(&x[1], None)?.cross_entropy(&x[2]),
+    ];
+    for spelling in spellings {
+        for (machine, dtype, k) in
+            [(CPU, DType::F32, 1024), (Machine::Cuda(Gpu::H100), DType::BF16, 4096)]
+        {
+            let (n, v) = (8192, 128_256);
+            let make = || {
+                let mut x = inputs(&[&[n, k], &[v, k]], Some((&[n], v)))?;
+                (x[0], x[1]) = (x[0].cast(dtype)?, x[1].cast(dtype)?);
+                optask::eval(&x).map(|()| x)
+            };
+            let (weights, logits) = ((2 * v * k * dtype.size()) as f64, (4 * n * v) as f64);
+            let (seconds, bytes) = cost(machine, make, spelling);
+            let (products, _) = cost(machine, make, |x| x[0].linear(&x[1], None));
+            assert!(
+                seconds < 2.0 * products,
+                "{dtype} takes {seconds} s, and the layer {products}"
+            );
+            assert!(bytes < 2.0 * weights + logits / 4.0, "{dtype} takes {bytes} bytes");
+        }
+    }
+}
+
+#[test]
+fn slices_of_uneven_length_give_the_whole_result() {
+    let (x, v) = (inputs(&[&[2053, 4], &[2051, 4]], Some((&[2053], 2051))).unwrap(), 2051);
+    let make = || inputs(&[&[2053, 4], &[2051, 4]], Some((&[2053], v)));
+    let head: Function = |x| Head::new(&x[0], &x[1], &x[2]).apply();
+    assert!(cost(CPU, make, head).1 < (2 * 2053 * v) as f64, "the logits are sliced");
+    let stored: Function = |x| {
+        let logits = x[0].linear(&x[1], None)?;
+        logits.eval()?;
+        logits.cross_entropy(&x[2])
+    };
+    agree_with(&x, [head, stored]);
+}

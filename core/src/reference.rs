@@ -91,6 +91,7 @@ fn run(
             memory[base].clone()
         }
         Action::Await(_) => return Err("a native task is no formula".to_owned()),
+        Action::Walk { .. } | Action::Tally => unreachable!("only rewriting makes these"),
         Action::Scatter { base: None, .. } | Action::Define | Action::Recur | Action::Check(_) => {
             filled(Scalar::zero(kind), count)?
         }
@@ -106,7 +107,7 @@ fn run(
         evaluator.evaluate(&point, memory, arithmetic);
         let (guard, value) = (evaluator.root(0), evaluator.root(1));
         let position = match &statement.action {
-            Action::Await(_) => None,
+            Action::Await(_) | Action::Walk { .. } | Action::Tally => None,
             _ if !guard.truth() => None,
             Action::Define | Action::Recur | Action::Reduce(_) => {
                 offset(&shape, point.iter().copied())
@@ -127,7 +128,9 @@ fn run(
                 | Action::Recur
                 | Action::Update { adds: false, .. }
                 | Action::Check(_)
-                | Action::Await(_) => value,
+                | Action::Await(_)
+                | Action::Walk { .. }
+                | Action::Tally => value,
             });
         }
         advance(&mut visited, &domain);

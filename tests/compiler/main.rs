@@ -7,6 +7,7 @@ mod masks;
 mod plans;
 mod products;
 mod random_graphs;
+mod ranges;
 mod reductions;
 mod sizes;
 mod sizes_odd;

@@ -9,6 +9,7 @@ mod example;
 mod machines;
 mod operators;
 mod products;
+mod ranges;
 mod replay;
 mod schedules;
 mod sizes;

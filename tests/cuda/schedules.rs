@@ -49,7 +49,7 @@ fn transposes_of_any_size_and_type_are_right() {
 
 #[test]
 #[ignore = "needs sim/run"]
-fn a_scatter_adds_in_the_order_of_its_ids_whatever_the_number_of_owners() {
+fn a_scatter_adds_in_the_order_of_its_ids() {
     for (rows, width) in [(300, 1), (37, 6), (64, 1100)] {
         let (table, count) = ([rows, width], 256);
         let (ids, values, actual) = on_gpu(|| {

@@ -29,7 +29,7 @@ pub fn extract(
     groups: &[Group],
     in_place: &[(ArrayId, ArrayId)],
 ) -> (Vec<Kernel>, Vec<Work>) {
-    let Whole { formula: whole, natives, provenance } = whole;
+    let Whole { formula: whole, natives, provenance, .. } = whole;
     let mut stored = whole.arrays.map(|_| false);
     whole.outputs.iter().for_each(|&output| stored[output] = true);
     for group in groups {

@@ -7,6 +7,7 @@
 //! 2. `recompute` lets each backward repeat what is not worth keeping for it.
 //! 3. `group` joins statements that can run tile by tile along common axes.
 //!    If that leaves vast temporaries, `slices` cuts their statements up, and they are joined again.
+//!    `passes` adds the groups that walk.
 //! 4. `order` sequences the groups so that parameters can be updated in place.
 //! 5. `extract` cuts each group out, so that equal groups are compiled once.
 //! 6. On a CPU, `share` computes a dear function once in each kernel. A GPU has arithmetic to spare.
@@ -19,6 +20,7 @@ mod inline;
 mod keep;
 mod members;
 mod order;
+mod passes;
 mod recompute;
 mod rounding;
 mod share;
@@ -104,6 +106,7 @@ pub fn fuse(
     if let Machine::Cuda(_) = model.machine {
         rounding::round_stored_operands(&mut whole, &facts, &groups);
     }
+    let groups = passes::restore(&mut whole, groups);
     let (groups, in_place) = order::order(&whole.formula, groups, &offered, &disposable);
     let (mut kernels, work) = extract::extract(&whole, &groups, &in_place);
     for kernel in &mut kernels {

@@ -73,6 +73,27 @@ pub enum Action {
     Check(Arc<Fault>),
     /// Nothing: a native task makes the target, once these arrays are in memory. It has no axes.
     Await(Vec<ArrayId>),
+    /// Goes from it up to `end`, one by one or, in a kernel's last walk, in steps as long as the last axis.
+    /// The rest of the kernel runs once for each step,
+    /// and its reductions and scatters go on from step to step. The target is never stored: at `k`, it gives the
+    /// `k`th position of the current step, and its extent is above all positions.
+    Walk { end: Expr, pace: Arc<Pace> },
+    /// Counts its values, which are small, along the first of two axes. For each point of the second, the target has
+    /// a count for each value, and then how often each point's value came before that point.
+    Tally,
+}
+
+/// How a kernel goes about its [walks](Action::Walk).
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pace {
+    /// For each axis but the last, how many neighbours go together. They must agree on the ends.
+    pub tiles: Vec<usize>,
+    /// A guess at the steps of one walk.
+    pub steps: usize,
+    /// Whether a tile has several rows.
+    pub is_abreast: bool,
+    /// Whether its temporaries must have the bits that they have in other kernels.
+    pub is_pinned: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -93,6 +114,8 @@ impl Statement {
         let mut roots = SmallVec::from_slice(&[self.guard, self.value]);
         if let Action::Scatter { indices, .. } | Action::Update { indices, .. } = &self.action {
             roots.extend_from_slice(indices);
+        } else if let Action::Walk { end, .. } = self.action {
+            roots.push(end);
         }
         roots
     }
@@ -101,6 +124,8 @@ impl Statement {
         (self.guard, self.value) = (replace(self.guard), replace(self.value));
         if let Action::Scatter { indices, .. } | Action::Update { indices, .. } = &mut self.action {
             indices.iter_mut().for_each(|index| *index = replace(*index));
+        } else if let Action::Walk { end, .. } = &mut self.action {
+            *end = replace(*end);
         }
     }
 
@@ -110,12 +135,21 @@ impl Statement {
             Action::Scatter { base, .. } => base.as_slice(),
             Action::Update { base, .. } => std::slice::from_ref(base),
             Action::Await(arrays) => arrays,
-            Action::Define | Action::Recur | Action::Reduce(_) | Action::Check(_) => &[],
+            Action::Define
+            | Action::Recur
+            | Action::Reduce(_)
+            | Action::Check(_)
+            | Action::Walk { .. }
+            | Action::Tally => &[],
         }
     }
 
     pub fn is_check(&self) -> bool {
         matches!(self.action, Action::Check(_))
+    }
+
+    pub fn is_walk(&self) -> bool {
+        matches!(self.action, Action::Walk { .. })
     }
 
     /// The other arrays that it reads, once each.

@@ -38,7 +38,7 @@ pub use contraction::{Contraction, collect_factors, combine, exact_type, factors
 pub use differentiate::{GradientRequest, Operand, differentiate};
 pub use divisors::Definitions;
 pub use expr::{Expr, Exprs, Memo, Node, VarSet};
-pub use formula::{Action, Array, ArrayId, Axis, Fault, Formula, Statement};
+pub use formula::{Action, Array, ArrayId, Axis, Fault, Formula, Pace, Statement};
 pub use integer::Sum;
 pub use lower::{Form, describe_backward};
 pub use mask::{Mask, demand, outside, wide_parts};

@@ -8,7 +8,7 @@
 //!
 //! A statement has its target, its axes, any names for repeated values, its action, its value and any guard. The
 //! actions are `define`, `recur`, a reduction, `scatter [INDICES] onto BASE`, `update` and `increase` with the same,
-//! `check`, and `await onto A onto B`.
+//! `check`, `tally`, and `await onto A onto B`.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -167,6 +167,7 @@ impl<'a> Parser<'a> {
                 Action::Update { base, indices, adds: name == "increase" }
             }
             ("check", None) => Action::Check(Arc::new(Fault::new("", ""))),
+            ("tally", None) => Action::Tally,
             ("await", _) => Action::Await(bases),
             _ => match ReduceOp::ALL.iter().find(|op| op.name() == name) {
                 Some(&op) => Action::Reduce(op),

@@ -103,6 +103,14 @@ impl Formula {
                 let arrays: Vec<_> = arrays.iter().map(|&array| names[array].as_str()).collect();
                 format!("{keyword}{target} = native({})", arrays.join(", "))
             }
+            Action::Walk { end, .. } => {
+                let (end, step) = (printer.at(*end, Binding::Choice), vars.len() - 1);
+                let innermost = self.statements.iter().rfind(|it| it.is_walk());
+                let length =
+                    if innermost == Some(statement) { self.domain(statement)[step] } else { 1 };
+                format!("for {} in steps({value}, {end}, {length})", defined(&vars[step..]))
+            }
+            Action::Tally => format!("{keyword}{target} = tally(|{}| {value})", vars.join(", ")),
             Action::Check(_) => format!("fail(|{}| {guard})", vars.join(", ")),
         };
         writeln!(lines, "{line};").expect("a string takes any text");
@@ -156,6 +164,8 @@ impl Formula {
                         base(start)
                     )
                 }
+                Action::Walk { end, .. } => format!("walk [{}]", printer.list(&[*end])),
+                Action::Tally => "tally".to_owned(),
                 Action::Check(_) => "check".to_owned(),
                 Action::Await(arrays) => {
                     format!("await{}", String::from_iter(arrays.iter().map(base)))

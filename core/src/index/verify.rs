@@ -4,7 +4,7 @@
 //! - a read has its array's type, and an integer index for each axis;
 //! - a variable is one of its statement's axes, and has that axis's extent;
 //! - a guard is a bool, and is true where the action has none;
-//! - a statement's first axes are its target's, unless it scatters, updates or checks;
+//! - a statement's first axes are its target's, unless it scatters, updates, checks, walks or tallies;
 //! - only a recurrence reads its own target.
 
 use super::{Action, ArrayId, Formula, Node, Statement};
@@ -76,6 +76,8 @@ impl Formula {
             Action::Reduce(_) => (extents.starts_with(&target.extents), true),
             Action::Scatter { indices, .. } => (indices.len() == target.extents.len(), true),
             Action::Update { indices, .. } => (indices.len() == target.extents.len(), false),
+            Action::Walk { pace, .. } => (pace.tiles.len() + 1 == extents.len(), false),
+            Action::Tally => (extents.len() == 2 && extents[1..] == target.extents[1..], false),
             Action::Check(_) | Action::Await(_) => return Ok(()),
         };
         require(fits, "has other axes than its statement")?;

@@ -6,6 +6,7 @@ use super::cost::profile::Profile;
 use super::cost::sketch::Sketch;
 use super::kernel::Kernel;
 use super::nest::Role;
+use super::walk::fills_tiles;
 use crate::index::{Contraction, Formula};
 
 #[derive(Clone)]
@@ -22,7 +23,10 @@ impl<'a> Analysis<'a> {
     pub fn new(kernel: &'a Kernel) -> Self {
         let mut formula = kernel.formula.clone();
         let all = 0..formula.statements.len();
-        let contractions = all.map(|position| Contraction::of(&mut formula, position)).collect();
+        let product = |position| {
+            Contraction::of(&mut formula, position).filter(|it| fills_tiles(kernel, position, it))
+        };
+        let contractions = all.map(product).collect();
         Self::with_contractions(kernel, formula, contractions)
     }
 

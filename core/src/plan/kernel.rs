@@ -131,8 +131,9 @@ impl Kernel {
                 }
                 for (array, indices) in formula.exprs.loads(&statement.roots()) {
                     let mut writers = formula.statements.iter().zip(&axis.axes);
-                    let writer =
-                        writers.find(|(it, _)| it.target == array && it.action != Action::Recur);
+                    let writer = writers.find(|(it, _)| {
+                        it.target == array && it.action != Action::Recur && !it.is_walk()
+                    });
                     let along = writer.map(|(_, &along)| indices.get(along));
                     if along
                         .is_some_and(|at| at.and_then(|&at| formula.exprs.as_var(at)) != Some(own))

@@ -26,6 +26,7 @@ mod schedule;
 pub mod stages;
 mod text;
 pub mod tiling;
+pub mod walk;
 
 use choices::Chooser;
 pub use choices::{Guide, Offer, Plan};

@@ -57,6 +57,8 @@ pub struct Nest {
     pub check: Option<(Expr, Expr)>,
     /// If set, the nest runs only where this is true, which is rare. It uses none of the nest's loops.
     pub only_if: Option<Expr>,
+    /// Whether the order of its fold must follow from the folded loops alone.
+    pub is_pinned: bool,
 }
 
 impl Nest {

@@ -61,7 +61,7 @@ pub fn assemble(formulas: &Formulas<'_>) -> Whole {
         formula.outputs.push(array);
     }
     formula.remove_dead_statements();
-    let whole = Whole { formula, provenance, natives };
+    let whole = Whole { formula, provenance, natives, passes: FxHashMap::default() };
     whole.assert_valid("assemble");
     whole
 }
@@ -201,7 +201,9 @@ impl Assembler {
             | Action::Scatter { .. }
             | Action::Update { .. }
             | Action::Check(_)
-            | Action::Await(_) => None,
+            | Action::Await(_)
+            | Action::Walk { .. }
+            | Action::Tally => None,
         };
         if let Some(value) = plain {
             let (axes, guard) = (formula.axes_of(statement.target), formula.exprs.bool(true));

@@ -30,6 +30,10 @@ pub fn split_crowded_scatters(whole: &mut Whole, _: &Model) {
     }
 }
 
+pub fn is_crowded(formula: &Formula, statement: &Statement) -> bool {
+    cut(formula, statement).is_some()
+}
+
 /// The axis to cut into parts, and the length of each along it.
 fn cut(formula: &Formula, statement: &Statement) -> Option<(usize, usize)> {
     let Action::Scatter { indices, .. } = &statement.action else { return None };

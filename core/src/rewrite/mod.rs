@@ -9,8 +9,10 @@ mod demand;
 mod layout;
 mod narrow;
 mod phases;
+mod picks;
 mod products;
 mod quotients;
+mod ragged;
 mod range;
 mod scatters;
 mod unroll;
@@ -18,13 +20,16 @@ mod whole;
 mod wide;
 
 pub use assemble::assemble;
-pub use whole::{NativeStep, Provenance, Rule, Whole};
+pub use whole::{NativeStep, Pass, Provenance, Rule, Whole};
 pub use wide::MOST_ARRAYS;
 
 /// The rules that reshape reductions. They come before fusion.
 pub const REDUCTIONS: &[Rule] = &[
+    ("picks", picks::solve_picks),
     ("scatters", scatters::gather_scatters),
+    ("ranges", ragged::walk_ranges),
     ("phases", phases::split_phases),
+    ("buckets", ragged::bucket_scatters),
     ("crowded", crowded::split_crowded_scatters),
     ("quotients", quotients::move_divisions),
     UNROLL,

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use crate::base::{DType, IdVec};
-use crate::index::{ArrayId, Formula};
+use crate::index::{ArrayId, Formula, Statement};
+use crate::plan::SharedAxis;
 use crate::plan::cost::model::Model;
 
 /// What an array's statement does not say about it.
@@ -30,12 +31,20 @@ pub struct NativeStep {
     pub results: Vec<ArrayId>,
 }
 
+/// The statements of a kernel that [walks](crate::index::Action::Walk). They mean nothing apart, so until the
+/// other kernels are settled, a token stands for them as for a native task.
+pub struct Pass {
+    pub statements: Vec<Statement>,
+    pub shared: Vec<SharedAxis>,
+}
+
 pub struct Whole {
     /// Its inputs are the graph's leaves, and its outputs the graph's.
     pub formula: Formula,
     pub provenance: IdVec<ArrayId, Provenance>,
     /// Each native task, by the token that stands for it among the statements.
     pub natives: FxHashMap<ArrayId, NativeStep>,
+    pub passes: FxHashMap<ArrayId, Pass>,
 }
 
 /// A named change to a formula that keeps its results.
@@ -46,7 +55,7 @@ impl Whole {
     pub fn of(formula: Formula, backward: usize) -> Self {
         let mut provenance = formula.arrays.map(|_| Provenance::default());
         formula.statements.iter().skip(backward).for_each(|it| provenance[it.target].order = 1);
-        Self { formula, provenance, natives: FxHashMap::default() }
+        Self { formula, provenance, natives: FxHashMap::default(), passes: FxHashMap::default() }
     }
 
     /// Applies `rules` in order. Debug builds verify the formula after each.

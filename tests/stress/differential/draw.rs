@@ -8,7 +8,7 @@ use optask::DType::{self, *};
 
 use super::expressions::{Scope, binary, float, int, pick, unary};
 use super::program::{Expr, Formula, Op, Program, Scatter, Source, Value, View};
-use super::{chains, products};
+use super::{chains, products, ranges};
 
 /// Either side of the widths of vectors, warps and tiles.
 pub const EXTENTS: [usize; 20] =
@@ -31,6 +31,9 @@ fn with_constant_extents(seed: u64) -> Program {
     let mut drawer = Drawer { rng: Rng::with_seed(seed), values: Vec::new() };
     if seed % 10 == 9 {
         return chains::program(drawer);
+    }
+    if seed % 10 == 2 {
+        return ranges::program(drawer);
     }
     if seed % 10 == 4 {
         return products::large_program(drawer);

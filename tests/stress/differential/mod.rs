@@ -11,6 +11,7 @@ mod judge;
 mod meaning;
 mod products;
 mod program;
+mod ranges;
 mod runner;
 mod shrink;
 mod shrunk;

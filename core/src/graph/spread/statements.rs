@@ -123,7 +123,12 @@ impl Walk<'_> {
             Action::Reduce(op) => return self.reduced(statement, *op, value, &domain),
             Action::Scatter { base, indices } => (*base, indices),
             Action::Update { base, indices, .. } => (Some(*base), indices),
-            Action::Define | Action::Recur | Action::Check(_) | Action::Await(_) => return value,
+            Action::Define
+            | Action::Recur
+            | Action::Check(_)
+            | Action::Await(_)
+            | Action::Walk { .. }
+            | Action::Tally => return value,
         };
         let value = self.at(value, indices, &found);
         let written = self.scattered(statement.target, indices, value, &domain);

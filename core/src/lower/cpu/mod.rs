@@ -43,7 +43,9 @@ pub fn write(name: &str, tasks: &Tasks, bindings: &Bindings) -> Result<Written> 
     let mut body =
         Body { tasks, check, kernels: MicroKernels { kernel: name, written: Vec::new() } };
     let block = writer.ir.block_index();
-    writer.for_each_tile(tiled, tasks.interleaves, block, |writer| body.write(writer, &tasks.body));
+    writer.for_each_tile(tiled, tasks.interleaves, block, |writer| {
+        writer.for_each_stage(&tiled.walks, &tasks.body, |writer, work| body.write(writer, work))
+    });
     let callees = body.kernels.written.into_iter().map(|(_, function)| function).collect();
     Ok(Written { callees, scratch, ..writer.finish() })
 }

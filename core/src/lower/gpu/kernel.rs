@@ -12,6 +12,7 @@ use crate::plan::gpu::layout::{X, Y};
 use crate::plan::gpu::work::{Blocks, Spill, Step, Work};
 use crate::plan::nest::{Loop, Role};
 use crate::plan::stages::stage::Storage;
+use crate::plan::walk::Walks;
 use crate::plan::{Binding, Bindings};
 
 pub fn write(name: &str, planned: &Blocks, bindings: &Bindings) -> Result<Written> {
@@ -92,6 +93,12 @@ impl Body<'_> {
         buffers.iter().filter_map(behind).collect()
     }
 
+    fn repeats_in_global_memory(&self) -> bool {
+        let Walks { nested, repeated } = &self.block.tiled.walks;
+        let mut steps = self.steps[repeated.clone()].iter();
+        !nested.is_empty() && steps.any(|step| !self.global(&step.writes).is_empty())
+    }
+
     /// Does the work of block `first`, and of each that is a multiple of `launched` further on.
     fn write_rounds(&self, writer: &mut Writer, first: Var, launched: usize) {
         let exprs = &mut writer.exprs;
@@ -115,7 +122,7 @@ impl Body<'_> {
             self.allocate(writer, false);
             let (mut read, mut written) = (FxHashSet::default(), FxHashSet::default());
             let mut has_waited = false;
-            for step in self.steps {
+            writer.for_each_stage(&self.block.tiled.walks, self.steps, |writer, step| {
                 let (reads, writes) = (self.global(&step.reads), self.global(&step.writes));
                 if reads.iter().chain(&writes).any(|buffer| written.contains(buffer))
                     || !writes.is_disjoint(&read)
@@ -130,7 +137,12 @@ impl Body<'_> {
                     Work::Nest(layout) => nest::write(writer, layout, self.context),
                     Work::Product(plan) => plan.write(writer),
                 });
-            }
+                // The next step of a walk uses the same memory.
+                if self.repeats_in_global_memory() {
+                    writer.ir.push(Stmt::Barrier);
+                    (read, written) = Default::default();
+                }
+            });
             // The next tile may use the same memory.
             if has_waited && self.block.tiled.tiling.sequence.is_some() || !self.spilled.is_empty()
             {

@@ -2,5 +2,6 @@
 
 mod function;
 mod values;
+mod walks;
 
 pub use function::{Writer, Written};

@@ -126,7 +126,7 @@ pub enum Kind {
     Product,
     Recurrence,
     Scatter,
-    /// An update, a check or a native task.
+    /// An update, a check, a native task, a walk or a tally.
     Other,
 }
 
@@ -183,7 +183,8 @@ impl Profile {
         let reads = Vec::from_iter(reads);
         let written = match &statement.action {
             Action::Scatter { indices, .. } | Action::Update { indices, .. } => indices.to_vec(),
-            Action::Check(_) | Action::Await(_) => Vec::new(),
+            Action::Check(_) | Action::Await(_) | Action::Walk { .. } => Vec::new(),
+            Action::Tally => formula.vars(&statement.axes),
             _ => formula.vars(&formula.axes_of(statement.target)),
         };
         let write = Access::new(formula, statement, statement.target, &written);
@@ -289,7 +290,11 @@ fn kind(statement: &Statement, product: Option<&Contraction>) -> Kind {
         Action::Reduce(_) => Kind::Reduction,
         Action::Recur => Kind::Recurrence,
         Action::Scatter { .. } => Kind::Scatter,
-        Action::Update { .. } | Action::Check(_) | Action::Await(_) => Kind::Other,
+        Action::Update { .. }
+        | Action::Check(_)
+        | Action::Await(_)
+        | Action::Walk { .. }
+        | Action::Tally => Kind::Other,
     }
 }
 
@@ -308,6 +313,7 @@ fn role(
         (_, Some(_)) => Role::Batch,
         (Action::Scatter { indices, .. }, _) if !is_index(indices) => Role::Ordered,
         (Action::Recur, _) if formula.sweep(statement, axis).is_some() => Role::Ordered,
+        (Action::Tally, _) if axis == 0 => Role::Ordered,
         _ => Role::Kept,
     }
 }

@@ -14,6 +14,8 @@ pub struct Context<'a, 'g> {
     pub storage: &'a mut IdVec<ArrayId, Storage>,
     /// The dimension along which a block takes several tiles, and the condition that it is at its first.
     pub sequence: Option<(usize, Expr)>,
+    /// Whether products must add in an order that follows from their depth alone.
+    pub is_pinned: bool,
     /// What the choices of the current stage are named after.
     pub subject: String,
 }

@@ -15,6 +15,10 @@ pub fn arrangements(exprs: &mut Exprs, mut nest: Nest, width: usize) -> Vec<(Nes
     /// A join that adds divisions must leave at most this share of the cost.
     const WITH_DIVISIONS: f64 = 0.8;
     nest.loops.retain(|range| range.longest() > 1);
+    if nest.is_pinned {
+        let vector = pinned_vector(exprs, &nest);
+        return vec![(nest, vector)];
+    }
     let (mut best, mut others) =
         (Arrangement::new(exprs, nest, width).separated(exprs, width), Vec::new());
     for inner in (1..best.nest.loops.len()).rev() {
@@ -27,6 +31,16 @@ pub fn arrangements(exprs: &mut Exprs, mut nest: Nest, width: usize) -> Vec<(Nes
     others.sort_by(|a, b| a.cost.total_cmp(&b.cost));
     let others = others.into_iter().map(|other| (other.nest, other.vectors[0]));
     best.vectors.iter().map(|&vector| (best.nest.clone(), vector)).chain(others).collect()
+}
+
+/// The last folded loop if memory runs along it, and otherwise a kept one.
+fn pinned_vector(exprs: &Exprs, nest: &Nest) -> Option<usize> {
+    let last = |role| nest.loops.iter().rfind(|range| range.role == role).map(|it| it.position);
+    let is_contiguous = |&position: &usize| {
+        let mut offsets = nest.load_offsets(exprs).into_iter();
+        offsets.all(|offset| matches!(stride_along(exprs, offset, position), Some(0 | 1)))
+    };
+    last(Role::Folded).filter(is_contiguous).or(last(Role::Kept))
 }
 
 /// What one element of `value` costs, if it is read along `range`, which `may_split` into the axes that it counts.

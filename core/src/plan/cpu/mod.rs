@@ -30,6 +30,7 @@ use super::nest::Nest;
 use super::schedule::Method;
 use super::stages::stage;
 use super::stages::stage::{Stage, Storage, Tiled};
+use super::walk;
 use crate::index::ArrayId;
 use ahead::Prefetcher;
 use context::Context;
@@ -40,13 +41,23 @@ use work::{Ahead, Tasks, Work};
 pub(super) fn plan(draft: &mut Draft<'_, '_>, cpu: Cpu) {
     let job = draft.job;
     let analysis = orient::orient(Analysis::new(&job.kernel), draft.chooser);
-    let options =
-        ranked(&analysis.sketch, draft.machine, tilings::propose(&analysis.sketch, cpu, true));
-    let tiling = choose_tiling(draft.chooser, &analysis, draft.machine, options, |_| Ok(()));
-    draft.charge(&analysis.sketch, &tiling);
+    let walked = walk::tiling(draft, &analysis);
+    let may_shrink = walked.is_none();
+    let tiling = walked.unwrap_or_else(|| {
+        let options =
+            ranked(&analysis.sketch, draft.machine, tilings::propose(&analysis.sketch, cpu, true));
+        let tiling = choose_tiling(draft.chooser, &analysis, draft.machine, options, |_| Ok(()));
+        draft.charge(&analysis.sketch, &tiling);
+        tiling
+    });
     let is_lone_product = analysis.lone_product().is_some();
-    let tiled =
-        stage(analysis, tiling, &|columns| cpu.row_stride(columns), Some(cpu.unit.lanes()), true);
+    let tiled = stage(
+        analysis,
+        tiling,
+        &|columns| cpu.row_stride(columns),
+        Some(cpu.unit.lanes()),
+        may_shrink,
+    );
     let tasks = tasks(&job.kernel, tiled, cpu, is_lone_product, draft.chooser);
     let memory = draft.bind(&tasks.tiled, &job.bindings);
     draft.launch_tiled(Method::Cpu(Box::new(tasks)), memory);
@@ -64,7 +75,9 @@ fn tasks(
     let interleaves =
         !is_lone_product && tiled.stages.iter().any(|stage| matches!(stage, Stage::Product(_)));
     let streamed = stream::streamed(kernel, &tiled, cpu, chooser);
-    let distant = distant(kernel, &tiled, cpu, &streamed);
+    // Where a walk leads next, and what it can use again, depends on data.
+    let walks = !tiled.walks.nested.is_empty();
+    let distant = if walks { Vec::new() } else { distant(kernel, &tiled, cpu, &streamed) };
     let mut ahead = rows_ahead::plan(&mut tiled, &distant);
     if ahead.iter().any(|own| !own.is_empty()) && !chooser.flag("prefetch", true) {
         ahead.iter_mut().for_each(Vec::clear);
@@ -72,9 +85,14 @@ fn tasks(
     let prefetcher = is_lone_product.then(|| Prefetcher::new(&mut tiled, &distant));
 
     let Tiled { formula, tiling, stages, storage, .. } = &mut tiled;
-    let sequence =
-        tiling.sequence.map(|(dim, _)| dim).zip(tiling.is_first_tile(&mut formula.exprs));
-    let mut context = Context { cpu, chooser, formula, storage, sequence, subject: String::new() };
+    let sequence = tiling
+        .sequence
+        .map(|(dim, _)| dim)
+        .zip(tiling.is_first_tile(&mut formula.exprs))
+        .filter(|_| !walks);
+    let is_pinned = (0..kernel.formula.statements.len()).any(|at| walk::is_pinned(kernel, at));
+    let mut context =
+        Context { cpu, chooser, formula, storage, sequence, is_pinned, subject: String::new() };
     let mut body = Vec::new();
     for ((stage, ahead), is_invariant) in
         std::mem::take(stages).into_iter().zip(ahead).zip(is_invariant)
@@ -87,10 +105,10 @@ fn tasks(
             }
             Stage::Nest(nest) => any_nest(&mut context, nest, &streamed, &ahead),
         };
-        match sequence.filter(|_| is_invariant) {
-            Some((_, is_first)) => body.push(Work::When(is_first, work)),
-            None => body.extend(work),
-        }
+        body.push(match sequence.filter(|_| is_invariant) {
+            Some((_, is_first)) => vec![Work::When(is_first, work)],
+            None => work,
+        });
     }
     Tasks { tiled, body, width: cpu.unit.lanes(), interleaves, streamed, aliases }
 }

@@ -33,7 +33,7 @@ pub fn vectorized(
     let (exprs, chooser) = (&mut context.formula.exprs, &mut *context.chooser);
     let options = arrangements(exprs, nest, width);
     let (mut nest, vector) = chooser.pick(&loops, options, |(nest, vector)| show(nest, *vector));
-    if let Some(sliding) = window::sliding_loops(exprs, &nest, vector) {
+    if let Some(sliding) = window::sliding_loops(exprs, &nest, vector).filter(|_| !nest.is_pinned) {
         let results = chooser.number(
             &window,
             [4, 8, 2].map(|share| registers / share).into(),
@@ -46,7 +46,7 @@ pub fn vectorized(
     nest.loops.sort_by_key(|range| order(range.role, Some(range.position) == vector));
 
     let mut abreast = 1;
-    if vector.is_some() && nest.folds().next().is_some() {
+    if vector.is_some() && nest.folds().next().is_some() && !nest.is_pinned {
         abreast = chooser.number(
             &unroll,
             vec![accumulators(exprs, &nest, vector), 4, 2, 1],

@@ -34,6 +34,9 @@ fn choose_depth(context: &mut Context<'_, '_>, product: &Product) -> usize {
     /// More terms in one sum would cost accuracy.
     const MOST_TERMS: usize = 4 * DEEPEST;
     let (exprs, depth) = (&context.formula.exprs, product.depth.longest());
+    if context.is_pinned {
+        return depth.next_multiple_of(16).min(DEEPEST);
+    }
     let is_masked = exprs.vars(product.counts).contains(product.depth.position);
     let is_transposed = exprs.loads(&[product.left]).iter().any(|(buffer, address)| {
         let stride = usual_stride(exprs, address[0], product.depth.position);

@@ -41,7 +41,9 @@ pub fn tiles_in_place(tiled: &Tiled, is_invariant: &[bool]) -> Vec<(ArrayId, Arr
     }
     // What is written only now and then may have to last from one tile to the next.
     let is_fresh = |at: usize| {
-        !is_invariant[at] && !matches!(stages[at], Stage::Nest(Nest { only_if: Some(_), .. }))
+        tiled.walks.repeated.contains(&at)
+            && !is_invariant[at]
+            && !matches!(stages[at], Stage::Nest(Nest { only_if: Some(_), .. }))
     };
     let mut pairs: Vec<(ArrayId, ArrayId)> = Vec::new();
     for (at, stage) in stages.iter().enumerate().filter(|&(at, _)| is_fresh(at)) {

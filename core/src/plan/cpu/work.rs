@@ -6,9 +6,9 @@ use crate::plan::nest::{Loop, Nest, Write, position};
 use crate::plan::stages::stage::Tiled;
 
 pub struct Tasks {
-    /// Its stages have become `body`.
+    /// Each of its stages has become an entry of `body`.
     pub tiled: Tiled,
-    pub body: Vec<Work>,
+    pub body: Vec<Vec<Work>>,
     /// The f32 lanes of a vector.
     pub width: usize,
     /// Whether blocks take turns along a sequence of tiles, and so get equal work under a mask.

@@ -79,6 +79,9 @@ impl Layout {
         chooser: &mut Chooser<'_>,
         subject: &str,
     ) -> Self {
+        let pinned =
+            nest.loops.iter_mut().filter(|range| nest.is_pinned && range.role == Role::Folded);
+        pinned.for_each(|range| range.role = Role::Ordered);
         sort_loops(tiled, &mut nest);
         let with_width = |tiled: &mut Tiled, width| {
             let layout = Self::with_width(&mut tiled.formula.exprs, nest.clone(), threads, width)?;

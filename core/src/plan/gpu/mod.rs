@@ -31,6 +31,8 @@ use super::candidates::{by_library, ranked};
 use super::cost::model::Model;
 use super::draft::Draft;
 use super::machine::Gpu;
+use super::stages::stage;
+use super::walk;
 use crate::base::Result;
 use sweep::pass::Pass;
 use sweep::shape::Shape;
@@ -44,6 +46,12 @@ enum Way {
 
 pub(super) fn plan(draft: &mut Draft<'_, '_>, gpu: Gpu) -> Result<()> {
     let analysis = Analysis::new(&draft.job.kernel);
+    if let Some(tiling) = walk::tiling(draft, &analysis) {
+        let (rounds_to, job) = (analysis.kernel.rounds_to, draft.job);
+        let tiled = stage(analysis, tiling, &product::row_stride, None, false);
+        threads::launch(draft, block::Block::new(tiled, rounds_to), &job.bindings, gpu);
+        return Ok(());
+    }
     let ways = if draft.job.only_if.is_some() { vec![Way::Tiles] } else { ways(&analysis, gpu)? };
     let name = |way: &Way| match way {
         Way::Library(_) => "library",

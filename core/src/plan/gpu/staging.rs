@@ -129,7 +129,7 @@ fn redirect(
     Some(Nest {
         loops: read.loops,
         writes,
-        check: None,
         only_if: once.map(|(_, [first, _])| first),
+        ..Nest::default()
     })
 }

@@ -73,7 +73,6 @@ pub fn plan(
     let (mut block, mut bindings) = (staged(tiling), draft.job.bindings.clone());
     if is_scatter {
         scatter::fill(draft, &mut bindings, &mut block);
-        scatter::share_out(&mut block, gpu, draft.chooser);
     } else if !multiplies {
         // Around a product, a copy would save little and leave room for fewer blocks.
         staging::stage_inputs(&mut block, budget, draft.chooser);

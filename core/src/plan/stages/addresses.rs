@@ -83,6 +83,9 @@ impl Stager<'_> {
                 return masked_load(exprs, condition, then, otherwise);
             }
             let Node::Load { array, dtype, indices } = node else { return None };
+            if let Some(walk) = self.walks.iter().find(|walk| walk.cursor == *array) {
+                return Some(exprs.var(walk.position, arrays[*array].extents[0]));
+            }
             let address =
                 addresses[*array].as_ref().expect("a statement reads only what is defined");
             let place = [

@@ -47,7 +47,8 @@ impl Stager<'_> {
 
         let kept = spans.iter().filter(|span| span.role != Role::Folded);
         let loops = kept.map(|span| span.range.clone()).collect();
-        let mut nest = Nest { loops, writes: vec![write], only_if: Some(is_finished), check: None };
+        let mut nest =
+            Nest { loops, writes: vec![write], only_if: Some(is_finished), ..Nest::default() };
         let coordinates = self.coordinates(statement, &spans);
         nest.substitute(&mut self.analysis.formula.exprs, &coordinates);
         self.closing.push(Stage::Nest(nest));

@@ -61,6 +61,8 @@ fn absorb(exprs: &mut Exprs, host: &mut Nest, guest: &Nest) -> bool {
             .zip(&guest.loops)
             .all(|(a, b)| (a.position, a.len) == (b.position, b.len));
     if !same_points
+        || host.is_pinned
+        || guest.is_pinned
         || host.only_if.is_some()
         || folds(guest) && host.loops.iter().any(|range| range.role == Role::Ordered)
         || folds(host) && folds(guest) && host.loops != guest.loops

@@ -9,10 +9,13 @@ mod recurrence;
 mod scatter;
 pub mod stage;
 mod stager;
+mod tally;
+mod walk;
 
 use super::analysis::Analysis;
 use super::nest::{Nest, Role, Write};
 use super::tiling::Tiling;
+use super::walk::{Walks, is_pinned};
 use crate::base::ReduceOp;
 use crate::index::Action;
 use stage::{Stage, Storage, Tiled};
@@ -45,6 +48,8 @@ pub(super) fn stage<'a>(
         storage,
         partials: Vec::new(),
         stages: Vec::new(),
+        walks: Vec::new(),
+        opening: Vec::new(),
         closing: Vec::new(),
     };
     for (arrays, storage) in
@@ -59,10 +64,13 @@ pub(super) fn stage<'a>(
         input.into_iter().for_each(|input| stager.storage[input] = Storage::Overwritten(output));
     }
     (0..kernel.formula.statements.len()).for_each(|statement| stager.statement(statement));
+    let repeated = stager.opening.len()..stager.opening.len() + stager.stages.len();
+    stager.stages.splice(..0, std::mem::take(&mut stager.opening));
     stager.stages.append(&mut stager.closing);
     stager.drop_unread_tiles();
-    let Stager { analysis, tiling, cuts, stages, storage, partials, .. } = stager;
-    Tiled { formula: analysis.formula, tiling, cuts, stages, storage, partials }
+    let Stager { analysis, tiling, cuts, stages, storage, partials, walks, .. } = stager;
+    let walks = Walks { nested: walks, repeated };
+    Tiled { formula: analysis.formula, tiling, cuts, stages, storage, partials, walks }
 }
 
 impl Stager<'_> {
@@ -78,11 +86,14 @@ impl Stager<'_> {
         let [guard, value] = [statement.guard, statement.value].map(|root| self.addressed(root));
         let mut nest = Nest {
             loops: spans.iter().map(|span| span.range.clone()).collect(),
+            is_pinned: is_pinned(self.analysis.kernel, position),
             ..Nest::default()
         };
         match statement.action {
             Action::Await(_) => unreachable!("a native task is in no kernel"),
             Action::Recur => unreachable!("a recurrence has a stage of its own"),
+            Action::Walk { end, .. } => return self.walk(position, value, end),
+            Action::Tally => nest.writes = self.tally(position, value, &spans),
             Action::Update { ref indices, adds, .. } => {
                 let indices: Vec<_> = indices.iter().map(|&index| self.addressed(index)).collect();
                 let address = self.whole(target);
@@ -128,7 +139,7 @@ impl Stager<'_> {
         }
         let coordinates = self.coordinates(position, &spans);
         nest.substitute(&mut self.analysis.formula.exprs, &coordinates);
-        if matches!(statement.action, Action::Scatter { .. }) {
+        if matches!(statement.action, Action::Scatter { .. } | Action::Tally) {
             self.stages.push(Stage::Nest(nest))
         } else {
             self.place(nest)

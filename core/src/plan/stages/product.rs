@@ -207,7 +207,7 @@ impl Stager<'_> {
                 loops,
                 writes: vec![exact],
                 only_if,
-                check: None,
+                ..Nest::default()
             }));
         }
     }

@@ -18,11 +18,13 @@ impl Stager<'_> {
     ) -> Option<ArrayId> {
         let formula = &self.analysis.formula;
         let (target, is_long) = (formula.statements[statement].target, is_long(formula, statement));
+        let is_float = formula.arrays[target].dtype.is_float();
+        let is_long = is_long || is_float && !self.walks.is_empty();
         let residues = is_long.then(|| self.new_buffer(target, Storage::Residues));
         let tiled = self.coordinates(statement, &[]);
         let mut loops: Vec<_> = spans
             .iter()
-            .filter(|span| span.axis.is_none())
+            .filter(|span| span.axis.is_none() && span.role != Role::Ordered)
             .map(|span| span.range.clone())
             .collect();
         let formula = &mut self.analysis.formula;
@@ -53,7 +55,7 @@ impl Stager<'_> {
         let (mut writes, zero) =
             (vec![Write::plain(exprs, target, offset, value)], exprs.float(0.0));
         writes.extend(residues.map(|residues| Write::plain(exprs, residues, offset, zero)));
-        self.stages.push(Stage::Nest(Nest { loops, writes, ..Nest::default() }));
+        self.opening.push(Stage::Nest(Nest { loops, writes, ..Nest::default() }));
         residues
     }
 }

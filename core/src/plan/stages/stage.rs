@@ -4,6 +4,7 @@ use crate::base::{IdVec, ReduceOp};
 use crate::index::{ArrayId, Expr, Exprs, Formula, Size};
 use crate::plan::nest::{Loop, Nest};
 use crate::plan::tiling::{Cut, Tiling};
+use crate::plan::walk::Walks;
 
 pub enum Stage {
     Nest(Nest),
@@ -94,6 +95,7 @@ pub struct Tiled {
     pub stages: Vec<Stage>,
     pub storage: IdVec<ArrayId, Storage>,
     pub partials: Vec<Partial>,
+    pub walks: Walks,
 }
 
 impl Tiled {

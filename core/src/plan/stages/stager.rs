@@ -6,6 +6,7 @@ use crate::index::{Action, ArrayId, Expr};
 use crate::plan::analysis::Analysis;
 use crate::plan::nest::{Loop, Role, Write, position};
 use crate::plan::tiling::{Cut, Tiling};
+use crate::plan::walk::Walk;
 
 /// Where the elements of an array are: at `fixed` plus each index times its stride.
 #[derive(Clone)]
@@ -40,7 +41,9 @@ pub struct Stager<'a> {
     pub storage: IdVec<ArrayId, Storage>,
     pub partials: Vec<Partial>,
     pub stages: Vec<Stage>,
-    /// What follows all statements.
+    pub walks: Vec<Walk>,
+    /// What comes before the walks, and what follows all statements.
+    pub opening: Vec<Stage>,
     pub closing: Vec<Stage>,
 }
 
@@ -103,6 +106,7 @@ impl Stager<'_> {
                     .zip(self.analysis.formula.exprs.unflatten(self.cuts[dim].point, &shape)),
             );
         }
+        values.extend(self.walks.iter().map(|walk| (walk.position, walk.point)));
         values.extend(spans.iter().filter_map(|span| {
             Some((span.axis?, span.range.var(&mut self.analysis.formula.exprs)))
         }));
@@ -126,6 +130,9 @@ impl Stager<'_> {
         );
         let mut address = self.whole(target);
         let Action::Reduce(op) = action else { return self.write_to(target, &address, value) };
+        if !self.walks.is_empty() {
+            return self.accumulate(statement, op, value);
+        }
         let is_folded = |&dim: &usize| {
             self.analysis.role(statement, self.axes_of_dim(statement, dim)[0]) == Role::Folded
         };

@@ -27,11 +27,12 @@ impl<'a, E: Engine> Trial<'a, E> {
     /// other kernel is safe on any data.
     pub fn new(engine: &'a E, kernel: &'a Kernel, sizes: &'a [i64]) -> Result<Option<Self>> {
         let formula = &kernel.formula;
-        if formula
-            .statements
-            .iter()
-            .any(|it| matches!(it.action, Action::Check(_) | Action::Update { .. }))
-        {
+        if formula.statements.iter().any(|it| {
+            matches!(
+                it.action,
+                Action::Check(_) | Action::Update { .. } | Action::Walk { .. } | Action::Tally
+            )
+        }) {
             return Ok(None);
         }
         let upload = |bytes: &[u8]| {

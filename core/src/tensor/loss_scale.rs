@@ -107,6 +107,15 @@ pub(super) fn shifted(gradient: Arc<Value>, exponent: i32) -> Result<Arc<Value>>
     Ok(ScaleGradient::new(&Tensor(gradient)).factor(2f32.powi(exponent)).apply()?.0)
 }
 
+/// `parts` end to end, joined a few at a time. One long join would take a launch for each.
+fn joined(mut parts: Vec<Tensor>) -> Result<Tensor> {
+    const FEW: usize = 16;
+    while parts.len() > 1 {
+        parts = parts.chunks(FEW).map(|few| Tensor::concat(few, 0)).collect::<Result<_>>()?;
+    }
+    Ok(parts.swap_remove(0))
+}
+
 /// What a backward has made of one gradient.
 #[derive(Clone, Copy, PartialEq)]
 enum Finding {
@@ -227,7 +236,7 @@ impl<'a> Search<'a> {
         if count == 0 {
             return Ok(Vec::new());
         }
-        let mut flags = Tensor::concat(&{ flags }, 0)?;
+        let mut flags = joined(flags)?;
         self.is_shared |= crate::ranks::job().is_some()
             && snapshot(std::slice::from_ref(&flags)).graph.communicates();
         if self.is_shared {

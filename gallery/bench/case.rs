@@ -76,9 +76,11 @@ impl Case {
     pub fn kernels(&self) -> Result<String> {
         self.step()?;
         let ((_, [forward, both]), seen) = capture(|| self.step())?;
-        let mut totals = BTreeMap::<usize, (Duration, usize)>::new();
+        let mut totals = BTreeMap::<&str, (Duration, usize)>::new();
         for launch in &seen.records().launches {
-            let (time, count) = totals.entry(launch.kernel).or_default();
+            let kernel = &seen.records().kernels[launch.kernel];
+            let text = if kernel.formula().is_empty() { &kernel.name } else { kernel.formula() };
+            let (time, count) = totals.entry(text.trim_end()).or_default();
             (*time, *count) = (*time + launch.duration, *count + 1);
         }
         let mut totals = Vec::from_iter(totals);
@@ -87,8 +89,7 @@ impl Case {
         let mut text = format!(
             "{forward:.2} ms forward, {both:.2} ms in all, {peak:.1} MB beside the inputs\n"
         );
-        for (kernel, (time, count)) in totals {
-            let formula = seen.records().kernels[kernel].formula();
+        for (formula, (time, count)) in totals {
             let _ = writeln!(
                 text,
                 "\n// {:.2} ms in {count} launches\n{formula}",

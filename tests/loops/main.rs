@@ -10,4 +10,5 @@ mod reports;
 mod scan;
 mod support;
 mod unused;
+mod updates;
 mod windows;

@@ -17,7 +17,7 @@ use super::facts::Facts;
 use super::members::Group;
 use super::order::is_safe_within;
 use crate::base::IdVec;
-use crate::index::ArrayId;
+use crate::index::{Action, ArrayId};
 use crate::plan::cost::model::Model;
 use crate::plan::cost::profile::{Access, Kind, Profile};
 use crate::plan::cost::sketch::Sketch;
@@ -70,7 +70,10 @@ pub fn group(
         refused: FxHashSet::default(),
         dependencies: Dependencies::new(
             count,
-            flows.iter().map(|link| (link.first.0, link.second.0)),
+            flows
+                .iter()
+                .map(|link| (link.first.0, link.second.0))
+                .chain(before_updates(whole, facts)),
         ),
     };
     let order_of = |at: usize| whole.provenance[facts.profiles[at].write.array].order;
@@ -102,6 +105,19 @@ pub fn group(
         .chain(&links)
         .for_each(|link| grouping.try_merge(link));
     grouping.groups.into_iter().filter(|group| !group.members.is_empty()).collect()
+}
+
+/// Each reader of an array, with a later update of it. If a merge put the reader second, the update would
+/// have to copy the array.
+fn before_updates(whole: &Whole, facts: &Facts) -> Vec<(usize, usize)> {
+    let mut pairs = Vec::new();
+    for (position, statement) in whole.formula.statements.iter().enumerate() {
+        if let Action::Update { base, .. } = statement.action {
+            let earlier = facts.readers[base].iter().take_while(|&&reader| reader < position);
+            pairs.extend(earlier.map(|&reader| (reader, position)));
+        }
+    }
+    pairs
 }
 
 /// The links from each producer to its consumers, and those between readers that go through a whole array.

@@ -4,6 +4,8 @@
 
 use std::collections::BTreeSet;
 
+use rustc_hash::FxHashMap;
+
 use super::rounding::round_early;
 use crate::base::IdVec;
 use crate::index::{Action, ArrayId, Contraction, Formula, Node, Statement, inlining};
@@ -25,12 +27,14 @@ pub fn inline(Whole { formula, .. }: &mut Whole, _: &Model) {
     let mut is_output = formula.arrays.map(|_| false);
     formula.outputs.iter().for_each(|&output| is_output[output] = true);
     let most_nodes = (NODES_IN_ALL / formula.statements.len().max(1)).clamp(16, MOST_NODES);
+    let updates = updates_by_base(formula);
     for position in (0..formula.statements.len()).rev() {
         let statement = formula.statements[position].clone();
         let own_readers = std::mem::take(&mut readers[statement.target]);
         let is_output = is_output[statement.target];
         let inlined = statement.action == Action::Define
             && !kept[statement.target]
+            && !must_precede_update(formula, &statement, &own_readers, &updates)
             && is_worth_inlining(formula, &statement, &own_readers, is_output, most_nodes);
         if inlined {
             let Formula { exprs, arrays, statements, .. } = formula;
@@ -45,6 +49,30 @@ pub fn inline(Whole { formula, .. }: &mut Whole, _: &Model) {
         }
     }
     formula.remove_dead_statements();
+}
+
+/// The position of the last update of each array that has one.
+fn updates_by_base(formula: &Formula) -> FxHashMap<ArrayId, usize> {
+    let base = |(position, statement): (usize, &Statement)| match statement.action {
+        Action::Update { base, .. } => Some((base, position)),
+        _ => None,
+    };
+    formula.statements.iter().enumerate().filter_map(base).collect()
+}
+
+/// Whether it takes a part of an array that is updated before all of its readers have run. To read that part
+/// later, the update would have to copy the whole.
+fn must_precede_update(
+    formula: &Formula,
+    definition: &Statement,
+    readers: &BTreeSet<usize>,
+    updates: &FxHashMap<ArrayId, usize>,
+) -> bool {
+    let is_cut_short = |base: ArrayId| {
+        updates.get(&base).is_some_and(|update| readers.last() >= Some(update))
+            && formula.elements(definition.target) < formula.elements(base)
+    };
+    !updates.is_empty() && definition.reads(&formula.exprs).into_iter().any(is_cut_short)
 }
 
 /// Makes a copy of a copy read the original. The backward of a running total is a chain of copies, and

@@ -7,7 +7,7 @@
 use super::facts::Facts;
 use super::members::Group;
 use crate::base::IdVec;
-use crate::index::{ArrayId, Formula};
+use crate::index::{Action, ArrayId, Formula};
 use crate::plan::cost::count::statement_cost;
 use crate::plan::cost::model::Model;
 use crate::plan::cost::profile::{Kind, Profile};
@@ -103,7 +103,13 @@ fn can_repeat(forward: &Forward<'_>, profile: &Profile) -> bool {
     let needs_whole =
         |&at: &usize| forward.is_later[at] && statements[at].needs_whole().contains(&array);
     let own = forward.facts.producers[array].map(|at| &statements[at]);
+    // By then an update will have overwritten it.
+    let is_updated = |array: ArrayId| {
+        let updates = |&at: &usize| matches!(statements[at].action, Action::Update { base, .. } if base == array);
+        forward.facts.readers[array].iter().any(updates)
+    };
     profile.kind != Kind::Other
+        && !profile.reads.iter().any(|read| is_updated(read.array))
         && own.is_some_and(|it| it.needs_whole().is_empty())
         && !forward.facts.readers[array].iter().any(needs_whole)
 }

@@ -1,7 +1,8 @@
 //! Puts groups in the order in which they run, and decides which outputs overwrite their inputs.
 //!
 //! An overwrite waits for every other reader of the old value, every check and every native task, so a run that
-//! fails has changed nothing. Where it cannot wait, the output gets a new buffer.
+//! fails has changed nothing. Where it cannot wait, the output gets a new buffer. An update of a window waits for the
+//! other readers of its base too, which spares it a copy.
 
 use std::collections::BTreeSet;
 
@@ -56,7 +57,12 @@ pub fn order(
                 && readers[input].iter().all(|&reader| reader == group)
         };
         let is_free = |&&(_, group): &&(usize, usize)| {
+            let is_last_reader = |statement: &Statement| match statement.action {
+                Action::Update { base, .. } => readers[base].len() == 1,
+                _ => true,
+            };
             overwrites[group].iter().all(|&(_, input)| can_overwrite(group, input))
+                && statements(group).all(is_last_reader)
         };
         let (_, group) = ready.iter().find(is_free).copied().unwrap_or(earliest);
         taken.extend(overwrites[group].iter().filter(|&&(_, input)| can_overwrite(group, input)));

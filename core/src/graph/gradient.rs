@@ -44,6 +44,7 @@ impl Tape<'_> {
             shares: Vec::from_iter((0..self.port_count).map(|_| SmallVec::new())),
             request: GradientRequest { given: Vec::new(), wanted: Vec::new() },
             windows: FxHashMap::default(),
+            updates: FxHashMap::default(),
             rescale,
         };
         for (port, gradient) in self.roots.iter().zip(seeds) {
@@ -68,6 +69,8 @@ struct Sweep<'a> {
     shares: Vec<SmallVec<[Arc<Value>; 2]>>,
     /// The shares that are only a window of their port's value, and zero elsewhere.
     windows: FxHashMap<Port, Vec<Window>>,
+    /// The shares from updates of their port's value: the gradient of the result, but zero in the window.
+    updates: FxHashMap<Port, Vec<Window>>,
     /// It is filled anew for each application.
     request: GradientRequest,
     rescale: Option<Rescale<'a>>,
@@ -80,6 +83,15 @@ impl Sweep<'_> {
         /// Up to this many of them may be windows, each of which then costs as much as the whole.
         const MOST_WINDOWS: usize = 8;
         let windows = self.windows.remove(&port).unwrap_or_default();
+        let updates = self.updates.remove(&port).unwrap_or_default();
+        if let ([update], []) = (&updates[..], &self.shares[port][..])
+            && update.is_small_with(&windows)
+        {
+            return shares::patch(update, &windows).map(Some);
+        }
+        for Window { application, gradient, .. } in updates {
+            self.apply_backward(&application, &[Some(port), None, None], &[Some(gradient)])?;
+        }
         if windows.len() > MOST_WINDOWS || self.shares[port].len() + windows.len() > MOST_TERMS {
             return shares::add_up(self.shares[port].drain(..), windows, origin).map(Some);
         }
@@ -105,6 +117,16 @@ impl Sweep<'_> {
                 let (application, moving) = (application.clone(), moving.clone());
                 let window = Window { application, moving, gradient: gradient.clone() };
                 self.windows.entry(port).or_default().push(window);
+            }
+            (Some(Primitive::DynamicUpdate { moving }), &[whole, _, part], [Some(gradient)]) => {
+                if let Some(port) = whole {
+                    let (application, moving) = (application.clone(), moving.clone());
+                    let update = Window { application, moving, gradient: gradient.clone() };
+                    self.updates.entry(port).or_default().push(update);
+                }
+                if let Some(port) = part {
+                    self.shares[port].push(shares::of_part(application, moving, gradient.clone())?);
+                }
             }
             (Some(Primitive::Place { moving, .. }), &[whole, _, part], [Some(gradient)]) => {
                 if let Some(port) = whole {

@@ -1,4 +1,4 @@
-//! Adds up very many shares of one value's gradient, each at the cost of its own size and by one kernel.
+//! Adds up the shares of a gradient that are windows, each at the cost of its own size and by one kernel.
 //!
 //! Taking a window and placing one are each other's gradient, so this holds for every order.
 
@@ -10,11 +10,43 @@ use super::{Application, Origin, Value};
 use crate::base::{DType, Result, Shape, TensorType};
 use crate::index::Primitive;
 
-/// A share that is zero outside the window which `application` took.
+/// The gradient of the result of `application`, which took a window or replaced one.
 pub struct Window {
     pub application: Arc<Application>,
     pub moving: Shape,
     pub gradient: Arc<Value>,
+}
+
+impl Window {
+    /// Whether the window of this update, with the `windows` that were taken, is at most half of the whole.
+    pub fn is_small_with(&self, windows: &[Self]) -> bool {
+        let taken = windows.iter().map(|window| window.gradient.ty.elements());
+        let touched = taken.fold(self.application.operands[2].ty.elements(), usize::saturating_add);
+        touched <= self.gradient.ty.elements() / 2
+    }
+
+    fn replace(&self, whole: Arc<Value>, part: Arc<Value>) -> Result<Arc<Value>> {
+        let operands = smallvec![whole, self.application.operands[1].clone(), part];
+        let update = Primitive::DynamicUpdate { moving: self.moving.clone() };
+        Value::primitive(update, operands, self.application.origin)
+    }
+}
+
+/// The gradient of a value that only an `update` and some `windows` read. It is that of the update's result,
+/// changed in place, so a chain of updates costs what its windows do.
+pub fn patch(update: &Window, windows: &[Window]) -> Result<Arc<Value>> {
+    let (part, origin) = (&update.application.operands[2], update.application.origin);
+    let zeros = Value::zeros(part.ty.clone(), update.gradient.device, origin)?;
+    let mut total = update.replace(update.gradient.clone(), zeros)?;
+    for window @ Window { application, moving, gradient } in windows {
+        let take =
+            Primitive::DynamicSlice { moving: moving.clone(), sizes: gradient.ty.shape.clone() };
+        let operands = smallvec![total.clone(), application.operands[1].clone()];
+        let so_far = Value::primitive(take, operands, application.origin)?;
+        let sum = Value::primitive(Primitive::Total, smallvec![so_far, gradient.clone()], origin)?;
+        total = window.replace(total, sum)?;
+    }
+    Ok(total)
 }
 
 /// The sum, taken in f32 and in place, of some shares of a value. There is at least one.

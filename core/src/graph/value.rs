@@ -423,7 +423,9 @@ impl Application {
         let live = self.results()[result].upgrade();
         live.unwrap_or_else(|| {
             let watchers = Watchers::of(&self.operands);
-            self.new_result(result, device, &watchers, self.backlog(current_call()))
+            watchers.held((address(self), result)).unwrap_or_else(|| {
+                self.new_result(result, device, &watchers, self.backlog(current_call()))
+            })
         })
     }
 }

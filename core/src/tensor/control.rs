@@ -65,7 +65,8 @@ pub fn checkpoint<T: Tensors>(region: impl FnOnce() -> Result<T>) -> Result<T> {
     let results = region()?;
     let outputs = flatten(&results);
     let device = common_device(outputs.iter(), origin)?;
-    let Trace { body, leaves, .. } = Trace::of_all(&[], &[], &values(&outputs), since);
+    let Trace { body, leaves, .. } =
+        Trace::of_all(&[], &[], &values(&outputs), since, &Default::default());
     if body.steps.is_empty() {
         return Ok(results);
     }

@@ -5,6 +5,10 @@
 
 use std::sync::Arc;
 
+use smallvec::smallvec;
+
+use super::trace::Substitutes;
+use super::undo::Updates;
 use super::{Control, Feed, Region, Trace, Yield};
 use crate::base::{Data, Device, Result, TensorId, TensorType};
 use crate::graph::operation::Derived;
@@ -65,9 +69,22 @@ impl Region {
             });
         }
 
-        let carried = Vec::from_iter(carried.into_iter().map(|(_, gradient)| gradient));
-        let given = Vec::from_iter(inputs.iter().map(|(value, ..)| value.clone()));
-        let Trace { mut body, leaves, .. } = Trace::of_all(&carried, &given, &outputs, since);
+        let mut carried = Vec::from_iter(carried.into_iter().map(|(_, gradient)| gradient));
+        let mut given = Vec::from_iter(inputs.iter().map(|(value, ..)| value.clone()));
+        let (updated, mut substitutes) = (self.updated_carries(), Substitutes::default());
+        given.extend(updated.iter().flat_map(Updates::values).map(|value| values[value].clone()));
+        let read = Trace::of_all(&[], &given, &outputs, since, &substitutes).leaves;
+        for carry in &updated {
+            if carry.values().any(|value| read.iter().any(|it| it.id == values[value].id)) {
+                let last = values[carry.updated[0]].clone();
+                outputs.push(self.undo(carry, &values, &mut substitutes, origin));
+                yields.push(Yield::Carry(carried.len()));
+                carried.push(last.clone());
+                inputs.push((last, Feed::Carry, Operand::Output(carry.result)));
+            }
+        }
+        let Trace { mut body, leaves, .. } =
+            Trace::of_all(&carried, &given, &outputs, since, &substitutes);
         let input = |leaf: &Arc<Value>| {
             let found = inputs.iter().find(|(value, ..)| value.id == leaf.id);
             let &(_, feed, operand) = found.expect("a backward reads only what it is given");
@@ -85,6 +102,28 @@ impl Region {
         let region = Self::new(control, body, feeds, yields);
         let operation = Operation::region(operation.name, operation.order + 1, region)?;
         Ok(Derived { operation, operands })
+    }
+
+    /// The carry as a trip found it, made from what the trip left. Each of its values on the way becomes a
+    /// substitute for the one among `values`.
+    fn undo(
+        &self,
+        carry: &Updates,
+        values: &Table<Arc<Value>>,
+        substitutes: &mut Substitutes,
+        origin: Origin,
+    ) -> Arc<Value> {
+        let mut restored = values[carry.updated[0]].clone();
+        for &updated in &carry.updated {
+            let step = self.body.update(updated);
+            let window = self.body.overwritten_by(updated).expect("the forward has taken it");
+            let operands =
+                smallvec![restored, values[step.operands[1]].clone(), values[window].clone()];
+            restored =
+                Application::apply(step.operation.clone(), operands, NOWHERE, origin).remove(0);
+            substitutes.insert(values[step.operands[0]].id, restored.clone());
+        }
+        restored
     }
 
     /// The leaves whose gradients are wanted, and the carries that come to depend on those.

@@ -68,17 +68,6 @@ impl Graph {
                 body.outputs[output] = body.add_copy(leaf, like.blame)?;
             }
         }
-        // A cache that is carried is then copied once, and not on every trip.
-        for (output, how) in region.yields.iter().enumerate() {
-            let is_update = |step: &Step| step.operation.is_update();
-            if let Yield::Carry(leaf) = *how
-                && !region.histories.contains(&leaf)
-                && body.producer(body.outputs[output]).is_some_and(is_update)
-            {
-                body.overwrites.push((output, leaf));
-                body.disposable.push(leaf);
-            }
-        }
         region.body = body;
         let operation = Operation::of_region(like.operation.name, like.operation.order, region);
         Ok(self.add_step(Arc::new(operation), operands, like.blame))

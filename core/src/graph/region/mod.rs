@@ -1,7 +1,7 @@
 //! Operations whose body is a graph: loops, and regions that a backward computes again.
 //!
 //! `trace` finds a body behind the values that a closure returned. `backward` differentiates a region
-//! into another. When a program is compiled, `lower` drops the results that nobody reads, and `hoist`
+//! into another, and `undo` spares it the history of a carry that changes little. When a program is compiled, `lower` drops the results that nobody reads, and `hoist`
 //! moves out of each loop whatever can be done for all trips at once. The reference interpreter runs
 //! regions as they were traced, so it checks those two.
 
@@ -10,6 +10,7 @@ mod hoist;
 mod lower;
 mod split;
 mod trace;
+mod undo;
 
 use std::sync::Arc;
 
@@ -20,6 +21,7 @@ use super::operation::Key;
 use super::recipe::Instance;
 use super::{Graph, Leaf, Operation, ValueId};
 use crate::base::{Result, TensorType};
+use crate::index::{Action, Statement};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Control {
@@ -109,17 +111,29 @@ impl Region {
         self.outputs().position(|output| output == (value, Yield::Stack))
     }
 
-    /// The values that the backward reads from this loop: the carries, and whatever is dear to compute
-    /// again.
+    /// The values that the backward reads from this loop: the carries, or what [undoes](undo) a trip's updates
+    /// of one, and whatever is dear to compute again.
     fn residuals(&self) -> Vec<ValueId> {
         if self.control == Control::Checkpoint {
             return Vec::new();
         }
-        let carries = (0..).zip(&self.feeds).filter(|(_, feed)| **feed == Feed::Carry);
+        let updated = self.updated_carries();
+        let is_kept = |&leaf: &usize| {
+            self.feeds[leaf] == Feed::Carry && updated.iter().all(|carry| carry.leaf != leaf)
+        };
+        let carries = (0..self.feeds.len()).filter(is_kept).map(|leaf| ValueId::Leaf(leaf as u32));
+        let undoing = updated.iter().flat_map(|carry| &carry.updated).flat_map(|&updated| {
+            let starts = self.body.update(updated).operands[1];
+            self.body
+                .overwritten_by(updated)
+                .into_iter()
+                .chain(self.body.producer(starts).map(|_| starts))
+        });
         let steps = self.body.steps.iter().enumerate();
-        let dear = steps.filter(|(_, step)| step.operation.is_dear());
+        let dear = steps
+            .filter(|(_, step)| step.operation.is_dear() && !step.operation.folds_single_terms());
         let dear = dear.flat_map(|(position, _)| self.body.results_of(position));
-        carries.map(|(leaf, _)| ValueId::Leaf(leaf)).chain(dear).collect()
+        carries.chain(undoing).chain(dear).collect()
     }
 }
 
@@ -131,6 +145,7 @@ impl Operation {
             let mut region = region;
             if region.control != Control::Checkpoint {
                 region.body = split::split_steps(&region);
+                region.take_overwritten_windows()?;
             }
             for residual in region.residuals() {
                 if region.stack_of(residual).is_none() {
@@ -155,6 +170,16 @@ impl Operation {
         let mut operation = Self::new(name, order, instance.formula(), instance);
         operation.region = Some(region);
         operation
+    }
+
+    /// Whether its reductions have one term each, as that of an outer product has.
+    fn folds_single_terms(&self) -> bool {
+        let formula = &self.formula;
+        let is_cheap = |statement: &Statement| match statement.action {
+            Action::Reduce(_) => formula.points(statement) <= formula.elements(statement.target),
+            _ => statement.action == Action::Define || statement.is_check(),
+        };
+        !self.is_opaque() && formula.statements.iter().all(is_cheap)
     }
 
     /// Whether it does more than a few instructions for each element of its results.

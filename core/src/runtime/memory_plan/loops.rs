@@ -1,6 +1,7 @@
 //! Plans a loop: a loop thunk around a dynamic-slice thunk around the body.
 
 use super::scope::Scope;
+use super::updates::SpentBases;
 use super::{Builder, Location, Maker};
 use crate::base::{Scalar, TensorType};
 use crate::graph::{Feed, Region, Yield};
@@ -38,11 +39,13 @@ impl Scope<'_, '_> {
         let mut layout =
             Layout { region, maker, inputs, outputs, carries, slices, copies_in, copies_out };
         layout.add_slices(self.builder);
-        let mut thunks = Vec::new();
+        let (mut thunks, spent) = (Vec::new(), SpentBases::of(&body.fused));
         for (output, how) in region.yields.iter().enumerate() {
             let Yield::Carry(leaf) = *how else { continue };
-            let written = body.fused.whole.formula.outputs[output];
-            let is_in_place = body.fused.in_place.iter().any(|&(array, _)| array == written);
+            // A cache that is carried is then copied once, and not on every trip.
+            let formula = &body.fused.whole.formula;
+            let is_in_place =
+                spent.before(formula.outputs[output]).any(|base| base == formula.inputs[leaf]);
             let stack = region.histories.iter().position(|&kept| kept == leaf).map(|at| stacks[at]);
             thunks.extend(layout.add_carry(self.builder, (leaf, output), is_in_place, stack));
         }
@@ -154,6 +157,7 @@ impl Layout<'_> {
                 (Between::Stack { base, stride_bytes: bytes }, Some(start))
             }
             None if is_in_place => {
+                self.inputs[leaf] = self.outputs[output];
                 let start =
                     builder.copy(std::mem::replace(&mut initial, result), result, bytes, maker);
                 (Between::Turns(result), Some(start))

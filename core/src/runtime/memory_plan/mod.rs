@@ -6,6 +6,7 @@ mod loops;
 mod parts;
 mod scope;
 mod summary;
+mod updates;
 mod views;
 
 use std::sync::atomic::{AtomicU64, Ordering};

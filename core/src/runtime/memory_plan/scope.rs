@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::updates::SpentBases;
 use super::{Builder, Location, Maker, TaskSummary, describe};
 use crate::base::{IdVec, TensorType};
 use crate::fuse::{Call, Work};
@@ -20,6 +21,8 @@ pub(super) struct Scope<'a, 'p> {
     pub unit: &'a Unit<'a>,
     pub formula: &'a Formula,
     pub locations: IdVec<ArrayId, Option<Location>>,
+    /// The arrays whose memory goes on to hold an output, so that no view of them lasts.
+    pub is_overwritten: IdVec<ArrayId, bool>,
     /// The planned buffers before this one belong to the scopes around it.
     first_buffer: usize,
     /// The inputs that hold the induction variable of the loop whose body this is.
@@ -46,7 +49,19 @@ impl<'a, 'p> Scope<'a, 'p> {
         let induction = induction.iter().map(|&input| formula.inputs[input]).collect();
         let (views, in_flight) = Default::default();
         let first_buffer = builder.plan.buffers.len();
-        Self { builder, unit, formula, locations, first_buffer, induction, views, in_flight }
+        let mut is_overwritten = formula.arrays.map(|_| false);
+        unit.fused.in_place.iter().for_each(|&(_, input)| is_overwritten[input] = true);
+        Self {
+            builder,
+            unit,
+            formula,
+            locations,
+            is_overwritten,
+            first_buffer,
+            induction,
+            views,
+            in_flight,
+        }
     }
 
     pub fn thunks(mut self) -> Vec<Thunk> {
@@ -82,20 +97,11 @@ impl<'a, 'p> Scope<'a, 'p> {
 
     /// Starts a chain of updates in the output where it ends, so that nothing is copied on the way.
     fn build_outputs_in_place(&mut self) {
-        let (formula, mut readers) = (self.formula, self.formula.arrays.map(|_| 0));
-        if !formula.statements.iter().any(|it| matches!(it.action, Action::Update { .. })) {
-            return;
-        }
-        for statement in &formula.statements {
-            let loads = formula.exprs.loads(&statement.roots()).into_iter().map(|(array, _)| array);
-            let reads = loads.chain(statement.needs_whole().iter().copied());
-            reads.for_each(|array| readers[array] += 1);
-        }
-        for statement in formula.statements.iter().rev() {
-            if let Action::Update { base, .. } = statement.action
-                && readers[base] == 1
-            {
-                self.locations[base] = self.locations[base].or(self.locations[statement.target]);
+        let spent = SpentBases::of(&self.unit.fused);
+        for &output in &self.formula.outputs {
+            for base in spent.before(output) {
+                self.locations[base] = self.locations[base].or(self.locations[output]);
+                self.is_overwritten[base] |= self.locations[base] == self.locations[output];
             }
         }
     }

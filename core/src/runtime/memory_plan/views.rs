@@ -22,12 +22,11 @@ impl Scope<'_, '_> {
             return false;
         };
         let (target, sources) = (statement.target, statement.reads(&self.formula.exprs));
-        let is_overwritten = |&(_, input): &(ArrayId, ArrayId)| sources.contains(&input);
         let is_possible = statement.action == Action::Define
             && self.locations[target].is_none()
             && self.formula.arrays[target].dtype == self.formula.arrays[base].dtype
             && !matches!(self.locations[base], Some(Location::Word(_)))
-            && !self.unit.fused.in_place.iter().any(is_overwritten);
+            && !sources.iter().any(|&source| self.is_overwritten[source]);
         let Some(starts) = is_possible.then(|| self.starts(statement)).flatten() else {
             return false;
         };

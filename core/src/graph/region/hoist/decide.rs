@@ -52,6 +52,8 @@ pub struct Decisions {
 struct Survey<'a> {
     region: &'a Region,
     budget: usize,
+    /// The values that are never stacked, however small.
+    is_copy: Table<bool>,
     level: Table<Level>,
 }
 
@@ -108,8 +110,9 @@ impl<'a> Survey<'a> {
             Feed::Slice | Feed::Index => Level::Sequence,
             Feed::Carry => Level::Loop,
         }));
+        let budget = ALWAYS_AFFORDABLE.max(largest.unwrap_or(0));
         let mut survey =
-            Self { region, budget: ALWAYS_AFFORDABLE.max(largest.unwrap_or(0)), level };
+            Self { region, budget, is_copy: region.copies_of_updated_carries(), level };
         for (position, step) in region.body.steps.iter().enumerate() {
             let results = region.body.results_of(position);
             let level = match step.operands.iter().map(|&operand| survey.level[operand]).max() {
@@ -124,8 +127,8 @@ impl<'a> Survey<'a> {
 
     /// Whether there is room to stack `value`.
     fn fits(&self, value: ValueId) -> bool {
-        self.region.body.type_of(value).elements().saturating_mul(self.region.trips())
-            <= self.budget
+        let elements = self.region.body.type_of(value).elements();
+        !self.is_copy[value] && elements.saturating_mul(self.region.trips()) <= self.budget
     }
 
     fn varies(&self, value: ValueId) -> bool {
@@ -161,6 +164,20 @@ impl<'a> Survey<'a> {
         sinks.collect()
     }
 
+    /// Whether it reduces a value of the loop that is far larger than the loop's carries and slices, and than
+    /// its own result. It is then better to stack the results.
+    fn shrinks_a_wide_value(&self, step: &Step) -> bool {
+        /// A cell's gates are this many times its state, and are stacked for its weights anyway.
+        const USUAL: usize = 4;
+        let Region { body, feeds, .. } = self.region;
+        let fed = body.leaves.iter().zip(feeds).filter(|(_, feed)| **feed != Feed::Whole);
+        let types = fed.map(|(leaf, _)| &leaf.ty).chain(&step.operation.results);
+        let usual = types.map(|ty| ty.elements()).max().unwrap_or(0).saturating_mul(USUAL);
+        let is_wide =
+            |&it: &ValueId| self.level[it] == Level::Loop && body.type_of(it).elements() > usual;
+        step.operands.iter().any(is_wide)
+    }
+
     fn want_sum(&self, demand: &mut Table<Demand>, value: ValueId) {
         let producer = self.region.body.producer(value).filter(|step| can_batch(step));
         let is_linear = |step: &Step| {
@@ -169,9 +186,14 @@ impl<'a> Survey<'a> {
         };
         let summing = match producer {
             Some(step) if is_linear(step) => Summing::Linear,
-            Some(step) if step.operation.formula.can_fold() && self.can_stack_operands(step) => {
+            Some(step)
+                if step.operation.formula.can_fold()
+                    && self.can_stack_operands(step)
+                    && !self.shrinks_a_wide_value(step) =>
+            {
                 Summing::Folded
             }
+            Some(step) if step.operands.iter().any(|&it| self.is_copy[it]) => Summing::Carried,
             _ if self.fits(value) => Summing::Stacked,
             _ => Summing::Carried,
         };

@@ -9,6 +9,8 @@ mod products;
 mod random_graphs;
 mod ranges;
 mod reductions;
+mod sampling;
+mod scans;
 mod sizes;
 mod sizes_odd;
 mod stages;

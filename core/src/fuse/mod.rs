@@ -68,6 +68,7 @@ impl Fused {
 pub fn kernels_of(formulas: &Formulas<'_>, machine: Machine) -> Fused {
     let (mut whole, model) = (rewrite::assemble(formulas), Model::of(machine));
     whole.apply(rewrite::REDUCTIONS, &model);
+    whole.apply(rewrite::SEQUENCES, &model);
     fuse(whole, &formulas.graph.overwrites, &formulas.graph.disposable, &model)
 }
 

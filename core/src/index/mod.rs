@@ -22,6 +22,7 @@ mod product;
 mod prove;
 mod reads;
 mod recurrence;
+mod running;
 mod shift;
 mod simplify;
 mod sizes;

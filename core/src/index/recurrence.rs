@@ -1,7 +1,7 @@
 //! Statements that read their own target, a constant step away.
 
 use super::derivative::{Adjoint, adjoints_of_reads};
-use super::{Action, ArrayId, Expr, Formula, Node, Statement};
+use super::{Action, ArrayId, Expr, Formula, Node, Statement, VarSet};
 
 /// The order in which a recurrence must visit one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +37,22 @@ impl Formula {
             true => Sweep::Up,
             false => Sweep::Down,
         })
+    }
+
+    /// The first axis along which every read of a recurrence steps. All points of one step along it can then
+    /// be computed side by side.
+    pub fn leading_axis(&self, statement: &Statement) -> Option<usize> {
+        let steps = self.steps_of(statement);
+        let leads = |&axis: &usize| steps.iter().all(|steps| steps[axis].is_some_and(|it| it != 0));
+        (0..statement.axes.len()).find(leads).filter(|_| !steps.is_empty())
+    }
+
+    /// The other axes that such a recurrence steps along. They need no order, but cannot be cut into tiles.
+    pub fn abreast(&self, statement: &Statement) -> VarSet {
+        let leading = (statement.action == Action::Recur).then(|| self.leading_axis(statement));
+        let Some(leading) = leading.flatten() else { return VarSet::default() };
+        let steps = |&axis: &usize| axis != leading && self.sweep(statement, axis).is_some();
+        (0..statement.axes.len()).filter(steps).collect()
     }
 
     /// The element of a recurrence whose read at `indices` finds the current one.

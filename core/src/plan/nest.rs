@@ -4,7 +4,7 @@
 
 pub use super::range::{Loop, Role, points};
 use crate::base::ReduceOp;
-use crate::index::{ArrayId, Expr, Exprs, Extent, Memo, Node};
+use crate::index::{ArrayId, Expr, Exprs, Extent, Memo, Node, VarSet};
 
 /// Where each kind of variable lies. A statement's own axes come before all of these.
 pub mod position {
@@ -59,6 +59,8 @@ pub struct Nest {
     pub only_if: Option<Expr>,
     /// Whether the order of its fold must follow from the folded loops alone.
     pub is_pinned: bool,
+    /// The ordered loops whose points may run side by side, if they all finish before a loop around them goes on.
+    pub abreast: VarSet,
 }
 
 impl Nest {

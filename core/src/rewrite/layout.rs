@@ -4,8 +4,9 @@
 
 use std::cmp::Reverse;
 
+use super::reorder::permute;
 use super::whole::Whole;
-use crate::index::{Action, ArrayId, Formula, replacing_reads};
+use crate::index::{Action, ArrayId, Formula};
 use crate::plan::cost::model::Model;
 use crate::plan::cost::profile::{Access, Kind, Profile};
 
@@ -78,22 +79,4 @@ fn suits(
 
 fn runs_along(access: &Access, axis: usize) -> bool {
     access.steps[axis] == 1 && !access.irregular.contains(axis)
-}
-
-fn permute(formula: &mut Formula, position: usize, readers: &[usize], order: &[usize]) {
-    let Formula { exprs, arrays, statements, .. } = formula;
-    let definition = &mut statements[position];
-    let (target, mut vars) = (definition.target, vec![definition.value; order.len()]);
-    definition.axes = order.iter().map(|&axis| definition.axes[axis]).collect();
-    for (new, &old) in order.iter().enumerate() {
-        vars[old] = exprs.var(new, definition.axes[new].extent);
-    }
-    definition.value = exprs.substitute(definition.value, &vars);
-    arrays[target].extents = order.iter().map(|&axis| arrays[target].extents[axis]).collect();
-    let mut reorder = replacing_reads(exprs, |exprs, array, indices| {
-        let indices =
-            (array == target).then(|| Vec::from_iter(order.iter().map(|&axis| indices[axis])))?;
-        Some(exprs.load(target, arrays[target].dtype, &indices))
-    });
-    readers.iter().for_each(|&reader| statements[reader].map_roots(&mut reorder));
 }

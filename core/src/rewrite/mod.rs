@@ -4,6 +4,7 @@
 //! are only statements: no rule knows where one operator ends and the next begins.
 
 mod assemble;
+mod channels;
 mod crowded;
 mod demand;
 mod layout;
@@ -14,8 +15,11 @@ mod products;
 mod quotients;
 mod ragged;
 mod range;
+mod recurrences;
+mod reorder;
 mod scatters;
 mod unroll;
+mod updates;
 mod whole;
 mod wide;
 
@@ -46,11 +50,20 @@ pub const PRODUCTS: &[Rule] = &[
 /// What a formula needs again if those have changed it.
 pub const UNROLL: Rule = ("unroll", unroll::unroll_short_reductions);
 
+/// The rules for recurrences, and for updates of windows. They come next.
+pub const SEQUENCES: &[Rule] = &[
+    ("prefixes", recurrences::run_prefix_folds),
+    ("chunks", recurrences::scan_in_chunks),
+    ("abreast", recurrences::put_free_axes_last),
+    ("updates", updates::read_before_updates),
+];
+
 /// The rules that depend on what reads each array. They come once fusion has settled what is inlined and
 /// what is computed again.
 pub const READS: &[Rule] = &[
     ("batches", products::put_batches_first),
     ("layout", layout::follow_inputs),
+    ("channels", channels::put_channels_last),
     ("range", range::keep_range_of_operands),
     ("wide", wide::split_wide_statements),
     ("narrow", narrow::narrow_integers),

@@ -28,7 +28,7 @@ pub fn unroll_short_reductions(Whole { formula, .. }: &mut Whole, _: &Model) {
             || statement.axes[rank..].iter().any(|axis| formula.exprs.is_symbolic(axis.extent))
             || terms > FEW_TERMS && folds_last_axis(formula, &statement)
             || terms * size(formula, &statement) > MOST_NODES
-            || Contraction::of(formula, position).is_some()
+            || terms > FEW_TERMS && Contraction::of(formula, position).is_some()
         {
             continue;
         }

@@ -91,6 +91,13 @@ impl Lowering {
         let (guard, value) = (roots[0], roots[1]);
         let array =
             self.formula.reduce(&self.helper_name(), op, axes, kept.iter().count(), guard, value);
+        // Its gradient is then a recurrence too. That of an extreme must see all ties at once.
+        if matches!(op, ReduceOp::Sum | ReduceOp::Prod) && !self.is_for_print {
+            let fold = self.formula.statements.pop().expect("it was just added");
+            if !self.formula.push_as_recurrence(&fold, 1) {
+                self.formula.statements.push(fold);
+            }
+        }
         let indices: Vec<_> =
             kept.iter().map(|at| self.formula.exprs.var(at, scope.axes[at].extent)).collect();
         self.formula.load(array, &indices)

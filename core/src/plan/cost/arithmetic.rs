@@ -46,7 +46,10 @@ pub fn nest(model: &Model, profile: &Profile, lens: &[f64]) -> [f64; 2] {
     let (points, is_map) = (lens.iter().product::<f64>(), profile.kind == Kind::Map);
     let (folded, ordered) = (profile.along(lens, Role::Folded), profile.along(lens, Role::Ordered));
     let mut least = points * (1.0 + profile.work + profile.accesses().count() as f64);
-    for axis in (0..lens.len()).filter(|&it| lens[it] > 1.0 && profile.roles[it] != Role::Ordered) {
+    let is_cpu = matches!(model.machine, Machine::Cpu(_));
+    let is_free =
+        |axis| profile.roles[axis] != Role::Ordered || is_cpu && profile.abreast.contains(axis);
+    for axis in (0..lens.len()).filter(|&it| lens[it] > 1.0 && is_free(it)) {
         let is_folded = profile.roles[axis] == Role::Folded;
         let reads: f64 = profile.reads.iter().map(|read| access(read, axis, is_map)).sum();
         let write = if is_folded { 0.0 } else { access(&profile.write, axis, false) / folded };

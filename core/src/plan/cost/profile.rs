@@ -146,6 +146,8 @@ pub struct Profile {
     pub kind: Kind,
     pub domain: Shape,
     pub roles: SmallVec<[Role; 6]>,
+    /// The ordered axes along which vectors can run all the same.
+    pub abreast: VarSet,
     /// The simple operations at each point. What varies along only some axes counts that much less.
     pub work: f64,
     /// Whether a mask hides much of the domain.
@@ -227,8 +229,8 @@ impl Profile {
         let has_open_rows =
             statement.axes.last().is_some_and(|axis| exprs.is_symbolic(axis.extent));
 
-        let mut hasher = FxHasher::default();
-        (kind, &domain, &roles, work.to_bits(), is_masked, has_open_rows, factors)
+        let (abreast, mut hasher) = (formula.abreast(statement), FxHasher::default());
+        (kind, &domain, &roles, abreast, work.to_bits(), is_masked, has_open_rows, factors)
             .hash(&mut hasher);
         for access in reads.iter().chain([&write]) {
             (
@@ -246,6 +248,7 @@ impl Profile {
             kind,
             domain,
             roles,
+            abreast,
             work,
             is_masked,
             has_open_rows,

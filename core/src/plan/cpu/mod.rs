@@ -26,7 +26,7 @@ use super::choose_tiling::choose_tiling;
 use super::draft::Draft;
 use super::kernel::Kernel;
 use super::machine::Cpu;
-use super::nest::Nest;
+use super::nest::{Nest, Role};
 use super::schedule::Method;
 use super::stages::stage;
 use super::stages::stage::{Stage, Storage, Tiled};
@@ -115,13 +115,17 @@ fn tasks(
 
 fn any_nest(
     context: &mut Context<'_, '_>,
-    nest: Nest,
+    mut nest: Nest,
     streamed: &[ArrayId],
     ahead: &[Ahead],
 ) -> Vec<Work> {
-    if let Some(recurrence) = Recurrence::of(&context.formula.exprs, &nest) {
+    if let Some(recurrence) = Recurrence::of(&context.formula.exprs, &nest)
+        && !recurrence.prefers_vectors(context)
+    {
         return recurrence.plan(context, ahead).into();
     }
+    let abreast = nest.loops.iter_mut().filter(|range| nest.abreast.contains(range.position));
+    abreast.for_each(|range| range.role = Role::Kept);
     let width = context.width();
     match Transposing::of(&mut context.formula.exprs, &nest, width) {
         Some(map) if context.chooser.flag(&context.name("squares"), true) => {

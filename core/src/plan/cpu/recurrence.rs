@@ -26,7 +26,7 @@ pub struct Recurrence {
 
 impl Recurrence {
     pub fn of(exprs: &Exprs, nest: &Nest) -> Option<Self> {
-        let own = nest.writes.first()?;
+        let own = nest.writes.first().filter(|_| nest.abreast.is_empty())?;
         if exprs.loads(&[own.value]).iter().all(|(buffer, _)| *buffer != own.buffer) {
             return None;
         }
@@ -37,6 +37,22 @@ impl Recurrence {
         let mut nest = nest.clone();
         nest.loops[which..].rotate_left(1);
         Some(Self { nest, stride })
+    }
+
+    /// Whether vectors should run across the chains after all. Their lanes are then far apart in memory, which
+    /// costs less than a dear function on each chain in turn.
+    pub fn prefers_vectors(&self, context: &mut Context<'_, '_>) -> bool {
+        const DEAR: usize = 12;
+        const FEWEST_CHAINS: usize = 4;
+        let (exprs, own) = (&context.formula.exprs, &self.nest.writes[0]);
+        let is_on_chain = |node| exprs.loads(&[node]).iter().any(|(it, _)| *it == own.buffer);
+        let mut free = self.nest.loops.iter().filter(|range| range.role == Role::Kept);
+        free.any(|range| range.longest() >= FEWEST_CHAINS)
+            && exprs
+                .reachable(&[own.value])
+                .into_iter()
+                .any(|it| exprs.cost(it) >= DEAR && is_on_chain(it))
+            && context.chooser.flag(&context.name("across"), true)
     }
 
     pub fn plan(mut self, context: &mut Context<'_, '_>, ahead: &[Ahead]) -> [Work; 2] {

@@ -21,11 +21,18 @@ impl Stager<'_> {
             writes: vec![self.write_to(target, &address, value)],
             ..Nest::default()
         };
+        let abreast = self.analysis.formula.abreast(&statement);
+        let is_abreast = |span: &&Span| span.axis.is_some_and(|axis| abreast.contains(axis));
+        nest.abreast = spans.iter().filter(is_abreast).map(|span| span.range.position).collect();
+        if let Some(first) = nest.loops.iter().position(|it| nest.abreast.contains(it.position)) {
+            let leads = |it: &Loop| it.role == Role::Ordered && !nest.abreast.contains(it.position);
+            nest.loops[first..].sort_by_key(|range| !leads(range));
+        }
         self.compensate(&statement, spans, &address, &mut nest);
         let mut coordinates = self.coordinates(position, spans);
         let formula = &mut self.analysis.formula;
         for (axis, index) in &mut coordinates {
-            if formula.sweep(&statement, *axis) == Some(Sweep::Down) {
+            if formula.sweep(&statement, *axis) == Some(Sweep::Down) && !abreast.contains(*axis) {
                 *index =
                     formula.exprs.linear(&[(statement.axes[*axis].extent, 1), (*index, -1)], -1);
             }
@@ -45,7 +52,10 @@ impl Stager<'_> {
         /// Up to this many steps, plain additions meet the tolerance.
         const MOST_PLAIN: usize = 256;
         let (formula, target) = (&mut self.analysis.formula, statement.target);
-        let ordered = Vec::from_iter(spans.iter().filter(|span| span.role == Role::Ordered));
+        let is_ordered = |span: &&Span| {
+            span.role == Role::Ordered && !nest.abreast.contains(span.range.position)
+        };
+        let ordered = Vec::from_iter(spans.iter().filter(is_ordered));
         let length: usize = ordered.iter().map(|span| span.range.longest()).sum();
         if length <= MOST_PLAIN || formula.arrays[target].dtype != DType::F32 {
             return;
@@ -53,7 +63,9 @@ impl Stager<'_> {
         // Along a single axis, only the residues of the latest steps are kept, in a ring.
         let ring = ordered[0].axis.filter(|_| ordered.len() == 1).map(|axis| {
             let steps = formula.steps_of(statement).into_iter().filter_map(|steps| steps[axis]);
-            (axis, steps.map(i64::abs).max().unwrap_or(1).clamp(1, length as i64))
+            // A neighbour may still need the residue that a point would replace.
+            let spare = i64::from(!nest.abreast.is_empty());
+            (axis, steps.map(i64::abs).max().unwrap_or(1).clamp(1, length as i64) + spare)
         });
         let shape = Vec::from_iter(spans.iter().map(|span| match ring {
             Some((axis, size)) if span.axis == Some(axis) => size as usize,

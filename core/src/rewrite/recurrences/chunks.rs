@@ -1,0 +1,272 @@
+//! Cuts a long recurrence that is linear in its state into chunks, where its other axes leave a GPU idle.
+//!
+//! All chunks first run side by side from a state of zero, and find the factor by which a state would pass
+//! through each. One step for each chunk then gives the true state at its end. From those, all run again.
+//! That is four times the work, which a CPU's few cores do not win back.
+
+use rustc_hash::FxHashMap;
+
+use crate::base::{BinaryOp, DType, ReduceOp, UnaryOp};
+use crate::index::{Action, ArrayId, Axis, Expr, Exprs, Formula, Node, Statement, replacing_reads};
+use crate::plan::Machine;
+use crate::plan::cost::model::Model;
+use crate::rewrite::whole::{Whole, inherit};
+
+/// Fewer steps than this take less time than the further launches.
+const FEWEST_STEPS: usize = 2048;
+
+/// A recurrence that keeps one lane in this many busy is left as it is.
+const BUSY_ENOUGH: f64 = 8.0;
+
+pub fn scan_in_chunks(Whole { formula, provenance, .. }: &mut Whole, model: &Model) {
+    let Machine::Cuda(gpu) = model.machine else { return };
+    let lanes = model.lanes * gpu.multiprocessors as f64;
+    for statement in std::mem::take(&mut formula.statements) {
+        match Scan::of(formula, &statement, lanes) {
+            Some(scan) => {
+                scan.push(formula, &statement);
+                inherit(provenance, formula, statement.target);
+            }
+            None => formula.statements.push(statement),
+        }
+    }
+}
+
+/// How a value depends on the state: by a `factor`, where the state `passes` all selections on the way.
+#[derive(Clone, Copy)]
+struct Gain {
+    factor: Expr,
+    passes: Expr,
+}
+
+struct Scan {
+    axis: usize,
+    is_reversed: bool,
+    /// The steps of a chunk.
+    length: usize,
+    gain: Gain,
+}
+
+impl Scan {
+    fn of(formula: &mut Formula, statement: &Statement, lanes: f64) -> Option<Self> {
+        if statement.action != Action::Recur
+            || formula.arrays[statement.target].dtype != DType::F32
+            || statement.axes.len() >= crate::base::MAX_RANK
+        {
+            return None;
+        }
+        let [steps] = &formula.steps_of(statement)[..] else { return None };
+        let moving = Vec::from_iter((0..steps.len()).filter(|&axis| steps[axis] != Some(0)));
+        let [axis] = moving[..] else { return None };
+        let step = steps[axis].filter(|step| step.abs() == 1)?;
+        let count = formula.domain(statement)[axis];
+        if count < FEWEST_STEPS || (formula.points(statement) / count) as f64 * BUSY_ENOUGH > lanes
+        {
+            return None;
+        }
+        let length = count.isqrt().next_power_of_two();
+        let gain = gain(&mut formula.exprs, statement.value, statement.target)?;
+        Some(Self { axis, is_reversed: step == 1, length, gain })
+    }
+
+    fn push(&self, formula: &mut Formula, statement: &Statement) {
+        let (axis, name) = (self.axis, formula.arrays[statement.target].name.clone());
+        let (extent, last) =
+            (statement.axes[axis].extent, formula.exprs.int(self.length as i64 - 1));
+        let step = Axis { name: "step", extent: formula.exprs.int(self.length as i64) };
+        let mut chunks = statement.axes.clone();
+        chunks[axis] = Axis { name: "chunk", extent: formula.exprs.parts(extent, self.length) };
+
+        let zero = formula.exprs.float(0.0);
+        let local = self.run(formula, statement, (&chunks, step), |_, _| zero);
+        let mut end = formula.vars(&chunks);
+        end.insert(axis, last);
+        let local = formula.load(local, &end);
+        let through = self.through(formula, statement, (&chunks, step), &name);
+
+        let ends = formula.declare(
+            &format!("{name}.end"),
+            DType::F32,
+            chunks.iter().map(|it| it.extent).collect(),
+        );
+        let start = |formula: &mut Formula, mut chunk: Vec<Expr>| {
+            chunk[axis] = formula.exprs.linear(&[(chunk[axis], 1)], -1);
+            formula.load(ends, &chunk)
+        };
+        let chunk = formula.vars(&chunks);
+        let state = start(formula, chunk);
+        let value = through.after(&mut formula.exprs, state, local);
+        formula.statements.push(Statement {
+            target: ends,
+            axes: chunks.clone(),
+            value,
+            ..statement.clone()
+        });
+
+        let states = self.run(formula, statement, (&chunks, step), start);
+        let mut place = formula.vars(&statement.axes);
+        let time = self.mirrored(&mut formula.exprs, place[axis], extent);
+        place[axis] = formula.exprs.quotient(time, self.length as i64);
+        place.insert(axis, formula.exprs.remainder(time, self.length as i64));
+        let value = formula.load(states, &place);
+        formula.statements.push(Statement { action: Action::Define, value, ..statement.clone() });
+    }
+
+    fn mirrored(&self, exprs: &mut Exprs, time: Expr, extent: Expr) -> Expr {
+        if self.is_reversed { exprs.linear(&[(extent, 1), (time, -1)], -1) } else { time }
+    }
+
+    /// The point of `statement` at one step of a chunk.
+    fn point(
+        &self,
+        exprs: &mut Exprs,
+        statement: &Statement,
+        mut chunk: Vec<Expr>,
+        step: Expr,
+    ) -> Vec<Expr> {
+        let time = exprs.linear(&[(chunk[self.axis], self.length as i64), (step, 1)], 0);
+        chunk[self.axis] = self.mirrored(exprs, time, statement.axes[self.axis].extent);
+        chunk
+    }
+
+    /// Appends the recurrence for all chunks side by side, each from the state that `start` gives for it.
+    fn run(
+        &self,
+        formula: &mut Formula,
+        statement: &Statement,
+        (chunks, step): (&[Axis], Axis),
+        start: impl Fn(&mut Formula, Vec<Expr>) -> Expr,
+    ) -> ArrayId {
+        let (mut axes, name) = (chunks.to_vec(), formula.arrays[statement.target].name.clone());
+        axes.insert(self.axis, step);
+        let target = formula.declare(
+            &format!("{name}.chunk"),
+            DType::F32,
+            axes.iter().map(|it| it.extent).collect(),
+        );
+        let (mut before, mut chunk) = (formula.vars(&axes), formula.vars(&axes));
+        let step = chunk.remove(self.axis);
+        before[self.axis] = formula.exprs.linear(&[(step, 1)], -1);
+        let (exists, previous) = (formula.inside(target, &before), formula.load(target, &before));
+        let first = start(formula, chunk.clone());
+        let exprs = &mut formula.exprs;
+        let (state, point) =
+            (exprs.select(exists, previous, first), self.point(exprs, statement, chunk, step));
+        let value = exprs.substitute(statement.value, &point);
+        let value =
+            replacing_reads(exprs, |_, array, _| (array == statement.target).then_some(state))(
+                value,
+            );
+        formula.statements.push(Statement { target, axes, value, ..statement.clone() });
+        target
+    }
+
+    /// Appends what each chunk does to the state that it starts from.
+    fn through(
+        &self,
+        formula: &mut Formula,
+        statement: &Statement,
+        (chunks, step): (&[Axis], Axis),
+        name: &str,
+    ) -> Through {
+        let axes = [chunks, &[step]].concat();
+        let mut chunk = formula.vars(&axes);
+        let (step, exprs) = (chunk.pop().expect("it has the step"), &mut formula.exprs);
+        let point = self.point(exprs, statement, chunk, step);
+        let [factor, passes] =
+            [self.gain.factor, self.gain.passes].map(|root| exprs.substitute(root, &point));
+        let [zero, one, minus] = [0.0, 1.0, -1.0].map(|value| exprs.float(value));
+        let (size, is_negative) = (exprs.unary(UnaryOp::Abs, factor), exprs.less(factor, zero));
+        let (log, sign) = (exprs.unary(UnaryOp::Ln, size), exprs.select(is_negative, minus, one));
+        let (sign, always) = (exprs.guarded(passes, sign), exprs.bool(true));
+        let [log, sign] = [("gain", ReduceOp::Sum, log), ("sign", ReduceOp::Prod, sign)].map(
+            |(what, op, value)| {
+                let array = formula.reduce(
+                    &format!("{name}.{what}"),
+                    op,
+                    axes.clone(),
+                    chunks.len(),
+                    always,
+                    value,
+                );
+                formula.load_in_place(array)
+            },
+        );
+        Through { log, sign }
+    }
+}
+
+/// The product of a chunk's factors. As a sum of logarithms it cannot overflow, and is exact near 1.
+struct Through {
+    log: Expr,
+    /// 0 if a selection drops the state.
+    sign: Expr,
+}
+
+impl Through {
+    /// The state after a chunk, given that before it, and the `local` one that it reaches from zero.
+    fn after(&self, exprs: &mut Exprs, state: Expr, local: Expr) -> Expr {
+        let [zero, half, infinity] = [0.0, 0.5, f64::INFINITY].map(|value| exprs.float(value));
+        let excess = exprs.unary(UnaryOp::Expm1, self.log);
+        let change = exprs.mul(state, excess);
+        let near = exprs.add(state, change);
+        // The whole product could leave the range of a float, and the state bring it back.
+        let root = exprs.mul(self.log, half);
+        let root = exprs.unary(UnaryOp::Exp, root);
+        let far = exprs.mul(state, root);
+        let far = exprs.mul(far, root);
+        let [distance, size] = [self.log, state].map(|value| exprs.unary(UnaryOp::Abs, value));
+        let is_near = exprs.less(distance, half);
+        let scaled = exprs.select(is_near, near, far);
+        // Step by step, zero stays zero, and infinity stays infinite unless a factor is zero.
+        let (is_zero, is_infinite) = (exprs.equal(state, zero), exprs.equal(size, infinity));
+        let has_no_zero = exprs.less(distance, infinity);
+        let stays = exprs.and(is_infinite, has_no_zero);
+        let stays = exprs.or(stays, is_zero);
+        let passed = exprs.select(stays, state, scaled);
+        let passed = exprs.mul(passed, self.sign);
+        let (sum, is_dropped) = (exprs.add(passed, local), exprs.equal(self.sign, zero));
+        exprs.select(is_dropped, local, sum)
+    }
+}
+
+/// How `value` depends on its read of `state`, if it is linear in that.
+fn gain(exprs: &mut Exprs, value: Expr, state: ArrayId) -> Option<Gain> {
+    let none = Gain { factor: exprs.float(0.0), passes: exprs.bool(false) };
+    let mut gains = FxHashMap::<Expr, Gain>::default();
+    for expr in exprs.reachable(&[value]) {
+        let node = exprs.node(expr).clone();
+        let below = Vec::from_iter(node.children().iter().map(|child| gains.get(child).copied()));
+        let gain = match (node, &below[..]) {
+            (Node::Load { array, .. }, _) if array == state => {
+                Gain { factor: exprs.float(1.0), passes: exprs.bool(true) }
+            }
+            _ if below.iter().all(Option::is_none) => continue,
+            (Node::Unary(UnaryOp::Neg, _), &[Some(a)])
+            | (Node::Binary(BinaryOp::Sub, ..), &[None, Some(a)]) => {
+                Gain { factor: exprs.unary(UnaryOp::Neg, a.factor), ..a }
+            }
+            (
+                Node::Binary(BinaryOp::Add | BinaryOp::Sub, ..),
+                &[Some(a), None] | &[None, Some(a)],
+            ) => a,
+            (Node::Binary(op @ (BinaryOp::Add | BinaryOp::Sub), ..), &[Some(a), Some(b)]) => Gain {
+                factor: exprs.binary(op, a.factor, b.factor),
+                passes: exprs.or(a.passes, b.passes),
+            },
+            (Node::Binary(op @ (BinaryOp::Mul | BinaryOp::Div), _, by), &[Some(a), None])
+            | (Node::Binary(op @ BinaryOp::Mul, by, _), &[None, Some(a)]) => {
+                let scaled = exprs.binary(op, a.factor, by);
+                Gain { factor: exprs.guarded(a.passes, scaled), ..a }
+            }
+            (Node::Select { condition, .. }, &[None, a, b]) => {
+                let [a, b] = [a, b].map(|branch| branch.unwrap_or(none));
+                let factor = exprs.select(condition, a.factor, b.factor);
+                Gain { factor, passes: exprs.select(condition, a.passes, b.passes) }
+            }
+            _ => return None,
+        };
+        gains.insert(expr, gain);
+    }
+    gains.get(&value).copied()
+}

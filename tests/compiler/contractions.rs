@@ -203,6 +203,61 @@ fn a_transposed_convolution_costs_what_a_convolution_does() {
     agree(&[&[2, 5, 9], &[5, 6, 7]], up);
 }
 
+operator!(ByOffsets(x[N, K], w[E, O, K]; starts[E + 1]) -> [N, O] {
+    y[n, o] = sum(|e: E| if starts[e] <= n && n < starts[e + 1] { sum(|k| x[n, k] * w[e, o, k]) } else { 0.0 });
+});
+operator!(ByIds(x[N, K], w[E, O, K]; ids[N]) -> [N, O] { y[n, o] = sum(|k| x[n, k] * w[ids[n], o, k].or(0.0)); });
+operator!(ByMatch(x[N, K], w[E, O, K]; ids[N]) -> [N, O] {
+    y[n, o] = sum(|e| if ids[n] == e { sum(|k| x[n, k] * w[e, o, k]) } else { 0.0 });
+});
+operator!(Routed(x[N, K], w[E, O, K], gate[N, S]; ids[N, S]) -> [N, O] {
+    y[n, o] = sum(|s, k| gate[n, s] * x[n, k] * w[ids[n, s], o, k]);
+});
+
+const EXPERTS: [Function; 4] = [
+    |x| ByOffsets::new(&x[0], &x[1], &x[2]).apply(),
+    |x| ByIds::new(&x[0], &x[1], &x[2]).apply(),
+    |x| ByMatch::new(&x[0], &x[1], &x[2]).apply(),
+    |x| Routed::new(&x[0], &x[1], &x[2], &x[3]).apply(),
+];
+
+#[test]
+fn experts_cost_one_product_however_they_are_chosen() {
+    let (n, k, e) = (4096, 1024, 16);
+    let shapes: [&[usize]; 3] = [&[n, k], &[e, k, k], &[n, 2]];
+    // The gates' gradient is a fourth product, for each of two choices.
+    let cases: [(usize, &[usize], f64); 4] =
+        [(2, &[e + 1], 1.0), (2, &[n], 1.0), (2, &[n], 1.0), (3, &[n, 2], 8.0 / 3.0)];
+    for machine in [CPU, Machine::Cuda(Gpu::H100)] {
+        let dense =
+            cost(machine, || inputs(&[&[n, k], &[k, k]], None), |x| x[0].linear(&x[1], None));
+        for (at, (floats, ids, products)) in cases.into_iter().enumerate() {
+            let own = cost(machine, || inputs(&shapes[..floats], Some((ids, e))), EXPERTS[at]);
+            let weights = (2 * 4 * e * k * k) as f64;
+            assert!(own.0 < 2.0 * products * dense.0, "{at}: {own:?} and {dense:?}");
+            assert!(own.1 < weights + 2.0 * products * dense.1, "{at}: {own:?} and {dense:?}");
+        }
+    }
+}
+
+#[test]
+fn experts_are_right_for_any_offsets_and_ids() {
+    let (n, x, w) = (33, tensor(&[33, 9], 0), tensor(&[3, 17, 9], 1));
+    let check = |which: usize, x: &Tensor, ids: Vec<i64>| {
+        let ids = Tensor::from_slice(&ids, &[ids.len()]).unwrap();
+        agree_on(&[x.clone(), w.clone(), ids], |x| Ok(vec![EXPERTS[which](x)?]));
+    };
+    let mut poisoned = crate::normal(&[n, 9], 2);
+    poisoned[20 * 9] = f32::NAN;
+    let poisoned = Tensor::from_slice(&poisoned, &[n, 9]).unwrap();
+    for starts in [[0, 7, 7, 33], [5, 30, 2, 12], [i64::MIN, 3, 19, i64::MAX]] {
+        [&x, &poisoned].into_iter().for_each(|x| check(0, x, starts.into()));
+    }
+    for ids in [vec![1; n], (0..n as i64).map(|row| row * 7 % 5 - 1).collect()] {
+        [&x, &poisoned].into_iter().for_each(|x| check(1, x, ids.clone()));
+    }
+}
+
 operator!(Head(x[N, K], w[V, K]; targets[N]) -> [] {
     let logits[n, v] = sum(|k| x[n, k] * w[v, k]);
     let top[n] = max(|v| logits[n, v]);

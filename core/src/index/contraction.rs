@@ -1,7 +1,10 @@
 //! Recognises a sum of products as a batch of matrix products, whatever its indices.
 
-use super::{Action, ArrayId, Expr, Exprs, Formula, Node, Statement, VarSet};
+use super::{Action, ArrayId, Expr, Exprs, Formula, Groups, Node, Statement, VarSet};
 use crate::base::{BinaryOp, DType, Kind, ReduceOp, UnaryOp};
+
+/// What is left of a product stays whole once it has this many parts.
+const MOST_PARTS: usize = 32;
 
 /// A reduction that is `if guard { scale * sum(|depth| left * right) } else { 0 }`.
 #[derive(Clone, Debug)]
@@ -21,6 +24,8 @@ pub struct Contraction {
     /// Vectors run along these. They hold the target's later axis, unless the product is transposed.
     pub columns: VarSet,
     pub depth: VarSet,
+    /// If set, most terms lie outside of these ranges, and are skipped a block at a time.
+    pub groups: Option<Groups>,
 }
 
 impl Contraction {
@@ -51,6 +56,11 @@ impl Contraction {
         let parts = factors(exprs, statement);
         let (inner, outer): (Vec<_>, Vec<_>) =
             parts.into_iter().partition(|&part| exprs.vars(part).meets(depth));
+        // Each group that sums over its own rows is one of a batch.
+        let groups = Groups::of(formula, statement, &inner);
+        let is_batched = |it: &Groups| depth.contains(it.rows) && it.groups < rank;
+        let kept = kept.without(groups.filter(is_batched).iter().map(|it| it.groups).collect());
+        let exprs = &mut formula.exprs;
         let pairs = kept.iter().flat_map(|row| kept.iter().map(move |column| (row, column)));
         let splits = pairs.filter_map(|(row, column)| Split::new(exprs, &inner, kept, row, column));
         let split = splits
@@ -67,7 +77,22 @@ impl Contraction {
         let (guard, scale) = combine(exprs, &outer);
         let Split { rows, columns, .. } = split;
         let (term_guard, _) = combine(exprs, &inner);
-        Some(Self { left, right, scale, guard, term_guard, is_zeroed, rows, columns, depth })
+        let groups = groups.filter(|it| {
+            is_batched(it)
+                || (rows | columns).contains(it.rows) && depth.iter().next() == Some(it.groups)
+        });
+        Some(Self {
+            left,
+            right,
+            scale,
+            guard,
+            term_guard,
+            is_zeroed,
+            rows,
+            columns,
+            depth,
+            groups,
+        })
     }
 
     /// Whether it reads `array`, if at all, only as the whole of an operand.
@@ -90,7 +115,23 @@ impl Contraction {
 
 /// The conditions under which a sum counts a term, and the factors of that term.
 pub fn factors(exprs: &mut Exprs, sum: &Statement) -> Vec<Expr> {
-    [exprs.conjuncts(sum.guard), factors_of(exprs, sum.value)].concat()
+    let mut parts = [exprs.conjuncts(sum.guard), factors_of(exprs, sum.value)].concat();
+    // A product under a condition that the whole term has needs no test of its own.
+    let mut at = 0;
+    while at < parts.len().min(MOST_PARTS) {
+        match *exprs.node(parts[at]) {
+            Node::Select { condition, then, .. }
+                if matches!(exprs.node(then), Node::Binary(BinaryOp::Mul, ..))
+                    && exprs.kind(then) == Kind::Float
+                    && exprs.conjuncts(condition).iter().all(|it| parts.contains(it)) =>
+            {
+                parts.remove(at);
+                collect_factors(exprs, then, &mut parts);
+            }
+            _ => at += 1,
+        }
+    }
+    parts
 }
 
 /// The conditions outside of which `value` is zero, and its factors.
@@ -116,7 +157,6 @@ fn peel_conditions(exprs: &mut Exprs, mut term: Expr, parts: &mut Vec<Expr>) -> 
 
 /// Adds the factors of one flat product to `parts`. A quotient is one factor.
 pub fn collect_factors(exprs: &mut Exprs, value: Expr, parts: &mut Vec<Expr>) {
-    const MOST_PARTS: usize = 32;
     match *exprs.node(value) {
         _ if parts.len() >= MOST_PARTS => parts.push(value),
         Node::Binary(BinaryOp::Mul, a, b) => {

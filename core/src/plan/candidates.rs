@@ -15,6 +15,9 @@ pub fn by_library(model: &Model, sketch: &Sketch) -> Option<f64> {
     const EFFICIENCY: f64 = 0.75;
     let Machine::Cuda(gpu) = model.machine else { return None };
     let product = &sketch.statements[gpu.library.and(sketch.lone_product)?];
+    if product.groups > 1 {
+        return None;
+    }
     let arithmetic =
         product.points() as f64 / multiply_rate(model, product, sketch.rounds) / EFFICIENCY;
     let traffic = model.stream(sketch.bytes(), sketch.bytes());

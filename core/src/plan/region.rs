@@ -2,7 +2,7 @@
 
 use super::nest::Loop;
 use crate::base::BinaryOp;
-use crate::index::{Expr, Exprs, Node, VarSet};
+use crate::index::{Expr, Exprs, Memo, Node, VarSet};
 
 /// The first and last value of some variables, by position.
 #[derive(Clone, Default)]
@@ -40,14 +40,45 @@ impl Region {
                 let [a, b] = [a, b].map(|part| self.may_hold(exprs, part));
                 exprs.binary(op, a, b)
             }
-            Node::Binary(BinaryOp::Le, zero, slack)
-                if exprs.as_int(zero) == Some(0) && exprs.bounds(slack).is_exact() =>
+            _ if let Some(digit) = self.digit_read_by(exprs, condition) => {
+                let [first, last] = self.ends(exprs, digit);
+                // A spare variable stands for its first value, which does not vary though it has the region's variables.
+                let taken = exprs.vars(condition);
+                let spare =
+                    (0..u128::BITS as usize).rfind(|&at| !taken.contains(at)).expect("one is free");
+                let fixed = exprs.index(spare, exprs.bounds(digit).max as usize + 1);
+                let at_first = exprs.rewrite(
+                    condition,
+                    &mut Memo::from_iter([(digit, fixed)]),
+                    &mut |_, _| None,
+                );
+                let moves = exprs.binary(BinaryOp::Ne, first, last);
+                let holds = self.may_hold(exprs, at_first);
+                let holds = exprs.substitute_with(holds, |at| (at == spare).then_some(first));
+                exprs.or(moves, holds)
+            }
+            Node::Binary(op @ (BinaryOp::Le | BinaryOp::Lt), low, high)
+                if [low, high]
+                    .iter()
+                    .all(|&it| !self.varies(exprs, it) || exprs.bounds(it).is_exact()) =>
             {
-                let [_, highest] = self.ends(exprs, slack);
-                exprs.binary(BinaryOp::Le, zero, highest)
+                let ([lowest, _], [_, highest]) = (self.ends(exprs, low), self.ends(exprs, high));
+                exprs.binary(op, lowest, highest)
             }
             _ => exprs.bool(true),
         }
+    }
+
+    /// A quotient in the place of a read, as in `starts[at / K]`. It has one value in most regions.
+    fn digit_read_by(&self, exprs: &Exprs, condition: Expr) -> Option<Expr> {
+        let places = Vec::from_iter(exprs.loads(&[condition]).into_iter().flat_map(|(_, at)| at));
+        let is_digit = |&it: &Expr| {
+            self.varies(exprs, it)
+                && exprs.bounds(it).min >= 0
+                && exprs.bounds(it).is_exact()
+                && exprs.as_digit(BinaryOp::Div, it).is_some()
+        };
+        exprs.reachable(&places).into_iter().find(is_digit)
     }
 
     /// Bounds on an integer over the region.

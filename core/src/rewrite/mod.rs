@@ -11,6 +11,7 @@ mod layout;
 mod narrow;
 mod phases;
 mod picks;
+mod pins;
 mod products;
 mod quotients;
 mod ragged;
@@ -29,9 +30,12 @@ pub use wide::MOST_ARRAYS;
 
 /// The rules that reshape reductions. They come before fusion.
 pub const REDUCTIONS: &[Rule] = &[
+    ("flatten", products::flatten_grouped_sums),
     ("picks", picks::solve_picks),
     ("scatters", scatters::gather_scatters),
+    ("groups", products::group_scatters),
     ("ranges", ragged::walk_ranges),
+    ("pins", pins::drop_pinned_axes),
     ("phases", phases::split_phases),
     ("buckets", ragged::bucket_scatters),
     ("crowded", crowded::split_crowded_scatters),
@@ -44,6 +48,7 @@ pub const REDUCTIONS: &[Rule] = &[
 pub const PRODUCTS: &[Rule] = &[
     ("terms", products::split_sums_of_products),
     ("order", products::order_contractions),
+    ("gathers", products::group_gathers),
     ("operands", products::store_dear_operands),
 ];
 

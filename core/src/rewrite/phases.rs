@@ -27,6 +27,7 @@ pub fn split_phases(whole: &mut Whole, model: &Model) {
     let prefers_apart = matches!(model.machine, Machine::Cpu(_));
     let formula = &mut whole.formula;
     for mut statement in std::mem::take(&mut formula.statements) {
+        guard_by_strides(&mut formula.exprs, &mut statement);
         let strides = strides(formula, &statement);
         if let Action::Reduce(op) = statement.action
             && !strides.is_empty()
@@ -49,6 +50,17 @@ pub fn split_phases(whole: &mut Whole, model: &Model) {
             inherit(&mut whole.provenance, formula, statement.target);
         }
         formula.statements.push(statement);
+    }
+}
+
+/// Makes a guard of an `if` that leaves out the terms of a sum by a stride.
+fn guard_by_strides(exprs: &mut Exprs, sum: &mut Statement) {
+    if let Node::Select { condition, then, otherwise } = *exprs.node(sum.value)
+        && sum.action == Action::Reduce(ReduceOp::Sum)
+        && otherwise == exprs.zero(exprs.kind(then))
+        && exprs.conjuncts(condition).into_iter().any(|part| stride(exprs, part).is_some())
+    {
+        (sum.guard, sum.value) = (exprs.and(sum.guard, condition), then);
     }
 }
 

@@ -22,9 +22,18 @@ fn solved(formula: &mut Formula, sum: &Statement) -> Option<Statement> {
     if sum.action != Action::Reduce(ReduceOp::Sum) {
         return None;
     }
-    let rank = formula.rank(sum.target);
     let nodes = formula.exprs.reachable(&sum.roots());
-    let (condition, axis, key) = nodes.into_iter().find_map(|node| pick(formula, sum, node))?;
+    let found = nodes.into_iter().find_map(|node| pick(formula, sum, node))?;
+    Some(picked(formula, sum, found))
+}
+
+/// `sum` without the `axis` that `condition` sets to `key`.
+pub fn picked(
+    formula: &mut Formula,
+    sum: &Statement,
+    (condition, axis, key): (Expr, usize, Expr),
+) -> Statement {
+    let rank = formula.rank(sum.target);
     let (mut vars, exprs) = (formula.vars(&sum.axes), &mut formula.exprs);
     vars[axis] = key;
     let (fails, exists) = (exprs.not(condition), exprs.in_range(key, sum.axes[axis].extent));
@@ -41,7 +50,7 @@ fn solved(formula: &mut Formula, sum: &Statement) -> Option<Statement> {
         () if axes.len() > rank => (sum.action.clone(), roots[0], roots[1]),
         () => (Action::Define, formula.exprs.bool(true), formula.exprs.guarded(roots[0], roots[1])),
     };
-    Some(Statement { target: sum.target, axes, action, guard, value })
+    Statement { target: sum.target, axes, action, guard, value }
 }
 
 /// If `node` tests such a condition: the condition, its axis and the value from data.

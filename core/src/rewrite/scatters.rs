@@ -5,7 +5,9 @@
 
 use super::whole::{Whole, inherit};
 use crate::base::{BinaryOp, Kind, ReduceOp};
-use crate::index::{Action, Expr, Formula, Node, Statement, VarSet, solve};
+use crate::index::{
+    Action, Expr, Formula, Node, Statement, VarSet, collect_factors, combine, solve,
+};
 use crate::plan::cost::model::Model;
 
 /// A gather may test this many times more terms than there are.
@@ -76,14 +78,22 @@ fn summed_first(formula: &mut Formula, scatter: &Statement) -> Option<Statement>
     }
     let (inner, outer): (Vec<_>, Vec<_>) =
         conditions.into_iter().partition(|&it| exprs.vars(it).meets(folded));
-    let [inner, outer] = [inner, outer].map(|parts| formula.exprs.all(parts));
+    // Factors stay outside of a sum that no condition can leave empty.
+    let (exprs, mut all) = (&mut formula.exprs, Vec::new());
+    collect_factors(exprs, scatter.value, &mut all);
+    let (terms, scale): (Vec<_>, Vec<_>) =
+        all.into_iter().partition(|&it| !inner.is_empty() || exprs.vars(it).meets(folded));
+    let (guard, term) = combine(exprs, &[inner, terms].concat());
+    let own = exprs.vars_of(&[guard, term]).without(folded);
     let (axes, roots) =
-        formula.over_only(&scatter.axes, kept.iter().chain(folded.iter()), &[inner, scatter.value]);
-    let (name, rank) =
-        (format!("{}.sum", formula.arrays[scatter.target].name), kept.iter().count());
-    let sums = formula.reduce(&name, ReduceOp::Sum, axes.clone(), rank, roots[0], roots[1]);
+        formula.over_only(&scatter.axes, own.iter().chain(folded.iter()), &[guard, term]);
+    let name = format!("{}.sum", formula.arrays[scatter.target].name);
+    let sums = formula.reduce(&name, ReduceOp::Sum, axes, own.iter().count(), roots[0], roots[1]);
 
-    let mut rest = Statement { guard: outer, value: outer, ..scatter.clone() };
+    let vars = formula.vars(&scatter.axes);
+    let sum = formula.load(sums, &Vec::from_iter(own.iter().map(|axis| vars[axis])));
+    let (guard, value) = combine(&mut formula.exprs, &[outer, scale, vec![sum]].concat());
+    let mut rest = Statement { guard, value, ..scatter.clone() };
     rest.map_roots(|root| formula.over_only(&scatter.axes, kept.iter(), &[root]).1[0]);
-    Some(Statement { axes: axes[..rank].to_vec(), value: formula.load_in_place(sums), ..rest })
+    Some(Statement { axes: kept.iter().map(|axis| scatter.axes[axis]).collect(), ..rest })
 }

@@ -87,7 +87,7 @@ pub struct Setting {
 pub fn product(model: &Model, profile: &Profile, lens: &[f64], setting: Setting) -> [f64; 2] {
     let [batch, rows, columns, depth] =
         [Role::Batch, Role::Row, Role::Column, Role::Folded].map(|role| profile.along(lens, role));
-    let share = batch * if profile.is_masked { 0.6 } else { 1.0 };
+    let share = batch * if profile.is_masked { 0.6 } else { 1.0 } / profile.groups as f64;
     let Machine::Cpu(cpu) = model.machine else {
         /// Each block of depth is a round trip to memory, and two barriers.
         const STAGE: f64 = 400.0;

@@ -152,6 +152,8 @@ pub struct Profile {
     pub work: f64,
     /// Whether a mask hides much of the domain.
     pub is_masked: bool,
+    /// A product over groups of rows skips all terms but one in so many.
+    pub groups: usize,
     /// Whether its last extent is known only at launch.
     pub has_open_rows: bool,
     pub reads: Vec<Access>,
@@ -224,13 +226,14 @@ impl Profile {
                 domain[outer] > 1 && roles[outer] == roles[inner] && continues(outer)
             })
         });
+        let groups = product.and_then(|it| it.groups).map_or(1, |it| domain[it.groups]);
         let (outer, kind) = (outer.collect(), kind(statement, product));
 
         let has_open_rows =
             statement.axes.last().is_some_and(|axis| exprs.is_symbolic(axis.extent));
 
         let (abreast, mut hasher) = (formula.abreast(statement), FxHasher::default());
-        (kind, &domain, &roles, abreast, work.to_bits(), is_masked, has_open_rows, factors)
+        (kind, &domain, &roles, abreast, work.to_bits(), is_masked, groups, has_open_rows, factors)
             .hash(&mut hasher);
         for access in reads.iter().chain([&write]) {
             (
@@ -251,6 +254,7 @@ impl Profile {
             abreast,
             work,
             is_masked,
+            groups,
             has_open_rows,
             reads,
             write,

@@ -37,7 +37,10 @@ fn choose_depth(context: &mut Context<'_, '_>, product: &Product) -> usize {
     if context.is_pinned {
         return depth.next_multiple_of(16).min(DEEPEST);
     }
-    let is_masked = exprs.vars(product.counts).contains(product.depth.position);
+    // Ranges from data are few and long.
+    let has_ranges =
+        exprs.loads(&[product.counts]).iter().any(|(buffer, _)| context.is_input(*buffer));
+    let is_masked = exprs.vars(product.counts).contains(product.depth.position) && !has_ranges;
     let is_transposed = exprs.loads(&[product.left]).iter().any(|(buffer, address)| {
         let stride = usual_stride(exprs, address[0], product.depth.position);
         let line = (CACHE_LINE / size_of::<f32>()) as u64;

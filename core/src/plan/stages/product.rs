@@ -40,6 +40,8 @@ impl Stager<'_> {
         let term = self.analysis.formula.exprs.guarded(statement.guard, statement.value);
         let [needed, counts] = [contraction.guard, contraction.term_guard]
             .map(|condition| wide_parts(&mut self.analysis.formula.exprs, condition));
+        let ranges = contraction.groups.into_iter().flat_map(|groups| groups.ranges);
+        let counts = ranges.fold(counts, |all, range| self.analysis.formula.exprs.and(all, range));
         let vanishing =
             self.analysis.formula.exprs.is(counts, true).then(|| self.vanishing(contraction));
         let [left, right, scale, guard, needed, counts, term] =

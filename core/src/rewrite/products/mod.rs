@@ -4,12 +4,14 @@
 //! |---|---|
 //! | `terms` | Takes apart a sum of several products. |
 //! | `order` | Contracts the factors of one, a pair at a time. `search` finds the order. |
+//! | `groups` | Makes one product of rows that each choose their weights. |
 //! | `operands` | Computes a dear function of an operand once. |
 //! | `batches` | Moves a batch axis that comes last to the front. |
 //!
 //! `store` makes the arrays that these need, each only once, and `windows` keeps those small.
 
 mod batches;
+mod groups;
 mod operands;
 mod order;
 mod search;
@@ -18,6 +20,7 @@ mod terms;
 mod windows;
 
 pub use batches::put_batches_first;
+pub use groups::{flatten_grouped_sums, group_gathers, group_scatters, is_grouped_product};
 pub use operands::store_dear_operands;
 pub use order::order_contractions;
 pub use search::gains_by_order;

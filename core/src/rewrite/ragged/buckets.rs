@@ -13,7 +13,7 @@ use crate::plan::Machine;
 use crate::rewrite::crowded::is_crowded;
 
 /// Positions are counted in 32 bits, with room for a last stretch and the counts.
-const MOST_SORTED: usize = 1 << 29;
+pub const MOST_SORTED: usize = 1 << 29;
 
 /// The axes of a scatter that run along an axis of its target and have no part in the choice of a bin.
 fn apart(formula: &Formula, scatter: &Statement) -> VarSet {
@@ -132,7 +132,7 @@ impl Walker<'_> {
 
     /// `key` is at most `bins`. Returns the value at each sorted place, and the place where each bin starts. Like
     /// `key`, both are in terms of the first variable.
-    fn sort(&mut self, key: Expr, values: Expr, bins: Expr) -> [Expr; 2] {
+    pub(super) fn sort(&mut self, key: Expr, values: Expr, bins: Expr) -> [Expr; 2] {
         const LARGEST_RADIX: usize = 1 << 10;
         const ONE_DIGIT: usize = 64;
         let signatures =

@@ -61,6 +61,29 @@ pub fn bucket_scatters(whole: &mut Whole, model: &Model) {
     }
 }
 
+/// Sorts for other rules, and each list of keys only once.
+pub struct Sorter {
+    machine: Machine,
+    tables: FxHashMap<tables::Signature, Expr>,
+}
+
+impl Sorter {
+    pub const MOST: usize = buckets::MOST_SORTED;
+
+    pub fn new(model: &Model) -> Self {
+        Self { machine: model.machine, tables: FxHashMap::default() }
+    }
+
+    /// Appends the statements of [`Walker::sort`].
+    pub fn sort(&mut self, whole: &mut Whole, key: Expr, values: Expr, bins: Expr) -> [Expr; 2] {
+        let mut walker =
+            Walker { tables: std::mem::take(&mut self.tables), ..Walker::new(whole, self.machine) };
+        let sorted = walker.sort(key, values, bins);
+        self.tables = walker.tables;
+        sorted
+    }
+}
+
 /// Statements that have one route, and so can share their temporaries.
 struct Pending {
     routes: Vec<Route>,
@@ -89,6 +112,21 @@ struct Walker<'a> {
 type Walked = (Route, Vec<Statement>);
 
 impl<'a> Walker<'a> {
+    fn new(whole: &'a mut Whole, machine: Machine) -> Self {
+        Self {
+            whole,
+            machine,
+            readers: FxHashMap::default(),
+            compared: FxHashSet::default(),
+            copies: FxHashMap::default(),
+            definitions: FxHashMap::default(),
+            expansions: FxHashMap::default(),
+            is_wide: FxHashMap::default(),
+            tables: FxHashMap::default(),
+            pending: Vec::new(),
+        }
+    }
+
     /// No pass computes the `stored` arrays again.
     fn rewrite(
         whole: &'a mut Whole,
@@ -105,18 +143,7 @@ impl<'a> Walker<'a> {
         reads.for_each(|array| *readers.entry(array).or_default() += 1);
         let mut is_stored = whole.formula.arrays.map(|_| false);
         whole.formula.outputs.iter().chain(stored).for_each(|&array| is_stored[array] = true);
-        let mut walker = Self {
-            whole,
-            machine: model.machine,
-            readers,
-            compared,
-            copies: FxHashMap::default(),
-            definitions: FxHashMap::default(),
-            expansions: FxHashMap::default(),
-            is_wide: FxHashMap::default(),
-            tables: FxHashMap::default(),
-            pending: Vec::new(),
-        };
+        let mut walker = Self { readers, compared, ..Self::new(whole, model.machine) };
         for (position, statement) in statements.into_iter().enumerate() {
             let (target, reads) = (statement.target, statement.reads(&walker.whole.formula.exprs));
             walker.finish(|Pending { routes, then, since }| {

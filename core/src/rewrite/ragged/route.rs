@@ -6,6 +6,7 @@ use super::tables::{clamp, replace, unnamed};
 use super::{Walked, Walker};
 use crate::base::{BinaryOp, DType, ReduceOp};
 use crate::index::{Action, Contraction, Expr, Formula, Node, Statement, VarSet};
+use crate::rewrite::products::is_grouped_product;
 
 const MOST_WALKS: usize = 3;
 
@@ -89,6 +90,10 @@ impl Walker<'_> {
             statement.action,
             Action::Reduce(_) | Action::Scatter { .. } | Action::Check(_)
         ) {
+            return None;
+        }
+        // Its register tiles skip what lies outside the ranges.
+        if is_grouped_product(self.formula(), statement) {
             return None;
         }
         let ranges = self.ranges(statement);

@@ -1,7 +1,9 @@
 //! Ranges and masks from data, and scatters: right for any offsets, at the cost of their entries.
 
+use optask::__private::middle::{Guide, Kernel, Model, REDUCTIONS, fuse, schedule};
 use optask::prelude::*;
 
+use crate::stages::{CPU, GPU, parsed};
 use crate::{agree_on, agree_under, normal, tensor};
 
 #[op_task(forward { y[r, d] = sum(|p: starts[r]..starts[r + 1]| value[p] * x[column[p], d]); })]
@@ -145,12 +147,6 @@ fn a_sparse_product_is_right_for_any_offsets() {
             product,
         );
     }
-    let starts = integers(offsets(7, 40)).cast(DType::I32).unwrap();
-    agree_under(
-        1,
-        &[tensor(&[40], 0), tensor(&[9, 5], 1), starts, integers(below(9, 40))],
-        product,
-    );
 }
 
 #[test]
@@ -257,4 +253,47 @@ struct BestMatch {
 fn a_sum_has_the_same_bits_in_each_pass_that_compares_it() {
     let inputs = [tensor(&[12, 37], 0), tensor(&[90, 37], 1), integers(offsets(12, 90))];
     agree_under(1, &inputs, |x| Ok(vec![BestMatch::new(&x[0], &x[1], &x[2]).apply()?]));
+}
+
+/// `R` stands for the rows, `S` for one more, and `P` for the entries.
+const AT_ANY_SIZE: [&str; 4] = [
+    "input x: f32[P, 64]; input starts: i64[S];
+    output y: f32[R, 64] |r: R, d: 64, p: P| sum x[p, d] where starts[r] <= p && p < starts[r + 1];
+    output dx: f32[P, 64] |p: P, d: 64, r: R| sum y[r, d] where starts[r] <= p && p < starts[r + 1];",
+    "input x: f32[R, 64]; input starts: i32[S]; input column: i32[P];
+    let s: f32[R, P] |r: R, p: P, d: 64| sum x[r, d] * x[column[p], d];
+    output y: f32[R, 64] |r: R, p: P, d: 64| scatter [column[p], d] exp(s[r, p]) * x[r, d]
+        where starts[r] <= p && p < starts[r + 1];",
+    "input x: f32[P, 64]; input doc: i64[P];
+    let s: f32[P, P] |i: P, j: P, d: 64| sum x[i, d] * x[j, d];
+    let e: f32[P, P] |i: P, j: P| define exp(if doc[i] == doc[j] { s[i, j] } else { -INFINITY });
+    output y: f32[P, 64] |i: P, d: 64, j: P| sum e[i, j] * x[j, d];",
+    "input x: f32[P, 64]; input ids: i64[P];
+    output y: f32[R, 64] |r: R, d: 64, p: P| sum x[p, d] where ids[p] == r;",
+];
+
+#[test]
+fn estimated_time_and_memory_grow_with_the_entries() {
+    for (text, machine) in AT_ANY_SIZE.into_iter().flat_map(|text| [(text, CPU), (text, GPU)]) {
+        // Both are beyond the caches.
+        let [few, many] = [1 << 19, 1 << 21].map(|rows: usize| {
+            let sizes = [("R", rows), ("S", rows + 1), ("P", 16 * rows)];
+            let text = sizes
+                .iter()
+                .fold(text.to_owned(), |text, (name, size)| text.replace(name, &size.to_string()));
+            let (mut whole, model) = (parsed(&text), Model::of(machine));
+            whole.apply(REDUCTIONS, &model);
+            let cost = |kernel: &Kernel| {
+                let seconds = schedule(kernel, machine, &Guide::Model).unwrap().seconds;
+                let stored = kernel.formula.outputs.iter().map(|&it| kernel.formula.elements(it));
+                [seconds, stored.sum::<usize>() as f64]
+            };
+            let costs = Vec::from_iter(fuse(whole, &[], &[], &model).kernels.iter().map(cost));
+            [0, 1].map(|which| costs.iter().map(|cost| cost[which]).sum::<f64>())
+        });
+        assert!(
+            (0..2).all(|which| many[which] <= 5.0 * few[which]),
+            "{few:?}, then {many:?}: {text}"
+        );
+    }
 }

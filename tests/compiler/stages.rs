@@ -7,10 +7,10 @@ use optask::__private::middle::*;
 /// A fixed processor, so that the texts are the same on every machine.
 pub const CPU: Machine =
     Machine::Cpu(Cpu { unit: VectorUnit::Avx2, threads: 2, caches: Cpu::USUAL_CACHES });
-const GPU: Machine = Machine::Cuda(Gpu::H100);
+pub const GPU: Machine = Machine::Cuda(Gpu::H100);
 
 /// The statements from the first whose name starts with `d` on are a backward.
-fn parsed(text: &str) -> Whole {
+pub fn parsed(text: &str) -> Whole {
     let formula: Formula = text.parse().unwrap();
     let is_gradient = |line: &str| line.split(' ').nth(1).is_some_and(|name| name.starts_with('d'));
     let statements =

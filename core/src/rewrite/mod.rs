@@ -21,6 +21,7 @@ mod reorder;
 mod scatters;
 mod unroll;
 mod updates;
+mod views;
 mod whole;
 mod wide;
 
@@ -30,6 +31,7 @@ pub use wide::MOST_ARRAYS;
 
 /// The rules that reshape reductions. They come before fusion.
 pub const REDUCTIONS: &[Rule] = &[
+    ("views", views::see_through_integer_views),
     ("flatten", products::flatten_grouped_sums),
     ("picks", picks::solve_picks),
     ("scatters", scatters::gather_scatters),

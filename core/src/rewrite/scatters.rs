@@ -8,17 +8,18 @@ use crate::base::{BinaryOp, Kind, ReduceOp};
 use crate::index::{
     Action, Expr, Formula, Node, Statement, VarSet, collect_factors, combine, solve,
 };
+use crate::plan::Machine;
 use crate::plan::cost::model::Model;
 
 /// A gather may test this many times more terms than there are.
 const MOST_WASTE: f64 = 8.0;
 
-pub fn gather_scatters(Whole { formula, provenance, .. }: &mut Whole, _: &Model) {
+pub fn gather_scatters(Whole { formula, provenance, .. }: &mut Whole, model: &Model) {
     for mut statement in std::mem::take(&mut formula.statements) {
         if matches!(statement.action, Action::Scatter { .. })
             && formula.exprs.kind(statement.value) == Kind::Float
         {
-            statement = as_gather(formula, &statement)
+            statement = as_gather(formula, &statement, model.machine)
                 .or_else(|| summed_first(formula, &statement))
                 .unwrap_or(statement);
             inherit(provenance, formula, statement.target);
@@ -27,11 +28,14 @@ pub fn gather_scatters(Whole { formula, provenance, .. }: &mut Whole, _: &Model)
     }
 }
 
-fn as_gather(formula: &mut Formula, scatter: &Statement) -> Option<Statement> {
+fn as_gather(formula: &mut Formula, scatter: &Statement, machine: Machine) -> Option<Statement> {
     let (Action::Scatter { base, indices }, target) = (&scatter.action, scatter.target) else {
         return None;
     };
-    if indices.iter().any(|&index| formula.exprs.reads_memory(index)) {
+    // A CPU adds a window at an offset from data as fast, where a GPU would have to sort it.
+    if matches!(machine, Machine::Cpu(_))
+        && indices.iter().any(|&index| formula.exprs.reads_memory(index))
+    {
         return None;
     }
     let (extents, exprs) = (formula.extents(target), &mut formula.exprs);

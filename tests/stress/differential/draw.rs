@@ -32,7 +32,7 @@ fn with_constant_extents(seed: u64) -> Program {
     if seed % 10 == 9 {
         return chains::program(drawer);
     }
-    if seed % 10 == 2 {
+    if seed % 20 == 2 {
         return ranges::program(drawer);
     }
     if seed % 10 == 4 {

@@ -139,6 +139,17 @@ pub fn factors_of(exprs: &mut Exprs, value: Expr) -> Vec<Expr> {
     let mut parts = Vec::new();
     let term = peel_conditions(exprs, value, &mut parts);
     collect_factors(exprs, term, &mut parts);
+    // A finite constant leaves a zero as it is.
+    let may_spoil = |&at: &usize| {
+        exprs.kind(parts[at]) == Kind::Float
+            && !exprs.as_const(parts[at]).is_some_and(|it| it.float().is_finite())
+    };
+    if let [only] = Vec::from_iter((0..parts.len()).filter(may_spoil))[..]
+        && parts[only] != term
+    {
+        let inner = factors_of(exprs, parts[only]);
+        parts.splice(only..=only, inner);
+    }
     parts
 }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use optask::__private::{
     Argument, ArgumentValue, Arity, Assignment, Binder, Body, Definition, ElementRule, Intrinsic,
-    Kind, Place, Role, Scalar, Subscript, TensorSlot, Term, apply,
+    Kind, Place, Reduction, Role, Scalar, Subscript, TensorSlot, Term, apply,
 };
 use optask::{DType, Result, Tensor};
 
@@ -250,7 +250,13 @@ impl<'a> Operator<'a> {
             Op::Reduce(reduction, index) => {
                 let binder =
                     Binder::Index { name: INDEX_NAMES[index], start: parts[0], end: parts[1] };
-                Term::Reduce { reduction, binders: leak([binder]), body: &parts[2] }
+                match (reduction, parts[2]) {
+                    (Reduction::Sum, Term::Reduce { reduction: Reduction::Sum, binders, body }) => {
+                        let binders = leak([binder].into_iter().chain(binders.iter().copied()));
+                        Term::Reduce { reduction, binders, body }
+                    }
+                    _ => Term::Reduce { reduction, binders: leak([binder]), body: &parts[2] },
+                }
             }
         }
     }

@@ -95,7 +95,7 @@ enum Rigour {
     All,
 }
 
-fn inputs(program: &Program) -> Result<Vec<Tensor>> {
+pub fn inputs(program: &Program) -> Result<Vec<Tensor>> {
     let inputs = program.values.iter().filter_map(|value| match value.source {
         Source::Input { seed } => Some(random(value.dtype, &program.shape(&value.axes), seed)),
         _ => None,

@@ -5,6 +5,7 @@
 
 mod apply;
 mod chains;
+mod costs;
 mod draw;
 mod expressions;
 mod judge;
@@ -12,6 +13,7 @@ mod meaning;
 mod products;
 mod program;
 mod ranges;
+mod respell;
 mod runner;
 mod shrink;
 mod shrunk;
@@ -38,6 +40,11 @@ fn the_device_agrees_with_the_reference() {
 #[ignore = "needs a GPU, or the simulator"]
 fn cuda_agrees_with_the_reference() {
     run("cuda_agrees_with_the_reference", Device::Cuda(0), 30..50, &[]);
+}
+
+#[test]
+fn no_spelling_doubles_the_cost() {
+    costs::compare_spellings(runner::seeds_or(0..40));
 }
 
 /// The sanitizer sees no masked instruction, so the kernels use portable vectors.

@@ -31,7 +31,7 @@ pub fn run(test: &str, device: Device, usual: Range<u64>, environment: &[(&str, 
     if let Some(seeds) = errand() {
         return judge_until_a_fault(device, range(&seeds));
     }
-    let seeds = setting("OPTASK_TEST_SEEDS").map_or(usual, |seeds: String| range(&seeds));
+    let seeds = seeds_or(usual);
     let firsts = seeds.clone().step_by(SEEDS_FOR_A_PROCESS as usize);
     let parts = firsts.map(|first| first..seeds.end.min(first + SEEDS_FOR_A_PROCESS));
     let reports = side_by_side(parts, |parts| {
@@ -51,6 +51,10 @@ pub fn run(test: &str, device: Device, usual: Range<u64>, environment: &[(&str, 
     assert!(tally.is_empty(), "these seeds failed: {tally:?}");
     assert!(agreeing.len() >= seeds.count() * 3 / 4, "too few programs were compared");
     assert!(device == Device::Reference || reused > 3 * recompiled, "too few programs were reused");
+}
+
+pub fn seeds_or(usual: Range<u64>) -> Range<u64> {
+    setting("OPTASK_TEST_SEEDS").map_or(usual, |seeds: String| range(&seeds))
 }
 
 fn range(text: &str) -> Range<u64> {

@@ -17,6 +17,7 @@ use crate::task::syntax::{Assignment, Place, Subscript};
 pub use form::Form;
 use mean::{Mean, Precise};
 use places::{Source, Stored};
+use reduce::Fold;
 
 /// The backward of an operator in index notation, for any shapes and with every optional slot given.
 #[track_caller]
@@ -78,6 +79,8 @@ struct Lowering {
     subject: String,
     /// The array of the recurrence that is being lowered.
     unfinished: Option<ArrayId>,
+    /// The array of each reduction so far, and where its results are needed.
+    folds: FxHashMap<Fold, (ArrayId, Expr)>,
     means: FxHashMap<Expr, Mean>,
     /// The same by their sums.
     sums: FxHashMap<Expr, Mean>,
@@ -102,6 +105,7 @@ impl Lowering {
             places: FxHashMap::default(),
             subject: String::new(),
             unfinished: None,
+            folds: FxHashMap::default(),
             means: FxHashMap::default(),
             sums: FxHashMap::default(),
             counts: FxHashSet::default(),

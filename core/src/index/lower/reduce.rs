@@ -2,8 +2,18 @@
 
 use super::{Lowering, Scope};
 use crate::base::{Kind, ReduceOp, Result, UnaryOp};
-use crate::index::{Expr, Fault, VarSet};
+use crate::index::{ArrayId, Axis, Expr, Fault, VarSet};
 use crate::task::syntax::{Binder, Reduction, Term};
+
+/// What makes two reductions of a body the same.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Fold {
+    op: ReduceOp,
+    extents: Vec<Expr>,
+    kept: usize,
+    range: Expr,
+    value: Expr,
+}
 
 impl Lowering {
     pub(super) fn reduction(
@@ -56,7 +66,7 @@ impl Lowering {
 
     /// Folds `value` over the axes that `inner` adds, for each value of the outer indices it uses.
     pub(super) fn lift(&mut self, op: ReduceOp, value: Expr, outer: &Scope, inner: &Scope) -> Expr {
-        let mut conditions = self.range_conditions(outer, inner);
+        let (conditions, mut enclosing) = (self.range_conditions(outer, inner), Vec::new());
         let exprs = &self.formula.exprs;
         let free =
             (exprs.vars(value) | exprs.vars_of(&conditions)) & (0..outer.axes.len()).collect();
@@ -67,40 +77,62 @@ impl Lowering {
             let is_known = |&part: &Expr| {
                 exprs.vars(part).without(free).is_empty() && !self.reads_unfinished(part)
             };
-            conditions.extend(exprs.conjuncts(outer.guard).into_iter().filter(is_known));
+            enclosing.extend(exprs.conjuncts(outer.guard).into_iter().filter(is_known));
         }
-        let guard = self.formula.exprs.all(conditions);
-        self.fold(op, inner, free, (outer.axes.len()..inner.axes.len()).collect(), guard, value)
+        let guards = [conditions, enclosing].map(|parts| self.formula.exprs.all(parts));
+        self.fold(op, inner, free, (outer.axes.len()..inner.axes.len()).collect(), guards, value)
     }
 
-    /// Appends the statement, and reads its result at the `kept` variables of `scope`.
+    /// Appends the statement, and reads its result at the `kept` variables of `scope`. Of its guards, the first picks the
+    /// terms, and the second the results that are needed.
     fn fold(
         &mut self,
         op: ReduceOp,
         scope: &Scope,
         kept: VarSet,
         folded: VarSet,
-        guard: Expr,
+        [range, needed]: [Expr; 2],
         value: Expr,
     ) -> Expr {
         // Axes of extent 1 are kept, so that the result can have the very shape of what it defines.
         let is_unit = |&at: &usize| self.formula.exprs.as_int(scope.axes[at].extent) == Some(1);
         let kept = kept | (0..scope.axes.len()).filter(is_unit).collect::<VarSet>().without(folded);
         let order = kept.iter().chain(folded.iter());
-        let (axes, roots) = self.formula.over_only(&scope.axes, order, &[guard, value]);
-        let (guard, value) = (roots[0], roots[1]);
-        let array =
-            self.formula.reduce(&self.helper_name(), op, axes, kept.iter().count(), guard, value);
-        // Its gradient is then a recurrence too. That of an extreme must see all ties at once.
-        if matches!(op, ReduceOp::Sum | ReduceOp::Prod) && !self.is_for_print {
-            let fold = self.formula.statements.pop().expect("it was just added");
-            if !self.formula.push_as_recurrence(&fold, 1) {
-                self.formula.statements.push(fold);
-            }
-        }
+        let (axes, roots) = self.formula.over_only(&scope.axes, order, &[range, value, needed]);
+        let fold = Fold {
+            op,
+            extents: axes.iter().map(|axis| axis.extent).collect(),
+            kept: kept.iter().count(),
+            range: roots[0],
+            value: roots[1],
+        };
+        let array = self.once(fold, axes, roots[2]);
         let indices: Vec<_> =
             kept.iter().map(|at| self.formula.exprs.var(at, scope.axes[at].extent)).collect();
         self.formula.load(array, &indices)
+    }
+
+    /// The array of `fold`. A body that spells it again shares that, and so its gradient too.
+    fn once(&mut self, fold: Fold, axes: Vec<Axis>, needed: Expr) -> ArrayId {
+        let (name, formula) = (self.helper_name(), &mut self.formula);
+        let Some((array, earlier)) = self.folds.get_mut(&fold) else {
+            let guard = formula.exprs.and(fold.range, needed);
+            let array = formula.reduce(&name, fold.op, axes, fold.kept, guard, fold.value);
+            let statement = formula.statements.pop().expect("it was just added");
+            // Its gradient is then a recurrence too. That of an extreme must see all ties at once.
+            let may_run = matches!(fold.op, ReduceOp::Sum | ReduceOp::Prod) && !self.is_for_print;
+            if !(may_run && formula.push_as_recurrence(&statement, 1)) {
+                formula.statements.push(statement);
+                self.folds.insert(fold, (array, needed));
+            }
+            return array;
+        };
+        let [mut common, own] = [*earlier, needed].map(|it| formula.exprs.conjuncts(it));
+        common.retain(|part| own.contains(part));
+        *earlier = formula.exprs.all(common);
+        let statement = formula.statements.iter_mut().rfind(|it| it.target == *array);
+        statement.expect("it was appended").guard = formula.exprs.and(fold.range, *earlier);
+        *array
     }
 
     /// The number of points that `inner` adds.

@@ -203,8 +203,8 @@ impl Operation {
 
     /// Whether it only repeats its operand, or one number, over a larger shape.
     pub(super) fn only_spreads(&self) -> bool {
-        use Primitive::{Broadcast, Fill, Zeros};
-        matches!(self.primitive, Some(Broadcast(_) | Fill(_) | Zeros(_)))
+        use Primitive::{Broadcast, Fill, Ones, Zeros};
+        matches!(self.primitive, Some(Broadcast(_) | Fill(_) | Ones(_) | Zeros(_)))
     }
 
     /// Whether it passes `test`, or has a body in which some operation does.

@@ -196,7 +196,7 @@ fn relations(
             inputs.iter().flat_map(|it| equal(&inputs[0], it, &[axis])).collect()
         }
         Primitive::Total => inputs.iter().flat_map(|it| equal(&inputs[0], it, &[])).collect(),
-        Primitive::Zeros(_) | Primitive::Fill(_) | Primitive::Count(_) => {
+        Primitive::Zeros(_) | Primitive::Ones(_) | Primitive::Fill(_) | Primitive::Count(_) => {
             own.iter().copied().map(Relation::Given).collect()
         }
         Primitive::Permute(_)

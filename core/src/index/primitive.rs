@@ -30,8 +30,9 @@ pub enum Primitive {
     Cast(DType),
     /// A copy that passes no gradient.
     Detach,
-    /// It has no inputs.
+    /// They have no inputs.
     Zeros(TensorType),
+    Ones(TensorType),
     /// The i64s from 0 up to this. It has no inputs.
     Count(usize),
     /// Makes a random key from another and the index of a loop.
@@ -70,6 +71,7 @@ impl Primitive {
             Self::Cast(_) => "cast",
             Self::Detach => "detach",
             Self::Zeros(_) => "zeros",
+            Self::Ones(_) => "ones",
             Self::Count(_) => "count",
             Self::Rekey => "key",
             Self::Fill(_) => "full",
@@ -85,6 +87,7 @@ impl Primitive {
             Self::Reshape(shape)
             | Self::Broadcast(shape)
             | Self::Zeros(TensorType { shape, .. })
+            | Self::Ones(TensorType { shape, .. })
             | Self::Fill(TensorType { shape, .. })
             | Self::DynamicSlice { sizes: shape, .. } => shape.iter_mut().collect(),
             Self::Slice { start, count, .. } => vec![start, count],
@@ -109,6 +112,7 @@ impl Primitive {
             Self::Reshape(_)
             | Self::Broadcast(_)
             | Self::Zeros(_)
+            | Self::Ones(_)
             | Self::Fill(_)
             | Self::Count(_)
             | Self::DynamicSlice { .. } => result = sizes.to_vec(),
@@ -156,6 +160,7 @@ impl Primitive {
         }
         let dtype = match *self {
             Self::Zeros(TensorType { dtype, .. })
+            | Self::Ones(TensorType { dtype, .. })
             | Self::Fill(TensorType { dtype, .. })
             | Self::Cast(dtype) => dtype,
             Self::Count(_) => DType::I64,
@@ -171,6 +176,7 @@ impl Primitive {
                 let at = f.vars(&axes);
                 let value = match self {
                     Self::Zeros(_) => f.exprs.zero(dtype.kind()),
+                    Self::Ones(_) => f.exprs.float(1.0),
                     Self::Count(_) => at[0],
                     _ => self.element(&mut f, sizes, at),
                 };
@@ -245,6 +251,7 @@ impl Primitive {
                 f.exprs.linear(&[(both, MULTIPLIER)], 0)
             }
             Self::Zeros(_)
+            | Self::Ones(_)
             | Self::Count(_)
             | Self::DynamicSlice { .. }
             | Self::DynamicUpdate { .. }

@@ -12,6 +12,7 @@ use super::tensors::flatten;
 use super::{Grads, LossScale, Module, SplitBatch, Tensor, Tensors};
 use crate::base::{DType, Error, Result, Scalar};
 use crate::graph::{Origin, Rescale, Stray, Tape, Value, Watch, gradients};
+use crate::index::Primitive;
 use crate::ranks::job_of_several;
 
 /// Runs `loss` on `variables`, and returns its result and the gradient of each variable. Both can
@@ -93,12 +94,17 @@ impl<'a> Backward<'a> {
         Ok(Vec::new())
     }
 
-    /// The gradients of the loss times 2 to a power.
-    fn sweep(&self, exponent: i32) -> Result<Vec<Tensor>> {
+    /// The gradients of the loss times 2 to a power, if it is `scaled`.
+    fn sweep(&self, scaled: Option<i32>) -> Result<Vec<Tensor>> {
         let Self { tape, loss, seed, origin, name } = self;
         let error = |message| Error::invalid_at(origin.operator, message, origin.site);
-        let scale = Scalar::Float(seed * 2f64.powi(exponent));
-        let seed = Value::filled(loss.0.ty.clone(), scale, loss.device(), *origin)?;
+        let exponent = scaled.unwrap_or(0);
+        let (ty, scale) = (loss.0.ty.clone(), Scalar::Float(seed * 2f64.powi(exponent)));
+        // No kernel multiplies by a constant 1. A loss scale varies, and must not change the program.
+        let seed = match *seed == 1.0 && scaled.is_none() {
+            true => Value::made(Primitive::Ones(ty), loss.device(), *origin)?,
+            false => Value::filled(ty, scale, loss.device(), *origin)?,
+        };
         let rescale: Rescale<'_> = &|gradient, power| shifted(gradient, power * exponent);
         let (gradients, stray) =
             tape.sweep([&seed].into_iter(), (exponent != 0).then_some(rescale), *origin)?;
@@ -129,7 +135,7 @@ impl<'a> Backward<'a> {
         combine: Combine<'_>,
     ) -> Result<(Vec<Tensor>, LossScale)> {
         let backward = &mut |exponent| {
-            let mut gradients = self.sweep(exponent)?;
+            let mut gradients = self.sweep(Some(exponent))?;
             // Their ids go on telling in which order the backward makes them.
             let mut in_order = Vec::from_iter(&mut gradients);
             in_order.sort_by_key(|gradient| gradient.id());
@@ -215,7 +221,7 @@ fn of_module<M: Module + ?Sized, L: Loss>(
         let (gradients, scale) = backward.scaled(start.unwrap_or_default(), &computed, combine)?;
         (gradients, Some(scale))
     } else {
-        let mut gradients = backward.sweep(0)?;
+        let mut gradients = backward.sweep(None)?;
         combine(&mut gradients)?;
         (gradients, None)
     };
@@ -281,7 +287,7 @@ impl Variables for Vec<Tensor> {
         let mut backward = Backward::new(&watch, &alongside[0], origin, &name)?;
         backward.across_ranks(&|_| false)?;
         if !needs_scale(self, &backward.tape) {
-            return Ok((result, backward.sweep(0)?));
+            return Ok((result, backward.sweep(None)?));
         }
         let (wide, _) = backward.scaled(LossScale::default(), &alongside, &mut |_| Ok(()))?;
         let gradients = wide.iter().zip(self).map(|(wide, variable)| wide.cast(variable.dtype()));

@@ -44,7 +44,7 @@ pub use formula::{Action, Array, ArrayId, Axis, Fault, Formula, Pace, Statement}
 pub use groups::Groups;
 pub use integer::Sum;
 pub use lower::{Form, describe_backward};
-pub use mask::{Mask, demand, outside, wide_parts};
+pub use mask::{Mask, boundaries, demand, outside, wide_parts};
 pub use primitive::Primitive;
 pub use reads::{inlining, replacing_reads};
 pub use recurrence::Sweep;

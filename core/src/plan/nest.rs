@@ -22,6 +22,8 @@ pub mod position {
     pub const STEP: usize = BLOCK + MOST_DIMS;
     /// The first that a target's own code may give a meaning.
     pub const FREE: usize = STEP + 1;
+    /// The current stretch of a march. It comes after all of those.
+    pub const STRETCH: usize = 120;
 }
 
 /// One thing that a nest stores.

@@ -7,12 +7,14 @@ use crate::index::{Expr, Exprs, Interval};
 use crate::ir::{LoopKind, Space, Stmt, Var};
 use crate::lower::writer::Writer;
 use crate::plan::CACHE_LINE;
-use crate::plan::cpu::work::{Ahead, Interior, LANE, Lanes, Masked, VECTOR, VectorNest};
+use crate::plan::cpu::work::{Ahead, Interior, LANE, Lanes, Masked, Skip, VECTOR, VectorNest};
 use crate::plan::nest::{Loop, Nest, Role, Write};
 
 /// `check` has the status and the code through which a check reports.
 pub fn write(writer: &mut Writer, planned: &VectorNest, check: Option<(Var, Var)>) {
-    let VectorNest { nest, masked, interior, overruns, lanes, restarts, ahead } = planned;
+    let VectorNest { copies, nest, masked, interior, skips, overruns, lanes, restarts, ahead } =
+        planned;
+    copies.iter().for_each(|copy| writer.scoped(|writer| write(writer, copy, None)));
     let variants = masked.iter().flat_map(|masked| masked.within.iter().chain([&masked.beyond]));
     let variants = variants.chain(interior.iter().map(|it| &it.nest));
     let roots = variants.chain([nest]).flat_map(Nest::roots).collect();
@@ -21,6 +23,7 @@ pub fn write(writer: &mut Writer, planned: &VectorNest, check: Option<(Var, Var)
         nest,
         masked,
         interior,
+        skips,
         overruns: *overruns,
         roots,
         lanes,
@@ -36,6 +39,7 @@ struct NestWriter<'a> {
     nest: &'a Nest,
     masked: Option<&'a Masked>,
     interior: Option<&'a Interior>,
+    skips: &'a [Skip],
     overruns: bool,
     roots: Vec<Expr>,
     lanes: Option<&'a Lanes>,
@@ -95,6 +99,18 @@ impl NestWriter<'_> {
 
     /// `block` is set if the vectors run along a kept loop.
     fn folded_loops(
+        &self,
+        writer: &mut Writer,
+        loops: &[Loop],
+        block: Option<&Block<'_>>,
+        totals: &Accumulators,
+    ) {
+        let tests = self.skips.iter().filter(|skip| skip.loops == loops.len());
+        let counts = writer.exprs.all(tests.map(|skip| skip.unless));
+        writer.provided(counts, |writer| self.terms(writer, loops, block, totals));
+    }
+
+    fn terms(
         &self,
         writer: &mut Writer,
         loops: &[Loop],

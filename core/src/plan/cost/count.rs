@@ -48,8 +48,12 @@ pub fn count(model: &Model, sketch: &Sketch, tiling: &Tiling) -> Work {
             before.is_some_and(|it| it.kind == Kind::Map && it.points() == profile.points());
         nest += usize::from(!joins || profile.kind == Kind::Product);
         let (points, depth) = (lens.iter().product::<f64>(), profile.along(lens, Role::Folded));
+        let mut visited = lens.clone();
+        if let Some(axis) = profile.skipping {
+            visited[axis] = (lens[axis] / profile.groups as f64).max(1.0);
+        }
         for (access, &array) in profile.accesses().zip(&sketch.numbers[at]) {
-            let (footprint, own) = (walked(model, profile, access, lens), &mut touched[array]);
+            let (footprint, own) = (walked(model, profile, access, &visited), &mut touched[array]);
             let is_read = !std::ptr::eq(access, &profile.write);
             own.nests += f64::from(std::mem::replace(&mut own.latest, nest) != nest);
             if bytes(footprint) > bytes(own.footprint) {

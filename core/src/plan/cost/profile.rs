@@ -154,6 +154,8 @@ pub struct Profile {
     pub is_masked: bool,
     /// A product over groups of rows skips all terms but one in so many.
     pub groups: usize,
+    /// The folded axis along which it skips them.
+    pub skipping: Option<usize>,
     /// Whether its last extent is known only at launch.
     pub has_open_rows: bool,
     pub reads: Vec<Access>,
@@ -227,6 +229,9 @@ impl Profile {
             })
         });
         let groups = product.and_then(|it| it.groups).map_or(1, |it| domain[it.groups]);
+        let skipping = product.and_then(|it| {
+            [it.groups?.groups, it.groups?.rows].into_iter().find(|&axis| it.depth.contains(axis))
+        });
         let (outer, kind) = (outer.collect(), kind(statement, product));
 
         let has_open_rows =
@@ -255,6 +260,7 @@ impl Profile {
             work,
             is_masked,
             groups,
+            skipping,
             has_open_rows,
             reads,
             write,

@@ -11,8 +11,10 @@ mod pack;
 mod product;
 mod product_tilings;
 mod recurrence;
+mod repeats;
 mod reuse;
 mod rows_ahead;
+mod skips;
 mod stream;
 pub(super) mod tilings;
 mod transpose;
@@ -29,7 +31,7 @@ use super::machine::Cpu;
 use super::nest::{Nest, Role};
 use super::schedule::Method;
 use super::stages::stage;
-use super::stages::stage::{Stage, Storage, Tiled};
+use super::stages::stage::{March, Stage, Storage, Tiled};
 use super::walk;
 use crate::index::ArrayId;
 use ahead::Prefetcher;
@@ -109,6 +111,10 @@ fn tasks(
             Some((_, is_first)) => vec![Work::When(is_first, work)],
             None => work,
         });
+    }
+    for March { stages, stretches } in &tiled.marches {
+        let work = body[stages.clone()].iter_mut().flat_map(std::mem::take).collect();
+        body[stages.start] = vec![Work::Loops(vec![stretches.clone()], work)];
     }
     Tasks { tiled, body, width: cpu.unit.lanes(), interleaves, streamed, aliases }
 }

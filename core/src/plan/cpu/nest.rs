@@ -3,7 +3,7 @@
 use super::context::Context;
 use super::loops::arrangements;
 use super::work::{Ahead, Interior, LANE, Lanes, Masked, VectorNest, Work};
-use super::{rows_ahead, window};
+use super::{repeats, rows_ahead, skips, window};
 use crate::base::{Kind, ReduceOp};
 use crate::index::{Exprs, stride_along};
 use crate::plan::nest::{Nest, Role};
@@ -33,6 +33,13 @@ pub fn vectorized(
     let (exprs, chooser) = (&mut context.formula.exprs, &mut *context.chooser);
     let options = arrangements(exprs, nest, width);
     let (mut nest, vector) = chooser.pick(&loops, options, |(nest, vector)| show(nest, *vector));
+    let copies = vector
+        .filter(|_| nest.only_if.is_none())
+        .map(|vector| repeats::copy_gathers(context, &mut nest, vector));
+    let copies = Vec::from_iter(
+        copies.into_iter().flatten().map(|copy| vectorized(context, copy, &[], false)),
+    );
+    let (exprs, chooser) = (&mut context.formula.exprs, &mut *context.chooser);
     if let Some(sliding) = window::sliding_loops(exprs, &nest, vector).filter(|_| !nest.is_pinned) {
         let results = chooser.number(
             &window,
@@ -54,6 +61,7 @@ pub fn vectorized(
         );
     }
     let restarts = break_up_long_sums(exprs, &mut nest, vector, width * abreast);
+    let skips = vector.map_or_else(Vec::new, |vector| skips::take(exprs, &mut nest, vector));
     let mut interior = vector.and_then(|vector| Interior::of(exprs, &nest, vector));
     let lanes = nest.loops.iter().position(|range| Some(range.position) == vector).map(|which| {
         let lanes = Lanes::new(exprs, &nest.loops.remove(which), width, abreast);
@@ -69,7 +77,7 @@ pub fn vectorized(
     let has_end = lanes.as_ref().is_some_and(|it| !it.range.is_multiple_of(width * it.abreast));
     let interior = interior.filter(|_| has_end && masked.is_none());
     let ahead = rows_ahead::offsets(exprs, &nest, ahead);
-    VectorNest { nest, lanes, masked, interior, overruns, restarts, ahead }
+    VectorNest { copies, nest, lanes, masked, interior, skips, overruns, restarts, ahead }
 }
 
 fn is_innermost(nest: &Nest, vector: Option<usize>) -> bool {

@@ -58,9 +58,20 @@ fn choose_depth(context: &mut Context<'_, '_>, product: &Product) -> usize {
             periods.iter().map(|&it| exprs.most(it)).rfind(|&it| it <= deepest).unwrap_or(16);
         depth.div_ceil(depth.div_ceil(deepest)).next_multiple_of(unit)
     };
+    let deepest =
+        product.groups.map_or(deepest, |groups| deepest.min(of_one_group(exprs, product, groups)));
     let options = [deepest, DEEPEST, DEEPEST / 2, 2 * DEEPEST, DEEPEST / 4].map(even);
     let least = depth.div_ceil(LONGEST_RUN).min(options[0]);
     context.chooser.number(&context.name("depth"), options.into(), least..=MOST_TERMS)
+}
+
+/// A depth at which most blocks lie within one of the `groups`, so that the others can skip them.
+fn of_one_group(exprs: &Exprs, product: &Product, groups: usize) -> usize {
+    const SHALLOWEST: usize = 16;
+    match periods(exprs, &[product.counts], &product.depth).last() {
+        Some(&turn) => SHALLOWEST.next_multiple_of(exprs.most(turn)),
+        None => (product.depth.longest() / groups / 2).max(2 * SHALLOWEST),
+    }
 }
 
 /// Cuts the depth into blocks of at most `deepest` steps: the loop over the blocks, the loop over one, and what the

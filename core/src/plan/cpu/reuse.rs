@@ -43,6 +43,7 @@ pub fn tiles_in_place(tiled: &Tiled, is_invariant: &[bool]) -> Vec<(ArrayId, Arr
     let is_fresh = |at: usize| {
         tiled.walks.repeated.contains(&at)
             && !is_invariant[at]
+            && tiled.marches.iter().all(|march| !march.stages.contains(&at))
             && !matches!(stages[at], Stage::Nest(Nest { only_if: Some(_), .. }))
     };
     let mut pairs: Vec<(ArrayId, ArrayId)> = Vec::new();

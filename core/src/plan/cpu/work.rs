@@ -38,10 +38,13 @@ pub enum Work {
 
 /// A nest whose vector loop has been taken out of its list of loops.
 pub struct VectorNest {
+    /// What fills the tiles that only it reads.
+    pub copies: Vec<Self>,
     pub nest: Nest,
     pub lanes: Option<Lanes>,
     pub masked: Option<Masked>,
     pub interior: Option<Interior>,
+    pub skips: Vec<Skip>,
     /// Whether the last vector of a run is stored whole, with zeros past the end.
     pub overruns: bool,
     /// The positions of the loops whose every iteration starts new accumulators.
@@ -83,6 +86,12 @@ pub struct Masked {
     pub beyond: Nest,
     /// The nest without its tests of the mask.
     pub within: Option<Nest>,
+}
+
+/// The innermost `loops` of a fold add nothing, and are skipped, unless a test holds.
+pub struct Skip {
+    pub unless: Expr,
+    pub loops: usize,
 }
 
 /// The first `len` steps of a vector loop, and the nest without the tests that they all pass.

@@ -12,6 +12,7 @@ impl Stager<'_> {
             buffer: array,
             fixed: formula.exprs.int(0),
             strides: formula.exprs.strides(&formula.arrays[array].extents),
+            ring: None,
         }
     }
 
@@ -36,11 +37,11 @@ impl Stager<'_> {
                 }
             }
         }
-        Address { buffer, fixed, strides }
+        Address { buffer, fixed, strides, ring: None }
     }
 
-    /// A row-major tile, whose rows are padded if a product might read it.
-    pub(super) fn plain_tile(&mut self, target: ArrayId, spans: &[Span]) -> Address {
+    /// The kept spans, as the axes of a tile.
+    pub(super) fn in_memory_order<'s>(&self, spans: &'s [Span]) -> Vec<&'s Span> {
         let mut kept: Vec<_> = spans.iter().filter(|span| span.role != Role::Folded).collect();
         // Vectors will run along a dimension that is contiguous in memory, as in a softmax of columns.
         let is_contiguous = |span: &Span| {
@@ -50,13 +51,20 @@ impl Stager<'_> {
         if self.analysis.contractions.iter().all(Option::is_none) {
             kept.sort_by_key(|span| is_contiguous(span));
         }
+        kept
+    }
+
+    /// A row-major tile, whose rows are padded if a product might read it.
+    pub(super) fn plain_tile(&mut self, target: ArrayId, spans: &[Span]) -> Address {
+        let (kept, ring) = (self.in_memory_order(spans), self.ring_of(target));
         let has_product = self.analysis.contractions.iter().any(Option::is_some);
         let exprs = &mut self.analysis.formula.exprs;
         // Rows that follow each other with no gap can be one loop.
         let is_dense = self.may_shrink && !has_product;
-        let extent = |span: &&Span| match is_dense {
-            true => span.range.extent(exprs),
-            false => exprs.int(span.range.longest() as i64),
+        let extent = |span: &&Span| match ring {
+            Some((axis, size)) if span.axis == Some(axis) => exprs.int(size as i64),
+            _ if is_dense => span.range.extent(exprs),
+            _ => exprs.int(span.range.longest() as i64),
         };
         let mut shape = Vec::from_iter(kept.iter().map(extent));
         if let [_, .., row] = &mut shape[..]
@@ -66,7 +74,7 @@ impl Stager<'_> {
         }
         let len = shape.iter().map(|&extent| exprs.most(extent)).product();
         let layout = Vec::from_iter(kept.into_iter().zip(exprs.strides(&shape)));
-        self.tile_address(target, &layout, len)
+        Address { ring, ..self.tile_address(target, &layout, len) }
     }
 
     pub(super) fn offset(&mut self, address: &Address, indices: &[Expr]) -> Expr {
@@ -106,6 +114,10 @@ fn masked_load(exprs: &mut Exprs, condition: Expr, load: Expr, otherwise: Expr) 
 }
 
 fn offset_in(exprs: &mut Exprs, address: &Address, indices: &[Expr]) -> Expr {
-    let offset = exprs.offset(indices, &address.strides);
+    let mut indices = indices.to_vec();
+    if let Some((axis, size)) = address.ring {
+        indices[axis] = exprs.remainder(indices[axis], size as i64);
+    }
+    let offset = exprs.offset(&indices, &address.strides);
     exprs.add(offset, address.fixed)
 }

@@ -22,7 +22,7 @@ impl Stager<'_> {
             earlier.writes().iter().any(|buffer| reads.contains(buffer))
                 || earlier.reads(exprs).into_iter().any(is_clobbered)
         };
-        let first = self.stages.iter().rposition(must_follow).unwrap_or(0);
+        let first = self.stages.iter().rposition(must_follow).unwrap_or(0).max(self.first_open);
         for earlier in &mut self.stages[first..] {
             if let Stage::Nest(host) = earlier
                 && absorb(exprs, host, &nest)

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod joined;
+mod march;
 mod masked;
 mod merge;
 mod product;
@@ -17,7 +18,7 @@ use super::nest::{Nest, Role, Write};
 use super::tiling::Tiling;
 use super::walk::{Walks, is_pinned};
 use crate::base::ReduceOp;
-use crate::index::Action;
+use crate::index::{Action, Statement};
 use stage::{Stage, Storage, Tiled};
 use stager::Stager;
 
@@ -51,6 +52,9 @@ pub(super) fn stage<'a>(
         walks: Vec::new(),
         opening: Vec::new(),
         closing: Vec::new(),
+        marches: Vec::new(),
+        marching: None,
+        first_open: 0,
     };
     for (arrays, storage) in
         [(&kernel.formula.inputs, Storage::Input), (&kernel.formula.outputs, Storage::Output)]
@@ -63,14 +67,22 @@ pub(super) fn stage<'a>(
     for &(output, input) in &kernel.in_place {
         input.into_iter().for_each(|input| stager.storage[input] = Storage::Overwritten(output));
     }
-    (0..kernel.formula.statements.len()).for_each(|statement| stager.statement(statement));
+    let statements = Vec::from_iter(0..kernel.formula.statements.len());
+    // A march reorders statements, which an overwrite or a walk forbids. A GPU's threads share out each nest.
+    match adding_width.is_some()
+        && kernel.in_place.is_empty()
+        && !kernel.formula.statements.iter().any(Statement::is_walk)
+    {
+        true => stager.in_marches(&statements),
+        false => statements.into_iter().for_each(|statement| stager.statement(statement)),
+    }
     let repeated = stager.opening.len()..stager.opening.len() + stager.stages.len();
     stager.stages.splice(..0, std::mem::take(&mut stager.opening));
     stager.stages.append(&mut stager.closing);
     stager.drop_unread_tiles();
-    let Stager { analysis, tiling, cuts, stages, storage, partials, walks, .. } = stager;
+    let Stager { analysis, tiling, cuts, stages, storage, partials, walks, marches, .. } = stager;
     let walks = Walks { nested: walks, repeated };
-    Tiled { formula: analysis.formula, tiling, cuts, stages, storage, partials, walks }
+    Tiled { formula: analysis.formula, tiling, cuts, stages, storage, partials, walks, marches }
 }
 
 impl Stager<'_> {
@@ -139,6 +151,7 @@ impl Stager<'_> {
         }
         let coordinates = self.coordinates(position, &spans);
         nest.substitute(&mut self.analysis.formula.exprs, &coordinates);
+        self.confine(position, &spans, &mut nest);
         if matches!(statement.action, Action::Scatter { .. } | Action::Tally) {
             self.stages.push(Stage::Nest(nest))
         } else {

@@ -54,6 +54,7 @@ impl Stager<'_> {
             self.counted(statement.target, Vanishing { live, elsewhere, partner }, &loops)
         });
 
+        let groups = contraction.groups.map(|_| self.analysis.sketch.statements[position].groups);
         let product_into = |result, is_padded, row_stride, start, adds| {
             let [batch, rows, columns, depth] = [&batch, &rows, &columns, &depth].map(Loop::clone);
             Product {
@@ -70,6 +71,7 @@ impl Stager<'_> {
                 adds,
                 needed,
                 counts,
+                groups,
             }
         };
         let (exprs, target) = (&mut self.analysis.formula.exprs, statement.target);

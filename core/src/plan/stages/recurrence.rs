@@ -3,7 +3,7 @@
 use super::stage::{Stage, Storage};
 use super::stager::{Address, Span, Stager};
 use crate::base::{DType, strides};
-use crate::index::{Expr, Memo, Statement, Sweep, with_residue};
+use crate::index::{Memo, Statement, Sweep, with_residue};
 use crate::plan::nest::{Loop, Nest, Role, Write};
 
 impl Stager<'_> {
@@ -38,6 +38,7 @@ impl Stager<'_> {
             }
         }
         nest.substitute(&mut formula.exprs, &coordinates);
+        self.confine(position, spans, &mut nest);
         self.stages.push(Stage::Nest(nest));
     }
 
@@ -64,26 +65,21 @@ impl Stager<'_> {
         let ring = ordered[0].axis.filter(|_| ordered.len() == 1).map(|axis| {
             let steps = formula.steps_of(statement).into_iter().filter_map(|steps| steps[axis]);
             // A neighbour may still need the residue that a point would replace.
-            let spare = i64::from(!nest.abreast.is_empty());
-            (axis, steps.map(i64::abs).max().unwrap_or(1).clamp(1, length as i64) + spare)
+            let spare = usize::from(!nest.abreast.is_empty());
+            (axis, steps.map(i64::abs).max().unwrap_or(1).clamp(1, length as i64) as usize + spare)
         });
+        let spans = self.in_memory_order(spans);
         let shape = Vec::from_iter(spans.iter().map(|span| match ring {
-            Some((axis, size)) if span.axis == Some(axis) => size as usize,
+            Some((axis, size)) if span.axis == Some(axis) => size,
             _ => span.range.longest(),
         }));
-        let layout = Vec::from_iter(spans.iter().zip(strides(&shape)));
-        let residues = self.tile_address(target, &layout, shape.iter().product());
-        let place = |stager: &mut Self, indices: &[Expr]| {
-            let mut indices = indices.to_vec();
-            if let Some((axis, size)) = ring {
-                indices[axis] = stager.analysis.formula.exprs.remainder(indices[axis], size);
-            }
-            stager.offset(&residues, &indices)
-        };
+        let layout = Vec::from_iter(spans.into_iter().zip(strides(&shape)));
+        let residues =
+            Address { ring, ..self.tile_address(target, &layout, shape.iter().product()) };
         let mut of_reads = Memo::default();
         for (array, indices) in self.analysis.formula.exprs.loads(&[statement.value]) {
             if array == target {
-                let offsets = [self.offset(address, &indices), place(self, &indices)];
+                let offsets = [self.offset(address, &indices), self.offset(&residues, &indices)];
                 let formula = &mut self.analysis.formula;
                 let exists = formula.inside(target, &indices);
                 let read = formula.exprs.load(address.buffer, DType::F32, &[offsets[0], exists]);
@@ -93,7 +89,7 @@ impl Stager<'_> {
             }
         }
         let vars = self.analysis.formula.vars(&statement.axes);
-        let (offset, exprs) = (place(self, &vars), &mut self.analysis.formula.exprs);
+        let (offset, exprs) = (self.offset(&residues, &vars), &mut self.analysis.formula.exprs);
         let own = nest.writes[0].value;
         let Some((value, residue)) = with_residue(exprs, own, |read| of_reads.get(&read).copied())
         else {

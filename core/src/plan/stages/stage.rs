@@ -1,5 +1,7 @@
 //! What a block does with one tile.
 
+use std::ops::Range;
+
 use crate::base::{IdVec, ReduceOp};
 use crate::index::{ArrayId, Expr, Exprs, Formula, Size};
 use crate::plan::nest::{Loop, Nest};
@@ -58,6 +60,8 @@ pub struct Product {
     pub needed: Expr,
     /// A term where this is false adds nothing, so it may be skipped.
     pub counts: Expr,
+    /// If ranges from data make groups, how many. Only one counts for each row.
+    pub groups: Option<usize>,
 }
 
 /// What memory stands behind a buffer.
@@ -85,6 +89,12 @@ pub struct Partial {
     pub count: Expr,
 }
 
+/// Stages that run once for each stretch of a recurrence.
+pub struct March {
+    pub stages: Range<usize>,
+    pub stretches: Loop,
+}
+
 /// What one block does with each of its tiles.
 pub struct Tiled {
     /// Has the expressions, and an array for each buffer.
@@ -96,6 +106,7 @@ pub struct Tiled {
     pub storage: IdVec<ArrayId, Storage>,
     pub partials: Vec<Partial>,
     pub walks: Walks,
+    pub marches: Vec<March>,
 }
 
 impl Tiled {

@@ -1,6 +1,7 @@
 //! The state of staging, and each statement's loops over a tile.
 
-use super::stage::{Partial, Stage, Storage};
+use super::march::Marching;
+use super::stage::{March, Partial, Stage, Storage};
 use crate::base::{BinaryOp, IdVec};
 use crate::index::{Action, ArrayId, Expr};
 use crate::plan::analysis::Analysis;
@@ -15,6 +16,8 @@ pub struct Address {
     pub fixed: Expr,
     /// 0 along a tiled axis of a tile, for which `fixed` accounts.
     pub strides: Vec<Expr>,
+    /// An axis along which only so many steps are kept, each in place of an earlier one.
+    pub ring: Option<(usize, usize)>,
 }
 
 /// One of a statement's loops over the current tile, and its axes that the loop stands for.
@@ -45,6 +48,10 @@ pub struct Stager<'a> {
     /// What comes before the walks, and what follows all statements.
     pub opening: Vec<Stage>,
     pub closing: Vec<Stage>,
+    pub marches: Vec<March>,
+    pub marching: Option<Marching>,
+    /// The first stage that may take on more work.
+    pub first_open: usize,
 }
 
 impl Stager<'_> {

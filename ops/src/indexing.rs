@@ -102,10 +102,14 @@ impl Compose for ScatterAdd {
     fn compose(&self) -> Result<Tensor> {
         let x = covered(&self.x, "x", &self.ids, Some(self.x.axis(self.axis)?))?;
         let src = covered(&self.src, "src", &self.ids, None)?;
-        let as_rows = |x: &Tensor| x.move_axis(self.axis, -1);
-        let mut y = RowScatterAdd::new(&as_rows(&x)?, &as_rows(&self.ids)?, &as_rows(&src)?)
+        let axis = self.x.axis(self.axis)?;
+        let around = |x: &Tensor| {
+            let (before, after) = x.shape().split_at(axis);
+            x.reshape(&[before.iter().product(), after[0], after[1..].iter().product()])
+        };
+        let mut y = MiddleScatterAdd::new(&around(&x)?, &around(&self.ids)?, &around(&src)?)
             .apply()?
-            .move_axis(-1, self.axis)?;
+            .reshape(x.shape())?;
         // Put back what the ids do not cover, one axis at a time.
         for (axis, &whole) in self.x.shape().iter().enumerate() {
             if y.shape()[axis] < whole {
@@ -118,19 +122,19 @@ impl Compose for ScatterAdd {
     }
 }
 
-/// Adds elements into a copy of each row: the formula of `ScatterAdd`.
+/// Adds elements into a copy, along the middle axis: the formula of `ScatterAdd`.
 #[op_task(forward {
-    y[.., n] = x[.., n];
-    y[.., ids[.., k]] += src[.., k];
+    y[r, n, w] = x[r, n, w];
+    y[r, ids[r, k, w], w] += src[r, k, w];
 })]
-struct RowScatterAdd {
-    #[input([.., N], any)]
+struct MiddleScatterAdd {
+    #[input([R, N, W], any)]
     x: Tensor,
-    #[input([.., K], int)]
+    #[input([R, K, W], int)]
     ids: Tensor,
-    #[input([.., K], any)]
+    #[input([R, K, W], any)]
     src: Tensor,
-    #[output([.., N], any)]
+    #[output([R, N, W], any)]
     y: Tensor,
 }
 

@@ -1,6 +1,7 @@
 //! A sum of products costs what its best spelling does, and large temporaries are not stored.
 
 use optask::__private::middle::{Gpu, Machine, Planning, Plans, with_planning};
+use optask::ops::{LayerNorm, RmsNorm};
 use optask::prelude::*;
 use optask::profile::dry_run;
 
@@ -183,6 +184,70 @@ fn several_products_and_computed_operands_are_matrix_products_both_ways() {
     agree_on(&x, |x| Ok(vec![blended[0](x)?]));
 }
 
+operator!(Distances(a[N, K], s[K]) -> [N, N] { y[i, j] = sqrt(sum(|k| powi(a[i, k] * s[k] - a[j, k] * s[k], 2))); });
+operator!(TwoMasked(g[K], a[N, K], b[N, K]) -> [N, N] {
+    y[i, j] = sum(|k| g[k] * (if a[i, k] > 0.0 { a[i, k] * b[j, k] } else { 0.0 } + if a[j, k] > 0.0 { b[i, k] * a[j, k] } else { 0.0 }));
+});
+
+#[test]
+fn taking_sums_apart_neither_cancels_nor_hides_a_nan() {
+    let (a, s) = ((tensor(&[128, 64], 0) + 300.0).unwrap(), Tensor::full(&[64], 1.5f32).unwrap());
+    let (points, found) = (a.to_vec::<f32>().unwrap(), Distances::new(&a, &s).apply().unwrap());
+    let distance = |at: usize| {
+        let gaps = (0..64).map(|k| 1.5 * (points[at / 128 * 64 + k] - points[at % 128 * 64 + k]));
+        gaps.map(|gap| gap * gap).sum::<f32>().sqrt()
+    };
+    let (found, expected) =
+        (found.to_vec::<f32>().unwrap(), Vec::from_iter((0..128 * 128).map(distance)));
+    assert_close("distances", &found, &expected, 2e-5);
+
+    let mut g = crate::normal(&[33], 1);
+    g[3] = f32::NAN;
+    let (g, a, b) =
+        (Tensor::from_slice(&g, &[33]).unwrap(), tensor(&[128, 33], 2), tensor(&[128, 33], 3));
+    let found = TwoMasked::new(&g, &a, &b).apply().unwrap().to_vec::<f32>().unwrap();
+    assert!(found.iter().all(|value| value.is_nan()));
+}
+
+operator!(HalfMean(x[N, K]) -> [N] { y[n] = 0.5 * mean(|k| x[n, k]); });
+
+#[test]
+fn large_sums_keep_the_factors_that_hold_them_in_range() -> Result<()> {
+    let full = |value: f32| Tensor::from_slice(&vec![value; 1 << 20], &[256, 4096]);
+    let half = HalfMean::new(&full(2e38)?).apply()?.to_vec::<f32>()?;
+    assert_close(
+        "half a mean",
+        &Vec::from_iter(half.iter().map(|it| it / 1e38)),
+        &[1.0; 256],
+        2e-5,
+    );
+    let normed = RmsNorm::new(&full(1e-30)?, &Tensor::ones(&[4096])?).eps(0.0).apply()?;
+    assert_close("a norm", &normed.to_vec::<f32>()?[..8], &[1.0; 8], 2e-5);
+
+    let (gain, w) = (tensor(&[1024], 1), tensor(&[8, 1024], 2));
+    let (_, gradient) = value_and_grad(&(tensor(&[1024, 1024], 0) * 3e35)?, |x| {
+        let y = LayerNorm::new(x).gain(&gain).apply()?.linear(&w, None)?;
+        (&y * &y)?.sum()
+    })?;
+    assert!(gradient.to_vec::<f32>()?.iter().all(|value| value.is_finite()));
+    Ok(())
+}
+
+operator!(EveryOther(x[N, K], w[O, J]) -> [N, O] { y[n, o] = sum(|j| x[n, 4 * j + 1] * w[o, j]); });
+
+#[test]
+fn the_gradient_of_a_strided_read_is_summed_only_where_it_reads() {
+    let own: Function = |x| EveryOther::new(&x[0], &x[1]).apply();
+    let plain =
+        cost(CPU, || inputs(&[&[1024, 512], &[2048, 512]], None), |x| x[0].linear(&x[1], None));
+    let strided = cost(CPU, || inputs(&[&[1024, 2048], &[2048, 512]], None), own);
+    assert!(strided.0 <= 1.5 * plain.0, "{strided:?} and {plain:?}");
+    agree(&[&[9, 31], &[17, 8]], own);
+}
+
+operator!(UpsampleByGather(x[N, C, T], w[C, O, R]) -> [N, O, 4 * T + R - 4] {
+    y[n, o, t] = sum(|c, r| if (t - r) % 4 == 0 { x[n, c, (t - r) / 4].or(0.0) * w[c, o, r] } else { 0.0 });
+});
 operator!(Upsample(x[N, C, T], w[C, O, R]) -> [N, O, 4 * T + R - 4] { y[n, o, 4 * t + r] += x[n, c, t] * w[c, o, r]; });
 operator!(Downsample(x[N, O, T], w[C, O, R]) -> [N, C, (T - R) / 4 + 1] {
     y[n, c, t] = sum(|o, r| x[n, o, 4 * t + r] * w[c, o, r]);
@@ -201,6 +266,9 @@ fn a_transposed_convolution_costs_what_a_convolution_does() {
         assert!(own.0 <= 1.5 * plain.0, "{own:?} and {plain:?}");
     }
     agree(&[&[2, 5, 9], &[5, 6, 7]], up);
+    let gather: Function = |x| UpsampleByGather::new(&x[0], &x[1]).apply();
+    costs_like(&[&[4, 256, 500], &[256, 128, 16]], None, gather, up);
+    agree(&[&[2, 5, 9], &[5, 6, 7]], gather);
 }
 
 operator!(ByOffsets(x[N, K], w[E, O, K]; starts[E + 1]) -> [N, O] {
@@ -238,6 +306,22 @@ fn experts_cost_one_product_however_they_are_chosen() {
             assert!(own.1 < weights + 2.0 * products * dense.1, "{at}: {own:?} and {dense:?}");
         }
     }
+}
+
+operator!(Adapted(x[N, K], down[A, R, K], up[A, O, R]; ids[N]) -> [N, O] {
+    y[n, o] = sum(|r, k| x[n, k] * down[ids[n], r, k] * up[ids[n], o, r]);
+});
+
+#[test]
+fn narrow_weights_cost_the_same_for_any_number_of_groups() {
+    let adapted: Function = |x| Adapted::new(&x[0], &x[1], &x[2], &x[3]).apply();
+    let [few, many] = [8, 64].map(|groups| {
+        let shapes: [&[usize]; 3] = [&[8192, 1024], &[groups, 16, 1024], &[groups, 1024, 16]];
+        cost(CPU, || inputs(&shapes, Some((&[8192], groups))), adapted).0
+    });
+    assert!(many < 1.5 * few, "{few} and {many}");
+    let x = inputs(&[&[67, 33], &[3, 5, 33], &[3, 17, 5]], Some((&[67], 3))).unwrap();
+    agree_on(&x, |x| Ok(vec![adapted(x)?]));
 }
 
 #[test]

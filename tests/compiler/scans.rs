@@ -189,3 +189,68 @@ fn a_recurrence_gets_a_free_axis_last_unless_its_layout_is_fixed() {
     let text = String::from_iter(kernels.iter().map(KernelRecord::formula));
     assert!(text.contains("light[g, p] = ") && !text.contains("light[p, g]"), "{text}");
 }
+
+/// Its readers take a state at their own step, sum over the steps, or look back.
+#[op_task(forward {
+    let state[t, d, e] = sigmoid(k[t, d]) * state[t - 2, d, e].or(0.0) + k[t, d] * v[t, e];
+    let later[t, d, e] = 0.5 * later[t + 1, d, e].or(0.0) + a[e, d] * v[t, e];
+    let most[d, e] = max(|t| later[t, d, e]);
+    y[t, e] = sum(|d| k[t, d] * state[t, d, e] + later[t - 1, d, e].or(0.0) * most[d, e]);
+})]
+struct States {
+    #[input([T, D])]
+    k: Tensor,
+    #[input([T, E])]
+    v: Tensor,
+    #[input([E, D])]
+    a: Tensor,
+    #[output([T, E])]
+    y: Tensor,
+}
+
+#[op_task(forward {
+    let state[t, d, e] = state[t - 1, d, e].or(0.0) + k[t, d] * v[t, e];
+    y[t, e] = sum(|d| k[t, d] * state[t, d, e]);
+})]
+struct LinearAttention {
+    #[input([T, D])]
+    k: Tensor,
+    #[input([T, E])]
+    v: Tensor,
+    #[output([T, E])]
+    y: Tensor,
+}
+
+#[test]
+fn a_state_that_is_read_step_by_step_takes_the_memory_of_a_few_steps() {
+    agree(&[&[271, 9], &[271, 19], &[19, 9]], |x| States::new(&x[0], &x[1], &x[2]).apply());
+    let attend = |x: &[Tensor]| LinearAttention::new(&x[0], &x[1]).apply();
+    agree(&[&[271, 9], &[271, 19]], attend);
+
+    let step = || {
+        let inputs = [Tensor::randn(&[4096, 64])?, Tensor::randn(&[4096, 64])?];
+        optask::eval(&inputs)?;
+        optask::eval(&both_ways(&inputs, |x| Ok(vec![attend(x)?]))?)
+    };
+    let tensor_bytes = 4096 * 64 * 4;
+    assert!(Device::Cpu.scope(|| dry_run(step)).unwrap().1.peak_bytes() < 16 * tensor_bytes);
+}
+
+#[op_task(forward { y[t] = y[t - 1].or(0.0) + x[t]; })]
+struct RunningSum {
+    #[input([T])]
+    x: Tensor,
+    #[output([T])]
+    y: Tensor,
+}
+
+#[test]
+fn a_long_running_sum_never_moves_against_a_term() {
+    let mut x = normal(&[2500], 0);
+    x.iter_mut().for_each(|term| *term = term.max(0.0));
+    let y = RunningSum::new(&Tensor::from_slice(&x, &[2500]).unwrap()).apply().unwrap();
+    let y = y.to_vec::<f32>().unwrap();
+    assert!((1..2500).all(|t| if x[t] == 0.0 { y[t] == y[t - 1] } else { y[t] >= y[t - 1] }));
+    let total = x.iter().map(|&term| f64::from(term)).sum::<f64>() as f32;
+    assert_close("the total", &y[2499..], &[total], 2e-5);
+}

@@ -273,6 +273,9 @@ impl Tape {
         indices: &[Expr],
         adjoint: Adjoint,
     ) {
+        if let Some((over, indices, sums)) = self.summed_apart(statement, array, indices, adjoint) {
+            return self.reverse_read(&over, array, &indices, sums);
+        }
         let (formula, shares) = (&mut self.formula, &mut self.shares[array]);
         let Some(solution) =
             solve(&mut formula.exprs, &statement.axes, indices, &formula.arrays[array].extents)
@@ -298,6 +301,47 @@ impl Tape {
             let name = format!("{}.part", gradient_name(&formula.arrays[array].name));
             formula.sum_at_each(&name, &solution.axes, indices.len(), guard, value)
         });
+    }
+
+    /// Where a read skips elements of `array` by a stride, as `x[2 * k]` does, first sums its adjoint over the axes that it does not
+    /// depend on. A gather would sum for every element. Gives the same read in a statement without those axes.
+    fn summed_apart(
+        &mut self,
+        statement: &Statement,
+        array: ArrayId,
+        indices: &[Expr],
+        Adjoint { guard, value }: Adjoint,
+    ) -> Option<(Statement, Vec<Expr>, Adjoint)> {
+        let formula = &mut self.formula;
+        let own = formula.exprs.vars_of(indices);
+        let others = VarSet::from_iter(0..statement.axes.len()).without(own);
+        let is_plain = indices.iter().all(|&index| formula.exprs.as_var(index).is_some());
+        if is_plain || !formula.exprs.vars(value).meets(others) || formula.exprs.reads_memory(guard)
+        {
+            return None;
+        }
+        let (kept, indices) = formula.over_only(&statement.axes, own.iter(), indices);
+        let exprs = &mut formula.exprs;
+        let readers = solve(exprs, &kept, &indices, &formula.arrays[array].extents)?;
+        let is_stride = |&test: &Expr| match *exprs.node(test) {
+            Node::Binary(BinaryOp::Eq, a, b) => {
+                [a, b].iter().any(|&it| exprs.as_division(BinaryOp::Rem, it).is_some())
+            }
+            _ => false,
+        };
+        if readers.axes.len() > indices.len()
+            || !exprs.conjuncts(readers.guard).iter().any(is_stride)
+        {
+            return None;
+        }
+        let order = own.iter().chain(others.iter());
+        let (axes, roots) = formula.over_only(&statement.axes, order, &[guard, value]);
+        let name = format!("{}.part", gradient_name(&formula.arrays[array].name));
+        let sums =
+            formula.reduce(&name, ReduceOp::Sum, axes, own.iter().count(), roots[0], roots[1]);
+        let adjoint =
+            Adjoint { guard: formula.exprs.bool(true), value: formula.load_in_place(sums) };
+        Some((Statement { axes: kept, ..statement.clone() }, indices, adjoint))
     }
 
     /// Another reduction over the same axes as `like`, read at the element that both define.

@@ -1,11 +1,14 @@
-//! Spares a contraction the elements that its readers mask away.
+//! Spares a contraction, or a dear map, the elements that its readers mask away.
 //!
 //! In the backward of causal attention, the gradient of the probabilities is only read where
 //! `j <= i`, though nothing in its own definition says so.
 
 use super::whole::Whole;
-use crate::index::{Contraction, demand};
+use crate::index::{Action, Contraction, Statement, demand};
 use crate::plan::cost::model::Model;
+
+/// The simple operations of an `exp`.
+const DEAR: usize = 12;
 
 pub fn guard_by_demand(Whole { formula, .. }: &mut Whole, _: &Model) {
     let mut readers = formula.arrays.map(|_| Vec::new());
@@ -13,12 +16,16 @@ pub fn guard_by_demand(Whole { formula, .. }: &mut Whole, _: &Model) {
     formula.outputs.iter().for_each(|&output| is_output[output] = true);
     for position in (0..formula.statements.len()).rev() {
         let target = formula.statements[position].target;
-        if !is_output[target] && Contraction::of(formula, position).is_some() {
-            let mut guard = formula.statements[position].guard;
-            for condition in demand(formula, target, &readers[target]) {
-                guard = formula.exprs.and(guard, condition);
+        let Statement { guard, value, ref action, .. } = formula.statements[position];
+        let is_dear_map = *action == Action::Define && formula.exprs.work(&[value]) >= DEAR;
+        if !is_output[target] && (is_dear_map || Contraction::of(formula, position).is_some()) {
+            let conditions = demand(formula, target, &readers[target]);
+            let (exprs, statement) = (&mut formula.exprs, &mut formula.statements[position]);
+            let needed = exprs.all([guard].into_iter().chain(conditions));
+            match is_dear_map {
+                true => statement.value = exprs.guarded(needed, value),
+                false => statement.guard = needed,
             }
-            formula.statements[position].guard = guard;
         }
         for array in formula.statements[position].reads(&formula.exprs) {
             readers[array].push(position);

@@ -8,6 +8,7 @@ mod channels;
 mod crowded;
 mod demand;
 mod layout;
+mod limits;
 mod narrow;
 mod phases;
 mod picks;
@@ -32,6 +33,7 @@ pub use wide::MOST_ARRAYS;
 /// The rules that reshape reductions. They come before fusion.
 pub const REDUCTIONS: &[Rule] = &[
     ("views", views::see_through_integer_views),
+    ("limits", limits::split_limits),
     ("flatten", products::flatten_grouped_sums),
     ("picks", picks::solve_picks),
     ("scatters", scatters::gather_scatters),
@@ -57,7 +59,7 @@ pub const PRODUCTS: &[Rule] = &[
 /// What a formula needs again if those have changed it.
 pub const UNROLL: Rule = ("unroll", unroll::unroll_short_reductions);
 
-/// The rules for recurrences, and for updates of windows. They come next.
+/// The rules for recurrences, and for updates of windows. They follow those for reductions.
 pub const SEQUENCES: &[Rule] = &[
     ("prefixes", recurrences::run_prefix_folds),
     ("chunks", recurrences::scan_in_chunks),

@@ -67,10 +67,8 @@ fn guard_by_strides(exprs: &mut Exprs, sum: &mut Statement) {
 /// Whether a long sum is no matrix product. With its phases as further rows, it may be one.
 fn needs_phases_as_rows(formula: &mut Formula, statement: &Statement) -> bool {
     const LONG: usize = 256;
-    formula.statements.push(statement.clone());
-    let contracts = Contraction::of(formula, formula.statements.len() - 1).is_some();
-    formula.statements.pop();
-    !contracts && formula.points(statement) >= LONG * formula.elements(statement.target)
+    Contraction::of_statement(formula, statement).is_none()
+        && formula.points(statement) >= LONG * formula.elements(statement.target)
 }
 
 fn outlasts(formula: &Formula, statement: &Statement, axis: usize, period: i64) -> bool {
@@ -87,9 +85,14 @@ fn strides(formula: &Formula, statement: &Statement) -> Vec<Stride> {
     let (exprs, rank) = (&formula.exprs, formula.rank(statement.target));
     let mut found: Vec<Stride> = Vec::new();
     if matches!(statement.action, Action::Reduce(_)) {
-        for stride in
+        for mut stride in
             exprs.conjuncts(statement.guard).into_iter().filter_map(|part| stride(exprs, part))
         {
+            if stride.kept >= rank {
+                let Stride { kept, folded, shift, period } = stride;
+                stride =
+                    Stride { kept: folded, folded: kept, shift: (period - shift) % period, period };
+            }
             let is_new =
                 |known: &Stride| known.kept != stride.kept && known.folded != stride.folded;
             let may_outlast =

@@ -88,12 +88,19 @@ fn expanded(
     {
         return None;
     }
-    for &axis in folded {
-        indices.push(formula.exprs.var(sum.axes.len(), axis.extent));
-        sum.axes.push(axis);
+    for (at, axis) in (sum.axes.len()..).zip(folded) {
+        indices.push(formula.exprs.var(at, axis.extent));
     }
-    let parts = factors(&mut formula.exprs, &own).into_iter();
-    Some(parts.map(|part| formula.exprs.substitute(part, &indices)).collect())
+    let exprs = &mut formula.exprs;
+    let (mut parts, known) = (factors(exprs, &own), factors(exprs, sum));
+    parts.iter_mut().for_each(|part| *part = exprs.substitute(*part, &indices));
+    // A further condition would hide a NaN of the other factors.
+    let is_condition = |part: &Expr| exprs.kind(*part) == Kind::Bool;
+    let is_alone = known.iter().all(|it| is_condition(it) || *it == part);
+    (is_alone || parts.iter().all(|it| !is_condition(it) || known.contains(it))).then(|| {
+        sum.axes.extend(folded);
+        parts
+    })
 }
 
 /// The condition `id == e`, which picks a group for each row.

@@ -26,8 +26,12 @@ pub use order::order_contractions;
 pub use search::gains_by_order;
 pub use terms::split_sums_of_products;
 
-use crate::base::{Kind, ReduceOp};
-use crate::index::{Action, Formula, Statement, VarSet};
+use std::ops::RangeInclusive;
+
+use rustc_hash::FxHashSet;
+
+use crate::base::{BinaryOp, Kind, ReduceOp, UnaryOp};
+use crate::index::{Action, Expr, Exprs, Formula, Node, Statement, VarSet};
 
 /// A sum of fewer points than this is cheap in any form.
 const FEWEST_POINTS: usize = 1 << 12;
@@ -36,6 +40,26 @@ fn is_long_sum(formula: &Formula, statement: &Statement) -> bool {
     statement.action == Action::Reduce(ReduceOp::Sum)
         && formula.exprs.kind(statement.value) == Kind::Float
         && formula.points(statement) >= FEWEST_POINTS
+        && !is_kept_in_range(&formula.exprs, statement.value)
+}
+
+/// Whether a product has a constant factor that is so large or small that it must stay where it was written.
+fn is_kept_in_range(exprs: &Exprs, product: Expr) -> bool {
+    const USUAL: RangeInclusive<f64> = 1e-9..=1e9;
+    let (mut open, mut seen) = (vec![product], FxHashSet::default());
+    while let Some(factor) = open.pop() {
+        match *exprs.node(factor) {
+            Node::Const(value) if value.float() != 0.0 && !USUAL.contains(&value.float().abs()) => {
+                return true;
+            }
+            Node::Binary(BinaryOp::Mul, a, b) | Node::Select { then: a, otherwise: b, .. } => {
+                open.extend([a, b].into_iter().filter(|&it| seen.insert(it)));
+            }
+            Node::Unary(UnaryOp::Neg, inner) => open.push(inner),
+            _ => {}
+        }
+    }
+    false
 }
 
 /// The axes that a reduction folds.

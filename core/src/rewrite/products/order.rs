@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::search::{LEAST_GAIN, Search, Set};
 use super::store::{Key, Piece, Store};
 use super::windows::Window;
-use super::{depth_of, is_long_sum, size};
+use super::{depth_of, is_grouped_product, is_long_sum, size};
 use crate::base::Kind;
 use crate::index::{Action, Expr, Formula, Statement, VarSet, combine, factors};
 use crate::plan::cost::model::Model;
@@ -88,12 +88,14 @@ impl<'a> Sum<'a> {
             store.find(formula, &piece).is_some()
         };
         let search = Search::new(formula, statement, core, (model, rounds), &windows, is_known);
-        if !is_apart && !search.pays() {
+        // The search does not know that most terms of a product over groups are skipped.
+        let pays = search.pays() && !is_grouped_product(formula, statement);
+        if !is_apart && !pays {
             return None;
         }
 
         let mut steps = Steps { formula, store, statement, windows: &windows, search: &search };
-        let halves = |steps: &mut Steps<'_, '_>| match search.pays() {
+        let halves = |steps: &mut Steps<'_, '_>| match pays {
             true => steps.halves(search.all()),
             false => (core.clone(), VarSet::default()),
         };

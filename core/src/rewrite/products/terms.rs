@@ -2,13 +2,15 @@
 //!
 //! `sum(|k| a[i, k] * b[k, j] - c[i, k] * d[k, j])` becomes two sums, and `g * x + g * y` becomes `g * (x + y)`.
 //! A product is rounded anyway, so summing it apart loses no more. The `a - b` of a distance would, and stays.
+//! So would a product of two sums, of which only one is taken apart.
 
-use super::search::{LEAST_GAIN, Search};
+use super::search::{LEAST_GAIN, Search, gains_by_order};
 use super::windows::Window;
 use super::{depth_of, is_long_sum};
 use crate::base::{BinaryOp, Kind, ReduceOp};
 use crate::index::{
-    Action, Expr, Exprs, Formula, Node, Statement, VarSet, combine, factors, factors_of,
+    Action, Contraction, Expr, Exprs, Formula, Node, Statement, VarSet, collect_factors, combine,
+    factors, factors_of,
 };
 use crate::plan::cost::model::Model;
 use crate::plan::cost::pairs::passing;
@@ -28,13 +30,23 @@ pub fn split_sums_of_products(Whole { formula, provenance, .. }: &mut Whole, mod
             let rounds = provenance[statement.target].rounds_to.is_some();
             let mut expander =
                 Expander { formula, sum: &statement, depth, model: (model, rounds), tries: 0 };
-            if let Some((_, terms)) = expander.better(&term) {
+            // Any other order of the factors could leave the range that the written one keeps to.
+            if let Some((_, terms)) = expander.better(&term, &[])
+                && terms.iter().any(|term| is_product(formula, &statement, term, model))
+            {
                 statement = as_sums(formula, &statement, &terms);
                 inherit(provenance, formula, statement.target);
             }
         }
         formula.statements.push(statement);
     }
+}
+
+/// Whether `sum` with only one `term` is a matrix product, or will become several.
+fn is_product(formula: &mut Formula, sum: &Statement, term: &[Expr], model: &Model) -> bool {
+    let (guard, value) = combine(&mut formula.exprs, term);
+    let sum = Statement { guard, value, ..sum.clone() };
+    Contraction::of_statement(formula, &sum).is_some() || gains_by_order(formula, &sum, model)
 }
 
 struct Expander<'a> {
@@ -54,11 +66,13 @@ impl Expander<'_> {
             + passing(self.model.0, bytes)
     }
 
-    /// Products that add up to `term` and take much less time, with that time.
-    fn better(&mut self, term: &[Expr]) -> Option<(f64, Vec<Term>)> {
+    /// Products that add up to `term` and take much less time, with that time. The factors that are `whole` stay so.
+    fn better(&mut self, term: &[Expr], whole: &[Expr]) -> Option<(f64, Vec<Term>)> {
         let exprs = &mut self.formula.exprs;
+        let is_alone = term.iter().filter(|&&it| is_variable(exprs, it)).count() == 1;
+        let open = (0..term.len()).filter(|&at| !whole.contains(&term[at]));
         let sums =
-            (0..term.len()).filter_map(|at| Some((at, summands(exprs, term[at], self.depth)?)));
+            open.filter_map(|at| Some((at, summands(exprs, term[at], self.depth, is_alone)?)));
         let (at, summands) = Vec::from_iter(sums).into_iter().max_by_key(|(at, _)| {
             self.formula.points_of(self.sum, self.formula.exprs.vars(term[*at]))
         })?;
@@ -72,7 +86,7 @@ impl Expander<'_> {
             let (mut time, mut terms) = (0.0, Vec::new());
             for term in candidate.into_iter().map(|own| [own, others.clone()].concat()) {
                 let (own, products) =
-                    self.better(&term).unwrap_or_else(|| (self.time(&term), vec![term]));
+                    self.better(&term, &others).unwrap_or_else(|| (self.time(&term), vec![term]));
                 time += own;
                 terms.extend(products);
             }
@@ -84,8 +98,13 @@ impl Expander<'_> {
     }
 }
 
-/// The products that `part` adds up or chooses between, if they may be summed apart.
-fn summands(exprs: &mut Exprs, part: Expr, depth: VarSet) -> Option<Vec<Term>> {
+fn is_variable(exprs: &Exprs, part: Expr) -> bool {
+    exprs.kind(part) == Kind::Float && exprs.as_const(part).is_none()
+}
+
+/// The products that `part` adds up or chooses between, if they may be summed apart. Where one of them is 0 by a
+/// condition, that `may_guard` the term unless it would hide another factor's NaN.
+fn summands(exprs: &mut Exprs, part: Expr, depth: VarSet, may_guard: bool) -> Option<Vec<Term>> {
     if exprs.kind(part) != Kind::Float {
         return None;
     }
@@ -99,17 +118,19 @@ fn summands(exprs: &mut Exprs, part: Expr, depth: VarSet) -> Option<Vec<Term>> {
     };
     let (mut terms, mut plain) = (Vec::new(), 0);
     for (side, extra) in [left, right].into_iter().zip(extras) {
-        let mut term = factors_of(exprs, side);
+        let mut term = Vec::new();
+        match may_guard {
+            true => term = factors_of(exprs, side),
+            false => collect_factors(exprs, side, &mut term),
+        }
         let varies = |it: &&Expr| exprs.kind(**it) == Kind::Float && exprs.vars(**it).meets(depth);
         let is_sum =
             |it: Expr| matches!(exprs.node(it), Node::Binary(BinaryOp::Add | BinaryOp::Sub, ..));
-        let is_variable =
-            |it: &&Expr| exprs.kind(**it) == Kind::Float && exprs.as_const(**it).is_none();
         let first = *term.iter().find(varies)?;
-        let is_alone = term.iter().filter(is_variable).count() == 1;
+        let is_alone = term.iter().filter(|&&it| is_variable(exprs, it)).count() == 1;
         let inner = (is_alone && is_sum(first)).then_some(first);
         term.extend(extra.map_or_else(Vec::new, |it| exprs.conjuncts(it)));
-        match inner.and_then(|sum| summands(exprs, sum, depth)) {
+        match inner.and_then(|sum| summands(exprs, sum, depth, may_guard)) {
             Some(inner) if terms.len() + inner.len() <= MOST_TRIES => {
                 term.retain(|&it| it != first);
                 terms.extend(inner.into_iter().map(|own| [own, term.clone()].concat()));

@@ -280,11 +280,7 @@ impl Walker<'_> {
     }
 
     fn product(&mut self, statement: &Statement) -> Option<Contraction> {
-        let formula = self.formula();
-        formula.statements.push(statement.clone());
-        let product = Contraction::of(formula, formula.statements.len() - 1);
-        formula.statements.pop();
-        product
+        Contraction::of_statement(self.formula(), statement)
     }
 
     /// Whether the statement, or a temporary that it computes, is a product in which rows share an operand, even

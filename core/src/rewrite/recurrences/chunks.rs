@@ -1,7 +1,8 @@
 //! Cuts a long recurrence that is linear in its state into chunks, where its other axes leave a GPU idle.
 //!
 //! All chunks first run side by side from a state of zero, and find the factor by which a state would pass
-//! through each. One step for each chunk then gives the true state at its end. From those, all run again.
+//! through each. One step for each chunk then gives the true state at its end. From those, all run again,
+//! unless the steps only add.
 //! That is four times the work, which a CPU's few cores do not win back.
 
 use rustc_hash::FxHashMap;
@@ -45,6 +46,8 @@ struct Scan {
     /// The steps of a chunk.
     length: usize,
     gain: Gain,
+    /// Whether each step only adds to the state.
+    is_sum: bool,
 }
 
 impl Scan {
@@ -66,7 +69,14 @@ impl Scan {
         }
         let length = count.isqrt().next_power_of_two();
         let gain = gain(&mut formula.exprs, statement.value, statement.target)?;
-        Some(Self { axis, is_reversed: step == 1, length, gain })
+        let (_, before) = formula
+            .exprs
+            .loads(&[statement.value])
+            .into_iter()
+            .find(|it| it.0 == statement.target)?;
+        let (exists, one) = (formula.inside(statement.target, &before), formula.exprs.float(1.0));
+        let is_sum = [one, formula.exprs.guarded(exists, one)].contains(&gain.factor);
+        Some(Self { axis, is_reversed: step == 1, length, gain, is_sum })
     }
 
     fn push(&self, formula: &mut Formula, statement: &Statement) {
@@ -78,11 +88,12 @@ impl Scan {
         chunks[axis] = Axis { name: "chunk", extent: formula.exprs.parts(extent, self.length) };
 
         let zero = formula.exprs.float(0.0);
-        let local = self.run(formula, statement, (&chunks, step), |_, _| zero);
+        let locals = self.run(formula, statement, (&chunks, step), |_, _| zero);
         let mut end = formula.vars(&chunks);
         end.insert(axis, last);
-        let local = formula.load(local, &end);
-        let through = self.through(formula, statement, (&chunks, step), &name);
+        let local = formula.load(locals, &end);
+        let through =
+            (!self.is_sum).then(|| self.through(formula, statement, (&chunks, step), &name));
 
         let ends = formula.declare(
             &format!("{name}.end"),
@@ -95,7 +106,10 @@ impl Scan {
         };
         let chunk = formula.vars(&chunks);
         let state = start(formula, chunk);
-        let value = through.after(&mut formula.exprs, state, local);
+        let value = match through {
+            Some(through) => through.after(&mut formula.exprs, state, local),
+            None => formula.exprs.add(state, local),
+        };
         formula.statements.push(Statement {
             target: ends,
             axes: chunks.clone(),
@@ -103,12 +117,23 @@ impl Scan {
             ..statement.clone()
         });
 
-        let states = self.run(formula, statement, (&chunks, step), start);
         let mut place = formula.vars(&statement.axes);
         let time = self.mirrored(&mut formula.exprs, place[axis], extent);
         place[axis] = formula.exprs.quotient(time, self.length as i64);
+        let chunk = place.clone();
         place.insert(axis, formula.exprs.remainder(time, self.length as i64));
-        let value = formula.load(states, &place);
+        let value = if self.is_sum {
+            let (own, totals) = (
+                formula.load(locals, &place),
+                [start(formula, chunk.clone()), formula.load(ends, &chunk)],
+            );
+            place[axis] = last;
+            let whole = formula.load(locals, &place);
+            joined(&mut formula.exprs, [own, whole], totals)
+        } else {
+            let states = self.run(formula, statement, (&chunks, step), start);
+            formula.load(states, &place)
+        };
         formula.statements.push(Statement { action: Action::Define, value, ..statement.clone() });
     }
 
@@ -194,6 +219,19 @@ impl Scan {
         );
         Through { log, sign }
     }
+}
+
+/// A running sum, from its `own` part of a chunk's `whole`, and the sums at that chunk's ends. The `end` has rounded
+/// differently, so the result stays on its own side of that, and never moves against the sign of a term.
+fn joined(exprs: &mut Exprs, [own, whole]: [Expr; 2], [start, end]: [Expr; 2]) -> Expr {
+    let rough = exprs.add(start, own);
+    let pairs = [[own, whole, end, rough], [whole, own, rough, end]];
+    let is_past = pairs.into_iter().fold(exprs.equal(own, whole), |any, [a, b, c, d]| {
+        let tests = [exprs.less(a, b), exprs.less(c, d)];
+        let both = exprs.all(tests);
+        exprs.or(any, both)
+    });
+    exprs.select(is_past, end, rough)
 }
 
 /// The product of a chunk's factors. As a sum of logarithms it cannot overflow, and is exact near 1.

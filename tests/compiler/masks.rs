@@ -142,3 +142,23 @@ fn long_rows_are_right_within_a_mask_across_its_edges_and_beyond() {
         WindowAttention::new(&x[0], &x[1], &x[2], 150).apply()
     });
 }
+
+#[op_task(forward {
+    let s[i, j] = sum(|d| x[i, d] * x[j, d]);
+    let moving[i: T, d] = mean(|j: max(i - 19, 0)..min(i + 3, T)| x[j, d]);
+    let near[i, d] = sum(|j| if abs(i - j) < 17 { s[i, j] * x[j, d] } else { 0.0 });
+    let blocked[i, d] = sum(|j| if i / 23 == j / 23 { exp(0.1 * s[i, j]) * x[j, d] } else { 0.0 });
+    y[i, d] = moving[i, d] + near[i, d] + blocked[i, d]
+        + sum(|j| if j <= i && (j < 4 || i - j < 20) { tanh(s[i, j]) * x[j, d] } else { 0.0 });
+})]
+struct Windows {
+    #[input([T, D])]
+    x: Tensor,
+    #[output([T, D])]
+    y: Tensor,
+}
+
+#[test]
+fn a_window_is_right_in_any_spelling() {
+    agree(&[&[107, 5]], |x| Windows::new(&x[0]).apply());
+}

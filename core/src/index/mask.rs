@@ -20,6 +20,15 @@ pub fn boundaries(exprs: &mut Exprs, roots: &[Expr]) -> Vec<Expr> {
         let slack = slack(exprs, one).map(|at| exprs.at_greatest_sizes(at));
         slack.is_some_and(|at| exprs.bounds(at).min < -NARROWEST)
     });
+    // So does a choice between such conditions, as in a window that also sees the first few positions.
+    for node in exprs.reachable(roots) {
+        if let Node::Binary(BinaryOp::Or, a, b) = *exprs.node(node)
+            && !exprs.reads_memory(node)
+            && [a, b].iter().all(|&side| exprs.conjuncts(side).iter().any(|it| found.contains(it)))
+        {
+            found.push(node);
+        }
+    }
     found.sort_unstable();
     found.dedup();
     found

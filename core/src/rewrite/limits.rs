@@ -1,7 +1,7 @@
-//! Spells `max(a, b) <= j` as two comparisons, each of which can be the edge of a mask. Likewise for `min`.
+//! Spells `max(a, b) <= j`, `abs(i - j) < w` and `i / b == j / b` as two comparisons each, which can be the edges of a mask.
 
 use super::whole::Whole;
-use crate::base::{BinaryOp, Kind};
+use crate::base::{BinaryOp, Kind, UnaryOp};
 use crate::index::{Expr, Exprs, Memo, Node};
 use crate::plan::cost::model::Model;
 
@@ -13,10 +13,27 @@ pub fn split_limits(Whole { formula, .. }: &mut Whole, _: &Model) {
                 Node::Binary(BinaryOp::Le, zero, slack) if exprs.as_int(zero) == Some(0) => {
                     both_sides(exprs, slack)
                 }
+                Node::Binary(BinaryOp::Eq, a, b) => in_one_block(exprs, [a, b]),
                 _ => None,
             })
         });
     }
+}
+
+/// That two quotients of indices are equal, as the ends of one's dividend.
+fn in_one_block(exprs: &mut Exprs, sides: [Expr; 2]) -> Option<Expr> {
+    let [first, second] = sides.map(|side| exprs.as_digit(BinaryOp::Div, side));
+    let ((block, (other, _)), (index, size)) = ((sides[0], first?), second?);
+    let (own, others) = (exprs.vars(index), exprs.vars(other));
+    let start = exprs.mul(block, size);
+    let end = exprs.add(start, size);
+    let is_plain = [index, start, end]
+        .iter()
+        .all(|&it| !exprs.reads_memory(it) && exprs.bounds(it).is_exact());
+    (is_plain && !own.is_empty() && !others.is_empty() && !own.meets(others)).then(|| {
+        let ends = [exprs.binary(BinaryOp::Le, start, index), exprs.less(index, end)];
+        exprs.all(ends)
+    })
 }
 
 /// `0 <= slack` as a conjunction, if `slack` is the lesser of two sums of indices.
@@ -28,7 +45,11 @@ fn both_sides(exprs: &mut Exprs, slack: Expr) -> Option<Expr> {
         return None;
     }
     let mut limits = exprs.as_sum(slack).terms.into_iter().filter_map(|(term, factor)| {
-        let Node::Binary(op, a, b) = *exprs.node(term) else { return None };
+        let (op, a, b) = match *exprs.node(term) {
+            Node::Binary(op, a, b) => (op, a, b),
+            Node::Unary(UnaryOp::Abs, a) => (BinaryOp::Max, a, exprs.linear(&[(a, -1)], 0)),
+            _ => return None,
+        };
         let is_lesser = op == if factor > 0 { BinaryOp::Min } else { BinaryOp::Max };
         (is_lesser && !exprs.vars(term).is_empty()).then_some((term, factor, [a, b]))
     });

@@ -5,6 +5,7 @@
 
 mod assemble;
 mod channels;
+mod counts;
 mod crowded;
 mod demand;
 mod layout;
@@ -34,6 +35,7 @@ pub use wide::MOST_ARRAYS;
 pub const REDUCTIONS: &[Rule] = &[
     ("views", views::see_through_integer_views),
     ("limits", limits::split_limits),
+    ("counts", counts::count_by_ends),
     ("flatten", products::flatten_grouped_sums),
     ("picks", picks::solve_picks),
     ("scatters", scatters::gather_scatters),

@@ -84,10 +84,10 @@ impl Sweep<'_> {
         const MOST_WINDOWS: usize = 8;
         let windows = self.windows.remove(&port).unwrap_or_default();
         let updates = self.updates.remove(&port).unwrap_or_default();
-        if let ([update], []) = (&updates[..], &self.shares[port][..])
+        if let ([update], [] | [_]) = (&updates[..], &self.shares[port][..])
             && update.is_small_with(&windows)
         {
-            return shares::patch(update, &windows).map(Some);
+            return shares::patch(update, &windows, self.shares[port].pop()).map(Some);
         }
         for Window { application, gradient, .. } in updates {
             self.apply_backward(&application, &[Some(port), None, None], &[Some(gradient)])?;

@@ -32,9 +32,9 @@ impl Window {
     }
 }
 
-/// The gradient of a value that only an `update` and some `windows` read. It is that of the update's result,
+/// The gradient of a value that an `update` and some `windows` read, with any share of the `whole`. It is that of the update's result,
 /// changed in place, so a chain of updates costs what its windows do.
-pub fn patch(update: &Window, windows: &[Window]) -> Result<Arc<Value>> {
+pub fn patch(update: &Window, windows: &[Window], whole: Option<Arc<Value>>) -> Result<Arc<Value>> {
     let (part, origin) = (&update.application.operands[2], update.application.origin);
     let zeros = Value::zeros(part.ty.clone(), update.gradient.device, origin)?;
     let mut total = update.replace(update.gradient.clone(), zeros)?;
@@ -46,7 +46,9 @@ pub fn patch(update: &Window, windows: &[Window]) -> Result<Arc<Value>> {
         let sum = Value::primitive(Primitive::Total, smallvec![so_far, gradient.clone()], origin)?;
         total = window.replace(total, sum)?;
     }
-    Ok(total)
+    let Some(whole) = whole else { return Ok(total) };
+    let operands = smallvec![total, update.application.operands[1].clone(), whole];
+    Value::primitive(Primitive::Place { moving: Shape::new(), adds: true }, operands, origin)
 }
 
 /// The sum, taken in f32 and in place, of some shares of a value. There is at least one.

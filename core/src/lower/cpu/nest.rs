@@ -68,7 +68,25 @@ impl NestWriter<'_> {
         self.interior.map_or(lanes.range.len, |interior| interior.len)
     }
 
+    /// Runs `body`, which has `loops`, unless it is skipped. A nest that folds skips only those that are `folded`.
+    fn unless_skipped(
+        &self,
+        writer: &mut Writer,
+        loops: &[Loop],
+        folded: bool,
+        body: impl FnOnce(&mut Writer),
+    ) {
+        let applies = folded == self.nest.folds().next().is_some();
+        let tests = self.skips.iter().filter(|skip| applies && skip.loops == loops.len());
+        let counts = writer.exprs.all(tests.map(|skip| skip.unless));
+        writer.provided(counts, body);
+    }
+
     fn kept_loops(&self, writer: &mut Writer, loops: &[Loop]) {
+        self.unless_skipped(writer, loops, false, |writer| self.results(writer, loops));
+    }
+
+    fn results(&self, writer: &mut Writer, loops: &[Loop]) {
         writer.hoist(&self.roots);
         match (loops.split_first(), self.lanes_with(Role::Kept)) {
             (Some((range, inner)), _) if range.role != Role::Folded => {
@@ -105,9 +123,7 @@ impl NestWriter<'_> {
         block: Option<&Block<'_>>,
         totals: &Accumulators,
     ) {
-        let tests = self.skips.iter().filter(|skip| skip.loops == loops.len());
-        let counts = writer.exprs.all(tests.map(|skip| skip.unless));
-        writer.provided(counts, |writer| self.terms(writer, loops, block, totals));
+        self.unless_skipped(writer, loops, true, |writer| self.terms(writer, loops, block, totals));
     }
 
     fn terms(

@@ -1,4 +1,4 @@
-//! Finds the terms of a fold that a test of indices leaves out for all lanes at once, as `j < length[b]` does.
+//! Finds the terms and the stores that a test of indices leaves out in all lanes at once, as `j < length[b]` does.
 
 use super::work::Skip;
 use crate::base::Kind;
@@ -8,6 +8,9 @@ use crate::plan::nest::{Loop, Nest, Role, Write};
 /// Takes those tests out of `nest`, whose vectors run along the loop at `vector`.
 pub fn take(exprs: &mut Exprs, nest: &mut Nest, vector: usize) -> Vec<Skip> {
     let mut tests = |write: &Write| {
+        if write.fold.is_none() {
+            return exprs.conjuncts(write.valid);
+        }
         let Node::Select { condition, otherwise, .. } = *exprs.node(write.value) else {
             return Vec::new();
         };
@@ -29,11 +32,16 @@ pub fn take(exprs: &mut Exprs, nest: &mut Nest, vector: usize) -> Vec<Skip> {
             continue;
         }
         let loops = nest.loops.iter().filter(|range| range.position != vector);
-        let is_inner = |it: &&Loop| it.role == Role::Folded && !vars.contains(it.position);
+        let folds = nest.folds().next().is_some();
+        let is_inner =
+            |it: &&Loop| (it.role == Role::Folded || !folds) && !vars.contains(it.position);
         skips.push(Skip { unless: test, loops: loops.rev().take_while(is_inner).count() });
         let fails = exprs.not(test);
         for write in &mut nest.writes {
             write.value = outside(exprs, &[write.value], fails)[0];
+            if write.fold.is_none() {
+                write.valid = outside(exprs, &[write.valid], fails)[0];
+            }
         }
     }
     skips

@@ -88,7 +88,7 @@ pub struct Masked {
     pub within: Option<Nest>,
 }
 
-/// The innermost `loops` of a fold add nothing, and are skipped, unless a test holds.
+/// The innermost `loops` change nothing, and are skipped, unless a test holds.
 pub struct Skip {
     pub unless: Expr,
     pub loops: usize,

@@ -18,7 +18,7 @@ use super::nest::{Nest, Role, Write};
 use super::tiling::Tiling;
 use super::walk::{Walks, is_pinned};
 use crate::base::ReduceOp;
-use crate::index::{Action, Statement};
+use crate::index::{Action, Node, Statement};
 use stage::{Stage, Storage, Tiled};
 use stager::Stager;
 
@@ -112,7 +112,20 @@ impl Stager<'_> {
                 let offset = self.offset(&address, &indices);
                 let exprs = &mut self.analysis.formula.exprs;
                 let merge = adds.then(|| (ReduceOp::Sum, exprs.bool(true)));
-                nest.writes.push(Write { merge, ..Write::plain(exprs, target, offset, value) });
+                let (valid, value) = match *exprs.node(value) {
+                    Node::Select { condition, then, otherwise }
+                        if adds
+                            && exprs.as_const(otherwise).is_some_and(|it| it.float() == 0.0) =>
+                    {
+                        (condition, then)
+                    }
+                    _ => (guard, value),
+                };
+                nest.writes.push(Write {
+                    valid,
+                    merge,
+                    ..Write::plain(exprs, target, offset, value)
+                });
             }
             Action::Check(_) => nest.check = Some((guard, value)),
             Action::Scatter { base, ref indices } => {

@@ -96,10 +96,13 @@ fn tiles_in_global_memory() {
 fn scatters_and_recurrences() {
     let edges = [[257, 33, 17], [512, 64, 32], [300, 50, 24]];
     let tables = edges.map(|[count, rows, width]| [[rows, width], [count, width]]);
-    one_program(F32, &["_fill(", "_clear("], tables, |x| {
-        x[0].scatter_add(0, &ids(x[1].shape(), x[0].shape()[0])?, &x[1])
-    });
-    one_program(F32, &["_fill("], tables, |x| {
+    let scatter = |x: &[Tensor]| x[0].scatter_add(0, &ids(x[1].shape(), x[0].shape()[0])?, &x[1]);
+    // These are sorted. Many values for a few bins are added in place.
+    one_program(F32, &[], tables, scatter);
+    let crowded =
+        [[8193, 17], [16384, 32], [9000, 24]].map(|[count, rows]| [[rows, 1], [count, 1]]);
+    one_program(F32, &["_fill(", "_clear("], crowded, scatter);
+    one_program(F32, &[], tables, |x| {
         x[0].index_select(0, &ids(&x[1].shape()[..1], x[0].shape()[0])?)? * &x[1]
     });
     let sequences = edges.map(|[steps, rows, _]| [[rows, steps]; 2]);
@@ -109,7 +112,7 @@ fn scatters_and_recurrences() {
 #[test]
 #[ignore = "needs sim/run"]
 fn library_calls() {
-    let sizes = [[9, 17, 33, 16], [16, 32, 64, 5], [12, 20, 47, 9]];
+    let sizes = [[9, 17, 33, 16], [16, 32, 64, 9], [12, 20, 47, 11]];
     let batched = sizes.map(|[batch, m, k, n]| [[batch, m, k], [batch, n, k]]);
     let last_two = sizes.map(|[batch, m, k, n]| [[batch, m, k], [2, n, k]]);
     let biased = sizes.map(|[batch, m, ..]| [[batch, m, 16], [24, 16, 0], [24, 0, 0]]);
@@ -151,7 +154,7 @@ fn generated_products() {
     let deep = [[33, 1025, 16], [64, 2048, 5], [49, 1281, 9]].map(|[m, k, n]| [[m, k], [k, n]]);
     one_program(LARGE_F32, &["_combine0("], deep, flipped);
     one_program(LARGE_F16, &["mma"], deep, flipped);
-    let images = [[5, 17, 16], [7, 32, 5], [6, 20, 11]];
+    let images = [[5, 17, 16], [7, 32, 9], [6, 20, 11]];
     let images = images.map(|[batch, height, width]| [[batch, 3, height, width], [8, 3, 3, 3]]);
     for kind in [F32, BF16] {
         one_program(kind, &[], images, |x| Conv2d::new(&x[0], &x[1]).pad([1, 1]).apply());
@@ -161,7 +164,7 @@ fn generated_products() {
 #[test]
 #[ignore = "needs sim/run"]
 fn passes_with_a_running_maximum() {
-    let sizes = [[65, 129, 5], [128, 256, 16], [70, 192, 8], [97, 193, 9]];
+    let sizes = [[65, 129, 9], [128, 256, 16], [70, 192, 12], [97, 193, 13]];
     let calls = sizes.map(|[queries, keys, width]| {
         [[1, 2, queries, width], [1, 2, keys, width], [1, 2, keys, width]]
     });
@@ -174,13 +177,13 @@ fn sweeps_over_any_lengths_batch_heads_and_width() {
     let shapes = |[batch, heads, queries, keys, width]: [usize; 5]| {
         [queries, keys, keys].map(|length| [batch, heads, length, width])
     };
-    let lengths = [[65, 129, 5], [128, 192, 16], [127, 193, 8], [80, 256, 9]];
+    let lengths = [[65, 129, 10], [128, 192, 16], [127, 193, 12], [80, 256, 9]];
     let lengths = lengths.map(|[queries, keys, width]| shapes([1, 2, queries, keys, width]));
     one_program(LARGE_F16, &["_sweep(", "_again("], lengths, causal);
-    let batches = [[5, 5], [6, 7], [8, 10]].map(|[batch, heads]| shapes([batch, heads, 17, 40, 4]));
+    let batches = [[5, 5], [6, 7], [8, 6]].map(|[batch, heads]| shapes([batch, heads, 17, 40, 5]));
     one_program(LARGE_F16, &["_sweep(", "_again("], batches, causal);
     // Heads share their keys, so a sweep of the backward goes through several, and blocks share it.
-    let grouped = [[5, 513], [9, 640], [6, 1024]];
+    let grouped = [[5, 513], [8, 640], [6, 1024]];
     let grouped = grouped.map(|[heads, rows]| [[1, heads, rows, 8], [1, 1, 77, 8], [1, 1, 77, 8]]);
     one_program(LARGE_F16, &["_sweep(", "_combine0("], grouped, |x| {
         Attention::new(&x[0], &x[1], &x[2]).apply()

@@ -176,8 +176,8 @@ fn many_small_weights_are_not_lost_beside_a_large_one() {
         Tensor::from_slice(&values, &[1, 1, KEYS, width])
     };
     let y = on_gpu(|| {
-        let q = Tensor::ones(&[1, 1, 192, 2])?.cast(DType::F16)?;
-        let y = Attention::new(&q, &first(SCORE, 2)?, &first(1.0, 1)?).scale(1.0).apply()?;
+        let q = Tensor::ones(&[1, 1, 192, 5])?.cast(DType::F16)?;
+        let y = Attention::new(&q, &first(SCORE, 5)?, &first(1.0, 1)?).scale(1.0).apply()?;
         assert_is_swept(&y);
         y.cast(DType::F32)?.to_vec::<f32>()
     });

@@ -177,9 +177,10 @@ fn sweeps_over_any_lengths_batch_heads_and_width() {
     let shapes = |[batch, heads, queries, keys, width]: [usize; 5]| {
         [queries, keys, keys].map(|length| [batch, heads, length, width])
     };
-    let lengths = [[65, 129, 10], [128, 192, 16], [127, 193, 12], [80, 256, 9]];
-    let lengths = lengths.map(|[queries, keys, width]| shapes([1, 2, queries, keys, width]));
-    one_program(LARGE_F16, &["_sweep(", "_again("], lengths, causal);
+    for lengths in [[[65, 129, 5], [127, 193, 8]], [[128, 192, 16], [80, 256, 9]]] {
+        let lengths = lengths.map(|[queries, keys, width]| shapes([1, 2, queries, keys, width]));
+        one_program(LARGE_F16, &["_sweep(", "_again("], lengths, causal);
+    }
     let batches = [[5, 5], [6, 7], [8, 6]].map(|[batch, heads]| shapes([batch, heads, 17, 40, 5]));
     one_program(LARGE_F16, &["_sweep(", "_again("], batches, causal);
     // Heads share their keys, so a sweep of the backward goes through several, and blocks share it.

@@ -125,6 +125,9 @@ fn links(facts: &Facts) -> (Vec<Link<'_>>, Vec<Link<'_>>) {
     let (mut flows, mut siblings) = (Vec::new(), Vec::new());
     let mut latest: IdVec<ArrayId, Vec<(usize, &Access)>> = facts.producers.map(|_| Vec::new());
     for (statement, profile) in facts.profiles.iter().enumerate() {
+        siblings.extend(
+            statement.checked_sub(1).and_then(|before| same_terms(facts, [before, statement])),
+        );
         for read in &profile.reads {
             let (second, producer) = ((statement, read), facts.producers[read.array]);
             flows
@@ -140,6 +143,20 @@ fn links(facts: &Facts) -> (Vec<Link<'_>>, Vec<Link<'_>>) {
         }
     }
     (flows, siblings)
+}
+
+/// A link between two reductions that read the same elements many times over, as the sums of one mean may.
+fn same_terms(facts: &Facts, statements: [usize; 2]) -> Option<Link<'_>> {
+    let [first, second] = statements.map(|at| &*facts.profiles[at]);
+    let pairs = || first.reads.iter().zip(&second.reads);
+    let are_alike = [first.kind, second.kind] == [Kind::Reduction; 2]
+        && (&first.domain, first.reads.len()) == (&second.domain, second.reads.len())
+        && pairs().all(|(a, b)| {
+            a.array == b.array && a.steps == b.steps && 2 * a.elements <= first.points()
+        });
+    let (a, b) =
+        pairs().filter(|_| are_alike).max_by_key(|(read, _)| read.axes.iter().flatten().count())?;
+    Some(Link { first: (statements[0], a), second: (statements[1], b) })
 }
 
 /// A group of one, which shares every axis that can be cut into independent tiles.

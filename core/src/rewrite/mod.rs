@@ -4,6 +4,7 @@
 //! are only statements: no rule knows where one operator ends and the next begins.
 
 mod assemble;
+mod chains;
 mod channels;
 mod counts;
 mod crowded;
@@ -43,6 +44,7 @@ pub const REDUCTIONS: &[Rule] = &[
     ("ranges", ragged::walk_ranges),
     ("pins", pins::drop_pinned_axes),
     ("phases", phases::split_phases),
+    ("chains", chains::join_chained_scatters),
     ("buckets", ragged::bucket_scatters),
     ("crowded", crowded::split_crowded_scatters),
     ("quotients", quotients::move_divisions),

@@ -3,6 +3,7 @@
 
 mod contractions;
 mod fusion;
+mod ids;
 mod masks;
 mod plans;
 mod products;

@@ -274,7 +274,12 @@ const AT_ANY_SIZE: [&str; 4] = [
 
 #[test]
 fn estimated_time_and_memory_grow_with_the_entries() {
-    for (text, machine) in AT_ANY_SIZE.into_iter().flat_map(|text| [(text, CPU), (text, GPU)]) {
+    AT_ANY_SIZE.into_iter().for_each(assert_grows_with_the_entries);
+}
+
+/// `text` has the sizes of [`AT_ANY_SIZE`].
+pub fn assert_grows_with_the_entries(text: &str) {
+    for machine in [CPU, GPU] {
         // Both are beyond the caches.
         let [few, many] = [1 << 19, 1 << 21].map(|rows: usize| {
             let sizes = [("R", rows), ("S", rows + 1), ("P", 16 * rows)];

@@ -19,7 +19,7 @@ pub fn parsed(text: &str) -> Whole {
     Whole::of(formula, forward)
 }
 
-fn rewritten(rule: &str, machine: Machine, text: &str) -> String {
+pub fn rewritten(rule: &str, machine: Machine, text: &str) -> String {
     let rules = REDUCTIONS.iter().chain(PRODUCTS).chain(READS).chain([&INLINE]);
     let mut whole = parsed(text);
     whole

@@ -9,6 +9,7 @@ mod channels;
 mod counts;
 mod crowded;
 mod demand;
+mod fill;
 mod layout;
 mod limits;
 mod narrow;
@@ -38,6 +39,7 @@ pub const REDUCTIONS: &[Rule] = &[
     ("limits", limits::split_limits),
     ("counts", counts::count_by_ends),
     ("flatten", products::flatten_grouped_sums),
+    ("keys", ragged::fold_by_keys),
     ("picks", picks::solve_picks),
     ("scatters", scatters::gather_scatters),
     ("groups", products::group_scatters),

@@ -1,84 +1,182 @@
-//! Solves a sum's condition that an index equals a value from data, as in `sum(|n| if row[n] == s { x[n] } else { 0.0 })`.
+//! Solves a fold's condition that an index equals a value from data, as in `sum(|n| if row[n] == s { x[n] } else { 0.0 })`.
 //!
-//! A sum over that index has one term. A sum that keeps it is a scatter.
+//! A fold over that index has one term. A sum that keeps it is a scatter, and any other fold is left
+//! [to a sort](super::ragged::bucket_scatters).
 
-use super::whole::Whole;
-use crate::base::{BinaryOp, Kind, ReduceOp};
-use crate::index::{Action, Expr, Formula, Node, Statement, VarSet, outside};
+use rustc_hash::FxHashMap;
+
+use super::fill::{self, folded_axes};
+use super::whole::{Whole, inherit};
+use crate::base::{BinaryOp, Kind, ReduceOp, Scalar};
+use crate::index::{Action, ArrayId, Expr, Formula, Node, Statement, VarSet, inlining, outside};
 use crate::plan::cost::model::Model;
 
 /// Along a shorter axis, the tests cost less than a gather or a scatter.
 const SHORTEST: usize = 16;
 
-pub fn solve_picks(Whole { formula, .. }: &mut Whole, _: &Model) {
-    for position in 0..formula.statements.len() {
-        while let Some(solved) = solved(formula, &formula.statements[position].clone()) {
-            formula.statements[position] = solved;
+/// A larger definition is not written into its readers.
+const MOST_NODES: usize = 128;
+
+/// A condition, its axis and the value from data.
+type Pick = (Expr, usize, Expr);
+
+pub fn solve_picks(Whole { formula, provenance, .. }: &mut Whole, _: &Model) {
+    // The definitions that such a condition spreads over every pair, as it does a one-hot code.
+    let mut masks = FxHashMap::<ArrayId, Statement>::default();
+    for statement in std::mem::take(&mut formula.statements) {
+        let mut open = statement.clone();
+        if !masks.is_empty() {
+            for mask in statement.reads(&formula.exprs).iter().filter_map(|it| masks.get(it)) {
+                open.map_roots(inlining(&mut formula.exprs, &formula.arrays, mask));
+            }
         }
+        if open.action == Action::Define
+            && !picks(formula, &open).is_empty()
+            && formula.exprs.reachable(&[open.value]).len() <= MOST_NODES
+        {
+            masks.insert(open.target, open.clone());
+        }
+        let parts = without_fill(formula, &open)
+            .map(|parts| Vec::from_iter(parts.into_iter().map(|part| solved(formula, part))));
+        formula.statements.extend(parts.unwrap_or_else(|| vec![statement]));
+        inherit(provenance, formula, open.target);
+    }
+    if !masks.is_empty() {
+        formula.remove_dead_statements();
     }
 }
 
-fn solved(formula: &mut Formula, sum: &Statement) -> Option<Statement> {
-    if sum.action != Action::Reduce(ReduceOp::Sum) {
-        return None;
+/// A fold that keeps an index which a condition picks, as a scatter that would fold the same values.
+pub fn as_scatter(formula: &mut Formula, fold: &Statement) -> Option<Statement> {
+    let Action::Reduce(op) = fold.action else { return None };
+    let mut scatter = fold.clone();
+    while let Some(&pick) = deciding(formula, &scatter, op).first() {
+        scatter = picked(formula, &scatter, pick);
     }
-    let nodes = formula.exprs.reachable(&sum.roots());
-    let found = nodes.into_iter().find_map(|node| pick(formula, sum, node))?;
-    Some(picked(formula, sum, found))
+    matches!(scatter.action, Action::Scatter { .. }).then_some(scatter)
 }
 
-/// `sum` without the `axis` that `condition` sets to `key`.
-pub fn picked(
-    formula: &mut Formula,
-    sum: &Statement,
-    (condition, axis, key): (Expr, usize, Expr),
-) -> Statement {
-    let rank = formula.rank(sum.target);
-    let (mut vars, exprs) = (formula.vars(&sum.axes), &mut formula.exprs);
+fn solved(formula: &mut Formula, mut fold: Statement) -> Statement {
+    let rank = formula.rank(fold.target);
+    while let Some(op) = fold_of(&fold)
+        && let picks = deciding(formula, &fold, op)
+        && let Some(&pick) = picks.iter().find(|pick| op == ReduceOp::Sum || pick.1 >= rank)
+    {
+        fold = picked(formula, &fold, pick);
+    }
+    fold
+}
+
+/// Statements that do the work of `fold`, in which it has nothing where some pick fails.
+fn without_fill(formula: &mut Formula, fold: &Statement) -> Option<Vec<Statement>> {
+    let op = fold_of(fold)?;
+    let rests = rests(formula, fold, op);
+    if rests.iter().any(|&(_, rest)| is_nothing(formula, op, rest)) {
+        return Some(vec![fold.clone()]);
+    }
+    let folded = matches!(fold.action, Action::Reduce(_)).then(|| folded_axes(formula, fold))?;
+    let &(_, fill) = rests.iter().find(|&&(_, rest)| !formula.exprs.vars(rest).meets(folded))?;
+    match op {
+        ReduceOp::Sum if formula.exprs.kind(fill) == Kind::Int => {
+            Some(fill::out_of_integer_sum(formula, fold, fill).into())
+        }
+        ReduceOp::Max | ReduceOp::Min => {
+            let mask = formula.exprs.all(rests.iter().filter(|it| it.1 == fill).map(|it| it.0.0));
+            Some(fill::out_of_extreme(formula, (fold, op), mask, fill).into())
+        }
+        _ => None,
+    }
+}
+
+/// `fold` without the `axis` that `condition` sets to `key`.
+pub fn picked(formula: &mut Formula, fold: &Statement, (condition, axis, key): Pick) -> Statement {
+    let rank = formula.rank(fold.target);
+    let (mut vars, exprs) = (formula.vars(&fold.axes), &mut formula.exprs);
     vars[axis] = key;
-    let (fails, exists) = (exprs.not(condition), exprs.in_range(key, sum.axes[axis].extent));
-    let mut roots = outside(exprs, &[sum.guard, sum.value], fails);
+    let (fails, exists) = (exprs.not(condition), exprs.in_range(key, fold.axes[axis].extent));
+    let mut roots = outside(exprs, &fold.roots(), fails);
     roots.iter_mut().for_each(|root| *root = exprs.substitute(*root, &vars));
     roots[0] = exprs.and(exists, roots[0]);
-    roots.extend(&vars[..rank]);
+    if let Action::Reduce(_) = fold.action {
+        roots.extend(&vars[..rank]);
+    }
     let (axes, roots) =
-        formula.over_only(&sum.axes, (0..sum.axes.len()).filter(|&it| it != axis), &roots);
-    let (action, guard, value) = match () {
-        () if axis < rank => {
-            (Action::Scatter { base: None, indices: roots[2..].into() }, roots[0], roots[1])
+        formula.over_only(&fold.axes, (0..fold.axes.len()).filter(|&it| it != axis), &roots);
+    let action = match fold.action {
+        Action::Scatter { base, .. } => Action::Scatter { base, indices: roots[2..].into() },
+        _ if axis < rank => Action::Scatter { base: None, indices: roots[2..].into() },
+        Action::Reduce(op) if axes.len() == rank => {
+            let term = term(formula, op, roots[0], roots[1]);
+            return fill::result(formula, fold, term);
         }
-        () if axes.len() > rank => (sum.action.clone(), roots[0], roots[1]),
-        () => (Action::Define, formula.exprs.bool(true), formula.exprs.guarded(roots[0], roots[1])),
+        _ => fold.action.clone(),
     };
-    Statement { target: sum.target, axes, action, guard, value }
+    Statement { target: fold.target, axes, action, guard: roots[0], value: roots[1] }
 }
 
-/// If `node` tests such a condition: the condition, its axis and the value from data.
-fn pick(formula: &mut Formula, sum: &Statement, node: Expr) -> Option<(Expr, usize, Expr)> {
-    let (folded, exprs) =
-        (VarSet::from_iter(formula.rank(sum.target)..sum.axes.len()), &mut formula.exprs);
+fn fold_of(statement: &Statement) -> Option<ReduceOp> {
+    match statement.action {
+        Action::Reduce(op) => Some(op),
+        Action::Scatter { .. } => Some(ReduceOp::Sum),
+        _ => None,
+    }
+}
+
+fn term(formula: &mut Formula, op: ReduceOp, guard: Expr, value: Expr) -> Expr {
+    let identity = formula.exprs.constant(op.identity(formula.exprs.kind(value)));
+    formula.exprs.select(guard, value, identity)
+}
+
+fn is_nothing(formula: &Formula, op: ReduceOp, term: Expr) -> bool {
+    let is_identity =
+        |it: Scalar| it == op.identity(it.kind()) || op == ReduceOp::Sum && it.float() == 0.0;
+    formula.exprs.as_const(term).is_some_and(is_identity)
+}
+
+/// The picks outside of which a fold has nothing.
+fn deciding(formula: &mut Formula, fold: &Statement, op: ReduceOp) -> Vec<Pick> {
+    let rests = rests(formula, fold, op).into_iter();
+    rests.filter(|&(_, rest)| is_nothing(formula, op, rest)).map(|it| it.0).collect()
+}
+
+/// Each pick that rules out terms of a fold, and what those come to.
+fn rests(formula: &mut Formula, fold: &Statement, op: ReduceOp) -> Vec<(Pick, Expr)> {
+    let mut picks = match formula.exprs.kind(fold.value) {
+        Kind::Bool => return Vec::new(),
+        Kind::Int | Kind::Float => picks(formula, fold),
+    };
+    if let Action::Reduce(_) = fold.action {
+        picks.retain(|pick| formula.exprs.vars(pick.0).meets(folded_axes(formula, fold)));
+    }
+    let with_rest = |pick: Pick| {
+        let term = term(formula, op, fold.guard, fold.value);
+        (pick, outside(&mut formula.exprs, &[term], pick.0)[0])
+    };
+    picks.into_iter().map(with_rest).collect()
+}
+
+fn picks(formula: &mut Formula, statement: &Statement) -> Vec<Pick> {
+    let nodes = formula.exprs.reachable(&statement.roots());
+    nodes.into_iter().filter_map(|node| pick(formula, statement, node)).collect()
+}
+
+fn pick(formula: &mut Formula, statement: &Statement, node: Expr) -> Option<Pick> {
+    let exprs = &mut formula.exprs;
     let Node::Binary(op @ (BinaryOp::Eq | BinaryOp::Ne), left, right) = *exprs.node(node) else {
         return None;
     };
     let (axis, key) = [(left, right), (right, left)]
         .into_iter()
         .find_map(|(var, key)| Some((exprs.as_var(var)?, key)))?;
-    // A statement that reads an array along both is no larger than that array, and may share its kernel.
-    let has_both = |vars: VarSet| vars.contains(axis) && vars.meets(exprs.vars(key));
-    if !exprs.reads_memory(key)
-        || exprs.vars(key).contains(axis)
-        || exprs.most(sum.axes[axis].extent) < SHORTEST
-        || !exprs.vars(node).meets(folded)
-        || exprs.loads(&sum.roots()).iter().any(|(_, indices)| has_both(exprs.vars_of(indices)))
-    {
-        return None;
-    }
-    let (condition, term) = (
-        if op == BinaryOp::Eq { node } else { exprs.not(node) },
-        exprs.guarded(sum.guard, sum.value),
-    );
-    let rest = outside(exprs, &[term], condition)[0];
-    let is_zero =
-        exprs.as_const(rest).is_some_and(|it| it.kind() != Kind::Bool && it.float() == 0.0);
-    is_zero.then_some((condition, axis, key))
+    // A statement that reads an array along all of these is no larger than that array, and may share its kernel.
+    let spans = |indices: &[Expr]| {
+        let plain = indices.iter().filter(|&&index| !exprs.reads_memory(index));
+        let along = plain.fold(VarSet::default(), |all, &index| all | exprs.vars(index));
+        !exprs.vars(key).is_empty() && exprs.vars(node).without(along).is_empty()
+    };
+    let is_pick = exprs.reads_memory(key)
+        && !exprs.vars(key).contains(axis)
+        && exprs.most(statement.axes[axis].extent) >= SHORTEST
+        && !exprs.loads(&statement.roots()).iter().any(|(_, indices)| spans(indices));
+    is_pick.then(|| (if op == BinaryOp::Eq { node } else { exprs.not(node) }, axis, key))
 }

@@ -1,4 +1,4 @@
-//! Sorts the values of a scatter by their bins, and sums each bin's range.
+//! Sorts the values of a scatter by their bins, and folds each bin's range.
 //!
 //! The sort is stable, so the order of each sum depends on the indices alone. It counts: a [tally](Action::Tally)
 //! and its running total give each value its place. On a GPU each thread tallies a stretch, and so that the counts
@@ -45,7 +45,8 @@ pub fn pays(formula: &Formula, scatter: &Statement, machine: Machine) -> bool {
 }
 
 impl Walker<'_> {
-    pub(super) fn by_buckets(&mut self, scatter: &Statement) -> Option<Walked> {
+    /// Each bin folds its values by `op`.
+    pub(super) fn by_buckets(&mut self, scatter: &Statement, op: ReduceOp) -> Option<Walked> {
         let Action::Scatter { base, ref indices } = scatter.action else { return None };
         let formula = self.formula();
         let (apart, extents) = (apart(formula, scatter), formula.extents(scatter.target));
@@ -107,13 +108,8 @@ impl Walker<'_> {
         let usual = exprs.most(values).div_ceil(exprs.most(bins));
         let leg = Leg { spread: Spread::Disjoint, ..Leg::plain(walked, row, ends, usual) };
 
-        let mut sum = Statement {
-            target: scatter.target,
-            axes,
-            action: Action::Reduce(ReduceOp::Sum),
-            guard,
-            value,
-        };
+        let mut sum =
+            Statement { target: scatter.target, axes, action: Action::Reduce(op), guard, value };
         let then = base.map(|base| {
             let like = formula.arrays[scatter.target].clone();
             sum.target = formula.declare(&format!("{}.sum", like.name), like.dtype, like.extents);

@@ -55,7 +55,7 @@ fn varies_with_data(exprs: &Exprs, root: Expr) -> bool {
 }
 
 /// The sides of a comparison of integers over several axes. One that picks a single index is no range.
-fn sides(exprs: &Exprs, node: Expr) -> Option<(BinaryOp, Expr, Expr)> {
+pub fn sides(exprs: &Exprs, node: Expr) -> Option<(BinaryOp, Expr, Expr)> {
     let Node::Binary(op, left, right) = *exprs.node(node) else { return None };
     let is_ordering = matches!(op, BinaryOp::Le | BinaryOp::Lt);
     let is_match = op.is_comparison() && exprs.reads_memory(left) && exprs.reads_memory(right);
@@ -144,8 +144,8 @@ impl Walker<'_> {
         }
     }
 
-    /// The ranges of those axes of a fold, scatter or check that are worth a walk, the direct ones first.
-    pub(super) fn ranges(&mut self, statement: &Statement) -> Vec<Range> {
+    /// What a statement folds at each point, and the comparisons in that, both ways round, if any is of data.
+    pub(super) fn term_and_conditions(&mut self, statement: &Statement) -> (Expr, Vec<Expr>) {
         let op = fold_of(statement);
         let exprs = &mut self.formula().exprs;
         let identity = exprs.constant(op.identity(exprs.kind(statement.value)));
@@ -153,7 +153,7 @@ impl Walker<'_> {
         let term = self.expanded(term);
         let exprs = &mut self.formula().exprs;
         if !compares_data(exprs, &[term]) {
-            return Vec::new();
+            return (term, Vec::new());
         }
         let mut conditions = exprs.reachable(&[term]);
         conditions.retain(|&node| sides(exprs, node).is_some());
@@ -161,7 +161,12 @@ impl Walker<'_> {
             Vec::from_iter(conditions.into_iter().flat_map(|it| [it, exprs.not(it)]));
         conditions.sort_unstable();
         conditions.dedup();
+        (term, conditions)
+    }
 
+    /// The ranges of those axes of a fold, scatter or check that are worth a walk, the direct ones first.
+    pub(super) fn ranges(&mut self, statement: &Statement) -> Vec<Range> {
+        let (term, conditions) = self.term_and_conditions(statement);
         let mut ranges = Vec::new();
         for axis in 0..statement.axes.len() {
             let exprs = &mut self.formula().exprs;

@@ -8,6 +8,7 @@
 //!
 //! | File | Job |
 //! |---|---|
+//! | `keys` | Folds a range once for all points that choose it by the same key. |
 //! | `limits` | Finds the comparisons that confine an index. |
 //! | `outside` | Tells whether the terms beyond one may be left out. |
 //! | `route` | Picks the walks of one statement, and its tiles. |
@@ -20,6 +21,7 @@
 mod balance;
 mod buckets;
 mod compared;
+mod keys;
 mod limits;
 mod outside;
 mod pass;
@@ -28,10 +30,12 @@ mod tables;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::picks::as_scatter;
 use super::whole::{Whole, inherit};
 use crate::index::{Action, ArrayId, Expr, Formula, Statement, VarSet};
 use crate::plan::Machine;
 use crate::plan::cost::model::Model;
+pub use keys::fold_by_keys;
 use route::Route;
 
 pub fn walk_ranges(whole: &mut Whole, model: &Model) {
@@ -51,12 +55,19 @@ pub fn walk_ranges(whole: &mut Whole, model: &Model) {
     }
 }
 
+/// Sorts the values of scatters, and of folds such as `max(|n| if id[n] == s { x[n] } else { -INFINITY })`.
 pub fn bucket_scatters(whole: &mut Whole, model: &Model) {
-    let formula = &whole.formula;
-    if formula.statements.iter().any(|it| buckets::pays(formula, it, model.machine)) {
+    let (formula, mut scatters) = (&mut whole.formula, FxHashMap::default());
+    for statement in formula.statements.clone() {
+        let scatter = match statement.action {
+            Action::Reduce(_) => as_scatter(formula, &statement),
+            _ => buckets::pays(formula, &statement, model.machine).then_some(statement),
+        };
+        scatters.extend(scatter.map(|it| (it.target, it)));
+    }
+    if !scatters.is_empty() {
         Walker::rewrite(whole, model, &[], |walker, statement| {
-            let pays = buckets::pays(&walker.whole.formula, statement, walker.machine);
-            pays.then(|| walker.by_buckets(statement))?
+            walker.by_buckets(scatters.get(&statement.target)?, outside::fold_of(statement))
         });
     }
 }

@@ -4,8 +4,9 @@ use super::limits::Range;
 use super::outside::Outside;
 use super::tables::{clamp, replace, unnamed};
 use super::{Walked, Walker};
-use crate::base::{BinaryOp, DType, ReduceOp};
-use crate::index::{Action, Contraction, Expr, Formula, Node, Statement, VarSet};
+use crate::base::{BinaryOp, DType, Kind, ReduceOp};
+use crate::index::{Action, Contraction, Expr, Formula, Node, Statement, VarSet, outside};
+use crate::rewrite::fill::{folded_axes, out_of_integer_sum};
 use crate::rewrite::products::is_grouped_product;
 
 const MOST_WALKS: usize = 3;
@@ -97,7 +98,8 @@ impl Walker<'_> {
             return None;
         }
         let ranges = self.ranges(statement);
-        let (first, kept) = (ranges.first()?, kept(&self.whole.formula, statement));
+        let Some(first) = ranges.first() else { return self.without_fill(statement) };
+        let kept = kept(&self.whole.formula, statement);
         let is_kept =
             |range: &Range| (range.needs | VarSet::of(range.axis)).without(kept).is_empty();
         match &statement.action {
@@ -105,7 +107,7 @@ impl Walker<'_> {
             Action::Scatter { indices, .. } => {
                 let moving = self.whole.formula.exprs.vars_of(indices);
                 let sorted = (!moving.contains(first.axis) || !moving.contains(first.row))
-                    .then(|| self.by_buckets(statement));
+                    .then(|| self.by_buckets(statement, ReduceOp::Sum));
                 sorted
                     .flatten()
                     .or_else(|| Some((self.route(statement.clone(), Vec::new())?, Vec::new())))
@@ -117,6 +119,29 @@ impl Walker<'_> {
             }
             _ => self.fold_by_blocks(statement, first.needs.without(kept).iter().next()?),
         }
+    }
+
+    /// A count may have a range once its fill is taken out, as that of the ties of a masked maximum does.
+    fn without_fill(&mut self, sum: &Statement) -> Option<Walked> {
+        let exprs = &self.whole.formula.exprs;
+        if sum.action != Action::Reduce(ReduceOp::Sum) || exprs.kind(sum.value) != Kind::Int {
+            return None;
+        }
+        let (term, conditions) = self.term_and_conditions(sum);
+        let (folded, exprs) = (folded_axes(&self.whole.formula, sum), &mut self.formula().exprs);
+        let fill = conditions.into_iter().find_map(|condition| {
+            let rest = outside(exprs, &[term], condition)[0];
+            let is_fill = !exprs.vars(rest).meets(folded) && exprs.as_int(rest) != Some(0);
+            (is_fill && exprs.reads_memory(condition)).then_some(rest)
+        })?;
+        let [part, total] = out_of_integer_sum(self.formula(), sum, fill);
+        self.serve(sum.target);
+        if self.ranges(&part).is_empty() {
+            return None;
+        }
+        let (route, mut then) = self.by_ranges(&part)?;
+        then.push(total);
+        Some((route, then))
     }
 
     /// Finds each row's first position that fails, and checks the rows.

@@ -1,9 +1,11 @@
 //! Folds under a mask of ids, and over ranges that ids choose: right for any ids, at the cost of their values.
 
+use optask::__private::middle::{Model, REDUCTIONS};
 use optask::prelude::*;
 use optask::profile::capture;
 
 use crate::ranges::{assert_grows_with_the_entries, below, integers, offsets};
+use crate::stages::{CPU, parsed, rewritten};
 use crate::{agree_on, both_ways, normal, tensor};
 
 /// Few different values, so that they tie with each other and with a fill of -1.
@@ -52,7 +54,7 @@ fn extremes_by_id_are_right_for_any_ids_and_share_ties_with_their_fill() {
 }
 
 #[op_task(forward {
-    sums[b, i, j] = sum(|n| if first[n] == i && int(floor(x[b, n] * 4.0)) == j { w[b, n] } else { 0.0 });
+    sums[b, i, j] = sum(|n| if first[n] == i + 1 && int(floor(x[b, n] * 4.0)) == j { w[b, n] } else { 0.0 });
     tops[b, i, j] = max(|n| if first[n] == i && int(floor(x[b, n] * 4.0)) == j { w[b, n] } else { 0.25 });
 })]
 struct Joint {
@@ -175,13 +177,13 @@ fn estimated_time_and_memory_grow_with_the_values() {
         "input x: f32[P, 8]; input id: i64[P];
         output y: f32[R, 8] |r: R, d: 8, p: P| max if id[p] == r { x[p, d] } else { -9.0 };
         output dties: i64[R, 8] |r: R, d: 8, p: P| sum 1 where (if id[p] == r { x[p, d] } else { -9.0 }) == y[r, d];",
-        "input x: f32[P, 8]; input id: i64[P];
-        let masked: f32[R, P, 8] |r: R, p: P, d: 8| define if id[p] == r { x[p, d] } else { INFINITY };
-        output y: f32[R, 8] |r: R, d: 8, p: P| min masked[r, p, d];",
+        "input x: f32[P, 64]; input id: i64[P];
+        let masked: f32[R, P, 64] |r: R, p: P, d: 64| define if id[p] == r { x[p, d] } else { INFINITY };
+        output y: f32[R, 64] |r: R, d: 64, p: P| min masked[r, p, d];",
         "input x: f32[P]; input top: f32[P]; input id: i64[P];
         output ties: i64[P] |i: P, j: P| sum 1 where (if id[i] == id[j] { x[j] } else { INFINITY }) == top[i];",
         "input x: f32[4, P]; input g: f32[4, 16, R]; input id: i64[P];
-        output y: f32[4, P] |b: 4, p: P, i: 16, r: R| sum g[b, i, r] where id[p] == i && int(x[b, p]) == r;",
+        output y: f32[4, P] |b: 4, p: P, i: 16, r: R| sum g[b, i, r] where id[p] == i + 1 && int(x[b, p]) == r;",
     ]
     .into_iter()
     .for_each(assert_grows_with_the_entries);
@@ -193,8 +195,106 @@ fn a_range_is_folded_once_for_each_key() {
     let text = "input x: f32[4096, 8]; input starts: i64[33]; input id: i64[4096];
     output y: f32[4096, 8] |n: 4096, d: 8, m: 4096| sum x[m, d] where starts[id[n]] <= m && m < starts[id[n] + 1];
     output dx: f32[4096, 8] |m: 4096, d: 8, n: 4096| sum y[n, d] * x[m, d] where starts[id[n]] <= m && m < starts[id[n] + 1];";
-    let rewritten = crate::stages::rewritten("keys", crate::stages::CPU, text);
-    let formula = crate::stages::parsed(&rewritten).formula;
+    let rewritten = rewritten("keys", CPU, text);
+    let formula = parsed(&rewritten).formula;
     let most = formula.statements.iter().map(|it| formula.points(it)).max();
     assert!(most <= Some(40 * 4096 * 8), "{rewritten}");
+}
+
+#[op_task(forward {
+    y[r, c] = sum(|p: starts[r]..starts[r + 1]|
+        value[p] * sum(|q: starts[column[p]]..starts[column[p] + 1]| if column[q] == c { value[q] } else { 0.0 }));
+})]
+struct SparseSquare {
+    #[input([P])]
+    value: Tensor,
+    #[input([S], int)]
+    starts: Tensor,
+    #[input([P], int)]
+    column: Tensor,
+    #[output([S - 1, S - 1])]
+    y: Tensor,
+}
+
+#[test]
+fn the_square_of_a_sparse_matrix_is_right() {
+    agree_on(&[tensor(&[70], 0), integers(offsets(6, 70)), integers(below(6, 70))], |x| {
+        Ok(vec![SparseSquare::new(&x[0], &x[1], &x[2]).apply()?])
+    });
+}
+
+#[op_task(forward {
+    since[b, n] = sum(|m| if first[n] <= m && m <= n { x[b, m] } else { 0.0 });
+    until[b, n] = sum(|m| if n < m && m < first[n] + 9 { x[b, m] } else { 0.0 });
+    within[b, n] = sum(|m| if first[n] == first[m] && m <= n { x[b, m] } else { 0.0 });
+})]
+struct RunningSums {
+    #[input([B, N])]
+    x: Tensor,
+    #[input([N], int)]
+    first: Tensor,
+    #[output([B, N])]
+    since: Tensor,
+    #[output([B, N])]
+    until: Tensor,
+    #[output([B, N])]
+    within: Tensor,
+}
+
+#[test]
+fn a_running_sum_starts_again_wherever_its_range_moves_and_forgets_a_nan() {
+    let mut x = normal(&[2, 90], 0);
+    x[20] = f32::NAN;
+    let packed = (0..90).map(|n| [0, 30, 31, 70].into_iter().rfind(|&it| it <= n).unwrap());
+    let runs = below(90, 30).into_iter().flat_map(|first| [first; 3]);
+    let [wild, _] = odd_ids(90, 90);
+    for first in [integers(packed), integers(runs), wild] {
+        agree_on(&[Tensor::from_slice(&x, &[2, 90]).unwrap(), first], |x| {
+            RunningSums::new(&x[0], &x[1]).apply().map(|(a, b, c)| vec![a, b, c])
+        });
+    }
+}
+
+#[test]
+fn running_sums_within_segments_are_recurrences_both_ways() {
+    let text = "input x: f32[4096, 8]; input first: i64[4096];
+    output y: f32[4096, 8] |n: 4096, d: 8, m: 4096| sum x[m, d] where first[n] <= m && m <= n;
+    output dx: f32[4096, 8] |m: 4096, d: 8, n: 4096| sum y[n, d] where first[n] <= m && m <= n;";
+    let rewritten = rewritten("restarts", CPU, text);
+    assert_eq!(rewritten.matches("| recur ").count(), 2, "{rewritten}");
+}
+
+#[op_task(forward {
+    let s[b, i, j] = if id[b, i] == id[b, j] { sum(|d| x[b, i, d] * x[b, j, d]) } else { -INFINITY };
+    let top[b, i] = max(|j| s[b, i, j]);
+    y[b, i] = sum(|j| exp(s[b, i, j] - top[b, i]) * v[j]) + top[b, i];
+})]
+struct Clusters {
+    #[input([B, T, 2])]
+    x: Tensor,
+    #[input([T])]
+    v: Tensor,
+    #[input([B, T], int)]
+    id: Tensor,
+    #[output([B, T])]
+    y: Tensor,
+}
+
+#[test]
+fn matches_are_right_in_the_order_of_their_ids() {
+    let id = odd_ids(9, 2 * 260)[0].reshape(&[2, 260]).unwrap();
+    agree_on(&[tensor(&[2, 260, 2], 0), tensor(&[260], 1), id], |x| {
+        Ok(vec![Clusters::new(&x[0], &x[1], &x[2]).apply()?])
+    });
+}
+
+#[test]
+fn a_match_of_ids_walks_sorted_copies() {
+    let text = "input x: f32[4096, 8]; input id: i64[4096];
+    output y: f32[4096, 8] |i: 4096, d: 8, j: 4096| sum x[j, d] where id[i] == id[j];";
+    let mut whole = parsed(text);
+    whole.apply(REDUCTIONS, &Model::of(CPU));
+    let (formula, pass) = (&whole.formula, whole.passes.values().next().unwrap());
+    let mut reads = pass.statements.iter().flat_map(|it| it.reads(&formula.exprs));
+    assert!(reads.all(|array| !formula.inputs.contains(&array)), "{formula:#}");
 }

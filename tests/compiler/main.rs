@@ -4,6 +4,7 @@
 mod contractions;
 mod fusion;
 mod ids;
+mod lengths;
 mod masks;
 mod plans;
 mod products;

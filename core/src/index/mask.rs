@@ -1,7 +1,7 @@
-//! Masks: conditions on indices alone, such as `j <= i`, outside of which there is little to compute.
+//! Masks: conditions such as `j <= i` or `j < length[b]`, outside of which there is little to compute.
 
 use super::{ArrayId, Expr, Exprs, Formula, Memo, Node, Statement};
-use crate::base::BinaryOp;
+use crate::base::{BinaryOp, DType, Kind};
 
 /// A condition that fails on a strip no wider than this, as padding does, is not worth a branch.
 const NARROWEST: i64 = 12;
@@ -31,7 +31,44 @@ pub fn boundaries(exprs: &mut Exprs, roots: &[Expr]) -> Vec<Expr> {
     }
     found.sort_unstable();
     found.dedup();
+    found.extend(set_by_data(exprs, roots));
     found
+}
+
+/// The conditions under `roots`, and their negations, that data decide for whole tiles at once: one end of an axis, as
+/// in `j < length[b]`, or blocks, as in `layout[i / 64, j / 64] > 0`. Where data give both ends, it is a range.
+fn set_by_data(exprs: &mut Exprs, roots: &[Expr]) -> Vec<Expr> {
+    let (mut ends, mut found) = (Vec::new(), Vec::new());
+    for node in exprs.reachable(roots).into_iter().filter(|&node| exprs.reads_memory(node)) {
+        let is_ordering = match *exprs.node(node) {
+            Node::Binary(op, a, _) if op.is_comparison() && exprs.kind(a) == Kind::Int => {
+                matches!(op, BinaryOp::Le | BinaryOp::Lt)
+            }
+            Node::Load { dtype: DType::Bool, .. } => false,
+            _ => continue,
+        };
+        let places = Vec::from_iter(exprs.loads(&[node]).into_iter().flat_map(|(_, at)| at));
+        let (all, chosen) = (exprs.vars(node), exprs.vars_of(&places));
+        if places.iter().any(|&it| exprs.reads_memory(it)) {
+            continue;
+        } else if all != chosen {
+            ends.extend(is_ordering.then_some((node, [all, chosen])));
+        } else if all.iter().count() > 1 && are_blocks(exprs, &places) {
+            found.push(node);
+        }
+    }
+    let is_alone = |own: &&(Expr, _)| ends.iter().all(|other| other == *own || other.1 != own.1);
+    found.extend(ends.iter().filter(is_alone).map(|it| it.0));
+    found.into_iter().flat_map(|one| [one, exprs.not(one)]).collect()
+}
+
+/// Whether the indices of a read have a quotient, and no variable goes from one element to the next.
+fn are_blocks(exprs: &Exprs, places: &[Expr]) -> bool {
+    let is_quotient = |it: Expr| exprs.as_digit(BinaryOp::Div, it).is_some() && !exprs.is_size(it);
+    let last = places.iter().rfind(|&&it| exprs.kind(it) == Kind::Int);
+    let mut terms = last.into_iter().flat_map(|&it| exprs.as_sum(it).terms);
+    terms.all(|(term, step)| step != 1 || exprs.as_var(term).is_none())
+        && exprs.reachable(places).into_iter().any(is_quotient)
 }
 
 /// Those parts of a conjunction that are boundaries.
@@ -90,7 +127,17 @@ pub fn demand(formula: &mut Formula, array: ArrayId, readers: &[usize]) -> Vec<E
         own.retain(|condition| common.as_ref().is_none_or(|common| common.contains(condition)));
         common = Some(own);
     }
-    common.unwrap_or_default()
+    // The statement of `array` can test only such data as there are by then.
+    let mut common = common.unwrap_or_default();
+    common.retain(|&condition| {
+        let later = || formula.statements.iter().skip_while(|it| it.target != array);
+        formula
+            .exprs
+            .loads(&[condition])
+            .iter()
+            .all(|(read, _)| later().all(|it| it.target != *read))
+    });
+    common
 }
 
 fn demand_of(formula: &mut Formula, array: ArrayId, reader: &Statement) -> Vec<Expr> {

@@ -48,6 +48,7 @@ pub use mask::{Mask, boundaries, demand, outside, wide_parts};
 pub use primitive::Primitive;
 pub use reads::{inlining, replacing_reads};
 pub use recurrence::Sweep;
+pub use running::Frontier;
 pub use sizes::{Extent, Monomial, Size};
 pub use solve::solve;
 pub use strides::{first_step, step_along, stride_along, usual_stride};

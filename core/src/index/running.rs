@@ -2,17 +2,34 @@
 //!
 //! `y[t] = sum(|j: 0..=t| x[j])` has a square of points, and `y[t] = y[t - 1] + x[t]` a row of them.
 
-use super::{Action, Expr, Formula, Node, Statement, VarSet, stride_along};
+use super::{Action, Expr, Exprs, Formula, Node, Statement, VarSet, stride_along};
 use crate::base::{BinaryOp, ReduceOp};
 
 /// A condition under which each step along a kept axis admits one more point of a folded one.
-struct Frontier {
-    kept: usize,
-    folded: usize,
+#[derive(Clone, Copy)]
+pub struct Frontier {
+    pub kept: usize,
+    pub folded: usize,
     /// 1 if the fold grows with the kept axis, or else -1.
-    step: i64,
+    pub step: i64,
     /// The point that a step admits.
     admitted: Expr,
+}
+
+impl Exprs {
+    /// The conditions outside of which a fold by `op` has no term, and its term within them.
+    pub fn peeled(&mut self, fold: &Statement, op: ReduceOp) -> (Vec<Expr>, Expr) {
+        let identity = self.constant(op.identity(self.kind(fold.value)));
+        let (mut conditions, mut value) = (self.conjuncts(fold.guard), fold.value);
+        while let Node::Select { condition, then, otherwise } = *self.node(value)
+            && (then == identity || otherwise == identity)
+        {
+            let condition = if otherwise == identity { condition } else { self.not(condition) };
+            conditions.extend(self.conjuncts(condition));
+            value = if otherwise == identity { then } else { otherwise };
+        }
+        (conditions, value)
+    }
 }
 
 impl Formula {
@@ -22,14 +39,7 @@ impl Formula {
         let Action::Reduce(op) = fold.action else { return false };
         let (rank, exprs) = (self.rank(fold.target), &mut self.exprs);
         let identity = exprs.constant(op.identity(exprs.kind(fold.value)));
-        let (mut conditions, mut value) = (exprs.conjuncts(fold.guard), fold.value);
-        while let Node::Select { condition, then, otherwise } = *exprs.node(value)
-            && (then == identity || otherwise == identity)
-        {
-            let condition = if otherwise == identity { condition } else { exprs.not(condition) };
-            conditions.extend(exprs.conjuncts(condition));
-            value = if otherwise == identity { then } else { otherwise };
-        }
+        let (conditions, value) = exprs.peeled(fold, op);
         let found = conditions.clone().into_iter().find_map(|condition| {
             let frontier = self.frontier(fold, condition, value)?;
             let others = conditions.iter().copied().filter(|&other| other != condition);
@@ -71,7 +81,7 @@ impl Formula {
 
     /// `condition` as a frontier, if `value` is the same all along its kept axis, and the first step has no
     /// more than its own point.
-    fn frontier(&mut self, fold: &Statement, condition: Expr, value: Expr) -> Option<Frontier> {
+    pub fn frontier(&mut self, fold: &Statement, condition: Expr, value: Expr) -> Option<Frontier> {
         let (rank, vars, exprs) = (self.rank(fold.target), self.vars(&fold.axes), &mut self.exprs);
         let Node::Binary(BinaryOp::Le, zero, slack) = *exprs.node(condition) else { return None };
         let [kept, folded] = Vec::from_iter(exprs.vars(slack).iter())[..] else { return None };
@@ -96,7 +106,7 @@ impl Formula {
     }
 
     /// What each step adds: `value` at the admitted point, folded over any other axes, where `guard` holds.
-    fn admitted_term(
+    pub fn admitted_term(
         &mut self,
         fold: &Statement,
         op: ReduceOp,

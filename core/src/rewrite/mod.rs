@@ -43,6 +43,7 @@ pub const REDUCTIONS: &[Rule] = &[
     ("picks", picks::solve_picks),
     ("scatters", scatters::gather_scatters),
     ("groups", products::group_scatters),
+    ("restarts", ragged::run_within_segments),
     ("ranges", ragged::walk_ranges),
     ("pins", pins::drop_pinned_axes),
     ("phases", phases::split_phases),

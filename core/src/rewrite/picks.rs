@@ -8,7 +8,9 @@ use rustc_hash::FxHashMap;
 use super::fill::{self, folded_axes};
 use super::whole::{Whole, inherit};
 use crate::base::{BinaryOp, Kind, ReduceOp, Scalar};
-use crate::index::{Action, ArrayId, Expr, Formula, Node, Statement, VarSet, inlining, outside};
+use crate::index::{
+    Action, ArrayId, Expr, Formula, Node, Statement, Sum, VarSet, inlining, outside,
+};
 use crate::plan::cost::model::Model;
 
 /// Along a shorter axis, the tests cost less than a gather or a scatter.
@@ -165,9 +167,12 @@ fn pick(formula: &mut Formula, statement: &Statement, node: Expr) -> Option<Pick
     let Node::Binary(op @ (BinaryOp::Eq | BinaryOp::Ne), left, right) = *exprs.node(node) else {
         return None;
     };
-    let (axis, key) = [(left, right), (right, left)]
-        .into_iter()
-        .find_map(|(var, key)| Some((exprs.as_var(var)?, key)))?;
+    let (axis, key) = [(left, right), (right, left)].into_iter().find_map(|(index, key)| {
+        let Sum { terms, constant } =
+            (exprs.kind(index) == Kind::Int).then(|| exprs.as_sum(index))?;
+        let [(var, 1)] = terms[..] else { return None };
+        Some((exprs.as_var(var)?, exprs.linear(&[(key, 1)], constant.checked_neg()?)))
+    })?;
     // A statement that reads an array along all of these is no larger than that array, and may share its kernel.
     let spans = |indices: &[Expr]| {
         let plain = indices.iter().filter(|&&index| !exprs.reads_memory(index));

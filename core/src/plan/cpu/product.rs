@@ -38,8 +38,7 @@ fn choose_depth(context: &mut Context<'_, '_>, product: &Product) -> usize {
         return depth.next_multiple_of(16).min(DEEPEST);
     }
     // Ranges from data are few and long.
-    let has_ranges =
-        exprs.loads(&[product.counts]).iter().any(|(buffer, _)| context.is_input(*buffer));
+    let has_ranges = product.groups.is_some();
     let is_masked = exprs.vars(product.counts).contains(product.depth.position) && !has_ranges;
     let is_transposed = exprs.loads(&[product.left]).iter().any(|(buffer, address)| {
         let stride = usual_stride(exprs, address[0], product.depth.position);

@@ -58,7 +58,9 @@ impl Stager<'_> {
             let exprs = &mut self.analysis.formula.exprs;
             let mask =
                 Mask::find(exprs, &[operand], |exprs, rest| !spans_both(exprs.vars(rest[0])))?;
-            spans_both(exprs.vars(mask.live)).then(|| Vanishing {
+            let live = exprs.vars(mask.live);
+            let is_length = exprs.reads_memory(mask.live) && live.meets(across | product.depth);
+            (spans_both(live) || is_length).then(|| Vanishing {
                 live: mask.live,
                 elsewhere: mask.elsewhere[0],
                 partner,

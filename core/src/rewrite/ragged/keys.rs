@@ -5,9 +5,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::limits::sides;
+use super::limits::{compares_data, sides};
 use super::tables::{clamp, replace, unnamed};
-use crate::base::{BinaryOp, Kind, ReduceOp, UnaryOp};
+use crate::base::{BinaryOp, DType, Kind, ReduceOp, UnaryOp};
 use crate::index::{
     Action, ArrayId, Axis, Expr, Exprs, Formula, Memo, Node, Statement, VarSet, inlining,
 };
@@ -113,7 +113,7 @@ impl Keyed {
         };
         let mut limits = Vec::from_iter(limits.into_iter().map(|it| by_row(exprs, it)));
         limits.retain(|&it| exprs.vars(it).contains(last));
-        let [guard, mut term] = [fold.guard, fold.value].map(|root| by_row(exprs, root));
+        let [guard, value] = [fold.guard, fold.value].map(|root| by_row(exprs, root));
         let members = exprs.vars(key).without(exprs.vars_of(&limits));
         let along = exprs.vars_of(&limits).without(exprs.vars(key) | VarSet::of(last));
         let positions = match members.meets(folded) {
@@ -122,14 +122,7 @@ impl Keyed {
             _ => return None,
         };
 
-        let (mut conditions, identity) =
-            (exprs.conjuncts(guard), exprs.constant(op.identity(kind)));
-        while let Node::Select { condition, then, otherwise } = *exprs.node(term)
-            && otherwise == identity
-        {
-            conditions.extend(exprs.conjuncts(condition));
-            term = then;
-        }
+        let (conditions, term) = exprs.peeled(&Statement { guard, value, ..fold.clone() }, op);
         let (own, common): (Vec<_>, Vec<_>) =
             conditions.into_iter().partition(|&it| exprs.vars(it).meets(members));
         let [own, common] = [own, common].map(|conditions| exprs.all(conditions));
@@ -199,18 +192,16 @@ impl Keyed {
     }
 
     /// Reads, for each key, a table of `half` summed over its members.
-    fn added_by_key(
-        &self,
-        formula: &mut Formula,
-        name: &str,
-        Half { guard, factor }: Half,
-    ) -> Expr {
-        let (last, vars) = (self.axes.len() - 1, formula.vars(&self.axes));
-        let kept = formula.exprs.vars_of(&[guard, factor, self.row]).without(self.members);
-        let element = Vec::from_iter([last].into_iter().chain(kept.iter()));
+    fn added_by_key(&self, formula: &mut Formula, name: &str, half: Half) -> Expr {
+        let (last, mut axes) = (self.axes.len() - 1, self.axes.clone());
+        let kept =
+            formula.exprs.vars_of(&[half.guard, half.factor, self.row]).without(self.members);
+        let Half { guard, factor } = in_terms(formula, half, &mut axes).unwrap_or(half);
+        let (element, vars) =
+            (Vec::from_iter([last].into_iter().chain(kept.iter())), formula.vars(&axes));
         let roots = [guard, factor, self.row].into_iter().chain(kept.iter().map(|at| vars[at]));
-        let order = self.members.iter().chain(kept.iter());
-        let (axes, roots) = formula.over_only(&self.axes, order, &Vec::from_iter(roots));
+        let order = self.members.iter().chain(last + 1..axes.len()).chain(kept.iter());
+        let (axes, roots) = formula.over_only(&axes, order, &Vec::from_iter(roots));
         let extents = element.iter().map(|&at| self.axes[at].extent).collect();
         let target = formula.declare(name, formula.exprs.kind(factor).dtype(), extents);
         let action = Action::Scatter { base: None, indices: roots[2..].into() };
@@ -223,6 +214,30 @@ impl Keyed {
         });
         formula.load(target, &Vec::from_iter(element.iter().map(|&at| vars[at])))
     }
+}
+
+/// If the factor is itself a sum over a range, its terms, so that it need not be stored for each member. Their axes
+/// join `axes`.
+fn in_terms(formula: &mut Formula, half: Half, axes: &mut Vec<Axis>) -> Option<Half> {
+    let Node::Load { array, indices, .. } = formula.exprs.node(half.factor).clone() else {
+        return None;
+    };
+    let sum = formula.statements.iter().rfind(|it| it.target == array)?.clone();
+    let (inside, exprs) = (formula.inside(array, &indices), &formula.exprs);
+    let folded = sum.axes.get(indices.len()..)?;
+    if sum.action != Action::Reduce(ReduceOp::Sum)
+        || formula.arrays[array].dtype != DType::F32
+        || !compares_data(exprs, &[sum.guard])
+        || indices.iter().any(|&index| exprs.as_var(index).is_none())
+        || axes.len() + folded.len() > VarSet::MAX_AXES
+    {
+        return None;
+    }
+    let first = axes.len();
+    axes.extend(folded);
+    let point = [&indices[..], &formula.vars(axes)[first..]].concat();
+    let [guard, factor] = [sum.guard, sum.value].map(|root| formula.exprs.substitute(root, &point));
+    Some(Half { guard: formula.exprs.all([guard, half.guard, inside]), factor })
 }
 
 /// The value from data by which `limits` look their ends up, and one from which on they find nothing.

@@ -70,7 +70,7 @@ pub fn compares_data(exprs: &Exprs, roots: &[Expr]) -> bool {
 }
 
 /// What `low + gap <= high` says of `axis`: its own side, the other side, and whether that is the lower.
-fn separated(
+pub fn separated(
     exprs: &mut Exprs,
     [mut low, mut high]: [Expr; 2],
     gap: i64,

@@ -9,8 +9,10 @@
 //! | File | Job |
 //! |---|---|
 //! | `keys` | Folds a range once for all points that choose it by the same key. |
+//! | `restarts` | Makes a recurrence of a running sum within segments. |
 //! | `limits` | Finds the comparisons that confine an index. |
 //! | `outside` | Tells whether the terms beyond one may be left out. |
+//! | `regroup` | Sorts both sides of a match of ids, which makes its ranges tight. |
 //! | `route` | Picks the walks of one statement, and its tiles. |
 //! | `pass` | Restates statements with one route, and their temporaries, for one step. |
 //! | `compared` | Keeps the bits of a recomputed sum the same. |
@@ -25,6 +27,8 @@ mod keys;
 mod limits;
 mod outside;
 mod pass;
+mod regroup;
+mod restarts;
 mod route;
 mod tables;
 
@@ -36,6 +40,7 @@ use crate::index::{Action, ArrayId, Expr, Formula, Statement, VarSet};
 use crate::plan::Machine;
 use crate::plan::cost::model::Model;
 pub use keys::fold_by_keys;
+pub use restarts::run_within_segments;
 use route::Route;
 
 pub fn walk_ranges(whole: &mut Whole, model: &Model) {
@@ -43,7 +48,8 @@ pub fn walk_ranges(whole: &mut Whole, model: &Model) {
     if !formula.statements.iter().any(|it| limits::compares_data(&formula.exprs, &it.roots())) {
         return;
     }
-    let (before, mut stored) = (formula.statements.clone(), Vec::new());
+    regroup::regroup_matches(whole, model);
+    let (before, mut stored) = (whole.formula.statements.clone(), Vec::new());
     loop {
         let copies = Walker::rewrite(whole, model, &stored, Walker::by_ranges);
         let more = compared::inconsistent(&whole.formula, &copies);
@@ -167,16 +173,20 @@ impl<'a> Walker<'a> {
                 walker.wait(route, then, position);
                 continue;
             }
-            if matches!(statement.action, Action::Define | Action::Reduce(_)) && !is_stored[target]
-            {
-                walker.note_expansion(&statement);
-                walker.definitions.insert(target, statement.clone());
-            }
-            walker.whole.formula.statements.push(statement);
+            walker.keep(statement, !is_stored[target]);
         }
         walker.finish(|_| true);
         walker.whole.formula.remove_dead_statements();
         walker.copies
+    }
+
+    /// Appends a statement that does not walk.
+    fn keep(&mut self, statement: Statement, is_temporary: bool) {
+        if matches!(statement.action, Action::Define | Action::Reduce(_)) && is_temporary {
+            self.note_expansion(&statement);
+            self.definitions.insert(statement.target, statement.clone());
+        }
+        self.formula().statements.push(statement);
     }
 
     fn is_for_gpu(&self) -> bool {

@@ -222,6 +222,13 @@ impl Place<'_> {
         Region::default().span(&self.pass.rows, rows).span(&self.pass.columns, columns)
     }
 
+    /// A mask may read data, such as a length.
+    fn may_hold(self, exprs: &mut Exprs, region: &Region, condition: Expr) -> Expr {
+        let anywhere = region.may_hold(exprs, condition);
+        let (values, slots, memo) = Default::default();
+        Point { pass: self.pass, values, slots, memo }.of(exprs, anywhere)
+    }
+
     fn chunk_region(self, exprs: &mut Exprs) -> Region {
         let spans = [
             (self.strip(exprs), self.shape.strip_rows()),
@@ -246,7 +253,8 @@ impl Place<'_> {
         let Some(mask) = &self.pass.mask else { return exprs.bool(true) };
         let zero = exprs.int(0);
         let region = self.region(exprs, [(zero, self.shape.block_rows()), (zero, TILE)]);
-        let (is_live, is_witness) = (region.may_hold(exprs, mask.live), self.is_witness(exprs));
+        let (is_live, is_witness) =
+            (self.may_hold(exprs, &region, mask.live), self.is_witness(exprs));
         exprs.or(is_live, is_witness)
     }
 
@@ -257,14 +265,14 @@ impl Place<'_> {
         let (warp, busiest) = (exprs.index(Y, WARPS), exprs.int(busiest as i64));
         let conditions = [exprs.equal(warp, busiest), self.is_witness(exprs)];
         let (is_witness, region) = (exprs.all(conditions), self.chunk_region(exprs));
-        let is_live = region.may_hold(exprs, mask.live);
+        let is_live = self.may_hold(exprs, &region, mask.live);
         exprs.or(is_live, is_witness)
     }
 
     /// Whether `condition` holds in all of the warp's chunk.
     pub fn holds_in_chunk(self, exprs: &mut Exprs, condition: Expr) -> Expr {
         let (region, fails) = (self.chunk_region(exprs), exprs.not(condition));
-        let may_fail = region.may_hold(exprs, fails);
+        let may_fail = self.may_hold(exprs, &region, fails);
         exprs.not(may_fail)
     }
 }

@@ -90,8 +90,13 @@ impl Steps<'_> {
                 let conditions =
                     [exprs.inside(&[own, step], &[each, steps]), place.tile_is_due(exprs)];
                 let is_due = exprs.all(conditions);
+                // A mask's data may be read only for a step that there is.
+                let tested = match exprs.reads_memory(is_due) {
+                    true => exprs.guarded(conditions[0], step),
+                    false => step,
+                };
                 writer.scoped(|writer| {
-                    place.enter_step(writer, step);
+                    place.enter_step(writer, tested);
                     (step, writer.value(is_due))
                 })
             });

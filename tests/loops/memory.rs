@@ -228,3 +228,51 @@ fn resident_peak() -> usize {
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
     peak.map_or(0, |peak| peak.trim_end_matches("kB").trim().parse().unwrap())
 }
+
+/// Adds to some rows a function of what they held.
+#[op_task(forward {
+    y[n, d] = m[n, d];
+    y[ids[b], d] += tanh(m[ids[b], d] * u[b, d]);
+})]
+struct Rewrite {
+    #[input([N, D])]
+    m: Tensor,
+    #[input([B], int)]
+    ids: Tensor,
+    #[input([B, D])]
+    u: Tensor,
+    #[output([N, D])]
+    y: Tensor,
+}
+
+#[test]
+fn a_carry_that_is_read_a_few_rows_at_a_time_has_no_history() -> Result<()> {
+    let rewritten = |m: &Tensor, ids: &Tensor, us: &Tensor| {
+        let trip =
+            |m: Tensor, (ids, u): (Tensor, Tensor)| Ok((Rewrite::new(&m, &ids, &u).apply()?, ()));
+        Ok(scan(m.clone(), &(ids.clone(), us.clone()), trip)?.0)
+    };
+    for is_read_first in [false, true] {
+        let gradient = || {
+            let (ids, us) =
+                (Tensor::zeros(&[200, 4])?.cast(DType::I64)?, Tensor::randn(&[200, 4, 64])?);
+            let loss = |m: &Tensor| {
+                let y = rewritten(m, &ids, &us)?;
+                is_read_first.then(|| y.eval()).transpose()?;
+                y.sum()
+            };
+            value_and_grad(&Tensor::randn(&[4096, 64])?, loss)?.1.eval()
+        };
+        let peak = dry_run(gradient)?.1.peak_bytes();
+        assert!(peak < 10 * 4 * 4096 * 64, "{peak} bytes");
+    }
+
+    let ids = || Tensor::from_slice(&[5, 5, 0, 39, 5, 0], &[3, 2]);
+    let by_hand = |x: &[Tensor]| {
+        let trip = |m, t| Rewrite::new(&m, &ids()?.at(t)?, &x[1].at(t)?).apply();
+        Ok(vec![(0..3).try_fold(x[0].clone(), trip)?])
+    };
+    let looped = |x: &[Tensor]| Ok(vec![rewritten(&x[0], &ids()?, &x[1])?]);
+    agree(&[&[40, 3], &[3, 2, 3]], looped, by_hand);
+    Ok(())
+}

@@ -26,7 +26,7 @@ pub enum Kept {
 }
 
 impl Snapshot {
-    /// Adds all results of the loops that a gradient call has yet to reverse. Its backward would otherwise run
+    /// Adds the results of the loops that a gradient call has yet to reverse. Its backward would otherwise run
     /// each loop again, for the residuals.
     pub(super) fn keep_residuals(&mut self) {
         let is_loop = |step: &Step| {
@@ -46,7 +46,10 @@ impl Snapshot {
                 continue;
             }
             let watchers = Watchers::of(&application.operands);
-            for (result, id) in self.graph.results_of(step).into_iter().enumerate() {
+            let mut results = self.graph.results_of(step);
+            let spare = steps[step].operation.region.as_ref().map_or(0, |region| region.spare);
+            results.truncate(results.len() - spare);
+            for (result, id) in results.into_iter().enumerate() {
                 let value = watchers
                     .any_concerning_this_thread()
                     .then(|| application.result(result, device));

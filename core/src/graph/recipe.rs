@@ -60,9 +60,10 @@ pub(super) enum Change {
         request: GradientRequest,
         operands: Vec<Operand>,
     },
-    /// One of the pieces of a formula that has this [outline].
+    /// One of the pieces of a formula that has this [outline], once its look-ups in some inputs are `apart`.
     Piece {
         position: usize,
+        apart: Vec<ArrayId>,
         outline: Outline,
     },
     ScatteredGradient,
@@ -255,14 +256,16 @@ impl Change {
                 let operands = (backward.operands != *operands).then_some(read);
                 return Some(Resized { formula: backward.formula, operands });
             }
-            Self::Piece { outline: expected, .. }
-            | Self::Floor(_, expected)
-            | Self::Count(_, expected)
+            Self::Floor(_, expected) | Self::Count(_, expected)
                 if outline(&before) != *expected =>
             {
                 return None;
             }
-            Self::Piece { position, .. } => before.statement_by_statement()?.swap_remove(*position),
+            Self::Piece { position, apart, outline: expected } => {
+                let whole = before.with_lookups_apart(apart);
+                (outline(&whole) == *expected).then_some(())?;
+                whole.statement_by_statement()?.swap_remove(*position)
+            }
             Self::ScatteredGradient => before.with_scattered_gradient(),
             Self::Widened { varying, sums: false } => {
                 before.has_room_for_axis().then_some(())?;

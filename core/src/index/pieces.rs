@@ -1,6 +1,8 @@
 //! Takes a formula apart, and says what sort of work it is.
 
-use super::{Action, Formula, Node, Statement};
+use std::borrow::Cow;
+
+use super::{Action, ArrayId, Expr, Formula, Memo, Node, Statement};
 
 impl Formula {
     /// Whether some element is made from many others.
@@ -20,6 +22,62 @@ impl Formula {
             return false;
         };
         self.inputs.len() == 1 && matches!(self.exprs.node(value), Node::Load { .. })
+    }
+
+    /// Whether, but for its checks, it only reads one element for each of its result.
+    pub fn only_reads(&self) -> bool {
+        let mut statements = self.statements.iter().filter(|statement| !statement.is_check());
+        statements.next().is_some_and(|first| self.is_read(first)) && statements.next().is_none()
+    }
+
+    fn is_read(&self, statement: &Statement) -> bool {
+        statement.action == Action::Define
+            && matches!(self.exprs.node(statement.value), Node::Load { .. })
+    }
+
+    /// The reads of `array` by `statement` at positions from data.
+    fn lookups(&self, statement: &Statement, array: ArrayId) -> Vec<Expr> {
+        let mut nodes = self.exprs.reachable(&statement.roots());
+        nodes.retain(|&node| match self.exprs.node(node) {
+            Node::Load { array: own, indices, .. } if *own == array && !statement.is_check() => {
+                indices.iter().any(|&index| self.exprs.reads_memory(index))
+            }
+            _ => false,
+        });
+        nodes
+    }
+
+    /// How many elements of `array` it reads at positions from data.
+    pub fn elements_looked_up(&self, array: ArrayId) -> usize {
+        let counts = self.statements.iter().flat_map(|statement| {
+            let lookups = self.lookups(statement, array).into_iter();
+            lookups.map(|read| self.points_of(statement, self.exprs.vars(read)))
+        });
+        counts.fold(0, usize::saturating_add)
+    }
+
+    /// The same, with a statement for each such read of one of the `arrays`.
+    pub fn with_lookups_apart(&self, arrays: &[ArrayId]) -> Cow<'_, Self> {
+        if arrays.is_empty() {
+            return Cow::Borrowed(self);
+        }
+        let mut apart = Self { statements: Vec::new(), ..self.clone() };
+        for statement in &self.statements {
+            let (vars, mut memo) = (apart.vars(&statement.axes), Memo::default());
+            for &array in arrays.iter().filter(|_| !self.is_read(statement)) {
+                for read in self.lookups(statement, array) {
+                    let used = self.exprs.vars(read).iter();
+                    let (axes, roots) = apart.over_only(&statement.axes, used.clone(), &[read]);
+                    let name = format!("{}.rows", self.arrays[array].name);
+                    let rows = apart.define(&name, axes, roots[0]);
+                    memo.insert(read, apart.load(rows, &Vec::from_iter(used.map(|at| vars[at]))));
+                }
+            }
+            let mut statement = statement.clone();
+            statement.map_roots(|root| apart.exprs.rewrite(root, &mut memo, &mut |_, _| None));
+            apart.statements.push(statement);
+        }
+        Cow::Owned(apart)
     }
 
     /// One formula for each statement, with the checks that it needs. Their arrays keep their ids.

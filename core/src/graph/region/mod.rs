@@ -1,13 +1,15 @@
 //! Operations whose body is a graph: loops, and regions that a backward computes again.
 //!
 //! `trace` finds a body behind the values that a closure returned. `backward` differentiates a region
-//! into another, and `undo` spares it the history of a carry that changes little. When a program is compiled, `lower` drops the results that nobody reads, and `hoist`
+//! into another, and `undo` and `rows` spare it the history of a carry of which a trip changes or reads little.
+//! When a program is compiled, `lower` drops the results that nobody reads, and `hoist`
 //! moves out of each loop whatever can be done for all trips at once. The reference interpreter runs
 //! regions as they were traced, so it checks those two.
 
 mod backward;
 mod hoist;
 mod lower;
+mod rows;
 mod split;
 mod trace;
 mod undo;
@@ -64,11 +66,13 @@ pub struct Region {
     /// Carried leaves whose values on every trip make further results. Only lowering sets these, in place
     /// of outputs that stack such a leaf, so that the carry can live in its stack.
     pub histories: Vec<usize>,
+    /// How many of the last outputs are residuals that no backward is expected to read.
+    pub spare: usize,
 }
 
 impl Region {
     pub fn new(control: Control, body: Graph, feeds: Vec<Feed>, yields: Vec<Yield>) -> Self {
-        Self { control, body, feeds, yields, histories: Vec::new() }
+        Self { control, body, feeds, yields, histories: Vec::new(), spare: 0 }
     }
 
     pub fn trips(&self) -> usize {
@@ -112,7 +116,7 @@ impl Region {
     }
 
     /// The values that the backward reads from this loop: the carries, or what [undoes](undo) a trip's updates
-    /// of one, and whatever is dear to compute again.
+    /// of one, the [rows] that it looks up in one, and whatever is dear to compute again.
     fn residuals(&self) -> Vec<ValueId> {
         if self.control == Control::Checkpoint {
             return Vec::new();
@@ -133,7 +137,7 @@ impl Region {
         let dear = steps
             .filter(|(_, step)| step.operation.is_dear() && !step.operation.folds_single_terms());
         let dear = dear.flat_map(|(position, _)| self.body.results_of(position));
-        carries.chain(undoing).chain(dear).collect()
+        carries.chain(undoing).chain(self.looked_up_rows()).chain(dear).collect()
     }
 }
 
@@ -147,9 +151,12 @@ impl Operation {
                 region.body = split::split_steps(&region);
                 region.take_overwritten_windows()?;
             }
-            for residual in region.residuals() {
+            let (mut residuals, is_spare) = (region.residuals(), region.spare_residuals());
+            residuals.sort_by_key(|&residual| is_spare[residual]);
+            for residual in residuals {
                 if region.stack_of(residual).is_none() {
                     region.add_output(residual, Yield::Stack);
+                    region.spare += usize::from(is_spare[residual]);
                 }
             }
             Ok(Self::of_region(name, order, region))

@@ -12,10 +12,10 @@ use crate::graph::recipe::{Change, outline};
 use crate::graph::{Graph, Step, Table, ValueId};
 use crate::index::{ArrayId, Primitive};
 
-pub fn split_steps(Region { body, feeds, .. }: &Region) -> Graph {
+pub fn split_steps(region @ Region { body, feeds, .. }: &Region) -> Graph {
     let mut split = Graph { leaves: body.leaves.clone(), ..Graph::default() };
     let mut ids = Table::of_leaves((0..body.leaves.len() as u32).map(ValueId::Leaf));
-    for step in &body.steps {
+    for (step, apart) in body.steps.iter().zip(region.sparsely_read()) {
         let operands = step.operands.iter().map(|&operand| ids[operand]).collect();
         let mut step = Step { operands, ..step.clone() };
         if let Some(Primitive::DynamicSlice { .. }) = step.operation.primitive
@@ -24,14 +24,19 @@ pub fn split_steps(Region { body, feeds, .. }: &Region) -> Graph {
             let formula = step.operation.formula.with_scattered_gradient();
             step.operation = Arc::new(step.operation.changed(formula, Change::ScatteredGradient));
         }
-        ids.results.push(add_pieces(&mut split, &step));
+        ids.results.push(add_pieces(&mut split, &step, &apart));
     }
     split.outputs = body.outputs.iter().map(|&output| ids[output]).collect();
     split
 }
 
-fn add_pieces(graph: &mut Graph, Step { operation, operands, blame }: &Step) -> Vec<ValueId> {
-    let formula = &operation.formula;
+/// Each look-up in one of the inputs `apart` is a piece too.
+fn add_pieces(
+    graph: &mut Graph,
+    Step { operation, operands, blame }: &Step,
+    apart: &[ArrayId],
+) -> Vec<ValueId> {
+    let formula = &operation.formula.with_lookups_apart(apart);
     let mut results = operation.results.iter().zip(&operation.trainable_results);
     // The statements that read an untrainable result do get a gradient through it.
     let is_plain = results.all(|(ty, &trainable)| trainable || !ty.dtype.is_float());
@@ -42,8 +47,8 @@ fn add_pieces(graph: &mut Graph, Step { operation, operands, blame }: &Step) -> 
     let mut ids: IdVec<ArrayId, _> = formula.arrays.map(|_| None);
     formula.inputs.iter().zip(operands).for_each(|(&input, &operand)| ids[input] = Some(operand));
     for (position, piece) in pieces.into_iter().enumerate() {
-        let mut piece =
-            operation.changed(piece, Change::Piece { position, outline: outline(formula) });
+        let change = Change::Piece { position, apart: apart.to_vec(), outline: outline(formula) };
+        let mut piece = operation.changed(piece, change);
         for (trainable, input) in piece.trainable_operands.iter_mut().zip(&piece.formula.inputs) {
             let position = formula.inputs.iter().position(|own| own == input);
             *trainable &= position.is_none_or(|position| operation.trainable_operands[position]);

@@ -3,12 +3,12 @@
 use optask::__private::middle::{Gpu, Machine, Planning, Plans, with_planning};
 use optask::ops::{LayerNorm, RmsNorm};
 use optask::prelude::*;
-use optask::profile::dry_run;
+use optask::profile::{capture, dry_run};
 
 use crate::stages::CPU;
 use crate::{agree, agree_on, assert_close, both_ways, tensor};
 
-type Function = fn(&[Tensor]) -> Result<Tensor>;
+pub type Function = fn(&[Tensor]) -> Result<Tensor>;
 
 /// Declares an operator with a body, float inputs, perhaps integer ones, and an output `y`.
 macro_rules! operator {
@@ -22,9 +22,10 @@ macro_rules! operator {
         }
     };
 }
+pub(crate) use operator;
 
 /// Floats of these shapes, and then any ids: their shape, and what they are below.
-fn inputs(shapes: &[&[usize]], ids: Option<(&[usize], usize)>) -> Result<Vec<Tensor>> {
+pub fn inputs(shapes: &[&[usize]], ids: Option<(&[usize], usize)>) -> Result<Vec<Tensor>> {
     let floats = shapes.iter().map(|shape| Tensor::randn(shape));
     let ids = ids.map(|(shape, count)| (Tensor::rand(shape)? * count as f32)?.cast(DType::I64));
     let all: Vec<_> = floats.chain(ids).collect::<Result<_>>()?;
@@ -33,7 +34,7 @@ fn inputs(shapes: &[&[usize]], ids: Option<(&[usize], usize)>) -> Result<Vec<Ten
 
 /// The estimated seconds and the planned bytes of a forward with its backward. The memory is that of
 /// the kernels for `machine`, with the workspaces that this processor would need.
-fn cost(
+pub fn cost(
     machine: Machine,
     make: impl Fn() -> Result<Vec<Tensor>>,
     function: Function,
@@ -55,7 +56,7 @@ fn cost(
 
 /// On both machines, `spelling` is estimated to take at most half as long again as `best`.
 #[track_caller]
-fn costs_like(
+pub fn costs_like(
     shapes: &[&[usize]],
     ids: Option<(&[usize], usize)>,
     spelling: Function,
@@ -65,6 +66,24 @@ fn costs_like(
         let [own, least] = [spelling, best].map(|it| cost(machine, || inputs(shapes, ids), it));
         assert!(own.0 <= 1.5 * least.0 && own.1 <= 2.0 * least.1, "{name}: {own:?} and {least:?}");
     }
+}
+
+/// The kernels of a forward with its backward on the CPU, as text.
+fn kernels_of(inputs: &[Tensor], function: Function) -> String {
+    let run = || {
+        let inputs =
+            inputs.iter().map(|it| it.to_device(Device::Cpu)).collect::<Result<Vec<_>>>()?;
+        optask::eval(&both_ways(&inputs, |x| Ok(vec![function(x)?]))?)
+    };
+    let ((), seen) = Device::Cpu.scope(|| capture(run)).unwrap();
+    seen.records().kernels.iter().map(|kernel| kernel.formula()).collect()
+}
+
+/// Inputs that are small enough for the reference are large enough for the rewrites that make arrays of these `names`.
+#[track_caller]
+pub fn assert_has(inputs: &[Tensor], function: Function, names: &[&str]) {
+    let kernels = kernels_of(inputs, function);
+    assert!(names.iter().all(|name| kernels.contains(name)), "{kernels}");
 }
 
 /// The results of two functions on the current device, where the reference would be too slow.
@@ -120,6 +139,84 @@ fn a_term_that_a_mask_leaves_out_adds_no_nan_in_any_order() {
     });
     assert!(flat.iter().all(|value| value.is_finite()));
     assert_close("y", &flat, &nested.unwrap(), 2e-5);
+}
+
+operator!(LinearAttention(q[T, E], k[T, E], v[T, D]) -> [T, D] {
+    y[i, d] = sum(|j| sum(|e| q[i, e] * k[j, e]) * v[j, d]);
+});
+operator!(Normalised(q[T, E], k[T, E], v[T, D]) -> [T, D] {
+    let s[i, j] = sum(|e| exp(q[i, e]) * exp(k[j, e])) * 0.125;
+    y[i, d] = sum(|j| s[i, j] * v[j, d]) / sum(|j| s[i, j]);
+});
+operator!(NormalisedByState(q[T, E], k[T, E], v[T, D]) -> [T, D] {
+    let state[e, d] = sum(|j| exp(k[j, e]) * v[j, d]);
+    let total[e] = sum(|j| exp(k[j, e]));
+    y[i, d] = sum(|e| exp(q[i, e]) * state[e, d]) / sum(|e| exp(q[i, e]) * total[e]);
+});
+operator!(Latent(p[H, T], c[T, R], w[H, D, R]) -> [H, D] {
+    y[h, d] = sum(|j| p[h, j] * sum(|r| c[j, r] * w[h, d, r]));
+});
+operator!(Absorbed(p[H, T], c[T, R], w[H, D, R]) -> [H, D] {
+    y[h, d] = sum(|r| sum(|j| p[h, j] * c[j, r]) * w[h, d, r]);
+});
+
+#[test]
+fn nested_sums_take_the_cheapest_order_both_ways() {
+    let by_state: Function = |x| x[0].matmul(&x[1].permute(&[1, 0])?.matmul(&x[2])?);
+    let spellings: [[Function; 2]; 3] = [
+        [|x| LinearAttention::new(&x[0], &x[1], &x[2]).apply(), by_state],
+        [|x| x[0].linear(&x[1], None)?.matmul(&x[2]), by_state],
+        [
+            |x| Normalised::new(&x[0], &x[1], &x[2]).apply(),
+            |x| NormalisedByState::new(&x[0], &x[1], &x[2]).apply(),
+        ],
+    ];
+    for [nested, best] in spellings {
+        costs_like(&[&[16384, 64][..]; 3], None, nested, best);
+        let x = inputs(&[&[513, 10][..]; 3], None).unwrap();
+        assert_has(&x, nested, &[".inner"]);
+        // The reference would take quadratic time.
+        let spelling = |device| if device == Device::Reference { best } else { nested };
+        agree_on(&x, |x| Ok(vec![spelling(Device::current()?)(x)?]));
+    }
+    costs_like(
+        &[&[64, 4096], &[4096, 512], &[64, 128, 512]],
+        None,
+        |x| Latent::new(&x[0], &x[1], &x[2]).apply(),
+        |x| Absorbed::new(&x[0], &x[1], &x[2]).apply(),
+    );
+}
+
+operator!(Overlap(a[N, K], b[N, K], u[M, K], v[M, K]) -> [] {
+    y[] = sum(|n, m| sum(|k| a[n, k] * u[m, k]) * sum(|k| b[n, k] * v[m, k]));
+});
+operator!(Gaps(a[T], v[T, D]) -> [T, D] {
+    let gap[i, j] = a[i] - a[j];
+    y[i, d] = sum(|j| gap[i, j] * v[j, d]);
+});
+operator!(Earlier(q[T, E], k[T, E], v[T, D]) -> [T, D] {
+    y[i, d] = sum(|j| sum(|e: 0..min(j, E)| q[i, e] * k[j, e]) * v[j, d]);
+});
+
+#[test]
+fn merging_sums_neither_cancels_nor_hides_a_nan() -> Result<()> {
+    // Each inner sum is 8 or 16, exactly, from terms that are thousands of times as large.
+    let rows = |row: [f32; 2]| Tensor::from_slice(&row.repeat(8 * 1024), &[1024, 16]);
+    let (a, b, u) = (rows([5001.0, 5000.0])?, rows([7003.0, 7001.0])?, rows([1.0, -1.0])?);
+    let v = rows([1.0, -1.0])?;
+    let overlap = Overlap::new(&a, &b, &u, &v).apply()?.to_vec::<f32>()?;
+    assert_close("the overlap", &overlap, &[128.0 * 1024.0 * 1024.0], 2e-5);
+
+    let (a, v) = (Tensor::from_slice(&[12345.678f32; 1024], &[1024])?, tensor(&[1024, 16], 3));
+    assert!(Gaps::new(&a, &v).apply()?.to_vec::<f32>()?.iter().all(|&it| it == 0.0));
+
+    // The inner sum is empty for the first `j`, and that 0 still multiplies.
+    let mut v = crate::normal(&[1024, 4], 2);
+    v[..4].fill(f32::NAN);
+    let (q, k, v) =
+        (tensor(&[1024, 16], 0), tensor(&[1024, 16], 1), Tensor::from_slice(&v, &[1024, 4])?);
+    assert!(Earlier::new(&q, &k, &v).apply()?.to_vec::<f32>()?.iter().all(|it| it.is_nan()));
+    Ok(())
 }
 
 operator!(Gated(a[N, N, C], g[N, N, C]) -> [N, N, C] {
@@ -269,6 +366,29 @@ fn a_transposed_convolution_costs_what_a_convolution_does() {
     let gather: Function = |x| UpsampleByGather::new(&x[0], &x[1]).apply();
     costs_like(&[&[4, 256, 500], &[256, 128, 16]], None, gather, up);
     agree(&[&[2, 5, 9], &[5, 6, 7]], gather);
+}
+
+operator!(GroupsFlat(x[N, G * C, T], w[G, C, O, 3]) -> [N, G * O, 2 * T + 3] {
+    y[n, g * O + o, 2 * t + 2 * r] += x[n, g * C + c, t] * w[g, c, o, r];
+});
+operator!(GroupsApart(x[N, G, C, T], w[G, C, O, 3]) -> [N, G, O, T + 2] { y[n, g, o, t + r] += x[n, g, c, t] * w[g, c, o, r]; });
+
+#[test]
+fn channels_in_groups_and_skipped_positions_cost_no_more() {
+    let (flat, w): (Function, _) =
+        (|x| GroupsFlat::new(&x[0], &x[1]).apply(), &[4, 256, 256, 3][..]);
+    for machine in [CPU, Machine::Cuda(Gpu::H100)] {
+        let own = cost(machine, || inputs(&[&[8, 1024, 500], w], None), flat);
+        let apart = cost(
+            machine,
+            || inputs(&[&[8, 4, 256, 500], w], None),
+            |x| GroupsApart::new(&x[0], &x[1]).apply(),
+        );
+        assert!(own.0 <= 1.5 * apart.0, "{own:?} and {apart:?}");
+    }
+    let x = inputs(&[&[2, 34, 9], &[2, 17, 19, 3]], None).unwrap();
+    assert_has(&x, flat, &["y.sum.digits", "x.grad.digits"]);
+    agree_on(&x, |x| Ok(vec![flat(x)?]));
 }
 
 operator!(ByOffsets(x[N, K], w[E, O, K]; starts[E + 1]) -> [N, O] {

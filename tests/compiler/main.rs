@@ -5,6 +5,7 @@ mod contractions;
 mod fusion;
 mod ids;
 mod lengths;
+mod lookups;
 mod masks;
 mod plans;
 mod products;

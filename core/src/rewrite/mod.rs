@@ -41,11 +41,13 @@ pub const REDUCTIONS: &[Rule] = &[
     ("flatten", products::flatten_grouped_sums),
     ("keys", ragged::fold_by_keys),
     ("picks", picks::solve_picks),
+    ("lookups", products::share_lookups),
     ("scatters", scatters::gather_scatters),
     ("groups", products::group_scatters),
     ("restarts", ragged::run_within_segments),
     ("ranges", ragged::walk_ranges),
     ("pins", pins::drop_pinned_axes),
+    ("digits", products::split_divided_axes),
     ("phases", phases::split_phases),
     ("chains", chains::join_chained_scatters),
     ("buckets", ragged::bucket_scatters),
@@ -58,6 +60,8 @@ pub const REDUCTIONS: &[Rule] = &[
 /// boundary hides no factor.
 pub const PRODUCTS: &[Rule] = &[
     ("terms", products::split_sums_of_products),
+    ("tables", products::tabulate_lookups),
+    ("nests", products::merge_nested_sums),
     ("order", products::order_contractions),
     ("gathers", products::group_gathers),
     ("operands", products::store_dear_operands),

@@ -21,6 +21,8 @@ pub struct Provenance {
     pub rounds_to: Option<DType>,
     /// If it is one slice of a vast array, a number that only the statements of that slice have. Otherwise 0.
     pub slice: usize,
+    /// Whether it is one of the products that a sum was taken apart into. No second sum is multiplied out in it.
+    pub is_term: bool,
 }
 
 /// A step of the graph that a hand-written task computes. Nothing fuses with it.

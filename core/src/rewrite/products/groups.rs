@@ -5,6 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::nests::expanded;
 use super::order::order_contractions;
 use super::search::gains_by_order;
 use super::{FEWEST_POINTS, depth_of, is_long_sum};
@@ -47,9 +48,13 @@ fn flattened(
     let mut parts = Vec::new();
     while let Some(part) = pending.pop() {
         let vars = formula.exprs.vars(part);
-        let behind = (vars.meets(row) && vars.contains(group))
-            .then(|| expanded(formula, &mut sum, part, definitions));
-        match behind.flatten() {
+        let own = match *formula.exprs.node(part) {
+            Node::Load { array, .. } if vars.meets(row) && vars.contains(group) => {
+                definitions.get(&array).map(|&at| formula.statements[at].clone())
+            }
+            _ => None,
+        };
+        match own.and_then(|own| expanded(formula, &mut sum, part, &own)) {
             Some(more) => pending.extend(more),
             None if formula.exprs.kind(part) == Kind::Bool && parts.contains(&part) => {}
             None => parts.push(part),
@@ -66,41 +71,6 @@ fn flattened(
     let (axes, roots) = formula.over_only(&sum.axes, order.into_iter(), &[guard, value]);
     let flat = Statement { axes, guard: roots[0], value: roots[1], ..sum };
     Contraction::of_statement(formula, &flat)?.groups.map(|_| flat)
-}
-
-/// The conditions and factors behind `part`, if it reads a product or a sum of them. Any axes of that join `sum`.
-fn expanded(
-    formula: &mut Formula,
-    sum: &mut Statement,
-    part: Expr,
-    definitions: &FxHashMap<ArrayId, usize>,
-) -> Option<Vec<Expr>> {
-    let Node::Load { array, dtype: DType::F32, mut indices } = formula.exprs.node(part).clone()
-    else {
-        return None;
-    };
-    let (own, inside) =
-        (formula.statements[*definitions.get(&array)?].clone(), formula.inside(array, &indices));
-    let folded = own.axes.get(indices.len()..)?;
-    if !matches!(own.action, Action::Define | Action::Reduce(ReduceOp::Sum))
-        || !formula.exprs.is(inside, true)
-        || sum.axes.len() + folded.len() > VarSet::MAX_AXES
-    {
-        return None;
-    }
-    for (at, axis) in (sum.axes.len()..).zip(folded) {
-        indices.push(formula.exprs.var(at, axis.extent));
-    }
-    let exprs = &mut formula.exprs;
-    let (mut parts, known) = (factors(exprs, &own), factors(exprs, sum));
-    parts.iter_mut().for_each(|part| *part = exprs.substitute(*part, &indices));
-    // A further condition would hide a NaN of the other factors.
-    let is_condition = |part: &Expr| exprs.kind(*part) == Kind::Bool;
-    let is_alone = known.iter().all(|it| is_condition(it) || *it == part);
-    (is_alone || parts.iter().all(|it| !is_condition(it) || known.contains(it))).then(|| {
-        sum.axes.extend(folded);
-        parts
-    })
 }
 
 /// The condition `id == e`, which picks a group for each row.

@@ -3,7 +3,10 @@
 //! | File | Does |
 //! |---|---|
 //! | `terms` | Takes apart a sum of several products. |
+//! | `nests` | Merges a sum into those that it is a factor of. |
+//! | `lookups` | Multiplies each row of an array once, however often it is looked up. `rates` tells what pays. |
 //! | `order` | Contracts the factors of one, a pair at a time. `search` finds the order. |
+//! | `digits` | Takes apart an axis of the result that the terms divide. |
 //! | `groups` | Makes one product of rows that each choose their weights. |
 //! | `operands` | Computes a dear function of an operand once. |
 //! | `batches` | Moves a batch axis that comes last to the front. |
@@ -11,16 +14,23 @@
 //! `store` makes the arrays that these need, each only once, and `windows` keeps those small.
 
 mod batches;
+mod digits;
 mod groups;
+mod lookups;
+mod nests;
 mod operands;
 mod order;
+mod rates;
 mod search;
 mod store;
 mod terms;
 mod windows;
 
 pub use batches::put_batches_first;
+pub use digits::split_divided_axes;
 pub use groups::{flatten_grouped_sums, group_gathers, group_scatters, is_grouped_product};
+pub use lookups::{share_lookups, tabulate_lookups};
+pub use nests::merge_nested_sums;
 pub use operands::store_dear_operands;
 pub use order::order_contractions;
 pub use search::gains_by_order;

@@ -8,9 +8,9 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::windows::Window;
-use crate::base::{IdVec, Kind, ReduceOp};
+use crate::base::{DType, IdVec, Kind, ReduceOp};
 use crate::index::{
-    ArrayId, Axis, Expr, Formula, Memo, Node, Statement, VarSet, combine, first_step,
+    Action, ArrayId, Axis, Expr, Formula, Memo, Node, Statement, VarSet, combine, first_step,
 };
 use crate::rewrite::whole::{Provenance, inherit};
 
@@ -152,14 +152,25 @@ impl<'a> Store<'a> {
         parts: &[Expr],
         summed: VarSet,
     ) -> Expr {
-        let (exprs, served) = (&mut formula.exprs, piece.statement.target);
+        let exprs = &mut formula.exprs;
         let seen = |&part: &Expr| piece.windows.iter().fold(part, |part, it| it.seen(exprs, part));
         let parts = Vec::from_iter(parts.iter().map(seen));
-        let (kept, (guard, value)) =
-            (piece.layout(formula, &parts), combine(&mut formula.exprs, &parts));
+        let kept = piece.layout(formula, &parts);
+        self.add_over(formula, piece, (&parts, summed), &kept)
+    }
+
+    /// The same, with the array's axes in the order of `kept`, and `parts` in terms of those.
+    pub fn add_over(
+        &mut self,
+        formula: &mut Formula,
+        piece: &Piece<'_>,
+        (parts, summed): (&[Expr], VarSet),
+        kept: &[usize],
+    ) -> Expr {
+        let (guard, value) = combine(&mut formula.exprs, parts);
         let order = Vec::from_iter(kept.iter().copied().chain(piece.folded.without(summed).iter()));
         let (axes, roots) = piece.renumbered(formula, &order, &[guard, value]);
-        let name = formula.arrays[served].name.clone();
+        let name = formula.arrays[piece.statement.target].name.clone();
         let array = if piece.folded.is_empty() {
             debug_assert!(parts.iter().all(|&part| formula.exprs.kind(part) == Kind::Float));
             formula.define(&format!("{name}.operand"), axes, roots[1])
@@ -167,11 +178,46 @@ impl<'a> Store<'a> {
             let name = format!("{name}.inner");
             formula.reduce(&name, ReduceOp::Sum, axes, kept.len(), roots[0], roots[1])
         };
-        inherit(self.provenance, formula, served);
+        self.remember(formula, piece, array, kept)
+    }
 
+    /// The same as a scatter, for a `piece` of `parts` and the condition that a kept `axis` is at `key`.
+    pub fn add_scatter(
+        &mut self,
+        formula: &mut Formula,
+        piece: &Piece<'_>,
+        parts: &[Expr],
+        kept: &[usize],
+        (axis, key): (usize, Expr),
+    ) -> Expr {
+        let (vars, (guard, value)) =
+            (formula.vars(&piece.statement.axes), combine(&mut formula.exprs, parts));
+        let indices = kept.iter().map(|&at| if at == axis { key } else { vars[at] });
+        let roots = Vec::from_iter([guard, value].into_iter().chain(indices));
+        let in_place = |&at: &usize| if at == axis { piece.folded } else { VarSet::of(at) }.iter();
+        let order = Vec::from_iter(kept.iter().flat_map(in_place));
+        let (axes, roots) = piece.renumbered(formula, &order, &roots);
+        let name = format!("{}.totals", formula.arrays[piece.statement.target].name);
+        let extents = kept.iter().map(|&at| piece.axis(at).extent).collect();
+        let target = formula.declare(&name, DType::F32, extents);
+        let action = Action::Scatter { base: None, indices: roots[2..].into() };
+        let (guard, value) = (roots[0], roots[1]);
+        formula.statements.push(Statement { target, axes, action, guard, value });
+        self.remember(formula, piece, target, kept)
+    }
+
+    /// Notes that the new `array` holds `piece`, and reads it.
+    fn remember(
+        &mut self,
+        formula: &mut Formula,
+        piece: &Piece<'_>,
+        array: ArrayId,
+        kept: &[usize],
+    ) -> Expr {
+        inherit(self.provenance, formula, piece.statement.target);
         let (key, order) = piece.key(formula);
         let number = |at: &usize| order.iter().position(|own| own == at).expect("it appears");
         self.known.insert(key, (array, kept.iter().map(number).collect()));
-        piece.read(formula, array, &kept)
+        piece.read(formula, array, kept)
     }
 }

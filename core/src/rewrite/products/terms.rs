@@ -14,7 +14,7 @@ use crate::index::{
 };
 use crate::plan::cost::model::Model;
 use crate::plan::cost::pairs::passing;
-use crate::rewrite::whole::{Whole, inherit};
+use crate::rewrite::whole::{Provenance, Whole};
 
 /// The most searches for one statement, and so the most sums that it becomes.
 const MOST_TRIES: usize = 64;
@@ -34,8 +34,14 @@ pub fn split_sums_of_products(Whole { formula, provenance, .. }: &mut Whole, mod
             if let Some((_, terms)) = expander.better(&term, &[])
                 && terms.iter().any(|term| is_product(formula, &statement, term, model))
             {
-                statement = as_sums(formula, &statement, &terms);
-                inherit(provenance, formula, statement.target);
+                let sums = Vec::from_iter(terms.iter().map(|term| {
+                    let (guard, value) = combine(&mut formula.exprs, term);
+                    Statement { guard, value, ..statement.clone() }
+                }));
+                statement = total_of(formula, &sums);
+                while provenance.len() < formula.arrays.len() {
+                    provenance.push(Provenance { is_term: true, ..provenance[statement.target] });
+                }
             }
         }
         formula.statements.push(statement);
@@ -163,17 +169,16 @@ fn with_common_factors(exprs: &mut Exprs, terms: &[Term]) -> Option<Term> {
     Some(common)
 }
 
-/// Appends a sum for each of several `terms`, and returns the statement that adds them.
-fn as_sums(formula: &mut Formula, sum: &Statement, terms: &[Term]) -> Statement {
-    if let [only] = terms {
-        let (guard, value) = combine(&mut formula.exprs, only);
-        return Statement { guard, value, ..sum.clone() };
-    }
+/// Appends `sums`, which have one target, if they are several. Returns the statement that gives it their total.
+pub fn total_of(formula: &mut Formula, sums: &[Statement]) -> Statement {
+    let sum = match sums {
+        [only] => return only.clone(),
+        _ => &sums[0],
+    };
     let (name, rank) =
         (format!("{}.term", formula.arrays[sum.target].name), formula.rank(sum.target));
-    let results = Vec::from_iter(terms.iter().map(|term| {
-        let (guard, value) = combine(&mut formula.exprs, term);
-        let array = formula.reduce(&name, ReduceOp::Sum, sum.axes.clone(), rank, guard, value);
+    let results = Vec::from_iter(sums.iter().map(|it| {
+        let array = formula.reduce(&name, ReduceOp::Sum, it.axes.clone(), rank, it.guard, it.value);
         formula.load_in_place(array)
     }));
     let exprs = &mut formula.exprs;

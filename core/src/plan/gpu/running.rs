@@ -2,7 +2,7 @@
 
 use super::block::Block;
 use crate::base::{DType, UnaryOp};
-use crate::index::{ArrayId, Expr};
+use crate::index::{Action, ArrayId, Expr};
 use crate::plan::nest::{Loop, Nest, Role, Write, points};
 use crate::plan::stages::stage::Stage;
 
@@ -27,9 +27,17 @@ impl Running {
 pub fn keep_running_results(block: &mut Block, maxima: &[(ArrayId, Vec<ArrayId>)]) {
     let Some((_, [_, last])) = block.sequence() else { return };
     let (mut stages, mut results) = (std::mem::take(&mut block.tiled.stages), Vec::new());
+    // An update that adds builds nothing up: each tile has elements of its own, which start from its base.
+    let statements = block.tiled.formula.statements.iter();
+    let updated = Vec::from_iter(
+        statements.filter(|it| matches!(it.action, Action::Update { .. })).map(|it| it.target),
+    );
     for (position, stage) in stages.iter_mut().enumerate() {
         let Stage::Nest(nest) = stage else { continue };
-        let merging = nest.writes.iter_mut().filter(|write| write.merge.is_some());
+        let merging = nest
+            .writes
+            .iter_mut()
+            .filter(|write| write.merge.is_some() && !updated.contains(&write.buffer));
         results.extend(merging.map(|write| move_to_tile(block, position, &nest.loops, write)));
     }
     let mut stores = Vec::new();

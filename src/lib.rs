@@ -61,7 +61,7 @@ pub use optask_core::{
 };
 pub use optask_core::{Start, Tensors, checkpoint, repeat, scan};
 pub use optask_core::{native, tasks};
-pub use optask_macros::{Module, op_task};
+pub use optask_macros::{Module, functions, op_task};
 #[doc(inline)]
 pub use optask_ops as ops;
 pub use profile::tune;

@@ -1,6 +1,4 @@
 //! Losses over sequences, and over large vocabularies.
-//!
-//! In log space, -1e30 stands for a path that cannot be taken.
 
 use optask::prelude::*;
 use optask::scan;
@@ -11,20 +9,14 @@ use crate::entry::{Entry, Size, entry};
 /// Connectionist temporal classification, as PyTorch's `ctc_loss`. Class 0 is the blank.
 #[op_task(require(T >= 1 && L >= 1), forward {
     let label[n, s: 2 * L + 1] = if s % 2 == 1 { labels[n, s / 2].or(0) } else { 0 };
-    let skip[n, s] = if label[n, s] != label[n, s - 2].or(0) && s >= 2 { 0.0 } else { -1.0e30 };
+    let skip[n, s] = if label[n, s] != label[n, s - 2].or(0) && s >= 2 { 0.0 } else { -INFINITY };
     let a[t, n, s] = scores[t, n, label[n, s]] + if t == 0 {
-        if s < 2 { 0.0 } else { -1.0e30 }
+        if s < 2 { 0.0 } else { -INFINITY }
     } else {
-        max(max(a[t - 1, n, s].or(0.0), a[t - 1, n, s - 1].or(-1.0e30)), a[t - 1, n, s - 2].or(0.0) + skip[n, s])
-            + ln(exp(a[t - 1, n, s].or(0.0)
-                    - max(max(a[t - 1, n, s].or(0.0), a[t - 1, n, s - 1].or(-1.0e30)), a[t - 1, n, s - 2].or(0.0) + skip[n, s]))
-                + exp(a[t - 1, n, s - 1].or(-1.0e30)
-                    - max(max(a[t - 1, n, s].or(0.0), a[t - 1, n, s - 1].or(-1.0e30)), a[t - 1, n, s - 2].or(0.0) + skip[n, s]))
-                + exp(a[t - 1, n, s - 2].or(0.0) + skip[n, s]
-                    - max(max(a[t - 1, n, s].or(0.0), a[t - 1, n, s - 1].or(-1.0e30)), a[t - 1, n, s - 2].or(0.0) + skip[n, s])))
+        let leap = a[t - 1, n, s - 2].or(0.0) + skip[n, s];
+        a[t - 1, n, s].or(0.0).logaddexp(a[t - 1, n, s - 1].or(-INFINITY)).logaddexp(leap)
     };
-    let top[n] = max(|e: 2| a[T - 1, n, 2 * L - e]);
-    loss[n] = -top[n] - ln(sum(|e: 2| exp(a[T - 1, n, 2 * L - e] - top[n])));
+    loss[n] = -logsumexp(|e: 2| a[T - 1, n, 2 * L - e]);
 })]
 pub struct Ctc {
     /// Logarithms of probabilities.
@@ -39,13 +31,9 @@ pub struct Ctc {
 /// One frame of the same, for `scan`.
 #[op_task(require(S == 2 * L + 1), forward {
     let label[n, s: S] = if s % 2 == 1 { labels[n, s / 2].or(0) } else { 0 };
-    let from[n, s, b: 3] = if b < 2 || label[n, s] != label[n, s - 2].or(0) {
-        a[n, s - b].or(-1.0e30)
-    } else {
-        -1.0e30
-    };
-    let top[n, s] = detach(max(|b| from[n, s, b]));
-    next[n, s] = scores[n, label[n, s]] + top[n, s] + ln(sum(|b| exp(from[n, s, b] - top[n, s])));
+    let from[n, s, b: 3] =
+        if b < 2 || label[n, s] != label[n, s - 2].or(0) { a[n, s - b].or(-INFINITY) } else { -INFINITY };
+    next[n, s] = scores[n, label[n, s]] + logsumexp(|b| from[n, s, b]);
 })]
 pub struct CtcFrame {
     #[input([N, S])]
@@ -65,7 +53,7 @@ pub(crate) fn ctc(size: Size) -> Result<Entry> {
             Ctc::new(&logits.log_softmax(-1)?, labels).apply()
         })
         .spelling("scan", move |[logits, labels]| {
-            let start = Tensor::zeros(&[n, 1])?.pad(&[0, 0], &[0, 2 * l], -1.0e30f32)?;
+            let start = Tensor::zeros(&[n, 1])?.pad(&[0, 0], &[0, 2 * l], f32::NEG_INFINITY)?;
             let frame = |a, scores| Ok((CtcFrame::new(&a, &scores, labels).apply()?, ()));
             let (a, ()) = scan(start, &logits.log_softmax(-1)?, frame)?;
             a.slice(1, 2 * l - 1..2 * l + 1)?.log_sum_exp_over(&[1])? * -1.0
@@ -78,9 +66,8 @@ pub(crate) fn ctc(size: Size) -> Result<Entry> {
     let a[n, t, u] = if t == 0 && u == 0 {
         0.0
     } else {
-        max(a[n, t - 1, u].or(-1.0e30) + wait[n, t - 1, u].or(0.0), a[n, t, u - 1].or(-1.0e30) + emit[n, t, u - 1].or(0.0))
-            + ln1p(exp(-abs(a[n, t - 1, u].or(-1.0e30) + wait[n, t - 1, u].or(0.0)
-                - a[n, t, u - 1].or(-1.0e30) - emit[n, t, u - 1].or(0.0))))
+        let waited = a[n, t - 1, u].or(-INFINITY) + wait[n, t - 1, u].or(0.0);
+        logaddexp(waited, a[n, t, u - 1].or(-INFINITY) + emit[n, t, u - 1].or(0.0))
     };
     let last[n, t, u] = a[n, t, u] + wait[n, t, u];
     loss[n] = -last[n, T - 1, U - 1];
@@ -97,8 +84,7 @@ pub struct Lattice {
 /// Those scores, from a joint network that adds an encoder's logits to a predictor's. Class 0 is the blank.
 #[op_task(forward {
     let z[n, t, u, c] = encoded[n, t, c] + predicted[n, u, c];
-    let top[n, t, u] = max(|c| z[n, t, u, c]);
-    let total[n, t, u] = top[n, t, u] + ln(sum(|c| exp(z[n, t, u, c] - top[n, t, u])));
+    let total[n, t, u] = logsumexp(|c| z[n, t, u, c]);
     wait[n, t, u] = z[n, t, u, 0] - total[n, t, u];
     emit[n, t, u] = z[n, t, u, labels[n, u]] - total[n, t, u];
 })]
@@ -134,16 +120,11 @@ pub(crate) fn transducer(size: Size) -> Result<Entry> {
 
 /// Soft-DTW with a smoothing of 1: a soft minimum over all alignments of two series, given each pair's cost.
 #[op_task(require(I >= 1 && J >= 1), forward {
+    fn soft_min(a, b, c) { -logaddexp(logaddexp(-a, -b), -c) }
     let r[n, i, j] = cost[n, i, j] + if i == 0 && j == 0 {
         0.0
     } else {
-        min(min(r[n, i - 1, j].or(1.0e30), r[n, i, j - 1].or(1.0e30)), r[n, i - 1, j - 1].or(1.0e30))
-            - ln(exp(min(min(r[n, i - 1, j].or(1.0e30), r[n, i, j - 1].or(1.0e30)), r[n, i - 1, j - 1].or(1.0e30))
-                    - r[n, i - 1, j].or(1.0e30))
-                + exp(min(min(r[n, i - 1, j].or(1.0e30), r[n, i, j - 1].or(1.0e30)), r[n, i - 1, j - 1].or(1.0e30))
-                    - r[n, i, j - 1].or(1.0e30))
-                + exp(min(min(r[n, i - 1, j].or(1.0e30), r[n, i, j - 1].or(1.0e30)), r[n, i - 1, j - 1].or(1.0e30))
-                    - r[n, i - 1, j - 1].or(1.0e30)))
+        soft_min(r[n, i - 1, j].or(INFINITY), r[n, i, j - 1].or(INFINITY), r[n, i - 1, j - 1].or(INFINITY))
     };
     loss[n] = r[n, I - 1, J - 1];
 })]
@@ -180,10 +161,7 @@ pub(crate) fn soft_dtw(size: Size) -> Result<Entry> {
 }
 
 /// One step of the forward algorithm of a linear-chain CRF, as in `pytorch-crf`.
-#[op_task(forward {
-    let top[n, j] = max(|i| a[n, i] + moves[i, j]);
-    next[n, j] = scores[n, j] + top[n, j] + ln(sum(|i| exp(a[n, i] + moves[i, j] - top[n, j])));
-})]
+#[op_task(forward { next[n, j] = scores[n, j] + logsumexp(|i| a[n, i] + moves[i, j]); })]
 pub struct CrfStep {
     #[input([N, K])]
     a: Tensor,
@@ -214,8 +192,7 @@ pub(crate) fn crf(size: Size) -> Result<Entry> {
 /// A language model's last layer with its loss, as in Liger Kernel and Cut Cross-Entropy.
 #[op_task(forward {
     let z[n, v] = sum(|d| x[n, d] * w[v, d]);
-    let top[n] = max(|v| z[n, v]);
-    loss[] = mean(|n| top[n] + ln(sum(|v| exp(z[n, v] - top[n]))) - z[n, targets[n]]);
+    loss[] = mean(|n| logsumexp(|v| z[n, v]) - z[n, targets[n]]);
 })]
 pub struct LinearCrossEntropy {
     #[input([N, D])]

@@ -28,6 +28,8 @@ pub enum Term {
     Float(f32),
     Bool(bool),
     Index(String),
+    Local(usize),
+    Let(Vec<(usize, Term)>, Box<Term>),
     Extent(usize),
     Argument(usize, Option<Box<Term>>),
     HasTensor(usize),
@@ -43,6 +45,41 @@ pub enum Term {
     Reduce(Variant, Vec<Binder>, Box<Term>),
 }
 
+impl Term {
+    /// The terms directly inside this one, with those of its subscripts and ranges.
+    pub fn children(&self) -> Vec<&Self> {
+        match self {
+            Self::Int(_)
+            | Self::Float(_)
+            | Self::Bool(_)
+            | Self::Index(_)
+            | Self::Local(_)
+            | Self::Extent(_)
+            | Self::HasTensor(_)
+            | Self::HasArgument(_)
+            | Self::Length(_) => Vec::new(),
+            Self::Let(locals, value) => {
+                locals.iter().map(|(_, term)| term).chain([&**value]).collect()
+            }
+            Self::Argument(_, element) => element.as_deref().into_iter().collect(),
+            Self::Read(_, subscripts) => subscripts.iter().filter_map(Subscript::term).collect(),
+            Self::Unary(_, value) => vec![value],
+            Self::Or(left, right)
+            | Self::Binary(_, left, right)
+            | Self::Greater { left, right, .. } => vec![left, right],
+            Self::Call(_, arguments) => arguments.iter().collect(),
+            Self::If { condition, then, otherwise } => vec![condition, then, otherwise],
+            Self::Reduce(_, binders, body) => {
+                let ends = binders.iter().flat_map(|binder| match binder {
+                    Binder::Rest => Vec::new(),
+                    Binder::Index { start, end, .. } => vec![start, end],
+                });
+                ends.chain([&**body]).collect()
+            }
+        }
+    }
+}
+
 #[derive(Clone, PartialEq)]
 pub enum Place {
     Slot(usize),
@@ -54,6 +91,12 @@ pub enum Place {
 pub enum Subscript {
     Rest,
     At(Term),
+}
+
+impl Subscript {
+    pub fn term(&self) -> Option<&Term> {
+        if let Self::At(term) = self { Some(term) } else { None }
+    }
 }
 
 #[derive(Clone, PartialEq)]

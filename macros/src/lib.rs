@@ -7,6 +7,7 @@ mod expand;
 mod fallback;
 mod module;
 mod parse;
+mod shared;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -20,7 +21,7 @@ use crate::diagnostics::Diagnostics;
 ///
 /// The body is `forward { … }` in index notation, with an optional `backward { … }`; `compose`, for
 /// a Rust function over tensors; or `native`, for hand-written tasks. `require(…)` adds a
-/// precondition, and `crate = path` names optask where the dependency has another name.
+/// precondition, `use group` brings in shared [`functions!`], and `crate = path` names optask where the dependency has another name.
 ///
 /// Each field is an `#[input]`, `#[weight]`, `#[output]`, `#[random]`, `#[arg]` or `#[state]`. The
 /// struct gets `new`, a setter for each optional slot and each argument with a default, and `apply`.
@@ -33,13 +34,18 @@ fn operator(
     options: proc_macro2::TokenStream,
     item: proc_macro2::TokenStream,
 ) -> proc_macro2::TokenStream {
+    if let Some(call) = shared::call(&options, &item) {
+        return call;
+    }
     let mut diagnostics = Diagnostics::default();
     let mut output = match syn::parse2::<DeriveInput>(item.clone()) {
         Ok(item) => match parse::operator(options, &item, &mut diagnostics) {
             Some(operator) => {
                 let checked = validate::operator(&operator, &mut diagnostics);
                 match diagnostics.count() {
-                    0 => expand::operator(&operator, &checked),
+                    0 if !matches!(operator.options.body, ast::Body::Refused) => {
+                        expand::operator(&operator, &checked)
+                    }
                     _ => fallback::operator(&operator),
                 }
             }
@@ -52,6 +58,15 @@ fn operator(
     };
     output.extend(diagnostics.into_tokens());
     output
+}
+
+/// Defines groups of scalar functions that several operators can share.
+///
+/// A group is written `mod name { fn square(v) { v * v } … }`, and may be `pub`. An operator takes its functions
+/// with `#[op_task(use path::to::name, forward { … })]`.
+#[proc_macro]
+pub fn functions(groups: TokenStream) -> TokenStream {
+    shared::groups(groups.into()).into()
 }
 
 /// Makes a struct of parameters, states and other modules into a model.

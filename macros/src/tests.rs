@@ -57,7 +57,8 @@ fn a_formula_survives_every_slip() {
     let options = quote! {
         require(step[0] >= 1, "too small"),
         forward {
-            let t[.., j: N] = if b.is_some() && j > 0 { b[j] } else { -x[.., j - 1].or(0.0) };
+            fn mix(u, v) { let both = u ^ v << 1; !both | N }
+            let t[.., j: N] = if b.is_some() && j > 0 { let k = mix(j, 1); b[k] } else { -x[.., j - 1].or(0.0) };
             y[.., ids[n]] += max(|r: 0..=n, s| t[.., r] * xs[0, s]).powi(2) / limit.or(1.0);
         },
         backward { x.grad[.., n] = y.grad[.., n * step[0]]; }
@@ -92,9 +93,9 @@ fn drawn(form: &str, depth: usize, rng: &mut fastrand::Rng) -> String {
     const VALUES: &str = "x[i]#1.5#limit.or(V)#x[I].or(V)#V + V#V * V#-V#(V)#t[I]#y[I].or(V)#u#I#\
         b[I].or(V)#xs[I, I]#x[..]#y.grad[I]#float(I)#V.powi(I)#max(V, V)#clamp(V, V, V)#exp(V)#\
         if I < I { V } else { V }#if b.is_some() && !is_nan(V) { b[I] } else { V }#sum(|k| V)#\
-        mean(|k: I..=I| V)#max(|.., k| V)#1e99";
+        mean(|k: I..=I| V)#f(V)#{ let u = V; V }#logsumexp(|k| V)#max(|.., k| V)#1e99";
     const INDICES: &str = "i#0#k#N#I + I#I - I#I * I#I / I#I % I#-I#ids[I]#step[I]#step.len()#int(V)#\
-        argmax(|k| V)#..#9223372036854775807";
+        argmax(|k| V)#I & I#I | I#{ let k = I; I }#..#9223372036854775807";
     let expand = |symbol: char| {
         let choices = match symbol {
             'S' => STATEMENTS,
@@ -129,7 +130,7 @@ fn with_body(body: &str) -> (TokenStream, TokenStream) {
 fn random_bodies_are_expanded_or_refused() {
     const FORMS: [&str; 4] = [
         "forward { y[i] = V; }",
-        "forward { S; y[i] = V; S; }",
+        "forward { fn f(u) { u * V } S; y[i] = V; S; }",
         "require(I < I), forward { y[i] = V; }",
         "forward { y[i] = x[i]; }, backward { x.grad[i] = V; }",
     ];
@@ -152,4 +153,23 @@ fn a_body_has_up_to_512_statements() {
     let refusal = crate::operator(too_long, item).to_string();
     assert_eq!(refusal.matches("compile_error").count(), 1);
     assert!(refusal.contains("at most 512 statements, and this one has 513"));
+}
+
+#[test]
+fn calls_of_calls_stop_at_a_limit() {
+    let chain = |count: usize, body: &str| {
+        let link =
+            |at: usize| format!("fn f{}(v) {{ {} }}", at + 1, body.replace('f', &format!("f{at}")));
+        let links: String = (0..count).map(link).collect();
+        let (options, item) =
+            with_body(&format!("forward {{ fn f0(v) {{ v }} {links} y[i] = f{count}(x[i]); }}"));
+        crate::operator(options, item).to_string()
+    };
+    assert!(!chain(5, "f(v) * f(-v)").contains("compile_error"));
+    for (refusal, words) in
+        [(chain(40, "f(v) * f(-v)"), "65536 operations"), (chain(400, "-f(v)"), "deep")]
+    {
+        assert_eq!(refusal.matches("compile_error").count(), 1);
+        assert!(refusal.contains(words), "{refusal}");
+    }
 }

@@ -248,16 +248,7 @@ impl Compose for LogSumExp {
 }
 
 /// `ln(sum(exp(x)))` over all but the first three axes: the formula of `LogSumExp`.
-#[op_task(forward {
-    let top[a, b, c] = detach(max(|..| x[a, b, c, ..]));
-    let shift[a, b, c] = if abs(top[a, b, c]) == INFINITY { 0.0 } else { top[a, b, c] };
-    // The logarithm of a sum of 0 has an infinite slope, which the zeros in it would turn into NaN.
-    y[a, b, c] = if top[a, b, c] == -INFINITY {
-        -INFINITY
-    } else {
-        ln(sum(|..| exp(x[a, b, c, ..] - shift[a, b, c]))) + shift[a, b, c]
-    };
-})]
+#[op_task(forward { y[a, b, c] = logsumexp(|..| x[a, b, c, ..]); })]
 struct FoldLogSumExp {
     #[input([A, B, C, ..])]
     x: Tensor,

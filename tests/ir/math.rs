@@ -78,7 +78,10 @@ fn assert_within(
 on_every_machine!(functions_of_one_float);
 fn functions_of_one_float(machine: Machine) {
     use UnaryOp::*;
-    let ops = [Rsqrt, Exp, Expm1, Ln, Ln1p, Sin, Cos, Tanh, Erf, Sigmoid];
+    let ops = [
+        Rsqrt, Exp, Expm1, Exp2, Ln, Ln1p, Log2, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh,
+        Erf, Sigmoid,
+    ];
     let input = arguments(if machine.target == Target::Cuda { 2_000 } else { 20_000 });
     let case = |op: UnaryOp| {
         elementwise(machine, op.name(), DType::F32, vec![input.clone()], |b, x| b.unary(op, x[0]))
@@ -96,22 +99,25 @@ fn functions_of_one_float(machine: Machine) {
     }
 }
 
-on_every_machine!(powers);
-fn powers(machine: Machine) {
+on_every_machine!(powers_and_angles);
+fn powers_and_angles(machine: Machine) {
     let mut random = fastrand::Rng::with_seed(1);
     let mut pairs: Vec<(f32, f32)> =
         special().flat_map(|x| special().map(move |y| (x, y))).collect();
     for _ in 0..2_000 {
         for x in [f32::from_bits(random.u32(1..0x7f80_0000)), 0.5 + random.f32()] {
             let y = (random.f32() * 200.0 - 108.0) / x.ln();
-            pairs.extend([(x, y), (-x, y.round())]);
+            pairs.extend([(x, y), (-x, y.round()), (x, x * (4.0 * random.f32() - 2.0))]);
         }
     }
     let (x, y): (Vec<f32>, Vec<f32>) = pairs.into_iter().unzip();
     let inputs = vec![Buffer::floats(x), Buffer::floats(y)];
-    let case = elementwise(machine, "power", DType::F32, inputs.clone(), |b, x| {
-        b.binary(BinaryOp::Pow, x[0], x[1])
-    });
-    let exact = |i: usize| BinaryOp::Pow.apply(inputs[0].values[i], inputs[1].values[i]);
-    assert_within(machine, "powf", 4.0, &machine.run(&[case])[0], exact);
+    let ops = [BinaryOp::Pow, BinaryOp::Atan2];
+    let case = |op: BinaryOp| {
+        elementwise(machine, op.name(), DType::F32, inputs.clone(), |b, x| b.binary(op, x[0], x[1]))
+    };
+    for (op, buffers) in ops.into_iter().zip(machine.run(&ops.map(case))) {
+        let exact = |i: usize| op.apply(inputs[0].values[i], inputs[1].values[i]);
+        assert_within(machine, op.name(), 4.0, &buffers, exact);
+    }
 }

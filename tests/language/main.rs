@@ -2,6 +2,7 @@
 
 mod composite;
 mod formula;
+mod functions;
 mod module;
 mod native;
 mod top_k;
@@ -20,6 +21,25 @@ fn on_devices(test: impl Fn() -> Result<()>) {
     for device in [Device::Reference, Device::Cpu].into_iter().chain(gpu) {
         device.scope(&test).unwrap_or_else(|error| panic!("on {device}: {error}"));
     }
+}
+
+/// Checks first and second derivatives against finite differences, at small, wide and empty sizes. It compiles
+/// nothing.
+#[track_caller]
+fn check_derivatives<O: optask::Operator>() {
+    let report = Device::Reference.scope(optask::testing::check_op::<O>).unwrap();
+    assert!(report.gradients() >= 4, "{report}");
+}
+
+/// Asserts the elements to 2e-6 of each. NaN equals NaN.
+#[track_caller]
+fn assert_near(actual: &Tensor, expected: &[f32]) {
+    let actual = actual.to_vec::<f32>().unwrap();
+    let close = |(&a, &e): (&f32, &f32)| {
+        a == e || a.is_nan() && e.is_nan() || e.is_finite() && (a - e).abs() <= 2e-6 * e.abs()
+    };
+    let agree = actual.len() == expected.len() && actual.iter().zip(expected).all(close);
+    assert!(agree, "on {}, {actual:?} is not {expected:?}", Device::current().unwrap());
 }
 
 fn vector(elements: &[f32]) -> Result<Tensor> {

@@ -11,18 +11,24 @@ use crate::process::{setting, side_by_side};
     ys[f, n] = if f == 0 { rsqrt(x[n]) } else if f == 1 { exp(x[n]) } else if f == 2 { expm1(x[n]) }
         else if f == 3 { ln(x[n]) } else if f == 4 { ln1p(x[n]) } else if f == 5 { sin(x[n]) }
         else if f == 6 { cos(x[n]) } else if f == 7 { tanh(x[n]) } else if f == 8 { erf(x[n]) }
-        else if f == 9 { sigmoid(x[n]) } else { sqrt(x[n]) };
+        else if f == 9 { sigmoid(x[n]) } else if f == 10 { exp2(x[n]) } else if f == 11 { log2(x[n]) }
+        else if f == 12 { tan(x[n]) } else if f == 13 { asin(x[n]) } else if f == 14 { acos(x[n]) }
+        else if f == 15 { atan(x[n]) } else if f == 16 { sinh(x[n]) } else if f == 17 { cosh(x[n]) }
+        else { sqrt(x[n]) };
 })]
 struct Functions {
     #[input([N])]
     x: Tensor,
-    #[output([11, N])]
+    #[output([19, N])]
     ys: Vec<Tensor>,
 }
 
-const FUNCTIONS: [UnaryOp; 11] = {
+const FUNCTIONS: [UnaryOp; 19] = {
     use UnaryOp::*;
-    [Rsqrt, Exp, Expm1, Ln, Ln1p, Sin, Cos, Tanh, Erf, Sigmoid, Sqrt]
+    [
+        Rsqrt, Exp, Expm1, Ln, Ln1p, Sin, Cos, Tanh, Erf, Sigmoid, Exp2, Log2, Tan, Asin, Acos,
+        Atan, Sinh, Cosh, Sqrt,
+    ]
 };
 
 const BATCH: u64 = 1 << 16;

@@ -127,10 +127,18 @@ operations! {
         Rsqrt = "rsqrt",
         Exp = "exp",
         Expm1 = "expm1",
+        Exp2 = "exp2",
         Ln = "ln",
+        Log2 = "log2",
         Ln1p = "ln1p",
         Sin = "sin",
         Cos = "cos",
+        Tan = "tan",
+        Asin = "asin",
+        Acos = "acos",
+        Atan = "atan",
+        Sinh = "sinh",
+        Cosh = "cosh",
         Tanh = "tanh",
         Erf = "erf",
         Sigmoid = "sigmoid",
@@ -154,6 +162,16 @@ operations! {
         Max = "max",
         /// Floats only, with the special cases of C's `pow`.
         Pow = "powf",
+        /// The angle of the point whose `y` and `x` these floats are.
+        Atan2 = "atan2",
+        /// This and the next four take integers. The kernel IR has operations of its own for them.
+        BitAnd = "bitand",
+        BitOr = "bitor",
+        BitXor = "bitxor",
+        /// Only the lowest six bits of the count matter.
+        Shl = "shift_left",
+        /// Likewise, and keeps the sign.
+        Shr = "shift_right",
         Lt = "lt",
         Le = "le",
         Eq = "eq",
@@ -176,6 +194,12 @@ operations! {
 }
 
 impl UnaryOp {
+    /// Whether devices compute it only to a few ulp, each in its own way.
+    pub fn is_approximate(self) -> bool {
+        use UnaryOp::{Abs, Ceil, Floor, IsNan, Neg, Not, Round, Sqrt};
+        !matches!(self, Neg | Not | Abs | Floor | Ceil | Round | Sqrt | IsNan)
+    }
+
     #[inline]
     pub fn apply(self, value: Scalar) -> Scalar {
         let x = value.float();
@@ -193,10 +217,18 @@ impl UnaryOp {
             (Self::Rsqrt, _) => x.sqrt().recip(),
             (Self::Exp, _) => x.exp(),
             (Self::Expm1, _) => x.exp_m1(),
+            (Self::Exp2, _) => x.exp2(),
             (Self::Ln, _) => x.ln(),
+            (Self::Log2, _) => x.log2(),
             (Self::Ln1p, _) => x.ln_1p(),
             (Self::Sin, _) => x.sin(),
             (Self::Cos, _) => x.cos(),
+            (Self::Tan, _) => x.tan(),
+            (Self::Asin, _) => x.asin(),
+            (Self::Acos, _) => x.acos(),
+            (Self::Atan, _) => x.atan(),
+            (Self::Sinh, _) => x.sinh(),
+            (Self::Cosh, _) => x.cosh(),
             (Self::Tanh, _) => x.tanh(),
             (Self::Erf, _) => libm::erf(x),
             (Self::Sigmoid, _) => (1.0 + (-x).exp()).recip(),
@@ -226,6 +258,12 @@ impl BinaryOp {
             Self::Min => number(if x < y || x.is_nan() { x } else { y }, i.min(j)),
             Self::Max => number(if x > y || x.is_nan() { x } else { y }, i.max(j)),
             Self::Pow => Float(x.powf(y)),
+            Self::Atan2 => Float(x.atan2(y)),
+            Self::BitAnd => Int(i & j),
+            Self::BitOr => Int(i | j),
+            Self::BitXor => Int(i ^ j),
+            Self::Shl => Int(i.wrapping_shl(j as u32)),
+            Self::Shr => Int(i.wrapping_shr(j as u32)),
             Self::Lt => test(x < y, i < j),
             Self::Le => test(x <= y, i <= j),
             Self::Eq => test(x == y, i == j),

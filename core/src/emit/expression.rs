@@ -116,6 +116,8 @@ impl Printer<'_> {
                 None => self.apply(op.name(), &[a, b]),
             },
             Op::Bits(BitOp::And, a, b) => self.infix(a, "&", b),
+            Op::Bits(BitOp::Or, a, b) => self.infix(a, "|", b),
+            Op::Bits(BitOp::Shl, a, b) => self.apply("shl", &[a, b]),
             Op::Bits(BitOp::Xor, a, b) => self.infix(a, "^", b),
             Op::Bits(BitOp::Shr, a, b) => self.infix(a, ">>", b),
             Op::Bits(BitOp::Udiv, a, b) => self.apply("udiv", &[a, b]),
@@ -187,8 +189,18 @@ impl Printer<'_> {
             BinaryOp::Ne => ("!=", scalar || dtype != I64),
             BinaryOp::And => ("&", true),
             BinaryOp::Or => ("|", true),
-            BinaryOp::Rem | BinaryOp::Min | BinaryOp::Max | BinaryOp::Pow | BinaryOp::Random => {
-                return None;
+            BinaryOp::Rem
+            | BinaryOp::Min
+            | BinaryOp::Max
+            | BinaryOp::Pow
+            | BinaryOp::Atan2
+            | BinaryOp::Random => return None,
+            BinaryOp::BitAnd
+            | BinaryOp::BitOr
+            | BinaryOp::BitXor
+            | BinaryOp::Shl
+            | BinaryOp::Shr => {
+                unreachable!("the verifier takes these only as `Op::Bits`")
             }
         };
         fits.then_some(operator)

@@ -102,6 +102,20 @@ impl Exprs {
             }
             BinaryOp::Min => Interval { min: a.min.min(b.min), max: a.max.min(b.max) },
             BinaryOp::Max => Interval { min: a.min.max(b.min), max: a.max.max(b.max) },
+            BinaryOp::BitAnd if a.min >= 0 || b.min >= 0 => {
+                let limits = [a, b].map(|side| if side.min >= 0 { side.max } else { i64::MAX });
+                Interval { min: 0, max: limits[0].min(limits[1]) }
+            }
+            BinaryOp::BitAnd | BinaryOp::BitOr | BinaryOp::BitXor => {
+                // Above the highest bit in use, every bit is a copy of the sign.
+                let used = [a.min, a.max, b.min, b.max].map(|end| end.max(!end));
+                let max = i64::MAX >> (used.into_iter().fold(0, i64::max).leading_zeros() - 1);
+                Interval { min: if a.min < 0 || b.min < 0 { !max } else { 0 }, max }
+            }
+            BinaryOp::Shl if b.within(Interval { min: 0, max: 63 }) => {
+                Interval::around(a.ends().map(|x| [x << b.min, x << b.max]).as_flattened())
+            }
+            BinaryOp::Shr => Interval { min: a.min.min(0), max: a.max.max(0) },
             _ => Interval::ALL,
         }
     }

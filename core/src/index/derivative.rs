@@ -1,6 +1,6 @@
 //! The derivative of each scalar operation, and the chain rule through one expression.
 
-use std::f64::consts::FRAC_2_SQRT_PI;
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
 use rustc_hash::FxHashMap;
 
@@ -127,6 +127,33 @@ fn unary(e: &mut Exprs, op: UnaryOp, x: Expr, y: Expr, g: Expr) -> Option<Expr> 
             let argument = e.add(one, x);
             return Some(e.div(g, argument));
         }
+        UnaryOp::Log2 => {
+            let scale = e.float(LOG2_E);
+            let scaled = e.mul(g, scale);
+            return Some(e.div(scaled, x));
+        }
+        UnaryOp::Atan => {
+            let square = e.mul(x, x);
+            let divisor = e.add(one, square);
+            return Some(e.div(g, divisor));
+        }
+        UnaryOp::Asin | UnaryOp::Acos => {
+            // `1 - x * x` would lose its digits near the ends.
+            let (above, below) = (e.add(one, x), e.sub(one, x));
+            let square = e.mul(above, below);
+            let slope = e.unary(UnaryOp::Rsqrt, square);
+            if op == UnaryOp::Asin { slope } else { e.unary(UnaryOp::Neg, slope) }
+        }
+        UnaryOp::Tan => {
+            let square = e.mul(y, y);
+            e.add(one, square)
+        }
+        UnaryOp::Sinh => e.unary(UnaryOp::Cosh, x),
+        UnaryOp::Cosh => e.unary(UnaryOp::Sinh, x),
+        UnaryOp::Exp2 => {
+            let scale = e.float(LN_2);
+            e.mul(y, scale)
+        }
         UnaryOp::Sqrt => {
             let twice = e.add(y, y);
             return Some(e.div(g, twice));
@@ -192,6 +219,7 @@ fn binary(
             vec![(a, e.not(a_loses), share), (b, e.not(b_loses), share)]
         }
         BinaryOp::Pow => power(e, [a, b], y, g),
+        BinaryOp::Atan2 => angle(e, [a, b], g),
         BinaryOp::Rem => {
             let (all, left_over) = (e.div(a, b), e.div(y, b));
             // Only an infinite divisor of the other sign leaves an infinite remainder, after one turn.
@@ -207,13 +235,36 @@ fn binary(
         | BinaryOp::Ne
         | BinaryOp::And
         | BinaryOp::Or
+        | BinaryOp::BitAnd
+        | BinaryOp::BitOr
+        | BinaryOp::BitXor
+        | BinaryOp::Shl
+        | BinaryOp::Shr
         | BinaryOp::Random => Vec::new(),
     }
 }
 
-fn is_infinite(e: &mut Exprs, x: Expr) -> Expr {
+pub fn is_infinite(e: &mut Exprs, x: Expr) -> Expr {
     let (size, infinity) = (e.unary(UnaryOp::Abs, x), e.float(f64::INFINITY));
     e.equal(size, infinity)
+}
+
+/// The shares of `atan2(y, x)`. The point is scaled first, so that no square overflows or vanishes. The origin,
+/// and a point at infinity, get no gradient.
+fn angle(e: &mut Exprs, [y, x]: [Expr; 2], g: Expr) -> Vec<(Expr, Expr, Expr)> {
+    let sizes = [y, x].map(|side| e.unary(UnaryOp::Abs, side));
+    let size = e.binary(BinaryOp::Max, sizes[0], sizes[1]);
+    let (size, zero) = (e.detach(size), e.float(0.0));
+    let (is_origin, is_far) = (e.equal(size, zero), is_infinite(e, size));
+    let is_flat = e.or(is_origin, is_far);
+    let [rise, run] = [y, x].map(|side| e.div(side, size));
+    let squares = [rise, run].map(|side| e.mul(side, side));
+    let (norm, fall) = (e.add(squares[0], squares[1]), e.unary(UnaryOp::Neg, rise));
+    let share = e.div(g, norm);
+    Vec::from([(y, run), (x, fall)].map(|(operand, side)| {
+        let scaled = e.mul(share, side);
+        (operand, e.not(is_flat), e.div(scaled, size))
+    }))
 }
 
 /// The shares of `y = powf(a, b)`. A share is left out only where its formula is 0 times infinity and

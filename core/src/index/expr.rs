@@ -338,7 +338,7 @@ impl Exprs {
     pub fn cost(&self, expr: Expr) -> usize {
         use UnaryOp::{Abs, Ceil, Floor, IsNan, Neg, Not, Round, Rsqrt, Sqrt};
         match self.node(expr) {
-            Node::Binary(BinaryOp::Random | BinaryOp::Pow, ..) => 24,
+            Node::Binary(BinaryOp::Random | BinaryOp::Pow | BinaryOp::Atan2, ..) => 24,
             _ if !self.reads_memory(expr) => 0,
             Node::Load { indices, .. } if indices.iter().any(|&index| self.reads_memory(index)) => {
                 2

@@ -377,9 +377,7 @@ impl Printer<'_> {
                     BinaryOp::Ne => ("!=", Binding::Comparison, Binding::Sum),
                     BinaryOp::And => ("&&", Binding::And, Binding::And),
                     BinaryOp::Or => ("||", Binding::Or, Binding::Or),
-                    BinaryOp::Min | BinaryOp::Max | BinaryOp::Pow | BinaryOp::Random => {
-                        return call(op.name(), &[left, right]);
-                    }
+                    _ => return call(op.name(), &[left, right]),
                 };
                 (
                     format!("{} {symbol} {}", self.at(left, binding), self.at(right, tighter)),

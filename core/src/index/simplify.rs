@@ -26,15 +26,13 @@ impl Exprs {
     /// Whether a device may round `node` otherwise than folding would. An operand can turn constant in
     /// just one copy of an expression, and the gradient of a `max` needs all copies to be equal.
     fn folding_could_change_bits(&self, node: &Node) -> bool {
-        use UnaryOp::{Cos, Erf, Exp, Expm1, Ln, Ln1p, Rsqrt, Sigmoid, Sin, Tanh};
         match *node {
-            Node::Unary(
-                op @ (Rsqrt | Exp | Expm1 | Ln | Ln1p | Sin | Cos | Tanh | Erf | Sigmoid),
-                value,
-            ) => self
+            Node::Unary(op, value) if op.is_approximate() => self
                 .as_const(value)
                 .is_some_and(|x| [x, op.apply(x)].iter().all(|it| it.float().is_normal())),
-            Node::Binary(BinaryOp::Pow, base, _) => self.kind(base) == Kind::Float,
+            Node::Binary(BinaryOp::Pow | BinaryOp::Atan2, first, _) => {
+                self.kind(first) == Kind::Float
+            }
             _ => false,
         }
     }
@@ -161,6 +159,7 @@ impl Exprs {
     }
 
     fn int_binary(&mut self, op: BinaryOp, left: Expr, right: Expr) -> Option<Expr> {
+        const LARGE: i64 = 1 << 60;
         let (a, b) = (self.bounds(left), self.bounds(right));
         match (op, self.as_int(left), self.as_int(right)) {
             (BinaryOp::Add, ..) => Some(self.linear(&[(left, 1), (right, 1)], 0)),
@@ -173,6 +172,13 @@ impl Exprs {
                 let divisor = self.as_monomial(right);
                 Some(self.divide(op, left, &divisor))
             }
+            // As arithmetic, these have bounds, and an index made with them can be solved for.
+            (BinaryOp::Shl, _, Some(count @ 0..=60)) => Some(self.linear(&[(left, 1 << count)], 0)),
+            (BinaryOp::Shr, _, Some(count @ 0..=60)) => Some(self.quotient(left, 1 << count)),
+            (BinaryOp::BitAnd, _, Some(mask @ 0..LARGE)) if mask & (mask + 1) == 0 => {
+                Some(self.remainder(left, mask + 1))
+            }
+            (BinaryOp::BitAnd, Some(_), None) => Some(self.binary(op, right, left)),
             (BinaryOp::Min | BinaryOp::Max, ..) => {
                 let mut orders = [[left, right], [right, left]].into_iter();
                 let order = orders.find(|&[low, high]| self.is_below(low, 0, high))?;

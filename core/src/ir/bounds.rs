@@ -103,7 +103,7 @@ impl Range {
             BinaryOp::Le => Self::truth(a.max <= b.min, a.min > b.max),
             BinaryOp::Eq => Self::truth(same, apart),
             BinaryOp::Ne => Self::truth(apart, same),
-            BinaryOp::Div | BinaryOp::Rem | BinaryOp::Pow | BinaryOp::Random => Self::of(dtype),
+            _ => Self::of(dtype),
         }
     }
 }

@@ -191,24 +191,29 @@ pub struct ThreadReduce {
     pub combined: Vec<Var>,
 }
 
-/// Machine operations on two integers, which passes use in place of dearer ones.
+/// Machine operations on two integers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum BitOp {
     And,
+    Or,
     Xor,
-    /// Keeps the sign. The count is below the width of the type.
+    /// The count is below the width of the type.
+    Shl,
+    /// Likewise, and keeps the sign.
     Shr,
     /// Unsigned, by a divisor that is not zero.
     Udiv,
 }
 
 impl BitOp {
-    pub const ALL: &[Self] = &[Self::And, Self::Xor, Self::Shr, Self::Udiv];
+    pub const ALL: &[Self] = &[Self::And, Self::Or, Self::Xor, Self::Shl, Self::Shr, Self::Udiv];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::And => "bit_and",
+            Self::Or => "bit_or",
             Self::Xor => "bit_xor",
+            Self::Shl => "shl",
             Self::Shr => "shr",
             Self::Udiv => "udiv",
         }

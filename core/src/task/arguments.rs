@@ -11,13 +11,15 @@ enum Use {
     Value,
     /// By itself, for an axis of a slot or the end of a range.
     Extent,
-    /// In an index, in any other extent or range, or as a modulus or an exponent. Kernels gain much from knowing it.
+    /// In an index, in any other extent or range, or as a modulus, a shift or an exponent. Kernels gain much from knowing it.
     Constant,
 }
 
 struct Search {
     argument: usize,
     found: Vec<Use>,
+    /// The locals whose values use the argument.
+    locals: Vec<usize>,
 }
 
 impl Search {
@@ -50,7 +52,17 @@ impl Search {
                 element.iter().for_each(|element| self.term(element, Use::Constant));
             }
             Term::Read { subscripts, .. } => self.subscripts(subscripts),
-            &Term::Binary(BinaryOp::Rem, value, by) | Term::Call(Intrinsic::Powi, [value, by]) => {
+            Term::Local(local) => self.found.extend(self.locals.contains(local).then_some(within)),
+            Term::Let { locals, value } => {
+                for (local, term) in *locals {
+                    let before = self.found.len();
+                    self.term(term, Use::Value);
+                    self.locals.extend((self.found.len() > before).then_some(local));
+                }
+                self.term(value, within);
+            }
+            &Term::Binary(BinaryOp::Rem | BinaryOp::Shl | BinaryOp::Shr, value, by)
+            | Term::Call(Intrinsic::Powi, [value, by]) => {
                 self.term(value, within);
                 self.term(by, Use::Constant);
             }
@@ -84,7 +96,7 @@ impl Definition {
     /// Whether the integer argument at `position` is an extent that no index uses, or else only a value, as a count
     /// to divide by is. A stride or the width of a window is neither.
     pub(crate) fn is_size(&self, position: usize) -> bool {
-        let mut search = Search { argument: position, found: Vec::new() };
+        let mut search = Search { argument: position, found: Vec::new(), locals: Vec::new() };
         for entry in self.tensors.iter().flat_map(|slot| slot.shape.unwrap_or_default()) {
             if let Subscript::At(term) = entry {
                 search.extent(term);

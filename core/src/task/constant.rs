@@ -51,7 +51,12 @@ impl Constants<'_> {
             Term::If { condition, then, otherwise } => {
                 self.evaluate(if self.evaluate(condition)?.truth() { then } else { otherwise })?
             }
-            Term::Index(_) | Term::Read { .. } | Term::Or { .. } | Term::Reduce { .. } => {
+            Term::Index(_)
+            | Term::Local(_)
+            | Term::Let { .. }
+            | Term::Read { .. }
+            | Term::Or { .. }
+            | Term::Reduce { .. } => {
                 return Err("uses a tensor or an index".to_owned());
             }
         };
@@ -129,6 +134,10 @@ fn checked(op: BinaryOp, left: Scalar, right: Scalar) -> Result<Scalar, String> 
     let (Scalar::Int(a), Scalar::Int(b)) = (left, right) else { return Ok(op.apply(left, right)) };
     let exact = match op {
         BinaryOp::Div | BinaryOp::Rem if b == 0 => return Err("divides by zero".to_owned()),
+        BinaryOp::Shl | BinaryOp::Shr if !(0..64).contains(&b) => {
+            return Err(format!("shifts by {b}"));
+        }
+        BinaryOp::Shl => i64::try_from(i128::from(a) << b).ok(),
         BinaryOp::Add => a.checked_add(b),
         BinaryOp::Sub => a.checked_sub(b),
         BinaryOp::Mul => a.checked_mul(b),
@@ -147,6 +156,11 @@ fn call(intrinsic: Intrinsic, values: &[Scalar]) -> Scalar {
         Intrinsic::Sign | Intrinsic::Detach => value,
         Intrinsic::Powi => Scalar::Float(value.float().powf(values[1].float())),
         Intrinsic::Clamp => BinaryOp::Min.apply(BinaryOp::Max.apply(value, values[1]), values[2]),
+        Intrinsic::LogAddExp => {
+            let terms = values.iter().map(|term| term.float());
+            let shift = terms.clone().fold(f64::MIN, f64::max).min(f64::MAX);
+            Scalar::Float(shift + terms.map(|term| (term - shift).exp()).sum::<f64>().ln())
+        }
         Intrinsic::Float => value.convert(DType::F32),
         Intrinsic::Int => value.convert(DType::I64),
     }

@@ -13,6 +13,13 @@ pub enum Term {
     Bool(bool),
     /// The innermost enclosing index variable of this name.
     Index(&'static str),
+    /// The value that an enclosing `Let` has given this number.
+    Local(usize),
+    /// A block or a call of a function. Each local is evaluated once, in order, and then `value`.
+    Let {
+        locals: &'static [(usize, Term)],
+        value: &'static Term,
+    },
     /// A named extent, by its position in the definition.
     Extent(usize),
     /// An argument by its position, or one element of a list or array.
@@ -64,6 +71,8 @@ pub enum Intrinsic {
     Powi,
     /// Takes the value, the lower bound and the upper bound.
     Clamp,
+    /// Takes two or more floats.
+    LogAddExp,
     Float,
     Int,
     Detach,
@@ -78,6 +87,9 @@ pub enum Reduction {
     Min,
     ArgMax,
     ArgMin,
+    LogSumExp,
+    Any,
+    All,
 }
 
 /// Something that a body reads or writes by index.

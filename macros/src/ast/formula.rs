@@ -5,7 +5,7 @@ use syn::{Ident, LitFloat, LitInt};
 use crate::diagnostics::Location;
 
 /// Every later stage recurses over an expression, so this keeps them all within their stacks.
-const MOST_LEVELS: usize = 128;
+pub const MOST_LEVELS: usize = 128;
 
 pub struct Expr {
     pub kind: ExprKind,
@@ -39,6 +39,11 @@ pub enum ExprKind {
         then: Box<Expr>,
         otherwise: Box<Expr>,
     },
+    /// `{ let name = …; value }`.
+    Block {
+        locals: Vec<(Ident, Expr)>,
+        value: Box<Expr>,
+    },
 }
 
 impl ExprKind {
@@ -54,6 +59,9 @@ impl ExprKind {
                 indices.iter().flat_map(Subscript::parts).chain([&**body]).collect()
             }
             Self::If { condition, then, otherwise } => vec![condition, then, otherwise],
+            Self::Block { locals, value } => {
+                locals.iter().map(|(_, expr)| expr).chain([&**value]).collect()
+            }
         }
     }
 }
@@ -101,6 +109,11 @@ pub enum Infix {
     Multiply,
     Divide,
     Remainder,
+    BitOr,
+    BitXor,
+    BitAnd,
+    ShiftLeft,
+    ShiftRight,
 }
 
 impl Infix {
@@ -119,6 +132,11 @@ impl Infix {
             Self::Multiply => "*",
             Self::Divide => "/",
             Self::Remainder => "%",
+            Self::BitOr => "|",
+            Self::BitXor => "^",
+            Self::BitAnd => "&",
+            Self::ShiftLeft => "<<",
+            Self::ShiftRight => ">>",
         }
     }
 
@@ -131,8 +149,12 @@ impl Infix {
         match self {
             Self::Or => 1,
             Self::And => 2,
-            Self::Add | Self::Subtract => 4,
-            Self::Multiply | Self::Divide | Self::Remainder => 5,
+            Self::BitOr => 4,
+            Self::BitXor => 5,
+            Self::BitAnd => 6,
+            Self::ShiftLeft | Self::ShiftRight => 7,
+            Self::Add | Self::Subtract => 8,
+            Self::Multiply | Self::Divide | Self::Remainder => 9,
             _ => 3,
         }
     }
@@ -195,6 +217,15 @@ pub struct Statement {
     pub kind: StatementKind,
     pub target: Access,
     pub value: Expr,
+}
+
+/// `fn name(parameters) { … }`.
+pub struct Function {
+    pub name: Ident,
+    pub parameters: Vec<Ident>,
+    pub body: Expr,
+    /// Whether it comes from a group. It may then name slots that only other operators have.
+    pub is_shared: bool,
 }
 
 /// `forward { … }` or `backward { … }`.

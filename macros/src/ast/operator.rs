@@ -2,7 +2,7 @@
 
 use syn::{Attribute, Ident, Path, Type, Visibility};
 
-use super::{Block, Expr, Subscript, text};
+use super::{Block, Expr, Function, Subscript, text};
 use crate::diagnostics::Location;
 
 /// The fields that the accessor of a native task has beside the slots.
@@ -44,6 +44,8 @@ impl Operator {
 pub struct Options {
     pub crate_path: Path,
     pub requirements: Vec<Requirement>,
+    /// Those of its blocks, and those that it shares with other operators.
+    pub functions: Vec<Function>,
     pub body: Body,
 }
 

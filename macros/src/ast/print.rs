@@ -4,17 +4,18 @@ use std::fmt::{self, Display, Formatter};
 
 use quote::ToTokens;
 
-use super::{Access, Block, Expr, ExprKind, Shape, Statement, StatementKind, Subscript};
+use super::{Access, Block, Expr, ExprKind, Function, Shape, Statement, StatementKind, Subscript};
 
 /// A body with one statement to a line. Blocks are named only where there are two.
-pub fn formula_text(forward: &Block, backward: Option<&Block>) -> String {
+pub fn formula_text(functions: &[Function], forward: &Block, backward: Option<&Block>) -> String {
     let named = |block: &Block| {
         format!("{} {{\n    {}\n}}", block.keyword, join(&block.statements, "\n    "))
     };
-    match backward {
+    let statements = match backward {
         Some(backward) => format!("{}\n{}", named(forward), named(backward)),
         None => join(&forward.statements, "\n"),
-    }
+    };
+    functions.iter().map(|function| format!("{function}\n")).chain([statements]).collect()
 }
 
 /// A short Rust type or expression, without the spaces that printed tokens have.
@@ -27,6 +28,24 @@ pub fn tokens_text(tokens: &impl ToTokens) -> String {
 
 fn join(items: &[impl Display], separator: &str) -> String {
     items.iter().map(ToString::to_string).collect::<Vec<_>>().join(separator)
+}
+
+/// An expression between braces, of which a block has its own.
+struct Braced<'a>(&'a Expr);
+
+impl Display for Braced<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.0.kind {
+            ExprKind::Block { .. } => self.0.fmt(f),
+            _ => write!(f, "{{ {} }}", self.0),
+        }
+    }
+}
+
+impl Display for Function {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "fn {}({}) {}", self.name, join(&self.parameters, ", "), Braced(&self.body))
+    }
 }
 
 impl Display for Statement {
@@ -89,9 +108,16 @@ impl Display for Expr {
                 write!(f, "{name}(|{}| {body})", join(indices, ", "))
             }
             ExprKind::If { condition, then, otherwise } => match otherwise.kind {
-                ExprKind::If { .. } => write!(f, "if {condition} {{ {then} }} else {otherwise}"),
-                _ => write!(f, "if {condition} {{ {then} }} else {{ {otherwise} }}"),
+                ExprKind::If { .. } => {
+                    write!(f, "if {condition} {} else {otherwise}", Braced(then))
+                }
+                _ => write!(f, "if {condition} {} else {}", Braced(then), Braced(otherwise)),
             },
+            ExprKind::Block { locals, value } => {
+                f.write_str("{ ")?;
+                locals.iter().try_for_each(|(name, expr)| write!(f, "let {name} = {expr}; "))?;
+                write!(f, "{value} }}")
+            }
         }
     }
 }

@@ -32,7 +32,7 @@ pub fn definition(operator: &Operator, checked: &Checked) -> TokenStream {
     });
     let body = match &operator.options.body {
         Body::Formula { forward, backward } => {
-            let text = formula_text(forward, backward.as_ref());
+            let text = formula_text(&operator.options.functions, forward, backward.as_ref());
             let Checked { forward, backward, .. } = checked;
             quote!(Formula { forward: &[#(#forward),*], backward: &[#(#backward),*], text: #text })
         }

@@ -6,7 +6,10 @@ use crate::ast::{Body, Field, Operator, formula_text, tokens_text};
 pub fn appendix(operator: &Operator) -> String {
     let mut page = String::from("\n");
     if let Body::Formula { forward, backward } = &operator.options.body {
-        page += &format!("```text\n{}\n```\n\n", formula_text(forward, backward.as_ref()));
+        page += &format!(
+            "```text\n{}\n```\n\n",
+            formula_text(&operator.options.functions, forward, backward.as_ref())
+        );
     }
     page += "# Slots\n\n";
     for slot in &operator.tensors {

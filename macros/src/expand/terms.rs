@@ -20,6 +20,11 @@ impl ToTokens for Term {
             }
             Self::Bool(value) => quote!(Bool(#value)),
             Self::Index(name) => quote!(Index(#name)),
+            Self::Local(local) => quote!(Local(#local)),
+            Self::Let(locals, value) => {
+                let locals = locals.iter().map(|(local, term)| quote!((#local, #term)));
+                quote!(Let { locals: &[#(#locals),*], value: &#value })
+            }
             Self::Extent(extent) => quote!(Extent(#extent)),
             Self::Argument(argument, element) => {
                 let element = option(element.as_ref().map(|element| quote!(&#element)));

@@ -5,7 +5,9 @@ use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, Ident, Lit, Result, Token, braced, bracketed, parenthesized, token};
 
-use crate::ast::{Access, Expr, ExprKind, Infix, Range, Statement, StatementKind, Subscript};
+use crate::ast::{
+    Access, Expr, ExprKind, Function, Infix, Range, Statement, StatementKind, Subscript,
+};
 use crate::diagnostics::Location;
 
 pub fn statement(input: ParseStream) -> Result<Statement> {
@@ -47,19 +49,59 @@ pub fn statement(input: ParseStream) -> Result<Statement> {
     Ok(Statement { kind, target, value })
 }
 
+/// `fn name(a, b) { … }`, after any doc comments.
+pub fn function(input: ParseStream) -> Result<Function> {
+    const NO_TYPES: &str = "a function takes its types from each call, so it is written without them, \
+                            as in `fn square(v) { v * v }`";
+    input.call(syn::Attribute::parse_outer)?;
+    input.parse::<Token![fn]>()?;
+    let (name, content): (Ident, _);
+    name = input.parse()?;
+    parenthesized!(content in input);
+    let parameter = |input: ParseStream| {
+        let name: Ident = input.parse()?;
+        if input.peek(Token![:]) {
+            Err(input.error(NO_TYPES))
+        } else if input.peek(token::Bracket) {
+            Err(input.error("a function takes single values; pass it an element, such as `x[i]`"))
+        } else {
+            Ok(name)
+        }
+    };
+    let parameters = Vec::from_iter(content.parse_terminated(parameter, Token![,])?);
+    let mut all = parameters.iter().enumerate();
+    if let Some((_, twice)) = all.find(|&(at, own)| parameters[..at].contains(own)) {
+        let message =
+            format!("`{name}` already has the parameter `{twice}`; give this one another name");
+        return Err(Error::new(twice.span(), message));
+    }
+    if input.peek(Token![->]) {
+        return Err(input.error(NO_TYPES));
+    }
+    Ok(Function { name, parameters, body: block(input)?.0, is_shared: false })
+}
+
+/// What a `|` means.
+#[derive(Clone, Copy, PartialEq)]
+enum Bar {
+    Or,
+    /// It ends the indices of a reduction.
+    Ends,
+}
+
 pub fn expression(input: ParseStream) -> Result<Expr> {
-    binary(input, 0)
+    binary(input, 0, Bar::Or)
 }
 
 /// `[a, b]`, and where its brackets are.
 pub fn subscripts(input: ParseStream) -> Result<(Vec<Subscript>, Span)> {
     let content;
     let brackets = bracketed!(content in input);
-    let subscripts = content.parse_terminated(subscript, Token![,])?;
+    let subscripts = content.parse_terminated(|input| subscript(input, Bar::Or), Token![,])?;
     Ok((subscripts.into_iter().collect(), brackets.span.join()))
 }
 
-fn subscript(input: ParseStream) -> Result<Subscript> {
+fn subscript(input: ParseStream, bar: Bar) -> Result<Subscript> {
     const NO_SLICES: &str = "index notation has no slices; shift the index instead, as in \
                              `x[i + 1]`, or give it a range, as in `sum(|i: 1..N| x[i])`";
     let ends =
@@ -89,20 +131,20 @@ fn subscript(input: ParseStream) -> Result<Subscript> {
     if input.peek(Ident) && input.peek2(Token![:]) && !input.peek2(Token![::]) {
         let name = input.parse()?;
         input.parse::<Token![:]>()?;
-        return Ok(Subscript::Ranged(name, range(input)?));
+        return Ok(Subscript::Ranged(name, range(input, bar)?));
     }
-    let index = expression(input)?;
+    let index = binary(input, 0, bar)?;
     match input.parse::<Option<Token![..]>>()? {
         Some(dots) => Err(index.location.to(Location::of(&dots)).error(NO_SLICES)),
         None => Ok(Subscript::At(index)),
     }
 }
 
-fn range(input: ParseStream) -> Result<Range> {
-    let first = expression(input)?;
+fn range(input: ParseStream, bar: Bar) -> Result<Range> {
+    let first = binary(input, 0, bar)?;
     let inclusive = input.parse::<Option<Token![..=]>>()?.is_some();
     if inclusive || input.parse::<Option<Token![..]>>()?.is_some() {
-        Ok(Range { start: Some(first), end: expression(input)?, inclusive })
+        Ok(Range { start: Some(first), end: binary(input, 0, bar)?, inclusive })
     } else {
         Ok(Range { start: None, end: first, inclusive })
     }
@@ -131,18 +173,26 @@ fn is_gradient(input: ParseStream) -> bool {
     ahead.parse::<Token![.]>().is_ok() && ahead.parse::<Ident>().is_ok_and(|name| name == "grad")
 }
 
-fn binary(input: ParseStream, above: u8) -> Result<Expr> {
+fn binary(input: ParseStream, above: u8, bar: Bar) -> Result<Expr> {
     let mut left = unary(input)?;
-    while let Some(infix) = peek_infix(input)?.filter(|infix| infix.precedence() > above) {
+    let binds =
+        |infix: &Infix| infix.precedence() > above && (*infix, bar) != (Infix::BitOr, Bar::Ends);
+    while let Some(infix) = peek_infix(input)?.filter(binds) {
         for _ in infix.symbol().chars() {
             input.parse::<proc_macro2::Punct>()?;
         }
-        let right = binary(input, infix.precedence())?;
+        let right = binary(input, infix.precedence(), bar)?;
         let location = left.location.to(right.location);
         if let ExprKind::Binary(first, _, middle) = &left.kind
             && first.compares()
             && infix.compares()
         {
+            if let ExprKind::Binary(bits @ (Infix::BitAnd | Infix::BitOr), ..) = middle.kind {
+                let symbol = bits.symbol();
+                return Err(location.error(format!(
+                    "`{symbol}` is for the bits of integers; join conditions with `{symbol}{symbol}`"
+                )));
+            }
             let symbol = infix.symbol();
             return Err(location.error(format!(
                 "comparisons cannot be chained; write `{left} && {middle} {symbol} {right}`"
@@ -157,20 +207,18 @@ fn peek_infix(input: ParseStream) -> Result<Option<Infix>> {
     if input.peek(Token![as]) {
         return Err(input.error("index notation has no `as`; convert with `float(…)` or `int(…)`"));
     }
-    if input.peek(Token![^]) || input.peek(Token![*]) && input.peek2(Token![*]) {
+    if input.peek(Token![*]) && input.peek2(Token![*]) {
         return Err(input.error("write a power as `powf(x, 0.5)` or `powi(x, 2)`"));
-    }
-    let is_and = input.peek(Token![&]) && !input.peek(Token![&&]);
-    if is_and || input.peek(Token![<<]) || input.peek(Token![>>]) {
-        return Err(input.error(
-            "index notation has no bit operators; join conditions with `&&`, and take bits out of \
-             an integer as in `n / 16 % 16`",
-        ));
     }
     // A symbol comes before any that is a prefix of it.
     let found = [
         (input.peek(Token![||]), Infix::Or),
         (input.peek(Token![&&]), Infix::And),
+        (input.peek(Token![|]), Infix::BitOr),
+        (input.peek(Token![&]), Infix::BitAnd),
+        (input.peek(Token![^]), Infix::BitXor),
+        (input.peek(Token![<<]), Infix::ShiftLeft),
+        (input.peek(Token![>>]), Infix::ShiftRight),
         (input.peek(Token![==]), Infix::Equal),
         (input.peek(Token![!=]), Infix::NotEqual),
         (input.peek(Token![<=]), Infix::LessOrEqual),
@@ -247,6 +295,13 @@ fn primary(input: ParseStream) -> Result<Expr> {
         let content;
         location = parenthesized!(content in input).span.join().into();
         ExprKind::Parenthesized(whole(&content)?.into())
+    } else if input.peek(token::Brace) {
+        let (inner, braces) = block(input)?;
+        if matches!(inner.kind, ExprKind::Block { .. }) {
+            return Ok(inner);
+        }
+        location = braces.into();
+        ExprKind::Parenthesized(inner.into())
     } else if input.peek(Token![if]) {
         return selection(input);
     } else if input.peek(Token![self]) {
@@ -259,7 +314,9 @@ fn primary(input: ParseStream) -> Result<Expr> {
     } else if input.peek(Ident) {
         return named(input);
     } else if input.peek(Token![let]) {
-        return Err(input.error("`let` cannot stand inside an expression; move it to its own line"));
+        return Err(
+            input.error("inside an expression, `let` needs a block: `{ let m = …; m * m }`")
+        );
     } else if input.peek(Token![match]) {
         return Err(input.error("index notation has no `match`; choose with `if` and `else if`"));
     } else {
@@ -288,7 +345,7 @@ fn whole(input: ParseStream) -> Result<Expr> {
     if input.is_empty() {
         Ok(expr)
     } else if input.peek(Token![;]) {
-        Err(input.error("remove this `;`: the braces hold one value, and no statement"))
+        Err(input.error("remove this `;`: a block ends with its value"))
     } else {
         Err(input.error("expected an operator or a closing bracket"))
     }
@@ -313,13 +370,13 @@ fn named(input: ParseStream) -> Result<Expr> {
     }
     let mut indices = Vec::new();
     while !content.peek(Token![|]) {
-        indices.push(subscript(&content)?);
+        indices.push(subscript(&content, Bar::Ends)?);
         if !content.peek(Token![|]) {
             content.parse::<Token![,]>()?;
         }
     }
     content.parse::<Token![|]>()?;
-    let body = if content.peek(token::Brace) { branch(&content)?.0 } else { expression(&content)? };
+    let body = expression(&content)?;
     content.parse::<Option<Token![,]>>()?;
     if !content.is_empty() {
         return Err(content.error("expected an operator, or `)` to end the reduction"));
@@ -335,7 +392,7 @@ fn selection(input: ParseStream) -> Result<Expr> {
             "expected `{` after the condition; conditions are made with `==`, `<`, `&&`, `||` and `!`",
         ));
     }
-    let then = branch(input)?.0.into();
+    let then = block(input)?.0.into();
     if input.parse::<Option<Token![else]>>()?.is_none() {
         let message = "this `if` needs an `else`, because every element needs a value";
         return Err(Error::new(keyword.span, message));
@@ -345,14 +402,36 @@ fn selection(input: ParseStream) -> Result<Expr> {
         let end = chain.location.last;
         (chain, end)
     } else {
-        branch(input)?
+        block(input)?
     };
     let kind = ExprKind::If { condition, then, otherwise: otherwise.into() };
     Expr::new(kind, Location::from(keyword.span).to(end))
 }
 
-fn branch(input: ParseStream) -> Result<(Expr, Span)> {
+/// `{ let a = …; value }`, and where its braces are. With no `let`, it is the value itself.
+fn block(input: ParseStream) -> Result<(Expr, Span)> {
     let content;
-    let braces = braced!(content in input);
-    Ok((whole(&content)?, braces.span.join()))
+    let (braces, mut locals) = (braced!(content in input).span.join(), Vec::new());
+    while content.peek(Token![let]) {
+        let Statement { target, value, .. } = statement(&content)?;
+        if target.bracketed {
+            return Err(target.location.error(format!(
+                "a `let` in a block names one value, as in `let {} = …;`; a temporary with indices is a \
+                 statement of the body",
+                target.name
+            )));
+        }
+        locals.push((target.name, value));
+    }
+    if content.is_empty() {
+        return Err(Error::new(
+            braces,
+            "a block ends with its value, as in `{ let m = …; m * m }`",
+        ));
+    }
+    let value = whole(&content)?;
+    if locals.is_empty() {
+        return Ok((value, braces));
+    }
+    Ok((Expr::new(ExprKind::Block { locals, value: value.into() }, braces.into())?, braces))
 }

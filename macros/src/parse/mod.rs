@@ -4,7 +4,7 @@ mod fields;
 mod formula;
 mod options;
 
-use proc_macro2::{TokenStream, TokenTree};
+use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use syn::{Attribute, Data, DeriveInput, Expr, ExprLit, Fields, Lit, Meta};
 
 use crate::ast::Operator;
@@ -35,6 +35,7 @@ pub fn operator(
 }
 
 pub use fields::is_slot_attribute;
+pub use formula::function;
 
 fn named_fields(item: &DeriveInput) -> syn::Result<&syn::FieldsNamed> {
     let name = &item.ident;
@@ -79,8 +80,36 @@ fn docs(attributes: &[Attribute]) -> String {
 
 /// Cuts `tokens` after each `separator`, so that a mistake in one piece leaves the others readable.
 /// Each piece keeps its separator, which gives an error at its end a token to point at.
-fn pieces(tokens: TokenStream, separator: char) -> Vec<TokenStream> {
+pub fn pieces(tokens: TokenStream, separator: char) -> Vec<TokenStream> {
     let tokens: Vec<_> = tokens.into_iter().collect();
     let ends = |token: &TokenTree| matches!(token, TokenTree::Punct(p) if p.as_char() == separator);
     tokens.split_inclusive(ends).map(|piece| piece.iter().cloned().collect()).collect()
+}
+
+/// The first word of `tokens`, which comes after any attributes.
+fn first_word(tokens: impl IntoIterator<Item = TokenTree>) -> String {
+    let mut words = tokens.into_iter().filter(|token| matches!(token, TokenTree::Ident(_)));
+    words.next().map(|word| word.to_string()).unwrap_or_default()
+}
+
+/// Like [`pieces`] for `;`, but a function ends with its braces.
+pub fn statements(tokens: TokenStream) -> Vec<TokenStream> {
+    let (mut statements, mut current) = (Vec::new(), Vec::new());
+    for token in tokens {
+        let ends = match &token {
+            TokenTree::Punct(punct) => punct.as_char() == ';',
+            TokenTree::Group(group) => {
+                group.delimiter() == Delimiter::Brace && first_word(current.iter().cloned()) == "fn"
+            }
+            TokenTree::Ident(_) | TokenTree::Literal(_) => false,
+        };
+        // As in Rust, a `;` may follow braces.
+        let is_spare = ends && current.is_empty();
+        current.extend((!is_spare).then_some(token));
+        if ends && !is_spare {
+            statements.push(current.drain(..).collect());
+        }
+    }
+    statements.extend((!current.is_empty()).then(|| current.into_iter().collect()));
+    statements
 }

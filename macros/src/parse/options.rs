@@ -5,11 +5,11 @@ use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::{Ident, LitStr, Path, Token, braced, parenthesized, parse_quote, token};
 
-use super::{formula, pieces};
-use crate::ast::{Block, Body, Options, Requirement};
+use super::{first_word, formula, pieces, statements};
+use crate::ast::{Block, Body, Function, Options, Requirement};
 use crate::diagnostics::{Diagnostics, hint};
 
-const OPTIONS: [&str; 6] = ["forward", "backward", "require", "compose", "native", "crate"];
+const OPTIONS: [&str; 7] = ["forward", "backward", "require", "use", "compose", "native", "crate"];
 
 /// Fusion may put a whole body in one kernel, which a C compiler takes ever longer over.
 const MOST_STATEMENTS: usize = 512;
@@ -20,6 +20,10 @@ enum Item {
     Backward(Ident, TokenStream),
     Require(Requirement),
     Crate(Path),
+    /// What a `use` has brought in.
+    Function(Function),
+    /// What it brings in from a group whose mistake has been reported.
+    Faulty,
 }
 
 pub fn parse(tokens: TokenStream, diagnostics: &mut Diagnostics) -> Options {
@@ -27,10 +31,12 @@ pub fn parse(tokens: TokenStream, diagnostics: &mut Diagnostics) -> Options {
     let mut options = Options {
         crate_path: parse_quote!(::optask),
         requirements: Vec::new(),
+        functions: Vec::new(),
         body: Body::Refused,
     };
     let mut body: Option<(Ident, Option<Block>)> = None;
     let mut backward: Option<Block> = None;
+    let mut is_faulty = false;
     for piece in pieces(tokens, ',') {
         match diagnostics.keep(item.parse2(piece)) {
             Some(Item::Body(keyword, tokens)) => match &body {
@@ -39,7 +45,9 @@ pub fn parse(tokens: TokenStream, diagnostics: &mut Diagnostics) -> Options {
                     format!("an operator has one body, and this one already has `{first}`"),
                 ),
                 None => {
-                    let forward = tokens.map(|tokens| block(keyword.clone(), tokens, diagnostics));
+                    let forward = tokens.map(|tokens| {
+                        block(keyword.clone(), tokens, &mut options.functions, diagnostics)
+                    });
                     body = Some((keyword, forward));
                 }
             },
@@ -47,14 +55,16 @@ pub fn parse(tokens: TokenStream, diagnostics: &mut Diagnostics) -> Options {
                 diagnostics.error(&keyword, "an operator has at most one `backward` block");
             }
             Some(Item::Backward(keyword, tokens)) => {
-                backward = Some(block(keyword, tokens, diagnostics));
+                backward = Some(block(keyword, tokens, &mut options.functions, diagnostics));
             }
             Some(Item::Require(requirement)) => options.requirements.push(requirement),
             Some(Item::Crate(path)) => options.crate_path = path,
+            Some(Item::Function(function)) => options.functions.push(function),
+            Some(Item::Faulty) => is_faulty = true,
             None => {}
         }
     }
-    let complete = diagnostics.count() == before;
+    let complete = diagnostics.count() == before && !is_faulty;
     match body {
         Some((_, Some(forward))) if complete => options.body = Body::Formula { forward, backward },
         Some((keyword, None)) => {
@@ -80,8 +90,17 @@ pub fn parse(tokens: TokenStream, diagnostics: &mut Diagnostics) -> Options {
     options
 }
 
-fn block(keyword: Ident, tokens: TokenStream, diagnostics: &mut Diagnostics) -> Block {
-    let pieces = pieces(tokens, ';');
+/// Adds the block's functions to `functions`.
+fn block(
+    keyword: Ident,
+    tokens: TokenStream,
+    functions: &mut Vec<Function>,
+    diagnostics: &mut Diagnostics,
+) -> Block {
+    let mut pieces = statements(tokens);
+    for piece in pieces.extract_if(.., |piece| first_word(piece.clone()) == "fn") {
+        functions.extend(diagnostics.keep(formula::function.parse2(piece)));
+    }
     if pieces.len() > MOST_STATEMENTS {
         let message = format!(
             "a `{keyword}` block may have at most {MOST_STATEMENTS} statements, and this one has \
@@ -99,6 +118,14 @@ fn block(keyword: Ident, tokens: TokenStream, diagnostics: &mut Diagnostics) -> 
 }
 
 fn item(input: ParseStream) -> syn::Result<Item> {
+    if input.peek(Token![!]) && input.peek2(Token![,]) {
+        return input.parse::<TokenStream>().map(|_| Item::Faulty);
+    }
+    if input.peek(Token![fn]) {
+        let function = formula::function(input)?;
+        input.parse::<Option<Token![,]>>()?;
+        return Ok(Item::Function(Function { is_shared: true, ..function }));
+    }
     let keyword = Ident::parse_any(input).map_err(|error| {
         syn::Error::new(error.span(), "expected an option, such as `forward { … }`")
     })?;
@@ -110,6 +137,10 @@ fn item(input: ParseStream) -> syn::Result<Item> {
         "crate" => {
             input.parse::<Token![=]>()?;
             Item::Crate(input.call(Path::parse_mod_style)?)
+        }
+        "use" => {
+            let message = "`use` takes the path of one group from `optask::functions!`, as in `use log_space`";
+            return Err(syn::Error::new(keyword.span(), message));
         }
         other => {
             let message = format!("unknown option `{other}`{}", hint(other, "options", &OPTIONS));

@@ -52,15 +52,25 @@ const FUNCTIONS: &[Function] = &[
     of_float("rsqrt", "Rsqrt"),
     of_float("exp", "Exp"),
     of_float("expm1", "Expm1"),
+    of_float("exp2", "Exp2"),
     of_float("ln", "Ln"),
+    of_float("log2", "Log2"),
     of_float("ln1p", "Ln1p"),
     of_float("sin", "Sin"),
     of_float("cos", "Cos"),
+    of_float("tan", "Tan"),
+    of_float("asin", "Asin"),
+    of_float("acos", "Acos"),
+    of_float("atan", "Atan"),
+    function("atan2", Family::Binary, "Atan2", &[FLOAT, FLOAT], None),
+    of_float("sinh", "Sinh"),
+    of_float("cosh", "Cosh"),
     of_float("tanh", "Tanh"),
     of_float("erf", "Erf"),
     of_float("sigmoid", "Sigmoid"),
     function("powf", Family::Binary, "Pow", &[FLOAT, FLOAT], None),
     function("powi", Family::Intrinsic, "Powi", &[FLOAT, &[Kind::Int]], Some(Kind::Float)),
+    function("logaddexp", Family::Intrinsic, "LogAddExp", &[FLOAT, FLOAT], None),
     function("max", Family::Binary, "Max", &[ALL, ALL], None),
     function("min", Family::Binary, "Min", &[ALL, ALL], None),
     function("clamp", Family::Intrinsic, "Clamp", &[NUMBERS, NUMBERS, NUMBERS], None),
@@ -71,7 +81,7 @@ const FUNCTIONS: &[Function] = &[
 ];
 
 /// The name, the variant, the kinds that it takes, and its result where that is another kind.
-const REDUCTIONS: [(&str, Variant, &[Kind], Option<Kind>); 7] = [
+const REDUCTIONS: [(&str, Variant, &[Kind], Option<Kind>); 10] = [
     ("sum", "Sum", NUMBERS, None),
     ("mean", "Mean", FLOAT, None),
     ("prod", "Prod", NUMBERS, None),
@@ -79,6 +89,9 @@ const REDUCTIONS: [(&str, Variant, &[Kind], Option<Kind>); 7] = [
     ("min", "Min", ALL, None),
     ("argmax", "ArgMax", ALL, Some(Kind::Int)),
     ("argmin", "ArgMin", ALL, Some(Kind::Int)),
+    ("logsumexp", "LogSumExp", FLOAT, None),
+    ("any", "Any", &[Kind::Bool], Some(Kind::Bool)),
+    ("all", "All", &[Kind::Bool], Some(Kind::Bool)),
 ];
 
 /// What other libraries call a function, and how it is written here.
@@ -103,6 +116,7 @@ impl Checker<'_> {
         let written = text(name);
         let function = FUNCTIONS.iter().find(|function| function.name == written);
         let is_reduction = REDUCTIONS.iter().any(|(reduction, ..)| *reduction == written);
+        let own = &self.operator.options.functions;
         let message = match (written.as_str(), arguments, function) {
             ("or", [value, fallback], _) => return self.fallback(value, fallback),
             ("is_some", [slot], _) => return self.presence(slot),
@@ -111,6 +125,10 @@ impl Checker<'_> {
                 return Value { term: Term::Unary("Not", term.into()), ty };
             }
             ("len", [list], _) => return self.length(list),
+            // An operator's own come first, so that a new function of the language breaks none.
+            _ if let Some(own) = own.iter().find(|own| text(&own.name) == written) => {
+                return self.own_function(call, own, arguments);
+            }
             (_, _, Some(function)) if function.parameters.len() == arguments.len() => {
                 return self.function(function, arguments);
             }
@@ -136,7 +154,8 @@ impl Checker<'_> {
                 for argument in arguments {
                     self.expression(argument);
                 }
-                let names: Vec<_> = FUNCTIONS.iter().map(|function| function.name).collect();
+                let names = FUNCTIONS.iter().map(|function| function.name.to_owned());
+                let names = Vec::from_iter(own.iter().map(|own| text(&own.name)).chain(names));
                 match SYNONYMS.iter().find(|(synonym, _)| *synonym == written) {
                     Some((_, meant)) => {
                         format!("unknown function `{written}`; did you mean `{meant}`?")
@@ -176,6 +195,14 @@ impl Checker<'_> {
         let term = match function.family {
             Family::Unary => Term::Unary(function.variant, boxed(0)),
             Family::Binary => Term::Binary(function.variant, boxed(0), boxed(1)),
+            // A chain of them needs only one logarithm.
+            Family::Intrinsic if function.variant == "LogAddExp" => {
+                let flat = terms.into_iter().flat_map(|term| match term {
+                    Term::Call("LogAddExp", inner) => inner,
+                    _ => vec![term],
+                });
+                Term::Call(function.variant, flat.collect())
+            }
             Family::Intrinsic => Term::Call(function.variant, terms),
         };
         Value { term, ty }

@@ -32,6 +32,13 @@ fn present_if(condition: &Expr, outcome: bool) -> Vec<String> {
 
 impl Checker<'_> {
     pub(super) fn expression(&mut self, expr: &Expr) -> Value {
+        self.nesting += 1;
+        let value = self.outermost_operation(expr);
+        self.nesting -= 1;
+        value
+    }
+
+    fn outermost_operation(&mut self, expr: &Expr) -> Value {
         let truth = |term| Value { term, ty: Type::Of(Kind::Bool) };
         match &expr.kind {
             ExprKind::Int(literal) => self.integer(literal),
@@ -49,15 +56,27 @@ impl Checker<'_> {
                 };
                 Value { term, ty }
             }
-            ExprKind::Not(inner) => {
-                truth(Term::Unary("Not", self.of_kind(inner, Kind::Bool, "`!`").into()))
-            }
+            ExprKind::Not(inner) => self.complement(inner),
+            ExprKind::Block { locals, value } => self.block(expr, locals, value),
             ExprKind::Binary(infix, left, right) => self.binary(*infix, left, right),
             ExprKind::Call { name, arguments, .. } => self.call(expr, name, arguments),
             ExprKind::Reduce { name, indices, body } => self.reduction(name, indices, body),
             ExprKind::If { condition, then, otherwise } => {
                 self.selection(condition, then, otherwise)
             }
+        }
+    }
+
+    /// `!` turns a bool round, or every bit of an integer.
+    fn complement(&mut self, expr: &Expr) -> Value {
+        let Value { term, ty } = self.of_kinds(expr, &[Kind::Bool, Kind::Int], "`!`");
+        let is_bool = ty != Type::Of(Kind::Int) && self.narrow(ty, &[Kind::Bool]);
+        match ty {
+            Type::Unknown => Value::unknown(),
+            _ if is_bool => {
+                Value { term: Term::Unary("Not", term.into()), ty: Type::Of(Kind::Bool) }
+            }
+            _ => Value { term: Term::Binary("Sub", Term::Int(-1).into(), term.into()), ty },
         }
     }
 
@@ -102,6 +121,10 @@ impl Checker<'_> {
             bracketed: false,
             location: name.into(),
         };
+        if let Some(value) = self.local(&written) {
+            self.mentions.local |= matches!(value.term, Term::Local(_));
+            return value;
+        }
         if self.index(&written).is_some() {
             self.mentions.local = true;
             return integer(Term::Index(written));
@@ -145,6 +168,7 @@ impl Checker<'_> {
         let scalars =
             self.temporaries.iter().filter(|other| other.axes.as_ref().is_some_and(Vec::is_empty));
         indices
+            .chain(self.locals.names())
             .chain(scalars.map(|temporary| temporary.name.clone()))
             .chain(self.operator.arguments.iter().map(|argument| argument.field.text()))
             .chain(self.checked.extents.iter().cloned())
@@ -154,7 +178,8 @@ impl Checker<'_> {
     fn report_unknown(&mut self, name: &Ident) {
         let written = text(name);
         let mut names = self.value_names();
-        let constant = near(&written, &CONSTANTS.map(|(name, _)| name)).filter(|_| self.in_body());
+        let constant = near(&written, &CONSTANTS.map(|(name, _)| name))
+            .filter(|_| self.in_body() && (written.len() > 1 || !self.locals.is_in_function()));
         let message = if written == "NEG_INFINITY" {
             format!("unknown name `{written}`; write `-INFINITY`")
         } else if written == "usize" || written == "i64" {
@@ -176,6 +201,14 @@ impl Checker<'_> {
                 "the extent `{written}` is unbound, because it stands alone in the shape of no \
                  input or weight{advice}"
             )
+        } else if self.locals.is_in_function() {
+            let parameters = Vec::from_iter(self.locals.names());
+            match near(&written, &parameters) {
+                Some(meant) => format!("unknown name `{written}`; did you mean `{meant}`?"),
+                None => format!(
+                    "a function sees no index or temporary of its caller's; make `{written}` a parameter"
+                ),
+            }
         } else if self.context == Context::Shape {
             names.retain(|name| !is_capitalised(name));
             match near(&written, &names) {
@@ -228,8 +261,29 @@ impl Checker<'_> {
             Infix::Multiply => ("Mul", NUMBERS),
             Infix::Divide => ("Div", NUMBERS),
             Infix::Remainder => ("Rem", NUMBERS),
+            Infix::BitOr => ("BitOr", &[Kind::Int]),
+            Infix::BitXor => ("BitXor", &[Kind::Int]),
+            Infix::BitAnd => ("BitAnd", &[Kind::Int]),
+            Infix::ShiftLeft => ("Shl", &[Kind::Int]),
+            Infix::ShiftRight => ("Shr", &[Kind::Int]),
         };
-        let left = self.of_kinds(left_expr, kinds, &user);
+        let left = self.expression(left_expr);
+        let meant = match (infix, left.ty) {
+            (Infix::BitOr, Type::Of(Kind::Bool)) => Some("join conditions with `||`"),
+            (Infix::BitAnd, Type::Of(Kind::Bool)) => Some("join conditions with `&&`"),
+            (Infix::BitXor, Type::Of(Kind::Bool)) => Some("compare conditions with `!=`"),
+            (Infix::BitXor, Type::Of(Kind::Float)) => {
+                Some("write a power as `powf(x, 0.5)` or `powi(x, 2)`")
+            }
+            _ => None,
+        };
+        let left = match meant {
+            Some(cure) => {
+                let at = left_expr.location.to(right_expr.location);
+                self.refuse(at, format!("{user} is for the bits of integers; {cure}"))
+            }
+            None => self.demand(left_expr, left, kinds, &user),
+        };
         let check_right = |checker: &mut Self| match left.ty {
             // Whatever is wrong with the left side, such as a number under `&&`, is likely wrong here too.
             Type::Unknown => checker.expression(right_expr),
@@ -247,7 +301,7 @@ impl Checker<'_> {
             }
             _ => Term::Binary(variant, left, right),
         };
-        let is_arithmetic = infix.precedence() >= Infix::Add.precedence();
+        let is_arithmetic = infix.precedence() > Infix::Less.precedence();
         Value { term, ty: if is_arithmetic { ty } else { Type::Of(Kind::Bool) } }
     }
 

@@ -5,6 +5,7 @@
 mod calls;
 mod expressions;
 mod indices;
+mod locals;
 mod reads;
 mod recurrence;
 mod slots;
@@ -36,15 +37,21 @@ pub fn operator(operator: &Operator, diagnostics: &mut Diagnostics) -> Checked {
         recurrence: None,
         indices: Vec::new(),
         scatter_indices: None,
+        locals: locals::Locals::default(),
+        nesting: 0,
         present: Vec::new(),
         mentions: Mentions::default(),
     };
+    checker.functions();
     checker.slots();
     checker.requirements();
     if let Body::Formula { forward, backward } = &operator.options.body {
         checker.forward(forward);
         if let Some(backward) = backward {
             checker.backward(backward);
+        }
+        if checker.diagnostics.count() == 0 {
+            checker.uncalled_functions();
         }
     }
     checker.checked
@@ -69,6 +76,9 @@ struct Checker<'a> {
     indices: Vec<Index>,
     /// Inside a `+=`, the indices that it has introduced by using them.
     scatter_indices: Option<Vec<Index>>,
+    locals: locals::Locals,
+    /// How many expressions enclose the current one, through calls too.
+    nesting: usize,
     /// The optional slots that an enclosing condition has shown to be present.
     present: Vec<String>,
     mentions: Mentions,
@@ -140,7 +150,8 @@ impl Checker<'_> {
     }
 
     fn temporary(&self, name: &str) -> Option<&Temporary> {
-        self.temporaries.iter().rfind(|temporary| temporary.name == name)
+        let found = self.temporaries.iter().rfind(|temporary| temporary.name == name);
+        found.filter(|_| !self.locals.is_in_function())
     }
 
     fn in_body(&self) -> bool {

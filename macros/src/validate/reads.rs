@@ -36,6 +36,14 @@ impl Checker<'_> {
     /// With `fallback`, the read is followed by `.or(…)`.
     pub(super) fn read(&mut self, access: &Access, fallback: bool) -> Value {
         let name = text(&access.name);
+        let is_indexed = self.operator.tensor(&name).is_some()
+            || self.operator.argument(&name).is_some()
+            || self.temporary(&name).is_some();
+        if !is_indexed && self.local(&name).is_some() && self.being_defined(access).is_none() {
+            self.subscripts(access, None);
+            let message = format!("`{name}` is a single value, so it takes no indices");
+            return self.refuse(access.location, message);
+        }
         if let Some(argument) = self.operator.argument(&name)
             && self.temporary(&name).is_none()
         {
@@ -72,7 +80,7 @@ impl Checker<'_> {
     fn being_defined(&self, access: &Access) -> Option<Place> {
         let name = text(&access.name);
         let place = match self.operator.tensor(&name) {
-            _ if self.temporary(&name).is_some() => return None,
+            _ if self.temporary(&name).is_some() || self.locals.is_in_function() => return None,
             Some(slot) if access.gradient => Place::Gradient(slot),
             Some(slot) => Place::Slot(slot),
             None => Place::Temporary(name),
@@ -132,6 +140,11 @@ impl Checker<'_> {
                     return Some(Indexed { place, axes: self.axes[position].clone(), ty });
                 }
             }
+        } else if self.locals.is_in_function() && self.temporaries.iter().any(|it| it.name == name)
+        {
+            format!(
+                "a function cannot see the temporary `{name}`; pass it the element as an argument"
+            )
         } else if temporary.is_some() {
             format!("`{name}` is a temporary, and only slots have a `.grad`")
         } else if self.index(&name).is_some() || self.checked.extents.contains(&name) {
@@ -250,7 +263,7 @@ impl Checker<'_> {
             }
             ast::Subscript::At(expr) => {
                 let term = self.of_kind(expr, Kind::Int, "an index");
-                if let Some(name) = expr.name() {
+                if let Some(name) = expr.name().filter(|name| self.local(&text(name)).is_none()) {
                     let span = axes.and_then(|axes| match &axes[position] {
                         Axis::One(span) => Some(span),
                         Axis::Rest => None,

@@ -78,11 +78,12 @@ impl Checker<'_> {
 
     /// Tries `ty`, and takes back what the trial reported and learned.
     fn suits(&mut self, expr: &Expr, ty: Type) -> bool {
-        let before = (self.unknown_names.clone(), self.checked.any_kinds.clone());
+        let before =
+            (self.unknown_names.clone(), self.checked.any_kinds.clone(), self.locals.clone());
         let reported = std::mem::take(self.diagnostics);
         let (value, is_read) = self.check_as(expr, ty);
         let trial: Diagnostics = std::mem::replace(self.diagnostics, reported);
-        (self.unknown_names, self.checked.any_kinds) = before;
+        (self.unknown_names, self.checked.any_kinds, self.locals) = before;
         !is_read || trial.count() == 0 && value.ty == ty
     }
 

@@ -236,6 +236,14 @@ impl Checker<'_> {
                 }
                 self.introduce_all(body, &bound);
             }
+            ExprKind::Block { locals, value } => {
+                let mut bound = bound.to_vec();
+                for (name, expr) in locals {
+                    self.introduce_all(expr, &bound);
+                    bound.push(text(name));
+                }
+                self.introduce_all(value, &bound);
+            }
             other => other.children().iter().for_each(|child| self.introduce_all(child, bound)),
         }
     }

@@ -80,6 +80,7 @@ fn literal_kinds(term: &Term) -> Option<&'static [Kind]> {
             let (then, otherwise) = (literal_kinds(then)?, literal_kinds(otherwise)?);
             return Some(if then.len() < otherwise.len() { then } else { otherwise });
         }
+        Term::Let(_, value) => return literal_kinds(value),
         _ => return None,
     };
     // An infinity stands for the least or greatest integer, as the fallback of a maximum needs.
@@ -121,6 +122,17 @@ impl Checker<'_> {
     /// Checks `expr`, which `user` needs to be of one of `kinds`.
     pub(super) fn of_kinds(&mut self, expr: &Expr, kinds: &[Kind], user: &str) -> Value {
         let value = self.expression(expr);
+        self.demand(expr, value, kinds, user)
+    }
+
+    /// The same for an `expr` that is known to have `value`.
+    pub(super) fn demand(
+        &mut self,
+        expr: &Expr,
+        value: Value,
+        kinds: &[Kind],
+        user: &str,
+    ) -> Value {
         if self.narrow(value.ty, kinds) {
             return value;
         }

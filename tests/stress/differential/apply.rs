@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use optask::__private::{
-    Argument, ArgumentValue, Arity, Assignment, Binder, Body, Definition, ElementRule, Intrinsic,
-    Kind, Place, Reduction, Role, Scalar, Subscript, TensorSlot, Term, apply,
+    Argument, ArgumentValue, Arity, Assignment, BinaryOp, Binder, Body, Definition, ElementRule,
+    Intrinsic, Kind, Place, Reduction, Role, Scalar, Subscript, TensorSlot, Term, apply,
 };
 use optask::{DType, Result, Tensor};
 
@@ -243,6 +243,13 @@ impl<'a> Operator<'a> {
             Op::Read(_) => unreachable!("its operands are subscripts"),
             Op::Or => Term::Or { value: &parts[0], fallback: &parts[1] },
             Op::Unary(op) => Term::Unary(op, &parts[0]),
+            // Each difference is a block, whose `let` names its left side.
+            Op::Binary(op @ BinaryOp::Sub) => {
+                let local = std::ptr::from_ref(expr).addr();
+                let value = Term::Binary(op, &leak([Term::Local(local)])[0], &parts[1]);
+                Term::Let { locals: leak([(local, parts[0])]), value: &leak([value])[0] }
+            }
+            Op::LogAddExp => Term::Call(Intrinsic::LogAddExp, parts),
             Op::Binary(op) => Term::Binary(op, &parts[0], &parts[1]),
             Op::Convert(Kind::Float) => Term::Call(Intrinsic::Float, parts),
             Op::Convert(_) => Term::Call(Intrinsic::Int, parts),

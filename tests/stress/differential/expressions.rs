@@ -168,7 +168,11 @@ impl Scope<'_> {
                 binary(self.integer(below), self.pick(&[Div, Rem]), int(self.pick(&[2, 3, 4, -3])))
             }
             12 => {
-                binary(self.integer(below), self.pick(&[Add, Sub, Mul, Min, Max]), self.integer(0))
+                let left = self.integer(below);
+                match self.pick(&[Add, Sub, Mul, Min, Max, BitAnd, BitOr, BitXor, Shl, Shr]) {
+                    op @ (Shl | Shr) => binary(left, op, binary(self.integer(0), BitAnd, int(3))),
+                    op => binary(left, op, self.integer(0)),
+                }
             }
             13 => Op::If.of([self.condition(below), self.integer(below), self.integer(below)]),
             14 if self.can_reduce() => match self.pick(&[0, 1, 2, 3]) {
@@ -203,7 +207,12 @@ impl Scope<'_> {
             2 => self.periodic(),
             3..=5 => binary(self.integer(below), self.pick(&[Lt, Le, Eq, Ne]), self.integer(0)),
             6 => self.read(Kind::Bool, below).unwrap_or_else(|| self.condition(0)),
-            7 => unary(Not, self.condition(below)),
+            7 => match self.pick(&[None, Some(Reduction::Any), Some(Reduction::All)]) {
+                Some(which) if self.can_reduce() => {
+                    self.reduce(which, |scope| scope.condition(below))
+                }
+                _ => unary(Not, self.condition(below)),
+            },
             _ => binary(self.condition(below), self.pick(&[And, Or]), self.condition(below)),
         }
     }
@@ -216,7 +225,7 @@ impl Scope<'_> {
             24 => binary(self.float(0), Rem, float(self.pick(&[0.37, -0.61]))),
             25 => {
                 let base = binary(unary(Cos, self.float(below)), Add, float(1.5));
-                binary(base, Pow, unary(Sin, self.float(below)))
+                binary(base, self.pick(&[Pow, Atan2]), unary(Sin, self.float(below)))
             }
             0..=3 => self.read(Kind::Float, depth).expect("the first input holds floats"),
             4..=9 => binary(self.float(below), self.pick(&[Add, Sub, Mul]), self.float(below)),
@@ -225,13 +234,24 @@ impl Scope<'_> {
                 Div,
                 binary(unary(Cos, self.float(below)), Add, float(2.0)),
             ),
-            11 => binary(self.float(below), self.pick(&[Max, Min]), self.float(below)),
+            11 => {
+                let left = self.float(below);
+                self.pick(&[Op::Binary(Max), Op::Binary(Min), Op::LogAddExp])
+                    .of([left, self.float(below)])
+            }
             12 => binary(self.float(below), Mul, self.pick(&[Op::Scale.leaf(), float(-0.3)])),
-            13 | 14 => unary(self.pick(&[Sin, Tanh, Sigmoid, Erf, Abs, Neg]), self.float(below)),
-            15 => unary(self.pick(&[Exp, Expm1]), unary(Sin, self.float(below))),
+            13 | 14 => {
+                unary(self.pick(&[Sin, Tanh, Sigmoid, Erf, Abs, Neg, Atan]), self.float(below))
+            }
+            15 => match self.pick(&[Exp, Expm1, Exp2, Tan, Sinh, Cosh, Asin, Acos]) {
+                op @ (Asin | Acos) => {
+                    unary(op, binary(unary(Sin, self.float(below)), Mul, float(0.9)))
+                }
+                op => unary(op, unary(Sin, self.float(below))),
+            },
             16 => {
                 let x = self.float(below);
-                let defined = unary(self.pick(&[Sqrt, Rsqrt, Ln, Ln1p]), x.clone());
+                let defined = unary(self.pick(&[Sqrt, Rsqrt, Ln, Ln1p, Log2]), x.clone());
                 Op::If.of([binary(float(0.263), Lt, x), defined, self.float(0)])
             }
             17 | 18 => Op::If.of([self.condition(below), self.float(below), self.float(below)]),
@@ -244,8 +264,9 @@ impl Scope<'_> {
                 binary(binary(unary(Sin, scope.float(below)), Mul, float(0.02)), Add, float(1.0))
             }),
             _ => {
-                use Reduction::{Mean, Sum};
-                let reduction = self.pick(&[Sum, Mean, Mean, Reduction::Max, Reduction::Min]);
+                use Reduction::{LogSumExp, Mean, Sum};
+                let reduction =
+                    self.pick(&[Sum, Mean, Mean, Reduction::Max, Reduction::Min, LogSumExp]);
                 self.reduce(reduction, |scope| scope.float(below))
             }
         }

@@ -134,6 +134,11 @@ impl Machine<'_> {
                 let divides = matches!(op, BinaryOp::Div | BinaryOp::Rem);
                 (!divides || right != Scalar::Int(0)).then(|| op.apply(left, right))?
             }
+            Op::LogAddExp => {
+                let terms =
+                    parts.iter().map(|part| self.value(part)).collect::<Option<Vec<_>>>()?;
+                reduce(Reduction::LogSumExp, Kind::Float, 0, &terms)?
+            }
             Op::Convert(kind) => self.value(&parts[0])?.convert(kind.dtype()),
             Op::If => {
                 let taken = if self.value(&parts[0])?.truth() { 1 } else { 2 };
@@ -167,6 +172,13 @@ fn reduce(reduction: Reduction, kind: Kind, start: i64, terms: &[Scalar]) -> Opt
         Reduction::Prod => Some(fold(ReduceOp::Prod)),
         Reduction::Max => Some(fold(ReduceOp::Max)),
         Reduction::Min => Some(fold(ReduceOp::Min)),
+        Reduction::LogSumExp => {
+            let shift = fold(ReduceOp::Max).float().clamp(f64::MIN, f64::MAX);
+            let total: f64 = terms.iter().map(|term| (term.float() - shift).exp()).sum();
+            Some(Scalar::Float(shift + total.ln()))
+        }
+        Reduction::Any => Some(Scalar::Bool(terms.iter().any(|term| term.truth()))),
+        Reduction::All => Some(Scalar::Bool(terms.iter().all(|term| term.truth()))),
         Reduction::ArgMax => first(fold(ReduceOp::Max)),
         Reduction::ArgMin => first(fold(ReduceOp::Min)),
     }

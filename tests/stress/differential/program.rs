@@ -100,6 +100,7 @@ pub enum Op {
     Or,
     Unary(UnaryOp),
     Binary(BinaryOp),
+    LogAddExp,
     Convert(Kind),
     If,
     /// The start and end of an index, and the body.
@@ -198,7 +199,7 @@ impl Program {
 
     pub fn kind(&self, expr: &Expr) -> Kind {
         match expr.op {
-            Op::Float(_) | Op::Scale => Kind::Float,
+            Op::Float(_) | Op::Scale | Op::LogAddExp => Kind::Float,
             Op::Int(_) | Op::Shift | Op::Extent(_) | Op::Index(_) => Kind::Int,
             Op::Reduce(Reduction::ArgMax | Reduction::ArgMin, _) => Kind::Int,
             Op::Bool(_) => Kind::Bool,
@@ -246,7 +247,7 @@ fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
 impl fmt::Display for Expr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         use BinaryOp::*;
-        const INFIX: [(BinaryOp, &str); 11] = [
+        const INFIX: [(BinaryOp, &str); 16] = [
             (Add, "+"),
             (Sub, "-"),
             (Mul, "*"),
@@ -258,6 +259,11 @@ impl fmt::Display for Expr {
             (Ne, "!="),
             (And, "&&"),
             (Or, "||"),
+            (BitAnd, "&"),
+            (BitOr, "|"),
+            (BitXor, "^"),
+            (Shl, "<<"),
+            (Shr, ">>"),
         ];
         let (parts, all) = (&self.operands, || listed(&self.operands));
         let lowercase = |name: &dyn fmt::Debug| format!("{name:?}").to_lowercase();
@@ -278,6 +284,7 @@ impl fmt::Display for Expr {
                 Some((_, symbol)) => write!(f, "({} {symbol} {})", parts[0], parts[1]),
                 None => write!(f, "{}({})", op.name(), all()),
             },
+            Op::LogAddExp => write!(f, "logaddexp({})", all()),
             Op::Convert(kind) => write!(f, "{}({})", lowercase(&kind), all()),
             Op::If => write!(f, "if {} {{ {} }} else {{ {} }}", parts[0], parts[1], parts[2]),
             Op::Reduce(reduction, index) => {

@@ -3,7 +3,7 @@
 //# from_bits_f32 if cuda
 INLINE f32 from_bits_f32(u32 bits) { return __uint_as_float(bits); }
 
-//# OP_f32 for floor ceil sqrt rsqrt exp expm1 sin cos tanh erf if cuda
+//# OP_f32 for floor ceil sqrt rsqrt exp expm1 exp2 log2 sin cos tan asin acos atan sinh cosh tanh erf if cuda
 INLINE f32 OP_f32(f32 x) { return OPf(x); }
 
 //# abs_f32 if cuda
@@ -20,6 +20,9 @@ INLINE f32 ln1p_f32(f32 x) { return log1pf(x); }
 
 //# powf_f32 if cuda
 INLINE f32 powf_f32(f32 x, f32 y) { return powf(x, y); }
+
+//# atan2_f32 if cuda
+INLINE f32 atan2_f32(f32 y, f32 x) { return atan2f(y, x); }
 
 //# truncated_rem_f32 if cuda
 INLINE f32 truncated_rem_f32(f32 a, f32 b) { return fmodf(a, b); }

@@ -98,6 +98,33 @@ INLINE f32xN expm1_f32xN(f32xN x) {
   return with_sign_f32xN(select_f32xN(n == 0.0f, near, far), x);
 }
 
+//# exp2_f32xN
+INLINE f32xN exp2_f32xN(f32xN x) {
+  x = clamp_f32xN(x, -151, 129);
+  f32xN n = x + 0x1.8p23f - 0x1.8p23f;
+  return scale_f32xN(near_expm1_f32xN((x - n) * 0.6931472f) + 1.0f, n);
+}
+
+//# half_exp_f32xN
+// e^|x| / 2, which is finite for a little longer than e^|x|.
+INLINE f32xN half_exp_f32xN(f32xN x) {
+  x = min_or_second_f32xN(splat_f32xN(90), abs_f32xN(x));
+  f32xN n = twos_f32xN(x);
+  return scale_f32xN(near_expm1_f32xN(less_twos_f32xN(x, n)) + 1.0f, n - 1.0f);
+}
+
+//# cosh_f32xN
+INLINE f32xN cosh_f32xN(f32xN x) { f32xN half = half_exp_f32xN(x); return half + 0.25f / half; }
+
+//# sinh_f32xN
+// Below 1, where the two halves cancel, it is the Taylor series.
+INLINE f32xN sinh_f32xN(f32xN x) {
+  f32xN size = abs_f32xN(x), z = x * x, half = half_exp_f32xN(x);
+  f32xN p = horner_f32xN(splat_f32xN(1.0f / 362880), z, 1.0f / 5040);
+  p = horner_f32xN(horner_f32xN(p, z, 1.0f / 120), z, 1.0f / 6);
+  return with_sign_f32xN(select_f32xN(z < 1.0f, mul_add_f32xN(p, z * size, size), half - 0.25f / half), x);
+}
+
 //# tanh_f32xN
 INLINE f32xN tanh_f32xN(f32xN x) {
   f32xN twice = min_or_second_f32xN(splat_f32xN(20), abs_f32xN(x + x));
@@ -145,9 +172,9 @@ INLINE f32xN split_f32xN(f32xN x, f32xN *twos) {
   return (f32xN)((bits & 0x7fffff) + 0x3f3504f3);
 }
 
-//# ln_f32xN
-INLINE f32xN ln_f32xN(f32xN x) {
-  f32xN twos, f = split_f32xN(x, &twos) - 1.0f;
+//# ln_tail_f32xN
+// (ln(1 + f) - f) / f^2, for 1 + f between the roots of 1/2 and 2.
+INLINE f32xN ln_tail_f32xN(f32xN f) {
   f32xN p = horner_f32xN(splat_f32xN(-0.076247886f), f, 0.12907688f);
   p = horner_f32xN(p, f, -0.13243394f);
   p = horner_f32xN(p, f, 0.14181344f);
@@ -155,8 +182,19 @@ INLINE f32xN ln_f32xN(f32xN x) {
   p = horner_f32xN(p, f, 0.20001996f);
   p = horner_f32xN(p, f, -0.25001588f);
   p = horner_f32xN(p, f, 0.33333325f);
-  p = horner_f32xN(p, f, -0.49999988f);
-  f32xN low = mul_add_f32xN(p, f * f, twos * 1.4286068e-6f) + f;
+  return horner_f32xN(p, f, -0.49999988f);
+}
+
+//# log2_f32xN
+INLINE f32xN log2_f32xN(f32xN x) {
+  f32xN twos, f = split_f32xN(x, &twos) - 1.0f, rest = mul_add_f32xN(ln_tail_f32xN(f), f * f, f);
+  return (f32xN)((i32xN)mul_add_f32xN(rest, splat_f32xN(1.442695f), twos) | (x < 0.0f));
+}
+
+//# ln_f32xN
+INLINE f32xN ln_f32xN(f32xN x) {
+  f32xN twos, f = split_f32xN(x, &twos) - 1.0f;
+  f32xN low = mul_add_f32xN(ln_tail_f32xN(f), f * f, twos * 1.4286068e-6f) + f;
   return (f32xN)((i32xN)mul_add_f32xN(twos, splat_f32xN(0.693145751953125f), low) | (x < 0.0f));
 }
 
@@ -200,9 +238,9 @@ OUTLINE i32 far_quadrant_f32(u32 bits, f32 *rest) {
   return (i32)quadrant;
 }
 
-//# turned_sin_f32xN
-// sin(x + turn pi / 2) for x >= 0. The polynomials hold up to pi / 4.
-static inline f32xN turned_sin_f32xN(f32xN x, i32 turn) {
+//# quadrant_f32xN
+// The multiple of pi / 2 that is nearest to x >= 0, and what is left of x.
+INLINE i32xN quadrant_f32xN(f32xN x, f32xN *left) {
   f64xN wide = __builtin_convertvector(x, f64xN), shifted = wide * 0.6366197723675814 + 0x1.8p52;
   f64xN n = shifted - 0x1.8p52;
   f32xN r = __builtin_convertvector(wide - n * 0x1.921fb544p0 - n * 6.077100506506192e-11, f32xN);
@@ -214,7 +252,15 @@ static inline f32xN turned_sin_f32xN(f32xN x, i32 turn) {
       if (far[i]) quadrant[i] = far_quadrant_f32(((u32xN)x)[i], &rest), r[i] = rest;
     }
   }
-  quadrant += turn;
+  *left = r;
+  return quadrant;
+}
+
+//# turned_sin_f32xN
+// sin(x + turn pi / 2) for x >= 0. The polynomials hold up to pi / 4.
+static inline f32xN turned_sin_f32xN(f32xN x, i32 turn) {
+  f32xN r;
+  i32xN quadrant = quadrant_f32xN(x, &r) + turn;
   f32xN z = r * r;
   f32xN odd = horner_f32xN(horner_f32xN(splat_f32xN(-0.00019515656f), z, 0.008332167f), z, -0.16666655f);
   f32xN even = horner_f32xN(horner_f32xN(splat_f32xN(2.4388366e-5f), z, -0.0013886743f), z, 0.041666623f);
@@ -230,3 +276,56 @@ INLINE f32xN sin_f32xN(f32xN x) {
 
 //# cos_f32xN
 INLINE f32xN cos_f32xN(f32xN x) { return turned_sin_f32xN(abs_f32xN(x), 1); }
+
+//# tan_f32xN
+// Lambert's continued fraction, to five terms.
+static inline f32xN tan_f32xN(f32xN x) {
+  f32xN r;
+  boolxN even = (quadrant_f32xN(abs_f32xN(x), &r) & 1) == 0;
+  f32xN z = r * r, below = horner_f32xN(horner_f32xN(splat_f32xN(15), z, -420), z, 945);
+  f32xN t = mul_add_f32xN(horner_f32xN(splat_f32xN(-14), z, 315) / below, z * r, r);
+  return (f32xN)((u32xN)select_f32xN(even, t, -1.0f / t) ^ ((u32xN)x & 0x80000000));
+}
+
+//# atan2_f32xN
+// The polynomial holds for slopes up to 1. Steeper ones are mirrored.
+INLINE f32xN atan2_f32xN(f32xN y, f32xN x) {
+  f32xN rise = abs_f32xN(y), run = abs_f32xN(x);
+  boolxN steep = rise > run;
+  f32xN t = select_f32xN(steep, run, rise) / select_f32xN(steep, rise, run);
+  t = select_f32xN(rise == run, select_f32xN(run == 0.0f, run, splat_f32xN(1)), t);
+  f32xN z = t * t, p = horner_f32xN(splat_f32xN(0.0029206807f), z, -0.016367884f);
+  p = horner_f32xN(p, z, 0.043211795f);
+  p = horner_f32xN(p, z, -0.07552209f);
+  p = horner_f32xN(p, z, 0.10666002f);
+  p = horner_f32xN(p, z, -0.14211054f);
+  p = horner_f32xN(p, z, 0.19993773f);
+  p = horner_f32xN(p, z, -0.33333153f);
+  f32xN angle = mul_add_f32xN(p, z * t, t);
+  angle = select_f32xN(steep, 1.5707964f - angle, angle);
+  return with_sign_f32xN(select_f32xN((i32xN)x < 0, 3.1415927f - angle, angle), y);
+}
+
+//# atan_f32xN
+INLINE f32xN atan_f32xN(f32xN x) { return atan2_f32xN(x, splat_f32xN(1)); }
+
+//# near_asin_f32xN
+// asin |x| up to 1/2, which is where the polynomial holds, and half of acos |x| beyond.
+INLINE f32xN near_asin_f32xN(f32xN x) {
+  f32xN size = abs_f32xN(x), z = select_f32xN(size > 0.5f, (1.0f - size) * 0.5f, x * x);
+  f32xN s = select_f32xN(size > 0.5f, sqrt_f32xN(z), size);
+  f32xN p = horner_f32xN(horner_f32xN(splat_f32xN(0.042218618f), z, 0.024147572f), z, 0.045477103f);
+  return mul_add_f32xN(horner_f32xN(horner_f32xN(p, z, 0.074952416f), z, 0.16666754f), z * s, s);
+}
+
+//# asin_f32xN
+INLINE f32xN asin_f32xN(f32xN x) {
+  f32xN near = near_asin_f32xN(x);
+  return with_sign_f32xN(select_f32xN(abs_f32xN(x) > 0.5f, 1.5707964f - (near + near), near), x);
+}
+
+//# acos_f32xN
+INLINE f32xN acos_f32xN(f32xN x) {
+  f32xN near = near_asin_f32xN(x), far = select_f32xN(x < 0.0f, 3.1415927f - (near + near), near + near);
+  return select_f32xN(abs_f32xN(x) > 0.5f, far, 1.5707964f - with_sign_f32xN(near, x));
+}

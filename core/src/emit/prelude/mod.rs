@@ -28,8 +28,8 @@ const KEYWORDS: &str = "INLINE OUTLINE alignas alignof and args asm auto bitand 
     long main members memcpy memmove memset mutable namespace new noexcept not nullptr operator or \
     private protected public register restrict return short signed sizeof static struct switch \
     template this threadIdx throw true try typedef typeid typename typeof union unix unsigned using \
-    virtual void volatile warpSize while xor abs ceil cos erf exp expm1 floor log max min pow round \
-    rsqrt sin sqrt tanh";
+    virtual void volatile warpSize while xor abs acos asin atan atan2 ceil cos cosh erf exp exp2 \
+    expm1 floor log log2 max min pow round rsqrt sin sinh sqrt tan tanh";
 
 struct Snippet {
     op: &'static str,

@@ -3,12 +3,12 @@
 //# from_bits_f32
 INLINE f32 from_bits_f32(u32 bits) { return (union { u32 bits; f32 value; }){bits}.value; }
 
-//# OP_f32 for floor ceil round rsqrt exp expm1 ln ln1p sin cos tanh erf sigmoid
+//# OP_f32 for floor ceil round rsqrt exp expm1 exp2 ln ln1p log2 sin cos tan asin acos atan sinh cosh tanh erf sigmoid
 // One lane of the vector form, so a value has the same bits however its loop was scheduled.
 INLINE f32 OP_f32(f32 x) { return OP_f32x4(splat_f32x4(x))[0]; }
 
-//# powf_f32
-INLINE f32 powf_f32(f32 x, f32 y) { return powf_f32x4(splat_f32x4(x), splat_f32x4(y))[0]; }
+//# OP_f32 for powf atan2
+INLINE f32 OP_f32(f32 x, f32 y) { return OP_f32x4(splat_f32x4(x), splat_f32x4(y))[0]; }
 
 //# sqrt_f32
 INLINE f32 sqrt_f32(f32 x) { return __builtin_sqrtf(x); }
@@ -78,6 +78,9 @@ INLINE T rem_T(T a, T b) {
   T rest = a % b;
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
+
+//# shl_T
+INLINE T shl_T(T a, T b) { return (T)((unsigned_T)a << b); }
 
 //# udiv_T
 INLINE T udiv_T(T a, T b) { return (T)((unsigned_T)a / (unsigned_T)b); }

@@ -104,6 +104,9 @@ OUTLINE TxN OP_TxN(TxN a, TxN b) {
   return a;
 }
 
+//# shl_TxN
+INLINE TxN shl_TxN(TxN a, TxN b) { return (TxN)((unsigned_TxN)a << (unsigned_TxN)b); }
+
 //# udiv_TxN
 INLINE TxN udiv_TxN(TxN a, TxN b) { return (TxN)((unsigned_TxN)a / (unsigned_TxN)b); }
 

@@ -73,6 +73,8 @@ impl Lowering {
         match *term {
             Term::Call(Intrinsic::Float, _) => true,
             Term::Read { place, .. } => self.counts.contains(&place),
+            Term::Local(local) => self.locals.get(&local).is_some_and(|&(_, is_count)| is_count),
+            Term::Let { value, .. } => self.is_count(value),
             Term::Binary(_, count, Term::Float(_)) | Term::Binary(_, Term::Float(_), count) => {
                 self.is_count(count)
             }

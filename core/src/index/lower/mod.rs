@@ -1,6 +1,7 @@
 //! Turns an operator's body into a formula, at constant or symbolic sizes.
 
 mod form;
+mod log_space;
 mod mean;
 mod places;
 mod range;
@@ -75,6 +76,8 @@ struct Lowering {
     arguments: Vec<Vec<Expr>>,
     symbols: FxHashMap<String, Expr>,
     places: FxHashMap<Place, Stored>,
+    /// The value of each local, and whether it is a count.
+    locals: FxHashMap<usize, (Expr, bool)>,
     /// The place that the current statement writes, after which its helpers are named.
     subject: String,
     /// The array of the recurrence that is being lowered.
@@ -103,6 +106,7 @@ impl Lowering {
             arguments: Vec::new(),
             symbols: FxHashMap::default(),
             places: FxHashMap::default(),
+            locals: FxHashMap::default(),
             subject: String::new(),
             unfinished: None,
             folds: FxHashMap::default(),

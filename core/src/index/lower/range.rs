@@ -141,6 +141,9 @@ impl Lowering {
                 search(left).or_else(|| search(right))
             }
             Term::Call(_, arguments) => arguments.iter().find_map(search),
+            Term::Let { locals, value } => {
+                locals.iter().map(|(_, term)| term).chain([*value]).find_map(search)
+            }
             Term::If { condition, then, otherwise } => {
                 [*condition, *then, *otherwise].into_iter().find_map(search)
             }

@@ -1,7 +1,7 @@
 //! Lifts each reduction out of its expression, into a statement of its own.
 
 use super::{Lowering, Scope};
-use crate::base::{Kind, ReduceOp, Result, UnaryOp};
+use crate::base::{BinaryOp, DType, Kind, ReduceOp, Result, UnaryOp};
 use crate::index::{ArrayId, Axis, Expr, Fault, VarSet};
 use crate::task::syntax::{Binder, Reduction, Term};
 
@@ -27,6 +27,9 @@ impl Lowering {
         let value = self.term(body, &inner)?;
         let value = self.number(value);
         let op = match reduction {
+            Reduction::LogSumExp => return self.log_sum_exp(value, outer, &inner),
+            Reduction::Any => return Ok(self.quantified(true, value, outer, &inner)),
+            Reduction::All => return Ok(self.quantified(false, value, outer, &inner)),
             Reduction::Sum | Reduction::Mean => ReduceOp::Sum,
             Reduction::Prod => ReduceOp::Prod,
             Reduction::Max | Reduction::ArgMax => ReduceOp::Max,
@@ -40,7 +43,6 @@ impl Lowering {
                 self.mean(value, folded, outer, inner);
                 Ok(folded)
             }
-            Reduction::Sum | Reduction::Prod | Reduction::Max | Reduction::Min => Ok(folded),
             Reduction::Mean => {
                 let sum = self.floating(folded, "mean")?;
                 let mean = self.mean(value, sum, outer, inner);
@@ -50,7 +52,19 @@ impl Lowering {
             Reduction::ArgMax | Reduction::ArgMin => {
                 self.first_attaining(value, folded, &origins, outer, &inner)
             }
+            _ => Ok(folded),
         }
+    }
+
+    /// `any` if `decides` is true, and `all` if it is false. It counts the points that decide, since sums
+    /// under a mask have the most ways to run.
+    fn quantified(&mut self, decides: bool, value: Expr, outer: &Scope, inner: &Scope) -> Expr {
+        let exprs = &mut self.formula.exprs;
+        let (holds, zero, one) = (exprs.convert(DType::Bool, value), exprs.int(0), exprs.int(1));
+        let counts = if decides { holds } else { exprs.not(holds) };
+        let term = exprs.guarded(counts, one);
+        let count = self.lift(ReduceOp::Sum, term, outer, inner);
+        self.formula.exprs.binary(if decides { BinaryOp::Ne } else { BinaryOp::Eq }, count, zero)
     }
 
     /// The conditions that the ranges of `inner` add to the guard of `outer`.

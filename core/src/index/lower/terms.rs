@@ -17,6 +17,14 @@ impl Lowering {
                 Some(&(_, index)) => index,
                 None => return Err(self.error(format!("the index `{name}` has no range"))),
             },
+            Term::Local(local) => self.locals[&local].0,
+            Term::Let { locals, value } => {
+                for (local, term) in locals {
+                    let known = (self.term(term, scope)?, self.is_count(term));
+                    self.locals.insert(*local, known);
+                }
+                self.term(value, scope)?
+            }
             Term::Extent(extent) => self.extents[extent],
             Term::HasTensor(slot) => exprs.bool(self.places.contains_key(&Place::Slot(slot))),
             Term::HasArgument(argument) => {
@@ -134,12 +142,20 @@ impl Lowering {
     ) -> Result<Expr> {
         let sides =
             [self.term(left, scope)?, self.term(right, scope)?].map(|side| self.number(side));
-        if op == BinaryOp::Pow {
-            let (base, exponent) =
-                (self.floating(sides[0], "powf")?, self.floating(sides[1], "powf")?);
-            return Ok(self.formula.exprs.binary(op, base, exponent));
+        if matches!(op, BinaryOp::Pow | BinaryOp::Atan2) {
+            let (left, right) =
+                (self.floating(sides[0], op.name())?, self.floating(sides[1], op.name())?);
+            return Ok(self.formula.exprs.binary(op, left, right));
         }
-        let [left, right] = self.unify(sides)?;
+        let [left, right] = match op {
+            // Only an operator that is printed can have floats here, for its `any` slots.
+            BinaryOp::BitAnd
+            | BinaryOp::BitOr
+            | BinaryOp::BitXor
+            | BinaryOp::Shl
+            | BinaryOp::Shr => sides.map(|side| self.formula.exprs.convert(DType::I64, side)),
+            _ => self.unify(sides)?,
+        };
         let centred = match op {
             BinaryOp::Sub => self.centred(left, right),
             BinaryOp::Add => self.centred_by_adding(left, right),
@@ -154,6 +170,11 @@ impl Lowering {
             let defined = exprs.binary(BinaryOp::Ne, right, zero);
             let fault = Fault::new("an integer is divided by ", "");
             self.check(defined, zero, fault, scope);
+        } else if matches!(op, BinaryOp::Shl | BinaryOp::Shr) {
+            let width = exprs.int(i64::BITS.into());
+            let defined = exprs.in_range(right, width);
+            let fault = Fault::new("an integer is shifted by ", ", which is not in 0..64");
+            self.check(defined, right, fault, scope);
         }
         Ok(self.formula.exprs.binary(op, left, right))
     }
@@ -232,6 +253,7 @@ impl Lowering {
                 let x = self.number(x);
                 sign(&mut self.formula.exprs, x)
             }
+            Intrinsic::LogAddExp => self.log_add_exp(arguments)?,
             Intrinsic::Powi => self.integer_power(x, arguments[1])?,
             // Selections and not `max` and `min`, so that `x` gets no gradient at a bound.
             Intrinsic::Clamp => {

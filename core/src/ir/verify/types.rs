@@ -275,7 +275,8 @@ fn binary_types(op: BinaryOp, dtype: DType) -> (bool, DType) {
     let number = matches!(dtype, F32 | I32 | I64);
     match op {
         Add | Sub | Mul | Div | Rem | Min | Max => (number, dtype),
-        Pow => (dtype == F32, F32),
+        Pow | Atan2 => (dtype == F32, F32),
+        BitAnd | BitOr | BitXor | Shl | Shr => (false, dtype),
         Lt | Le => (number, Bool),
         Eq | Ne => (number || dtype == Bool, Bool),
         And | Or => (dtype == Bool, Bool),

@@ -4,7 +4,7 @@ use super::function::Writer;
 use crate::base::{BinaryOp, DType, Kind, ReduceOp};
 use crate::index::sum_and_residue;
 use crate::index::{ArrayId, Expr, Interval, Node, Sum};
-use crate::ir::{Op, Type, Var};
+use crate::ir::{BitOp, Op, Type, Var};
 use crate::plan::nest::Write;
 
 impl Writer {
@@ -113,6 +113,11 @@ impl Writer {
                 let factor = self.ir.binary(BinaryOp::Div, one, root);
                 self.ir.binary(BinaryOp::Mul, value, factor)
             }
+            Node::Binary(BinaryOp::BitAnd, a, b) => self.bits(expr, BitOp::And, [a, b]),
+            Node::Binary(BinaryOp::BitOr, a, b) => self.bits(expr, BitOp::Or, [a, b]),
+            Node::Binary(BinaryOp::BitXor, a, b) => self.bits(expr, BitOp::Xor, [a, b]),
+            Node::Binary(BinaryOp::Shl, a, b) => self.shift(expr, BitOp::Shl, [a, b]),
+            Node::Binary(BinaryOp::Shr, a, b) => self.shift(expr, BitOp::Shr, [a, b]),
             Node::Binary(op, left, right) => {
                 let [left, right] = self.operands(expr, [left, right]);
                 self.ir.binary(op, left, right)
@@ -134,6 +139,21 @@ impl Writer {
         self.known.insert(expr, value);
         self.learned.push(expr);
         value
+    }
+
+    fn bits(&mut self, expr: Expr, op: BitOp, operands: [Expr; 2]) -> Var {
+        let [left, right] = self.operands(expr, operands);
+        self.ir.bits(op, left, right)
+    }
+
+    /// The count is masked even where its bounds allow it, since they need not hold in a lane that is off.
+    fn shift(&mut self, expr: Expr, op: BitOp, [value, count]: [Expr; 2]) -> Var {
+        let is_short = self.exprs.bounds(count).within(Interval { min: 0, max: 31 });
+        let dtype = if is_short { self.int_type(expr, &[value, count]) } else { DType::I64 };
+        let [value, count] = [value, count].map(|operand| self.value_as(dtype, operand));
+        let mask = self.ir.int(dtype, 8 * dtype.size() as i64 - 1);
+        let count = self.ir.bits(BitOp::And, count, mask);
+        self.ir.bits(op, value, count)
     }
 
     pub fn value_as(&mut self, dtype: DType, expr: Expr) -> Var {

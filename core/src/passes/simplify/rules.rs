@@ -28,7 +28,7 @@ fn rules_for(op: BinaryOp) -> &'static [Rule] {
         Rem => &[remainder_of_small, divide_multiples],
         Min | Max | And | Or => &[pick_by_bounds],
         Lt | Le | Eq | Ne => &[compare_with_self],
-        Pow | BinaryOp::Random => &[],
+        _ => &[],
     }
 }
 
@@ -44,7 +44,9 @@ pub(super) fn rewrite(s: &mut Simplifier, result: Var, op: &Op) -> Option<Rewrit
     }
     match *op {
         Op::Binary(op, a, b) => {
-            if let (Some(x), Some(y), false) = (s.constant(a), s.constant(b), matches!(op, Pow)) {
+            if let (Some(x), Some(y), false) =
+                (s.constant(a), s.constant(b), matches!(op, Pow | BinaryOp::Atan2))
+            {
                 return Some(Rewrite::Constant(op.apply(x, y)));
             }
             if matches!(s.b.dtype_of(a), DType::F32) {

@@ -1,0 +1,59 @@
+//! Sums of numbers that are held as their logarithms.
+//!
+//! Each is written with plain operations, in a form that is an identity near every finite point, so derivatives of
+//! any order follow. Where all terms are -inf the result is a constant, which passes no gradient.
+
+use super::{Lowering, Scope};
+use crate::base::{ReduceOp, Result, UnaryOp};
+use crate::index::Expr;
+use crate::index::derivative::is_infinite;
+
+impl Lowering {
+    /// `top + ln1p(exp(a - top) + …)` over all terms but the largest. That one is selected, since `max`
+    /// would share its gradient among ties.
+    pub(super) fn log_add_exp(&mut self, terms: &[Expr]) -> Result<Expr> {
+        let terms = terms.iter().map(|&term| self.floating(term, "logaddexp"));
+        let mut others = terms.collect::<Result<Vec<_>>>()?;
+        let (exprs, mut top) = (&mut self.formula.exprs, others.remove(0));
+        for other in &mut others {
+            let is_above = exprs.less(top, *other);
+            (top, *other) =
+                (exprs.select(is_above, *other, top), exprs.select(is_above, top, *other));
+        }
+        // Below an infinite `top`, every term vanishes, and none becomes NaN.
+        let (is_unbounded, huge) = (is_infinite(exprs, top), exprs.float(f32::MAX.into()));
+        let (shift, mut rest) = (exprs.select(is_unbounded, huge, top), exprs.float(-0.0));
+        for other in others {
+            let gap = exprs.sub(other, shift);
+            let ratio = exprs.unary(UnaryOp::Exp, gap);
+            rest = exprs.add(ratio, rest);
+        }
+        let (excess, lowest) = (exprs.unary(UnaryOp::Ln1p, rest), exprs.float(f64::NEG_INFINITY));
+        let is_nothing = exprs.equal(top, lowest);
+        let top = exprs.select(is_nothing, lowest, top);
+        Ok(exprs.add(top, excess))
+    }
+
+    /// `logsumexp` of `value`, over the axes that `inner` adds.
+    pub(super) fn log_sum_exp(
+        &mut self,
+        value: Expr,
+        outer: &Scope,
+        inner: &Scope,
+    ) -> Result<Expr> {
+        let value = self.floating(value, "logsumexp")?;
+        let top = self.lift(ReduceOp::Max, value, outer, inner);
+        let exprs = &mut self.formula.exprs;
+        let (top, zero, lowest) =
+            (exprs.detach(top), exprs.float(0.0), exprs.float(f64::NEG_INFINITY));
+        let (is_unbounded, is_nothing) = (is_infinite(exprs, top), exprs.equal(top, lowest));
+        let shift = exprs.select(is_unbounded, zero, top);
+        let gap = exprs.sub(value, shift);
+        let ratio = exprs.unary(UnaryOp::Exp, gap);
+        let total = self.lift(ReduceOp::Sum, ratio, outer, inner);
+        let exprs = &mut self.formula.exprs;
+        let excess = exprs.unary(UnaryOp::Ln, total);
+        let sum = exprs.add(excess, shift);
+        Ok(exprs.select(is_nothing, lowest, sum))
+    }
+}

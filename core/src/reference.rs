@@ -86,15 +86,15 @@ fn run(
     let (shape, kind) = (formula.shape(statement.target), formula.exprs.kind(statement.value));
     let count = formula.elements(statement.target);
     memory[statement.target] = match statement.action {
-        Action::Reduce(op) => filled(op.identity(kind), count)?,
+        Action::Reduce(op) | Action::Scatter { op, base: None, .. } => {
+            filled(op.identity(kind), count)?
+        }
         Action::Scatter { base: Some(base), .. } | Action::Update { base, .. } => {
             memory[base].clone()
         }
         Action::Await(_) => return Err("a native task is no formula".to_owned()),
         Action::Walk { .. } | Action::Tally => unreachable!("only rewriting makes these"),
-        Action::Scatter { base: None, .. } | Action::Define | Action::Recur | Action::Check(_) => {
-            filled(Scalar::zero(kind), count)?
-        }
+        Action::Define | Action::Recur | Action::Check(_) => filled(Scalar::zero(kind), count)?,
     };
     let domain = formula.domain(statement);
     let mut evaluator = Evaluator::new(formula, &statement.roots());
@@ -120,10 +120,10 @@ fn run(
         if let Some(position) = position {
             let target = &mut memory[statement.target];
             target[position] = arithmetic.round(match statement.action {
-                Action::Reduce(op) => op.step().apply(target[position], value),
-                Action::Scatter { .. } | Action::Update { adds: true, .. } => {
-                    BinaryOp::Add.apply(target[position], value)
+                Action::Reduce(op) | Action::Scatter { op, .. } => {
+                    op.step().apply(target[position], value)
                 }
+                Action::Update { adds: true, .. } => BinaryOp::Add.apply(target[position], value),
                 Action::Define
                 | Action::Recur
                 | Action::Update { adds: false, .. }

@@ -81,7 +81,8 @@ with_slots! {
     #[op_task(forward {
         let z[p, h] = to[row[p], h] + from[column[p], h];
         let s[p, h] = max(z[p, h], 0.2 * z[p, h]);
-        let top[n: N, h] = detach(max(|p: starts[n]..starts[n + 1]| s[p, h]));
+        let top[n: N, h: H] = -INFINITY;
+        top[row[p], h] max= detach(s[p, h]);
         let e[p, h] = exp(s[p, h] - top[row[p], h]);
         let total[n: N, h: H] = 0.0;
         total[row[p], h] += e[p, h];

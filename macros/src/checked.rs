@@ -105,10 +105,16 @@ pub enum Binder {
     Index { name: String, start: Term, end: Term },
 }
 
+pub struct Scatter {
+    pub subscripts: Vec<Subscript>,
+    pub fold: Option<Variant>,
+    pub guard: Term,
+}
+
 pub struct Assignment {
     pub place: Place,
     pub binders: Vec<Binder>,
-    pub scatter: Option<Vec<Subscript>>,
+    pub scatter: Option<Scatter>,
     pub recurrence: Option<Element>,
     pub value: Term,
 }

@@ -60,6 +60,7 @@ fn a_formula_survives_every_slip() {
             fn mix(u, v) { let both = u ^ v << 1; !both | N }
             let t[.., j: N] = if b.is_some() && j > 0 { let k = mix(j, 1); b[k] } else { -x[.., j - 1].or(0.0) };
             y[.., ids[n]] += max(|r: 0..=n, s| t[.., r] * xs[0, s]).powi(2) / limit.or(1.0);
+            if n > 0 { y[.., ids[n]] min= 1.0; } else { y[.., n] = 0.0; }
         },
         backward { x.grad[.., n] = y.grad[.., n * step[0]]; }
     };
@@ -88,8 +89,7 @@ fn the_other_bodies_survive_every_slip() {
 /// Text from a grammar that minds no types, ranks or scopes. `S`, `V` and `I` stand for a statement, a
 /// value and an index.
 fn drawn(form: &str, depth: usize, rng: &mut fastrand::Rng) -> String {
-    const STATEMENTS: &str =
-        "let t[i] = V#let t[i, k: I] = V#let u = V#y[I] += V#t[I] += V#y[..] = V";
+    const STATEMENTS: &str = "let t[i] = V#let t[i, k: I] = V#let u = V#y[I] += V#t[I] += V#y[I] max= V#y[I] = V#if I < I { S } else { S }#y[..] = V";
     const VALUES: &str = "x[i]#1.5#limit.or(V)#x[I].or(V)#V + V#V * V#-V#(V)#t[I]#y[I].or(V)#u#I#\
         b[I].or(V)#xs[I, I]#x[..]#y.grad[I]#float(I)#V.powi(I)#max(V, V)#clamp(V, V, V)#exp(V)#\
         if I < I { V } else { V }#if b.is_some() && !is_nan(V) { b[I] } else { V }#sum(|k| V)#\

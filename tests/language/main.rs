@@ -6,6 +6,7 @@ mod functions;
 mod module;
 mod native;
 mod top_k;
+mod writes;
 
 use optask::prelude::*;
 
@@ -40,6 +41,34 @@ fn assert_near(actual: &Tensor, expected: &[f32]) {
     };
     let agree = actual.len() == expected.len() && actual.iter().zip(expected).all(close);
     assert!(agree, "on {}, {actual:?} is not {expected:?}", Device::current().unwrap());
+}
+
+/// Asserts that each device has the results and gradients of the reference interpreter, to the tolerance of f32.
+#[track_caller]
+fn assert_devices_agree<const N: usize>(
+    inputs: impl Fn() -> Result<[Tensor; N]>,
+    function: impl Fn(&[Tensor; N]) -> Result<Tensor>,
+) {
+    let run = || {
+        optask::seed(0);
+        fastrand::seed(0);
+        let with_loss = |inputs: &_| function(inputs).and_then(|y| Ok((y.sin()?.sum()?, y)));
+        let ((_, y), gradients) = value_and_grad(&inputs()?, with_loss)?;
+        optask::eval(gradients.iter().chain([&y]))?;
+        gradients.iter().chain([&y]).map(Tensor::to_vec::<f32>).collect::<Result<Vec<_>>>()
+    };
+    let expected = Device::Reference.scope(run).unwrap();
+    let device = Device::current().unwrap();
+    for (position, (actual, expected)) in run().unwrap().iter().zip(&expected).enumerate() {
+        let size = (expected.iter().map(|it| it * it).sum::<f32>() / expected.len() as f32).sqrt();
+        assert!(size > 0.0 && size.is_finite());
+        for (a, e) in actual.iter().zip(expected) {
+            assert!(
+                (a - e).abs() <= 2e-5 * (e.abs() + size),
+                "{position} on {device}: {a} is not {e}"
+            );
+        }
+    }
 }
 
 fn vector(elements: &[f32]) -> Result<Tensor> {

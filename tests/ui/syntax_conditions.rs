@@ -6,7 +6,7 @@ use optask::prelude::*;
     let c[i] = if i > 0 & i < N { 1.0 } else { 0.0 };
     let d[i] = if i > 0 { 1.0; } else { 0.0 };
     let e[i] = match i { 0 => 1.0, _ => 0.0 };
-    if N > 1 { y[i, j] = x[i, j]; }
+    y[i, j] = x[i, j];
 })]
 pub struct Example {
     #[input([N, D])]

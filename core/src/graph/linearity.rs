@@ -84,6 +84,9 @@ fn is_linear(formula: &Formula) -> bool {
         all.arrays[statement.target] = Response::Proportional;
         let own = all.of(statement.guard).bent().times(all.of(statement.value));
         all.arrays[statement.target] = match statement.action {
+            Action::Scatter { op, base: Some(base), .. } if op != ReduceOp::Sum => {
+                own.beside(all.arrays[base]).bent()
+            }
             Action::Scatter { base: Some(base), .. } => own.beside(all.arrays[base]),
             Action::Reduce(op) if op != ReduceOp::Sum => own.bent(),
             _ => own,

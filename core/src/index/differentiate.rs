@@ -197,18 +197,23 @@ impl Tape {
                 let others = self.formula.product_of_others(statement);
                 Adjoint { guard, value: self.formula.exprs.mul(whole, others) }
             }
-            Action::Reduce(op @ (ReduceOp::Max | ReduceOp::Min)) => {
-                self.share_among_ties(statement, *op, Adjoint { guard, value: whole })
+            Action::Reduce(ReduceOp::Max | ReduceOp::Min) => {
+                self.formula.share_among_ties(statement, Adjoint { guard, value: whole })
             }
-            Action::Scatter { base, indices } => {
-                if let Some(base) = *base {
-                    self.shares[base].gathered.push(whole);
-                }
+            Action::Scatter { op, base, indices } => {
                 let lands = self.formula.inside(target, indices);
-                Adjoint {
+                let mut seed = Adjoint {
                     guard: self.formula.exprs.and(guard, lands),
                     value: self.formula.load(gradient, indices),
+                };
+                let mut kept = whole;
+                if *op != ReduceOp::Sum {
+                    (seed, kept) = self.formula.share_scattered_ties(statement, seed, whole);
                 }
+                if let Some(base) = *base {
+                    self.shares[base].gathered.push(kept);
+                }
+                seed
             }
             Action::Update { base, indices, adds } => {
                 let kept = if *adds {
@@ -280,7 +285,7 @@ impl Tape {
         let Some(solution) =
             solve(&mut formula.exprs, &statement.axes, indices, &formula.arrays[array].extents)
         else {
-            let action = Action::Scatter { base: None, indices: indices.into() };
+            let action = Action::adding_at(indices);
             let Adjoint { guard, value } = adjoint;
             shares.scattered.push(Statement {
                 target: array,
@@ -342,36 +347,5 @@ impl Tape {
         let adjoint =
             Adjoint { guard: formula.exprs.bool(true), value: formula.load_in_place(sums) };
         Some((Statement { axes: kept, ..statement.clone() }, indices, adjoint))
-    }
-
-    /// Another reduction over the same axes as `like`, read at the element that both define.
-    fn beside(
-        &mut self,
-        like: &Statement,
-        name: &str,
-        op: ReduceOp,
-        guard: Expr,
-        value: Expr,
-    ) -> Expr {
-        let formula = &mut self.formula;
-        let guard = formula.exprs.and(like.guard, guard);
-        let array =
-            formula.reduce(name, op, like.axes.clone(), formula.rank(like.target), guard, value);
-        // An extreme is found again by comparing for equality, which the forward's own result, from
-        // a kernel that may have rounded differently, could fail.
-        formula.arrays[array].recomputed = matches!(op, ReduceOp::Max | ReduceOp::Min);
-        formula.load_in_place(array)
-    }
-
-    fn share_among_ties(&mut self, statement: &Statement, op: ReduceOp, seed: Adjoint) -> Adjoint {
-        let extreme = self.beside(statement, "extreme", op, statement.guard, statement.value);
-        let exprs = &mut self.formula.exprs;
-        let (equal, is_nan) =
-            (exprs.equal(statement.value, extreme), exprs.unary(UnaryOp::IsNan, statement.value));
-        let (attains, one) = (exprs.or(equal, is_nan), exprs.int(1));
-        let ties = self.beside(statement, "ties", ReduceOp::Sum, attains, one);
-        let exprs = &mut self.formula.exprs;
-        let ties = exprs.convert(DType::F32, ties);
-        Adjoint { guard: exprs.and(seed.guard, attains), value: exprs.div(seed.value, ties) }
     }
 }

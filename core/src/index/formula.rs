@@ -62,8 +62,9 @@ pub enum Action {
     Define,
     /// Folds it over the axes that follow the target's own.
     Reduce(ReduceOp),
-    /// Adds it at `indices`, if they are in range, to a copy of `base` or to zeros.
-    Scatter { base: Option<ArrayId>, indices: SmallVec<[Expr; 4]> },
+    /// Folds it into the element at `indices`, if they are in range, of a copy of `base`. With no base, every
+    /// element starts as the identity of `op`.
+    Scatter { op: ReduceOp, base: Option<ArrayId>, indices: SmallVec<[Expr; 4]> },
     /// Stores it, like `Define`, but may read the target a constant step away: one way along each axis.
     Recur,
     /// Stores or `adds` it at `indices`, which are in range and all different, in a copy of `base`. The
@@ -103,6 +104,18 @@ pub struct Statement {
     pub action: Action,
     pub guard: Expr,
     pub value: Expr,
+}
+
+impl Action {
+    /// A scatter that adds to zeros.
+    pub fn adding_at(indices: &[Expr]) -> Self {
+        Self::Scatter { op: ReduceOp::Sum, base: None, indices: indices.into() }
+    }
+
+    /// How it joins the values that meet in one element. Only reductions and scatters have a choice.
+    pub fn fold(&self) -> ReduceOp {
+        if let Self::Reduce(op) | Self::Scatter { op, .. } = *self { op } else { ReduceOp::Sum }
+    }
 }
 
 impl Statement {

@@ -29,6 +29,7 @@ mod simplify;
 mod sizes;
 mod solve;
 mod strides;
+mod ties;
 mod usage;
 mod verify;
 mod widen;

@@ -162,7 +162,9 @@ impl<'a> Parser<'a> {
         Ok(match (name, bases.first().copied()) {
             ("define", None) => Action::Define,
             ("recur", None) => Action::Recur,
-            ("scatter", base) => Action::Scatter { base, indices },
+            ("scatter", base) => Action::Scatter { op: ReduceOp::Sum, base, indices },
+            ("raise", base) => Action::Scatter { op: ReduceOp::Max, base, indices },
+            ("lower", base) => Action::Scatter { op: ReduceOp::Min, base, indices },
             ("update" | "increase", Some(base)) => {
                 Action::Update { base, indices, adds: name == "increase" }
             }

@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use rustc_hash::FxHashMap;
 
 use super::{Action, ArrayId, Expr, Formula, Interval, Node, Statement, Sum};
-use crate::base::{BinaryOp, DType, IdVec, Scalar, UnaryOp};
+use crate::base::{BinaryOp, DType, IdVec, ReduceOp, Scalar, UnaryOp};
 
 /// How tightly an expression binds.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -85,13 +85,14 @@ impl Formula {
                     guarded(op.identity(kind))
                 )
             }
-            Action::Scatter { base, indices } => {
+            Action::Scatter { op, base, indices } => {
                 let start = base.map(|base| format!("{keyword}{target} = {};\n", names[base]));
                 format!(
-                    "{}{target}[{}] += {}",
+                    "{}{target}[{}] {}= {}",
                     start.unwrap_or_default(),
                     printer.list(indices),
-                    guarded(Scalar::zero(kind))
+                    if *op == ReduceOp::Sum { "+" } else { op.name() },
+                    guarded(op.identity(kind))
                 )
             }
             Action::Update { base, indices, adds } => {
@@ -149,9 +150,14 @@ impl Formula {
                 Action::Define => "define".to_owned(),
                 Action::Recur => "recur".to_owned(),
                 Action::Reduce(op) => op.name().to_owned(),
-                Action::Scatter { base: start, indices } => {
+                Action::Scatter { op, base: start, indices } => {
+                    let verb = match op {
+                        ReduceOp::Max => "raise",
+                        ReduceOp::Min => "lower",
+                        _ => "scatter",
+                    };
                     format!(
-                        "scatter [{}]{}",
+                        "{verb} [{}]{}",
                         printer.list(indices),
                         start.as_ref().map(base).unwrap_or_default()
                     )

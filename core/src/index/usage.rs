@@ -189,7 +189,7 @@ impl Formula {
             let (axes, mut roots) =
                 self.over_only(axes, used.iter(), &[&[guard], indices].concat());
             let (target, value) = (self.declare(&name, DType::I64, extents), self.exprs.int(1));
-            let action = Action::Scatter { base: None, indices: roots.split_off(1).into() };
+            let action = Action::adding_at(&roots.split_off(1));
             self.statements.push(Statement { target, axes, action, guard: roots[0], value });
             let times = self.load_in_place(target);
             return self.exprs.less(zero, times);

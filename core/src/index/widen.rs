@@ -51,7 +51,9 @@ impl Formula {
             let reads_it = |check: &Statement| check.reads(&self.exprs).contains(&statement.target);
             let adds = matches!(
                 statement.action,
-                Action::Define | Action::Reduce(ReduceOp::Sum) | Action::Scatter { base: None, .. }
+                Action::Define
+                    | Action::Reduce(ReduceOp::Sum)
+                    | Action::Scatter { op: ReduceOp::Sum, base: None, .. }
             );
             adds && !self.statements.iter().any(reads_it)
         })

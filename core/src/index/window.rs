@@ -57,7 +57,7 @@ impl Formula {
         let Node::Load { indices, .. } = f.exprs.node(value).clone() else { return f };
         let dy = f.declare("window.grad", self.arrays[y].dtype, self.extents(y));
         let target = f.declare("x.grad", DType::F32, self.arrays[x].extents.clone());
-        let (action, value) = (Action::Scatter { base: None, indices }, f.load_in_place(dy));
+        let (action, value) = (Action::adding_at(&indices), f.load_in_place(dy));
         let statements = vec![Statement { target, axes, action, guard, value }];
         f.written =
             WrittenGradients { of_outputs: vec![dy], statements, of_inputs: vec![(x, target)] };

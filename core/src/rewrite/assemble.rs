@@ -194,7 +194,9 @@ impl Assembler {
             Action::Scatter { base: Some(base), .. } | Action::Update { base, .. } if idle => {
                 Some(formula.load_in_place(base))
             }
-            Action::Scatter { base: None, .. } if idle => Some(formula.exprs.zero(kind)),
+            Action::Scatter { op, base: None, .. } if idle => {
+                Some(formula.exprs.constant(op.identity(kind)))
+            }
             Action::Define
             | Action::Reduce(_)
             | Action::Recur

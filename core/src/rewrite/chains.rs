@@ -28,7 +28,7 @@ pub fn join_chained_scatters(Whole { formula, .. }: &mut Whole, _: &Model) {
 
 /// Whether `second` adds to the result of `first`, from the same points, at places that differ only by data.
 fn are_chained(formula: &Formula, first: &Statement, second: &Statement) -> bool {
-    let (Action::Scatter { indices, .. }, Action::Scatter { base, indices: others }) =
+    let (Action::Scatter { indices, .. }, Action::Scatter { op, base, indices: others }) =
         (&first.action, &second.action)
     else {
         return false;
@@ -37,7 +37,7 @@ fn are_chained(formula: &Formula, first: &Statement, second: &Statement) -> bool
     let is_alike = |(&a, &b): (&Expr, &Expr)| {
         a == b || exprs.reads_memory(a) && exprs.vars(a) == exprs.vars(b)
     };
-    *base == Some(first.target)
+    (*op, *base) == (first.action.fold(), Some(first.target))
         && (first.extents(), first.guard) == (second.extents(), second.guard)
         && indices.iter().zip(others).all(is_alike)
         && exprs.loads(&second.roots()).iter().all(|(array, _)| *array != first.target)

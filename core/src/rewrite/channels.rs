@@ -166,7 +166,7 @@ impl Copies {
         };
         statement.target = formula.arrays.push(like);
         let transposed = statement.target;
-        if let Action::Scatter { base, indices } = &mut statement.action {
+        if let Action::Scatter { base, indices, .. } = &mut statement.action {
             formula.arrays[transposed].extents = reordered(&formula.extents(target), axis);
             *indices = reordered(indices, axis).into();
             *base = base.map(|base| self.of(formula, base, axis));

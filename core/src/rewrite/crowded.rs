@@ -6,7 +6,7 @@
 use super::whole::{Whole, inherit};
 use crate::plan::cost::model::Model;
 
-use crate::base::{Kind, ReduceOp};
+use crate::base::Kind;
 use crate::index::{Action, Axis, Formula, Statement, VarSet};
 
 /// A part has this many values, or more if that is needed to outnumber its bins.
@@ -56,7 +56,7 @@ fn cut(formula: &Formula, statement: &Statement) -> Option<(usize, usize)> {
 
 /// Appends the scatter by parts and their sum, and returns a definition of the target from that.
 fn in_parts(formula: &mut Formula, scatter: &Statement, axis: usize, length: usize) -> Statement {
-    let (&Action::Scatter { base, .. }, target) = (&scatter.action, scatter.target) else {
+    let (&Action::Scatter { op, base, .. }, target) = (&scatter.action, scatter.target) else {
         unreachable!("only a scatter is cut")
     };
     let parts = Axis { name: "", extent: formula.exprs.parts(scatter.axes[axis].extent, length) };
@@ -70,7 +70,7 @@ fn in_parts(formula: &mut Formula, scatter: &Statement, axis: usize, length: usi
     let exists = exprs.in_range(values[axis], scatter.axes[axis].extent);
     by_parts.guard = exprs.and(exists, by_parts.guard);
     let indices = [&[part], &by_parts.roots()[2..]].concat().into();
-    by_parts.action = Action::Scatter { base: None, indices };
+    by_parts.action = Action::Scatter { op, base: None, indices };
     let like = formula.arrays[target].clone();
     let extents = [&[parts.extent], &like.extents[..]].concat();
     let bins = formula.declare(&format!("{}.parts", like.name), like.dtype, extents);
@@ -81,11 +81,11 @@ fn in_parts(formula: &mut Formula, scatter: &Statement, axis: usize, length: usi
     let mut element = formula.vars(&with_parts);
     element.rotate_right(1);
     let (name, term) = (format!("{}.sum", like.name), formula.load(bins, &element));
-    let sum = formula.reduce(&name, ReduceOp::Sum, with_parts, axes.len(), guard, term);
+    let sum = formula.reduce(&name, op, with_parts, axes.len(), guard, term);
     let mut value = formula.load_in_place(sum);
     if let Some(base) = base {
         let start = formula.load_in_place(base);
-        value = formula.exprs.add(start, value);
+        value = formula.exprs.binary(op.step(), start, value);
     }
     Statement { target, axes, action: Action::Define, guard, value }
 }

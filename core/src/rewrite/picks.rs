@@ -105,8 +105,12 @@ pub fn picked(formula: &mut Formula, fold: &Statement, (condition, axis, key): P
     let (axes, roots) =
         formula.over_only(&fold.axes, (0..fold.axes.len()).filter(|&it| it != axis), &roots);
     let action = match fold.action {
-        Action::Scatter { base, .. } => Action::Scatter { base, indices: roots[2..].into() },
-        _ if axis < rank => Action::Scatter { base: None, indices: roots[2..].into() },
+        Action::Scatter { op, base, .. } => {
+            Action::Scatter { op, base, indices: roots[2..].into() }
+        }
+        Action::Reduce(op) if axis < rank => {
+            Action::Scatter { op, base: None, indices: roots[2..].into() }
+        }
         Action::Reduce(op) if axes.len() == rank => {
             let term = term(formula, op, roots[0], roots[1]);
             return fill::result(formula, fold, term);
@@ -118,8 +122,7 @@ pub fn picked(formula: &mut Formula, fold: &Statement, (condition, axis, key): P
 
 fn fold_of(statement: &Statement) -> Option<ReduceOp> {
     match statement.action {
-        Action::Reduce(op) => Some(op),
-        Action::Scatter { .. } => Some(ReduceOp::Sum),
+        Action::Reduce(op) | Action::Scatter { op, .. } => Some(op),
         _ => None,
     }
 }

@@ -16,7 +16,7 @@ const MOST_WASTE: f64 = 8.0;
 
 pub fn gather_scatters(Whole { formula, provenance, .. }: &mut Whole, model: &Model) {
     for mut statement in std::mem::take(&mut formula.statements) {
-        if matches!(statement.action, Action::Scatter { .. })
+        if matches!(statement.action, Action::Scatter { op: ReduceOp::Sum, .. })
             && formula.exprs.kind(statement.value) == Kind::Float
         {
             statement = as_gather(formula, &statement, model.machine)
@@ -29,7 +29,7 @@ pub fn gather_scatters(Whole { formula, provenance, .. }: &mut Whole, model: &Mo
 }
 
 fn as_gather(formula: &mut Formula, scatter: &Statement, machine: Machine) -> Option<Statement> {
-    let (Action::Scatter { base, indices }, target) = (&scatter.action, scatter.target) else {
+    let (Action::Scatter { base, indices, .. }, target) = (&scatter.action, scatter.target) else {
         return None;
     };
     // A CPU adds a window at an offset from data as fast, where a GPU would have to sort it.

@@ -105,7 +105,10 @@ impl Definition {
         let Body::Formula { forward, backward, .. } = self.body else { return false };
         for assignment in forward.iter().chain(backward) {
             search.binders(assignment.binders);
-            search.subscripts(assignment.scatter.unwrap_or_default());
+            if let Some(scatter) = &assignment.scatter {
+                search.subscripts(scatter.subscripts);
+                search.term(&scatter.guard, Use::Value);
+            }
             search.term(&assignment.value, Use::Value);
         }
         self.arguments[position].kind == Kind::Int

@@ -3,7 +3,7 @@
 //! It is plain constant data, and says nothing of shapes or ranks; `index` gives it those.
 
 use super::definition::ElementRule;
-use crate::base::{BinaryOp, UnaryOp};
+use crate::base::{BinaryOp, ReduceOp, UnaryOp};
 
 /// An expression of a body, an extent or a requirement.
 #[derive(Clone, Copy, Debug)]
@@ -120,14 +120,23 @@ pub enum Binder {
     Index { name: &'static str, start: Term, end: Term },
 }
 
+/// A write at computed positions, such as `y[ids[n]] += …`.
+#[derive(Clone, Copy, Debug)]
+pub struct Scatter {
+    pub subscripts: &'static [Subscript],
+    /// How a value joins what is there: a sum, a maximum or a minimum. With none, it replaces that.
+    pub fold: Option<ReduceOp>,
+    /// The conditions of the `if`s around it.
+    pub guard: Term,
+}
+
 /// One line of a body.
 #[derive(Clone, Copy, Debug)]
 pub struct Assignment {
     pub place: Place,
-    /// For `=` and `let`, the place's axes in order. For `+=`, every index that appears.
+    /// For a definition, the place's axes in order. For a scatter, every index that appears.
     pub binders: &'static [Binder],
-    /// Where `+=` adds. `=` and `let` have none.
-    pub scatter: Option<&'static [Subscript]>,
+    pub scatter: Option<Scatter>,
     /// If `value` reads the place itself, the type that it finds there.
     pub recurrence: Option<ElementRule>,
     pub value: Term,

@@ -1,5 +1,7 @@
 //! Index notation.
 
+use std::rc::Rc;
+
 use syn::{Ident, LitFloat, LitInt};
 
 use crate::diagnostics::Location;
@@ -211,12 +213,33 @@ pub enum StatementKind {
     Let,
     Assign,
     Accumulate,
+    Raise,
+    Lower,
+}
+
+impl StatementKind {
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Let | Self::Assign => "=",
+            Self::Accumulate => "+=",
+            Self::Raise => "max=",
+            Self::Lower => "min=",
+        }
+    }
+}
+
+/// The condition of an `if` around a statement, and how it must come out.
+pub struct Guard {
+    pub condition: Rc<Expr>,
+    pub outcome: bool,
 }
 
 pub struct Statement {
     pub kind: StatementKind,
     pub target: Access,
     pub value: Expr,
+    /// Outermost first.
+    pub guards: Vec<Guard>,
 }
 
 /// `fn name(parameters) { … }`.

@@ -4,7 +4,9 @@ use std::fmt::{self, Display, Formatter};
 
 use quote::ToTokens;
 
-use super::{Access, Block, Expr, ExprKind, Function, Shape, Statement, StatementKind, Subscript};
+use super::{
+    Access, Block, Expr, ExprKind, Function, Guard, Shape, Statement, StatementKind, Subscript,
+};
 
 /// A body with one statement to a line. Blocks are named only where there are two.
 pub fn formula_text(functions: &[Function], forward: &Block, backward: Option<&Block>) -> String {
@@ -50,12 +52,15 @@ impl Display for Function {
 
 impl Display for Statement {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Self { kind, target, value } = self;
-        match kind {
-            StatementKind::Let => write!(f, "let {target} = {value};"),
-            StatementKind::Assign => write!(f, "{target} = {value};"),
-            StatementKind::Accumulate => write!(f, "{target} += {value};"),
+        let Self { kind, target, value, guards } = self;
+        for Guard { condition, outcome } in guards {
+            match outcome {
+                true => write!(f, "if {condition} {{ ")?,
+                false => write!(f, "if !({condition}) {{ ")?,
+            }
         }
+        let keyword = if *kind == StatementKind::Let { "let " } else { "" };
+        write!(f, "{keyword}{target} {} {value};{}", kind.symbol(), " }".repeat(guards.len()))
     }
 }
 

@@ -4,7 +4,7 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote};
 
 use super::option;
-use crate::checked::{Assignment, Binder, Place, Subscript, Term, Variant};
+use crate::checked::{Assignment, Binder, Place, Scatter, Subscript, Term, Variant};
 
 fn name(variant: Variant) -> Ident {
     Ident::new(variant, Span::call_site())
@@ -98,11 +98,19 @@ impl ToTokens for Binder {
     }
 }
 
+impl ToTokens for Scatter {
+    fn to_tokens(&self, tokens: &mut TokenStream) {
+        let Self { subscripts, fold, guard } = self;
+        let fold = option(fold.map(name).map(|op| quote!(__optask::ReduceOp::#op)));
+        tokens.extend(quote!(__optask::Scatter { subscripts: &[#(#subscripts),*], fold: #fold, guard: #guard }));
+    }
+}
+
 impl ToTokens for Assignment {
     fn to_tokens(&self, tokens: &mut TokenStream) {
         let Self { place, binders, scatter, recurrence, value } = self;
         let recurrence = option(recurrence.map(super::definition::element_rule));
-        let scatter = option(scatter.as_ref().map(|subscripts| quote!(&[#(#subscripts),*])));
+        let scatter = option(scatter.as_ref());
         tokens.extend(quote! {
             __optask::Assignment {
                 place: #place,

@@ -1,53 +1,13 @@
-//! Statements and expressions of index notation, by precedence climbing.
+//! Functions and expressions of index notation, by precedence climbing.
 
 use proc_macro2::{Delimiter, Span};
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, Ident, Lit, Result, Token, braced, bracketed, parenthesized, token};
 
-use crate::ast::{
-    Access, Expr, ExprKind, Function, Infix, Range, Statement, StatementKind, Subscript,
-};
+use super::statement::statement;
+use crate::ast::{Access, Expr, ExprKind, Function, Infix, Range, Statement, Subscript};
 use crate::diagnostics::Location;
-
-pub fn statement(input: ParseStream) -> Result<Statement> {
-    let is_let = input.parse::<Option<Token![let]>>()?.is_some();
-    if input.peek(Token![mut]) {
-        return Err(input.error("remove `mut`: `+=` can add to any temporary"));
-    }
-    if input.peek(Token![for]) || input.peek(Token![while]) || input.peek(Token![loop]) {
-        return Err(input.error(
-            "index notation has no loops: `y[i] = …;` runs over every `i`, and `sum(|k| …)` adds \
-             over `k`",
-        ));
-    }
-    if input.peek(Token![if]) {
-        return Err(input.error("`if` chooses a value: write `y[i] = if … { a } else { b };`"));
-    }
-    if !input.peek(Ident) {
-        return Err(
-            input.error("expected a statement: `y[i] = …;`, `y[i] += …;` or `let t[i] = …;`")
-        );
-    }
-    let target = access(input.parse()?, input)?;
-    let kind = if !is_let && input.parse::<Option<Token![+=]>>()?.is_some() {
-        StatementKind::Accumulate
-    } else if input.parse::<Option<Token![=]>>()?.is_some() {
-        if is_let { StatementKind::Let } else { StatementKind::Assign }
-    } else {
-        let message = if is_let && input.peek(Token![:]) {
-            "a temporary has the type of its value, so it is written without one".to_owned()
-        } else {
-            format!("expected {} after `{target}`", if is_let { "`=`" } else { "`=` or `+=`" })
-        };
-        return Err(input.error(message));
-    };
-    let value = expression(input)?;
-    if !input.is_empty() && input.parse::<Option<Token![;]>>()?.is_none() {
-        return Err(input.error("expected an operator, or `;` to end the statement before this"));
-    }
-    Ok(Statement { kind, target, value })
-}
 
 /// `fn name(a, b) { … }`, after any doc comments.
 pub fn function(input: ParseStream) -> Result<Function> {
@@ -151,7 +111,7 @@ fn range(input: ParseStream, bar: Bar) -> Result<Range> {
 }
 
 /// What follows `name` in `name`, `name[…]` or `name.grad[…]`.
-fn access(name: Ident, input: ParseStream) -> Result<Access> {
+pub fn access(name: Ident, input: ParseStream) -> Result<Access> {
     let mut location = Location::from(&name);
     let gradient = is_gradient(input);
     if gradient {

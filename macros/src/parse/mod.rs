@@ -3,6 +3,7 @@
 mod fields;
 mod formula;
 mod options;
+mod statement;
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use syn::{Attribute, Data, DeriveInput, Expr, ExprLit, Fields, Lit, Meta};
@@ -92,14 +93,22 @@ fn first_word(tokens: impl IntoIterator<Item = TokenTree>) -> String {
     words.next().map(|word| word.to_string()).unwrap_or_default()
 }
 
-/// Like [`pieces`] for `;`, but a function ends with its braces.
+/// Like [`pieces`] for `;`, but a function or an `if` ends with its braces.
 pub fn statements(tokens: TokenStream) -> Vec<TokenStream> {
     let (mut statements, mut current) = (Vec::new(), Vec::new());
-    for token in tokens {
+    let mut tokens = tokens.into_iter().peekable();
+    while let Some(token) = tokens.next() {
         let ends = match &token {
             TokenTree::Punct(punct) => punct.as_char() == ';',
             TokenTree::Group(group) => {
-                group.delimiter() == Delimiter::Brace && first_word(current.iter().cloned()) == "fn"
+                // Braces in a condition are followed by an operator, or by more braces.
+                let is_last = match tokens.peek() {
+                    Some(TokenTree::Ident(word)) => word != "else",
+                    Some(TokenTree::Punct(punct)) => punct.as_char() == '#',
+                    _ => false,
+                };
+                let word = first_word(current.iter().cloned());
+                group.delimiter() == Delimiter::Brace && (word == "fn" || word == "if" && is_last)
             }
             TokenTree::Ident(_) | TokenTree::Literal(_) => false,
         };

@@ -5,6 +5,7 @@ use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::{Ident, LitStr, Path, Token, braced, parenthesized, parse_quote, token};
 
+use super::statement::guarded;
 use super::{first_word, formula, pieces, statements};
 use crate::ast::{Block, Body, Function, Options, Requirement};
 use crate::diagnostics::{Diagnostics, hint};
@@ -101,19 +102,17 @@ fn block(
     for piece in pieces.extract_if(.., |piece| first_word(piece.clone()) == "fn") {
         functions.extend(diagnostics.keep(formula::function.parse2(piece)));
     }
-    if pieces.len() > MOST_STATEMENTS {
+    let parsed = pieces.into_iter().filter_map(|piece| diagnostics.keep(guarded.parse2(piece)));
+    let mut statements = Vec::from_iter(parsed.flatten());
+    if statements.len() > MOST_STATEMENTS {
         let message = format!(
             "a `{keyword}` block may have at most {MOST_STATEMENTS} statements, and this one has \
              {}; split the operator, and join the parts with `compose`",
-            pieces.len()
+            statements.len()
         );
         diagnostics.error(&keyword, message);
-        return Block { keyword, statements: Vec::new() };
+        statements.clear();
     }
-    let statements = pieces
-        .into_iter()
-        .filter_map(|piece| diagnostics.keep(formula::statement.parse2(piece)))
-        .collect();
     Block { keyword, statements }
 }
 

@@ -13,7 +13,7 @@ use crate::diagnostics::{hint, near};
 const CONSTANTS: [(&str, f32); 2] = [("INFINITY", f32::INFINITY), ("PI", std::f32::consts::PI)];
 
 /// The optional slots that must be present if `condition` comes out as `outcome`.
-fn present_if(condition: &Expr, outcome: bool) -> Vec<String> {
+pub fn present_if(condition: &Expr, outcome: bool) -> Vec<String> {
     match &condition.without_parentheses().kind {
         ExprKind::Call { name, arguments, .. }
             if name == if outcome { "is_some" } else { "is_none" } =>

@@ -8,14 +8,17 @@ mod indices;
 mod locals;
 mod reads;
 mod recurrence;
+mod scatter;
 mod slots;
 mod statements;
 mod types;
 
+use std::rc::Rc;
+
 use indices::{Axis, Index};
 use types::Type;
 
-use crate::ast::{Body, Kind, Operator};
+use crate::ast::{Body, Expr, Kind, Operator, StatementKind};
 use crate::checked::{Checked, Place, Requirement, Term};
 use crate::diagnostics::Diagnostics;
 
@@ -34,6 +37,7 @@ pub fn operator(operator: &Operator, diagnostics: &mut Diagnostics) -> Checked {
         temporaries: Vec::new(),
         written: Vec::new(),
         target: None,
+        faulty_guards: Vec::new(),
         recurrence: None,
         indices: Vec::new(),
         scatter_indices: None,
@@ -69,12 +73,14 @@ struct Checker<'a> {
     temporaries: Vec<Temporary>,
     /// The outputs and gradients that earlier statements wrote.
     written: Vec<Place>,
-    /// What the current statement writes, and whether it does so with `+=`.
-    target: Option<(Place, bool)>,
+    /// What the current statement writes and, if that is at computed positions, how.
+    target: Option<(Place, Option<StatementKind>)>,
+    /// The conditions whose mistake has been reported, for an earlier statement under them.
+    faulty_guards: Vec<Rc<Expr>>,
     recurrence: Option<recurrence::Recurrence>,
     /// The indices in scope, innermost last.
     indices: Vec<Index>,
-    /// Inside a `+=`, the indices that it has introduced by using them.
+    /// Inside a scatter, the indices that it has introduced by using them.
     scatter_indices: Option<Vec<Index>>,
     locals: locals::Locals,
     /// How many expressions enclose the current one, through calls too.

@@ -85,7 +85,7 @@ impl Checker<'_> {
             Some(slot) => Place::Slot(slot),
             None => Place::Temporary(name),
         };
-        let is_target = self.recurrence.is_some() && self.target == Some((place.clone(), false));
+        let is_target = self.recurrence.is_some() && self.target == Some((place.clone(), None));
         (is_target && !self.written.contains(&place)).then_some(place)
     }
 
@@ -182,9 +182,10 @@ impl Checker<'_> {
             && !self.written.contains(&indexed.place)
             && (access.gradient || self.context == Context::Forward);
         let message = match &self.target {
-            Some((target, true)) if *target == indexed.place => format!(
-                "`{shown}` is read while `+=` adds to it, so the result would depend on the order; \
-                 add to a temporary instead"
+            Some((target, Some(kind))) if *target == indexed.place => format!(
+                "`{shown}` is read while `{}` changes it, so the result would depend on the order; \
+                 read a copy, made with `let`",
+                kind.symbol()
             ),
 
             _ if is_pending => format!("`{shown}` is read before any statement has written it"),

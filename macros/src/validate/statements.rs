@@ -1,12 +1,10 @@
 //! Statements: what each may write, and over which indices.
 
-use super::indices::{Axis, Index};
+use super::indices::Axis;
 use super::reads::Indexed;
-use super::types::{NUMBERS, Type, conversion};
+use super::types::{Type, conversion};
 use super::{Checker, Context, Mentions, Temporary, Value};
-use crate::ast::{
-    Access, Block, Element, Expr, ExprKind, Role, Statement, StatementKind, Subscript, text,
-};
+use crate::ast::{Access, Block, Element, Expr, Role, Statement, StatementKind, Subscript, text};
 use crate::checked::{Assignment, Place};
 
 impl Checker<'_> {
@@ -46,13 +44,15 @@ impl Checker<'_> {
 
     /// Nothing if it is unclear what the statement was meant to write.
     fn statement(&mut self, statement: &Statement) -> Option<Assignment> {
-        let Statement { kind, target, value } = statement;
+        let Statement { kind, target, value, guards } = statement;
         // A gradient is computed only for a slot that is present.
         self.present = target.gradient.then(|| text(&target.name)).into_iter().collect();
         let assignment = match kind {
             StatementKind::Let => self.temporary_definition(target, value),
-            StatementKind::Assign => self.assignment(target, value),
-            StatementKind::Accumulate => self.scatter(target, value),
+            StatementKind::Assign if guards.is_empty() && !self.overwrites(target) => {
+                self.assignment(target, value)
+            }
+            _ => self.scatter(statement),
         };
         self.target = None;
         assignment
@@ -71,7 +71,7 @@ impl Checker<'_> {
             return None;
         }
         let place = Place::Temporary(name.clone());
-        self.target = Some((place.clone(), false));
+        self.target = Some((place.clone(), None));
         self.mentions = Mentions::default();
         let first = self.open_indices(&target.subscripts, &format!("`let {name}`"));
         if let Some(argument) = self.mentions.dynamic_argument.take() {
@@ -106,7 +106,7 @@ impl Checker<'_> {
             self.written.push(indexed.place);
             return None;
         };
-        self.target = Some((indexed.place.clone(), false));
+        self.target = Some((indexed.place.clone(), None));
         let first = self.open_indices(&target.subscripts, &format!("`{target}`"));
         for (index, axis) in self.indices[first..].iter_mut().zip(axes) {
             if let Axis::One(span) = axis {
@@ -137,12 +137,12 @@ impl Checker<'_> {
                     Some(name) if !self.value_names().contains(&name) => continue,
                     Some(name) => format!(
                         "`{name}` already has a value, but `=` defines every element of `{}`; give \
-                         the index another name, or write at one position with `+=`",
+                         the index another name, or define all elements first, and then overwrite some",
                         target.name
                     ),
                     None => format!(
                         "`=` defines every element of `{}`, so it takes index names, and \
-                         `{expr}` is not one; to write at a computed position, use `+=`",
+                         `{expr}` is not one; use `+=`, or define all elements first, and then overwrite some",
                         target.name
                     ),
                 },
@@ -153,116 +153,8 @@ impl Checker<'_> {
         true
     }
 
-    fn scatter(&mut self, target: &Access, expr: &Expr) -> Option<Assignment> {
-        let indexed = self.destination(target, true)?;
-        let axes = self.matching_axes(target, &indexed);
-        self.scatter_indices = Some(Vec::new());
-        self.introduce_subscripts(&target.subscripts, &[]);
-        self.introduce_all(expr, &[]);
-        for entry in &target.subscripts {
-            if let Subscript::Ranged(name, range) = entry {
-                self.give_range(name, range);
-            }
-        }
-        let scatter = self.subscripts(target, axes);
-        self.check_fixed_positions(target, axes.unwrap_or_default(), &scatter);
-        if !matches!(indexed.place, Place::Temporary(_)) {
-            // An output's own axes decide the range of the indices that stand alone on them.
-            for index in self.scatter_indices.iter_mut().flatten() {
-                let own = index.uses.iter().find(|(_, access, _)| *access == target.to_string());
-                index.given = index.given.take().or(own.map(|(span, ..)| span.clone()));
-            }
-        }
-        self.target = Some((indexed.place.clone(), true));
-        let value = self.expression(expr);
-        if self.narrow(indexed.ty, NUMBERS) {
-            self.store(target, &indexed, expr, &value, false);
-        } else {
-            let message = format!("`{}` holds bools, which cannot be added", target.name);
-            self.diagnostics.error(target.location, message);
-        }
-        let mut indices = self.scatter_indices.take().unwrap_or_default();
-        // A range that uses other indices must come after them.
-        indices.sort_by_key(|index| index.given.as_ref().is_some_and(|span| !span.portable));
-        let (binders, _) = self.close_indices(indices, |index| {
-            format!("read a temporary that fixes it, such as `let t[{index}: N] = …;`")
-        });
-        self.written.push(indexed.place.clone());
-        Some(Assignment {
-            place: indexed.place,
-            binders,
-            scatter: Some(scatter),
-            recurrence: None,
-            value: value.term,
-        })
-    }
-
-    fn give_range(&mut self, name: &syn::Ident, range: &crate::ast::Range) {
-        let span = self.range(range);
-        match self.index(&text(name)) {
-            Some(Index { given, .. }) => *given = Some(span),
-            None => self
-                .diagnostics
-                .error(name, format!("`{name}` already has a value, so it cannot be an index")),
-        }
-    }
-
-    /// Makes an index of the current `+=` from each free name in `expr`. `bound` are not free.
-    fn introduce_all(&mut self, expr: &Expr, bound: &[String]) {
-        match &expr.kind {
-            ExprKind::Name(name) => {
-                // Outside a subscript, a tensor's name is more likely a read that lacks its indices.
-                let written = text(name);
-                let is_tensor =
-                    self.operator.tensor(&written).is_some() || self.temporary(&written).is_some();
-                if !is_tensor && !bound.contains(&written) {
-                    self.introduce(name);
-                }
-            }
-            ExprKind::Read(access) => self.introduce_subscripts(&access.subscripts, bound),
-            ExprKind::Reduce { indices, body, .. } => {
-                let mut bound = bound.to_vec();
-                for index in indices {
-                    match index {
-                        Subscript::Rest(_) => {}
-                        Subscript::At(index) => bound.extend(index.name().map(text)),
-                        Subscript::Ranged(name, range) => {
-                            for end in range.start.iter().chain([&range.end]) {
-                                self.introduce_all(end, &bound);
-                            }
-                            bound.push(text(name));
-                        }
-                    }
-                }
-                self.introduce_all(body, &bound);
-            }
-            ExprKind::Block { locals, value } => {
-                let mut bound = bound.to_vec();
-                for (name, expr) in locals {
-                    self.introduce_all(expr, &bound);
-                    bound.push(text(name));
-                }
-                self.introduce_all(value, &bound);
-            }
-            other => other.children().iter().for_each(|child| self.introduce_all(child, bound)),
-        }
-    }
-
-    fn introduce_subscripts(&mut self, subscripts: &[Subscript], bound: &[String]) {
-        for entry in subscripts {
-            match entry {
-                Subscript::Rest(_) => {}
-                Subscript::Ranged(name, _) => self.introduce(name),
-                Subscript::At(expr) => match expr.name() {
-                    Some(name) if !bound.contains(&text(name)) => self.introduce(name),
-                    _ => self.introduce_all(expr, bound),
-                },
-            }
-        }
-    }
-
     /// What `target` names, if the current block may write it.
-    fn destination(&mut self, target: &Access, accumulates: bool) -> Option<Indexed> {
+    pub(super) fn destination(&mut self, target: &Access, accumulates: bool) -> Option<Indexed> {
         let name = text(&target.name);
         if self.operator.argument(&name).is_some() && self.temporary(&name).is_none() {
             self.diagnostics
@@ -300,7 +192,7 @@ impl Checker<'_> {
     }
 
     /// Checks that `value` may go into `target`. If `converts`, a slot of a fixed type takes anything.
-    fn store(
+    pub(super) fn store(
         &mut self,
         target: &Access,
         indexed: &Indexed,

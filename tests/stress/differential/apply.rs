@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use optask::__private::{
     Argument, ArgumentValue, Arity, Assignment, BinaryOp, Binder, Body, Definition, ElementRule,
-    Intrinsic, Kind, Place, Reduction, Role, Scalar, Subscript, TensorSlot, Term, apply,
+    Intrinsic, Kind, Place, Reduction, Role, Scalar, Scatter, Subscript, TensorSlot, Term, apply,
 };
 use optask::{DType, Result, Tensor};
 
@@ -215,7 +215,12 @@ impl<'a> Operator<'a> {
             }
         };
         let scatter = formula.scatter.iter().map(|scatter| {
-            statement(&scatter.axes, Some(self.subscripts(&scatter.at)), &scatter.term)
+            let (subscripts, guard) = (self.subscripts(&scatter.at), self.term(&scatter.guard));
+            statement(
+                &scatter.axes,
+                Some(Scatter { subscripts, fold: scatter.fold, guard }),
+                &scatter.term,
+            )
         });
         [statement(&value.axes, None, &formula.element)].into_iter().chain(scatter).collect()
     }

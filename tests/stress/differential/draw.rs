@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use optask::__private::BinaryOp::{Add, Div, Lt, Mul, Sub};
 use optask::__private::UnaryOp::{Exp, Tanh};
-use optask::__private::{Kind, Reduction};
+use optask::__private::{Kind, ReduceOp, Reduction};
 use optask::DType::{self, *};
 
 use super::expressions::{Scope, binary, float, int, pick, unary};
@@ -96,9 +96,12 @@ pub fn work(program: &Program) -> f64 {
         let Source::Formula(Formula { element, scatter, .. }) = source else {
             return 4.0 * points(axes);
         };
-        let scattered = scatter.iter().map(|Scatter { axes, at, term }| {
+        let scattered = scatter.iter().map(|Scatter { axes, at, term, guard, .. }| {
             points(axes)
-                * at.iter().chain([term]).map(|expr| cost(expr, &program.extents)).sum::<f64>()
+                * at.iter()
+                    .chain([term, guard])
+                    .map(|expr| cost(expr, &program.extents))
+                    .sum::<f64>()
         });
         points(axes) * cost(element, &program.extents) + scattered.sum::<f64>()
     };
@@ -251,7 +254,14 @@ impl Drawer {
             at.push(scope.inside(extent, &at.clone(), 1));
         }
         let term = scope.float(1);
-        Formula { scatter: Some(Scatter { axes, at, term }), ..plain(element) }
+        let fold = if scope.rng.bool() {
+            Some(ReduceOp::Sum)
+        } else {
+            pick(scope.rng, &[Some(ReduceOp::Max), Some(ReduceOp::Min), None, None])
+        };
+        let guard =
+            if scope.rng.usize(..3) == 0 { scope.condition(1) } else { Op::Bool(true).leaf() };
+        Formula { scatter: Some(Scatter { axes, at, term, fold, guard }), ..plain(element) }
     }
 
     /// What it carries fades, or is only added to, so rounding does not build up.

@@ -88,10 +88,13 @@ impl Machine<'_> {
         let Some(scatter) = &formula.scatter else { return Some(()) };
         for point in points(&self.program.shape(&scatter.axes)) {
             self.indices = point;
+            if !self.value(&scatter.guard)?.truth() {
+                continue;
+            }
             let offset = self.find(position, &scatter.at)??;
             let term = self.value(&scatter.term)?;
             let total = &mut self.memory[position][offset];
-            *total = BinaryOp::Add.apply(*total, term);
+            *total = scatter.fold.map_or(term, |op| op.step().apply(*total, term));
         }
         Some(())
     }

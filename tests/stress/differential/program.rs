@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use optask::__private::{BinaryOp, Kind, Reduction, Scalar, UnaryOp};
+use optask::__private::{BinaryOp, Kind, ReduceOp, Reduction, Scalar, UnaryOp};
 use optask::DType;
 
 /// The values of the float argument and of the dynamic integer one.
@@ -71,12 +71,15 @@ pub struct Formula {
     pub private: bool,
 }
 
-/// `value[at] += term`, over indices with the extents `axes`.
+/// `if guard { value[at] += term; }` or the like, over indices with the extents `axes`.
 #[derive(Clone, PartialEq)]
 pub struct Scatter {
     pub axes: Vec<usize>,
     pub at: Vec<Expr>,
     pub term: Expr,
+    /// With none, it overwrites.
+    pub fold: Option<ReduceOp>,
+    pub guard: Expr,
 }
 
 #[derive(Clone, PartialEq)]
@@ -142,7 +145,9 @@ impl Value {
         let Source::Formula(Formula { element, scatter, .. }) = &self.source else {
             return Vec::new();
         };
-        let scattered = scatter.iter().flat_map(|scatter| scatter.at.iter().chain([&scatter.term]));
+        let scattered = scatter
+            .iter()
+            .flat_map(|scatter| scatter.at.iter().chain([&scatter.term, &scatter.guard]));
         [element].into_iter().chain(scattered).collect()
     }
 
@@ -150,7 +155,9 @@ impl Value {
         let Source::Formula(Formula { element, scatter, .. }) = &mut self.source else {
             return Vec::new();
         };
-        let scattered = scatter.iter_mut().flat_map(|own| own.at.iter_mut().chain([&mut own.term]));
+        let scattered = scatter
+            .iter_mut()
+            .flat_map(|own| own.at.iter_mut().chain([&mut own.term, &mut own.guard]));
         [element].into_iter().chain(scattered).collect()
     }
 
@@ -314,10 +321,12 @@ impl fmt::Display for Program {
                 Source::View(view, of) => writeln!(f, "{view:?} of v{of}")?,
                 Source::Formula(Formula { element, scatter, joined, .. }) => {
                     writeln!(f, "{element};{}", if *joined { " // same operator" } else { "" })?;
-                    if let Some(Scatter { axes, at, term }) = scatter {
+                    if let Some(Scatter { axes, at, term, fold, guard }) = scatter {
+                        let sign =
+                            fold.map_or("", |op| if op == ReduceOp::Sum { "+" } else { op.name() });
                         writeln!(
                             f,
-                            "    v{position}[{}] += {term}; // {}",
+                            "    if {guard} {{ v{position}[{}] {sign}= {term}; }} // {}",
                             listed(at),
                             ranges(axes)
                         )?;

@@ -36,7 +36,8 @@ fn rewritten(program: &Program, change: &dyn Fn(Expr, &Indices) -> Expr) -> Prog
     for Value { axes, source, .. } in &mut program.values {
         let Source::Formula(Formula { element, scatter, .. }) = source else { continue };
         *element = walk(element, &all(axes), change);
-        if let Some(Scatter { axes, term, .. }) = scatter {
+        if let Some(Scatter { axes, term, guard, .. }) = scatter {
+            *guard = walk(guard, &all(axes), change);
             *term = walk(term, &all(axes), change);
         }
     }

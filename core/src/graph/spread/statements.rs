@@ -121,7 +121,7 @@ impl Walk<'_> {
         let value = found[&statement.value].times(found[&statement.guard].bent(), self.batch);
         let (base, indices) = match &statement.action {
             Action::Reduce(op) => return self.reduced(statement, *op, value, &domain),
-            Action::Scatter { base, indices } => (*base, indices),
+            Action::Scatter { base, indices, .. } => (*base, indices),
             Action::Update { base, indices, .. } => (Some(*base), indices),
             Action::Define
             | Action::Recur
@@ -132,7 +132,8 @@ impl Walk<'_> {
         };
         let value = self.at(value, indices, &found);
         let written = self.scattered(statement.target, indices, value, &domain);
-        base.map_or(written, |base| self.arrays[base].or(written))
+        let written = base.map_or(written, |base| self.arrays[base].or(written));
+        if statement.action.fold() == ReduceOp::Sum { written } else { written.bent() }
     }
 
     fn expression(

@@ -7,11 +7,12 @@ mod places;
 mod range;
 mod recurrence;
 mod reduce;
+mod scatter;
 mod terms;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Action, ArrayId, Axis, Expr, Formula, GradientRequest, Statement, differentiate};
+use super::{ArrayId, Axis, Expr, Formula, GradientRequest, differentiate};
 use crate::base::{DType, Error, Kind, Result, Site, TensorType};
 use crate::task::definition::{Body, Definition, ElementRule, Role, TensorSlot};
 use crate::task::syntax::{Assignment, Place, Subscript};
@@ -213,7 +214,30 @@ impl Lowering {
         if let Some(element) = assignment.recurrence {
             return self.recurrence(assignment, element, dtypes, (scope, origins));
         }
-        let mut value = self.term(&assignment.value, &scope)?;
+        if let Some(scatter) = &assignment.scatter {
+            return self.scatter(assignment, scatter, dtypes, scope);
+        }
+        let value = self.stored_value(assignment, dtypes, &scope)?;
+        let extents = scope.axes.iter().map(|axis| axis.extent).collect();
+        let value = self.formula.exprs.guarded(scope.guard, value);
+        let array = self.formula.define_or_reuse(&self.subject, scope.axes, value);
+        if *self.formula.arrays[array].name == self.helper_name() {
+            self.formula.arrays[array].name = self.subject.as_str().into();
+        }
+        let stored =
+            Stored { source: Source::Array(array), extents, origins, defined: scope.guard };
+        self.places.insert(place, stored);
+        Ok(())
+    }
+
+    /// The right side of `assignment`, as its place holds it.
+    fn stored_value(
+        &mut self,
+        assignment: &Assignment,
+        dtypes: &[Option<DType>],
+        scope: &Scope,
+    ) -> Result<Expr> {
+        let (place, mut value) = (assignment.place, self.term(&assignment.value, scope)?);
         self.counts.extend(self.is_count(&assignment.value).then_some(place));
         if let Place::Slot(slot) | Place::Gradient(slot) = place
             && let Some(dtype) = dtypes[slot]
@@ -222,70 +246,7 @@ impl Lowering {
             let dtype = if dtype.is_float() { DType::F32 } else { dtype };
             value = self.formula.exprs.convert(dtype, value);
         }
-        match assignment.scatter {
-            Some(subscripts) => self.scatter(place, subscripts, value, scope),
-            None => {
-                let extents = scope.axes.iter().map(|axis| axis.extent).collect();
-                let value = self.formula.exprs.guarded(scope.guard, value);
-                let array = self.formula.define_or_reuse(&self.subject, scope.axes, value);
-                if *self.formula.arrays[array].name == self.helper_name() {
-                    self.formula.arrays[array].name = self.subject.as_str().into();
-                }
-                let stored =
-                    Stored { source: Source::Array(array), extents, origins, defined: scope.guard };
-                self.places.insert(place, stored);
-                Ok(())
-            }
-        }
-    }
-
-    fn scatter(
-        &mut self,
-        place: Place,
-        subscripts: &[Subscript],
-        value: Expr,
-        scope: Scope,
-    ) -> Result<()> {
-        let mut value = self.number(value);
-        let mut base = None;
-        let mut stored = match (self.places.get(&place).cloned(), place) {
-            (Some(stored @ Stored { source: Source::Array(array), .. }), _) => {
-                let earlier = self.formula.load_in_place(array);
-                let earlier = self.number(earlier);
-                let kinds = [earlier, value].map(|expr| self.formula.exprs.kind(expr));
-                let dtype = if kinds.contains(&Kind::Float) { DType::F32 } else { DType::I64 };
-                let earlier = self.formula.exprs.convert(dtype, earlier);
-                value = self.formula.exprs.convert(dtype, value);
-                base = Some(self.formula.define_or_reuse(
-                    &self.subject,
-                    self.formula.axes_of(array),
-                    earlier,
-                ));
-                stored
-            }
-            (_, Place::Slot(slot) | Place::Gradient(slot)) => {
-                let extents = self.declared_extents(&self.definition.tensors[slot])?;
-                self.store(place, Source::Zeros, extents);
-                self.places[&place].clone()
-            }
-            (_, Place::Temporary(name)) => return Err(self.error(format!("`{name}` has no `let`"))),
-        };
-        let indices = self.subscripts(subscripts, &scope)?;
-        let indices = self.positions(&stored, &indices);
-        self.check_inside(place, &stored, &indices, &scope)?;
-        let dtype = self.formula.exprs.kind(value).dtype();
-        let target = self.formula.declare(&self.subject, dtype, stored.extents.clone());
-        let action = Action::Scatter { base, indices: indices.into() };
-        self.formula.statements.push(Statement {
-            target,
-            axes: scope.axes,
-            action,
-            guard: scope.guard,
-            value,
-        });
-        stored.source = Source::Array(target);
-        self.places.insert(place, stored);
-        Ok(())
+        Ok(value)
     }
 
     fn helper_name(&self) -> String {

@@ -102,7 +102,7 @@ impl Lowering {
         self.term(term, &scope)
     }
 
-    fn condition(&mut self, term: &Term, scope: &Scope) -> Result<Expr> {
+    pub(super) fn condition(&mut self, term: &Term, scope: &Scope) -> Result<Expr> {
         let value = self.term(term, scope)?;
         Ok(self.formula.exprs.convert(DType::Bool, value))
     }
@@ -325,7 +325,7 @@ impl Lowering {
     }
 
     /// Gives values one kind. They differ only where `any` slots meet literals or float arguments.
-    fn unify<const N: usize>(&mut self, values: [Expr; N]) -> Result<[Expr; N]> {
+    pub(super) fn unify<const N: usize>(&mut self, values: [Expr; N]) -> Result<[Expr; N]> {
         let exprs = &self.formula.exprs;
         let fits_integer = |value: Expr| match exprs.as_const(value) {
             Some(Scalar::Float(x)) => x.trunc() == x,

@@ -35,7 +35,10 @@ fn filling_kernel(kernel: &Kernel, target: ArrayId, base: Option<ArrayId>) -> Ke
     let mut formula = kernel.formula.clone();
     let value = match base {
         Some(base) => formula.load_in_place(base),
-        None => formula.exprs.zero(formula.arrays[target].dtype.kind()),
+        None => {
+            let op = formula.statements[0].action.fold();
+            formula.exprs.constant(op.identity(formula.arrays[target].dtype.kind()))
+        }
     };
     let (axes, guard) = (formula.axes_of(target), formula.exprs.bool(true));
     formula.statements = vec![Statement { target, axes, action: Action::Define, guard, value }];

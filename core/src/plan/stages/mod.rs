@@ -128,7 +128,7 @@ impl Stager<'_> {
                 });
             }
             Action::Check(_) => nest.check = Some((guard, value)),
-            Action::Scatter { base, ref indices } => {
+            Action::Scatter { op, base, ref indices } => {
                 let residues = self.start_scatter(position, base, indices, &spans);
                 let indices: Vec<_> = indices.iter().map(|&index| self.addressed(index)).collect();
                 let address = self.whole(target);
@@ -137,7 +137,7 @@ impl Stager<'_> {
                     self.analysis.formula.inside(target, &indices),
                 );
                 let exprs = &mut self.analysis.formula.exprs;
-                let merge = Some((ReduceOp::Sum, exprs.bool(true)));
+                let merge = Some((op, exprs.bool(true)));
                 nest.writes.push(Write {
                     valid: exprs.and(guard, lands),
                     merge,

@@ -2,7 +2,7 @@
 
 use super::stage::{Stage, Storage};
 use super::stager::{Span, Stager};
-use crate::base::Kind;
+use crate::base::{Kind, ReduceOp};
 use crate::index::{ArrayId, Expr, Formula, VarSet};
 use crate::plan::nest::{Loop, Nest, Role, Write};
 
@@ -19,7 +19,8 @@ impl Stager<'_> {
         let formula = &self.analysis.formula;
         let (target, is_long) = (formula.statements[statement].target, is_long(formula, statement));
         let is_float = formula.arrays[target].dtype.is_float();
-        let is_long = is_long || is_float && !self.walks.is_empty();
+        let op = formula.statements[statement].action.fold();
+        let is_long = op == ReduceOp::Sum && (is_long || is_float && !self.walks.is_empty());
         let residues = is_long.then(|| self.new_buffer(target, Storage::Residues));
         let tiled = self.coordinates(statement, &[]);
         let mut loops: Vec<_> = spans
@@ -50,7 +51,7 @@ impl Stager<'_> {
         let always = exprs.bool(true);
         let value = match base {
             Some(base) => exprs.load(base, dtype, &[offset, always]),
-            None => exprs.zero(dtype.kind()),
+            None => exprs.constant(op.identity(dtype.kind())),
         };
         let (mut writes, zero) =
             (vec![Write::plain(exprs, target, offset, value)], exprs.float(0.0));

@@ -262,7 +262,9 @@ pub fn group_scatters(whole: &mut Whole, model: &Model) {
 
 fn by_id(whole: &mut Whole, sorter: &mut Sorter, scatter: &Statement) -> Option<Statement> {
     let (formula, target) = (&mut whole.formula, scatter.target);
-    let Action::Scatter { base, ref indices } = scatter.action else { return None };
+    let Action::Scatter { op: ReduceOp::Sum, base, ref indices } = scatter.action else {
+        return None;
+    };
     let (extents, exprs) = (formula.extents(target), &formula.exprs);
     let at = indices.iter().position(|&index| exprs.reads_memory(index))?;
     let rows = exprs.vars(indices[at]);

@@ -5,7 +5,6 @@
 //! not overlap. A row that finds no more room has a longer last piece.
 
 use super::Walker;
-use super::outside::fold_of;
 use super::route::{Leg, Route, Spread, kept};
 use super::tables::{clamp, replace, unnamed};
 use crate::base::{BinaryOp, DType, ReduceOp};
@@ -168,7 +167,7 @@ impl Walker<'_> {
         let total = Statement {
             target: fold.target,
             axes,
-            action: Action::Reduce(fold_of(fold)),
+            action: Action::Reduce(fold.action.fold()),
             guard,
             value,
         };

@@ -45,9 +45,8 @@ pub fn pays(formula: &Formula, scatter: &Statement, machine: Machine) -> bool {
 }
 
 impl Walker<'_> {
-    /// Each bin folds its values by `op`.
-    pub(super) fn by_buckets(&mut self, scatter: &Statement, op: ReduceOp) -> Option<Walked> {
-        let Action::Scatter { base, ref indices } = scatter.action else { return None };
+    pub(super) fn by_buckets(&mut self, scatter: &Statement) -> Option<Walked> {
+        let Action::Scatter { op, base, ref indices } = scatter.action else { return None };
         let formula = self.formula();
         let (apart, extents) = (apart(formula, scatter), formula.extents(scatter.target));
         let keyed = formula.exprs.vars_of(indices).without(apart);
@@ -114,7 +113,8 @@ impl Walker<'_> {
             let like = formula.arrays[scatter.target].clone();
             sum.target = formula.declare(&format!("{}.sum", like.name), like.dtype, like.extents);
             let [start, more] = [base, sum.target].map(|array| formula.load_in_place(array));
-            let (guard, value) = (formula.exprs.bool(true), formula.exprs.add(start, more));
+            let (guard, value) =
+                (formula.exprs.bool(true), formula.exprs.binary(op.step(), start, more));
             Statement {
                 target: scatter.target,
                 axes: formula.axes_of(base),

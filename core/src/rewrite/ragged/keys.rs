@@ -204,7 +204,7 @@ impl Keyed {
         let (axes, roots) = formula.over_only(&axes, order, &Vec::from_iter(roots));
         let extents = element.iter().map(|&at| self.axes[at].extent).collect();
         let target = formula.declare(name, formula.exprs.kind(factor).dtype(), extents);
-        let action = Action::Scatter { base: None, indices: roots[2..].into() };
+        let action = Action::adding_at(&roots[2..]);
         formula.statements.push(Statement {
             target,
             axes,

@@ -4,7 +4,7 @@
 //! search finds. That is tight for sorted data, and right for any. `doc[i] == doc[j]` is two such limits.
 
 use super::Walker;
-use super::outside::{Outside, fold_of};
+use super::outside::Outside;
 use super::tables::clamp;
 use crate::base::{BinaryOp, Kind};
 use crate::index::{
@@ -146,7 +146,7 @@ impl Walker<'_> {
 
     /// What a statement folds at each point, and the comparisons in that, both ways round, if any is of data.
     pub(super) fn term_and_conditions(&mut self, statement: &Statement) -> (Expr, Vec<Expr>) {
-        let op = fold_of(statement);
+        let op = statement.action.fold();
         let exprs = &mut self.formula().exprs;
         let identity = exprs.constant(op.identity(exprs.kind(statement.value)));
         let term = exprs.select(statement.guard, statement.value, identity);

@@ -73,7 +73,7 @@ pub fn bucket_scatters(whole: &mut Whole, model: &Model) {
     }
     if !scatters.is_empty() {
         Walker::rewrite(whole, model, &[], |walker, statement| {
-            walker.by_buckets(scatters.get(&statement.target)?, outside::fold_of(statement))
+            walker.by_buckets(scatters.get(&statement.target)?)
         });
     }
 }

@@ -20,10 +20,6 @@ pub enum Outside {
     Vanishing(Expr),
 }
 
-pub fn fold_of(statement: &Statement) -> ReduceOp {
-    if let Action::Reduce(op) = statement.action { op } else { ReduceOp::Sum }
-}
-
 impl Outside {
     pub fn of(
         exprs: &mut Exprs,
@@ -32,11 +28,13 @@ impl Outside {
         condition: Expr,
         axis: usize,
     ) -> Option<Self> {
-        let (op, rest) = (fold_of(statement), outside(exprs, &[term], condition)[0]);
+        let (op, rest) = (statement.action.fold(), outside(exprs, &[term], condition)[0]);
         let identity = op.identity(exprs.kind(term));
         let is_identity = |it: Scalar| it == identity || op == ReduceOp::Sum && it.float() == 0.0;
         match op {
             _ if exprs.as_const(rest).is_some_and(is_identity) => Some(Self::Nothing),
+            // The terms of a scatter go to different elements, so none does for another.
+            ReduceOp::Max | ReduceOp::Min if !matches!(statement.action, Action::Reduce(_)) => None,
             ReduceOp::Max | ReduceOp::Min if !exprs.vars(rest).contains(axis) => {
                 Some(Self::Same(rest))
             }
@@ -114,7 +112,7 @@ impl Walker<'_> {
             pair,
             known: FxHashMap::default(),
         };
-        let op = fold_of(statement);
+        let op = statement.action.fold();
         let bound = if op == ReduceOp::Max { bounds.ceiling(term) } else { bounds.size(term) }?;
         let exprs = &mut self.formula().exprs;
         let identity = exprs.constant(op.identity(Kind::Float));

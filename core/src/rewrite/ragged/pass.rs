@@ -8,7 +8,6 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Walker;
-use super::outside::fold_of;
 use super::route::{Leg, Route};
 use super::tables::{clamp, replace, unnamed};
 use crate::base::{BinaryOp, DType, ReduceOp};
@@ -370,7 +369,8 @@ impl Builder<'_, '_> {
             (exprs.conjuncts(fold.guard), VarSet::from_iter(indices.len()..fold.axes.len()));
         let outer = Vec::from_iter(conditions.extract_if(.., |it| !exprs.vars(*it).meets(folded)));
         fold.guard = exprs.all(conditions);
-        let (runs, identity) = (exprs.all(outer), fold_of(&fold).identity(exprs.kind(fold.value)));
+        let (runs, identity) =
+            (exprs.all(outer), fold.action.fold().identity(exprs.kind(fold.value)));
         (fold, exprs.substitute(runs, indices), exprs.constant(identity))
     }
 

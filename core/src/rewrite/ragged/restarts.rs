@@ -132,7 +132,7 @@ fn is_no_end(
     let (axes, indices) = formula.over_only(&sum.axes, used.iter(), &place);
     let (guard, value, zero) =
         (formula.exprs.bool(true), formula.exprs.int(1), formula.exprs.int(0));
-    let action = Action::Scatter { base: None, indices: indices.into() };
+    let action = Action::adding_at(&indices);
     formula.statements.push(Statement { target, axes, action, guard, value });
     let count = formula.load(target, &element);
     formula.exprs.equal(count, zero)

@@ -107,7 +107,7 @@ impl Walker<'_> {
             Action::Scatter { indices, .. } => {
                 let moving = self.whole.formula.exprs.vars_of(indices);
                 let sorted = (!moving.contains(first.axis) || !moving.contains(first.row))
-                    .then(|| self.by_buckets(statement, ReduceOp::Sum));
+                    .then(|| self.by_buckets(statement));
                 sorted
                     .flatten()
                     .or_else(|| Some((self.route(statement.clone(), Vec::new())?, Vec::new())))

@@ -201,7 +201,7 @@ impl Walker<'_> {
 
     /// At how many points along one axis `value` is `bin`, which is the variable of a later axis.
     fn histogram(&mut self, (axes, along): (&[Axis], usize), value: Expr, bin: Expr) -> Expr {
-        let action = Action::Scatter { base: None, indices: Default::default() };
+        let action = Action::adding_at(&[]);
         self.table(action, (axes, VarSet::of(along)), &[value, bin], |walker, mut axes, roots| {
             let (formula, extents) =
                 (walker.formula(), axes[..axes.len() - 1].iter().map(|it| it.extent));
@@ -214,7 +214,7 @@ impl Walker<'_> {
             let point = exprs.var(last, axes[last].extent);
             indices[last] = replace(exprs, roots[0], last + 1, point);
             let (guard, value) = (exprs.bool(true), exprs.int(1));
-            let action = Action::Scatter { base: None, indices: indices.into() };
+            let action = Action::adding_at(&indices);
             formula.statements.push(Statement { target, axes, action, guard, value });
             result
         })

@@ -160,7 +160,21 @@ pub(crate) fn soft_dtw(size: Size) -> Result<Entry> {
         .done()
 }
 
-/// One step of the forward algorithm of a linear-chain CRF, as in `pytorch-crf`.
+/// The forward algorithm of a linear-chain CRF, as in `pytorch-crf`.
+#[op_task(require(T >= 1), forward {
+    let a[t, n, j] = scores[t, n, j] + logsumexp(|i| a[t - 1, n, i].or(0.0) + moves[i, j]);
+    total[n] = logsumexp(|j| a[T - 1, n, j]);
+})]
+pub struct Crf {
+    #[input([T, N, K])]
+    scores: Tensor,
+    #[weight([K, K])]
+    moves: Tensor,
+    #[output([N])]
+    total: Tensor,
+}
+
+/// One step of the same, for `scan`.
 #[op_task(forward { next[n, j] = scores[n, j] + logsumexp(|i| a[n, i] + moves[i, j]); })]
 pub struct CrfStep {
     #[input([N, K])]
@@ -176,6 +190,7 @@ pub struct CrfStep {
 pub(crate) fn crf(size: Size) -> Result<Entry> {
     let [t, n, k] = size.pick([128, 32, 48], [4, 2, 3]);
     entry([normal(&[t, n, k])?, normal(&[k, k])?])
+        .spelling("recurrence", |[scores, moves]| Crf::new(scores, moves).apply())
         .spelling("formula", move |[scores, moves]| {
             let step = |a, scores| Ok((CrfStep::new(&a, &scores, moves).apply()?, ()));
             scan(Tensor::zeros(&[n, k])?, scores, step)?.0.log_sum_exp_over(&[1])

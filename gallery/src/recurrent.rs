@@ -115,7 +115,26 @@ pub(crate) fn gated_linear_attention(size: Size) -> Result<Entry> {
         .done()
 }
 
-/// One step of DeltaNet, which moves what its state recalls for `k` towards `v`.
+/// DeltaNet, which moves what its state recalls for `k` towards `v`.
+#[op_task(forward {
+    let miss[t, h, e] = v[t, h, e] - sum(|d| k[t, h, d] * state[t - 1, h, d, e].or(0.0));
+    let state[t, h, d, e] = state[t - 1, h, d, e].or(0.0) + rate[t, h] * k[t, h, d] * miss[t, h, e];
+    y[t, h, e] = sum(|d| q[t, h, d] * state[t, h, d, e]);
+})]
+pub struct DeltaNet {
+    #[input([T, H, D])]
+    q: Tensor,
+    #[input([T, H, D])]
+    k: Tensor,
+    #[input([T, H, E])]
+    v: Tensor,
+    #[input([T, H])]
+    rate: Tensor,
+    #[output([T, H, E])]
+    y: Tensor,
+}
+
+/// One step of the same, for `scan`.
 #[op_task(forward {
     let miss[h, e] = v[h, e] - sum(|d| k[h, d] * state[h, d, e]);
     next[h, d, e] = state[h, d, e] + rate[h] * k[h, d] * miss[h, e];
@@ -141,6 +160,7 @@ pub struct DeltaStep {
 pub(crate) fn delta_rule(size: Size) -> Result<Entry> {
     let shape @ [t, h, d] = size.pick([512, 8, 64], [5, 2, 3]);
     entry([normal(&shape)?, weights(&shape, d)?, normal(&shape)?, Tensor::rand(&[t, h])?])
+        .spelling("recurrence", |[q, k, v, rate]| DeltaNet::new(q, k, v, rate).apply())
         .spelling("formula", move |steps| {
             let step = |state, [q, k, v, rate]: [Tensor; 4]| {
                 DeltaStep::new(&state, &q, &k, &v, &rate).apply()
@@ -216,7 +236,18 @@ pub(crate) fn long_recurrence(size: Size) -> Result<Entry> {
         .done()
 }
 
-/// Row `i` of the solution of `l x = b`, given the rows before it, as in BLAS's `trsm`.
+/// The solution of `l x = b` for a lower triangular `l`, as BLAS's `trsm`.
+#[op_task(forward { x[n, i, r] = (b[n, i, r] - sum(|j: 0..i| l[n, i, j] * x[n, j, r])) / l[n, i, i]; })]
+pub struct Substitute {
+    #[input([N, M, M])]
+    l: Tensor,
+    #[input([N, M, R])]
+    b: Tensor,
+    #[output([N, M, R])]
+    x: Tensor,
+}
+
+/// Row `i` of the same, given the rows before it.
 #[op_task(forward {
     row[n, o, r] = (b[n, i[], r] - sum(|j: 0..i[]| l[n, i[], j] * x[n, j, r])) / l[n, i[], i[]];
 })]
@@ -239,6 +270,7 @@ pub(crate) fn forward_substitution(size: Size) -> Result<Entry> {
     let below = order.less(&order.unsqueeze(1)?)?.cast(DType::F32)?;
     let l = ((weights(&[n, m, m], 4 * m)? * below)? + (Tensor::eye(m)? * 2.0)?)?;
     entry([l, normal(&[n, m, r])?])
+        .spelling("recurrence", |[l, b]| Substitute::new(l, b).apply())
         .spelling("formula", move |[l, b]| {
             repeat(m, b.zeros_like()?, |i, x| {
                 x.update_at(1, i, &SubstituteRow::new(l, b, &x, i).apply()?)

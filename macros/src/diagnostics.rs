@@ -60,6 +60,11 @@ impl Diagnostics {
         self.errors.len()
     }
 
+    /// Takes back all but the first `count` errors.
+    pub fn truncate(&mut self, count: usize) {
+        self.errors.truncate(count);
+    }
+
     pub fn into_tokens(self) -> TokenStream {
         self.errors.into_iter().map(syn::Error::into_compile_error).collect()
     }

@@ -93,7 +93,7 @@ fn drawn(form: &str, depth: usize, rng: &mut fastrand::Rng) -> String {
     const VALUES: &str = "x[i]#1.5#limit.or(V)#x[I].or(V)#V + V#V * V#-V#(V)#t[I]#y[I].or(V)#u#I#\
         b[I].or(V)#xs[I, I]#x[..]#y.grad[I]#float(I)#V.powi(I)#max(V, V)#clamp(V, V, V)#exp(V)#\
         if I < I { V } else { V }#if b.is_some() && !is_nan(V) { b[I] } else { V }#sum(|k| V)#\
-        mean(|k: I..=I| V)#f(V)#{ let u = V; V }#logsumexp(|k| V)#max(|.., k| V)#1e99";
+        mean(|k: I..=I| V)#f(V)#{ let u = V; V }#logsumexp(|k| V)#sum(|k: 0..i| y[k] * V)#t[i - 1].or(V)#max(|.., k| V)#1e99";
     const INDICES: &str = "i#0#k#N#I + I#I - I#I * I#I / I#I % I#-I#ids[I]#step[I]#step.len()#int(V)#\
         argmax(|k| V)#I & I#I | I#{ let k = I; I }#..#9223372036854775807";
     let expand = |symbol: char| {

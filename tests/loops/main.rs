@@ -1,6 +1,7 @@
 //! Loops, windows, recurrences, memory and capture. Everything runs on the current device.
 
 mod capture;
+mod cycles;
 mod effects;
 mod gpt;
 mod memory;

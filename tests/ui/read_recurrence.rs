@@ -5,7 +5,7 @@ use optask::prelude::*;
     let same[t] = same[t] + x[t];
     let half[t] = half[t / 2] + x[t];
     let wide[t] = wide[t - 1, 0].or(0.0) + x[t];
-    y[t] = sum(|k| y[t - 1].or(0.0) * x[k]);
+    y[t] = sum(|k: 0..=t| y[k] * x[k]);
 })]
 pub struct Example {
     #[input([N])]

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::divisor::Divisor;
 use super::recipe::{Change, Instance, constants};
 use super::spread::Followed;
-use super::{Origin, Parallel, Region};
+use super::{Looped, Origin, Parallel, Region};
 use crate::base::{Error, Lazy, Result, Shape, Site, TensorType, lock_process};
 use crate::capture::unrecorded;
 use crate::index::{Form, Formula, GradientRequest, Operand, Primitive, differentiate};
@@ -47,6 +47,8 @@ pub struct Operation {
     pub native: Option<NativeTask>,
     /// The loop or checkpoint that does so.
     pub region: Option<Region>,
+    /// The parts that are applied in its place, if its formula needs a loop.
+    pub looped: Option<Looped>,
     pub primitive: Option<Primitive>,
     /// How it spreads its operands over the ranks, or brings them together.
     pub parallel: Option<Parallel>,
@@ -103,6 +105,7 @@ impl Operation {
             gives_list: false,
             native: None,
             region: None,
+            looped: None,
             primitive: None,
             parallel: None,
             draws: false,
@@ -184,10 +187,11 @@ impl Operation {
             let instance = Instance::of_operator(form, sizes, &formula);
             let gives_list =
                 definition.tensors.iter().any(|slot| slot.is_list() && !slot.is_operand());
-            Ok(Self {
-                gives_list,
-                ..Self::new(definition.name, 0, formula, instance).bound(definition, call, bindings)
-            })
+            let operation =
+                Self::new(definition.name, 0, formula, instance).bound(definition, call, bindings);
+            Self { gives_list, ..operation }
+                .with_loop()
+                .map_err(|why| Error::invalid_at(definition.name, why, site))
         })
     }
 

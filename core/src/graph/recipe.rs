@@ -12,7 +12,7 @@ use super::divisor::{only_count, with_floor};
 use super::signature::Signature;
 use crate::base::{DType, TensorType};
 use crate::index::{
-    Action, ArrayId, Expr, Exprs, Form, Formula, GradientRequest, Operand, Primitive, Size,
+    Action, ArrayId, Expr, Exprs, Form, Formula, GradientRequest, Loop, Operand, Primitive, Size,
     differentiate,
 };
 
@@ -66,6 +66,11 @@ pub(super) enum Change {
         apart: Vec<ArrayId>,
         outline: Outline,
     },
+    /// The part before a loop, one trip of it, or the part after, if they fit together like this.
+    Looped {
+        part: usize,
+        wiring: Loop,
+    },
     ScatteredGradient,
     /// For all trips of a loop, whose count is one more size.
     Widened {
@@ -117,6 +122,7 @@ impl Instance {
         let mut statements = formula.statements.iter().chain(&formula.written.statements);
         form.checks_indices =
             statements.any(|it| it.is_check() && !formula.exprs.reads_memory(it.guard));
+        form.loops = formula.needs_loop();
         Self::new(Source::Operator(form, reductions(formula)), sizes)
     }
 
@@ -180,7 +186,7 @@ impl Recipe {
             Source::Operator(form, count) => form
                 .lower(exprs, sizes, Location::caller())
                 .ok()
-                .filter(|it| reductions(it) >= *count)?,
+                .filter(|it| reductions(it) >= *count && it.needs_loop() == form.loops)?,
             Source::Primitive(primitive, inputs) => {
                 let (extents, own) = by_input(inputs, sizes);
                 primitive.formula(
@@ -265,6 +271,10 @@ impl Change {
                 let whole = before.with_lookups_apart(apart);
                 (outline(&whole) == *expected).then_some(())?;
                 whole.statement_by_statement()?.swap_remove(*position)
+            }
+            Self::Looped { part, wiring } => {
+                let cut = before.cut_at_loop().ok()?.filter(|cut| cut.wiring == *wiring)?;
+                [cut.before, cut.trip, cut.after].into_iter().nth(*part)?
             }
             Self::ScatteredGradient => before.with_scattered_gradient(),
             Self::Widened { varying, sums: false } => {

@@ -148,7 +148,7 @@ impl Recipe {
                             extents.insert(0, sizes[sizes.len() - 1]);
                         }
                     }
-                    Change::Piece { .. } | Change::Count(..) => {
+                    Change::Piece { .. } | Change::Looped { .. } | Change::Count(..) => {
                         let formula = self.formula(std::mem::take(exprs), &sizes)?.formula;
                         signature = Signature::of(formula, signature.relations);
                     }

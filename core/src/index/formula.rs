@@ -186,7 +186,8 @@ pub struct WrittenGradients {
     pub of_inputs: Vec<(ArrayId, ArrayId)>,
 }
 
-/// Statements, in an order that defines each array before it is read.
+/// Statements, in an order that defines each array before it is read. Only an operator's own may have
+/// [cycles](Self::cut_at_loop).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Formula {
     pub exprs: Exprs,

@@ -3,6 +3,7 @@
 mod bounds;
 mod compensated;
 mod contraction;
+mod cycles;
 mod derivative;
 mod differentiate;
 mod divisors;
@@ -38,6 +39,7 @@ mod window;
 pub use bounds::Interval;
 pub use compensated::{sum_and_residue, with_residue};
 pub use contraction::{Contraction, collect_factors, combine, exact_type, factors, factors_of};
+pub use cycles::{Cut, Loop, LoopOperand};
 pub use differentiate::{GradientRequest, Operand, differentiate};
 pub use divisors::Definitions;
 pub use expr::{Expr, Exprs, Memo, Node, VarSet};

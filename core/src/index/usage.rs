@@ -78,7 +78,7 @@ fn either(exprs: &mut Exprs, a: Expr, b: Expr) -> Expr {
 }
 
 /// Each read under `roots`, and the condition under which no `if`, `&&` or `||` skips it.
-fn reached_reads(exprs: &mut Exprs, roots: &[Expr]) -> Vec<(ArrayId, Vec<Expr>, Expr)> {
+pub fn reached_reads(exprs: &mut Exprs, roots: &[Expr]) -> Vec<(ArrayId, Vec<Expr>, Expr)> {
     let always = exprs.bool(true);
     let mut reached = FxHashMap::from_iter(roots.iter().map(|&root| (root, always)));
     let mut reads = Vec::new();

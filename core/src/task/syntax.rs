@@ -137,7 +137,7 @@ pub struct Assignment {
     /// For a definition, the place's axes in order. For a scatter, every index that appears.
     pub binders: &'static [Binder],
     pub scatter: Option<Scatter>,
-    /// If `value` reads the place itself, the type that it finds there.
+    /// If `value` or an earlier assignment reads the place, the type that it finds there.
     pub recurrence: Option<ElementRule>,
     pub value: Term,
 }

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::catch_up::after_applying;
 use super::control::key_for_each_trip;
+use super::looped::apply_loop;
 use super::{SplitBatch, Tensor, ambient, random};
 use crate::base::{Device, Error, Result, Scalar, TensorType, mix_bits};
 use crate::graph::{Application, Arguments, Operation, Origin, Value};
@@ -163,7 +164,7 @@ pub(super) fn record(
     let mut random_slots = slots.filter(|(slot, _)| slot.role == Role::Random).peekable();
     let split = SplitBatch::current();
     // Arguments stay inside an application only if nothing follows them, and no other one shares them.
-    if random_slots.peek().is_some() || split.is_some() {
+    if random_slots.peek().is_some() || split.is_some() || operation.looped.is_some() {
         operands.extend(scalars.drain(..).map(|value| Value::scalar(value, device)));
     }
     for (_, members) in random_slots {
@@ -178,10 +179,28 @@ pub(super) fn record(
         let key = Value::scalar(Scalar::Int(key as i64), device);
         operands.push(key_for_each_trip(key, origin)?);
     }
-    let results = match split {
-        Some(split) => split.apply(operation.clone(), operands, device, origin)?,
-        None => Application::call(operation.clone(), operands, scalars, device, origin),
+    let results = applied(&operation, operands, scalars, device, origin)?;
+    Ok(Outputs { operation, slots: definition.tensors, passed: 0, results: results.into_iter() })
+}
+
+/// The results of `operation`. Only one that is a single application takes `scalars` apart from its operands.
+pub(super) fn applied(
+    operation: &Arc<Operation>,
+    operands: SmallVec<[Arc<Value>; 4]>,
+    scalars: Arguments,
+    device: Device,
+    origin: Origin,
+) -> Result<SmallVec<[Arc<Value>; 2]>> {
+    let results = match (&operation.looped, SplitBatch::current()) {
+        (Some(looped), _) => {
+            let run =
+                || apply_loop(looped, operands.into_iter().map(Tensor).collect(), device, origin);
+            let results = ambient::scoped(|ambient| &mut ambient.composite, Some(origin), run)?;
+            return Ok(results.into_iter().map(|tensor| tensor.0).collect());
+        }
+        (None, Some(split)) => split.apply(operation.clone(), operands, device, origin)?,
+        (None, None) => Application::call(operation.clone(), operands, scalars, device, origin),
     };
     results.first().into_iter().for_each(after_applying);
-    Ok(Outputs { operation, slots: definition.tensors, passed: 0, results: results.into_iter() })
+    Ok(results)
 }

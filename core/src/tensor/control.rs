@@ -94,7 +94,7 @@ fn apply_region(
 }
 
 #[track_caller]
-fn trace_loop<C: Tensors, X: Tensors, Y: Tensors>(
+pub(super) fn trace_loop<C: Tensors, X: Tensors, Y: Tensors>(
     origin: Origin,
     trips: usize,
     init: &C,

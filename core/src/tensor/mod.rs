@@ -14,6 +14,7 @@ mod eval;
 mod grad;
 mod grads;
 mod lists;
+mod looped;
 mod loss_scale;
 mod module;
 mod native;

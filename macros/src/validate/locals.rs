@@ -2,6 +2,7 @@
 //! types of that call, and becomes a block.
 
 use std::collections::HashSet;
+use std::rc::Rc;
 
 use syn::Ident;
 
@@ -18,8 +19,8 @@ const MOST_TERMS: usize = 1 << 16;
 pub struct Locals {
     /// The names in scope, innermost last.
     named: Vec<Local>,
-    /// How deep the value of each local is, by its number.
-    depths: Vec<usize>,
+    /// The value of each local, by its number, and how deep that is.
+    values: Vec<(Rc<Term>, usize)>,
     /// The functions whose bodies are being checked.
     callers: Vec<String>,
     /// Those whose mistake has been reported.
@@ -47,9 +48,13 @@ impl Locals {
         self.named.iter().map(|local| local.name.clone())
     }
 
+    pub fn value(&self, local: usize) -> &Term {
+        &self.values[local].0
+    }
+
     fn depth(&self, term: &Term) -> usize {
         match term {
-            Term::Local(local) => self.depths[*local],
+            Term::Local(local) => self.values[*local].1,
             _ => 1 + term.children().into_iter().map(|it| self.depth(it)).max().unwrap_or(0),
         }
     }
@@ -89,8 +94,8 @@ impl Checker<'_> {
         if !is_within_limit {
             term = Term::Int(0);
         } else if self.in_body() && !matches!(term, Term::Int(_) | Term::Float(_)) {
-            let (local, depth) = (self.locals.depths.len(), self.locals.depth(&term));
-            self.locals.depths.push(depth);
+            let (local, depth) = (self.locals.values.len(), self.locals.depth(&term));
+            self.locals.values.push((Rc::new(term.clone()), depth));
             bound.push((local, std::mem::replace(&mut term, Term::Local(local))));
         }
         self.locals.named.push(Local { name: text(name), term, ty, indices: self.indices.len() });

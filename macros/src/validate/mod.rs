@@ -5,7 +5,9 @@
 mod calls;
 mod expressions;
 mod indices;
+mod lags;
 mod locals;
+mod order;
 mod reads;
 mod recurrence;
 mod scatter;
@@ -13,12 +15,13 @@ mod slots;
 mod statements;
 mod types;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use indices::{Axis, Index};
 use types::Type;
 
-use crate::ast::{Body, Expr, Kind, Operator, StatementKind};
+use crate::ast::{Body, Expr, Kind, Operator, Statement, StatementKind};
 use crate::checked::{Checked, Place, Requirement, Term};
 use crate::diagnostics::Diagnostics;
 
@@ -39,6 +42,13 @@ pub fn operator(operator: &Operator, diagnostics: &mut Diagnostics) -> Checked {
         target: None,
         faulty_guards: Vec::new(),
         recurrence: None,
+        block: &[],
+        position: 0,
+        writers: Vec::new(),
+        dependences: Vec::new(),
+        read_early: BTreeSet::new(),
+        foreseen: BTreeMap::new(),
+        is_first_pass: false,
         indices: Vec::new(),
         scatter_indices: None,
         locals: locals::Locals::default(),
@@ -78,6 +88,17 @@ struct Checker<'a> {
     /// The conditions whose mistake has been reported, for an earlier statement under them.
     faulty_guards: Vec<Rc<Expr>>,
     recurrence: Option<recurrence::Recurrence>,
+    /// The statements of the current block, and the position of the current one.
+    block: &'a [Statement],
+    position: usize,
+    /// What each earlier one has written.
+    writers: Vec<Option<Place>>,
+    dependences: Vec<order::Dependence>,
+    /// The positions of those that are read before they are finished, and what is known of the `let`s among them.
+    read_early: BTreeSet<usize>,
+    foreseen: BTreeMap<usize, recurrence::Foreseen>,
+    /// Whether a value of unknown type is taken to have that of whatever it is combined with.
+    is_first_pass: bool,
     /// The indices in scope, innermost last.
     indices: Vec<Index>,
     /// Inside a scatter, the indices that it has introduced by using them.

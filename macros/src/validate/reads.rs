@@ -14,7 +14,7 @@ pub struct Indexed {
     pub ty: Type,
 }
 
-fn shape_text(axes: &[Axis]) -> String {
+pub fn shape_text(axes: &[Axis]) -> String {
     let texts = axes.iter().map(|axis| match axis {
         Axis::Rest => REST,
         Axis::One(span) => &span.text,
@@ -39,7 +39,7 @@ impl Checker<'_> {
         let is_indexed = self.operator.tensor(&name).is_some()
             || self.operator.argument(&name).is_some()
             || self.temporary(&name).is_some();
-        if !is_indexed && self.local(&name).is_some() && self.being_defined(access).is_none() {
+        if !is_indexed && self.local(&name).is_some() && self.unfinished(access).is_none() {
             self.subscripts(access, None);
             let message = format!("`{name}` is a single value, so it takes no indices");
             return self.refuse(access.location, message);
@@ -60,8 +60,8 @@ impl Checker<'_> {
             return self.refuse(access.location, message);
         }
         self.mentions.local = true;
-        if let Some(place) = self.being_defined(access) {
-            return self.read_recurrence(access, place);
+        if let Some((place, source)) = self.unfinished(access) {
+            return self.read_unfinished(access, place, source);
         }
         let indexed =
             self.lookup(access).filter(|indexed| self.is_readable(indexed, access, fallback));
@@ -70,23 +70,18 @@ impl Checker<'_> {
         if let Some(axes) = axes.filter(|_| !fallback) {
             self.check_fixed_positions(access, axes, &subscripts);
         }
+        if let Some(source) = indexed.as_ref().and_then(|indexed| self.writer(&indexed.place)) {
+            self.dependences.push(self.dependence(access, &subscripts, source));
+        }
         match indexed {
             Some(Indexed { place, ty, .. }) => Value { term: Term::Read(place, subscripts), ty },
             None => Value::unknown(),
         }
     }
 
-    /// The place that `access` names, if the current `=` or `let` is its first definition.
-    fn being_defined(&self, access: &Access) -> Option<Place> {
-        let name = text(&access.name);
-        let place = match self.operator.tensor(&name) {
-            _ if self.temporary(&name).is_some() || self.locals.is_in_function() => return None,
-            Some(slot) if access.gradient => Place::Gradient(slot),
-            Some(slot) => Place::Slot(slot),
-            None => Place::Temporary(name),
-        };
-        let is_target = self.recurrence.is_some() && self.target == Some((place.clone(), None));
-        (is_target && !self.written.contains(&place)).then_some(place)
+    /// The position of the statement of this block that last wrote `place`.
+    pub(super) fn writer(&self, place: &Place) -> Option<usize> {
+        self.writers.iter().rposition(|written| written.as_ref() == Some(place))
     }
 
     /// Reports each subscript that is out of range whatever the call.

@@ -1,55 +1,47 @@
-//! Statements that read what they define.
+//! Reads of what is not finished: by a statement of itself, or of a later one.
 
-use super::indices::REST;
+use super::indices::{Axis, REST};
+use super::order::Dependence;
+use super::reads::shape_text;
 use super::types::Type;
-use super::{Checker, Value};
-use crate::ast::{self, Access, Expr, Kind};
+use super::{Checker, Context, Temporary, Value};
+use crate::ast::{self, Access, Expr, Kind, Role, StatementKind, text};
 use crate::checked::{Place, Subscript, Term};
 use crate::diagnostics::Diagnostics;
 
-/// What is known of the current `=` or `let`, in case it reads itself.
+/// What is known of the current `=` or `let`, in case it is part of a recurrence.
 pub struct Recurrence {
-    /// The names of its own indices, which are the first in scope.
-    indices: Vec<String>,
+    /// How many indices it has. They are the first in scope.
+    indices: usize,
     /// The type that it has when it is read.
-    pub ty: Type,
-    /// For each axis, the sign of the literal steps taken so far, or 0.
-    directions: Vec<i64>,
+    ty: Type,
     is_read: bool,
 }
 
-/// How far `term` is from the variable `index`: nothing if that is not constant, and an inner nothing
-/// if it is known only at the call.
-fn step(checker: &Checker<'_>, term: &Term, index: &str) -> Option<Option<i64>> {
-    let moved = |from: &Term, by: &Term, sign: i64| {
-        let start = step(checker, from, index).filter(|_| is_constant(checker, by))?;
-        let literal = if let Term::Int(by) = by { by.checked_mul(sign) } else { None };
-        Some(start.zip(literal).and_then(|(start, by)| start.checked_add(by)))
-    };
-    match term {
-        Term::Index(name) if name == index => Some(Some(0)),
-        Term::Binary("Add", left, right) => moved(left, right, 1).or_else(|| moved(right, left, 1)),
-        Term::Binary("Sub", left, right) => moved(left, right, -1),
-        _ => None,
+/// The type and axes of a `let` that is read before it is finished, from an earlier pass over its block.
+#[derive(Clone)]
+pub struct Foreseen {
+    ty: Type,
+    axes: Option<Vec<Axis>>,
+}
+
+impl PartialEq for Foreseen {
+    fn eq(&self, other: &Self) -> bool {
+        self.ty == other.ty
+            && self.axes.as_deref().map(shape_text) == other.axes.as_deref().map(shape_text)
     }
 }
 
-fn is_constant(checker: &Checker<'_>, term: &Term) -> bool {
-    match term {
-        Term::Int(_) | Term::Extent(_) | Term::Length(_) => true,
-        Term::Argument(argument, element) => {
-            !checker.operator.arguments[*argument].is_dynamic()
-                && element.iter().all(|element| is_constant(checker, element))
-        }
-        Term::Unary(_, value) => is_constant(checker, value),
-        Term::Binary(_, left, right) => is_constant(checker, left) && is_constant(checker, right),
-        _ => false,
+impl Foreseen {
+    pub(super) fn of(temporary: &Temporary) -> Self {
+        let ty = if temporary.ty == Type::Unknown { Type::Of(Kind::Float) } else { temporary.ty };
+        Self { ty, axes: temporary.axes.clone() }
     }
 }
 
 impl Checker<'_> {
     /// Checks the right side of a definition whose indices are in scope, and gives its type too if it
-    /// reads itself. A slot has a `declared` type. A temporary gets the first with which all is well.
+    /// or an earlier statement reads it. A slot has a `declared` type. A temporary gets the first with which all is well.
     pub(super) fn definition(
         &mut self,
         expr: &Expr,
@@ -65,13 +57,22 @@ impl Checker<'_> {
             let message = format!("this reads its own result as {read}, but gives {made}");
             return (self.refuse(expr.location, message), None);
         }
-        (value, is_read.then_some(ty))
+        if !self.read_early.contains(&self.position) {
+            return (value, None);
+        }
+        let foreseen = self.foreseen.get(&self.position).map(|it| it.ty);
+        if let Some(read) = foreseen.filter(|&read| ![read, Type::Unknown].contains(&value.ty)) {
+            let (read, made) = (self.describe(read), self.describe(value.ty));
+            let message = format!("an earlier statement reads this as {read}, but it gives {made}");
+            // The next pass may well read it as what it gives.
+            self.diagnostics.error(expr.location, message);
+        }
+        let ty = if is_read { ty } else { declared.unwrap_or(value.ty) };
+        (value, Some(ty))
     }
 
     fn check_as(&mut self, expr: &Expr, ty: Type) -> (Value, bool) {
-        let indices: Vec<_> = self.indices.iter().map(|index| index.name.clone()).collect();
-        let directions = vec![0; indices.len()];
-        self.recurrence = Some(Recurrence { indices, ty, directions, is_read: false });
+        self.recurrence = Some(Recurrence { indices: self.indices.len(), ty, is_read: false });
         let value = self.expression(expr);
         (value, self.recurrence.take().is_some_and(|recurrence| recurrence.is_read))
     }
@@ -80,72 +81,159 @@ impl Checker<'_> {
     fn suits(&mut self, expr: &Expr, ty: Type) -> bool {
         let before =
             (self.unknown_names.clone(), self.checked.any_kinds.clone(), self.locals.clone());
+        let dependences = self.dependences.len();
         let reported = std::mem::take(self.diagnostics);
         let (value, is_read) = self.check_as(expr, ty);
         let trial: Diagnostics = std::mem::replace(self.diagnostics, reported);
         (self.unknown_names, self.checked.any_kinds, self.locals) = before;
+        self.dependences.truncate(dependences);
         !is_read || trial.count() == 0 && value.ty == ty
     }
 
-    /// A read of the place that the current statement defines.
-    pub(super) fn read_recurrence(&mut self, access: &Access, place: Place) -> Value {
+    /// The place that `access` names, and the position of its definition, if that is the current statement or a later one.
+    pub(super) fn unfinished(&self, access: &Access) -> Option<(Place, usize)> {
+        let name = text(&access.name);
+        let slot = self.operator.tensor(&name);
+        let place = match slot {
+            _ if self.temporary(&name).is_some() || self.locals.is_in_function() => return None,
+            Some(slot) if access.gradient => Place::Gradient(slot),
+            Some(slot) => Place::Slot(slot),
+            None if access.gradient => return None,
+            None => Place::Temporary(name.clone()),
+        };
+        if self.recurrence.is_none() || self.written.contains(&place) {
+            return None;
+        } else if self.target == Some((place.clone(), None)) {
+            return Some((place, self.position));
+        }
+        let mut later = self.block.iter().enumerate().skip(self.position + 1);
+        let (position, first) = later.find(|(_, it)| text(&it.target.name) == name)?;
+        let defines = match slot.map(|slot| self.operator.tensors[slot].role) {
+            Some(role) => {
+                role == Role::Output
+                    && first.kind == StatementKind::Assign
+                    && first.guards.is_empty()
+            }
+            None => first.kind == StatementKind::Let,
+        };
+        (defines && !access.gradient && self.context == Context::Forward)
+            .then_some((place, position))
+    }
+
+    pub(super) fn read_unfinished(
+        &mut self,
+        access: &Access,
+        place: Place,
+        source: usize,
+    ) -> Value {
+        let (target, is_own) = (&self.block[source].target, source == self.position);
+        self.read_early.insert(source);
+        let Foreseen { mut ty, axes } = match place {
+            Place::Slot(slot) | Place::Gradient(slot) => {
+                let own = &self.operator.tensors[slot];
+                Foreseen {
+                    ty: if own.faulty { Type::Unknown } else { own.element.into() },
+                    axes: self.axes[slot].clone(),
+                }
+            }
+            Place::Temporary(_) => self
+                .foreseen
+                .get(&source)
+                .cloned()
+                .unwrap_or(Foreseen { ty: Type::Unknown, axes: None }),
+        };
+        if let Some(recurrence) = self.recurrence.as_mut().filter(|_| is_own) {
+            (ty, recurrence.is_read) = (recurrence.ty, true);
+        }
+        let rests = |subscripts: &[ast::Subscript]| {
+            Vec::from_iter(subscripts.iter().map(ast::Subscript::is_rest))
+        };
+        let fits = rests(&access.subscripts) == rests(&target.subscripts);
+        let axes = axes.filter(|axes| fits && axes.len() == access.subscripts.len());
         let excused: Vec<_> = self.indices.iter().map(|index| index.excused).collect();
-        let subscripts = self.subscripts(access, None);
-        let Some(mut recurrence) = self.recurrence.take() else { return Value::unknown() };
-        let problem = self.misstep(&mut recurrence, access, &subscripts);
-        let ty = recurrence.ty;
-        self.recurrence = Some(Recurrence { is_read: true, ..recurrence });
+        let subscripts = self.subscripts(access, axes.as_deref());
+        let dependence = self.dependence(access, &subscripts, source);
+        let problem = match fits {
+            true => self.misstep(access, &dependence, axes.as_deref()),
+            false => {
+                Some(format!("`{access}` does not have the axes of `{target}`, which it reads"))
+            }
+        };
         if let Some(problem) = problem {
             return self.refuse(access.location, problem);
         }
-        // Reading itself gives an index no range, and hides none either.
+        self.dependences.push(dependence);
+        // Axes that are not known yet give an index no range, and hide none either.
         self.indices.iter_mut().zip(excused).for_each(|(index, was)| index.excused = was);
         Value { term: Term::Read(place, subscripts), ty }
     }
 
-    fn misstep(
+    /// A read, by the current statement, of what the one at `source` writes.
+    pub(super) fn dependence(
         &self,
-        recurrence: &mut Recurrence,
         access: &Access,
         subscripts: &[Subscript],
-    ) -> Option<String> {
-        let Recurrence { indices, directions, .. } = recurrence;
+        source: usize,
+    ) -> Dependence {
+        let own = self
+            .recurrence
+            .as_ref()
+            .filter(|_| !self.locals.is_in_function())
+            .map_or(0, |it| it.indices);
+        let offset = |index, entry: &Subscript| {
+            entry.term().map(|term| self.offset(term, index)).unwrap_or_default()
+        };
+        let offsets = (0..own)
+            .map(|index| subscripts.iter().map(|entry| offset(index, entry)).collect())
+            .collect();
+        Dependence {
+            reader: self.position,
+            source,
+            offsets,
+            location: access.location,
+            text: access.to_string(),
+        }
+    }
+
+    /// What is wrong with a read of an unfinished statement, whatever the other reads are.
+    fn misstep(&self, access: &Access, read: &Dependence, axes: Option<&[Axis]>) -> Option<String> {
         let name = &access.name;
-        let own = format!("{name}[{}]", indices.join(", "));
-        let rests = access.subscripts.iter().map(ast::Subscript::is_rest);
-        if !rests.eq(indices.iter().map(|index| index == REST)) {
-            return Some(format!("`{access}` does not have the axes of `{own}`, which it reads"));
+        if read.source != read.reader {
+            let mut spans = axes.into_iter().flatten();
+            return if !read.offsets.iter().flatten().any(|offset| offset.steps()) {
+                Some(format!(
+                    "`{name}` is read before any statement has written it; move its statement up, or read it at an earlier \
+                     step, such as `t - 1`"
+                ))
+            } else if spans.any(|axis| matches!(axis, Axis::One(span) if !span.portable)) {
+                Some(format!(
+                    "`{name}` is read before its `let`, so its ranges may use only extents and arguments"
+                ))
+            } else {
+                None
+            };
         }
-        if self.indices.len() > indices.len() {
-            return Some(format!(
-                "`{name}` reads itself inside a reduction, which a recurrence cannot do; move \
-                 `{access}` out of the reduction, or write the loop with `scan`"
-            ));
+        let own =
+            read.offsets.iter().enumerate().filter(|&(axis, _)| self.indices[axis].name != REST);
+        let own = Vec::from_iter(own.filter_map(|(axis, row)| row.get(axis)));
+        let is_plain =
+            own.iter().all(|offset| offset.is_constant) && self.indices.len() == read.offsets.len();
+        if own.iter().all(|offset| offset.is_zero()) {
+            Some(format!(
+                "`{access}` is the element that this defines; a recurrence reads a step away"
+            ))
+        } else if !own.iter().any(|offset| offset.steps()) {
+            Some(format!(
+                "`{name}` reads itself, so along some axis `{access}` must be only before or only after the element that it \
+                 defines: by a constant step such as `t - 1`, or by a range such as `|j: 0..t|`"
+            ))
+        } else if self.context == Context::Backward && !is_plain {
+            Some(format!(
+                "in a `backward` block, `{name}` can read itself only a constant step away, and outside reductions; leave \
+                 this gradient to be derived"
+            ))
+        } else {
+            None
         }
-        let mut moves = false;
-        for ((subscript, index), direction) in subscripts.iter().zip(&*indices).zip(directions) {
-            let Subscript::At(term) = subscript else { continue };
-            match step(self, term, index) {
-                None => {
-                    return Some(format!(
-                        "`{name}` reads itself, so `{access}` must be a constant step from `{own}` \
-                         along `{index}`, such as `{index} - 1`"
-                    ));
-                }
-                Some(Some(0)) => continue,
-                Some(Some(step)) if step.signum() == -*direction => {
-                    return Some(format!(
-                        "`{name}` reads itself both before and after `{index}`, so no order can \
-                         compute it; step one way along each axis"
-                    ));
-                }
-                Some(Some(step)) => *direction = step.signum(),
-                Some(None) => {}
-            }
-            moves = true;
-        }
-        (!moves).then(|| {
-            format!("`{access}` is the element that this defines; a recurrence reads a step away")
-        })
     }
 }

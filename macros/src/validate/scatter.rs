@@ -117,6 +117,9 @@ impl Checker<'_> {
         let (binders, _) = self.close_indices(indices, |index| {
             format!("read a temporary that fixes it, such as `let t[{index}: N] = …;`")
         });
+        if let Some(source) = self.writer(&indexed.place) {
+            self.dependences.push(self.dependence(target, &[], source));
+        }
         self.written.push(indexed.place.clone());
         Some(Assignment {
             place: indexed.place,

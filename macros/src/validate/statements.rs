@@ -1,21 +1,62 @@
 //! Statements: what each may write, and over which indices.
 
+use std::collections::BTreeMap;
+
 use super::indices::Axis;
 use super::reads::Indexed;
+use super::recurrence::Foreseen;
 use super::types::{Type, conversion};
 use super::{Checker, Context, Mentions, Temporary, Value};
 use crate::ast::{Access, Block, Element, Expr, Role, Statement, StatementKind, Subscript, text};
 use crate::checked::{Assignment, Place};
 
-impl Checker<'_> {
-    pub(super) fn forward(&mut self, block: &Block) {
-        self.context = Context::Forward;
-        let mut all_targets_known = true;
-        for statement in &block.statements {
-            let assignment = self.statement(statement);
-            all_targets_known &= assignment.is_some();
-            self.checked.forward.extend(assignment);
+impl<'a> Checker<'a> {
+    /// An assignment for each statement, unless it is unclear what that was meant to write.
+    ///
+    /// A recurrence reads temporaries whose types and axes are not yet known. So a pass finds those, and is taken back,
+    /// until nothing more is learned.
+    fn statements(&mut self, block: &'a Block) -> Vec<Option<Assignment>> {
+        const MOST_PASSES: usize = 6;
+        (self.block, self.foreseen) = (&block.statements, BTreeMap::new());
+        let start =
+            (self.unknown_names.clone(), self.checked.any_kinds.clone(), self.locals.clone());
+        let (temporaries, written, reported) =
+            (self.temporaries.len(), self.written.len(), self.diagnostics.count());
+        let mut pass = 0;
+        loop {
+            let (mut assignments, mut found) = (Vec::new(), BTreeMap::new());
+            (self.writers, self.read_early, self.faulty_guards) = Default::default();
+            self.is_first_pass = pass == 0;
+            for (position, statement) in block.statements.iter().enumerate() {
+                let before = self.temporaries.len();
+                self.position = position;
+                let assignment = self.statement(statement);
+                self.writers.push(assignment.as_ref().map(|it| it.place.clone()));
+                assignments.push(assignment);
+                let defined =
+                    self.temporaries.get(before).filter(|_| self.read_early.contains(&position));
+                found.extend(defined.map(|temporary| (position, Foreseen::of(temporary))));
+            }
+            self.order();
+            // The first pass guesses at unknown types, so a mistake could have led it to more.
+            let is_sure = pass > 0 || self.diagnostics.count() == reported;
+            if is_sure && found == self.foreseen || pass + 1 == MOST_PASSES {
+                self.is_first_pass = false;
+                return assignments;
+            }
+            (self.foreseen, pass) = (found, pass + 1);
+            (self.unknown_names, self.checked.any_kinds, self.locals) = start.clone();
+            self.temporaries.truncate(temporaries);
+            self.written.truncate(written);
+            self.diagnostics.truncate(reported);
         }
+    }
+
+    pub(super) fn forward(&mut self, block: &'a Block) {
+        self.context = Context::Forward;
+        let assignments = self.statements(block);
+        let all_targets_known = assignments.iter().all(Option::is_some);
+        self.checked.forward = assignments.into_iter().flatten().collect();
         for (position, slot) in self.operator.tensors.iter().enumerate() {
             let unwritten =
                 slot.role == Role::Output && !self.written.contains(&Place::Slot(position));
@@ -29,12 +70,9 @@ impl Checker<'_> {
         }
     }
 
-    pub(super) fn backward(&mut self, block: &Block) {
+    pub(super) fn backward(&mut self, block: &'a Block) {
         self.context = Context::Backward;
-        for statement in &block.statements {
-            let assignment = self.statement(statement);
-            self.checked.backward.extend(assignment);
-        }
+        self.checked.backward = self.statements(block).into_iter().flatten().collect();
         if block.statements.iter().all(|statement| statement.kind == StatementKind::Let) {
             let message = "this `backward` block writes no gradient; add one, as in \
                            `x.grad[..] = …;`, or remove the block to keep the derived gradients";
@@ -42,7 +80,6 @@ impl Checker<'_> {
         }
     }
 
-    /// Nothing if it is unclear what the statement was meant to write.
     fn statement(&mut self, statement: &Statement) -> Option<Assignment> {
         let Statement { kind, target, value, guards } = statement;
         // A gradient is computed only for a slot that is present.

@@ -167,6 +167,7 @@ impl Checker<'_> {
         (right_expr, right): (&Expr, &Value),
     ) -> Type {
         match (left.ty, right.ty) {
+            (Type::Unknown, ty) | (ty, Type::Unknown) if self.is_first_pass => return ty,
             (Type::Unknown, _) | (_, Type::Unknown) => return Type::Unknown,
             (_, Type::Any) if self.fits(left, Type::Any) => return Type::Any,
             (ty, Type::Of(_)) if self.fits(right, ty) => return ty,

@@ -1,6 +1,6 @@
 //! Applies a program to tensors, through operator definitions such as `#[op_task]` would have made.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -10,6 +10,7 @@ use optask::__private::{
 };
 use optask::{DType, Result, Tensor};
 
+use super::draw::indices;
 use super::program::{
     EXTENT_NAMES, Expr, Formula, INDEX_NAMES, Op, Program, SCALE, SHIFT, Source, Value, View,
 };
@@ -72,6 +73,10 @@ fn name(value: usize) -> &'static str {
     format!("v{value}").leak()
 }
 
+fn copy_of(value: usize) -> Place {
+    Place::Temporary(format!("w{value}").leak())
+}
+
 /// Some consecutive formulas.
 struct Operator<'a> {
     program: &'a Program,
@@ -82,6 +87,8 @@ struct Operator<'a> {
     named: Vec<usize>,
     /// Those of them that no input has. Each is bound by one more input, which is never read.
     ruled: Vec<usize>,
+    /// The recurrence that is being written, if it reads itself through a copy.
+    coupled: Cell<Option<usize>>,
 }
 
 impl<'a> Operator<'a> {
@@ -99,7 +106,7 @@ impl<'a> Operator<'a> {
         );
         let named = Vec::from_iter((0..4).filter(|it| program.named[*it] && used.contains(it)));
         let ruled = named.iter().copied().filter(|it| !bound.contains(it)).collect();
-        Self { program, own, slots, named, ruled }
+        Self { program, own, slots, named, ruled, coupled: Cell::new(None) }
     }
 
     /// A tensor for each of its formulas but the temporaries.
@@ -222,7 +229,14 @@ impl<'a> Operator<'a> {
                 &scatter.term,
             )
         });
-        [statement(&value.axes, None, &formula.element)].into_iter().chain(scatter).collect()
+        self.coupled.set(formula.coupled.then_some(position));
+        let own = statement(&value.axes, None, &formula.element);
+        let copy = self.coupled.take().map(|_| {
+            let element = Op::Read(position).of(indices(0..value.axes.len()));
+            Assignment { place: copy_of(position), ..statement(&value.axes, None, &element) }
+        });
+        let own = Assignment { recurrence: own.recurrence.filter(|_| copy.is_none()), ..own };
+        [own].into_iter().chain(copy).chain(scatter).collect()
     }
 
     fn subscripts(&self, indices: &[Expr]) -> &'static [Subscript] {
@@ -232,7 +246,11 @@ impl<'a> Operator<'a> {
     fn term(&self, expr: &Expr) -> Term {
         if let Op::Read(value) = expr.op {
             return Term::Read {
-                place: self.place(value),
+                place: if self.coupled.get() == Some(value) {
+                    copy_of(value)
+                } else {
+                    self.place(value)
+                },
                 subscripts: self.subscripts(&expr.operands),
             };
         }

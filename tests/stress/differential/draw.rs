@@ -1,7 +1,7 @@
 //! Draws programs: inputs, views, and formulas of each shape that the schedules treat apart.
 
 use fastrand::Rng;
-use optask::__private::BinaryOp::{Add, Div, Lt, Mul, Sub};
+use optask::__private::BinaryOp::{Add, Div, Lt, Max, Mul, Sub};
 use optask::__private::UnaryOp::{Exp, Tanh};
 use optask::__private::{Kind, ReduceOp, Reduction};
 use optask::DType::{self, *};
@@ -114,7 +114,14 @@ pub struct Drawer {
 }
 
 pub fn plain(element: Expr) -> Formula {
-    Formula { element, scatter: None, reversed: Vec::new(), joined: false, private: false }
+    Formula {
+        element,
+        scatter: None,
+        reversed: Vec::new(),
+        coupled: false,
+        joined: false,
+        private: false,
+    }
 }
 
 pub fn indices(all: impl IntoIterator<Item = usize>) -> Vec<Expr> {
@@ -173,6 +180,7 @@ impl Drawer {
             }
             7 | 8 => (F32, self.scatter(&axes)),
             9 | 10 if !axes.is_empty() => (F32, self.recurrence(&axes)),
+            13 if !axes.is_empty() => (F32, self.recurrence_through_reduction(&axes)),
             11 => (I64, plain(self.scope(&axes).integer(depth))),
             12 => (Bool, plain(self.scope(&axes).condition(depth))),
             _ => (F32, plain(self.scope(&axes).float(depth))),
@@ -287,6 +295,44 @@ impl Drawer {
             let gate = binary(unary(Tanh, scope.read(Kind::Float, 0).unwrap()), Mul, float(0.45));
             element = binary(binary(gate, Mul, carried), Add, element);
         }
-        Formula { reversed, ..plain(element) }
+        Formula { reversed, coupled: self.rng.usize(..3) == 0, ..plain(element) }
+    }
+
+    /// It steps along its first axis, by a constant or by a range, and reads anywhere along the others.
+    fn recurrence_through_reduction(&mut self, axes: &[usize]) -> Formula {
+        let (own, rank, is_reversed) = (self.values.len(), axes.len(), self.rng.usize(..3) == 0);
+        let mut scope = self.scope(axes);
+        let (fed, step) = (scope.float(1), Op::Index(0).leaf());
+        let by_range = rank == 1 || scope.rng.bool();
+        let extent = axes[if by_range { 0 } else { scope.rng.usize(1..rank) }];
+        let [start, end] = match (by_range, is_reversed) {
+            (true, false) => [int(0), step.clone()],
+            (true, true) => [binary(step.clone(), Add, int(1)), Op::Extent(extent).leaf()],
+            (false, _) => [int(0), Op::Extent(extent).leaf()],
+        };
+        let back = int(pick(scope.rng, &[1, 1, 2, 5]));
+        let mut at = vec![match by_range {
+            true => Op::Index(rank).leaf(),
+            false => binary(step.clone(), if is_reversed { Add } else { Sub }, back),
+        }];
+        scope.indices.push(Some(extent));
+        for &axis in &axes[1..] {
+            at.push(scope.inside(axis, &at.clone(), 0));
+        }
+        let carried = Op::Or.of([Op::Read(own).of(at), float(0.25)]);
+        let term = binary(unary(Tanh, scope.float(0)), Mul, carried);
+        let folded = match pick(scope.rng, &[Reduction::Sum, Reduction::Sum, Reduction::Max]) {
+            Reduction::Sum => {
+                let count = Op::Convert(Kind::Float).of([Op::Extent(extent).leaf()]);
+                binary(Op::Reduce(Reduction::Sum, rank).of([start, end, term]), Div, count)
+            }
+            other => binary(Op::Reduce(other, rank).of([start, end, term]), Max, float(-0.7)),
+        };
+        let element = binary(binary(folded, Mul, float(0.45)), Add, fed);
+        Formula {
+            reversed: Vec::from_iter(is_reversed.then_some(0)),
+            coupled: self.rng.bool(),
+            ..plain(element)
+        }
     }
 }

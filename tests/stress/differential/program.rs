@@ -65,6 +65,8 @@ pub struct Formula {
     pub scatter: Option<Scatter>,
     /// The axes along which a recurrence runs from the end.
     pub reversed: Vec<usize>,
+    /// Whether a recurrence reads itself through a copy, which a later statement makes.
+    pub coupled: bool,
     /// Whether it is in one operator with the value before, if that is a formula too.
     pub joined: bool,
     /// Whether only the next value may read it, since it is not finite elsewhere.
@@ -319,7 +321,8 @@ impl fmt::Display for Program {
             match source {
                 Source::Input { seed } => writeln!(f, "input {seed}")?,
                 Source::View(view, of) => writeln!(f, "{view:?} of v{of}")?,
-                Source::Formula(Formula { element, scatter, joined, .. }) => {
+                Source::Formula(Formula { element, scatter, joined, coupled, .. }) => {
+                    f.write_str(if *coupled { "/* coupled */ " } else { "" })?;
                     writeln!(f, "{element};{}", if *joined { " // same operator" } else { "" })?;
                     if let Some(Scatter { axes, at, term, fold, guard }) = scatter {
                         let sign =

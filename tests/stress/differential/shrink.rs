@@ -57,8 +57,8 @@ fn simpler_values(program: &Program, position: usize) -> Vec<Value> {
         _ => values.push(Value { source: Source::Input { seed: 0 }, ..value.clone() }),
     }
     if let Source::Formula(formula) = &value.source {
-        let mut simpler = [formula.clone(), formula.clone()];
-        (simpler[0].scatter, simpler[1].joined) = (None, false);
+        let mut simpler = [(); 3].map(|()| formula.clone());
+        (simpler[0].scatter, simpler[1].joined, simpler[2].coupled) = (None, false, false);
         values.extend(simpler.map(|own| Value { source: Source::Formula(own), ..value.clone() }));
     }
     for (root, expr) in value.roots().into_iter().enumerate() {

@@ -21,6 +21,8 @@ pub struct Form {
     arguments: Vec<Vec<Argument>>,
     /// Whether it has the checks that need no data. They can go if they are known to hold at the call's sizes.
     pub checks_indices: bool,
+    /// Whether its formula needs a loop at constant sizes. A step that is an extent would seem to at others.
+    pub loops: bool,
 }
 
 /// A definition, which is known by its address.
@@ -79,6 +81,7 @@ impl Form {
             rest: call.rest.len(),
             arguments,
             checks_indices: true,
+            loops: false,
         };
         (form, sizes)
     }

@@ -43,6 +43,12 @@ pub fn describe_backward(definition: &'static Definition) -> Result<String> {
     }
     let dtypes: Vec<_> = definition.tensors.iter().map(|slot| Some(dtype(slot))).collect();
     let forward = lowering.body(arrays, &dtypes)?;
+    if forward.has_cycles() {
+        return Ok(
+            "// The recurrence runs the other way, and each of its steps is differentiated."
+                .to_owned(),
+        );
+    }
 
     let trainable = |slot: &TensorSlot| !slot.untrainable && dtype(slot).is_float();
     let slots = || definition.tensors.iter();
@@ -81,8 +87,11 @@ struct Lowering {
     locals: FxHashMap<usize, (Expr, bool)>,
     /// The place that the current statement writes, after which its helpers are named.
     subject: String,
-    /// The array of the recurrence that is being lowered.
-    unfinished: Option<ArrayId>,
+    /// The current assignment, and those that follow it in its block.
+    remaining: &'static [Assignment],
+    unfinished: Vec<recurrence::Unfinished>,
+    /// The element type of each slot.
+    dtypes: Vec<Option<DType>>,
     /// The array of each reduction so far, and where its results are needed.
     folds: FxHashMap<Fold, (ArrayId, Expr)>,
     means: FxHashMap<Expr, Mean>,
@@ -109,7 +118,9 @@ impl Lowering {
             places: FxHashMap::default(),
             locals: FxHashMap::default(),
             subject: String::new(),
-            unfinished: None,
+            remaining: &[],
+            unfinished: Vec::new(),
+            dtypes: Vec::new(),
             folds: FxHashMap::default(),
             means: FxHashMap::default(),
             sums: FxHashMap::default(),
@@ -173,9 +184,8 @@ impl Lowering {
                 self.store_slot(Place::Slot(position), slot, array)?;
             }
         }
-        for assignment in forward {
-            self.assign(assignment, dtypes)?;
-        }
+        self.dtypes = dtypes.to_vec();
+        self.assign_all(forward, |_| true)?;
         for (position, slot) in outputs.clone() {
             let array = self.written(Place::Slot(position))?;
             self.formula.output(slot.name, dtypes[position].unwrap_or(DType::F32), array);
@@ -191,33 +201,31 @@ impl Lowering {
             self.store_slot(Place::Gradient(position), slot, gradient)?;
             self.formula.written.of_outputs.push(gradient);
         }
-        for assignment in backward {
-            if !matches!(assignment.place, Place::Gradient(slot) if arrays[slot].is_none()) {
-                self.assign(assignment, dtypes)?;
-            }
-        }
+        self.assign_all(
+            backward,
+            |place| !matches!(place, Place::Gradient(slot) if arrays[slot].is_none()),
+        )?;
         for (place, input) in (0..).map(Place::Gradient).zip(arrays) {
             if let Some(input) = input.filter(|_| self.places.contains_key(&place)) {
                 let gradient = self.undo_broadcast(self.written(place)?, input);
                 self.formula.written.of_inputs.push((input, gradient));
             }
         }
-        self.formula.written.statements = self.formula.statements.split_off(forward_length);
+        let forward: Vec<_> = self.formula.statements.drain(..forward_length).collect();
+        if let Some(cycle) = self.formula.first_loop().filter(|_| !self.is_for_print) {
+            return Err(self.error(self.formula.disorder(cycle)));
+        }
+        self.formula.written.statements = std::mem::replace(&mut self.formula.statements, forward);
         Ok(self.formula)
     }
 
-    fn assign(&mut self, assignment: &Assignment, dtypes: &[Option<DType>]) -> Result<()> {
-        let place = assignment.place;
-        self.subject = self.name_of(place);
-        let outer = self.empty_scope();
+    fn assign(&mut self, assignment: &Assignment) -> Result<()> {
+        let (place, outer) = (assignment.place, self.empty_scope());
         let (scope, origins) = self.bind(assignment.binders, &assignment.value, &outer)?;
-        if let Some(element) = assignment.recurrence {
-            return self.recurrence(assignment, element, dtypes, (scope, origins));
-        }
         if let Some(scatter) = &assignment.scatter {
-            return self.scatter(assignment, scatter, dtypes, scope);
+            return self.scatter(assignment, scatter, scope);
         }
-        let value = self.stored_value(assignment, dtypes, &scope)?;
+        let value = self.stored_value(assignment, &scope)?;
         let extents = scope.axes.iter().map(|axis| axis.extent).collect();
         let value = self.formula.exprs.guarded(scope.guard, value);
         let array = self.formula.define_or_reuse(&self.subject, scope.axes, value);
@@ -231,16 +239,11 @@ impl Lowering {
     }
 
     /// The right side of `assignment`, as its place holds it.
-    fn stored_value(
-        &mut self,
-        assignment: &Assignment,
-        dtypes: &[Option<DType>],
-        scope: &Scope,
-    ) -> Result<Expr> {
+    fn stored_value(&mut self, assignment: &Assignment, scope: &Scope) -> Result<Expr> {
         let (place, mut value) = (assignment.place, self.term(&assignment.value, scope)?);
         self.counts.extend(self.is_count(&assignment.value).then_some(place));
         if let Place::Slot(slot) | Place::Gradient(slot) = place
-            && let Some(dtype) = dtypes[slot]
+            && let Some(dtype) = self.dtypes[slot]
         {
             // 16-bit floats are rounded only when the finished output is stored.
             let dtype = if dtype.is_float() { DType::F32 } else { dtype };

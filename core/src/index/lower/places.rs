@@ -67,7 +67,7 @@ impl Lowering {
         subscripts: &[Subscript],
         scope: &Scope,
     ) -> Result<Expr> {
-        let Some(stored) = self.places.get(&place).cloned() else {
+        let Some(stored) = self.stored(place)? else {
             return Err(self
                 .error(format!("the body reads `{}`, which was not given", self.name_of(place))));
         };
@@ -85,7 +85,7 @@ impl Lowering {
         subscripts: &[Subscript],
         scope: &Scope,
     ) -> Result<Option<(Expr, Expr, bool)>> {
-        let Some(stored) = self.places.get(&place).cloned() else { return Ok(None) };
+        let Some(stored) = self.stored(place)? else { return Ok(None) };
         let indices = self.subscripts(subscripts, scope)?;
         let positions = self.positions(&stored, &indices);
         let exprs = &mut self.formula.exprs;

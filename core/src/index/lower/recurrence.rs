@@ -1,24 +1,75 @@
-//! Lowers an assignment that reads the place which it defines.
+//! Lowers the assignments whose places are read before they are finished: by themselves, or by earlier ones.
 
 use super::places::{Source, Stored};
 use super::{Lowering, Scope};
 use crate::base::{DType, Result};
-use crate::index::{Action, Expr, Statement};
+use crate::index::{Action, ArrayId, Expr, Statement};
 use crate::task::definition::ElementRule;
 use crate::task::syntax::{Assignment, Place};
 
+/// A place that has its array, but not yet its statement.
+pub(super) struct Unfinished {
+    place: Place,
+    array: ArrayId,
+    scope: Scope,
+}
+
 impl Lowering {
-    /// `element` is the type that the body gives the place, and `dtypes` has that of every slot.
-    pub(super) fn recurrence(
+    /// Lowers one block of a body.
+    pub(super) fn assign_all(
         &mut self,
-        assignment: &Assignment,
-        element: ElementRule,
-        dtypes: &[Option<DType>],
-        (scope, origins): (Scope, Vec<Expr>),
+        assignments: &'static [Assignment],
+        is_wanted: impl Fn(Place) -> bool,
     ) -> Result<()> {
-        let mut slots = self.definition.tensors.iter().zip(dtypes);
-        let dtype = match (assignment.place, element) {
-            (Place::Slot(slot) | Place::Gradient(slot), _) => dtypes[slot],
+        for (position, assignment) in
+            assignments.iter().enumerate().filter(|(_, it)| is_wanted(it.place))
+        {
+            self.remaining = &assignments[position..];
+            self.subject = self.name_of(assignment.place);
+            match assignment.recurrence {
+                Some(_) => self.recurrence(assignment)?,
+                None => self.assign(assignment)?,
+            }
+        }
+        // Reads are safe anywhere, so a check that needs the elements of a recurrence can come after it.
+        if assignments.iter().any(|it| it.recurrence.is_some()) {
+            self.formula.sort_statements();
+            if !self.is_for_print {
+                self.formula.weave_cycles();
+            }
+        }
+        Ok(())
+    }
+
+    /// What `place` holds, or will when its recurrence is finished. An absent slot holds nothing.
+    pub(super) fn stored(&mut self, place: Place) -> Result<Option<Stored>> {
+        let mut remaining = self.remaining.iter();
+        if !self.places.contains_key(&place)
+            && let Some(assignment) = remaining.find(|it| it.place == place)
+            && let Some(element) = assignment.recurrence
+        {
+            let outer = self.empty_scope();
+            let (scope, origins) = self.bind(assignment.binders, &assignment.value, &outer)?;
+            let extents: Vec<_> = scope.axes.iter().map(|axis| axis.extent).collect();
+            let array = self.formula.declare(
+                &self.name_of(place),
+                self.dtype_of(place, element),
+                extents.clone(),
+            );
+            self.places.insert(
+                place,
+                Stored { source: Source::Array(array), extents, origins, defined: scope.guard },
+            );
+            self.unfinished.push(Unfinished { place, array, scope });
+        }
+        Ok(self.places.get(&place).cloned())
+    }
+
+    /// `element` is the type that the body gives the place.
+    fn dtype_of(&self, place: Place, element: ElementRule) -> DType {
+        let mut slots = self.definition.tensors.iter().zip(&self.dtypes);
+        let dtype = match (place, element) {
+            (Place::Slot(slot) | Place::Gradient(slot), _) => self.dtypes[slot],
             (_, ElementRule::Float) => None,
             (_, ElementRule::Int) => Some(DType::I64),
             (_, ElementRule::Fixed(dtype)) => Some(dtype),
@@ -27,59 +78,30 @@ impl Lowering {
                 .map(|dtype| dtype.kind().dtype()),
         };
         // 16-bit floats are rounded only when the finished output is stored.
-        let dtype = dtype.filter(|dtype| !dtype.is_float()).unwrap_or(DType::F32);
-        let extents: Vec<_> = scope.axes.iter().map(|axis| axis.extent).collect();
-        let target = self.formula.declare(&self.subject, dtype, extents.clone());
-        let stored =
-            Stored { source: Source::Array(target), extents, origins, defined: scope.guard };
-        self.places.insert(assignment.place, stored);
+        dtype.filter(|dtype| !dtype.is_float()).unwrap_or(DType::F32)
+    }
 
-        let first = self.formula.statements.len();
-        self.unfinished = Some(target);
+    fn recurrence(&mut self, assignment: &Assignment) -> Result<()> {
+        self.stored(assignment.place)?;
+        let own = self.unfinished.iter().find(|it| it.place == assignment.place);
+        let Some((target, scope)) = own.map(|it| (it.array, it.scope.clone())) else {
+            return Err(self.error(format!("`{}` is defined twice", self.subject)));
+        };
         let value = self.term(&assignment.value, &scope)?;
-        self.unfinished = None;
+        self.unfinished.retain(|it| it.array != target);
         let exprs = &mut self.formula.exprs;
         let value = exprs.guarded(scope.guard, value);
-        let (guard, value) = (exprs.bool(true), exprs.convert(dtype, value));
-        let statement = Statement { target, axes: scope.axes, action: Action::Recur, guard, value };
-
-        // Reads are safe anywhere, so a check that needs the elements can come after them.
-        let reads_target = |helper: &mut Statement| helper.reads(exprs).contains(&target);
-        let after: Vec<_> = self.formula.statements.extract_if(first.., reads_target).collect();
-        if !after.iter().all(Statement::is_check) {
-            return Err(self.error(format!("a reduction reads `{}` as it is made", self.subject)));
-        }
-        self.check_steps(&statement)?;
-        self.formula.statements.push(statement);
-        self.formula.statements.extend(after);
+        let (guard, value) =
+            (exprs.bool(true), exprs.convert(self.formula.arrays[target].dtype, value));
+        let recurs = exprs.loads(&[value]).iter().any(|(array, _)| *array == target);
+        let action = if recurs { Action::Recur } else { Action::Define };
+        self.formula.statements.push(Statement { target, axes: scope.axes, action, guard, value });
         Ok(())
     }
 
-    /// A step may be an argument or an extent, whose value the macro could not see.
-    fn check_steps(&self, statement: &Statement) -> Result<()> {
-        let steps = self.formula.steps_of(statement);
-        let goes = |axis: usize, sign: i64| {
-            steps.iter().any(|steps| steps[axis].map(i64::signum) == Some(sign))
-        };
-        let problem = if self.is_for_print {
-            return Ok(());
-        } else if steps.iter().flatten().any(Option::is_none) {
-            "at a step that is not constant".to_owned()
-        } else if steps.iter().any(|steps| steps.iter().all(|&step| step == Some(0))) {
-            "at a step of 0, which is the element that it defines".to_owned()
-        } else if let Some(axis) = (0..statement.axes.len()).find(|&at| goes(at, 1) && goes(at, -1))
-        {
-            format!("in both directions along axis {axis}")
-        } else {
-            return Ok(());
-        };
-        Err(self.error(format!("`{}` reads itself {problem}", self.subject)))
-    }
-
-    /// Whether `expr` reads the recurrence that is being lowered.
+    /// Whether `expr` reads a place that is not finished.
     pub(super) fn reads_unfinished(&self, expr: Expr) -> bool {
-        self.unfinished.is_some_and(|target| {
-            self.formula.exprs.loads(&[expr]).iter().any(|(array, _)| *array == target)
-        })
+        let loads = || self.formula.exprs.loads(&[expr]);
+        self.unfinished.iter().any(|it| loads().iter().any(|(array, _)| *array == it.array))
     }
 }

@@ -11,7 +11,6 @@ impl Lowering {
         &mut self,
         assignment: &Assignment,
         scatter: &Scatter,
-        dtypes: &[Option<DType>],
         mut scope: Scope,
     ) -> Result<()> {
         let place = assignment.place;
@@ -30,7 +29,7 @@ impl Lowering {
                 if is_idle {
                     let axes = extents.iter().map(|&extent| Axis { name: "", extent }).collect();
                     let zero =
-                        self.formula.exprs.zero(dtypes[slot].map_or(Kind::Float, DType::kind));
+                        self.formula.exprs.zero(self.dtypes[slot].map_or(Kind::Float, DType::kind));
                     let zeros = self.formula.define(&self.subject, axes, zero);
                     self.store(place, Source::Array(zeros), extents);
                     return Ok(());
@@ -41,7 +40,7 @@ impl Lowering {
             _ => return Err(self.error(format!("`{}` has nothing to start from", self.subject))),
         };
         scope.guard = self.formula.exprs.and(scope.guard, condition);
-        let value = self.stored_value(assignment, dtypes, &scope)?;
+        let value = self.stored_value(assignment, &scope)?;
         let indices = self.subscripts(scatter.subscripts, &scope)?;
         let indices = self.positions(&stored, &indices);
         self.check_inside(place, &stored, &indices, &scope)?;

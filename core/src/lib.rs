@@ -43,11 +43,12 @@ pub use base::{DType, Device, Element, Error, Result};
 pub use half::{bf16, f16};
 pub use runtime::{Compilations, compilations};
 pub use task::operator::{Compose, Operator};
+pub use tensor::pullback::{Pullback, vjp};
 pub use tensor::{
     Grads, Loss, Mode, Module, Param, State, Tensor, Variables, Visitor, arithmetic, eval,
     mixed_precision, seed, value_and_grad,
 };
-pub use tensor::{Start, Tensors, checkpoint, repeat, scan};
+pub use tensor::{Start, Tensors, checkpoint, einsum, repeat, scan};
 
 /// Operators whose tasks are written by hand: the traits to implement, and the fields of accessors.
 pub mod native {

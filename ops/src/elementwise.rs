@@ -180,6 +180,70 @@ pub struct Greater {
     y: Tensor,
 }
 
+/// Whether `a` differs from `b`, with broadcasting.
+#[op_task(forward { y[..] = a[..] != b[..]; })]
+pub struct NotEqual {
+    #[input([..], any, broadcast)]
+    a: Tensor,
+    #[input([..], any, broadcast)]
+    b: Tensor,
+    #[output([..], bool)]
+    y: Tensor,
+}
+
+/// Whether `a` is at most `b`, with broadcasting.
+#[op_task(forward { y[..] = a[..] <= b[..]; })]
+pub struct LessEqual {
+    #[input([..], any, broadcast)]
+    a: Tensor,
+    #[input([..], any, broadcast)]
+    b: Tensor,
+    #[output([..], bool)]
+    y: Tensor,
+}
+
+/// Whether `a` is at least `b`, with broadcasting.
+#[op_task(forward { y[..] = a[..] >= b[..]; })]
+pub struct GreaterEqual {
+    #[input([..], any, broadcast)]
+    a: Tensor,
+    #[input([..], any, broadcast)]
+    b: Tensor,
+    #[output([..], bool)]
+    y: Tensor,
+}
+
+/// Whether both `a` and `b` hold, with broadcasting.
+#[op_task(forward { y[..] = a[..] && b[..]; })]
+pub struct LogicalAnd {
+    #[input([..], bool, broadcast)]
+    a: Tensor,
+    #[input([..], bool, broadcast)]
+    b: Tensor,
+    #[output([..], bool)]
+    y: Tensor,
+}
+
+/// Whether `a` or `b` holds, with broadcasting.
+#[op_task(forward { y[..] = a[..] || b[..]; })]
+pub struct LogicalOr {
+    #[input([..], bool, broadcast)]
+    a: Tensor,
+    #[input([..], bool, broadcast)]
+    b: Tensor,
+    #[output([..], bool)]
+    y: Tensor,
+}
+
+/// Whether each element is false.
+#[op_task(forward { y[..] = !x[..]; })]
+pub struct LogicalNot {
+    #[input([..], bool)]
+    x: Tensor,
+    #[output([..], bool)]
+    y: Tensor,
+}
+
 /// Takes `a` where `cond` holds and `b` elsewhere, with broadcasting.
 #[op_task(forward { y[..] = if cond[..] { a[..] } else { b[..] }; })]
 pub struct Where {

@@ -28,8 +28,9 @@ pub use activation::{Elu, Gelu, LeakyRelu, Relu, Sigmoid, Silu, Softplus, SwiGlu
 pub use attention::{Attention, Rope};
 pub use convolution::{AvgPool2d, Conv2d, MaxPool2d};
 pub use elementwise::{
-    Abs, Clamp, Cos, Equal, Erf, Exp, Greater, Less, Log, Maximum, Minimum, Pow, PowScalar, Rsqrt,
-    Sin, Sqrt, Tanh, Where,
+    Abs, Clamp, Cos, Equal, Erf, Exp, Greater, GreaterEqual, Less, LessEqual, Log, LogicalAnd,
+    LogicalNot, LogicalOr, Maximum, Minimum, NotEqual, Pow, PowScalar, Rsqrt, Sin, Sqrt, Tanh,
+    Where,
 };
 pub use indexing::{Aggregate, Embedding, Gather, IndexSelect, ScatterAdd};
 pub use linear::{Linear, Matmul};

@@ -148,6 +148,18 @@ methods! {
     fn less(other: &Tensor) = Less::new(x, other);
     /// Where this is greater than `other`: [`Greater`].
     fn greater(other: &Tensor) = Greater::new(x, other);
+    /// Where this differs from `other`: [`NotEqual`].
+    fn not_equal(other: &Tensor) = NotEqual::new(x, other);
+    /// Where this is at most `other`: [`LessEqual`].
+    fn less_equal(other: &Tensor) = LessEqual::new(x, other);
+    /// Where this is at least `other`: [`GreaterEqual`].
+    fn greater_equal(other: &Tensor) = GreaterEqual::new(x, other);
+    /// Where both this and `other` are true: [`LogicalAnd`].
+    fn logical_and(other: &Tensor) = LogicalAnd::new(x, other);
+    /// Where this or `other` is true: [`LogicalOr`].
+    fn logical_or(other: &Tensor) = LogicalOr::new(x, other);
+    /// Where this is false: [`LogicalNot`].
+    fn logical_not() = LogicalNot::new(x);
     /// Takes `a` where this is true, and `b` elsewhere: [`Where`].
     fn if_else(a: &Tensor, b: &Tensor) = Where::new(x, a, b);
 
@@ -190,6 +202,8 @@ methods! {
     /// [`LogSoftmax`] along `axis`.
     fn log_softmax(axis: i64) = LogSoftmax::new(x).axis(axis);
 
+    /// The same elements under a shape in which one extent may be -1, for whatever is left over: [`Reshape`].
+    fn view(shape: &[i64]) = Reshape::new(x, shape);
     /// Merges the axes from `start` on: [`Flatten`].
     fn flatten(start: i64) = Flatten::new(x).start(start);
     /// Adds an axis of extent 1: [`Unsqueeze`].

@@ -2,11 +2,13 @@
 
 mod caches;
 mod checkpoints;
+mod einsum;
 mod files;
 mod layers;
 mod manual;
 mod optimizers;
 mod printing;
+mod pullbacks;
 mod states;
 mod tensors;
 

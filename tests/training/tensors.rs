@@ -130,3 +130,28 @@ fn batches_that_are_skipped_are_not_computed() -> Result<()> {
     assert!(seen.records().operators.len() <= 2 * one.records().operators.len());
     Ok(())
 }
+
+#[test]
+fn a_sign_takes_a_result_on_either_side() -> Result<()> {
+    Device::Reference.scope(|| {
+        let (a, b) = (Tensor::new([6f32, 8.0])?, Tensor::new([2f32, 4.0])?);
+        assert_is((&a * &b - &a) / b.clone(), "f32[2]", &[3.0, 6.0]);
+        assert_is(&a - a.clone() / b.abs(), "f32[2]", &[3.0, 6.0]);
+        assert_error(a.reshape(&[3]) + &b, "[3] needs 3");
+        Ok(())
+    })
+}
+
+#[test]
+fn comparisons_logic_and_an_inferred_extent() -> Result<()> {
+    Device::Reference.scope(|| {
+        let (x, two) = (Tensor::new([1.0, 2.0, 3.0, f32::NAN])?, Tensor::full(&[], 2f32)?);
+        let (low, high) = (x.less_equal(&two)?, x.greater_equal(&two)?);
+        assert_is(x.not_equal(&two), "bool[4]", &[1.0, 0.0, 1.0, 1.0]);
+        assert_is(low.logical_and(&high), "bool[4]", &[0.0, 1.0, 0.0, 0.0]);
+        assert_is(low.logical_or(&high), "bool[4]", &[1.0, 1.0, 1.0, 0.0]);
+        assert_is(low.logical_not()?.view(&[-1, 2]), "bool[2, 2]", &[0.0, 0.0, 1.0, 1.0]);
+        assert_error(x.view(&[3, -1]), "decide no -1");
+        Ok(())
+    })
+}

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::shares::{self, Window};
 use super::tape::{Entry, Port};
-use super::{Application, Origin, Stray, Tape, Value, Watch};
+use super::{Application, Origin, Recording, Stray, Tape, Value, Watch};
 use crate::base::{NoFork, Result};
 use crate::index::{GradientRequest, Operand, Primitive};
 
@@ -27,10 +27,10 @@ pub fn gradients(
     origin: Origin,
 ) -> Result<Gradients> {
     let tape = Tape::new(watch, seeds.iter().map(|(result, _)| result));
-    Ok(tape.sweep(seeds.iter().map(|(_, gradient)| gradient), None, origin)?.0)
+    Ok(tape.recording.sweep(seeds.iter().map(|(_, gradient)| gradient), None, origin)?.0)
 }
 
-impl Tape<'_> {
+impl Recording {
     /// The gradients of the variables, given those of the results, and a stray that one has reached. They
     /// are then not whole. With `rescale`, all that are given have been scaled.
     pub fn sweep<'s>(
@@ -59,7 +59,7 @@ impl Tape<'_> {
                 first_stray = Some(first_stray.unwrap_or(port).min(port));
             }
         }
-        let gradients = (0..self.watch.variables().len()).map(|port| sweep.total(port, origin));
+        let gradients = (0..self.variable_count).map(|port| sweep.total(port, origin));
         Ok((gradients.collect::<Result<_>>()?, first_stray.map(|port| self.strays[&port])))
     }
 }

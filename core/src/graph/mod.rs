@@ -44,6 +44,6 @@ pub use report::Reported;
 pub use signature::{OPEN, Relation, Window};
 pub use snapshot::Snapshot;
 pub use spread::{Batch, Layout, OwnRows, Spread};
-pub use tape::{Stray, Tape};
+pub use tape::{Recording, Stray, Tape};
 pub use value::{Application, Arguments, Origin, Status, Value};
 pub use watch::Watch;

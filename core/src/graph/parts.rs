@@ -72,14 +72,14 @@ impl Tape<'_> {
     }
 
     pub fn communicates(&self) -> bool {
-        self.entries.iter().any(|entry| entry.application.operation.communicates())
+        self.recording.entries.iter().any(|entry| entry.application.operation.communicates())
     }
 
     /// How each variable reaches the loss.
     pub fn uses(&self) -> Vec<Uses> {
-        let mut uses = vec![Uses::default(); self.port_count];
-        self.roots.iter().flatten().for_each(|&root| uses[root].is_whole = true);
-        for entry in self.entries.iter().rev() {
+        let mut uses = vec![Uses::default(); self.recording.port_count];
+        self.recording.roots.iter().flatten().for_each(|&root| uses[root].is_whole = true);
+        for entry in self.recording.entries.iter().rev() {
             let (operation, origin) = (&entry.application.operation, entry.application.origin);
             let results = &uses[entry.first_result..][..operation.results.len()];
             for (port, found) in entry.operands.iter().zip(of_operands(operation, origin, results))
@@ -94,9 +94,9 @@ impl Tape<'_> {
     /// differs between the ranks; and where. A part that starts as a constant, such as a bias, does not.
     pub fn first_of_whole_work(&self, constant: &[usize]) -> Option<(usize, Origin)> {
         // For each port, the constant variable that alone is behind it, and whether data is too.
-        let mut behind = vec![None; self.port_count];
+        let mut behind = vec![None; self.recording.port_count];
         constant.iter().for_each(|&variable| behind[variable] = Some((variable, false)));
-        for entry in &self.entries {
+        for entry in &self.recording.entries {
             let (application, mut found) = (&entry.application, None::<(usize, bool)>);
             let (mut differs, mut has_data) = (application.operation.parallel.is_some(), false);
             for (operand, port) in application.operands.iter().zip(&entry.operands) {

@@ -34,18 +34,24 @@ pub struct Stray {
     pub used: Option<Site>,
 }
 
-pub struct Tape<'a> {
-    pub(super) watch: &'a Watch,
+/// What a backward needs. It may outlive its gradient call.
+pub struct Recording {
     /// Producers come first.
     pub(super) entries: Vec<Entry>,
     /// The port of each result that was asked for.
     pub(super) roots: SmallVec<[Option<Port>; 1]>,
-    /// By address: the port of each variable, and the first of each application that has been seen. A
-    /// result is known by its application, since it may have been made anew.
-    ports: FxHashMap<usize, Option<Port>>,
+    pub(super) variable_count: usize,
     pub(super) port_count: usize,
     /// The ports that no gradient may reach.
     pub(super) strays: FxHashMap<Port, Stray>,
+}
+
+pub struct Tape<'a> {
+    pub(super) watch: &'a Watch,
+    /// By address: the port of each variable, and the first of each application that has been seen. A
+    /// result is known by its application, since it may have been made anew.
+    ports: FxHashMap<usize, Option<Port>>,
+    pub recording: Recording,
 }
 
 /// An application that is not on the tape yet, and the result that was asked for.
@@ -66,10 +72,13 @@ impl<'a> Tape<'a> {
         }
         let (entries, roots, strays) =
             (Vec::with_capacity(2 * port_count), SmallVec::new(), FxHashMap::default());
-        let mut tape = Self { watch, entries, roots, ports, port_count, strays };
+        let recording =
+            Recording { entries, roots, variable_count: port_count, port_count, strays };
+        let mut tape = Self { watch, ports, recording };
         let results = SmallVec::<[_; 1]>::from_iter(results);
-        tape.roots = results.into_iter().rev().map(|result| tape.record(result)).collect();
-        tape.roots.reverse();
+        tape.recording.roots =
+            results.into_iter().rev().map(|result| tape.record(result)).collect();
+        tape.recording.roots.reverse();
         tape
     }
 
@@ -77,12 +86,17 @@ impl<'a> Tape<'a> {
     pub fn passes_through(&self, dtype: DType) -> bool {
         let gives = |operation: &Operation| operation.results.iter().any(|ty| ty.dtype == dtype);
         self.watch.variables().iter().any(|variable| variable.ty.dtype == dtype)
-            || self.entries.iter().any(|entry| entry.application.operation.is_or_runs(&gives))
+            || self
+                .recording
+                .entries
+                .iter()
+                .any(|entry| entry.application.operation.is_or_runs(&gives))
     }
 
     /// The most elements that any gradient on it of this type has.
     pub fn most_elements(&self, dtype: DType) -> usize {
-        let results = self.entries.iter().flat_map(|entry| &entry.application.operation.results);
+        let results =
+            self.recording.entries.iter().flat_map(|entry| &entry.application.operation.results);
         results.filter(|ty| ty.dtype == dtype).map(|ty| ty.elements()).max().unwrap_or(0)
     }
 
@@ -93,9 +107,9 @@ impl<'a> Tape<'a> {
     }
 
     fn add_stray(&mut self, stray: Stray) -> Port {
-        self.strays.insert(self.port_count, stray);
-        self.port_count += 1;
-        self.port_count - 1
+        self.recording.strays.insert(self.recording.port_count, stray);
+        self.recording.port_count += 1;
+        self.recording.port_count - 1
     }
 
     /// The port of `value`, if a gradient can pass from it to a variable.
@@ -140,7 +154,7 @@ impl<'a> Tape<'a> {
     }
 
     fn result_port(&self, first: Option<Port>, result: usize, is_watched: bool) -> Option<Port> {
-        Some(first? + result).filter(|port| is_watched || self.strays.contains_key(port))
+        Some(first? + result).filter(|port| is_watched || self.recording.strays.contains_key(port))
     }
 
     /// Adds everything on a path from the variables to `root`, without recursion.
@@ -172,28 +186,36 @@ impl<'a> Tape<'a> {
     /// Adds an application whose operands have these ports, and gives that of its result.
     fn finish(&mut self, unseen: Unseen, operands: &[Option<Port>]) -> Option<Port> {
         let Unseen { application, result, is_watched, predates_call } = unseen;
-        let (first_result, site) = (self.port_count, Some(application.origin.site));
+        let (first_result, site) = (self.recording.port_count, Some(application.origin.site));
         let first = operands.iter().any(Option::is_some).then_some(first_result);
         self.ports.insert(address(&application), first);
         first?;
-        self.port_count += application.operation.results.len();
+        self.recording.port_count += application.operation.results.len();
         if is_watched {
             for port in operands.iter().flatten() {
-                self.strays.get_mut(port).into_iter().for_each(|it| it.used = it.used.or(site));
+                self.recording
+                    .strays
+                    .get_mut(port)
+                    .into_iter()
+                    .for_each(|it| it.used = it.used.or(site));
             }
-            self.entries.push(Entry { application, operands: operands.into(), first_result });
+            self.recording.entries.push(Entry {
+                application,
+                operands: operands.into(),
+                first_result,
+            });
             return Some(first_result + result);
         }
-        for port in first_result..self.port_count {
+        for port in first_result..self.recording.port_count {
             let behind =
                 operands.iter().zip(application.operation.operands_behind(port - first_result));
             let mut behind = behind.filter_map(|(port, &is_behind)| port.filter(|_| is_behind));
-            if let Some(&stray) = behind.find_map(|port| self.strays.get(&port)) {
+            if let Some(&stray) = behind.find_map(|port| self.recording.strays.get(&port)) {
                 let stray = match predates_call {
                     true => Stray { made: site, ..stray },
                     false => Stray { used: stray.used.or(site), ..stray },
                 };
-                self.strays.insert(port, stray);
+                self.recording.strays.insert(port, stray);
             }
         }
         self.result_port(first, result, false)

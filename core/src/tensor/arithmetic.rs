@@ -1,4 +1,4 @@
-//! The operators behind `+`, `-`, `*` and `/` on tensors. Each returns a `Result`.
+//! The operators behind `+`, `-`, `*` and `/` on tensors. Each returns a `Result`, and may take one beside a tensor.
 
 use optask_macros::op_task;
 
@@ -120,6 +120,29 @@ macro_rules! implement {
     )*};
 }
 
+/// Implements it for a tensor and a `Result`, on either side. Rust allows none between two `Result`s, or with a number.
+macro_rules! beside_result {
+    ($operator:ident, $method:ident, $tensor:ty) => {
+        impl std::ops::$operator<Result<Tensor>> for $tensor {
+            type Output = Result<Tensor>;
+
+            #[track_caller]
+            fn $method(self, other: Result<Tensor>) -> Result<Tensor> {
+                std::ops::$operator::$method(self, other?)
+            }
+        }
+
+        impl std::ops::$operator<$tensor> for Result<Tensor> {
+            type Output = Self;
+
+            #[track_caller]
+            fn $method(self, other: $tensor) -> Self {
+                std::ops::$operator::$method(self?, other)
+            }
+        }
+    };
+}
+
 /// Implements it between tensors, for a tensor and a number, and for a number and a tensor.
 macro_rules! arithmetic {
     ($operator:ident, $method:ident, |$x:ident, $number:ident| $after:expr, $before:expr) => {
@@ -129,6 +152,8 @@ macro_rules! arithmetic {
             [Tensor, Tensor; Tensor, &Tensor; &Tensor, Tensor; &Tensor, &Tensor],
             |a, b| $operator::new(a, b).apply()
         );
+        beside_result!($operator, $method, Tensor);
+        beside_result!($operator, $method, &Tensor);
         implement!($operator, $method, [Tensor, f32; &Tensor, f32], |$x, $number| {
             expect_floats($x, *$number)?;
             $after.apply()

@@ -9,7 +9,7 @@ use super::module::trained_parts;
 use super::split_model::checked_parts;
 use super::state::{Deferral, proposals};
 use super::tensors::flatten;
-use super::{Grads, LossScale, Module, SplitBatch, Tensor, Tensors};
+use super::{Grads, LossScale, Module, Param, SplitBatch, State, Tensor, Tensors};
 use crate::base::{DType, Error, Result, Scalar};
 use crate::graph::{Origin, Rescale, Stray, Tape, Value, Watch, gradients};
 use crate::index::Primitive;
@@ -41,6 +41,36 @@ pub trait Variables {
         loss: impl FnOnce(&Self) -> Result<L>,
         origin: Origin,
     ) -> Result<(L, Self::Gradient)>;
+
+    #[doc(hidden)]
+    fn watched<T>(
+        &self,
+        function: impl FnOnce(&Self) -> Result<T>,
+        origin: Origin,
+    ) -> Result<(T, Watched<Self::Gradient>)>;
+}
+
+/// Puts the gradients of some variables together.
+type Assemble<G> = Box<dyn Fn(Vec<Tensor>) -> Result<G> + Send + Sync>;
+
+/// The variables of a gradient call whose closure has run.
+#[doc(hidden)]
+pub struct Watched<G> {
+    pub(super) watch: Watch,
+    /// What messages call each.
+    pub(super) names: Vec<String>,
+    pub(super) assemble: Assemble<G>,
+}
+
+impl<G: 'static> Watched<G> {
+    fn map<H: 'static>(self, convert: fn(G) -> H) -> Watched<H> {
+        let Self { watch, names, assemble } = self;
+        Watched {
+            watch,
+            names,
+            assemble: Box::new(move |gradients| assemble(gradients).map(convert)),
+        }
+    }
 }
 
 /// What the closure of [`value_and_grad`] returns: the loss, and perhaps more tensors after it.
@@ -106,8 +136,11 @@ impl<'a> Backward<'a> {
             false => Value::filled(ty, scale, loss.device(), *origin)?,
         };
         let rescale: Rescale<'_> = &|gradient, power| shifted(gradient, power * exponent);
-        let (gradients, stray) =
-            tape.sweep([&seed].into_iter(), (exponent != 0).then_some(rescale), *origin)?;
+        let (gradients, stray) = tape.recording.sweep(
+            [&seed].into_iter(),
+            (exponent != 0).then_some(rescale),
+            *origin,
+        )?;
         if let Some(stray) = stray {
             return Err(error(ambiguous(stray, &name(stray.variable))));
         }
@@ -148,7 +181,7 @@ impl<'a> Backward<'a> {
     }
 }
 
-fn ambiguous(Stray { made, read, used, .. }: Stray, parameter: &str) -> String {
+pub(super) fn ambiguous(Stray { made, read, used, .. }: Stray, parameter: &str) -> String {
     let what = match (made, read) {
         (Some(made), _) => {
             format!("a tensor that was made from {parameter} before this call, at {made}")
@@ -176,12 +209,11 @@ pub fn differentiate_module<M: Module + ?Sized, L: Loss>(
     of_module(module, loss, Some(combine), origin("value_and_grad"))
 }
 
-fn of_module<M: Module + ?Sized, L: Loss>(
+/// The parameters that train, of which there must be some, and the states.
+fn parts_to_train<M: Module + ?Sized>(
     module: &M,
-    loss: impl FnOnce(&M) -> Result<L>,
-    combine: Option<Combine<'_>>,
     origin: Origin,
-) -> Result<(L, Grads)> {
+) -> Result<(Vec<Param>, Vec<State>)> {
     let (params, states) = trained_parts(module);
     if params.is_empty() {
         let message = match module.parameters().is_empty() {
@@ -193,6 +225,23 @@ fn of_module<M: Module + ?Sized, L: Loss>(
         };
         return Err(Error::invalid_at(origin.operator, message, origin.site));
     }
+    Ok((params, states))
+}
+
+fn name_of(param: &Param, paths: &[(String, Param)]) -> String {
+    match paths.iter().find(|(_, own)| own == param).map_or("", |(path, _)| path) {
+        "" => "the parameter".to_owned(),
+        path => format!("the parameter `{path}`"),
+    }
+}
+
+fn of_module<M: Module + ?Sized, L: Loss>(
+    module: &M,
+    loss: impl FnOnce(&M) -> Result<L>,
+    combine: Option<Combine<'_>>,
+    origin: Origin,
+) -> Result<(L, Grads)> {
+    let (params, states) = parts_to_train(module, origin)?;
     before_differentiating();
     let deferral = Deferral::begin(&states)?;
     let (mut watch, mut start) = (Watch::new(Vec::with_capacity(params.len())), None);
@@ -201,13 +250,7 @@ fn of_module<M: Module + ?Sized, L: Loss>(
     }
     let result = loss(module)?;
     let alongside = result.tensors();
-    let name = |position: usize| {
-        let path = module.parameters().into_iter().find(|(_, param)| *param == params[position]);
-        match path.map(|(path, _)| path).unwrap_or_default().as_str() {
-            "" => "the parameter".to_owned(),
-            path => format!("the parameter `{path}`"),
-        }
-    };
+    let name = |position: usize| name_of(&params[position], &module.parameters());
     let mut backward = Backward::new(&watch, &alongside[0], origin, &name)?;
     // Where ranks split the batch, each has the whole model.
     if combine.is_none() {
@@ -242,6 +285,29 @@ impl<M: Module + ?Sized> Variables for M {
     ) -> Result<(L, Grads)> {
         of_module(self, loss, None, origin)
     }
+
+    fn watched<T>(
+        &self,
+        function: impl FnOnce(&Self) -> Result<T>,
+        origin: Origin,
+    ) -> Result<(T, Watched<Grads>)> {
+        let (params, states) = parts_to_train(self, origin)?;
+        before_differentiating();
+        let (deferral, mut watch) = (Deferral::begin(&states)?, Watch::new(Vec::new()));
+        for param in &params {
+            param.add_to(&mut watch, origin)?;
+        }
+        let result = function(self)?;
+        deferral.succeed();
+        let paths = self.parameters();
+        let names = params.iter().map(|param| name_of(param, &paths)).collect();
+        let assemble = move |gradients: Vec<Tensor>| {
+            let entries =
+                params.iter().zip(gradients).map(|(param, it)| ((param.clone(), it.dtype()), it));
+            Ok(Grads::new(entries, None, Vec::new())?.with_states(states.clone()))
+        };
+        Ok((result, Watched { watch, names, assemble: Box::new(assemble) }))
+    }
 }
 
 /// Gives each tensor a fresh identity, so that other uses of it, and its twin in the same list, are
@@ -275,15 +341,8 @@ impl Variables for Vec<Tensor> {
         loss: impl FnOnce(&Self) -> Result<L>,
         origin: Origin,
     ) -> Result<(L, Self)> {
-        if let Some(tensor) = self.iter().find(|tensor| !tensor.dtype().is_float()) {
-            let message =
-                format!("only floats have gradients, and a variable holds {}", tensor.dtype());
-            return Err(Error::invalid_at(origin.operator, message, origin.site));
-        }
-        before_differentiating();
-        let (watch, aliases) = watch_aliases(self, origin)?;
-        let result = loss(&aliases)?;
-        let (alongside, name) = (result.tensors(), |position| format!("variable {position}"));
+        let (result, Watched { watch, names, .. }) = self.watched(loss, origin)?;
+        let (alongside, name) = (result.tensors(), |position: usize| names[position].clone());
         let mut backward = Backward::new(&watch, &alongside[0], origin, &name)?;
         backward.across_ranks(&|_| false)?;
         if !needs_scale(self, &backward.tape) {
@@ -292,6 +351,22 @@ impl Variables for Vec<Tensor> {
         let (wide, _) = backward.scaled(LossScale::default(), &alongside, &mut |_| Ok(()))?;
         let gradients = wide.iter().zip(self).map(|(wide, variable)| wide.cast(variable.dtype()));
         Ok((result, gradients.collect::<Result<_>>()?))
+    }
+
+    fn watched<T>(
+        &self,
+        function: impl FnOnce(&Self) -> Result<T>,
+        origin: Origin,
+    ) -> Result<(T, Watched<Self>)> {
+        if let Some(tensor) = self.iter().find(|tensor| !tensor.dtype().is_float()) {
+            let message =
+                format!("only floats have gradients, and a variable holds {}", tensor.dtype());
+            return Err(Error::invalid_at(origin.operator, message, origin.site));
+        }
+        before_differentiating();
+        let (watch, aliases) = watch_aliases(self, origin)?;
+        let names = (0..self.len()).map(|position| format!("variable {position}")).collect();
+        Ok((function(&aliases)?, Watched { watch, names, assemble: Box::new(Ok) }))
     }
 }
 
@@ -303,11 +378,24 @@ impl<const N: usize> Variables for [Tensor; N] {
         loss: impl FnOnce(&Self) -> Result<L>,
         origin: Origin,
     ) -> Result<(L, Self)> {
-        let array = |tensors: &[Tensor]| std::array::from_fn(|position| tensors[position].clone());
         let (result, gradients) =
             self.to_vec().differentiate(|tensors| loss(&array(tensors)), origin)?;
         Ok((result, array(&gradients)))
     }
+
+    fn watched<T>(
+        &self,
+        function: impl FnOnce(&Self) -> Result<T>,
+        origin: Origin,
+    ) -> Result<(T, Watched<Self>)> {
+        let (result, watched) =
+            self.to_vec().watched(|tensors| function(&array(tensors)), origin)?;
+        Ok((result, watched.map(|gradients| array(&gradients))))
+    }
+}
+
+fn array<const N: usize>(tensors: &[Tensor]) -> [Tensor; N] {
+    std::array::from_fn(|position| tensors[position].clone())
 }
 
 impl Variables for Tensor {
@@ -320,6 +408,15 @@ impl Variables for Tensor {
     ) -> Result<(L, Self)> {
         let (result, [gradient]) = [self.clone()].differentiate(|[tensor]| loss(tensor), origin)?;
         Ok((result, gradient))
+    }
+
+    fn watched<T>(
+        &self,
+        function: impl FnOnce(&Self) -> Result<T>,
+        origin: Origin,
+    ) -> Result<(T, Watched<Self>)> {
+        let (result, watched) = [self.clone()].watched(|[tensor]| function(tensor), origin)?;
+        Ok((result, watched.map(|[gradient]| gradient)))
     }
 }
 

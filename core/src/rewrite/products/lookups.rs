@@ -95,7 +95,7 @@ fn best(
 ) -> Option<(Lookup, VarSet)> {
     let scattered = match &statement.action {
         Action::Reduce(ReduceOp::Sum) => None,
-        Action::Scatter { indices, .. } if may_scatter => Some(indices.clone()),
+        Action::Scatter { op: ReduceOp::Sum, indices, .. } if may_scatter => Some(indices.clone()),
         _ => return None,
     };
     let exprs = &formula.exprs;
@@ -305,7 +305,9 @@ impl Lookup {
         let (axes, roots) = formula.over_only(&statement.axes, self.left(folded).iter(), &roots);
         let (target, mut guard, mut value) = (statement.target, roots[0], roots[1]);
         let action = match statement.action {
-            Action::Scatter { base, .. } => Action::Scatter { base, indices: roots[2..].into() },
+            Action::Scatter { op, base, .. } => {
+                Action::Scatter { op, base, indices: roots[2..].into() }
+            }
             _ if axes.len() > formula.rank(target) => statement.action.clone(),
             _ => {
                 (guard, value) = (formula.exprs.bool(true), formula.exprs.guarded(guard, value));

@@ -200,7 +200,7 @@ impl<'a> Store<'a> {
         let name = format!("{}.totals", formula.arrays[piece.statement.target].name);
         let extents = kept.iter().map(|&at| piece.axis(at).extent).collect();
         let target = formula.declare(&name, DType::F32, extents);
-        let action = Action::Scatter { base: None, indices: roots[2..].into() };
+        let action = Action::Scatter { op: ReduceOp::Sum, base: None, indices: roots[2..].into() };
         let (guard, value) = (roots[0], roots[1]);
         formula.statements.push(Statement { target, axes, action, guard, value });
         self.remember(formula, piece, target, kept)

@@ -103,7 +103,7 @@ fn the_gradient_of_a_masked_minimum_stores_no_pairs() {
     }
     const POINTS: usize = 600;
     let inputs = [tensor(&[POINTS, 3], 0), integers((0..POINTS).map(|n| n / 13))];
-    let (_, seen) = capture(|| optask::eval(&both_ways(&inputs, &nearest)?)).unwrap();
+    let (_, seen) = capture(|| optask::eval(&both_ways(&inputs, nearest)?)).unwrap();
     assert!(seen.peak_bytes() < POINTS * POINTS, "{} bytes", seen.peak_bytes());
 }
 

@@ -64,8 +64,10 @@ fn and_their_second_derivatives() {
     let expected = |trip, x: &[Tensor]| both_ways(x, |x| unrolled(trip, &by_mask, x));
     agree(&[&[5, 2], &[5, 2]], |x| twice(STEP, x), |x| expected(STEP, x));
     for trip in [SOLVE, PIVOT] {
-        let on_reference =
-            || Ok(agree(&[&[5, 2], &[5, 2]], |x| twice(trip, x), |x| expected(trip, x)));
+        let on_reference = || {
+            agree(&[&[5, 2], &[5, 2]], |x| twice(trip, x), |x| expected(trip, x));
+            Ok(())
+        };
         Device::Reference.scope(on_reference).unwrap();
     }
 }

@@ -26,9 +26,8 @@ pub fn take(exprs: &mut Exprs, nest: &mut Nest, vector: usize) -> Vec<Skip> {
         let is_on_integers =
             exprs.node(test).children().iter().all(|&it| exprs.kind(it) == Kind::Int);
         let vars = exprs.vars(test);
-        if vars.contains(vector)
-            || !wide.contains(&test) && !(is_on_integers && exprs.reads_memory(test))
-        {
+        let pays = wide.contains(&test) || is_on_integers && exprs.reads_memory(test);
+        if vars.contains(vector) || !pays {
             continue;
         }
         let loops = nest.loops.iter().filter(|range| range.position != vector);

@@ -39,7 +39,7 @@ impl Scope<'_, '_> {
         let mut layout =
             Layout { region, maker, inputs, outputs, carries, slices, copies_in, copies_out };
         layout.add_slices(self.builder);
-        let (mut thunks, spent) = (Vec::new(), SpentBases::of(&body.fused));
+        let (mut thunks, spent) = (Vec::new(), SpentBases::of(body.fused));
         for (output, how) in region.yields.iter().enumerate() {
             let Yield::Carry(leaf) = *how else { continue };
             // A cache that is carried is then copied once, and not on every trip.

@@ -97,7 +97,7 @@ impl<'a, 'p> Scope<'a, 'p> {
 
     /// Starts a chain of updates in the output where it ends, so that nothing is copied on the way.
     fn build_outputs_in_place(&mut self) {
-        let spent = SpentBases::of(&self.unit.fused);
+        let spent = SpentBases::of(self.unit.fused);
         for &output in &self.formula.outputs {
             for base in spent.before(output) {
                 self.locations[base] = self.locations[base].or(self.locations[output]);

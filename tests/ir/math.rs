@@ -114,7 +114,8 @@ fn powers_and_angles(machine: Machine) {
     let inputs = vec![Buffer::floats(x), Buffer::floats(y)];
     let ops = [BinaryOp::Pow, BinaryOp::Atan2];
     let case = |op: BinaryOp| {
-        elementwise(machine, op.name(), DType::F32, inputs.clone(), |b, x| b.binary(op, x[0], x[1]))
+        let name = format!("{}_of_pairs", op.name());
+        elementwise(machine, &name, DType::F32, inputs.clone(), |b, x| b.binary(op, x[0], x[1]))
     };
     for (op, buffers) in ops.into_iter().zip(machine.run(&ops.map(case))) {
         let exact = |i: usize| op.apply(inputs[0].values[i], inputs[1].values[i]);

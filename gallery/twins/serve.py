@@ -16,6 +16,8 @@ from torch import Tensor
 from torch.profiler import ProfilerActivity, profile
 
 TURN_SECONDS = 0.15
+# Its heap grows over the first few, and fresh pages are slow.
+WARM_UP_STEPS = 4
 
 
 def read(path: str) -> list[Tensor]:
@@ -37,6 +39,8 @@ class Entry:
         for _, change in sorted(changes):
             held += change
             self.peak_bytes = max(self.peak_bytes, held)
+        for _ in range(WARM_UP_STEPS):
+            self.step()
 
     def step(self) -> tuple[list[Tensor], tuple[float, float]]:
         start = time.perf_counter()

@@ -306,6 +306,22 @@ fn taking_sums_apart_neither_cancels_nor_hides_a_nan() {
     assert!(found.iter().all(|value| value.is_nan()));
 }
 
+#[test]
+fn a_product_is_centred_before_it_is_summed() -> Result<()> {
+    let (x, w) = ((tensor(&[4096, 8], 0) + 100.0)?, tensor(&[8, 128], 1));
+    let (weights, centre) = (Tensor::ones(&[8, 4096])?, (x.matmul(&w)?.mean_over(&[0])? * -1.0)?);
+    optask::eval([&x, &weights, &centre])?;
+    let centred = || x.matmul(&w)? + &centre;
+    let pooled = weights.matmul(&centred()?)?.to_vec::<f32>()?;
+    let rows = centred()?.to_vec::<f32>()?;
+    for (column, found) in pooled[..128].iter().enumerate() {
+        let expected: f64 = rows.iter().skip(column).step_by(128).map(|&it| f64::from(it)).sum();
+        // The terms are near 3, and would be near 300 before they are centred.
+        assert!((f64::from(*found) - expected).abs() < 5e-3, "{found} for {expected}");
+    }
+    Ok(())
+}
+
 operator!(HalfMean(x[N, K]) -> [N] { y[n] = 0.5 * mean(|k| x[n, k]); });
 
 #[test]

@@ -298,3 +298,24 @@ fn a_match_of_ids_walks_sorted_copies() {
     let mut reads = pass.statements.iter().flat_map(|it| it.reads(&formula.exprs));
     assert!(reads.all(|array| !formula.inputs.contains(&array)), "{formula:#}");
 }
+
+#[op_task(forward { y[n] = sum(|h: H, m: starts[h, id[n, h]]..starts[h, id[n, h] + 1]| x[m]); })]
+struct RangeForEachHead {
+    #[input([M])]
+    x: Tensor,
+    #[input([H, S], int)]
+    starts: Tensor,
+    #[input([N, H], int)]
+    id: Tensor,
+    #[output([N])]
+    y: Tensor,
+}
+
+#[test]
+fn a_key_may_depend_on_an_axis_that_is_folded() -> Result<()> {
+    let starts = Tensor::new([[0i64, 40, 100], [0, 70, 100]])?;
+    let id = Tensor::from_slice(&Vec::from_iter((0..400i64).map(|at| at % 3 % 2)), &[200, 2])?;
+    let y = RangeForEachHead::new(&Tensor::ones(&[100])?, &starts, &id).apply()?;
+    assert_eq!(y.to_vec::<f32>()?[..3], [70.0, 110.0, 130.0]);
+    Ok(())
+}

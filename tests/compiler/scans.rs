@@ -254,3 +254,8 @@ fn a_long_running_sum_never_moves_against_a_term() {
     let total = x.iter().map(|&term| f64::from(term)).sum::<f64>() as f32;
     assert_close("the total", &y[2499..], &[total], 2e-5);
 }
+
+#[test]
+fn a_sum_over_the_steps_of_a_recurrence_may_be_read_beside_it() {
+    agree(&[&[2, 300, 128]], |x| x[0].cumsum(1)?.mean_over(&[1])?.sin());
+}

@@ -141,3 +141,22 @@ fn long_scatters_agree_with_the_reference() {
         );
     }
 }
+
+#[op_task(forward { y[n] = 0.0; y[ids[.., a]] = x[.., a]; })]
+struct UnderRest {
+    #[input([.., A])]
+    x: Tensor,
+    #[input([.., A], int)]
+    ids: Tensor,
+    #[output([3])]
+    y: Tensor,
+}
+
+#[test]
+fn the_axes_under_rest_keep_their_place_in_the_order_of_writes() {
+    on_devices(|| {
+        let (x, ids) = (Tensor::new([[1f32, 2.0], [3.0, 4.0]])?, Tensor::new([[0i64, 1], [1, 2]])?);
+        assert_near(&UnderRest::new(&x, &ids).apply()?, &[1.0, 3.0, 4.0]);
+        Ok(())
+    });
+}

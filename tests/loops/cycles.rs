@@ -297,3 +297,46 @@ fn loops_follow_and_hold_each_other() {
     });
     check_derivatives::<Nested>();
 }
+
+#[op_task(forward {
+    let m[u: U] = prod(|d| y[u - 1].or(1.0) * w[u, d]);
+    y[t] = x[t] + m[t].or(0.0);
+})]
+struct ShortProduct {
+    #[input([T])]
+    x: Tensor,
+    #[input([U, D])]
+    w: Tensor,
+    #[output([T])]
+    y: Tensor,
+}
+
+#[op_task(forward { y[t] = x[t] + if t > 0 { max(|j: 0..t| y[j]) } else { 0.0 }; })]
+struct OnBestSoFar {
+    #[input([T])]
+    x: Tensor,
+    #[output([T])]
+    y: Tensor,
+}
+
+#[op_task(forward { h[t] = table[int(h[t - 1].or(0.0)) % V] + 1.0; })]
+struct Chase {
+    #[input([V])]
+    table: Tensor,
+    #[output([8])]
+    h: Tensor,
+}
+
+#[test]
+fn short_members_single_terms_and_look_ups_by_a_state_are_right() -> Result<()> {
+    let y = ShortProduct::new(&Tensor::ones(&[5])?, &Tensor::ones(&[2, 2])?).apply()?;
+    assert_eq!(y.to_vec::<f32>()?, [2.0, 5.0, 1.0, 1.0, 1.0]);
+    assert_eq!(
+        OnBestSoFar::new(&Tensor::new([-2f32, 5.0])?).apply()?.to_vec::<f32>()?,
+        [-2.0, 3.0]
+    );
+    let trip = |_: &Tensor, table: Tensor| &table + Chase::new(&table).apply()?.sum()?;
+    // Each trip takes every element from `c` to `9 * c + 8`.
+    assert_eq!(optask::repeat(2, Tensor::ones(&[128])?, trip)?.to_vec::<f32>()?, [161.0; 128]);
+    Ok(())
+}

@@ -40,7 +40,9 @@ impl Formula {
         let mut nodes = self.exprs.reachable(&statement.roots());
         nodes.retain(|&node| match self.exprs.node(node) {
             Node::Load { array: own, indices, .. } if *own == array && !statement.is_check() => {
-                indices.iter().any(|&index| self.exprs.reads_memory(index))
+                let data = self.exprs.loads(indices);
+                // A recurrence's own state is not there before it runs.
+                !data.is_empty() && data.iter().all(|(read, _)| *read != statement.target)
             }
             _ => false,
         });

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::Checker;
 use super::expressions::present_if;
-use super::indices::Index;
+use super::indices::{Index, REST};
 use super::types::NUMBERS;
 use crate::ast::{Access, Expr, ExprKind, Guard, Kind, Statement, StatementKind, Subscript, text};
 use crate::checked::{Assignment, Place, Scatter, Term};
@@ -157,7 +157,7 @@ impl Checker<'_> {
                 let mut bound = bound.to_vec();
                 for index in indices {
                     match index {
-                        Subscript::Rest(_) => {}
+                        Subscript::Rest(_) => bound.push(REST.to_owned()),
                         Subscript::At(index) => bound.extend(index.name().map(text)),
                         Subscript::Ranged(name, range) => {
                             for end in range.start.iter().chain([&range.end]) {
@@ -184,6 +184,13 @@ impl Checker<'_> {
     fn introduce_subscripts(&mut self, subscripts: &[Subscript], bound: &[String]) {
         for entry in subscripts {
             match entry {
+                Subscript::Rest(at)
+                    if self.index(REST).is_none() && !bound.iter().any(|it| it == REST) =>
+                {
+                    self.scatter_indices
+                        .iter_mut()
+                        .for_each(|all| all.push(Index::new(REST.to_owned(), *at)));
+                }
                 Subscript::Rest(_) => {}
                 Subscript::Ranged(name, _) => self.introduce(name),
                 Subscript::At(expr) => match expr.name() {

@@ -1,7 +1,7 @@
 //! Restates the members of a cycle for one trip of their loop. Each loses the axis along which it steps, and becomes a *row*.
 
 use super::steps::{Lag, Steps, reads_of};
-use crate::base::{BinaryOp, DType};
+use crate::base::{BinaryOp, DType, ReduceOp};
 use crate::index::{Action, Array, ArrayId, Expr, Exprs, Formula, Memo, Node, Statement, VarSet};
 
 /// What a trip has of one member.
@@ -128,6 +128,22 @@ impl<'a> Trip<'a> {
         let exists = exprs.in_range(position, steps.extent(member));
         let exists = if steps.extent(member) == self.trips { exprs.bool(true) } else { exists };
         let action = match statement.action {
+            Action::Reduce(op) if op != ReduceOp::Sum && !exprs.is(exists, true) => {
+                let formula = &mut self.formula;
+                let (name, rank) = (formula.arrays[target].name.clone(), formula.rank(target));
+                let folded = formula.reduce(&name, op, axes.clone(), rank, guard, value);
+                let folded = formula.load_in_place(folded);
+                let (guard, value) =
+                    (formula.exprs.bool(true), formula.exprs.guarded(exists, folded));
+                let axes = axes[..rank].to_vec();
+                return formula.statements.push(Statement {
+                    target,
+                    axes,
+                    action: Action::Define,
+                    guard,
+                    value,
+                });
+            }
             Action::Reduce(op) => {
                 guard = exprs.and(exists, guard);
                 Action::Reduce(op)

@@ -81,6 +81,14 @@ impl Lowering {
     /// Folds `value` over the axes that `inner` adds, for each value of the outer indices it uses.
     pub(super) fn lift(&mut self, op: ReduceOp, value: Expr, outer: &Scope, inner: &Scope) -> Expr {
         let (conditions, mut enclosing) = (self.range_conditions(outer, inner), Vec::new());
+        let is_single = |axis: &Axis| self.formula.exprs.as_int(axis.extent) == Some(1);
+        // A statement of its own might have no axis to step along.
+        if self.reads_unfinished(value) && inner.axes[outer.axes.len()..].iter().all(is_single) {
+            let exprs = &mut self.formula.exprs;
+            let (counts, identity) =
+                (exprs.all(conditions), exprs.constant(op.identity(exprs.kind(value))));
+            return exprs.select(counts, value, identity);
+        }
         let exprs = &self.formula.exprs;
         let free =
             (exprs.vars(value) | exprs.vars_of(&conditions)) & (0..outer.axes.len()).collect();

@@ -90,7 +90,7 @@ impl Stager<'_> {
                 before.push(position);
                 continue;
             }
-            let along = self.axis_in_step(position, &members, extent).filter(|_| !is_late);
+            let along = if is_late { None } else { self.axis_in_step(position, &members, extent) };
             members.extend(along.map(|along| (position, along)));
             after.extend(along.is_none().then_some(position));
             let is_whole_at_once = along.is_some_and(|it| it < formula.rank(statement.target));

@@ -151,6 +151,7 @@ impl Merger<'_> {
             return None;
         }
         let (mut pending, mut plain) = (vec![(factors(exprs, &own), Vec::new())], 0);
+        let mut may_centre = false;
         // The factors of one summand, and those around it.
         while let Some((mut parts, mut around)) = pending.pop() {
             let exprs = &mut self.formula.exprs;
@@ -163,9 +164,12 @@ impl Merger<'_> {
             match Vec::from_iter(wide.iter().map(|&part| exprs.node(part).clone()))[..] {
                 [] => {
                     plain += usize::from(variables < 2);
+                    // The shares of a gradient would be summed apart in the cheaper spelling too.
+                    may_centre |= variables == 1 && self.provenance[own.target].order == 0;
                     inner.terms.push(term);
                 }
                 [Node::Binary(op @ (BinaryOp::Add | BinaryOp::Sub), left, right)] => {
+                    may_centre |= op == BinaryOp::Sub;
                     let sign = (op == BinaryOp::Sub).then(|| exprs.float(-1.0));
                     for (side, mut parts) in [(right, Vec::from_iter(sign)), (left, Vec::new())] {
                         collect_factors(exprs, side, &mut parts);
@@ -185,7 +189,10 @@ impl Merger<'_> {
                 _ => return None,
             }
             // Two summands that are no rounded products could cancel exactly, as `a[i] - b[j]` does.
-            (plain < 2 && inner.terms.len() + pending.len() <= MOST_TERMS).then_some(())?;
+            // One may centre the others, which would then cancel only once they are summed.
+            (plain + usize::from(may_centre) < 2
+                && inner.terms.len() + pending.len() <= MOST_TERMS)
+                .then_some(())?;
         }
         inner.time += simple(self.model, self.formula.points(&own) as f64 * STORE_AND_LOAD);
         Some(inner)

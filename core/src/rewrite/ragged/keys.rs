@@ -117,7 +117,7 @@ impl Keyed {
         let members = exprs.vars(key).without(exprs.vars_of(&limits));
         let along = exprs.vars_of(&limits).without(exprs.vars(key) | VarSet::of(last));
         let positions = match members.meets(folded) {
-            false if along.meets(folded) => folded,
+            false if along.meets(folded) && !exprs.vars(key).meets(folded) => folded,
             true if op == ReduceOp::Sum && members.without(folded).is_empty() => along,
             _ => return None,
         };

@@ -34,7 +34,7 @@ pub use gradient::{Rescale, gradients};
 pub use kept::Kept;
 pub use lineage::{Lineage, Version};
 pub use looped::Looped;
-pub use operation::Operation;
+pub use operation::{Operation, call_words};
 pub use overwrites::Claims;
 pub use parallel::{Parallel, Parts};
 pub use parts::Mistake;

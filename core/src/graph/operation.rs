@@ -261,7 +261,7 @@ impl Operation {
 }
 
 /// The shapes, types and static arguments of a call.
-pub(super) fn call_words<T>(
+pub fn call_words<T>(
     definition: &Definition,
     tensors: &[&[T]],
     type_of: impl Fn(&T) -> &TensorType,

@@ -108,7 +108,8 @@ pub(super) fn address<T>(shared: &Arc<T>) -> usize {
 }
 
 impl Value {
-    #[inline]
+    // A call would copy the state once more.
+    #[inline(always)]
     fn new(ty: TensorType, device: Device, state: State) -> Arc<Self> {
         let is_overdue = state.backlog.is_overdue() && !state.watchers.any_running();
         let (id, version, state) = (TensorId::fresh(), OnceLock::new(), Mutex::new(state));

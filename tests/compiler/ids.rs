@@ -53,6 +53,29 @@ fn extremes_by_id_are_right_for_any_ids_and_share_ties_with_their_fill() {
     }
 }
 
+#[op_task(forward { y[s] = logsumexp(|n| if id[n] == s { x[n] } else { -INFINITY }); })]
+struct LogTotals {
+    #[input([N])]
+    x: Tensor,
+    #[input([N], int)]
+    id: Tensor,
+    #[output([segments])]
+    y: Tensor,
+    #[arg]
+    segments: usize,
+}
+
+#[test]
+fn a_logsumexp_by_id_is_right_and_costs_its_values() -> Result<()> {
+    let (x, [id, _]) = (tensor(&[300], 0), odd_ids(200, 300));
+    let totals = |x: &[Tensor]| Ok(vec![LogTotals::new(&x[0], &x[1], 200).apply()?]);
+    agree_on(&[x.clone(), id.clone()], totals);
+    let ((), seen) = capture(|| optask::eval(&both_ways(&[x, id], totals)?))?;
+    let formulas = Vec::from_iter(seen.records().kernels.iter().map(|it| it.formula()));
+    assert!(!formulas.concat().contains("id[n] == s"), "{formulas:#?}");
+    Ok(())
+}
+
 #[op_task(forward {
     sums[b, i, j] = sum(|n| if first[n] == i + 1 && int(floor(x[b, n] * 4.0)) == j { w[b, n] } else { 0.0 });
     tops[b, i, j] = max(|n| if first[n] == i && int(floor(x[b, n] * 4.0)) == j { w[b, n] } else { 0.25 });

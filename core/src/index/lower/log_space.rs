@@ -5,8 +5,8 @@
 
 use super::{Lowering, Scope};
 use crate::base::{ReduceOp, Result, UnaryOp};
-use crate::index::Expr;
 use crate::index::derivative::is_infinite;
+use crate::index::{Expr, Exprs, Node};
 
 impl Lowering {
     /// `top + ln1p(exp(a - top) + …)` over all terms but the largest. That one is selected, since `max`
@@ -48,12 +48,27 @@ impl Lowering {
             (exprs.detach(top), exprs.float(0.0), exprs.float(f64::NEG_INFINITY));
         let (is_unbounded, is_nothing) = (is_infinite(exprs, top), exprs.equal(top, lowest));
         let shift = exprs.select(is_unbounded, zero, top);
-        let gap = exprs.sub(value, shift);
-        let ratio = exprs.unary(UnaryOp::Exp, gap);
+        let ratio = ratio(exprs, value, shift);
         let total = self.lift(ReduceOp::Sum, ratio, outer, inner);
         let exprs = &mut self.formula.exprs;
         let excess = exprs.unary(UnaryOp::Ln, total);
         let sum = exprs.add(excess, shift);
         Ok(exprs.select(is_nothing, lowest, sum))
+    }
+}
+
+/// `exp(value - shift)`. A mask that makes `value` -inf moves outside, where it is seen to leave terms out.
+fn ratio(exprs: &mut Exprs, value: Expr, shift: Expr) -> Expr {
+    let lowest = exprs.float(f64::NEG_INFINITY);
+    match *exprs.node(value) {
+        _ if value == lowest => exprs.float(0.0),
+        Node::Select { condition, then, otherwise } if [then, otherwise].contains(&lowest) => {
+            let [then, otherwise] = [then, otherwise].map(|arm| ratio(exprs, arm, shift));
+            exprs.select(condition, then, otherwise)
+        }
+        _ => {
+            let gap = exprs.sub(value, shift);
+            exprs.unary(UnaryOp::Exp, gap)
+        }
     }
 }

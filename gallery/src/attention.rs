@@ -3,7 +3,7 @@
 use optask::ops::Attention;
 use optask::prelude::*;
 
-use crate::draw::{Segments, normal, permutation};
+use crate::draw::{Segments, normal};
 use crate::entry::{Entry, Size, entry};
 
 with_slots! {
@@ -64,7 +64,7 @@ pub(crate) fn sliding_window(size: Size) -> Result<Entry> {
 /// Causal attention with ALiBi: each head's scores fall with distance, at its own slope.
 #[op_task(forward {
     let s[h, i, j] = sum(|d| q[h, i, d] * k[h, j, d]) * rsqrt(float(D))
-        - powf(2.0, -8.0 * float(h + 1) / float(H)) * float(i - j);
+        - exp2(-8.0 * float(h + 1) / float(H)) * float(i - j);
     let top[h, i] = max(|j: 0..=i| s[h, i, j]);
     let total[h, i] = sum(|j: 0..=i| exp(s[h, i, j] - top[h, i]));
     y[h, i, d] = sum(|j: 0..=i| exp(s[h, i, j] - top[h, i]) * v[h, j, d]) / total[h, i];
@@ -81,7 +81,7 @@ pub struct Alibi {
 }
 
 /// ALiBi's bias alone, for the `mask` of the standard `Attention`.
-#[op_task(forward { bias[h, i, j] = -powf(2.0, -8.0 * float(h + 1) / float(heads)) * float(i - j); })]
+#[op_task(forward { bias[h, i, j] = -exp2(-8.0 * float(h + 1) / float(heads)) * float(i - j); })]
 pub struct AlibiBias {
     #[output([heads, length, length], f32)]
     bias: Tensor,
@@ -175,51 +175,6 @@ pub(crate) fn packed_attention(size: Size) -> Result<Entry> {
     entry([normal(&shape)?, normal(&shape)?, normal(&shape)?, first])
         .spelling("range", |[q, k, v, first]| PackedByRange::new(q, k, v, first).apply())
         .spelling("mask", |[q, k, v, first]| PackedByMask::new(q, k, v, first).apply())
-        .done()
-}
-
-with_slots! {
-    {
-        #[input([B, H, D])] q: Tensor,
-        #[input([P, H, S, D])] k: Tensor,
-        #[input([P, H, S, D])] v: Tensor,
-        /// The pages of each sequence, in order.
-        #[input([B, M], int)] table: Tensor,
-        #[input([B], int)] length: Tensor,
-        #[output([B, H, D])] y: Tensor,
-    }
-
-    /// vLLM's paged attention: one query for each sequence, over a cache in pages of `S` positions.
-    #[op_task(forward {
-        let s[b, h, j: M * S] = sum(|d| q[b, h, d] * k[table[b, j / S], h, j % S, d]) * rsqrt(float(D));
-        let top[b, h] = max(|j: 0..length[b]| s[b, h, j]);
-        let p[b, h, j] = exp(s[b, h, j] - top[b, h]);
-        y[b, h, d] = sum(|j: 0..length[b]| p[b, h, j] * v[table[b, j / S], h, j % S, d])
-            / sum(|j: 0..length[b]| p[b, h, j]);
-    })]
-    pub struct PagedByPosition;
-
-    /// The same, with one index for the page and one inside it.
-    #[op_task(forward {
-        let s[b, h, m, i] = if m * S + i < length[b] {
-            sum(|d| q[b, h, d] * k[table[b, m], h, i, d]) * rsqrt(float(D))
-        } else {
-            -INFINITY
-        };
-        let top[b, h] = max(|m, i| s[b, h, m, i]);
-        let p[b, h, m, i] = exp(s[b, h, m, i] - top[b, h]);
-        y[b, h, d] = sum(|m, i| p[b, h, m, i] * v[table[b, m], h, i, d]) / sum(|m, i| p[b, h, m, i]);
-    })]
-    pub struct PagedByPage;
-}
-
-pub(crate) fn paged_attention(size: Size) -> Result<Entry> {
-    let [b, h, m, s, d] = size.pick([16, 8, 64, 16, 64], [2, 2, 3, 2, 3]);
-    let (pages, table) = ([b * m, h, s, d], permutation(b * m)?.reshape(&[b, m])?);
-    let length = Tensor::randint(&[b], (m * s / 2) as i64..(m * s + 1) as i64)?;
-    entry([normal(&[b, h, d])?, normal(&pages)?, normal(&pages)?, table, length])
-        .spelling("position", |[q, k, v, table, n]| PagedByPosition::new(q, k, v, table, n).apply())
-        .spelling("page", |[q, k, v, table, n]| PagedByPage::new(q, k, v, table, n).apply())
         .done()
 }
 

@@ -63,15 +63,16 @@ with_slots! {
 
     /// The same, with the four corners written out.
     #[op_task(forward {
-        let r[n, i, j] = int(floor(at[n, i, j, 0]));
-        let s[n, i, j] = int(floor(at[n, i, j, 1]));
-        let down[n, i, j] = at[n, i, j, 0] - float(r[n, i, j]);
-        let right[n, i, j] = at[n, i, j, 1] - float(s[n, i, j]);
-        let upper[n, c, i, j] = (1.0 - right[n, i, j]) * x[n, c, r[n, i, j], s[n, i, j]].or(0.0)
-            + right[n, i, j] * x[n, c, r[n, i, j], s[n, i, j] + 1].or(0.0);
-        let lower[n, c, i, j] = (1.0 - right[n, i, j]) * x[n, c, r[n, i, j] + 1, s[n, i, j]].or(0.0)
-            + right[n, i, j] * x[n, c, r[n, i, j] + 1, s[n, i, j] + 1].or(0.0);
-        y[n, c, i, j] = (1.0 - down[n, i, j]) * upper[n, c, i, j] + down[n, i, j] * lower[n, c, i, j];
+        fn blend(a, b, share) { (1.0 - share) * a + share * b }
+        let pixel[n, i, j, a] = int(floor(at[n, i, j, a]));
+        let far[n, i, j, a] = at[n, i, j, a] - float(pixel[n, i, j, a]);
+        y[n, c, i, j] = {
+            let r = pixel[n, i, j, 0];
+            let s = pixel[n, i, j, 1];
+            let upper = blend(x[n, c, r, s].or(0.0), x[n, c, r, s + 1].or(0.0), far[n, i, j, 1]);
+            let lower = blend(x[n, c, r + 1, s].or(0.0), x[n, c, r + 1, s + 1].or(0.0), far[n, i, j, 1]);
+            blend(upper, lower, far[n, i, j, 0])
+        };
     })]
     pub struct SampleByCorners;
 }

@@ -11,6 +11,8 @@ macro_rules! with_slots {
 }
 
 pub mod attention;
+pub mod caches;
+pub mod chains;
 mod draw;
 mod entry;
 pub mod experts;
@@ -18,8 +20,10 @@ pub mod images;
 pub mod losses;
 pub mod points;
 pub mod products;
+pub mod quantised;
 pub mod recurrent;
 pub mod sparse;
+pub mod state_space;
 
 pub use entry::{Entry, Size, Spelling};
 
@@ -38,13 +42,17 @@ macro_rules! entries {
 }
 
 entries! {
-    attention: sliding_window alibi soft_cap packed_attention paged_attention neighbourhood_attention;
-    recurrent: linear_attention selective_scan gated_linear_attention delta_rule advantages long_recurrence
+    attention: sliding_window alibi soft_cap packed_attention neighbourhood_attention;
+    caches: paged_attention paged_write;
+    state_space: selective_scan complex_state_space;
+    recurrent: linear_attention gated_linear_attention delta_rule advantages long_recurrence
         forward_substitution;
+    chains: hidden_markov viterbi sinkhorn;
     losses: ctc transducer soft_dtw crf linear_cross_entropy;
-    sparse: sparse_product graph_attention segment_mean embedding_bag edge_scores;
+    sparse: sparse_product graph_attention edge_softmax segment_mean embedding_bag edge_scores;
     experts: grouped_experts adapters;
-    products: matrix_chain bilinear_layer triangle_update int4_product codebook_product;
+    products: matrix_chain bilinear_layer triangle_update;
+    quantised: int4_product gptq_product codebook_product;
     images: transposed_convolution grid_sample deformable_convolution cost_volume;
-    points: chamfer kernel_sum edge_convolution splats;
+    points: chamfer kernel_sum edge_convolution hash_grid splats;
 }

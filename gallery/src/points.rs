@@ -21,10 +21,9 @@ with_slots! {
 
     /// The same, finding the nearest points first.
     #[op_task(forward {
-        let in_b[c, n] = argmin(|m| sum(|d| powi(a[c, n, d] - b[c, m, d], 2)));
-        let in_a[c, m] = argmin(|n| sum(|d| powi(a[c, n, d] - b[c, m, d], 2)));
-        loss[c] = mean(|n| sum(|d| powi(a[c, n, d] - b[c, in_b[c, n], d], 2)))
-            + mean(|m| sum(|d| powi(a[c, in_a[c, m], d] - b[c, m, d], 2)));
+        fn gap(c, n, m) { sum(|d| powi(a[c, n, d] - b[c, m, d], 2)) }
+        loss[c] = mean(|n: N| gap(c, n, argmin(|m: M| gap(c, n, m))))
+            + mean(|m: M| gap(c, argmin(|n: N| gap(c, n, m)), m));
     })]
     pub struct ChamferByNearest;
 }
@@ -99,6 +98,65 @@ pub(crate) fn edge_convolution(size: Size) -> Result<Entry> {
 
 with_slots! {
     {
+        /// In the unit cube.
+        #[input([N, 3])] at: Tensor,
+        /// The cells along an edge of each level's grid.
+        #[input([L], int)] cells: Tensor,
+        #[weight([L, T, F])] table: Tensor,
+        #[output([N, L, F])] y: Tensor,
+    }
+
+    /// The hash encoding of Instant-NGP: at each level, it interpolates the features of a cell's corners.
+    #[op_task(require(T >= 1), forward {
+        let place[n, l, a] = at[n, a] * float(cells[l]);
+        let corner[n, l, a, side: 2] = int(floor(place[n, l, a])) + side;
+        let share[n, l, a, side: 2] = {
+            let far = place[n, l, a] - floor(place[n, l, a]);
+            if side == 1 { far } else { 1.0 - far }
+        };
+        y[n, l, f] = sum(|i, j, k| {
+            let hash = corner[n, l, 0, i] ^ corner[n, l, 1, j] * 2654435761 ^ corner[n, l, 2, k] * 805459861;
+            share[n, l, 0, i] * share[n, l, 1, j] * share[n, l, 2, k] * table[l, hash % T, f]
+        });
+    })]
+    pub struct HashGridBySides;
+
+    /// The same, with one index whose bits pick the corner.
+    #[op_task(require(T >= 1), forward {
+        fn corner(v, side) { int(floor(v)) + (side & 1) }
+        fn share(v, side) { if side & 1 == 1 { v - floor(v) } else { 1.0 - (v - floor(v)) } }
+        y[n, l, f] = sum(|c: 8| {
+            let u = at[n, 0] * float(cells[l]);
+            let v = at[n, 1] * float(cells[l]);
+            let w = at[n, 2] * float(cells[l]);
+            let hash = corner(u, c) ^ corner(v, c >> 1) * 2654435761 ^ corner(w, c >> 2) * 805459861;
+            share(u, c) * share(v, c >> 1) * share(w, c >> 2) * table[l, hash % T, f]
+        });
+    })]
+    pub struct HashGridByBits;
+}
+
+pub(crate) fn hash_grid(size: Size) -> Result<Entry> {
+    let [n, l, t, f] = size.pick([32_768, 16, 1 << 17, 2], [3, 2, 8, 2]);
+    let cells = Vec::from_iter((0..l as i32).map(|level| (16.0 * 1.26f32.powi(level)) as i64));
+    entry([Tensor::rand(&[n, 3])?, Tensor::from_slice(&cells, &[l])?, normal(&[l, t, f])?])
+        .spelling("sides", |[at, cells, table]| HashGridBySides::new(at, cells, table).apply())
+        .spelling("bits", |[at, cells, table]| HashGridByBits::new(at, cells, table).apply())
+        .done()
+}
+
+optask::functions! {
+    mod gaussians {
+        fn cover(i, j, g) {
+            let u = float(i) - centre[g, 0];
+            let v = float(j) - centre[g, 1];
+            opacity[g] * exp(-0.5 * (conic[g, 0] * u * u + conic[g, 2] * v * v) - conic[g, 1] * u * v)
+        }
+    }
+}
+
+with_slots! {
+    {
         /// In pixels. The splats are sorted, nearest first.
         #[input([G, 2])] centre: Tensor,
         /// The three distinct entries of the inverse of each covariance.
@@ -110,32 +168,23 @@ with_slots! {
     }
 
     /// The compositing of 3D Gaussian Splatting, with the light that is left as a recurrence.
-    #[op_task(forward {
-        let u[i: side, g] = float(i) - centre[g, 0];
-        let v[j: side, g] = float(j) - centre[g, 1];
-        let alpha[i, j, g] = opacity[g] * exp(-0.5 * (conic[g, 0] * u[i, g] * u[i, g] + conic[g, 2] * v[j, g] * v[j, g])
-            - conic[g, 1] * u[i, g] * v[j, g]);
+    #[op_task(use gaussians, forward {
+        let alpha[i: side, j: side, g: G] = cover(i, j, g);
         let light[i, j, g: G] = light[i, j, g - 1].or(1.0) * (1.0 - alpha[i, j, g - 1].or(0.0));
         y[i, j, c] = sum(|g| light[i, j, g] * alpha[i, j, g] * colour[g, c]);
     })]
     pub struct SplatsByRecurrence;
 
     /// The same, with that light as the product that the paper writes.
-    #[op_task(forward {
-        let u[i: side, g] = float(i) - centre[g, 0];
-        let v[j: side, g] = float(j) - centre[g, 1];
-        let alpha[i, j, g] = opacity[g] * exp(-0.5 * (conic[g, 0] * u[i, g] * u[i, g] + conic[g, 2] * v[j, g] * v[j, g])
-            - conic[g, 1] * u[i, g] * v[j, g]);
+    #[op_task(use gaussians, forward {
+        let alpha[i: side, j: side, g: G] = cover(i, j, g);
         y[i, j, c] = sum(|g| colour[g, c] * alpha[i, j, g] * prod(|f: 0..g| 1.0 - alpha[i, j, f]));
     })]
     pub struct SplatsByProduct;
 
     /// The same, from the back: each splat is laid over those behind it.
-    #[op_task(require(G >= 1), forward {
-        let u[i: side, g] = float(i) - centre[g, 0];
-        let v[j: side, g] = float(j) - centre[g, 1];
-        let alpha[i, j, g] = opacity[g] * exp(-0.5 * (conic[g, 0] * u[i, g] * u[i, g] + conic[g, 2] * v[j, g] * v[j, g])
-            - conic[g, 1] * u[i, g] * v[j, g]);
+    #[op_task(require(G >= 1), use gaussians, forward {
+        let alpha[i: side, j: side, g: G] = cover(i, j, g);
         let over[g, i, j, c] = alpha[i, j, g] * colour[g, c] + (1.0 - alpha[i, j, g]) * over[g + 1, i, j, c].or(0.0);
         y[i, j, c] = over[0, i, j, c];
     })]

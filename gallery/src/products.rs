@@ -1,8 +1,8 @@
-//! Sums over several factors, and products with quantised weights.
+//! Sums over several factors.
 
 use optask::prelude::*;
 
-use crate::draw::{ids, normal, weights};
+use crate::draw::{normal, weights};
 use crate::entry::{Entry, Size, entry};
 
 with_slots! {
@@ -84,67 +84,5 @@ pub(crate) fn triangle_update(size: Size) -> Result<Entry> {
     entry([normal(&shape)?, normal(&shape)?, normal(&shape)?, normal(&shape)?])
         .spelling("inline", |[a, ga, b, gb]| TriangleInline::new(a, ga, b, gb).apply())
         .spelling("named", |[a, ga, b, gb]| TriangleNamed::new(a, ga, b, gb).apply())
-        .done()
-}
-
-with_slots! {
-    {
-        #[input([N, K])] x: Tensor,
-        /// Two weights in each byte, the low half first.
-        #[input([O, K / 2], u8)] packed: Tensor,
-        #[weight([O, G])] scale: Tensor,
-        #[output([N, O])] y: Tensor,
-    }
-
-    /// A linear layer with 4-bit weights and a scale for each group of them, as GPTQ and AWQ store one.
-    #[op_task(require(G >= 1 && K % (2 * G) == 0), forward {
-        let nibble[o, k: K] = if k % 2 == 0 { packed[o, k / 2] % 16 } else { packed[o, k / 2] / 16 };
-        y[n, o] = sum(|k| x[n, k] * float(nibble[o, k] - 8) * scale[o, k / (K / G)]);
-    })]
-    pub struct Int4Flat;
-
-    /// The same, scaling each group's sum.
-    #[op_task(require(G >= 1 && K % (2 * G) == 0), forward {
-        y[n, o] = sum(|g| scale[o, g] * sum(|b: K / G / 2| {
-            x[n, g * (K / G) + 2 * b] * float(packed[o, g * (K / G / 2) + b] % 16 - 8)
-                + x[n, g * (K / G) + 2 * b + 1] * float(packed[o, g * (K / G / 2) + b] / 16 - 8)
-        }));
-    })]
-    pub struct Int4ByGroup;
-}
-
-pub(crate) fn int4_product(size: Size) -> Result<Entry> {
-    let [n, k, o, g] = size.pick([256, 2048, 2048, 16], [3, 8, 3, 2]);
-    entry([normal(&[n, k])?, ids(&[o, k / 2], 256)?.cast(DType::U8)?, weights(&[o, g], k)?])
-        .spelling("flat", |[x, packed, scale]| Int4Flat::new(x, packed, scale).apply())
-        .spelling("groups", |[x, packed, scale]| Int4ByGroup::new(x, packed, scale).apply())
-        .done()
-}
-
-with_slots! {
-    {
-        #[input([N, G * V])] x: Tensor,
-        #[input([O, G], u8)] codes: Tensor,
-        #[weight([C, V])] book: Tensor,
-        #[output([N, O])] y: Tensor,
-    }
-
-    /// A linear layer whose weights are vectors from a codebook, as in AQLM.
-    #[op_task(forward { y[n, o] = sum(|g, v| x[n, g * V + v] * book[codes[o, g], v]); })]
-    pub struct CodebookInline;
-
-    /// The same, with the weights named.
-    #[op_task(forward {
-        let w[o, k: G * V] = book[codes[o, k / V], k % V];
-        y[n, o] = sum(|k| x[n, k] * w[o, k]);
-    })]
-    pub struct CodebookNamed;
-}
-
-pub(crate) fn codebook_product(size: Size) -> Result<Entry> {
-    let [n, g, v, o, c] = size.pick([256, 256, 8, 2048, 256], [3, 3, 2, 4, 5]);
-    entry([normal(&[n, g * v])?, ids(&[o, g], c)?.cast(DType::U8)?, weights(&[c, v], g * v)?])
-        .spelling("inline", |[x, codes, book]| CodebookInline::new(x, codes, book).apply())
-        .spelling("named", |[x, codes, book]| CodebookNamed::new(x, codes, book).apply())
         .done()
 }

@@ -1,4 +1,4 @@
-//! Linear attention, state-space models and other recurrences.
+//! Linear attention and other recurrences.
 
 use optask::ops::LinearRecurrence;
 use optask::prelude::*;
@@ -41,44 +41,6 @@ pub(crate) fn linear_attention(size: Size) -> Result<Entry> {
         .spelling("state", |[q, k, v]| LinearAttentionByState::new(q, k, v).apply())
         .spelling("scores", |[q, k, v]| LinearAttentionByScores::new(q, k, v).apply())
         .spelling("sum", |[q, k, v]| LinearAttentionBySum::new(q, k, v).apply())
-        .done()
-}
-
-/// Mamba's selective scan.
-#[op_task(forward {
-    let h[t, n, d, s] = exp(delta[t, n, d] * a[d, s]) * h[t - 1, n, d, s].or(0.0)
-        + delta[t, n, d] * b[t, n, s] * x[t, n, d];
-    y[t, n, d] = sum(|s| h[t, n, d, s] * c[t, n, s]);
-})]
-pub struct SelectiveScan {
-    #[input([T, N, D])]
-    x: Tensor,
-    #[input([T, N, D])]
-    delta: Tensor,
-    #[weight([D, S])]
-    a: Tensor,
-    #[input([T, N, S])]
-    b: Tensor,
-    #[input([T, N, S])]
-    c: Tensor,
-    #[output([T, N, D])]
-    y: Tensor,
-}
-
-pub(crate) fn selective_scan(size: Size) -> Result<Entry> {
-    let [t, n, d, s] = size.pick([512, 2, 512, 16], [5, 2, 3, 2]);
-    let (delta, a) =
-        (Tensor::uniform(&[t, n, d], 0.001, 0.1)?, Tensor::uniform(&[d, s], -16.0, -1.0)?);
-    entry([normal(&[t, n, d])?, delta, a, normal(&[t, n, s])?, normal(&[t, n, s])?])
-        .spelling("recurrence", |[x, delta, a, b, c]| SelectiveScan::new(x, delta, a, b, c).apply())
-        .spelling("scan", move |[x, delta, a, b, c]| {
-            let steps = [x.unsqueeze(3)?, delta.unsqueeze(3)?, b.unsqueeze(2)?, c.unsqueeze(2)?];
-            let (_, y) = scan(Tensor::zeros(&[n, d, s])?, &steps, |h, [x, delta, b, c]| {
-                let h = (((&delta * a)?.exp()? * h)? + ((delta * b)? * x)?)?;
-                Ok((h.clone(), (h * c)?.sum_over(&[2])?))
-            })?;
-            Ok(y)
-        })
         .done()
 }
 

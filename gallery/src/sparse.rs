@@ -5,7 +5,7 @@
 
 use optask::prelude::*;
 
-use crate::draw::{Segments, ids, normal};
+use crate::draw::{Segments, ids, normal, permutation};
 use crate::entry::{Entry, Size, entry};
 
 /// A CSR matrix times a dense one, as cuSPARSE's SpMM.
@@ -68,8 +68,7 @@ with_slots! {
 
     /// A layer of GAT: a softmax over the edges that reach each node.
     #[op_task(forward {
-        let z[n, p, h] = to[n, h] + from[column[p], h];
-        let s[n, p, h] = max(z[n, p, h], 0.2 * z[n, p, h]);
+        let s[n, p, h] = { let z = to[n, h] + from[column[p], h]; max(z, 0.2 * z) };
         let top[n: N, h] = max(|p: starts[n]..starts[n + 1]| s[n, p, h]);
         let e[n, p, h] = exp(s[n, p, h] - top[n, h]);
         y[n, h, d] = sum(|p: starts[n]..starts[n + 1]| e[n, p, h] * x[column[p], h, d])
@@ -79,8 +78,7 @@ with_slots! {
 
     /// The same, edge by edge.
     #[op_task(forward {
-        let z[p, h] = to[row[p], h] + from[column[p], h];
-        let s[p, h] = max(z[p, h], 0.2 * z[p, h]);
+        let s[p, h] = { let z = to[row[p], h] + from[column[p], h]; max(z, 0.2 * z) };
         let top[n: N, h: H] = -INFINITY;
         top[row[p], h] max= detach(s[p, h]);
         let e[p, h] = exp(s[p, h] - top[row[p], h]);
@@ -102,6 +100,43 @@ pub(crate) fn graph_attention(size: Size) -> Result<Entry> {
         .spelling("scatter", |[starts, row, column, to, from, x]| {
             GraphAttentionByEdge::new(starts, row, column, to, from, x).apply()
         })
+        .done()
+}
+
+with_slots! {
+    {
+        /// In any order.
+        #[input([P], int)] row: Tensor,
+        #[input([P, H])] s: Tensor,
+        #[output([P, H])] y: Tensor,
+        #[arg] nodes: usize,
+    }
+
+    /// A softmax over the edges that reach each node, as `softmax` of PyTorch Geometric.
+    #[op_task(forward {
+        let top[n: nodes, h: H] = -INFINITY;
+        top[row[p], h] max= s[p, h];
+        let e[p, h] = exp(s[p, h] - top[row[p], h]);
+        let total[n: nodes, h: H] = 0.0;
+        total[row[p], h] += e[p, h];
+        y[p, h] = e[p, h] / total[row[p], h];
+    })]
+    pub struct EdgeSoftmaxByScatter;
+
+    /// The same, as a mask on each edge's node.
+    #[op_task(forward {
+        let total[n: nodes, h] = logsumexp(|p| if row[p] == n { s[p, h] } else { -INFINITY });
+        y[p, h] = exp(s[p, h] - total[row[p], h]);
+    })]
+    pub struct EdgeSoftmaxByMask;
+}
+
+pub(crate) fn edge_softmax(size: Size) -> Result<Entry> {
+    let [n, p, h] = size.pick([20_000, 320_000, 8], [4, 12, 2]);
+    let row = Segments::skewed(n, p).owners()?.index_select(0, &permutation(p)?)?;
+    entry([row, normal(&[p, h])?])
+        .spelling("scatter", move |[row, s]| EdgeSoftmaxByScatter::new(row, s, n).apply())
+        .spelling("mask", move |[row, s]| EdgeSoftmaxByMask::new(row, s, n).apply())
         .done()
 }
 

@@ -45,6 +45,11 @@ def paged_attention(q: Tensor, k: Tensor, v: Tensor, table: Tensor, length: Tens
     return F.scaled_dot_product_attention(q[:, :, None], k, v, seen)[:, :, 0]
 
 
+def paged_write(cache: Tensor, k: Tensor, slot: Tensor) -> Tensor:
+    real = (slot >= 0).nonzero()[:, 0]
+    return cache.flatten(0, 1).index_copy(0, slot[real], k.index_select(0, real)).view_as(cache)
+
+
 def neighbourhood_attention(q: Tensor, k: Tensor, v: Tensor, side: int = 7) -> Tensor:
     def around(extent: int) -> Tensor:
         first = (torch.arange(extent) - side // 2).clamp(0, extent - side)
@@ -70,6 +75,17 @@ def selective_scan(x: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor) ->
         h = decay * h + push
         ys.append(h @ read)
     return torch.stack(ys)[..., 0]
+
+
+def complex_state_space(x: Tensor, radius: Tensor, angle: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    """The projections are real products, which take half the work of complex ones."""
+    turn, pushes = torch.polar(radius, angle), F.linear(x, b.transpose(0, 1).flatten(0, 1))
+    h, *rest = torch.view_as_complex(pushes.unflatten(2, (-1, 2)))
+    states = [h]
+    for push in rest:
+        states.append(torch.addcmul(push, turn, states[-1]))
+    parts = torch.view_as_real(torch.stack(states)).flatten(2)
+    return F.linear(parts, torch.stack([c[0], -c[1]], 2).flatten(1))
 
 
 def gated_linear_attention(q: Tensor, k: Tensor, v: Tensor, gate: Tensor) -> Tensor:
@@ -114,6 +130,35 @@ def long_recurrence(gate: Tensor, x: Tensor) -> Tensor:
 
 def forward_substitution(lower: Tensor, b: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(lower, b, upper=False)
+
+
+# Chains
+
+
+def hidden_markov(seen: Tensor, start: Tensor, moves: Tensor, emit: Tensor) -> Tensor:
+    """Scaled probabilities make each step a matrix product, which is faster than `logsumexp`."""
+    a, moves, scales = start.exp(), moves.exp(), []
+    for chance in F.embedding(seen, emit).exp():
+        a = a * chance
+        scales.append(a.sum(1, keepdim=True))
+        a = (a / scales[-1]) @ moves
+    return torch.cat(scales, 1).log().sum(1)
+
+
+def viterbi(seen: Tensor, start: Tensor, moves: Tensor, emit: Tensor) -> Tensor:
+    first, *rest = F.embedding(seen, emit)
+    a = start + first
+    for score in rest:
+        a = (a[:, :, None] + moves).max(1).values + score
+    return a.max(1).values
+
+
+def sinkhorn(s: Tensor, rounds: int = 20) -> Tensor:
+    v = torch.zeros_like(s[:, :1])
+    for _ in range(rounds):
+        u = -(s + v).logsumexp(2, keepdim=True)
+        v = -(s + u).logsumexp(1, keepdim=True)
+    return (s + u + v).exp()
 
 
 # Losses
@@ -176,6 +221,13 @@ def graph_attention(
     return torch.zeros_like(x).index_add(0, row, p[..., None] * x.index_select(0, column))
 
 
+def edge_softmax(row: Tensor, s: Tensor) -> Tensor:
+    zeros = s.new_zeros(int(row.max()) + 1, s.shape[1])
+    top = zeros.scatter_reduce(0, row[:, None].expand_as(s), s.detach(), "amax", include_self=False)
+    e = (s - top.index_select(0, row)).exp()
+    return e / zeros.index_add(0, row, e).index_select(0, row)
+
+
 def segment_mean(starts: Tensor, row: Tensor, x: Tensor) -> Tensor:
     return torch.zeros(len(starts) - 1, x.shape[1]).index_add(0, row, x) / starts.diff()[:, None]
 
@@ -223,6 +275,13 @@ def int4_product(x: Tensor, packed: Tensor, scale: Tensor) -> Tensor:
     return F.linear(x, ((nibbles.float() - 8) * scale[..., None]).flatten(1))
 
 
+def gptq_product(x: Tensor, packed: Tensor, zeros: Tensor, scale: Tensor) -> Tensor:
+    shifts = torch.arange(0, 32, 4, dtype=torch.int32)
+    nibbles = (packed[:, None] >> shifts[:, None] & 15).view(len(scale), -1, packed.shape[1])
+    zeros = (zeros[..., None] >> shifts & 15).flatten(1) + 1
+    return x @ ((nibbles - zeros[:, None]) * scale[:, None]).flatten(0, 1)
+
+
 def codebook_product(x: Tensor, codes: Tensor, book: Tensor) -> Tensor:
     return F.linear(x, F.embedding(codes.int(), book).flatten(1))
 
@@ -267,6 +326,20 @@ def kernel_sum(a: Tensor, b: Tensor, signal: Tensor) -> Tensor:
 def edge_convolution(x: Tensor, near: Tensor, u: Tensor, w: Tensor) -> Tensor:
     ways = F.embedding(near, x) - x[:, None]
     return (F.linear(x, u)[:, None] + F.linear(ways, w)).tanh().mean(1)
+
+
+def hash_grid(at: Tensor, cells: Tensor, table: Tensor) -> Tensor:
+    levels, entries, _ = table.shape
+    place = at[:, None] * cells[:, None]
+    cell = place.detach().floor()
+    primes, far = torch.tensor([[1], [2654435761], [805459861]]), place - cell
+    i, j, k = (torch.stack([cell, cell + 1], 3).long() * primes).unbind(2)
+    u, v, w = torch.stack([1 - far, far], 3).unbind(2)
+    hashes = i[..., None, None] ^ j[..., None, :, None] ^ k[..., None, None, :]
+    rows = hashes.flatten(2) % entries + torch.arange(levels)[:, None] * entries
+    shares = (u[..., None, None] * v[..., None, :, None] * w[..., None, None, :]).flatten(2)
+    features = table.flatten(0, 1).index_select(0, rows.flatten()).view(*rows.shape, -1)
+    return (shares[..., None] * features).sum(2)
 
 
 def splats(

@@ -99,11 +99,12 @@ struct MeanSquare {
 
 /// The mean binary cross-entropy of `sigmoid(x)` against probabilities.
 #[op_task(forward {
-    // Unlike `abs`, a selection has the right derivatives of every order at 0.
-    let size[..] = if x[..] > 0.0 { x[..] } else { -x[..] };
-    let wrong[..] = if x[..] > 0.0 { 1.0 - target[..] } else { target[..] };
-    let cost[..] = if size[..] == INFINITY && wrong[..] == 0.0 { 0.0 } else { wrong[..] * size[..] };
-    loss[] = mean(|..| cost[..] + ln1p(exp(-size[..])));
+    loss[] = mean(|..| {
+        // Unlike `abs`, a selection has the right derivatives of every order at 0.
+        let size = if x[..] > 0.0 { x[..] } else { -x[..] };
+        let wrong = if x[..] > 0.0 { 1.0 - target[..] } else { target[..] };
+        (if size == INFINITY && wrong == 0.0 { 0.0 } else { wrong * size }) + ln1p(exp(-size))
+    });
 })]
 pub struct BceWithLogits {
     #[input([..])]

@@ -147,16 +147,13 @@ impl Compose for RandInt {
 ///
 /// It multiplies their count, `runs * 2²⁴ + rest`, by a fraction of four digits in base 2²⁴, and keeps the
 /// whole part. No number is then likelier than another by more than one part in 2³². Each carry is below
-/// the count, but may wrap as an i64, which `% 2⁴⁰` undoes.
+/// the count, but may wrap as an i64, which the mask of 40 bits undoes.
 #[op_task(forward {
-    let digit[k: 4, ..] = int(u[.., k] * 16777216.0);
-    let first[..] = digit[0, ..] * runs + digit[0, ..] * rest / 16777216;
-    let second[..] = digit[1, ..] * runs + first[..] / 16777216 % 1099511627776
-        + (digit[1, ..] * rest + first[..] % 16777216) / 16777216;
-    let third[..] = digit[2, ..] * runs + second[..] / 16777216 % 1099511627776
-        + (digit[2, ..] * rest + second[..] % 16777216) / 16777216;
-    y[..] = low + digit[3, ..] * runs + third[..] / 16777216 % 1099511627776
-        + (digit[3, ..] * rest + third[..] % 16777216) / 16777216;
+    fn carried(below, uniform) {
+        let digit = int(uniform * 16777216.0);
+        digit * runs + (below >> 24 & 0xff_ffff_ffff) + ((digit * rest + (below & 0xff_ffff)) >> 24)
+    }
+    y[..] = low + carried(carried(carried(carried(0, u[.., 0]), u[.., 1]), u[.., 2]), u[.., 3]);
 })]
 struct IntegerLike {
     #[input([..], untrainable)]

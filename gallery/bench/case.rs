@@ -72,10 +72,13 @@ impl Case {
         Ok(())
     }
 
-    /// The kernels of a warm step, slowest first, with their formulas.
+    /// The kernels of the fastest of a few steps, slowest first, with their formulas.
     pub fn kernels(&self) -> Result<String> {
-        self.step()?;
-        let ((_, [forward, both]), seen) = capture(|| self.step())?;
+        const STEPS: usize = 8;
+        let steps = (0..STEPS).map(|_| capture(|| Ok(self.step()?.1)));
+        let steps = steps.collect::<Result<Vec<_>>>()?.into_iter();
+        let fastest = steps.min_by(|(a, _), (b, _)| a[1].total_cmp(&b[1]));
+        let ([forward, both], seen) = fastest.expect("there are several steps");
         let mut totals = BTreeMap::<&str, (Duration, usize)>::new();
         for launch in &seen.records().launches {
             let kernel = &seen.records().kernels[launch.kernel];

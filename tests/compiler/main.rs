@@ -12,6 +12,7 @@ mod products;
 mod random_graphs;
 mod ranges;
 mod reductions;
+mod residuals;
 mod sampling;
 mod scans;
 mod sizes;

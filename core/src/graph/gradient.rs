@@ -180,6 +180,7 @@ impl Sweep<'_> {
             });
         }
         let results = Application::apply(backward.operation.clone(), inputs, device, *origin);
+        application.lend_residuals(&results[0]);
         let ports = ports.iter().zip(&self.request.wanted).filter(|(_, wanted)| **wanted);
         for (port, gradient) in ports.filter_map(|(port, _)| *port).zip(results) {
             self.shares[port].push(rescaled(gradient, 1)?);

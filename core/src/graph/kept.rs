@@ -1,12 +1,8 @@
 //! Adds to a program's targets the values on its way that someone still holds, and would need again.
 
-use std::sync::Arc;
-
 use rustc_hash::FxHashSet;
 
-use super::value::address;
-use super::watch::Watchers;
-use super::{Backlog, Control, Snapshot, Status, Step, Value, ValueId};
+use super::{Backlog, Snapshot, Step, ValueId};
 use crate::index::Primitive;
 
 /// A tensor that this many pending pieces hold is worth its memory.
@@ -26,42 +22,6 @@ pub enum Kept {
 }
 
 impl Snapshot {
-    /// Adds the results of the loops that a gradient call has yet to reverse. Its backward would otherwise run
-    /// each loop again, for the residuals.
-    pub(super) fn keep_residuals(&mut self) {
-        let is_loop = |step: &Step| {
-            step.operation.region.as_ref().is_some_and(|it| it.control != Control::Checkpoint)
-        };
-        let is_awaited = |it: &&Arc<Value>| it.ty.dtype.is_float() && it.is_differentiated();
-        let steps = &self.graph.steps;
-        let Some(device) = self.targets.iter().find(is_awaited).map(|it| it.device) else { return };
-        if !steps.iter().any(is_loop) || steps.iter().any(|step| step.operation.order > 0) {
-            return;
-        }
-        let awaited = self.targets.iter().zip(&self.graph.outputs).filter(|(it, _)| is_awaited(it));
-        let reached = self.graph.reached_from(awaited.map(|(_, &output)| output));
-        let mut found = Vec::new();
-        for (step, application) in self.applications.iter().enumerate() {
-            if !is_loop(&steps[step]) || !reached.results[step].contains(&true) {
-                continue;
-            }
-            let watchers = Watchers::of(&application.operands);
-            let mut results = self.graph.results_of(step);
-            let spare = steps[step].operation.region.as_ref().map_or(0, |region| region.spare);
-            results.truncate(results.len() - spare);
-            for (result, id) in results.into_iter().enumerate() {
-                let value = watchers
-                    .any_concerning_this_thread()
-                    .then(|| application.result(result, device));
-                if let Some(value) = value.filter(|it| it.status() == Status::Pending) {
-                    watchers.hold((address(application), result), &value);
-                    found.extend(self.output_of(&value).is_none().then_some((value, id)));
-                }
-            }
-        }
-        found.into_iter().for_each(|(value, id)| self.add_target(value, id));
-    }
-
     pub(super) fn keep(&mut self, kept: Kept) {
         let is_window =
             |step: &&Step| matches!(step.operation.primitive, Some(Primitive::DynamicSlice { .. }));

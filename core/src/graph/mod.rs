@@ -18,6 +18,7 @@ mod reach;
 mod recipe;
 mod region;
 mod report;
+mod residuals;
 mod sequence;
 mod shares;
 mod signature;

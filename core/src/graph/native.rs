@@ -129,6 +129,6 @@ impl Operation {
             outputs: written.into_iter().map(|(_, gradient)| gradient).collect(),
             ..forward.clone()
         };
-        Ok(Derived { operation: Arc::new(Self::of_task(task, 1)), operands })
+        Ok(Derived::new(Arc::new(Self::of_task(task, 1)), operands))
     }
 }

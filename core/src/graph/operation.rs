@@ -16,7 +16,7 @@ use super::spread::Followed;
 use super::{Looped, Origin, Parallel, Region};
 use crate::base::{Error, Lazy, Result, Shape, Site, TensorType, lock_process};
 use crate::capture::unrecorded;
-use crate::index::{Form, Formula, GradientRequest, Operand, Primitive, differentiate};
+use crate::index::{ArrayId, Form, Formula, GradientRequest, Operand, Primitive, differentiate};
 use crate::task::binding::{Bindings, ValueId};
 use crate::task::definition::{ArgumentValue, Definition, Role};
 use crate::task::native::{NativeTask, Settings};
@@ -26,7 +26,7 @@ use crate::task::resolve::{Resolved, resolve};
 const CAPACITY: usize = 1 << 12;
 
 pub struct Operation {
-    id: u64,
+    pub(super) id: u64,
     pub name: &'static str,
     /// How many times the operator was differentiated to give this.
     pub order: usize,
@@ -65,6 +65,14 @@ pub struct Operation {
 pub struct Derived {
     pub operation: Arc<Operation>,
     pub operands: Vec<Operand>,
+    /// The forward's temporaries that it would rather not compute again.
+    pub(super) worth_keeping: OnceLock<Vec<ArrayId>>,
+}
+
+impl Derived {
+    pub(super) fn new(operation: Arc<Operation>, operands: Vec<Operand>) -> Self {
+        Self { operation, operands, worth_keeping: OnceLock::new() }
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -78,6 +86,8 @@ pub(super) enum Key {
     Region(&'static str, usize, Region),
     /// With its order, and the types of its operands.
     Parallel(Parallel, usize, SmallVec<[TensorType; 1]>),
+    /// An operation by its id, with some temporaries as results or, if they are given, as operands.
+    Residuals(u64, Vec<ArrayId>, bool),
 }
 
 impl Operation {
@@ -256,7 +266,7 @@ impl Operation {
                 *trainable = self.trainable_operands[position];
             }
         }
-        Derived { operation: Arc::new(operation), operands: backward.operands }
+        Derived::new(Arc::new(operation), backward.operands)
     }
 }
 

@@ -139,7 +139,7 @@ impl Snapshot {
             fates[places.of(id)] = Fate { holders, forgets: !target.is_watched() };
         }
         for (step, application) in self.applications.iter().enumerate().rev() {
-            let results = &fates[places.of_results(step)];
+            let results = &fates[places.of_results(step)][..application.operation.results.len()];
             let letting_go = results.iter().filter(|fate| fate.forgets || fate.holders == Some(0));
             let is_dropped = Arc::strong_count(application) == 1 + letting_go.count();
             for (operand, id) in self.operands_of(step) {

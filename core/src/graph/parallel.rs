@@ -112,9 +112,9 @@ impl Operation {
         };
         let wanted = (0..self.results.len()).filter(|&position| request.wanted[position]);
         let types = wanted.clone().map(|position| self.results[position].clone()).collect();
-        Ok(Derived {
-            operation: Self::parallel(opposite, self.order + 1, types)?,
-            operands: wanted.map(Operand::OutputGradient).collect(),
-        })
+        Ok(Derived::new(
+            Self::parallel(opposite, self.order + 1, types)?,
+            wanted.map(Operand::OutputGradient).collect(),
+        ))
     }
 }

@@ -12,8 +12,8 @@ use super::divisor::{only_count, with_floor};
 use super::signature::Signature;
 use crate::base::{DType, TensorType};
 use crate::index::{
-    Action, ArrayId, Expr, Exprs, Form, Formula, GradientRequest, Loop, Operand, Primitive, Size,
-    differentiate,
+    Action, ArrayId, Expr, Exprs, Form, Formula, GradientRequest, Loop, Operand, Primitive,
+    Residuals, Size, differentiate,
 };
 
 /// Sizes up to this are part of a recipe. Formulas change with them: an axis of 1 broadcasts, and a sum over 3 is
@@ -72,6 +72,10 @@ pub(super) enum Change {
         wiring: Loop,
     },
     ScatteredGradient,
+    Residuals {
+        residuals: Residuals,
+        are_given: bool,
+    },
     /// For all trips of a loop, whose count is one more size.
     Widened {
         varying: Vec<bool>,
@@ -175,6 +179,7 @@ impl Recipe {
     pub fn forward(&self) -> Option<&Arc<Self>> {
         match &self.source {
             Source::Changed(forward, Change::Backward { .. }) => Some(forward),
+            Source::Changed(whole, Change::Residuals { .. }) => whole.forward(),
             _ => None,
         }
     }
@@ -275,6 +280,9 @@ impl Change {
             Self::Looped { part, wiring } => {
                 let cut = before.cut_at_loop().ok()?.filter(|cut| cut.wiring == *wiring)?;
                 [cut.before, cut.trip, cut.after].into_iter().nth(*part)?
+            }
+            Self::Residuals { residuals, are_given } => {
+                before.with_residuals(residuals, *are_given)?
             }
             Self::ScatteredGradient => before.with_scattered_gradient(),
             Self::Widened { varying, sums: false } => {

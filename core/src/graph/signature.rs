@@ -148,7 +148,10 @@ impl Recipe {
                             extents.insert(0, sizes[sizes.len() - 1]);
                         }
                     }
-                    Change::Piece { .. } | Change::Looped { .. } | Change::Count(..) => {
+                    Change::Piece { .. }
+                    | Change::Looped { .. }
+                    | Change::Count(..)
+                    | Change::Residuals { .. } => {
                         let formula = self.formula(std::mem::take(exprs), &sizes)?.formula;
                         signature = Signature::of(formula, signature.relations);
                     }

@@ -73,7 +73,6 @@ impl Snapshot {
             snapshot.add_siblings(step);
         }
         snapshot.keep(kept);
-        snapshot.keep_residuals();
         snapshot.lasting.retain(|value| !snapshot.known.contains_key(&address(value)));
         snapshot
     }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use smallvec::SmallVec;
 
 use super::census::{current_call, register};
+use super::residuals::Residue;
 use super::spread::Mark;
 use super::watch::{Watchers, any_call_runs};
 use super::{Backlog, Lineage, Operation, Reported, Version};
@@ -60,7 +61,7 @@ pub(super) enum Claim {
     Lost,
 }
 
-/// At least one of `data` and `source` is present.
+/// At least one of `data` and `source` is present, unless the value is only [awaited](Value::awaited).
 #[derive(Default)]
 pub(super) struct State {
     pub data: Option<Data>,
@@ -98,6 +99,7 @@ pub struct Application {
     pub origin: Origin,
     results: OnceLock<SmallVec<[Weak<Value>; 4]>>,
     pub(super) has_run: AtomicBool,
+    pub(super) residue: Residue,
 }
 
 pub type Arguments = SmallVec<[Scalar; 8]>;
@@ -121,6 +123,11 @@ impl Value {
         let value = Self::new(ty, device, State { data: Some(data), ..State::default() });
         value.report_given(std::panic::Location::caller());
         value
+    }
+
+    /// A target of the program that is about to run, which nothing else can compute.
+    pub(super) fn awaited(ty: TensorType, device: Device) -> Arc<Self> {
+        Self::new(ty, device, State::default())
     }
 
     /// A launch parameter.
@@ -378,9 +385,9 @@ impl Application {
         if is_watched {
             arguments.drain(..).for_each(|value| operands.push(Value::scalar(value, device)));
         }
-        let (results, has_run) = Default::default();
+        let (results, has_run, residue) = Default::default();
         let application =
-            Arc::new(Self { operation, operands, arguments, origin, results, has_run });
+            Arc::new(Self { operation, operands, arguments, origin, results, has_run, residue });
         register(&application, &backlog);
         let count = application.operation.results.len();
         let (mut results, mut weak) = (SmallVec::with_capacity(count), SmallVec::new());
@@ -421,12 +428,11 @@ impl Application {
 
     /// One result, made anew if it has been dropped.
     pub fn result(self: &Arc<Self>, result: usize, device: Device) -> Arc<Value> {
-        let live = self.results()[result].upgrade();
+        let stored = || self.residue.stored.get()?.results.iter().find(|(at, _)| *at == result);
+        let live = self.results()[result].upgrade().or_else(|| Some(stored()?.1.clone()));
         live.unwrap_or_else(|| {
             let watchers = Watchers::of(&self.operands);
-            watchers.held((address(self), result)).unwrap_or_else(|| {
-                self.new_result(result, device, &watchers, self.backlog(current_call()))
-            })
+            self.new_result(result, device, &watchers, self.backlog(current_call()))
         })
     }
 }

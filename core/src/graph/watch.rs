@@ -5,7 +5,6 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Value;
@@ -19,9 +18,6 @@ pub(super) fn any_call_runs() -> bool {
     RUNNING_CALLS.load(Ordering::Acquire) > 0
 }
 
-/// The address of an application, and one of its results.
-type ResultKey = (usize, usize);
-
 struct Call {
     running: AtomicBool,
     thread: Thread,
@@ -29,8 +25,6 @@ struct Call {
     is_private: bool,
     /// Computed values that kept their history for this call's sake.
     kept: Mutex<Vec<Weak<Value>>>,
-    /// Results that nothing else holds until its backward reads them.
-    residuals: Mutex<FxHashMap<ResultKey, Arc<Value>>>,
 }
 
 /// The gradient calls that a value matters to.
@@ -70,19 +64,6 @@ impl Watchers {
         }
     }
 
-    /// Has the running calls hold `value` until they end.
-    pub fn hold(&self, key: ResultKey, value: &Arc<Value>) {
-        for call in &self.0 {
-            // The test is under the lock, so a call that ends meanwhile still lets go.
-            let mut residuals = lock_process(&call.residuals);
-            residuals.extend(call.running.load(Ordering::Acquire).then(|| (key, value.clone())));
-        }
-    }
-
-    pub fn held(&self, key: ResultKey) -> Option<Arc<Value>> {
-        self.0.iter().find_map(|call| lock_process(&call.residuals).get(&key).cloned())
-    }
-
     /// Asks the running calls to drop the history of `value` when they end. False if there are none.
     pub fn remember(&self, value: &Arc<Value>) -> bool {
         self.running().map(|call| lock_process(&call.kept).push(Arc::downgrade(value))).count() > 0
@@ -104,8 +85,8 @@ impl Watch {
     pub fn new(variables: Vec<Arc<Value>>) -> Self {
         RUNNING_CALLS.fetch_add(1, Ordering::AcqRel);
         let (running, is_private) = (AtomicBool::new(true), !variables.is_empty());
-        let (thread, (kept, residuals)) = (Thread::current(), Default::default());
-        let call = Arc::new(Call { running, thread, is_private, kept, residuals });
+        let (thread, kept) = (Thread::current(), Default::default());
+        let call = Arc::new(Call { running, thread, is_private, kept });
         variables.iter().for_each(|variable| variable.state().watchers.0.push(call.clone()));
         let (since, is_outermost) = (TensorId::fresh(), current_call().is_none());
         if is_outermost {
@@ -148,8 +129,6 @@ impl Drop for Watch {
         for variable in &self.variables {
             variable.state().watchers.0.retain(|call| !Arc::ptr_eq(call, &self.call));
         }
-        let residuals = std::mem::take(&mut *lock_process(&self.call.residuals));
-        drop(residuals);
         let kept = std::mem::take(&mut *lock_process(&self.call.kept));
         for value in kept.iter().filter_map(Weak::upgrade) {
             if let Some(data) = value.data() {

@@ -197,6 +197,8 @@ pub struct Formula {
     pub outputs: Vec<ArrayId>,
     pub statements: Vec<Statement>,
     pub written: WrittenGradients,
+    /// The last inputs or outputs, if they are [temporaries](super::Residuals) of its operator.
+    pub handed_on: Vec<ArrayId>,
 }
 
 impl Formula {

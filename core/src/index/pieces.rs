@@ -112,7 +112,7 @@ impl Formula {
             inputs.sort_unstable();
             inputs.dedup();
             let (exprs, arrays) = (self.exprs.clone(), self.arrays.clone());
-            Self { exprs, arrays, inputs, outputs, statements, written: Default::default() }
+            Self { exprs, arrays, inputs, outputs, statements, ..Self::default() }
         };
         (runs.len() > 1).then(|| runs.into_iter().map(piece).collect())
     }

@@ -91,7 +91,8 @@ fn set_orders(graph: &Graph, formula: &Formula, provenance: &mut IdVec<ArrayId, 
 /// The 16-bit type that all float tensors of an operator have, if there is one.
 fn narrow_type(source: &Formula) -> Option<DType> {
     let tensors = source.inputs.iter().filter(|&&input| source.rank(input) > 0);
-    let types = tensors.chain(&source.outputs).map(|&slot| source.arrays[slot].dtype);
+    let slots = tensors.chain(&source.outputs).filter(|slot| !source.handed_on.contains(slot));
+    let types = slots.map(|&slot| source.arrays[slot].dtype);
     let mut floats = types.filter(|dtype| dtype.is_float());
     floats.next().filter(|&first| first != DType::F32 && floats.all(|other| other == first))
 }

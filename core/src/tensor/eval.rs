@@ -93,6 +93,9 @@ fn run(mut snapshot: Snapshot, mut replacement: Option<&mut Replacement<'_>>) ->
     if dry_run.is_none() && snapshot.inputs.iter().any(Data::is_phantom) {
         return Err(made_in_dry_run());
     }
+    let asked = snapshot.targets.len();
+    snapshot.use_residuals(dry_run.is_some());
+    snapshot.keep_residuals();
     if capture::is_active() {
         show_inputs(&snapshot);
     }
@@ -134,6 +137,7 @@ fn run(mut snapshot: Snapshot, mut replacement: Option<&mut Replacement<'_>>) ->
             }
         }
     }
+    snapshot.store_residuals(asked);
     if dry_run.is_none() {
         snapshot.mark_as_run();
         windows.keep();

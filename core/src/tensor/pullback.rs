@@ -32,6 +32,7 @@ pub fn vjp<V: Variables<Gradient: 'static> + ?Sized, T: Tensors + 'static>(
         ));
     }
     let recording = Tape::new(&watch, outputs.iter().map(|output| &output.0)).recording;
+    recording.expect_backward();
     let likes = Vec::from_iter(watch.variables().iter().map(|it| (it.ty.clone(), it.device)));
     let (outline, devices) =
         (results.outline(), Vec::from_iter(outputs.iter().map(Tensor::device)));

@@ -101,7 +101,7 @@ impl Region {
         };
         let region = Self::new(control, body, feeds, yields);
         let operation = Operation::region(operation.name, operation.order + 1, region)?;
-        Ok(Derived { operation, operands })
+        Ok(Derived::new(operation, operands))
     }
 
     /// The carry as a trip found it, made from what the trip left. Each of its values on the way becomes a

@@ -6,27 +6,34 @@
 //! | Sum | Serves |
 //! |---|---|
 //! | Of the terms at a size that cannot overflow | Any mean whose own sum is not finite |
+//! | Of terms whose factors are that small in the rows where they are huge | A matrix product, in place of its own sum |
 //! | Of their leading bits, and of the rest | A mean that is a result, if a later operator may subtract it from the terms |
 
 use std::borrow::Cow;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::shrunk::SHRINK;
 use super::{Action, ArrayId, Contraction, Expr, Formula, Memo, Node, Statement, VarSet};
 use crate::base::{BinaryOp, ReduceOp, UnaryOp};
-
-/// Four billion finite terms do not overflow once they are this much smaller.
-pub(super) const SHRINK: f64 = 1.0 / (1u64 << 32) as f64;
 
 /// Beside this multiple of itself, a term is rounded to its leading 8 bits. Long runs of those add up exactly.
 const LEVER: f64 = (1 << 16) as f64;
 
 /// The sums that stand in for the plain one of a mean.
-#[derive(Clone, Copy)]
-struct Sums {
-    shrunk: ArrayId,
-    /// Those of the leading bits and of the rest.
-    halves: Option<[ArrayId; 2]>,
+#[derive(Clone)]
+enum Sums {
+    Beside {
+        shrunk: ArrayId,
+        /// Those of the leading bits and of the rest.
+        halves: Option<[ArrayId; 2]>,
+    },
+    /// Each further sum of a matrix product would cost as much again.
+    Instead {
+        sum: ArrayId,
+        /// For each factor, where it has shrunk, in terms of the sum's axes.
+        are_shrunk: Vec<Expr>,
+    },
 }
 
 impl Formula {
@@ -42,40 +49,48 @@ impl Formula {
             for expr in formula.exprs.reachable(&statement.roots()) {
                 if let Node::Binary(BinaryOp::Div, sum, count) = *formula.exprs.node(expr)
                     && let Node::Load { array, indices, .. } = formula.exprs.node(sum).clone()
-                    && let Some(&sums) = found.get(&array)
+                    && let Some(sums) = found.get(&array)
                 {
                     memo.insert(expr, formula.safe_mean(expr, sums, &indices, count));
                 }
             }
             statement.map_roots(|root| formula.exprs.rewrite(root, &mut memo, &mut |_, _| None));
             formula.statements.push(statement.clone());
-            if formula.last_is_sum_of_mean() {
-                let is_split =
-                    results.contains(&statement.target) && formula.may_centre(&statement);
-                let sums = formula.sums_beside(&statement, is_split);
-                found.insert(statement.target, sums);
+            if formula.arrays[statement.target].is_averaged {
+                let sums = formula.sums_for(&statement, results.contains(&statement.target));
+                found.extend(sums.map(|sums| (statement.target, sums)));
             }
         }
         Cow::Owned(formula)
     }
 
-    /// A matrix product is left alone, since each further sum would cost as much again.
-    fn last_is_sum_of_mean(&mut self) -> bool {
-        let last = self.statements.len() - 1;
-        let statement = &self.statements[last];
-        self.arrays[statement.target].is_averaged
-            && statement.action == Action::Reduce(ReduceOp::Sum)
-            && self.points(statement) > self.elements(statement.target)
-            && Contraction::of(self, last).is_none()
+    fn sums_for(&mut self, plain: &Statement, is_result: bool) -> Option<Sums> {
+        if plain.action != Action::Reduce(ReduceOp::Sum) {
+            return Some(Sums::Beside { shrunk: self.shrunk_running_sum(plain)?, halves: None });
+        }
+        if self.points(plain) <= self.elements(plain.target) {
+            return None;
+        }
+        Some(match Contraction::of_statement(self, plain) {
+            Some(_) => {
+                let (sum, are_shrunk) = self.with_tame_factors(plain);
+                Sums::Instead { sum, are_shrunk }
+            }
+            None => self.sums_beside(plain, is_result && self.may_centre(plain)),
+        })
     }
 
     /// Whether a later operator could subtract the mean of `sum` from its terms. It could not from a sliding
     /// window, nor from the results of earlier reductions, such as the losses of rows.
     fn may_centre(&self, sum: &Statement) -> bool {
-        let kept = VarSet::from_iter(0..self.rank(sum.target));
         let loads = self.exprs.loads(&[sum.value]);
-        let mut indices = loads.iter().flat_map(|(_, at)| at).map(|&index| self.exprs.vars(index));
-        let slides = indices.any(|vars| vars.meets(kept) && !vars.without(kept).is_empty());
+        let slides = loads.iter().any(|(array, indices)| {
+            let vars = Vec::from_iter(indices.iter().map(|&index| self.exprs.vars(index)));
+            let kept = VarSet::from_iter(0..self.rank(sum.target));
+            let overlaps = vars.iter().any(|vars| vars.iter().count() > 1)
+                && self.points_of(sum, self.exprs.vars_of(indices)) > 2 * self.elements(*array);
+            overlaps || vars.iter().any(|it| it.meets(kept) && !it.without(kept).is_empty())
+        });
         let mut behind = FxHashSet::from_iter(loads.iter().map(|&(array, _)| array));
         let is_map = |statement: &Statement| {
             let is_behind = behind.contains(&statement.target);
@@ -121,13 +136,24 @@ impl Formula {
             self.reduce(&name, ReduceOp::Sum, plain.axes.clone(), kept, plain.guard, term)
         };
         let halves = is_split.then(|| [sum("leading", leading), sum("rest", rest)]);
-        Sums { shrunk: sum("shrunk", shrunk), halves }
+        Sums::Beside { shrunk: sum("shrunk", shrunk), halves }
     }
 
     /// What stands for `plain`, the quotient by `count` of the sum at `indices`.
-    fn safe_mean(&mut self, plain: Expr, sums: Sums, indices: &[Expr], count: Expr) -> Expr {
-        let shrunk = self.load(sums.shrunk, indices);
-        let halves = sums.halves.map(|halves| halves.map(|half| self.load(half, indices)));
+    fn safe_mean(&mut self, plain: Expr, sums: &Sums, indices: &[Expr], count: Expr) -> Expr {
+        let (shrunk, halves) = match *sums {
+            Sums::Beside { shrunk, halves } => (self.load(shrunk, indices), halves),
+            Sums::Instead { sum, ref are_shrunk } => {
+                let (sum, exprs) = (self.load(sum, indices), &mut self.exprs);
+                let [grow, one] = [SHRINK.recip(), 1.0].map(|it| exprs.float(it));
+                return are_shrunk.iter().fold(exprs.div(sum, count), |mean, &is_shrunk| {
+                    let is_shrunk = exprs.substitute(is_shrunk, indices);
+                    let factor = exprs.select(is_shrunk, grow, one);
+                    exprs.mul(mean, factor)
+                });
+            }
+        };
+        let halves = halves.map(|halves| halves.map(|half| self.load(half, indices)));
         let exprs = &mut self.exprs;
         let [shrink, infinity, small] =
             [SHRINK, f64::INFINITY, 1.0 / 64.0].map(|value| exprs.float(value));

@@ -27,6 +27,7 @@ mod recurrence;
 mod residuals;
 mod running;
 mod shift;
+mod shrunk;
 mod simplify;
 mod sizes;
 mod solve;

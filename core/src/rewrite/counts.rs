@@ -1,7 +1,8 @@
 //! Counts the points of a range of indices by its ends, as a moving mean needs for its divisor.
 
+use super::fill::result;
 use super::whole::Whole;
-use crate::base::{BinaryOp, Kind, ReduceOp};
+use crate::base::{BinaryOp, ReduceOp};
 use crate::index::{Action, Formula, Node, Statement};
 use crate::plan::cost::model::Model;
 
@@ -16,9 +17,8 @@ pub fn count_by_ends(Whole { formula, .. }: &mut Whole, _: &Model) {
 fn by_ends(formula: &mut Formula, position: usize) -> Option<Statement> {
     let sum = &formula.statements[position];
     let (rank, exprs) = (formula.rank(sum.target), &mut formula.exprs);
-    let is_count = sum.action == Action::Reduce(ReduceOp::Sum)
-        && exprs.kind(sum.value) == Kind::Int
-        && exprs.as_int(sum.value) == Some(1);
+    let is_count =
+        sum.action == Action::Reduce(ReduceOp::Sum) && exprs.as_int(sum.value) == Some(1);
     let [folded] = sum.axes.get(rank..).filter(|_| is_count)? else { return None };
     let (var, zero) = (exprs.var(rank, folded.extent), exprs.int(0));
     let (mut start, mut end, mut outer) = (zero, folded.extent, exprs.conjuncts(sum.guard));
@@ -38,12 +38,6 @@ fn by_ends(formula: &mut Formula, position: usize) -> Option<Statement> {
     }
     let end = exprs.binary(BinaryOp::Max, end, start);
     let (holds, count) = (exprs.all(outer), exprs.sub(end, start));
-    let (guard, value) = (exprs.bool(true), exprs.guarded(holds, count));
-    Some(Statement {
-        target: sum.target,
-        axes: sum.axes[..rank].to_vec(),
-        action: Action::Define,
-        guard,
-        value,
-    })
+    let (value, sum) = (exprs.guarded(holds, count), sum.clone());
+    Some(result(formula, &sum, value))
 }

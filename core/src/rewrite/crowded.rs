@@ -4,10 +4,10 @@
 //! there are far more values than bins, each run of them gets bins of its own, and a reduction joins those.
 
 use super::whole::{Whole, inherit};
-use crate::plan::cost::model::Model;
-
 use crate::base::Kind;
 use crate::index::{Action, Axis, Formula, Statement, VarSet};
+use crate::plan::Machine;
+use crate::plan::cost::model::Model;
 
 /// A part has this many values, or more if that is needed to outnumber its bins.
 const PART: usize = 1024;
@@ -16,13 +16,16 @@ const VALUES_FOR_A_BIN: usize = 4;
 /// Fewer parts than this gain too little to pay for their memory.
 const FEWEST_PARTS: usize = 8;
 
+/// Enough for a CPU's threads. More would only be more to clear and to join.
+const MOST_PARTS_ON_CPU: usize = 64;
+
 /// All parts together are no larger than this, or than an array that the scatter reads.
 const ELEMENTS_TO_SPARE: usize = 1 << 24;
 
-pub fn split_crowded_scatters(whole: &mut Whole, _: &Model) {
+pub fn split_crowded_scatters(whole: &mut Whole, model: &Model) {
     let formula = &mut whole.formula;
     for mut statement in std::mem::take(&mut formula.statements) {
-        if let Some((axis, length)) = cut(formula, &statement) {
+        if let Some((axis, length)) = cut(formula, &statement, model.machine) {
             statement = in_parts(formula, &statement, axis, length);
             inherit(&mut whole.provenance, formula, statement.target);
         }
@@ -30,23 +33,28 @@ pub fn split_crowded_scatters(whole: &mut Whole, _: &Model) {
     }
 }
 
-pub fn is_crowded(formula: &Formula, statement: &Statement) -> bool {
-    cut(formula, statement).is_some()
+pub fn is_crowded(formula: &Formula, statement: &Statement, machine: Machine) -> bool {
+    cut(formula, statement, machine).is_some()
 }
 
 /// The axis to cut into parts, and the length of each along it.
-fn cut(formula: &Formula, statement: &Statement) -> Option<(usize, usize)> {
+fn cut(formula: &Formula, statement: &Statement, machine: Machine) -> Option<(usize, usize)> {
     let Action::Scatter { indices, .. } = &statement.action else { return None };
     let (exprs, domain) = (&formula.exprs, formula.domain(statement));
     // Values that differ along one of these never meet.
     let apart = VarSet::from_iter(indices.iter().filter_map(|&index| exprs.as_var(index)));
     let meeting = VarSet::from_iter(0..domain.len()).without(apart);
-    let axis = meeting.iter().max_by_key(|&axis| domain[axis])?;
+    // Of equal axes the first is cut, which leaves rows whole.
+    let axis = meeting.iter().rev().max_by_key(|&axis| domain[axis])?;
     let bins = formula.elements(statement.target) / formula.points_of(statement, apart);
     let across = formula.points_of(statement, meeting) / domain[axis];
     let arrays = statement.reads(exprs).into_iter().map(|array| formula.elements(array));
     let most_parts =
         arrays.fold(ELEMENTS_TO_SPARE, usize::max) / formula.elements(statement.target);
+    let most_parts = match machine {
+        Machine::Cpu(_) => most_parts.min(MOST_PARTS_ON_CPU),
+        Machine::Cuda(_) => most_parts,
+    };
     let length = PART.max(VALUES_FOR_A_BIN * bins).div_ceil(across);
     let length = length.max(domain[axis].div_ceil(most_parts.max(1)));
     let has_room = domain.len().max(indices.len()) < VarSet::MAX_AXES;

@@ -49,6 +49,46 @@ fn a_users_mean_fits_where_its_sum_does_not() -> Result<()> {
     optask::testing::check_op::<RowMean>().map(drop)
 }
 
+/// Means that are a matrix product, and means of all rows so far.
+#[op_task(forward {
+    gram[i, j] = mean(|k| x[i, k] * w[j, k]);
+    so_far[i] = mean(|j: 0..=i| x[j, 0]);
+    all_so_far[i] = sum(|j: 0..=i, k| x[j, k]) / float((i + 1) * K);
+})]
+struct LongerMeans {
+    #[input([I, K])]
+    x: Tensor,
+    #[input([J, K])]
+    w: Tensor,
+    #[output([I, J])]
+    gram: Tensor,
+    #[output([I])]
+    so_far: Tensor,
+    #[output([I])]
+    all_so_far: Tensor,
+}
+
+#[test]
+fn so_do_matrix_products_and_running_sums() -> Result<()> {
+    let rows = |values: &[f32]| {
+        let each = values.iter().flat_map(|&value| [value; 40]);
+        Tensor::from_slice(&Vec::from_iter(each), &[values.len(), 40])
+    };
+    // A tiny row beside huge ones keeps its digits.
+    let (x, w) = ([3e38f32, 2e38, 1e20, 3e-33, 1e38], [1f32, 0.5, -0.25, 1e-3]);
+    let (gram, so_far, all_so_far) = LongerMeans::new(&rows(&x)?, &rows(&w)?).apply()?;
+    for (i, x) in x.into_iter().enumerate() {
+        assert_close(&(gram.at(i)? / x)?, &w);
+    }
+    let expected = [3e38, 2.5e38, 5e38f64 / 3.0, 1.25e38, 1.2e38].map(|mean| mean as f32);
+    assert_close(&so_far, &expected);
+    assert_close(&all_so_far, &expected);
+
+    let (halves, _, _) = LongerMeans::new(&rows(&[2e19; 4])?, &rows(&[1e19; 4])?).apply()?;
+    assert_close(&halves, &[2e38; 16]);
+    Ok(())
+}
+
 #[test]
 fn so_do_pooling_and_the_losses() -> Result<()> {
     let image = Tensor::new([[3e38f32, 1e38, -3e38, -3e38], [3e38, 1e38, 3e38, -3e38]])?;

@@ -6,7 +6,7 @@
 
 use super::{Lowering, Scope};
 use crate::base::{BinaryOp, DType, ReduceOp, UnaryOp};
-use crate::index::means::SHRINK;
+use crate::index::shrunk::SHRINK;
 use crate::index::{Action, ArrayId, Expr, Node};
 use crate::task::syntax::{Intrinsic, Term};
 

@@ -33,6 +33,12 @@ pub fn arrangements(exprs: &mut Exprs, mut nest: Nest, width: usize) -> Vec<(Nes
     best.vectors.iter().map(|&vector| (best.nest.clone(), vector)).chain(others).collect()
 }
 
+/// The lanes of a vector along `range`. A short row that fills a narrower one then needs no mask.
+pub fn lanes_for(range: &Loop, width: usize) -> usize {
+    let fills = |&lanes: &usize| range.longest() == lanes && range.is_multiple_of(lanes);
+    [4, 8].into_iter().find(fills).map_or(width, |lanes| lanes.min(width))
+}
+
 /// The last folded loop if memory runs along it, and otherwise a kept one.
 fn pinned_vector(exprs: &Exprs, nest: &Nest) -> Option<usize> {
     let last = |role| nest.loops.iter().rfind(|range| range.role == role).map(|it| it.position);
@@ -94,11 +100,18 @@ impl Arrangement {
         let folded = nest.loops.iter().filter(|range| range.role == Role::Folded);
         let folded: usize = folded.map(Loop::longest).product();
 
+        // The next point of a scatter may load the same elements, which waits long for a masked store.
+        const MASKED_MERGE: f64 = 40.0;
+        let is_scattered =
+            |write: &&Write| write.merge.is_some() && exprs.reads_memory(write.offset);
+        let merges = nest.writes.iter().filter(is_scattered).count() as f64;
+
         let mut costs = vec![(None, arithmetic + (loads.len() + stores.len()) as f64)];
         for range in &nest.loops {
             if range.role == Role::Ordered {
                 continue;
             }
+            let width = lanes_for(range, width);
             let var = Lanes::new(exprs, range, width, 1).var;
             let mut total = |roots: &[Expr], cost: &dyn Fn(&mut Exprs, Expr) -> f64| {
                 let each = |&root| {
@@ -114,8 +127,9 @@ impl Arrangement {
                 + total(&divisions, &|exprs, node| division_cost(exprs, node));
             let finishing =
                 if range.role == Role::Folded { FOLDING_LANES / folded as f64 } else { 0.0 };
-            let own = per_vector * range.longest().div_ceil(width) as f64 / range.longest() as f64
-                + finishing;
+            let waiting = if range.is_multiple_of(width) { 0.0 } else { MASKED_MERGE * merges };
+            let row = per_vector * range.longest().div_ceil(width) as f64 + waiting;
+            let own = row / range.longest() as f64 + finishing;
             costs.insert(0, (Some(range.position), own));
         }
         costs.sort_by(|a, b| a.1.total_cmp(&b.1));

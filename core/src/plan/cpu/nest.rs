@@ -1,7 +1,7 @@
 //! Plans a loop nest as vector code.
 
 use super::context::Context;
-use super::loops::arrangements;
+use super::loops::{arrangements, lanes_for};
 use super::work::{Ahead, Interior, LANE, Lanes, Masked, VectorNest, Work};
 use super::{repeats, rows_ahead, skips, window};
 use crate::base::{Kind, ReduceOp};
@@ -52,6 +52,9 @@ pub fn vectorized(
     let is_in_order = is_innermost(&nest, vector);
     nest.loops.sort_by_key(|range| order(range.role, Some(range.position) == vector));
 
+    let along = nest.loops.iter().find(|range| Some(range.position) == vector);
+    let width =
+        along.filter(|_| !may_overrun && !nest.is_pinned).map_or(width, |it| lanes_for(it, width));
     let mut abreast = 1;
     if vector.is_some() && nest.folds().next().is_some() && !nest.is_pinned {
         abreast = chooser.number(

@@ -36,7 +36,7 @@ pub fn pays(formula: &Formula, scatter: &Statement, machine: Machine) -> bool {
         (formula.points(scatter) / threads, formula.elements(scatter.target) / width);
     let last = scatter.roots().last().and_then(|&index| formula.exprs.as_var(index));
     let row = last.filter(|&axis| apart.contains(axis)).map_or(1, |it| formula.domain(scatter)[it]);
-    (bins >= FEWEST_BINS || !is_crowded(formula, scatter))
+    (bins >= FEWEST_BINS || !is_crowded(formula, scatter, machine))
         && match machine {
             Machine::Cuda(_) => in_turn > 64 && threads < 64 * in_turn,
             // Sorting a value takes as long as adding a short row.

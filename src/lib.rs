@@ -31,7 +31,7 @@
 //! | To | See |
 //! |---|---|
 //! | Define an operator, and check it | [`op_task`], [`testing`] |
-//! | Compute | [`Tensor`], [`ops`], [`einsum`], [`value_and_grad`], [`vjp`], [`scan`] |
+//! | Compute | [`Tensor`], [`ops`], [`einsum`], [`value_and_grad`], [`vjp`], [`jvp`], [`scan`] |
 //! | Build and train a model | [`Module`](trait@Module), [`nn`], [`optim`], [`Batches`], [`mixed_precision`] |
 //! | Train on several processes and machines | [`distributed`] |
 //! | Measure and tune | [`profile`], [`tune`], [`compilations`] |
@@ -59,7 +59,9 @@ pub use optask_core::{
     Compose, DType, Device, Element, Error, Grads, Loss, Mode, Module, Operator, Param, Result,
     State, Tensor, Variables, Visitor, bf16, eval, f16, mixed_precision, seed, value_and_grad,
 };
-pub use optask_core::{Pullback, Start, Tensors, checkpoint, einsum, repeat, scan, vjp};
+pub use optask_core::{
+    Pullback, Start, Tangents, Tensors, checkpoint, einsum, jvp, repeat, scan, vjp,
+};
 pub use optask_core::{native, tasks};
 pub use optask_macros::{Module, functions, op_task};
 #[doc(inline)]

@@ -1,6 +1,6 @@
 //! Applies a registered operator, and its backward, to tensors that are named after its slots.
 
-use crate::__private::{Definition, Registration, vjp};
+use crate::__private::{Definition, Registration, seeded_gradients};
 use crate::{Result, Tensor};
 
 /// Tensors under the names of their slots, with list members as `xs.0`.
@@ -36,7 +36,7 @@ impl Call {
     ) -> Result<(Named, Named)> {
         let definition = self.operator.definition;
         let mut outputs = Named::new();
-        let gradients = vjp(&tensors_of(&self.tensors), |variables| {
+        let gradients = seeded_gradients(&tensors_of(&self.tensors), |variables| {
             outputs = self.with_tensors(variables).apply()?;
             let mut seeds = Vec::new();
             for (name, output) in &outputs {

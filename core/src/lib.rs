@@ -44,6 +44,7 @@ pub use half::{bf16, f16};
 pub use runtime::{Compilations, compilations};
 pub use task::operator::{Compose, Operator};
 pub use tensor::pullback::{Pullback, vjp};
+pub use tensor::pushforward::{Tangents, jvp};
 pub use tensor::{
     Grads, Loss, Mode, Module, Param, State, Tensor, Variables, Visitor, arithmetic, eval,
     mixed_precision, seed, value_and_grad,
@@ -96,10 +97,11 @@ pub mod __private {
     pub use crate::task::{
         definition::*, erased::*, inputs::*, operator::*, registry::*, resolve::*, syntax::*,
     };
+    pub use crate::tensor::pullback::seeded_gradients;
     pub use crate::tensor::{Detach, ModuleField, apply_native, check_composed, check_composite};
     pub use crate::tensor::{LossScale, differentiate_module};
     pub use crate::tensor::{
-        Module, Outputs, Tensor, Visitor, apply, assign_all, composing, snapshot, vjp,
+        Module, Outputs, Tensor, Visitor, apply, assign_all, composing, snapshot,
     };
     pub use crate::tensor::{Oracle, from_scalars, to_scalars};
     pub use crate::tensor::{expect_no_deeper_than, expect_replaceable, loop_depth};

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::capture;
-use crate::__private::{snapshot, vjp};
+use crate::__private::{seeded_gradients, snapshot};
 use crate::prelude::*;
 use crate::{Error, Tensors, eval};
 
@@ -114,7 +114,7 @@ fn both_ways(
     function: &impl Fn(&[Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<(Duration, Duration)> {
     let (start, mut forward, mut results) = (Instant::now(), Duration::ZERO, Vec::new());
-    let gradients = vjp(inputs, |inputs| {
+    let gradients = seeded_gradients(inputs, |inputs| {
         results = function(inputs)?;
         finish(&results)?;
         forward = start.elapsed();

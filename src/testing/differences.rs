@@ -4,7 +4,9 @@ use super::Report;
 use super::draw::{Dice, Plan};
 use super::search::{Trial, random_like};
 use super::values::{element_name, root_mean_square};
-use crate::__private::{Arithmetic, Body, Detached, Oracle, Rounding, Scalar, to_scalars, vjp};
+use crate::__private::{
+    Arithmetic, Body, Detached, Oracle, Rounding, Scalar, seeded_gradients, to_scalars,
+};
 use crate::named::{GRADIENT, is_trainable, slot_of, tensors_of};
 use crate::{Error, Result, Tensor};
 
@@ -67,7 +69,7 @@ pub(super) fn check(trial: &Trial, plan: &Plan, report: &mut Report) -> Result<(
 fn check_second_order(trial: &Trial, variables: &[usize], report: &mut Report) -> Result<()> {
     let (mut terms, mut dice) = (Vec::new(), Dice(2));
     let operands = tensors_of(&trial.call.tensors);
-    let second = vjp(&operands, |operands| {
+    let second = seeded_gradients(&operands, |operands| {
         let mut seeds = trial.seeds.iter().map(|(_, seed)| seed.clone());
         let (_, gradients) =
             trial.call.with_tensors(operands).differentiate(|_, _| Ok(seeds.next()))?;

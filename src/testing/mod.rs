@@ -21,6 +21,7 @@ mod differences;
 mod draw;
 mod search;
 mod standard;
+mod tangents;
 mod values;
 
 use std::collections::BTreeSet;
@@ -44,7 +45,8 @@ use crate::{DType, Device, Error, Operator, Result, Tensor};
 /// - the binding must fit the forward and backward signatures;
 /// - outputs and gradients must agree with the f64 reference interpreter, to 2e-5 in f32, 4e-3 in f16
 ///   and 3e-2 in bf16, relative to the element plus the tensor's root mean square;
-/// - where the call is small, first and second derivatives must agree with finite differences.
+/// - where the call is small, first and second derivatives must agree with finite differences, and the
+///   tangents of [`jvp`](crate::jvp) with the gradients. Those of the first such call are also computed on the device.
 ///
 /// It is an error if no call can be found. [`check_cases!`](crate::check_cases) then says what one
 /// looks like.
@@ -64,6 +66,7 @@ pub struct Report {
     calls: usize,
     dtypes: BTreeSet<DType>,
     gradients: usize,
+    tangents: usize,
     notes: BTreeSet<String>,
 }
 
@@ -76,6 +79,11 @@ impl Report {
     /// How many gradients, of either order, were compared with finite differences.
     pub fn gradients(&self) -> usize {
         self.gradients
+    }
+
+    /// In how many calls the tangents of forward mode were compared with the gradients.
+    pub fn tangents(&self) -> usize {
+        self.tangents
     }
 
     /// What could not be checked.
@@ -104,7 +112,8 @@ fn check(operator: &'static Registration, cases: &[Case]) -> Result<Report> {
         return Err(Error::message(format!("{name}: there are no cases to check")));
     }
     let (dtypes, notes) = Default::default();
-    let mut report = Report { operator: name.clone(), calls: 0, dtypes, gradients: 0, notes };
+    let mut report =
+        Report { operator: name.clone(), calls: 0, dtypes, gradients: 0, tangents: 0, notes };
     let mut seen = Vec::new();
     // The first case that allows a plan takes it. Every case takes the plain one.
     let plain = cases.iter().map(|case| (&Plan::PLAIN, vec![case]));
@@ -145,7 +154,10 @@ fn check_trial(trial: &Trial, plan: &Plan, report: &mut Report) -> Result<()> {
     } else if plan.differences {
         differences::check(trial, plan, report)?;
     }
-    values::check(trial)?;
+    values::check(trial, &[&trial.outputs[..], &trial.gradients].concat(), &trial.expected)?;
+    if trial.has_backward && plan.differences {
+        tangents::check(trial, report)?;
+    }
     report.calls += 1;
     report.dtypes.extend(tensors().map(|(_, tensor)| tensor.dtype()));
     Ok(())

@@ -35,6 +35,8 @@ pub(super) struct Trial<'a> {
     pub seeds: Named,
     pub gradients: Named,
     pub has_backward: bool,
+    /// Whether it runs a native task.
+    pub is_native: bool,
     /// The outputs, then the gradients, by the reference interpreter.
     pub expected: Vec<Vec<Scalar>>,
 }
@@ -160,7 +162,7 @@ impl<'a> Search<'a, '_> {
             let rounded = &mut Arithmetic { rounding: Rounding::Everywhere, ..Default::default() };
             let is_tame = oracle
                 .run(&trial.inputs, rounded)
-                .is_ok_and(|rounded| values::is_tame(&trial, &rounded));
+                .is_ok_and(|rounded| values::is_tame(&trial, &rounded, &trial.expected));
             let is_finite =
                 self.plan.is_empty() || outputs().all(|value| value.float().is_finite());
             return Ok(Some((trial, is_tame && is_finite)));
@@ -216,6 +218,7 @@ impl<'a> Search<'a, '_> {
                 seeds,
                 gradients,
                 has_backward,
+                is_native: oracle.is_native(),
                 expected,
             },
             oracle,

@@ -2,15 +2,15 @@
 
 use super::search::Trial;
 use crate::__private::{Scalar, to_scalars};
+use crate::named::Named;
 use crate::{DType, Error, Result, Tensor};
 
 /// A tensor below this size is zero but for the interpreter's own rounding.
 const NOTHING: f64 = 1e-12;
 
-pub(super) fn check(trial: &Trial) -> Result<()> {
-    let results = || trial.outputs.iter().chain(&trial.gradients);
-    crate::eval(results().map(|(_, tensor)| tensor))?;
-    for ((name, tensor), expected) in results().zip(&trial.expected) {
+pub(super) fn check(trial: &Trial, results: &Named, expected: &[Vec<Scalar>]) -> Result<()> {
+    crate::eval(results.iter().map(|(_, tensor)| tensor))?;
+    for ((name, tensor), expected) in results.iter().zip(expected) {
         let actual = to_scalars(tensor)?;
         if let Some(at) = first_difference(&actual, expected, tolerance(trial)) {
             let (actual, expected) = (show(actual[at]), show(expected[at]));
@@ -25,8 +25,8 @@ pub(super) fn check(trial: &Trial) -> Result<()> {
 
 /// Whether the results that plain f32 arithmetic gave are well within the tolerance. If not, the data
 /// are such that no device could be blamed.
-pub(super) fn is_tame(trial: &Trial, rounded: &[Vec<Scalar>]) -> bool {
-    let mut pairs = rounded.iter().zip(&trial.expected);
+pub(super) fn is_tame(trial: &Trial, rounded: &[Vec<Scalar>], expected: &[Vec<Scalar>]) -> bool {
+    let mut pairs = rounded.iter().zip(expected);
     pairs.all(|(rounded, exact)| first_difference(rounded, exact, tolerance(trial) / 8.0).is_none())
 }
 

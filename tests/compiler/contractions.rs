@@ -41,7 +41,7 @@ pub fn cost(
 ) -> (f64, f64) {
     let run = || {
         let (inputs, mut results) = (make()?, Vec::new());
-        let gradients = optask::__private::vjp(&inputs, |inputs| {
+        let gradients = optask::__private::seeded_gradients(&inputs, |inputs| {
             let y = results.push_mut(function(inputs)?).clone();
             let dy = Tensor::randn(y.shape())?.cast(y.dtype())?;
             dy.eval().map(|()| vec![(y, dy)])

@@ -23,7 +23,7 @@ mod walkthrough;
 mod windows;
 
 use optask::__private::middle::{Planning, with_planning};
-use optask::__private::vjp;
+use optask::__private::seeded_gradients;
 use optask::prelude::*;
 
 /// Standard normal numbers, the same for the same seed.
@@ -58,7 +58,7 @@ fn both_ways(
     function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<Vec<Tensor>> {
     let mut results = Vec::new();
-    let gradients = vjp(inputs, |inputs| {
+    let gradients = seeded_gradients(inputs, |inputs| {
         results = function(inputs)?;
         Ok((100..)
             .zip(&results)

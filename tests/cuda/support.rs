@@ -4,7 +4,7 @@
 use std::ffi::{CString, c_char};
 use std::process::Command;
 
-use optask::__private::vjp;
+use optask::__private::seeded_gradients;
 use optask::prelude::*;
 
 pub const CUDA: Device = Device::Cuda(0);
@@ -66,7 +66,7 @@ pub fn both_ways(
     gradient: impl Fn(&Tensor) -> Result<Tensor>,
 ) -> Result<Vec<Tensor>> {
     let mut results = Vec::new();
-    let gradients = vjp(inputs, |inputs| {
+    let gradients = seeded_gradients(inputs, |inputs| {
         let output = function(inputs)?;
         results.push(output.clone());
         Ok(vec![(output.clone(), gradient(&output)?)])

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use optask::__private::{Stage, render, vjp};
+use optask::__private::{Stage, render, seeded_gradients};
 use optask::prelude::*;
 use optask::profile::capture;
 
@@ -36,7 +36,7 @@ struct Upsample {
 fn upsampled([channels, length, taps, stride]: [usize; 4]) -> Result<Vec<Tensor>> {
     let inputs = [tensor(&[1, channels, length], 0)?, tensor(&[channels, 64, taps], 1)?];
     let mut results = Vec::new();
-    let gradients = vjp(&inputs, |inputs| {
+    let gradients = seeded_gradients(&inputs, |inputs| {
         let y = Upsample::new(&inputs[0], &inputs[1], stride).apply()?;
         results.push(y.clone());
         Ok(vec![(y.clone(), tensor(y.shape(), 2)?)])

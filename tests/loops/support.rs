@@ -1,6 +1,6 @@
 //! Inputs, and comparisons of values and gradients.
 
-use optask::__private::vjp;
+use optask::__private::seeded_gradients;
 use optask::prelude::*;
 
 /// Uniform in [-1, 1), the same for the same seed.
@@ -39,7 +39,7 @@ impl<F: Fn(&[Tensor]) -> Result<Vec<Tensor>>> Function for F {}
 /// The results of `function`, and then the gradient of each input, all pending.
 pub fn both_ways(inputs: &[Tensor], function: impl Function) -> Result<Vec<Tensor>> {
     let mut results = Vec::new();
-    let gradients = vjp(inputs, |inputs| {
+    let gradients = seeded_gradients(inputs, |inputs| {
         results = function(inputs)?;
         let floats = (100..).zip(&results).filter(|(_, result)| result.dtype().is_float());
         let seeded = |(seed, result): (u64, &Tensor)| {

@@ -10,6 +10,7 @@ mod optimizers;
 mod printing;
 mod pullbacks;
 mod states;
+mod tangents;
 mod tensors;
 
 use std::fmt::Debug;

@@ -177,6 +177,7 @@ impl Sweep<'_> {
                     // A native task, or a loop that carries it, takes one even for a result that has none.
                     None => Value::zeros(operation.results[result].clone(), device, *origin)?,
                 },
+                Operand::InputTangent(_) => unreachable!("a backward reads no tangent"),
             });
         }
         let results = Application::apply(backward.operation.clone(), inputs, device, *origin);

@@ -1,7 +1,7 @@
 //! Whether an operation's backward, given gradients twice as large, gives gradients twice as large.
 //!
 //! A derived one does. One that its author wrote may not, as when it clips them, and must then be shielded
-//! from loss scaling.
+//! from loss scaling. It also has no transpose, and so no tangent.
 
 use rustc_hash::FxHashMap;
 
@@ -56,6 +56,7 @@ impl Responses<'_> {
         let response = match self.formula.exprs.node(expr) {
             Node::Const(value) if value.float() == 0.0 => Response::Zero,
             &Node::Load { array, .. } => self.arrays[array],
+            &Node::Convert(dtype, value) if !dtype.is_float() => self.of(value).bent(),
             &(Node::Unary(UnaryOp::Neg, value) | Node::Convert(_, value) | Node::Detach(value)) => {
                 self.of(value)
             }
@@ -75,7 +76,11 @@ impl Responses<'_> {
     }
 }
 
-fn is_linear(formula: &Formula) -> bool {
+/// Whether the gradients that were written for the `chosen` inputs are.
+pub(super) fn is_linear(formula: &Formula, chosen: impl Fn(ArrayId) -> bool) -> bool {
+    if !formula.written.of_inputs.iter().any(|&(input, _)| chosen(input)) {
+        return true;
+    }
     let (written, known) = (&formula.written, FxHashMap::default());
     let mut all = Responses { formula, arrays: formula.arrays.map(|_| Response::Unchanged), known };
     written.of_outputs.iter().for_each(|&given| all.arrays[given] = Response::Proportional);
@@ -92,7 +97,8 @@ fn is_linear(formula: &Formula) -> bool {
             _ => own,
         };
     }
-    let mut gradients = written.of_inputs.iter().map(|&(_, gradient)| all.arrays[gradient]);
+    let gradients = written.of_inputs.iter().filter(|&&(input, _)| chosen(input));
+    let mut gradients = gradients.map(|&(_, gradient)| all.arrays[gradient]);
     gradients.all(|response| matches!(response, Response::Zero | Response::Proportional))
 }
 
@@ -102,9 +108,7 @@ impl Operation {
     pub(super) fn needs_true_gradients(&self) -> bool {
         self.is_or_runs(&|operation| match operation.native {
             Some(_) => operation.results.iter().all(|ty| ty.dtype != DType::F16),
-            None => {
-                !operation.formula.written.of_inputs.is_empty() && !is_linear(&operation.formula)
-            }
+            None => !is_linear(&operation.formula, |_| true),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Applications of operators, and reverse-mode differentiation across them.
+//! Applications of operators, and differentiation across them.
 
 mod backlog;
 mod census;
@@ -8,6 +8,7 @@ mod gradient;
 mod kept;
 mod lineage;
 mod linearity;
+mod linearized;
 mod looped;
 mod native;
 mod operation;
@@ -24,6 +25,7 @@ mod shares;
 mod signature;
 mod snapshot;
 mod spread;
+mod tangent;
 mod tape;
 mod value;
 mod watch;

@@ -11,12 +11,15 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::divisor::Divisor;
+use super::linearized::Linearized;
 use super::recipe::{Change, Instance, constants};
 use super::spread::Followed;
 use super::{Looped, Origin, Parallel, Region};
 use crate::base::{Error, Lazy, Result, Shape, Site, TensorType, lock_process};
 use crate::capture::unrecorded;
-use crate::index::{ArrayId, Form, Formula, GradientRequest, Operand, Primitive, differentiate};
+use crate::index::{
+    ArrayId, Form, Formula, GradientRequest, Operand, Primitive, TangentRequest, differentiate,
+};
 use crate::task::binding::{Bindings, ValueId};
 use crate::task::definition::{ArgumentValue, Definition, Role};
 use crate::task::native::{NativeTask, Settings};
@@ -59,6 +62,7 @@ pub struct Operation {
     /// For each result, the operands that its gradient reaches.
     pub(super) reaches: OnceLock<Vec<Vec<bool>>>,
     backwards: Mutex<FxHashMap<GradientRequest, Arc<Derived>>>,
+    pub(super) linearizations: Mutex<FxHashMap<TangentRequest, Option<Arc<Linearized>>>>,
 }
 
 /// A backward, and where each of its operands comes from.
@@ -123,6 +127,7 @@ impl Operation {
             followed: Mutex::default(),
             reaches: OnceLock::new(),
             backwards: Mutex::default(),
+            linearizations: Mutex::default(),
         }
     }
 
@@ -258,15 +263,25 @@ impl Operation {
             request: request.clone(),
             operands: backward.operands.clone(),
         };
-        let mut operation =
-            Self { order: self.order + 1, ..self.changed(backward.formula, change) };
-        for (trainable, operand) in operation.trainable_operands.iter_mut().zip(&backward.operands)
-        {
+        let operation = self.derivative(backward.formula, change, &backward.operands);
+        let operation = Arc::new(Self { order: self.order + 1, ..operation });
+        Derived::new(operation, backward.operands)
+    }
+
+    /// What gets no gradient from this operation gets none from its derivatives.
+    pub(super) fn derivative(
+        &self,
+        formula: Formula,
+        change: Change,
+        operands: &[Operand],
+    ) -> Self {
+        let mut operation = self.changed(formula, change);
+        for (trainable, operand) in operation.trainable_operands.iter_mut().zip(operands) {
             if let Operand::Input(position) = *operand {
                 *trainable = self.trainable_operands[position];
             }
         }
-        Derived::new(Arc::new(operation), backward.operands)
+        operation
     }
 }
 

@@ -13,7 +13,7 @@ use super::signature::Signature;
 use crate::base::{DType, TensorType};
 use crate::index::{
     Action, ArrayId, Expr, Exprs, Form, Formula, GradientRequest, Loop, Operand, Primitive,
-    Residuals, Size, differentiate,
+    Residuals, Size, TangentRequest, differentiate, tangents,
 };
 
 /// Sizes up to this are part of a recipe. Formulas change with them: an axis of 1 broadcasts, and a sum over 3 is
@@ -60,6 +60,12 @@ pub(super) enum Change {
         request: GradientRequest,
         operands: Vec<Operand>,
     },
+    Tangent {
+        trainable: Vec<bool>,
+        request: TangentRequest,
+        operands: Vec<Operand>,
+        results: Vec<usize>,
+    },
     /// One of the pieces of a formula that has this [outline], once its look-ups in some inputs are `apart`.
     Piece {
         position: usize,
@@ -102,6 +108,15 @@ pub struct Resized {
     pub formula: Formula,
     /// If it does not read all of the operation's operands, the positions of those that it does.
     pub operands: Option<Vec<usize>>,
+}
+
+impl Resized {
+    /// A derivative that reads its `own` operands, if the operation has those among `all`.
+    fn reading(formula: Formula, own: &[Operand], all: &[Operand]) -> Option<Self> {
+        let position = |own| all.iter().position(|it| it == own);
+        let read: Vec<_> = own.iter().map(position).collect::<Option<_>>()?;
+        Some(Self { formula, operands: (own != all).then_some(read) })
+    }
 }
 
 /// `sizes` as constants, in an arena of their own.
@@ -175,10 +190,12 @@ impl Instance {
 }
 
 impl Recipe {
-    /// The recipe of the forward, if this is a backward's. They have the same sizes.
+    /// The recipe of the forward, if this is a derivative's. They have the same sizes.
     pub fn forward(&self) -> Option<&Arc<Self>> {
         match &self.source {
-            Source::Changed(forward, Change::Backward { .. }) => Some(forward),
+            Source::Changed(forward, Change::Backward { .. } | Change::Tangent { .. }) => {
+                Some(forward)
+            }
             Source::Changed(whole, Change::Residuals { .. }) => whole.forward(),
             _ => None,
         }
@@ -229,7 +246,7 @@ impl Recipe {
         Some(Resized { formula, operands: None })
     }
 
-    /// Gives a backward, as inputs that it does not read, the operands that it has only at constant sizes.
+    /// Gives a derivative, as inputs that it does not read, the operands that it has only at constant sizes.
     fn with_all_operands(&self, resized: Resized, sizes: &[Expr]) -> Option<Formula> {
         let Resized { mut formula, operands: Some(read) } = resized else {
             return Some(resized.formula);
@@ -262,10 +279,12 @@ impl Change {
         let formula = match self {
             Self::Backward { trainable, request, operands } => {
                 let backward = differentiate(&before, trainable, request);
-                let position = |own| operands.iter().position(|it| it == own);
-                let read: Vec<_> = backward.operands.iter().map(position).collect::<Option<_>>()?;
-                let operands = (backward.operands != *operands).then_some(read);
-                return Some(Resized { formula: backward.formula, operands });
+                return Resized::reading(backward.formula, &backward.operands, operands);
+            }
+            Self::Tangent { trainable, request, operands, results } => {
+                let found = tangents(&before, trainable, request);
+                (found.results == *results).then_some(())?;
+                return Resized::reading(found.formula, &found.operands, operands);
             }
             Self::Floor(_, expected) | Self::Count(_, expected)
                 if outline(&before) != *expected =>

@@ -210,7 +210,7 @@ impl Snapshot {
             match operand {
                 Operand::Input(at) => is_needed[self.graph.steps[step].operands[at]] = true,
                 Operand::Output(at) => is_needed.results[step][at] = true,
-                Operand::OutputGradient(_) => {}
+                Operand::OutputGradient(_) | Operand::InputTangent(_) => {}
             }
         }
         let forward = &operation.formula;

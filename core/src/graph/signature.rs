@@ -69,6 +69,17 @@ impl Signature {
         Self { exprs: formula.exprs, inputs, outputs, relations }
     }
 
+    /// Makes it that of a derivative, whose results are like `results`.
+    fn derive(&mut self, operands: &[Operand], results: impl Iterator<Item = Operand>) {
+        let slot = |operand| match operand {
+            Operand::Input(at) | Operand::InputTangent(at) => self.inputs[at].clone(),
+            Operand::Output(at) | Operand::OutputGradient(at) => self.outputs[at].clone(),
+        };
+        (self.inputs, self.outputs) =
+            (operands.iter().copied().map(slot).collect(), results.map(slot).collect());
+        self.relations.retain(|it| !matches!(it, Relation::Given(_)));
+    }
+
     /// One of its expressions in `exprs`, which has the `sizes`.
     pub fn at(&self, expr: Expr, exprs: &mut Exprs, sizes: &[Expr]) -> Expr {
         match *self.exprs.node(expr) {
@@ -129,17 +140,11 @@ impl Recipe {
                 let sizes = self.open_sizes(exprs);
                 match change {
                     Change::Backward { request, operands, .. } => {
-                        let slot = |operand: &Operand| match *operand {
-                            Operand::Input(at) => inputs[at].clone(),
-                            Operand::Output(at) | Operand::OutputGradient(at) => {
-                                outputs[at].clone()
-                            }
-                        };
-                        let wanted =
-                            inputs.iter().zip(&request.wanted).filter(|(_, wanted)| **wanted);
-                        let wanted = wanted.map(|(input, _)| input.clone()).collect();
-                        (*inputs, *outputs) = (operands.iter().map(slot).collect(), wanted);
-                        signature.relations.retain(|it| !matches!(it, Relation::Given(_)));
+                        let wanted = (0..inputs.len()).filter(|&at| request.wanted[at]);
+                        signature.derive(operands, wanted.map(Operand::Input));
+                    }
+                    Change::Tangent { operands, results, .. } => {
+                        signature.derive(operands, results.iter().copied().map(Operand::Output));
                     }
                     Change::Widened { varying, sums } => {
                         let inputs = inputs.iter_mut().zip(varying).filter(|(_, varies)| **varies);

@@ -46,6 +46,12 @@ pub struct Recording {
     pub(super) strays: FxHashMap<Port, Stray>,
 }
 
+impl Recording {
+    pub fn strays(&self) -> impl Iterator<Item = &Stray> {
+        self.strays.values()
+    }
+}
+
 pub struct Tape<'a> {
     pub(super) watch: &'a Watch,
     /// By address: the port of each variable, and the first of each application that has been seen. A

@@ -36,27 +36,11 @@ pub fn adjoints_of_reads(
         let result = stored
             .filter(|_| expr == root || masked == Some((expr, adjoint.guard)))
             .unwrap_or(expr);
-        let (always, g) = (exprs.bool(true), adjoint.value);
-        let shares = match *exprs.node(expr) {
-            Node::Load { .. } => {
-                reads.push((expr, adjoint));
-                continue;
-            }
-            Node::Const(_)
-            | Node::Parameter { .. }
-            | Node::Var { .. }
-            | Node::Sum(_)
-            | Node::Detach(_) => continue,
-            Node::Convert(_, x) => vec![(x, always, g)],
-            Node::Select { condition, then, otherwise } => {
-                vec![(then, condition, g), (otherwise, exprs.not(condition), g)]
-            }
-            Node::Unary(op, x) => {
-                Vec::from_iter(unary(exprs, op, x, result, g).map(|dx| (x, always, dx)))
-            }
-            Node::Binary(op, a, b) => binary(exprs, op, [a, b], result, g),
-        };
-        for (operand, condition, value) in shares {
+        let node = exprs.node(expr).clone();
+        if let Node::Load { .. } = node {
+            reads.push((expr, adjoint));
+        }
+        for (operand, condition, value) in shares_of(exprs, &node, result, adjoint.value) {
             let share = Adjoint { guard: exprs.and(adjoint.guard, condition), value };
             if !exprs.is(share.guard, false) {
                 let total =
@@ -67,6 +51,28 @@ pub fn adjoints_of_reads(
     }
     reads.reverse();
     reads
+}
+
+/// Each float operand of an operation that gives `result`, the condition under which its slope counts, and `g`
+/// times that slope. Both modes of differentiation take their rules from here.
+pub fn shares_of(exprs: &mut Exprs, node: &Node, result: Expr, g: Expr) -> Vec<(Expr, Expr, Expr)> {
+    let always = exprs.bool(true);
+    match *node {
+        Node::Load { .. }
+        | Node::Const(_)
+        | Node::Parameter { .. }
+        | Node::Var { .. }
+        | Node::Sum(_)
+        | Node::Detach(_) => Vec::new(),
+        Node::Convert(_, x) => vec![(x, always, g)],
+        Node::Select { condition, then, otherwise } => {
+            vec![(then, condition, g), (otherwise, exprs.not(condition), g)]
+        }
+        Node::Unary(op, x) => {
+            Vec::from_iter(unary(exprs, op, x, result, g).map(|dx| (x, always, dx)))
+        }
+        Node::Binary(op, a, b) => binary(exprs, op, [a, b], result, g),
+    }
 }
 
 /// `if x <= c { c } else { x }`, testing its result in place of `x`, which then need not be kept.
@@ -84,7 +90,7 @@ fn floored_by_result(exprs: &mut Exprs, root: Expr, stored: Expr) -> Option<Expr
 }
 
 /// If `root` chooses between a constant and some value, that value and the guard of its adjoint.
-fn under_mask(exprs: &mut Exprs, root: Expr, guard: Expr) -> Option<(Expr, Expr)> {
+pub fn under_mask(exprs: &mut Exprs, root: Expr, guard: Expr) -> Option<(Expr, Expr)> {
     let Node::Select { condition, then, otherwise } = *exprs.node(root) else { return None };
     let (value, is_taken) = match (exprs.node(then), exprs.node(otherwise)) {
         (_, Node::Const(_)) => (then, condition),

@@ -20,12 +20,13 @@ pub struct GradientRequest {
     pub wanted: Vec<bool>,
 }
 
-/// Where an input of a backward comes from, by position in the forward's inputs or outputs.
+/// Where an input of a derivative comes from, by position in the forward's inputs or outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Operand {
     Input(usize),
     Output(usize),
     OutputGradient(usize),
+    InputTangent(usize),
 }
 
 pub struct Backward {

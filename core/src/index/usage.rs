@@ -10,7 +10,7 @@ use super::{Action, ArrayId, Axis, Expr, Exprs, Formula, Memo, Node, Statement, 
 use crate::base::{BinaryOp, DType, IdVec, Kind, ReduceOp, UnaryOp};
 
 /// A larger condition is stored, so that conditions do not grow from statement to statement.
-const MOST_NODES: usize = 48;
+pub const MOST_NODES: usize = 48;
 
 /// Up to this many values of a variable are written out, in place of a count over them.
 const FEW_VALUES: i64 = 8;
@@ -68,7 +68,7 @@ pub fn both(exprs: &mut Exprs, a: Expr, b: Expr) -> Expr {
 }
 
 /// `a || b`, with the conditions that they have in common outside.
-fn either(exprs: &mut Exprs, a: Expr, b: Expr) -> Expr {
+pub fn either(exprs: &mut Exprs, a: Expr, b: Expr) -> Expr {
     let (mut first, mut second) = (exprs.conjuncts(a), exprs.conjuncts(b));
     let common = Vec::from_iter(first.extract_if(.., |part| second.contains(part)));
     second.retain(|part| !common.contains(part));
@@ -181,7 +181,13 @@ impl Formula {
     }
 
     /// The elements of `array` that `indices` name at some point of `axes` where `guard` holds.
-    fn touched(&mut self, axes: &[Axis], guard: Expr, array: ArrayId, indices: &[Expr]) -> Expr {
+    pub(super) fn touched(
+        &mut self,
+        axes: &[Axis],
+        guard: Expr,
+        array: ArrayId,
+        indices: &[Expr],
+    ) -> Expr {
         let name = format!("{}.reads", self.arrays[array].name);
         let (extents, zero) = (self.arrays[array].extents.clone(), self.exprs.int(0));
         let Some(solution) = solve(&mut self.exprs, axes, indices, &extents) else {

@@ -5,7 +5,8 @@ use rustc_hash::FxHashMap;
 use super::clip::clipped;
 use super::effects::expect_no_deeper_than;
 use super::state::take_proposals;
-use super::{LossScale, Param, State, Tensor, assign_all};
+use super::tensors::Sealed;
+use super::{LossScale, Param, State, Tensor, Tensors, assign_all};
 use crate::base::{DType, Error, Result};
 
 /// This many updates in a row may be left out for want of finite gradients.
@@ -172,6 +173,25 @@ impl Grads {
     #[doc(hidden)]
     pub fn with_unrounded(&self) -> impl Iterator<Item = (&Param, &Tensor, &Tensor)> {
         self.entries.iter().map(|entry| (&entry.param, &entry.gradient, entry.unrounded()))
+    }
+}
+
+impl Sealed for Grads {}
+
+/// So a closure that is differentiated may return them.
+impl Tensors for Grads {
+    fn append_to(&self, all: &mut Vec<Tensor>) {
+        all.extend(self.entries.iter().map(|entry| entry.gradient.clone()));
+    }
+
+    fn refilled(&self, next: &mut dyn FnMut() -> Tensor) -> Self {
+        let mut grads = self.clone();
+        grads.entries.iter_mut().for_each(|it| (it.gradient, it.unrounded) = (next(), None));
+        grads
+    }
+
+    fn outline(&self) -> String {
+        Vec::from_iter(self.entries.iter().map(|entry| entry.gradient.clone())).outline()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::Tensor;
 
-/// A [`Tensor`], `()`, or a tuple, array, `Vec` or `Option` of such things. Only optask implements it.
+/// A [`Tensor`], [`Grads`](super::Grads), `()`, or a tuple, array, `Vec` or `Option` of such things. Only optask implements it.
 pub trait Tensors: Sealed + Sized {
     #[doc(hidden)]
     fn append_to(&self, all: &mut Vec<Tensor>);

@@ -119,7 +119,7 @@ fn a_sum_with_a_division_is_still_a_matrix_product_both_ways() -> Result<()> {
         });
         let [w, v, dy] = inputs;
         let mut y = None;
-        let gradients = optask::__private::vjp(&[w, v], |x| {
+        let gradients = optask::__private::seeded_gradients(&[w, v], |x| {
             Ok(vec![(y.insert(mix(&x[0], &x[1])?).clone(), dy.clone())])
         })?;
         let results = gradients.into_iter().chain([y]).flatten();

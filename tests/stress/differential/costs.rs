@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use optask::__private::ir::VectorUnit;
 use optask::__private::middle::{Cpu, Machine, Planning, Plans, with_planning};
-use optask::__private::{to_scalars, vjp};
+use optask::__private::{seeded_gradients, to_scalars};
 use optask::profile::dry_run;
 use optask::{Device, Result, Tensor, eval};
 
@@ -96,7 +96,7 @@ fn cost(program: &Program) -> Result<f64> {
         let inputs = inputs.map(|it| Tensor::zeros(&program.shape(&it.axes))?.cast(it.dtype));
         let (inputs, mut results) = (inputs.collect::<Result<Vec<_>>>()?, Vec::new());
         eval(&inputs)?;
-        let gradients = vjp(&inputs, |inputs| {
+        let gradients = seeded_gradients(&inputs, |inputs| {
             results = apply::results(program, inputs, true)?;
             let floats =
                 results.iter().filter(|it| program.differentiated && it.dtype().is_float());

@@ -24,7 +24,9 @@ pub fn program(seed: u64) -> Program {
     if let Some(longest) = used.max_by_key(|&extent| program.extents[extent]) {
         named[longest] = true;
     }
-    Program { named, plans: rng.bool().then_some(seed), ..program }
+    let plans = rng.bool().then_some(seed);
+    let tangents = pick(&mut rng, &[0, 0, 0, 0, 0, 0, 0b1, 0b1110, u8::MAX]);
+    Program { named, plans, tangents, ..program }
 }
 
 fn with_constant_extents(seed: u64) -> Program {

@@ -5,9 +5,10 @@ use std::panic::{UnwindSafe, catch_unwind};
 use fastrand::Rng;
 use optask::__private::middle::{Planning, with_planning};
 use optask::__private::{
-    Arithmetic, Kind, Oracle, Rounding, Scalar, TensorType, from_scalars, to_scalars, vjp,
+    Arithmetic, Kind, Oracle, Rounding, Scalar, TensorType, from_scalars, seeded_gradients,
+    to_scalars,
 };
-use optask::{DType, Device, Error, Result, Tensor};
+use optask::{DType, Device, Error, Result, Tensor, jvp};
 
 use super::draw::{MOST_WORK, work};
 use super::expressions::pick;
@@ -36,6 +37,8 @@ pub enum Fault {
     Lowering,
     /// Its gradient differs from finite differences of the meaning.
     Gradient,
+    /// Its tangent is not the transpose of its gradient.
+    Tangent,
     /// The device differs from the reference interpreter.
     Device,
 }
@@ -185,10 +188,14 @@ fn compare(
         if let Some(seen) = difference(&exact, &meant, 1e-7) {
             return blame(Fault::Lowering, seen);
         }
-        if twist.is_none()
-            && let Some(seen) = wrong_slope(program, &elements, &weights, &exact[meant.len()..])
-        {
-            return blame(Fault::Gradient, seen);
+        if twist.is_none() && program.differentiated {
+            let (gradients, tangents) = exact[meant.len()..].split_at(inputs.len());
+            if let Some(seen) = wrong_slope(program, &elements, &weights, gradients) {
+                return blame(Fault::Gradient, seen);
+            }
+            if let Some(seen) = wrong_tangent(program, inputs, &weights, gradients, tangents)? {
+                return blame(Fault::Tangent, seen);
+            }
         }
     }
     if !is_on_device {
@@ -219,13 +226,42 @@ fn meant_results(program: &Program, inputs: &Elements) -> Option<Elements> {
     Some(program.results.iter().map(|&result| values[result].clone()).collect())
 }
 
-/// The results and then any gradient for each input, and the weight of each result in the gradients.
+/// The position and the tangent of each input that has one.
+fn directions(program: &Program, inputs: &[Tensor]) -> Result<(Vec<usize>, Vec<Tensor>)> {
+    let moves =
+        |&at: &usize| inputs[at].dtype().is_float() && program.tangents >> (at % 8) & 1 == 1;
+    let draw =
+        |at: usize| Ok((at, random(inputs[at].dtype(), inputs[at].shape(), 6000 + at as u64)?));
+    (0..inputs.len()).filter(moves).map(draw).collect()
+}
+
+/// The results, then any gradient for each input, and then any tangent for each result. Also the weight of each
+/// result in the gradients.
 fn both_ways(program: &Program, inputs: &[Tensor], fused: bool) -> Result<(Vec<Tensor>, Elements)> {
     if !program.differentiated {
         return Ok((apply::results(program, inputs, fused)?, Vec::new()));
     }
+    let ((mut all, weights), (moving, directions)) =
+        (with_gradients(program, inputs, fused)?, directions(program, inputs)?);
+    if !moving.is_empty() {
+        let variables = Vec::from_iter(moving.iter().map(|&at| inputs[at].clone()));
+        let (_, tangents) = jvp(&variables, &directions, |variables| {
+            let mut inputs = inputs.to_vec();
+            moving.iter().zip(variables).for_each(|(&at, own)| inputs[at] = own.clone());
+            apply::results(program, &inputs, fused)
+        })?;
+        all.extend(tangents);
+    }
+    Ok((all, weights))
+}
+
+fn with_gradients(
+    program: &Program,
+    inputs: &[Tensor],
+    fused: bool,
+) -> Result<(Vec<Tensor>, Elements)> {
     let (mut results, mut weights) = (Vec::new(), Vec::new());
-    let gradients = vjp(inputs, |inputs| {
+    let gradients = seeded_gradients(inputs, |inputs| {
         results = apply::results(program, inputs, fused)?;
         let mut seeds = Vec::new();
         for (seed, result) in (5000..).zip(&results) {
@@ -270,6 +306,29 @@ fn difference(actual: &[Vec<Scalar>], expected: &[Vec<Scalar>], tolerance: f64) 
     })
 }
 
+fn dot(a: &[Scalar], b: &[Scalar]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a.float() * b.float()).sum()
+}
+
+/// Compares the weighted tangents with the gradients along the same directions.
+fn wrong_tangent(
+    program: &Program,
+    inputs: &[Tensor],
+    weights: &Elements,
+    gradients: &[Vec<Scalar>],
+    tangents: &[Vec<Scalar>],
+) -> Result<Option<String>> {
+    let ((moving, directions), mut expected, mut size) = (directions(program, inputs)?, 0.0, 1.0);
+    for (at, direction) in moving.into_iter().zip(&directions) {
+        expected += dot(&gradients[at], &to_scalars(direction)?);
+        size += dot(&gradients[at], &gradients[at]).sqrt();
+    }
+    let claimed: f64 =
+        tangents.iter().zip(weights).map(|(tangent, weight)| dot(tangent, weight)).sum();
+    let agrees = !expected.is_finite() || (claimed - expected).abs() <= 1e-7 * size;
+    Ok((!agrees).then(|| format!("the tangents give a slope of {claimed}, not {expected}")))
+}
+
 /// Compares each gradient with the slope of the meaning along a random direction.
 fn wrong_slope(
     program: &Program,
@@ -279,10 +338,7 @@ fn wrong_slope(
 ) -> Option<String> {
     const STEP: f64 = 1e-7;
     let mut rng = Rng::with_seed(1);
-    let dot = |a: &[Scalar], b: &[Scalar]| -> f64 {
-        a.iter().zip(b).map(|(a, b)| a.float() * b.float()).sum()
-    };
-    let centre = meant_results(program, inputs).filter(|_| !gradients.is_empty())?;
+    let centre = meant_results(program, inputs)?;
     gradients.iter().enumerate().find_map(|(input, gradient)| {
         gradient.first().filter(|first| first.kind() == Kind::Float)?;
         let direction =

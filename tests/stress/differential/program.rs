@@ -22,6 +22,8 @@ pub struct Program {
     pub values: Vec<Value>,
     pub results: Vec<usize>,
     pub differentiated: bool,
+    /// If it is differentiated, a bit for each input that also has a tangent.
+    pub tangents: u8,
     /// If not, each operator and view is evaluated as soon as it is applied.
     pub fused: bool,
     /// The seed of its random plans, if it has any.
@@ -197,6 +199,7 @@ impl Program {
             values,
             results,
             differentiated,
+            tangents: 0,
             fused: true,
             plans: None,
         }
@@ -311,7 +314,7 @@ impl fmt::Display for Program {
             let indices = INDEX_NAMES.iter().zip(axes);
             listed(indices.map(|(index, &axis)| format!("{index}: {}", EXTENT_NAMES[axis])))
         };
-        let Self { extents, named, results, differentiated, fused, plans, .. } = self;
+        let Self { extents, named, results, differentiated, tangents, fused, plans, .. } = self;
         writeln!(
             f,
             "[A, B, C, D] = {extents:?}, named: {named:?}, scale = {SCALE}, shift = {SHIFT}"
@@ -339,7 +342,7 @@ impl fmt::Display for Program {
         }
         write!(
             f,
-            "results: {results:?}, differentiated: {differentiated}, fused: {fused}, plans: {plans:?}"
+            "results: {results:?}, differentiated: {differentiated}, tangents: {tangents:#b}, fused: {fused}, plans: {plans:?}"
         )
     }
 }

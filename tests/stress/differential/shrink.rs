@@ -27,6 +27,7 @@ fn smaller(program: &Program) -> Vec<Program> {
         candidates.push(candidate);
     };
     offer(&|program| program.differentiated = false);
+    offer(&|program| program.tangents = 0);
     offer(&|program| program.plans = None);
     for extent in 0..program.named.len() {
         offer(&|program| program.named[extent] = false);

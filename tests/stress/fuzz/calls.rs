@@ -5,7 +5,7 @@ use std::process::Command;
 use fastrand::Rng;
 use optask::__private::{
     Argument, Arity, ElementRule, Kind, Stage, Subscript, TensorSlot, TensorType, operators,
-    placeholder, render, vjp,
+    placeholder, render, seeded_gradients,
 };
 use optask::{DType, Device, Error, Result, Tensor};
 
@@ -74,7 +74,7 @@ fn compile_a_call(rng: &mut Rng) -> Result<String> {
     let shapes = Vec::from_iter(inputs.iter().map(Tensor::shape));
     println!("{} {names:?} {shapes:?} {arguments:?}", definition.name);
     let mut results = Vec::new();
-    let gradients = vjp(&inputs, |inputs| {
+    let gradients = seeded_gradients(&inputs, |inputs| {
         let named = Vec::from_iter(names.iter().zip(inputs.iter().cloned()));
         results.extend(operator.apply_named(&named, &arguments)?.into_iter().map(|(_, y)| y));
         let floats = results.iter().filter(|y| y.dtype().is_float());

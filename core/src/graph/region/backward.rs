@@ -16,13 +16,13 @@ use crate::graph::{Application, Blame, Operation, Origin, Table, Value, Watch, g
 use crate::index::{GradientRequest, Operand};
 
 /// Nothing is computed on it: the values only pass through the usual differentiation.
-const NOWHERE: Device = Device::Reference;
+pub(super) const NOWHERE: Device = Device::Reference;
 
-fn placeholder(ty: &TensorType) -> Arc<Value> {
+pub(super) fn placeholder(ty: &TensorType) -> Arc<Value> {
     Value::computed(ty.clone(), NOWHERE, Data::Absent)
 }
 
-/// A leaf that the backward's body may have, and how it is fed.
+/// A leaf that a derivative's body may have, and how it is fed.
 type Input = (Arc<Value>, Feed, Operand);
 
 impl Region {
@@ -83,11 +83,27 @@ impl Region {
                 inputs.push((last, Feed::Carry, Operand::Output(carry.result)));
             }
         }
-        let Trace { mut body, leaves, .. } =
-            Trace::of_all(&carried, &given, &outputs, since, &substitutes);
+        let trace = Trace::of_all(&carried, &given, &outputs, since, &substitutes);
+        let control = match self.control {
+            Control::Loop { trips, reversed } => Control::Loop { trips, reversed: !reversed },
+            Control::Checkpoint => Control::Checkpoint,
+        };
+        let (region, operands) = self.derived(control, trace, &inputs, yields);
+        let operation = Operation::region(operation.name, operation.order + 1, region)?;
+        Ok(Derived::new(operation, operands))
+    }
+
+    /// A region whose body was traced from some of the `inputs`, and where each of its operands comes from.
+    pub(super) fn derived(
+        &self,
+        control: Control,
+        Trace { mut body, leaves, .. }: Trace,
+        inputs: &[Input],
+        yields: Vec<Yield>,
+    ) -> (Self, Vec<Operand>) {
         let input = |leaf: &Arc<Value>| {
             let found = inputs.iter().find(|(value, ..)| value.id == leaf.id);
-            let &(_, feed, operand) = found.expect("a backward reads only what it is given");
+            let &(_, feed, operand) = found.expect("a derivative reads only what it is given");
             (feed, operand)
         };
         let (feeds, operands): (_, Vec<_>) = leaves.iter().map(input).unzip();
@@ -95,13 +111,7 @@ impl Region {
             leaf.is_scalar =
                 matches!(*operand, Operand::Input(at) if self.body.leaves[at].is_scalar);
         }
-        let control = match self.control {
-            Control::Loop { trips, reversed } => Control::Loop { trips, reversed: !reversed },
-            Control::Checkpoint => Control::Checkpoint,
-        };
-        let region = Self::new(control, body, feeds, yields);
-        let operation = Operation::region(operation.name, operation.order + 1, region)?;
-        Ok(Derived::new(operation, operands))
+        (Self::new(control, body, feeds, yields), operands)
     }
 
     /// The carry as a trip found it, made from what the trip left. Each of its values on the way becomes a
@@ -127,7 +137,7 @@ impl Region {
     }
 
     /// The leaves whose gradients are wanted, and the carries that come to depend on those.
-    fn active_leaves(&self, wanted: &[bool]) -> Vec<bool> {
+    pub(super) fn active_leaves(&self, wanted: &[bool]) -> Vec<bool> {
         let mut leaves = wanted.to_vec();
         loop {
             let mut active = Table::of_leaves(leaves.iter().copied());
@@ -183,7 +193,7 @@ impl Region {
     }
 
     /// Applies the body's steps to `leaves`.
-    fn replay(&self, leaves: Vec<Arc<Value>>, origin: Origin) -> Table<Arc<Value>> {
+    pub(super) fn replay(&self, leaves: Vec<Arc<Value>>, origin: Origin) -> Table<Arc<Value>> {
         let mut values = Table::of_leaves(leaves);
         for step in &self.body.steps {
             let operands = step.operands.iter().map(|&operand| values[operand].clone()).collect();

@@ -2,6 +2,7 @@
 //!
 //! `trace` finds a body behind the values that a closure returned. `backward` differentiates a region
 //! into another, and `undo` and `rows` spare it the history of a carry of which a trip changes or reads little.
+//! `tangent` differentiates one in forward mode.
 //! When a program is compiled, `lower` drops the results that nobody reads, and `hoist`
 //! moves out of each loop whatever can be done for all trips at once. The reference interpreter runs
 //! regions as they were traced, so it checks those two.
@@ -11,6 +12,7 @@ mod hoist;
 mod lower;
 mod rows;
 mod split;
+mod tangent;
 mod trace;
 mod undo;
 

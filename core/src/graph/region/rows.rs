@@ -65,7 +65,7 @@ impl Region {
                 match read {
                     Operand::Input(at) => is_spare[operands[at]] = false,
                     Operand::Output(at) => is_spare[results[at]] = false,
-                    Operand::OutputGradient(_) => {}
+                    Operand::OutputGradient(_) | Operand::InputTangent(_) => {}
                 }
             }
             // What is needed and not kept is computed again.

@@ -91,11 +91,12 @@ impl Formula {
             if !is_needed[array] {
                 continue;
             }
+            let is_compared_extreme = is_compared[array] && self.is_extreme(array);
             // A mean is safe from overflow only where its sum is made.
             let is_eligible = forward.statements.iter().any(|it| it.target == array)
                 && !forward.outputs.contains(&array)
                 && !self.arrays[array].is_averaged
-                && !(is_compared[array] && self.is_extreme(array));
+                && !is_compared_extreme;
             if is_eligible && self.is_dear(statement) && rough_count(&self.shape(array)) <= most {
                 chosen.push(array);
             } else {

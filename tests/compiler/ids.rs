@@ -342,3 +342,77 @@ fn a_key_may_depend_on_an_axis_that_is_folded() -> Result<()> {
     assert_eq!(y.to_vec::<f32>()?[..3], [70.0, 110.0, 130.0]);
     Ok(())
 }
+
+/// Both products with a one-hot code.
+#[op_task(forward {
+    let code[n, s: S] = if id[n] == s { 1.0 } else { 0.0 };
+    sums[s, d] = sum(|n| code[n, s] * x[n, d]);
+    rows[n, d] = sum(|s| table[s, d] * code[n, s]);
+})]
+struct OneHot {
+    #[input([N, D])]
+    x: Tensor,
+    #[input([S, D])]
+    table: Tensor,
+    #[input([N], int)]
+    id: Tensor,
+    #[output([S, D])]
+    sums: Tensor,
+    #[output([N, D])]
+    rows: Tensor,
+}
+
+#[test]
+fn a_one_hot_factor_costs_its_ones_and_hides_no_nan() -> Result<()> {
+    let products = |x: &[Tensor]| OneHot::new(&x[0], &x[1], &x[2]).apply().map(|(a, b)| vec![a, b]);
+    // The last column stays finite, the middle one has one infinity, and the first has two.
+    let spoilt = |rows: usize| {
+        let mut values = normal(&[rows, 3], 5);
+        [3 * 4, 3 * 9, 3 * 7 + 1].into_iter().for_each(|at| values[at] = f32::INFINITY);
+        Tensor::from_slice(&values, &[rows, 3])
+    };
+    for id in odd_ids(20, 50) {
+        agree_on(&[spoilt(50)?, spoilt(20)?, id], products);
+    }
+    let inputs = [tensor(&[50, 3], 0), tensor(&[20, 3], 1), integers(below(20, 50))];
+    let ((), seen) = capture(|| optask::eval(&both_ways(&inputs, products)?))?;
+    let formulas = Vec::from_iter(seen.records().kernels.iter().map(|it| it.formula()));
+    assert!(!formulas.concat().contains("id[n] == s"), "{formulas:#?}");
+    Ok(())
+}
+
+/// A softmax within segments, and a result that does depend on their maxima.
+#[op_task(forward {
+    let top[s: segments] = -INFINITY;
+    top[id[n]] max= x[n];
+    let total[s: segments] = 0.0;
+    total[id[n]] += exp(x[n] - top[id[n]]);
+    y[n] = exp(x[n] - top[id[n]]) / total[if is_own { id[n] } else { id[N - 1 - n] }];
+})]
+struct SegmentSoftmax {
+    #[input([N])]
+    x: Tensor,
+    #[input([N], int)]
+    id: Tensor,
+    #[output([N])]
+    y: Tensor,
+    #[arg]
+    segments: usize,
+    #[arg]
+    is_own: bool,
+}
+
+#[test]
+fn a_scattered_maximum_that_only_shifts_is_not_found_again() -> Result<()> {
+    // So many values are added in several stretches, the last of which is short.
+    let inputs = [tensor(&[4099], 0), integers(below(2000, 4099))];
+    for is_own in [true, false] {
+        let softmax =
+            |x: &[Tensor]| Ok(vec![SegmentSoftmax::new(&x[0], &x[1], 2000, is_own).apply()?]);
+        agree_on(&inputs, softmax);
+        let ((), seen) = capture(|| optask::eval(&both_ways(&inputs, softmax)?))?;
+        let counts_ties = seen.records().kernels.iter().any(|it| it.formula().contains("ties"));
+        assert_eq!(counts_ties, !is_own);
+    }
+    Ok(())
+}

@@ -35,3 +35,23 @@ fn many_samples_are_taken_from_a_copy_with_its_channels_last() -> Result<()> {
     agree_on(&[tensor(&[19, 300], 0), at], |x| Ok(vec![interpolate(x)?]));
     Ok(())
 }
+
+/// Doubles an image's size, from positions that are computed as floats.
+#[op_task(forward {
+    let at[j: 2 * W] = max(float(j) * 0.5 - 0.25, 0.0);
+    y[c, i, j] = sum(|s: 2| (1.0 - abs(at[j] - floor(at[j]) - float(s))) * x[c, i, min(int(at[j]) + s, W - 1)]);
+})]
+struct Stretch {
+    #[input([C, H, W])]
+    x: Tensor,
+    #[output([C, H, 2 * W])]
+    y: Tensor,
+}
+
+#[test]
+fn so_are_samples_at_computed_coordinates() {
+    let stretch = |x: &[Tensor]| Stretch::new(&x[0]).apply();
+    let kernels = Device::Cpu.scope(|| Ok(kernels(&[&[17, 9, 33]], stretch))).unwrap();
+    assert!(kernels.iter().all(|it| !it.formula().contains("x.grad[c, i, min(")));
+    crate::agree(&[&[17, 9, 33]], stretch);
+}

@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Action, ArrayId, Expr, Formula, Node, Statement, VarSet};
+use super::{Action, ArrayId, Expr, Formula, Memo, Node, Statement, VarSet};
 use crate::base::{BinaryOp, ReduceOp, UnaryOp};
 
 /// What becomes of a value when each element of the maximum is shifted.
@@ -51,7 +51,7 @@ impl Change {
 /// Whether the statement at `position` is such a maximum, or minimum.
 pub fn only_shifts(formula: &Formula, position: usize) -> bool {
     let Statement { target, ref action, .. } = formula.statements[position];
-    if !matches!(action, Action::Reduce(ReduceOp::Max | ReduceOp::Min)) {
+    if !matches!(action.fold(), ReduceOp::Max | ReduceOp::Min) {
         return false;
     }
     let mut own = formula.clone();
@@ -86,8 +86,29 @@ fn of_statement(
         (Action::Reduce(ReduceOp::Sum), Change::Scales(amount)) if is_common(amount) => {
             Some(change)
         }
+        (&Action::Scatter { op: ReduceOp::Sum, base, ref indices }, _)
+            if base.is_none_or(|base| is_zeros(formula, base)) =>
+        {
+            let Change::Scales(amount) = change else {
+                return (change == Change::None).then_some(change);
+            };
+            // All values of a bin must be scaled alike.
+            let bin = formula.vars(&formula.axes_of(statement.target));
+            let mut memo = Memo::from_iter(indices.iter().copied().zip(bin));
+            let size = formula.exprs.rewrite(amount.size, &mut memo, &mut |_, _| None);
+            let is_own = formula.exprs.vars(size).iter().all(|axis| axis < indices.len())
+                && formula.exprs.substitute(size, indices) == amount.size;
+            is_own.then_some(Change::Scales(Amount { size, ..amount }))
+        }
         _ => None,
     }
+}
+
+fn is_zeros(formula: &Formula, array: ArrayId) -> bool {
+    formula.statements.iter().any(|it| {
+        (it.target, &it.action) == (array, &Action::Define)
+            && formula.exprs.as_const(it.value).is_some_and(|value| value.float() == 0.0)
+    })
 }
 
 fn of_node(
@@ -105,8 +126,14 @@ fn of_node(
     } else if operands.iter().all(|&change| change == Change::None) {
         let Node::Load { array, indices, .. } = node else { return Some(Change::None) };
         let Some(change) = arrays.get(&array) else { return Some(Change::None) };
+        // Out of range a read gives 0, which is so at any scale, and is also what it gives for the shift of the maximum.
+        let is_exact = match *change {
+            Adds(amount) => amount.size == formula.load_in_place(array),
+            _ => true,
+        };
         let (inside, exprs) = (formula.inside(array, &indices), &mut formula.exprs);
-        return exprs.is(inside, true).then(|| change.resized(|it| exprs.substitute(it, &indices)));
+        let is_known = is_exact || exprs.is(inside, true);
+        return is_known.then(|| change.resized(|it| exprs.substitute(it, &indices)));
     }
     let exprs = &mut formula.exprs;
     let zero = exprs.float(0.0);

@@ -1,4 +1,4 @@
-//! Puts the channels last in an array whose last axis is indexed by data.
+//! Puts the channels last in an array whose last axis is indexed by data, or by coordinates that are floats.
 //!
 //! Sampling `x[n, c, row[i], column[i]]` gathers every element by itself, and its gradient scatters them so.
 //! In a transposed copy, each sample is a run of channels, which a CPU moves as vectors.
@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::reorder::{Uses, accesses, move_last, permute, with_last};
 use super::whole::{Whole, inherit};
+use crate::base::Kind;
 use crate::index::{Action, ArrayId, Contraction, Expr, Formula, Statement, replacing_reads};
 use crate::plan::Machine;
 use crate::plan::cost::arithmetic::GATHER;
@@ -52,7 +53,11 @@ fn channel(formula: &mut Formula, position: usize, model: &Model) -> Option<usiz
     let (domain, accesses) = (formula.domain(statement), accesses(formula, position));
     let (statement, exprs) = (&formula.statements[position], &formula.exprs);
     let is_gathered = |indices: &[Expr]| {
-        indices.last().is_some_and(|&last| exprs.reads_memory(last) && !exprs.vars(last).is_empty())
+        let is_irregular = |node| {
+            (exprs.reads_memory(node) || exprs.kind(node) == Kind::Float)
+                && !exprs.vars(node).is_empty()
+        };
+        indices.last().is_some_and(|&last| exprs.reachable(&[last]).into_iter().any(is_irregular))
     };
     let gathers = Vec::from_iter(accesses.iter().filter(|(_, indices)| is_gathered(indices)));
     let gain = |var: usize| {

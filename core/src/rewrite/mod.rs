@@ -10,6 +10,7 @@ mod counts;
 mod crowded;
 mod demand;
 mod fill;
+mod in_order;
 mod layout;
 mod limits;
 mod narrow;
@@ -28,6 +29,7 @@ mod updates;
 mod views;
 mod whole;
 mod wide;
+mod zero_factors;
 
 pub use assemble::assemble;
 pub use whole::{NativeStep, Pass, Provenance, Rule, Whole};
@@ -84,6 +86,7 @@ pub const READS: &[Rule] = &[
     ("batches", products::put_batches_first),
     ("layout", layout::follow_inputs),
     ("channels", channels::put_channels_last),
+    ("turns", in_order::lighten_ordered_scatters),
     ("range", range::keep_range_of_operands),
     ("wide", wide::split_wide_statements),
     ("narrow", narrow::narrow_integers),

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::fill::{self, folded_axes};
 use super::whole::{Whole, inherit};
+use super::zero_factors;
 use crate::base::{BinaryOp, Kind, ReduceOp, Scalar};
 use crate::index::{
     Action, ArrayId, Expr, Formula, Node, Statement, Sum, VarSet, inlining, outside,
@@ -77,6 +78,10 @@ fn without_fill(formula: &mut Formula, fold: &Statement) -> Option<Vec<Statement
         return Some(vec![fold.clone()]);
     }
     let folded = matches!(fold.action, Action::Reduce(_)).then(|| folded_axes(formula, fold))?;
+    let mut picks = rests.iter().map(|&((condition, ..), _)| condition);
+    if let Some(parts) = picks.find_map(|pick| zero_factors::apart(formula, fold, pick)) {
+        return Some(parts);
+    }
     let &(_, fill) = rests.iter().find(|&&(_, rest)| !formula.exprs.vars(rest).meets(folded))?;
     match op {
         ReduceOp::Sum if formula.exprs.kind(fill) == Kind::Int => {

@@ -71,12 +71,19 @@ fn as_gather(formula: &mut Formula, scatter: &Statement, machine: Machine) -> Op
 fn summed_first(formula: &mut Formula, scatter: &Statement) -> Option<Statement> {
     /// Fewer values for one position are as soon added in place.
     const FEWEST: usize = 4;
+    const LONG: usize = 16;
     let (exprs, roots) = (&formula.exprs, scatter.roots());
     let conditions = exprs.conjuncts(scatter.guard);
     // A condition on data may leave far fewer values than there are points.
     let of_data = Vec::from_iter(conditions.iter().copied().filter(|&it| exprs.reads_memory(it)));
-    let kept = exprs.vars_of(&roots[2..]) | exprs.vars_of(&of_data);
-    let folded = VarSet::from_iter(0..scatter.axes.len()).without(kept);
+    let (all, placing) = (VarSet::from_iter(0..scatter.axes.len()), exprs.vars_of(&roots[2..]));
+    let tested = placing | exprs.vars_of(&of_data);
+    // Under it, a sum for each position still pays if it is long, or if the sums take little memory.
+    let largest = scatter.reads(exprs).into_iter().map(|array| formula.elements(array)).max();
+    let is_stored = Some(formula.points_of(scatter, placing)) <= largest
+        || formula.points_of(scatter, all.without(tested)) >= LONG;
+    let kept = if is_stored { placing } else { tested };
+    let folded = all.without(kept);
     if formula.points_of(scatter, folded) < FEWEST {
         return None;
     }
@@ -88,14 +95,16 @@ fn summed_first(formula: &mut Formula, scatter: &Statement) -> Option<Statement>
     let (terms, scale): (Vec<_>, Vec<_>) =
         all.into_iter().partition(|&it| !inner.is_empty() || exprs.vars(it).meets(folded));
     let (guard, term) = combine(exprs, &[inner, terms].concat());
-    let own = exprs.vars_of(&[guard, term]).without(folded);
+    // The sums lie as their positions do.
+    let mut own = Vec::from_iter(exprs.vars_of(&[guard, term]).without(folded).iter());
+    own.sort_by_key(|&axis| roots[2..].iter().position(|&index| exprs.vars(index).contains(axis)));
     let (axes, roots) =
-        formula.over_only(&scatter.axes, own.iter().chain(folded.iter()), &[guard, term]);
+        formula.over_only(&scatter.axes, own.iter().copied().chain(folded.iter()), &[guard, term]);
     let name = format!("{}.sum", formula.arrays[scatter.target].name);
-    let sums = formula.reduce(&name, ReduceOp::Sum, axes, own.iter().count(), roots[0], roots[1]);
+    let sums = formula.reduce(&name, ReduceOp::Sum, axes, own.len(), roots[0], roots[1]);
 
     let vars = formula.vars(&scatter.axes);
-    let sum = formula.load(sums, &Vec::from_iter(own.iter().map(|axis| vars[axis])));
+    let sum = formula.load(sums, &Vec::from_iter(own.iter().map(|&axis| vars[axis])));
     let (guard, value) = combine(&mut formula.exprs, &[outer, scale, vec![sum]].concat());
     let mut rest = Statement { guard, value, ..scatter.clone() };
     rest.map_roots(|root| formula.over_only(&scatter.axes, kept.iter(), &[root]).1[0]);

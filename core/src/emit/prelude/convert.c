@@ -91,11 +91,17 @@ INLINE i32xN to_i32_f32xN(f32xN x) {
   return inside | ((x >= 0x1p31f) & 0x7fffffff) | ((x <= -0x1p31f) & (-0x7fffffff - 1));
 }
 
-//# to_i64_f32xN
-OUTLINE i64xN to_i64_f32xN(f32xN x) {
+//# large_to_i64_f32xN
+OUTLINE i64xN large_to_i64_f32xN(f32xN x) {
   i64xN y;
   for (int i = 0; i < N; i++) y[i] = to_i64_f32(x[i]);
   return y;
+}
+
+//# to_i64_f32xN
+INLINE i64xN to_i64_f32xN(f32xN x) {
+  if (!fold_min_boolxN(abs_f32xN(x) < 0x1p31f)) return large_to_i64_f32xN(x);
+  return __builtin_convertvector(__builtin_convertvector(x, i32xN), i64xN);
 }
 
 //# to_u8_f32xN

@@ -29,6 +29,13 @@ INLINE TxN select_TxN(boolxN m, TxN a, TxN b) {
   return (wide & a) | (~wide & b);
 }
 
+//# lt_i64xN if avx2 8
+INLINE boolxN lt_i64xN(i64xN a, i64xN b) {
+  halves_i64xN x = {a}, y = {b};
+  i32xN first = (i32xN)(x.half[0] < y.half[0]), second = (i32xN)(x.half[1] < y.half[1]);
+  return shuffle_i32xN(first, second, 0, 2, 4, 6, 8, 10, 12, 14);
+}
+
 //# lt_i64xN
 // GCC compares a vector that is wider than a register lane by lane, but splits arithmetic well.
 INLINE boolxN lt_i64xN(i64xN a, i64xN b) {
@@ -91,6 +98,20 @@ INLINE f32xN OP_f32xN(f32xN a, f32xN b) {
 
 //# OP_f32xN for min max
 INLINE f32xN OP_f32xN(f32xN a, f32xN b) { return select_f32xN(a != a, a, OP_or_second_f32xN(a, b)); }
+
+//# OP_i64xN for min max if avx2 8
+INLINE i64xN OP_i64xN(i64xN a, i64xN b) {
+  halves_i64xN x = {a}, y = {b};
+  x.half[0] = OP_i64xH(x.half[0], y.half[0]);
+  x.half[1] = OP_i64xH(x.half[1], y.half[1]);
+  return x.whole;
+}
+
+//# min_i64xN if avx2 4
+INLINE i64xN min_i64xN(i64xN a, i64xN b) { return b ^ ((a ^ b) & (a < b)); }
+
+//# max_i64xN if avx2 4
+INLINE i64xN max_i64xN(i64xN a, i64xN b) { return b ^ ((a ^ b) & (a > b)); }
 
 //# min_TxN
 INLINE TxN min_TxN(TxN a, TxN b) { return select_TxN(lt_TxN(a, b), a, b); }

@@ -34,6 +34,8 @@ pub struct Writer {
     pub lane: Option<usize>,
     /// The type of loop counters. If it is i32, all integers are kept to 32 bits where they fit.
     pub(super) index_type: DType,
+    /// The inputs whose offsets fit 32 bits.
+    pub(super) short_inputs: Vec<ArrayId>,
     /// The variables in scope, outermost first.
     pub(super) bound: Vec<(usize, Var)>,
     pub(super) known: FxHashMap<Expr, Var>,
@@ -56,7 +58,12 @@ impl Writer {
                 blocks.most()
             ))
         })?;
+        let is_short = |&array: &ArrayId| {
+            matches!(tiled.storage[array], Storage::Input)
+                && tiled.formula.elements(array) < 1 << 30
+        };
         let mut writer = Self {
+            short_inputs: tiled.storage.ids().filter(is_short).collect(),
             ir: Builder::new(name, Some(Launch { blocks: most as u32, threads })),
             exprs: tiled.formula.exprs.clone(),
             blocks,

@@ -191,6 +191,12 @@ impl Writer {
         let (mut total, last) = if self.is_for_gpu() { (None, constant) } else { (constant, None) };
         for (term, factor) in sum.terms {
             let mut term = self.value_as(dtype, term);
+            if let (-1, Some(before)) = (factor, total)
+                && self.lane.is_some()
+            {
+                total = Some(self.ir.binary(BinaryOp::Sub, before, term));
+                continue;
+            }
             if factor != 1 {
                 term = self.ir.binary_int(BinaryOp::Mul, term, factor);
             }
@@ -217,8 +223,17 @@ impl Writer {
             .collect();
         let varying = self.exprs.linear(&varying, 0);
         let common = self.exprs.sub(offset, varying);
+        // A lane that is on is inside the buffer. A gather by 32 bits is several times as fast.
+        let fits = self.short_inputs.contains(&buffer)
+            && self.exprs.bounds(common).within(Interval { min: -1 << 30, max: 1 << 30 })
+            && self
+                .exprs
+                .loads(&[varying])
+                .iter()
+                .any(|(_, at)| self.exprs.vars_of(at).contains(lane));
         let common = self.index(common);
-        (self.ir.offset(pointer, common), self.value(varying))
+        let pointer = self.ir.offset(pointer, common);
+        (pointer, if fits { self.value_as(DType::I32, varying) } else { self.value(varying) })
     }
 
     /// A pointer to one element of a buffer.

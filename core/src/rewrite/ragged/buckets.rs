@@ -139,6 +139,8 @@ impl Walker<'_> {
         let (axes, is_for_gpu) = ([unnamed(values)], self.is_for_gpu());
         let key = self.stored("bin", &axes, key);
         let exprs = &mut self.formula().exprs;
+        let zero = exprs.int(0);
+        let key = clamp(exprs, key, [zero, bins]);
         let (keys, most) = (exprs.linear(&[(bins, 1)], 1), exprs.most(bins) + 1);
         let (mut order, bin) = (exprs.var(0, values), exprs.var(0, keys));
         let starts = if !is_for_gpu || most <= ONE_DIGIT + 1 {
@@ -210,7 +212,10 @@ impl Walker<'_> {
         let total = self.running((ReduceOp::Sum, DType::I32), (&[unnamed(counts)], 0), count);
         let formula = self.formula();
         let exprs = &mut formula.exprs;
-        let (before, zero, value) = (exprs.sub(total, count), exprs.int(0), exprs.var(0, values));
+        // With these bounds, a place is computed in 32 bits.
+        let (zero, points) = (exprs.int(0), exprs.mul(length, stretches));
+        let [total, count] = [total, count].map(|it| clamp(exprs, it, [zero, points]));
+        let (before, value) = (exprs.sub(total, count), exprs.var(0, values));
         let own = exprs.unflatten(value, &[stretches, length]);
         let [start, starts] = [[digit, own[0]], [exprs.var(0, radix), zero]].map(|place| {
             let flat = exprs.flatten(&place, &[radix, stretches]);
@@ -218,6 +223,7 @@ impl Walker<'_> {
         });
         let (row, last) = (exprs.add(radix, own[1]), exprs.linear(&[(values, 1)], -1));
         let rank = formula.load(tally, &[row, own[0]]);
+        let rank = clamp(&mut formula.exprs, rank, [zero, last]);
         let place = formula.exprs.add(start, rank);
         let indices = [clamp(&mut formula.exprs, place, [zero, last])][..].into();
 

@@ -42,6 +42,7 @@ use crate::plan::cost::model::Model;
 pub use keys::fold_by_keys;
 pub use restarts::run_within_segments;
 use route::Route;
+pub use tables::clamp;
 
 pub fn walk_ranges(whole: &mut Whole, model: &Model) {
     let formula = &whole.formula;

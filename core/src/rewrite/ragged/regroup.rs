@@ -30,12 +30,22 @@ pub fn regroup_matches(whole: &mut Whole, model: &Model) {
     let (before, compared) = (whole.formula.statements.clone(), compared(&whole.formula));
     let (mut regrouping, outputs) = (Regrouping::default(), whole.formula.outputs.clone());
     let mut walker = Walker::new(whole, model.machine);
+    // A result is put back in order only when it is read, so that the folds before then can share a pass.
+    let mut unsorted = Vec::<Statement>::new();
     for statement in std::mem::take(&mut walker.formula().statements) {
+        let reads = statement.reads(&walker.formula().exprs);
+        for due in unsorted.extract_if(.., |it| reads.contains(&it.target)) {
+            walker.keep(due, false);
+        }
         let sorted = regrouping.regrouped(&mut walker, &statement);
         walker.serve(statement.target);
-        let is_temporary = sorted.is_none() && !outputs.contains(&statement.target);
-        walker.keep(sorted.unwrap_or(statement), is_temporary);
+        let is_temporary = !outputs.contains(&statement.target);
+        match sorted {
+            Some(sorted) => unsorted.push(sorted),
+            None => walker.keep(statement, is_temporary),
+        }
     }
+    unsorted.into_iter().for_each(|it| walker.keep(it, false));
     let (definitions, formula) = (walker.definitions, &mut whole.formula);
     let is_live = formula.remove_dead_statements();
 

@@ -1,4 +1,4 @@
-//! Reads at positions from data along the last axis, with the channels before it.
+//! Reads that a CPU takes from a copy in another order: samples with their channels before them, and points in pairs.
 
 use optask::prelude::*;
 
@@ -54,4 +54,30 @@ fn so_are_samples_at_computed_coordinates() {
     let kernels = Device::Cpu.scope(|| Ok(kernels(&[&[17, 9, 33]], stretch))).unwrap();
     assert!(kernels.iter().all(|it| !it.formula().contains("x.grad[c, i, min(")));
     crate::agree(&[&[17, 9, 33]], stretch);
+}
+
+#[op_task(forward { y[n] = sum(|m| sqrt(1.0 + sum(|d| powi(a[n, d] - b[m, d], 2)))); })]
+struct Distances {
+    #[input([N, 3])]
+    a: Tensor,
+    #[input([M, 3])]
+    b: Tensor,
+    #[output([N])]
+    y: Tensor,
+}
+
+#[test]
+fn points_in_many_pairs_are_read_from_planes() -> Result<()> {
+    let distances = |x: &[Tensor]| Distances::new(&x[0], &x[1]).apply();
+    let has_planes = |shapes: &[&[usize]]| {
+        let kernels = Device::Cpu.scope(|| Ok(kernels(shapes, distances))).unwrap();
+        kernels.iter().any(|it| it.formula().contains("b.planes[0, m]"))
+    };
+    assert!(has_planes(&[&[257, 3], &[259, 3]]) && !has_planes(&[&[9, 3], &[50_000, 3]]));
+    let (a, b) = (crate::normal(&[257, 3], 0), crate::normal(&[259, 3], 1));
+    let gap = |p: &[f32], q: &[f32]| p.iter().zip(q).map(|(p, q)| (p - q).powi(2)).sum::<f32>();
+    let total = |p| b.chunks(3).map(|q| (1.0 + gap(p, q)).sqrt()).sum();
+    let y = distances(&[tensor(&[257, 3], 0), tensor(&[259, 3], 1)])?.to_vec()?;
+    crate::assert_close("y", &y, &Vec::from_iter(a.chunks(3).map(total)), 2e-5);
+    Ok(())
 }

@@ -159,6 +159,25 @@ fn division_by_constants(machine: Machine) {
     machine.check(&cases);
 }
 
+on_every_machine!(division_by_positive_lanes);
+fn division_by_positive_lanes(machine: Machine) {
+    let (dividends, divisors) =
+        (awkward(I32).values, [1, 3, 7, 65520, (1 << 31) - 2, (1 << 31) - 1]);
+    let left = dividends.iter().flat_map(|&x| divisors.map(|_| x));
+    let inputs = vec![Buffer::new(I32, left), Buffer::ints(I32, divisors.repeat(dividends.len()))];
+    let mut cases = Vec::new();
+    for op in [BinaryOp::Div, BinaryOp::Rem] {
+        for is_known in [false, true] {
+            let name = format!("{}_{is_known}", op.name());
+            cases.push(elementwise(machine, &name, I32, inputs.clone(), |b, x| {
+                let divisor = if is_known { b.binary_int(BinaryOp::Max, x[1], 1) } else { x[1] };
+                b.binary(op, x[0], divisor)
+            }));
+        }
+    }
+    machine.check(&cases);
+}
+
 on_every_machine!(constants_keep_their_bits);
 fn constants_keep_their_bits(machine: Machine) {
     let case = |dtype: DType| {

@@ -17,6 +17,7 @@ mod narrow;
 mod phases;
 mod picks;
 mod pins;
+mod planes;
 mod products;
 mod quotients;
 mod ragged;
@@ -86,6 +87,7 @@ pub const READS: &[Rule] = &[
     ("batches", products::put_batches_first),
     ("layout", layout::follow_inputs),
     ("channels", channels::put_channels_last),
+    ("planes", planes::split_into_planes),
     ("turns", in_order::lighten_ordered_scatters),
     ("range", range::keep_range_of_operands),
     ("wide", wide::split_wide_statements),

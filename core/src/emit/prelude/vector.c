@@ -119,14 +119,39 @@ INLINE TxN min_TxN(TxN a, TxN b) { return select_TxN(lt_TxN(a, b), a, b); }
 //# max_TxN
 INLINE TxN max_TxN(TxN a, TxN b) { return select_TxN(lt_TxN(b, a), a, b); }
 
+//# div_i32xN
+// A double holds the quotient of any two so nearly that it rounds to the right integer.
+INLINE i32xN div_i32xN(i32xN a, i32xN b) {
+  if (!fold_min_boolxN(b > 0)) return div_lanes_i32xN(a, b);
+  f64xN exact = __builtin_convertvector(a, f64xN) / __builtin_convertvector(b, f64xN);
+  i32xN toward_zero = __builtin_convertvector(exact, i32xN);
+  return toward_zero + (toward_zero * b > a);
+}
+
+//# rem_i32xN
+INLINE i32xN rem_i32xN(i32xN a, i32xN b) {
+  if (!fold_min_boolxN(b > 0)) return rem_lanes_i32xN(a, b);
+  return (i32xN)((u32xN)a - (u32xN)div_i32xN(a, b) * (u32xN)b);
+}
+
 //# OP_TxN for div rem
-OUTLINE TxN OP_TxN(TxN a, TxN b) {
+#define OP_TxN(a, b) OP_lanes_TxN(a, b)
+
+//# OP_lanes_TxN for div rem
+OUTLINE TxN OP_lanes_TxN(TxN a, TxN b) {
   for (int i = 0; i < N; i++) a[i] = OP_T(a[i], b[i]);
   return a;
 }
 
 //# shl_TxN
 INLINE TxN shl_TxN(TxN a, TxN b) { return (TxN)((unsigned_TxN)a << (unsigned_TxN)b); }
+
+//# udiv_i32xN
+// The C compiler multiplies in place of dividing by a constant.
+INLINE i32xN udiv_i32xN(i32xN a, i32xN b) {
+  if (__builtin_constant_p(b[0]) || !fold_min_boolxN((a >= 0) & (b > 0))) return (i32xN)((u32xN)a / (u32xN)b);
+  return __builtin_convertvector(__builtin_convertvector(a, f64xN) / __builtin_convertvector(b, f64xN), i32xN);
+}
 
 //# udiv_TxN
 INLINE TxN udiv_TxN(TxN a, TxN b) { return (TxN)((unsigned_TxN)a / (unsigned_TxN)b); }

@@ -56,8 +56,9 @@ pub use batches::Batches;
 pub use optask_core::__private;
 pub use optask_core::{Compilations, compilations};
 pub use optask_core::{
-    Compose, DType, Device, Element, Error, Grads, Loss, Mode, Module, Operator, Param, Result,
-    State, Tensor, Variables, Visitor, bf16, eval, f16, mixed_precision, seed, value_and_grad,
+    Compose, DType, Device, Element, Error, Float, Grads, Loss, Mode, Module, Operator, Param,
+    Readable, Result, State, Tensor, Variables, Visitor, bf16, eval, f16, mixed_precision, seed,
+    value_and_grad,
 };
 pub use optask_core::{
     Pullback, Start, Tangents, Tensors, checkpoint, einsum, jvp, repeat, scan, vjp,

@@ -39,8 +39,10 @@ mod sizes;
 mod task;
 mod tensor;
 
-pub use base::{DType, Device, Element, Error, Result};
+pub use base::{DType, Device, Element, Error, Float, Readable, Result};
 pub use half::{bf16, f16};
+/// An operator that uses a group of functions names it by this path.
+pub use optask_macros::op_task;
 pub use runtime::{Compilations, compilations};
 pub use task::operator::{Compose, Operator};
 pub use tensor::pullback::{Pullback, vjp};

@@ -12,10 +12,10 @@ use crate::index::{Action, ArrayId, Expr, Formula, Node, Statement, Sweep};
 pub enum Rounding {
     /// Nowhere, so that small differences show.
     Never,
-    /// When they are stored in 16 bits.
+    /// When they are stored in a type that is narrower than their arithmetic.
     #[default]
     Stores,
-    /// Also to f32 after every operation, which shows how far rounding can move a result.
+    /// Also to the precision of the formula after every operation, which shows how far rounding can move a result.
     Everywhere,
 }
 
@@ -39,14 +39,17 @@ pub struct Arithmetic {
 }
 
 impl Arithmetic {
-    fn convert(&self, value: Scalar, dtype: DType) -> Scalar {
-        let exact = self.rounding == Rounding::Never && dtype.is_float();
-        value.convert(if exact { DType::F32 } else { dtype })
+    fn convert(&self, value: Scalar, dtype: DType, precision: DType) -> Scalar {
+        match (self.rounding, precision) {
+            (Rounding::Never, _) if dtype.is_float() => value.convert(DType::F64),
+            (_, DType::F64) if dtype.is_float() => value.convert(precision).round_to(dtype),
+            _ => value.convert(dtype),
+        }
     }
 
-    fn round(&self, value: Scalar) -> Scalar {
+    fn round(&self, value: Scalar, precision: DType) -> Scalar {
         match (self.rounding, value) {
-            (Rounding::Everywhere, Scalar::Float(x)) => Scalar::Float((x as f32).into()),
+            (Rounding::Everywhere, Scalar::Float(_)) => value.round_to(precision),
             _ => value,
         }
     }
@@ -119,7 +122,7 @@ fn run(
         };
         if let Some(position) = position {
             let target = &mut memory[statement.target];
-            target[position] = arithmetic.round(match statement.action {
+            let exact = match statement.action {
                 Action::Reduce(op) | Action::Scatter { op, .. } => {
                     op.step().apply(target[position], value)
                 }
@@ -131,7 +134,8 @@ fn run(
                 | Action::Await(_)
                 | Action::Walk { .. }
                 | Action::Tally => value,
-            });
+            };
+            target[position] = arithmetic.round(exact, formula.precision());
         }
         advance(&mut visited, &domain);
     }
@@ -174,6 +178,7 @@ struct Evaluator<'a> {
     steps: Vec<(&'a Node, Vec<usize>, Shape)>,
     roots: Vec<usize>,
     values: Vec<Scalar>,
+    precision: DType,
 }
 
 impl<'a> Evaluator<'a> {
@@ -191,7 +196,12 @@ impl<'a> Evaluator<'a> {
             (node, node.children().iter().map(|child| places[child]).collect(), shape)
         };
         let steps = order.iter().map(step).collect();
-        Self { steps, roots: roots.iter().map(|root| places[root]).collect(), values: Vec::new() }
+        Self {
+            steps,
+            roots: roots.iter().map(|root| places[root]).collect(),
+            values: Vec::new(),
+            precision: formula.precision(),
+        }
     }
 
     fn root(&self, root: usize) -> Scalar {
@@ -221,10 +231,10 @@ impl<'a> Evaluator<'a> {
                 Node::Unary(op, _) => op.apply(operand(0)),
                 Node::Binary(op, ..) => op.apply(operand(0), operand(1)),
                 Node::Select { .. } => operand(if operand(0).truth() { 1 } else { 2 }),
-                Node::Convert(dtype, _) => arithmetic.convert(operand(0), *dtype),
+                Node::Convert(dtype, _) => arithmetic.convert(operand(0), *dtype, self.precision),
                 Node::Detach(_) => arithmetic.detach(operand(0)),
             };
-            self.values.push(arithmetic.round(value));
+            self.values.push(arithmetic.round(value, self.precision));
         }
     }
 }

@@ -25,7 +25,7 @@ pub type Variant = &'static str;
 #[derive(Clone, PartialEq)]
 pub enum Term {
     Int(i64),
-    Float(f32),
+    Float(f64),
     Bool(bool),
     Index(String),
     Local(usize),

@@ -25,7 +25,7 @@ pub struct LeakyRelu {
     y: Tensor,
     /// The slope below 0.
     #[arg(default = 0.01)]
-    slope: f32,
+    slope: f64,
 }
 
 /// The exponential linear unit, which bends negative elements towards `-alpha`.
@@ -37,7 +37,7 @@ pub struct Elu {
     y: Tensor,
     /// How far below 0 the result can go.
     #[arg(default = 1.0)]
-    alpha: f32,
+    alpha: f64,
 }
 
 /// The logistic function of each element.

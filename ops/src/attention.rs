@@ -31,10 +31,10 @@ pub struct Attention {
     causal: bool,
     /// The factor on the scores, which is `1 / sqrt(D)` unless given.
     #[arg]
-    scale: Option<f32>,
+    scale: Option<f64>,
     /// The probability that a weight is dropped after the softmax. Above 0, the scores may be stored.
     #[arg(default = 0.0)]
-    dropout: f32,
+    dropout: f64,
 }
 
 impl Compose for Attention {
@@ -42,7 +42,10 @@ impl Compose for Attention {
         let groups = self.k.shape()[1];
         let mask = self.mask.as_ref().map(|mask| split_heads(mask, groups)).transpose()?;
         let q = split_heads(&self.q, groups)?;
-        let draw = || KeptWeights::new(&q, &self.k).p(self.dropout).apply();
+        let draw = || {
+            let one = q.device().scope(|| Tensor::ones(&[]))?.cast(q.dtype().precision())?;
+            KeptWeights::new(&q, &self.k, &one).p(self.dropout).apply()
+        };
         let y = GroupedAttention::new(&q, &self.k, &self.v, self.causal)
             .mask(mask.as_ref())
             .kept((self.dropout > 0.0).then(draw).transpose()?.as_ref())
@@ -62,19 +65,22 @@ fn split_heads(x: &Tensor, groups: usize) -> Result<Tensor> {
 }
 
 /// Dropout's factor on each weight. It takes `q` and `k`, so that ranks with different heads draw different numbers.
-#[op_task(forward { y[b, g, h, i, j] = if noise[b, g, h, i, j] < p { 0.0 } else { 1.0 / (1.0 - p) }; })]
+#[op_task(forward { y[b, g, h, i, j] = if noise[b, g, h, i, j] < p { 0.0 } else { one[] / (1.0 - p) }; })]
 struct KeptWeights {
     #[input([B, G, H, T, D], untrainable)]
     q: Tensor,
     #[input([B, G, S, D], untrainable)]
     k: Tensor,
+    /// It gives the result its type.
+    #[input([], any, untrainable)]
+    one: Tensor,
     #[random([B, G, H, T, S])]
     noise: Tensor,
-    #[output([B, G, H, T, S], f32, untrainable)]
+    #[output([B, G, H, T, S], any, untrainable)]
     y: Tensor,
     /// The probability that a weight is dropped.
     #[arg(default = 0.5)]
-    p: f32,
+    p: f64,
 }
 
 /// Attention in which each group of query heads shares its keys: the formula of `Attention`.
@@ -112,14 +118,14 @@ struct GroupedAttention {
     #[input([B, G, H, T, S], broadcast)]
     mask: Option<Tensor>,
     /// Dropout's factor on each weight.
-    #[input([B, G, H, T, S], f32, untrainable)]
+    #[input([B, G, H, T, S], any, untrainable)]
     kept: Option<Tensor>,
     #[output([B, G, H, T, E])]
     y: Tensor,
     #[arg]
     causal: bool,
     #[arg]
-    scale: Option<f32>,
+    scale: Option<f64>,
 }
 
 /// Rotary position encoding. It pairs `d` with `d + D / 2`, as Llama checkpoints do.
@@ -136,7 +142,7 @@ pub struct Rope {
     y: Tensor,
     /// Pair `d` turns by `base ^ (-2d / D)` radians from one position to the next.
     #[arg(default = 10000.0)]
-    base: f32,
+    base: f64,
 }
 
 /// A whole turn, in the units of [`Rotate`].
@@ -146,7 +152,7 @@ impl Compose for Rope {
     fn compose(&self) -> Result<Tensor> {
         let pairs = self.x.shape()[self.x.rank() - 1] / 2;
         let speeds = Vec::from_iter((0..pairs).map(|pair| {
-            let radians = f64::from(self.base).powf(-(pair as f64) / pairs as f64);
+            let radians = self.base.powf(-(pair as f64) / pairs as f64);
             ((radians / TAU).fract() * TURN) as u64 as i64
         }));
         let speeds = self.x.device().scope(|| Tensor::from_slice(&speeds, &[pairs]))?;
@@ -156,7 +162,7 @@ impl Compose for Rope {
 
 /// Turns each pair of features by its speed times its position: the formula of `Rope`.
 ///
-/// A speed counts 2⁻⁶⁴ths of a turn, so whole turns wrap away before the angle is rounded to f32.
+/// A speed counts 2⁻⁶⁴ths of a turn, so whole turns wrap away before the angle is rounded.
 #[op_task(forward {
     let angle[t: T, d: 2 * P] = float(t * speeds[d % P]) * (PI / 9223372036854775808.0);
     let cosine[t, d] = cos(angle[t, d]);

@@ -96,10 +96,10 @@ pub struct Clamp {
     y: Tensor,
     /// The lower bound, if any.
     #[arg]
-    min: Option<f32>,
+    min: Option<f64>,
     /// The upper bound, if any.
     #[arg]
-    max: Option<f32>,
+    max: Option<f64>,
 }
 
 /// Raises `a` to the power `b`, with broadcasting.
@@ -122,7 +122,7 @@ pub struct PowScalar {
     y: Tensor,
     /// The power.
     #[arg]
-    exponent: f32,
+    exponent: f64,
 }
 
 /// The larger of each pair, with broadcasting. A tied pair shares the gradient.

@@ -53,6 +53,6 @@ pub use window::{DynamicSlice, DynamicUpdateSlice};
 
 /// The part of `optask::prelude` that operators need.
 mod prelude {
-    pub use optask::{Compose, DType, Error, Result, Tensor};
-    pub use optask_macros::op_task;
+    pub use optask::{Compose, DType, Error, Float, Result, Tensor};
+    pub use optask_macros::{functions, op_task};
 }

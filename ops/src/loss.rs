@@ -21,7 +21,7 @@ pub struct CrossEntropy {
     ignore: i64,
     /// The share of each target's probability that is spread evenly over all classes.
     #[arg(default = 0.0)]
-    smoothing: f32,
+    smoothing: f64,
 }
 
 impl Compose for CrossEntropy {
@@ -59,7 +59,7 @@ struct RowCrossEntropy {
     ignore: i64,
     /// Without it, the pass over the logits has no sums for it.
     #[arg]
-    smoothing: Option<f32>,
+    smoothing: Option<f64>,
 }
 
 /// The mean squared difference.
@@ -94,7 +94,7 @@ struct MeanSquare {
     #[arg(dynamic)]
     count: usize,
     #[arg]
-    shrink: f32,
+    shrink: f64,
 }
 
 /// The mean binary cross-entropy of `sigmoid(x)` against probabilities.

@@ -91,6 +91,8 @@ methods! {
         fn arange(count: usize) = Arange::new(count).apply();
         /// `count` evenly spaced f32 numbers from `start` to `end`: [`Linspace`].
         fn linspace(start: f32, end: f32, count: usize) = Linspace::new(start, end, count).apply();
+        /// The same in f64.
+        fn linspace_f64(start: f64, end: f64, count: usize) = ranges::DoubleLinspace::new(start, end, count).apply();
         /// The f32 identity matrix: [`Eye`].
         fn eye(size: usize) = Eye::new(size).apply();
         /// Joins tensors of one shape along a new axis: [`Stack`].
@@ -126,18 +128,18 @@ methods! {
     /// [`Gelu`] of each element.
     fn gelu() = Gelu::new(x);
     /// [`LeakyRelu`] of each element.
-    fn leaky_relu(slope: f32) = LeakyRelu::new(x).slope(slope);
+    fn leaky_relu(slope: impl Float) = LeakyRelu::new(x).slope(slope);
     /// [`Elu`] of each element.
-    fn elu(alpha: f32) = Elu::new(x).alpha(alpha);
+    fn elu(alpha: impl Float) = Elu::new(x).alpha(alpha);
     /// Keeps each element between two bounds: [`Clamp`].
-    fn clamp(min: f32, max: f32) = Clamp::new(x).min(min).max(max);
+    fn clamp(min: impl Float, max: impl Float) = Clamp::new(x).min(min).max(max);
     /// `silu(self) * other`: [`SwiGlu`].
     fn swi_glu(other: &Tensor) = SwiGlu::new(x, other);
 
     /// Raises each element to a power: [`Pow`].
     fn pow(exponent: &Tensor) = Pow::new(x, exponent);
     /// Raises each element to one power: [`PowScalar`].
-    fn powf(exponent: f32) = PowScalar::new(x, exponent);
+    fn powf(exponent: impl Float) = PowScalar::new(x, exponent);
     /// The larger of each pair: [`Maximum`].
     fn maximum(other: &Tensor) = Maximum::new(x, other);
     /// The smaller of each pair: [`Minimum`].
@@ -238,9 +240,9 @@ methods! {
     /// [`RmsNorm`] over the last axis.
     fn rms_norm(gain: &Tensor) = RmsNorm::new(x, gain);
     /// Zeroes each element with probability `p`: [`Dropout`].
-    fn dropout(p: f32) = Dropout::new(x).p(p);
+    fn dropout(p: impl Float) = Dropout::new(x).p(p);
     /// Rotary position encoding: [`Rope`].
-    fn rope(base: f32) = Rope::new(x).base(base);
+    fn rope(base: impl Float) = Rope::new(x).base(base);
 
     /// [`CrossEntropy`] of these logits.
     fn cross_entropy(targets: &Tensor) = CrossEntropy::new(x, targets);

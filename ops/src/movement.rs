@@ -178,7 +178,7 @@ impl Compose for Pad {
     fn compose(&self) -> Result<Tensor> {
         let Self { ref x, ref before, ref after, value } = *self;
         if x.dtype().is_float() {
-            return x.pad(before, after, value as f32);
+            return x.pad(before, after, value);
         }
         // From here on, neighbouring integers are read as one f64.
         if value.fract() != 0.0 || value.abs() >= 2f64.powi(53) {

@@ -16,7 +16,7 @@ pub struct Dropout {
     y: Tensor,
     /// The probability that an element is dropped.
     #[arg(default = 0.5)]
-    p: f32,
+    p: f64,
 }
 
 /// Uniform f32 numbers in [0, 1).

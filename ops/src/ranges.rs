@@ -12,20 +12,26 @@ pub struct Arange {
     count: usize,
 }
 
+functions! {
+    mod spacing {
+        fn spaced(i, start, end, count) {
+            // Half of the distance cannot overflow, and counting from the nearer end makes both ends exact.
+            let half_step = (0.5 * end - 0.5 * start) / float(max(count - 1, 1));
+            if i == 0 {
+                start
+            } else if i == count - 1 {
+                end
+            } else if 2 * i < count {
+                start + half_step * float(2 * i)
+            } else {
+                end - half_step * float(2 * (count - 1 - i))
+            }
+        }
+    }
+}
+
 /// Evenly spaced f32 numbers, with both ends.
-#[op_task(forward {
-    // Half of the distance cannot overflow, and counting from the nearer end makes both ends exact.
-    let half_step = (0.5 * end - 0.5 * start) / float(max(count - 1, 1));
-    y[i] = if i == 0 {
-        start
-    } else if i == count - 1 {
-        end
-    } else if 2 * i < count {
-        start + half_step * float(2 * i)
-    } else {
-        end - half_step * float(2 * (count - 1 - i))
-    };
-})]
+#[op_task(use spacing, forward { y[i] = spaced(i, start, end, count); })]
 pub struct Linspace {
     #[output([count], f32)]
     y: Tensor,
@@ -36,6 +42,19 @@ pub struct Linspace {
     #[arg]
     end: f32,
     /// How many there are.
+    #[arg]
+    count: usize,
+}
+
+/// Evenly spaced f64 numbers, with both ends.
+#[op_task(use spacing, forward { y[i] = spaced(i, start, end, count); })]
+pub(crate) struct DoubleLinspace {
+    #[output([count], f64)]
+    y: Tensor,
+    #[arg]
+    start: f64,
+    #[arg]
+    end: f64,
     #[arg]
     count: usize,
 }

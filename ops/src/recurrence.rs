@@ -19,7 +19,7 @@ impl Compose for CumSum {
     fn compose(&self) -> Result<Tensor> {
         let Self { x, axis } = self;
         let (wide, result) = match x.dtype().is_float() {
-            true => (DType::F32, x.dtype()),
+            true => (x.dtype().precision(), x.dtype()),
             false => (DType::I64, DType::I64),
         };
         if x.rank() == 0 && matches!(axis, -1 | 0) {

@@ -298,13 +298,13 @@ struct FoldVariance {
     #[arg(dynamic)]
     divisor: usize,
     #[arg]
-    shrink: f32,
+    shrink: f64,
 }
 
 /// A power of two, and so an exact factor, that makes a sum of squares no larger than its quotient by
 /// `divisor`. The sum then overflows only if the result does.
-pub(crate) fn shrink_for_squares(divisor: usize) -> f32 {
-    1.0 / (1u64 << divisor.next_power_of_two().ilog2().div_ceil(2)) as f32
+pub(crate) fn shrink_for_squares(divisor: usize) -> f64 {
+    1.0 / (1u64 << divisor.next_power_of_two().ilog2().div_ceil(2)) as f64
 }
 
 /// Where the largest element along one axis is, as i64. The first wins a tie, and NaN is the largest.

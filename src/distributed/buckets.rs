@@ -27,7 +27,7 @@ pub(super) fn add_over_ranks(
     bucket_bytes: Option<usize>,
     has_rows: bool,
 ) -> Result<()> {
-    let bytes = |gradient: &Tensor| gradient.elements() * size_of::<f32>();
+    let bytes = |gradient: &Tensor| gradient.elements() * gradient.dtype().precision().size();
     let total: usize = gradients.iter().map(bytes).sum();
     let limit = bucket_bytes.unwrap_or((total / BUCKETS).clamp(DEFAULT_BYTES.0, DEFAULT_BYTES.1));
     let mut placed = Vec::from_iter(places.iter().zip(gradients));

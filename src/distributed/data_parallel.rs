@@ -27,7 +27,7 @@ pub struct DataParallel {
 pub(super) struct Share {
     split: SplitBatch,
     /// Its fraction of the rows. All have the same if the batch is empty.
-    pub weight: f32,
+    pub weight: f64,
     /// The first rank whose weight is not 0.
     pub leader: usize,
 }
@@ -255,18 +255,18 @@ impl Share {
         let most = counts.iter().copied().max().unwrap_or(0);
         Self {
             split: SplitBatch { start, rows, total, most, ids_are_shared, whole_mean },
-            weight: weight as f32,
+            weight,
             leader: counts.iter().position(|&count| count > 0).unwrap_or(0),
         }
     }
 
-    /// This rank's term of the whole batch's mean, in f32.
+    /// This rank's term of the whole batch's mean, at full precision.
     #[track_caller]
     pub fn weigh(self, mean: &Tensor) -> Result<Tensor> {
         if !mean.dtype().is_float() {
             return Err(Error::invalid(NAME, format!("a mean holds floats, not {}", mean.dtype())));
         }
-        kept_if(self.weight > 0.0, &mean.cast(DType::F32)?)? * self.weight
+        kept_if(self.weight > 0.0, &mean.cast(mean.dtype().precision())?)? * self.weight
     }
 
     /// The whole batch's mean. Nothing waits for it, so it is sent after the gradients.

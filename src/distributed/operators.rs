@@ -88,7 +88,7 @@ impl Compose for Replicate {
 
 /// Adds the tensors of all ranks, and gives each rank the sum.
 ///
-/// Floats are added in f32, and bools are counted in i64. Its gradient is [`Replicate`].
+/// 16-bit floats are added in f32, and bools are counted in i64. Its gradient is [`Replicate`].
 #[op_task(compose)]
 pub struct Reduction {
     #[input([..], any)]
@@ -119,7 +119,7 @@ fn along(x: &Tensor, axis: usize, parallel: Parallel) -> Result<Tensor> {
 #[track_caller]
 pub(super) fn replicate(function: &'static str, x: &Tensor) -> Result<Tensor> {
     World::current()?;
-    let wide = if x.dtype().is_float() { x.cast(DType::F32)? } else { x.clone() };
+    let wide = if x.dtype().is_float() { x.cast(x.dtype().precision())? } else { x.clone() };
     apply_parallel(function, Parallel::Replicate, &[wide])?[0].cast(x.dtype())
 }
 
@@ -137,7 +137,7 @@ pub(super) fn reduce(
 ) -> Result<Vec<Tensor>> {
     let mut sums = Vec::new();
     for x in tensors {
-        sums.push(x.cast(if x.dtype().is_float() { DType::F32 } else { DType::I64 })?);
+        sums.push(x.cast(if x.dtype().is_float() { x.dtype().precision() } else { DType::I64 })?);
     }
     World::current()?;
     sums = apply_parallel(function, Parallel::Reduction { turn }, &sums)?;

@@ -16,14 +16,15 @@ pub(super) fn set_alike(proposals: Vec<(State, Tensor)>, share: Share) -> Result
         // The difference from an infinity says nothing.
         let is_finite = value.abs()?.less(&(value.ones_like()? * f32::INFINITY)?)?;
         *value = is_finite.if_else(value, &value.zeros_like()?)?;
-        let difference = (own.cast(DType::F32)? - value.cast(DType::F32)?)?;
+        let difference =
+            (own.cast(own.dtype().precision())? - value.cast(value.dtype().precision())?)?;
         differences.push(
             share.weigh(&own.equal(value)?.if_else(&difference.zeros_like()?, &difference)?)?,
         );
         floats.push(value);
     }
     for (value, shift) in floats.into_iter().zip(reduce("DataParallel", &differences, 0)?) {
-        *value = (value.cast(DType::F32)? + shift)?.cast(value.dtype())?;
+        *value = (value.cast(value.dtype().precision())? + shift)?.cast(value.dtype())?;
     }
     for (state, value) in states.iter().zip(values) {
         state.set(value)?;

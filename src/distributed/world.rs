@@ -95,12 +95,12 @@ impl World {
     /// The mean over the terms of all ranks, from this rank's `mean` and the `count` of its terms.
     pub(super) fn mean(&self, mean: &Tensor, count: &Tensor) -> Result<Tensor> {
         // The weights need only the counts, so a backward does not wait for the other ranks' means.
-        let count = count.cast(DType::F32)?;
+        let count = count.cast(mean.dtype().precision())?;
         let (total, zero, one) = (self.sum(&count)?, count.zeros_like()?, count.ones_like()?);
         let has_terms = total.greater(&zero)?;
-        let all = has_terms.if_else(&total, &(&one * self.size() as f32)?)?;
+        let all = has_terms.if_else(&total, &(&one * self.size() as i64)?)?;
         let weight = (has_terms.if_else(&count, &one)? / all)?;
-        self.sum(&(mean.cast(DType::F32)? * weight)?)?.cast(mean.dtype())
+        self.sum(&(mean.cast(count.dtype())? * weight)?)?.cast(mean.dtype())
     }
 
     /// Gives `outcome` if all ranks have this agenda and have succeeded, and else one error on all.

@@ -9,7 +9,7 @@ use super::weights::VERSION;
 use crate::__private::{LossScale, random_state, resume_random_state, stored_tensors};
 use crate::distributed::World;
 use crate::optim::{Memory, Optimizer};
-use crate::{DType, Error, Module, Param, Result, Tensor};
+use crate::{Error, Module, Param, Result, Tensor};
 
 /// What precedes the names of an optimizer's tensors.
 pub(super) const OPTIMIZER: &str = "optimizer/";
@@ -215,7 +215,8 @@ fn claim_memory(
     if !names.iter().chain([&UPDATES]).any(|name| fit.has(&memory_name(path, name))) {
         return Ok(None);
     }
-    let like = param.stored_value().cast(DType::F32)?;
+    let value = param.stored_value();
+    let like = value.cast(value.dtype().precision())?;
     let mut tensors = Vec::new();
     for name in names {
         tensors.extend(fit.claim(&memory_name(path, name), &like)?.map(Param::new).transpose()?);

@@ -34,8 +34,8 @@ impl Fit {
             return Ok(None);
         };
         let (from, to) = (tensor.dtype(), like.dtype());
-        let converts =
-            from == to || from.is_float() && to.is_float() || !from.is_float() && to == DType::I64;
+        let widens = !from.is_float() && to == DType::I64 || (from, to) == (DType::I8, DType::I32);
+        let converts = from == to || from.is_float() && to.is_float() || widens;
         if tensor.shape() != like.shape() || !converts {
             let (found, needed) = (type_of(&tensor), type_of(like));
             self.faults.push(format!("misshapen: `{name}` is {found}, but must be {needed}"));

@@ -17,10 +17,12 @@ use safetensors::Dtype;
 use crate::DType;
 
 /// Each element type, as files name it.
-const TYPES: [(Dtype, DType); 7] = [
+const TYPES: [(Dtype, DType); 9] = [
     (Dtype::F32, DType::F32),
+    (Dtype::F64, DType::F64),
     (Dtype::F16, DType::F16),
     (Dtype::BF16, DType::BF16),
+    (Dtype::I8, DType::I8),
     (Dtype::I32, DType::I32),
     (Dtype::I64, DType::I64),
     (Dtype::U8, DType::U8),

@@ -5,7 +5,7 @@ use crate::__private::narrowed;
 use crate::prelude::*;
 use crate::{Error, Visitor, scan};
 
-/// One step of an LSTM, from the sum of its two projections. The cell is a running total, so it is f32.
+/// One step of an LSTM, from the sum of its two projections. The cell is a running total, so it is never in 16 bits.
 #[op_task(forward {
     let admit[b, d: D] = sigmoid(gates[b, d]);
     let retain[b, d: D] = sigmoid(gates[b, D + d]);
@@ -17,11 +17,11 @@ use crate::{Error, Visitor, scan};
 struct LstmCell {
     #[input([B, 4 * D])]
     gates: Tensor,
-    #[input([B, D], f32)]
+    #[input([B, D], any)]
     cell: Tensor,
     #[output([B, D])]
     new_hidden: Tensor,
-    #[output([B, D], f32)]
+    #[output([B, D], any)]
     new_cell: Tensor,
 }
 
@@ -133,7 +133,7 @@ impl Lstm {
             ));
         }
         let (hidden, cell) = (narrowed(&state[0])?, &state[1]);
-        if cell.dtype() != DType::F32 && cell.dtype() != x.dtype() {
+        if cell.dtype() != x.dtype().precision() && cell.dtype() != x.dtype() {
             let message = format!("the cell is {}, but `x` is {}", cell.dtype(), x.dtype());
             return Err(Error::invalid("Lstm", message));
         }
@@ -169,7 +169,8 @@ impl Lstm {
             let mut features = Vec::new();
             for (pass, reverse) in passes.iter().zip([false, true]) {
                 let ordered = |x: &Tensor| if reverse { x.flip(&[0]) } else { Ok(x.clone()) };
-                let start = (hidden.at(hiddens.len())?, cell.at(cells.len())?.cast(DType::F32)?);
+                let start =
+                    (hidden.at(hiddens.len())?, cell.at(cells.len())?.cast(x.dtype().precision())?);
                 let (end, y) = pass.run(start, &ordered(&x)?)?;
                 hiddens.push(end.0);
                 cells.push(end.1);

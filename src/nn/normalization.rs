@@ -3,6 +3,7 @@
 use super::constant;
 use crate::__private::narrowed;
 use crate::__private::ranks::SplitBatch;
+use crate::Float;
 use crate::distributed::normalise_over_ranks;
 use crate::prelude::*;
 use crate::{Error, Mode, ops};
@@ -143,10 +144,17 @@ impl BatchNorm {
             let expected = "training needs more than one value for each channel";
             return Err(Error::shape("BatchNorm", "x", x.shape(), expected));
         }
-        // Sixteen bits would round most updates of the statistics away, so all of it is in f32.
-        let wide = if x.dtype().is_float() { x.cast(DType::F32)? } else { x.clone() };
-        let (gain, bias) = (self.weight.stored_value(), self.bias.stored_value());
-        let (mean, var) = (self.running_mean.value()?, self.running_var.value()?);
+        // Sixteen bits would round most updates of the statistics away, so all of it is at full precision.
+        let (precision, stored) = (x.dtype().precision(), self.running_mean.value()?.dtype());
+        let wide = if x.dtype().is_float() { x.cast(precision)? } else { x.clone() };
+        let (gain, bias) = (
+            self.weight.stored_value().cast(precision)?,
+            self.bias.stored_value().cast(precision)?,
+        );
+        let (mean, var) = (
+            self.running_mean.value()?.cast(precision)?,
+            self.running_var.value()?.cast(precision)?,
+        );
         let own = ops::BatchNorm::new(&wide, &gain, &bias, &mean, &var)
             .training(training)
             .momentum(self.momentum)
@@ -154,12 +162,12 @@ impl BatchNorm {
             .apply()?;
         let tensors = [&wide, &gain, &bias, &mean, &var];
         let (y, mean, var) = match split {
-            Some(_) => normalise_over_ranks(tensors, self.momentum, self.eps)?,
+            Some(_) => normalise_over_ranks(tensors, self.momentum.to_f64(), self.eps.to_f64())?,
             None => own,
         };
         if training {
-            self.running_mean.set(mean)?;
-            self.running_var.set(var)?;
+            self.running_mean.set(mean.cast(stored)?)?;
+            self.running_var.set(var.cast(stored)?)?;
             self.num_batches_tracked.set((self.num_batches_tracked.value()? + 1)?)?;
         }
         narrowed(&y.cast(x.dtype())?)

@@ -2,7 +2,7 @@
 
 use super::settings::{Limit, Rates, Rule, Settings, standard_optimizer};
 use super::{OptimizerState, Update};
-use crate::{DType, Result, Tensor, op_task};
+use crate::{Result, Tensor, op_task};
 
 /// One Adam or AdamW update of a parameter and its two moments.
 ///
@@ -47,38 +47,38 @@ use crate::{DType, Result, Tensor, op_task};
 struct AdamUpdate {
     #[weight([..])]
     param: Tensor,
-    #[input([..], f32)]
+    #[input([..], any)]
     grad: Tensor,
-    #[input([..], f32)]
+    #[input([..], any)]
     mean: Tensor,
-    #[input([..], f32)]
+    #[input([..], any)]
     square: Tensor,
     #[output([..])]
     new_param: Tensor,
-    #[output([..], f32)]
+    #[output([..], any)]
     new_mean: Tensor,
-    #[output([..], f32)]
+    #[output([..], any)]
     new_square: Tensor,
     /// The learning rate, divided by the first moment's bias correction.
     #[arg(default = 1e-3)]
-    step_size: f32,
+    step_size: f64,
     /// The share of the parameter that is added to the gradient: Adam's weight decay.
     #[arg(default = 0.0)]
-    decay: f32,
+    decay: f64,
     /// The share of the parameter that AdamW's weight decay leaves.
     #[arg(default = 1.0)]
-    keep: f32,
+    keep: f64,
     /// One minus the first beta.
     #[arg(default = 0.1)]
-    mean_rate: f32,
+    mean_rate: f64,
     /// One minus the second beta.
     #[arg(default = 1e-3)]
-    square_rate: f32,
+    square_rate: f64,
     /// One over the root of the second moment's bias correction.
     #[arg(default = 1.0)]
-    root_scale: f32,
+    root_scale: f64,
     #[arg(default = 1e-8)]
-    eps: f32,
+    eps: f64,
     /// Whether mean squares below the range of f32 are kept.
     #[arg(default = false)]
     keeps_tiny: bool,
@@ -111,22 +111,22 @@ impl Rule for AdamRule {
 
     fn apply(&self, update: Update<'_>, rates: Rates) -> Result<Vec<Tensor>> {
         let Update { param, unrounded, memory, count, .. } = update;
-        let gradient = &unrounded.cast(DType::F32)?;
+        let gradient = &unrounded.cast(memory[0].dtype())?;
         let Rates { learning_rate, weight_decay } = rates;
         let [first, second] = self.betas;
         let correction = |beta: f64| 1.0 - beta.powf(count as f64);
         let (decay, keep) = match self.decoupled {
             true => (0.0, 1.0 - learning_rate * weight_decay),
-            false => (weight_decay as f32, 1.0),
+            false => (weight_decay, 1.0),
         };
         let new = AdamUpdate::new(&param.stored_value(), gradient, &memory[0], &memory[1])
-            .step_size((learning_rate / correction(first)) as f32)
+            .step_size(learning_rate / correction(first))
             .decay(decay)
-            .keep(keep as f32)
-            .mean_rate((1.0 - first) as f32)
-            .square_rate((1.0 - second) as f32)
-            .root_scale(correction(second).sqrt().recip() as f32)
-            .eps(self.eps as f32)
+            .keep(keep)
+            .mean_rate(1.0 - first)
+            .square_rate(1.0 - second)
+            .root_scale(correction(second).sqrt().recip())
+            .eps(self.eps)
             .keeps_tiny(self.eps < HIDING_EPS)
             .apply()?;
         Ok(vec![new.0, new.1, new.2])

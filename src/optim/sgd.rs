@@ -2,7 +2,7 @@
 
 use super::settings::{Limit, Rates, Rule, Settings, standard_optimizer};
 use super::{OptimizerState, Update};
-use crate::{DType, Result, Tensor, op_task};
+use crate::{Result, Tensor, op_task};
 
 /// One step of a parameter down its gradient.
 ///
@@ -14,16 +14,16 @@ use crate::{DType, Result, Tensor, op_task};
 struct SgdUpdate {
     #[weight([..])]
     param: Tensor,
-    #[input([..], f32)]
+    #[input([..], any)]
     grad: Tensor,
     #[output([..])]
     new_param: Tensor,
     /// The learning rate.
     #[arg(default = 1e-3)]
-    rate: f32,
+    rate: f64,
     /// The weight decay.
     #[arg(default = 0.0)]
-    decay: f32,
+    decay: f64,
 }
 
 /// One step of a parameter and of its velocity.
@@ -36,23 +36,23 @@ struct SgdUpdate {
 struct MomentumUpdate {
     #[weight([..])]
     param: Tensor,
-    #[input([..], f32)]
+    #[input([..], any)]
     grad: Tensor,
-    #[input([..], f32)]
+    #[input([..], any)]
     velocity: Tensor,
     #[output([..])]
     new_param: Tensor,
-    #[output([..], f32)]
+    #[output([..], any)]
     new_velocity: Tensor,
     /// The learning rate.
     #[arg(default = 1e-3)]
-    rate: f32,
+    rate: f64,
     /// The weight decay.
     #[arg(default = 0.0)]
-    decay: f32,
+    decay: f64,
     /// The share of the velocity that is kept.
     #[arg(default = 0.9)]
-    momentum: f32,
+    momentum: f64,
     /// Whether the step looks ahead along the velocity.
     #[arg(default = false)]
     nesterov: bool,
@@ -70,15 +70,16 @@ impl Rule for SgdRule {
     }
 
     fn apply(&self, update: Update<'_>, rates: Rates) -> Result<Vec<Tensor>> {
-        let (param, grad) = (update.param.stored_value(), &update.unrounded.cast(DType::F32)?);
-        let (rate, decay) = (rates.learning_rate as f32, rates.weight_decay as f32);
+        let param = update.param.stored_value();
+        let grad = &update.unrounded.cast(param.dtype().precision())?;
+        let (rate, decay) = (rates.learning_rate, rates.weight_decay);
         let [velocity] = update.memory else {
             return Ok(vec![SgdUpdate::new(&param, grad).rate(rate).decay(decay).apply()?]);
         };
         let new = MomentumUpdate::new(&param, grad, velocity)
             .rate(rate)
             .decay(decay)
-            .momentum(self.momentum as f32)
+            .momentum(self.momentum)
             .nesterov(self.nesterov)
             .apply()?;
         Ok(vec![new.0, new.1])

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::distributed::Owners;
-use crate::{DType, Error, Grads, Param, Result, Tensor};
+use crate::{Error, Grads, Param, Result, Tensor};
 
 /// The tensors that an optimizer keeps for each parameter, and its count of updates.
 ///
@@ -136,7 +136,7 @@ impl OptimizerState {
 
     #[track_caller]
     fn zeros(&self, like: &Tensor) -> Result<Memory> {
-        let zeros = like.zeros_like()?.cast(DType::F32)?;
+        let zeros = like.zeros_like()?.cast(like.dtype().precision())?;
         let tensors =
             self.names.iter().map(|_| Param::new(zeros.clone())).collect::<Result<_>>()?;
         Ok(Memory { tensors, updates: 0 })

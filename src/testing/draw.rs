@@ -48,7 +48,7 @@ impl Plan {
         work: 30_000,
         ..Self::VARIED
     };
-    const AWKWARD: [Self; 7] = [
+    const AWKWARD: [Self; 9] = [
         Self::VARIED,
         Self {
             name: "degenerate",
@@ -67,7 +67,9 @@ impl Plan {
             optional_tensors: false,
             ..Self::WIDE
         },
+        Self { name: "f64", dtype: DType::F64, work: 8_000, ..Self::WIDE },
         Self { name: "integer", dtype: DType::I32, work: 8_000, ..Self::WIDE },
+        Self { name: "i8", dtype: DType::I8, work: 8_000, ..Self::WIDE },
     ];
 
     /// The plans besides the plain one that make sense for an operator.
@@ -79,7 +81,7 @@ impl Plan {
             // A scalar cannot be empty.
             _ if plan.is_empty() => has_axes,
             DType::F32 => true,
-            DType::F16 | DType::BF16 => has(ElementRule::Float) || takes(Kind::Float),
+            DType::F64 | DType::F16 | DType::BF16 => has(ElementRule::Float) || takes(Kind::Float),
             _ => takes(Kind::Int),
         })
     }
@@ -235,9 +237,18 @@ impl Draw<'_> {
         let takes = |kind| self.definition.any_kinds.contains(&kind);
         match slot.element {
             ElementRule::Fixed(dtype) => dtype,
+            // One call then covers both of the rarer types. What a case gives may not fit.
+            ElementRule::Int
+                if self.plan.dtype == DType::F64
+                    && self.case.contents.is_empty()
+                    && self.case.shapes.is_empty() =>
+            {
+                DType::I8
+            }
             ElementRule::Int if self.plan.varied => DType::I32,
             ElementRule::Int => DType::I64,
             ElementRule::Any if takes(Kind::Float) => self.plan.dtype,
+            ElementRule::Any if takes(Kind::Int) && !self.plan.dtype.is_float() => self.plan.dtype,
             ElementRule::Any if takes(Kind::Int) => DType::I32,
             ElementRule::Any => DType::Bool,
             _ if self.plan.dtype.is_float() => self.plan.dtype,
@@ -257,6 +268,8 @@ impl Draw<'_> {
         let flipped = if argument.default == Some("true") { "false" } else { "true" };
         let choices: &[&str] = match argument.kind {
             Kind::Float if self.desperate => &["0.25", "0.75", "1.5", "4", "-0.5", "0.01"],
+            // No f32 holds these.
+            Kind::Float if self.plan.dtype == DType::F64 => &["0.3", "0.7", "1.6"],
             Kind::Float => &["0.25", "0.75", "1.5"],
             Kind::Bool
                 if self.plan.differences && self.plan.optional_tensors && !self.desperate =>

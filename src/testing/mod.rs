@@ -39,12 +39,12 @@ use crate::{DType, Device, Error, Operator, Result, Tensor};
 
 /// Checks the operator `O` on the [current device](Device::current).
 ///
-/// It makes up calls that the operator accepts: small, degenerate, wide and empty ones, in f32, f16
-/// and bf16, with and without optional slots, and with other arguments than the defaults. For each,
+/// It makes up calls that the operator accepts: small, degenerate, wide and empty ones, in each float
+/// type, with and without optional slots, and with other arguments than the defaults. For each,
 ///
 /// - the binding must fit the forward and backward signatures;
-/// - outputs and gradients must agree with the f64 reference interpreter, to 2e-5 in f32, 4e-3 in f16
-///   and 3e-2 in bf16, relative to the element plus the tensor's root mean square;
+/// - outputs and gradients must agree with the f64 reference interpreter, to 1e-12 in f64, 2e-5 in f32,
+///   4e-3 in f16 and 3e-2 in bf16, relative to the element plus the tensor's root mean square;
 /// - where the call is small, first and second derivatives must agree with finite differences, and the
 ///   tangents of [`jvp`](crate::jvp) with the gradients. Those of the first such call are also computed on the device.
 ///
@@ -154,7 +154,7 @@ fn check_trial(trial: &Trial, plan: &Plan, report: &mut Report) -> Result<()> {
     } else if plan.differences {
         differences::check(trial, plan, report)?;
     }
-    values::check(trial, &[&trial.outputs[..], &trial.gradients].concat(), &trial.expected)?;
+    values::check_results(trial, report)?;
     if trial.has_backward && plan.differences {
         tangents::check(trial, report)?;
     }

@@ -37,6 +37,7 @@ pub(super) struct Trial<'a> {
     pub has_backward: bool,
     /// Whether it runs a native task.
     pub is_native: bool,
+    pub has_narrow_floats: bool,
     /// The outputs, then the gradients, by the reference interpreter.
     pub expected: Vec<Vec<Scalar>>,
 }
@@ -128,7 +129,7 @@ impl<'a> Search<'a, '_> {
         Ok(found.into_iter().map(|(_, outline)| outline).collect())
     }
 
-    /// Finds data for an outline, and tells whether its results are finite and within reach of f32.
+    /// Finds data for an outline, and tells whether its results are finite and within reach of its arithmetic.
     fn fill(&mut self, outline: &Outline) -> Result<Option<(Trial<'a>, bool)>> {
         let types = || outline.tensors.iter().map(|(_, ty)| ty);
         // Integers may be ids into any axis, so the widest range that passes is found from above.
@@ -219,6 +220,7 @@ impl<'a> Search<'a, '_> {
                 gradients,
                 has_backward,
                 is_native: oracle.is_native(),
+                has_narrow_floats: oracle.has_narrow_floats(),
                 expected,
             },
             oracle,

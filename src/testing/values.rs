@@ -1,5 +1,6 @@
 //! Compares what a device computes with the reference interpreter.
 
+use super::Report;
 use super::search::Trial;
 use crate::__private::{Scalar, to_scalars};
 use crate::named::Named;
@@ -8,12 +9,32 @@ use crate::{DType, Error, Result, Tensor};
 /// A tensor below this size is zero but for the interpreter's own rounding.
 const NOTHING: f64 = 1e-12;
 
+const F32_TOLERANCE: f64 = 2e-5;
+
+/// Checks the outputs and the gradients. A composite may mean to take a step in f32, so that is only noted.
+pub(super) fn check_results(trial: &Trial, report: &mut Report) -> Result<()> {
+    let results = [&trial.outputs[..], &trial.gradients].concat();
+    check(trial, &results, &trial.expected).or_else(|error| {
+        if tolerance(trial) >= F32_TOLERANCE || !trial.has_narrow_floats {
+            return Err(error);
+        }
+        report
+            .notes
+            .insert("in f64 it is only as accurate as the steps that it takes in f32".to_owned());
+        compare(&results, &trial.expected, F32_TOLERANCE)
+    })
+}
+
 pub(super) fn check(trial: &Trial, results: &Named, expected: &[Vec<Scalar>]) -> Result<()> {
+    compare(results, expected, tolerance(trial))
+}
+
+fn compare(results: &Named, expected: &[Vec<Scalar>], tolerance: f64) -> Result<()> {
     crate::eval(results.iter().map(|(_, tensor)| tensor))?;
     for ((name, tensor), expected) in results.iter().zip(expected) {
         let actual = to_scalars(tensor)?;
-        if let Some(at) = first_difference(&actual, expected, tolerance(trial)) {
-            let (actual, expected) = (show(actual[at]), show(expected[at]));
+        if let Some(at) = first_difference(&actual, expected, tolerance) {
+            let [actual, expected] = [actual[at], expected[at]].map(|it| show(it, tensor.dtype()));
             return Err(Error::message(format!(
                 "`{}` is {actual}, but the reference interpreter gives {expected}",
                 element_name(name, tensor, at)
@@ -23,7 +44,7 @@ pub(super) fn check(trial: &Trial, results: &Named, expected: &[Vec<Scalar>]) ->
     Ok(())
 }
 
-/// Whether the results that plain f32 arithmetic gave are well within the tolerance. If not, the data
+/// Whether the results that arithmetic with every rounding gave are well within the tolerance. If not, the data
 /// are such that no device could be blamed.
 pub(super) fn is_tame(trial: &Trial, rounded: &[Vec<Scalar>], expected: &[Vec<Scalar>]) -> bool {
     let mut pairs = rounded.iter().zip(expected);
@@ -36,7 +57,8 @@ fn tolerance(trial: &Trial) -> f64 {
     let tolerances = tensors.map(|(_, tensor)| match tensor.dtype() {
         DType::BF16 => 3e-2,
         DType::F16 => 4e-3,
-        _ => 2e-5,
+        DType::F32 => F32_TOLERANCE,
+        _ => 1e-12,
     });
     tolerances.fold(0.0, f64::max)
 }
@@ -46,7 +68,10 @@ fn first_difference(actual: &[Scalar], expected: &[Scalar], tolerance: f64) -> O
     // Where terms cancel exactly, what is left is the rounding of terms the size of the inputs.
     let typical = if typical < NOTHING { 1.0 } else { typical };
     actual.iter().zip(expected).position(|pair| match pair {
-        (&Scalar::Float(actual), &Scalar::Float(expected)) if (expected as f32).is_finite() => {
+        (&Scalar::Float(actual), &Scalar::Float(expected))
+            if (expected as f32).is_finite()
+                || expected.is_finite() && tolerance < F32_TOLERANCE / 8.0 =>
+        {
             actual.is_nan() || (actual - expected).abs() > tolerance * (expected.abs() + typical)
         }
         (&Scalar::Float(actual), &Scalar::Float(expected)) => {
@@ -63,8 +88,9 @@ pub(super) fn root_mean_square(values: impl Iterator<Item = f64>) -> f64 {
     (squares.iter().sum::<f64>() / squares.len().max(1) as f64).sqrt()
 }
 
-fn show(value: Scalar) -> String {
+fn show(value: Scalar, dtype: DType) -> String {
     match value {
+        Scalar::Float(value) if dtype == DType::F64 => format!("{value:?}"),
         Scalar::Float(value) => format!("{:?}", value as f32),
         Scalar::Int(value) => value.to_string(),
         Scalar::Bool(value) => value.to_string(),

@@ -174,7 +174,7 @@ fn the_thread_count_never_changes_how_a_sum_is_split() {
     for text in [deep, columns] {
         let splits = [1, 2, 3, 64].map(|threads| {
             let Machine::Cpu(cpu) = CPU else { unreachable!() };
-            let machine = Machine::Cpu(Cpu { threads, ..cpu });
+            let machine = Machine::Cpu(Cpu::new(cpu.unit, threads, cpu.caches));
             let plan =
                 schedule(&fused(machine, text).kernels[0], machine, &Guide::Model).unwrap().plan;
             plan.get("tiles")

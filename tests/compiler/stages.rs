@@ -5,8 +5,7 @@ use optask::__private::ir::VectorUnit;
 use optask::__private::middle::*;
 
 /// A fixed processor, so that the texts are the same on every machine.
-pub const CPU: Machine =
-    Machine::Cpu(Cpu { unit: VectorUnit::Avx2, threads: 2, caches: Cpu::USUAL_CACHES });
+pub const CPU: Machine = Machine::Cpu(Cpu::new(VectorUnit::Avx2, 2, Cpu::USUAL_CACHES));
 pub const GPU: Machine = Machine::Cuda(Gpu::H100);
 
 /// The statements from the first whose name starts with `d` on are a backward.

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod double_math;
 mod manager;
 mod math;
 mod operations;

@@ -35,20 +35,24 @@ fn arguments(count: u32) -> Buffer {
 }
 
 /// The error in units of the last place. Zeros, infinities and NaN must be exactly right.
-fn ulps(actual: f64, expected: f64) -> f64 {
-    let rounded = expected as f32;
-    if Scalar::Float(actual) == Scalar::Float(rounded.into())
-        || (actual.is_nan() && expected.is_nan())
-    {
+fn ulps(actual: f64, expected: f64, dtype: DType) -> f64 {
+    let rounded = Scalar::Float(expected).round_to(dtype).float();
+    if Scalar::Float(actual) == Scalar::Float(rounded) || (actual.is_nan() && expected.is_nan()) {
         return 0.0;
     }
     if expected == 0.0 || !rounded.is_finite() || !actual.is_finite() {
         return f64::INFINITY;
     }
-    (actual - expected).abs() / f64::from(rounded.abs() - rounded.abs().next_down()).max(1.4e-45)
+    let (double, single) = (rounded.abs(), rounded.abs() as f32);
+    let unit = if dtype == DType::F64 {
+        double - double.next_down()
+    } else {
+        (single - single.next_down()).into()
+    };
+    (actual - expected).abs() / unit
 }
 
-fn assert_within(
+pub fn assert_within(
     machine: Machine,
     name: &str,
     limit: f64,
@@ -64,7 +68,7 @@ fn assert_within(
         .values
         .iter()
         .enumerate()
-        .map(|(i, value)| (ulps(value.float(), exact(i).float()), i));
+        .map(|(i, value)| (ulps(value.float(), exact(i).float(), buffers[0].dtype), i));
     let (error, at) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
     let operands: Vec<_> = buffers[2..].iter().map(|buffer| buffer.values[at]).collect();
     println!("{}: {name} is within {error:.2} ulp", machine.target);

@@ -1,10 +1,10 @@
 //! Every exact operation and cast gives what `Scalar` says, on awkward values, in both forms.
 
-use DType::{BF16, Bool, F16, F32, I32, I64, U8};
+use DType::{BF16, Bool, F16, F32, F64, I8, I32, I64, U8};
 
 use crate::support::*;
 
-const DTYPES: [DType; 7] = [F32, F16, BF16, I32, I64, U8, Bool];
+const DTYPES: [DType; 9] = [F32, F64, F16, BF16, I8, I32, I64, U8, Bool];
 
 fn awkward(dtype: DType) -> Buffer {
     let floats = [
@@ -51,15 +51,20 @@ fn awkward(dtype: DType) -> Buffer {
         (1 << 40) + 3,
         i64::MAX,
     ];
+    // The second and third are just beyond ties of the 16-bit types.
+    let doubles = [
+        5e-324,
+        1.0004882812500002,
+        1.0039062500000002,
+        127.9,
+        2147483647.5,
+        4503599627370495.5,
+        f64::MAX,
+    ];
     if dtype.is_float() {
-        Buffer::new(
-            dtype,
-            floats
-                .into_iter()
-                .flat_map(|x| [x, -x])
-                .map(|x| Scalar::Float(x.into()))
-                .chain([Scalar::Int(3)]),
-        )
+        let sizes =
+            floats.into_iter().map(f64::from).chain(doubles.into_iter().filter(|_| dtype == F64));
+        Buffer::new(dtype, sizes.flat_map(|x| [x, -x]).map(Scalar::Float).chain([Scalar::Int(3)]))
     } else {
         Buffer::ints(dtype, ints.into_iter().flat_map(|x| [x, -x]).chain([i64::MIN]))
     }
@@ -76,7 +81,8 @@ fn arithmetic(machine: Machine) {
     use BinaryOp::*;
     use UnaryOp::*;
     let mut cases = Vec::new();
-    let binary: [(DType, &[BinaryOp]); 4] = [
+    let binary: [(DType, &[BinaryOp]); 5] = [
+        (F64, &[Add, Sub, Mul, Div, Rem, Min, Max, Lt, Le, Eq, Ne]),
         (F32, &[Add, Sub, Mul, Div, Min, Max, Lt, Le, Eq, Ne]),
         (I32, &[Add, Sub, Mul, Div, Rem, Min, Max, Lt, Le, Eq, Ne]),
         (I64, &[Add, Sub, Mul, Div, Rem, Min, Max, Lt, Le, Eq, Ne, Random]),
@@ -97,7 +103,8 @@ fn arithmetic(machine: Machine) {
             b.binary(op, x[0], x[1])
         }));
     }
-    let unary: [(DType, &[UnaryOp]); 4] = [
+    let unary: [(DType, &[UnaryOp]); 5] = [
+        (F64, &[Neg, Abs, Floor, Ceil, Round, Sqrt, IsNan]),
         (F32, &[Neg, Abs, Floor, Ceil, Round, Sqrt, IsNan]),
         (I32, &[Neg, Abs]),
         (I64, &[Neg, Abs]),

@@ -6,6 +6,7 @@ mod forms;
 mod layers;
 mod numerics;
 mod standard;
+mod types;
 
 use optask::Element;
 use optask::prelude::*;

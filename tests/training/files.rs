@@ -50,11 +50,11 @@ fn views_of_every_type_are_saved_as_their_values() -> Result<()> {
 }
 
 #[test]
-fn numpys_other_types_are_converted() -> Result<()> {
+fn numpys_other_types_are_kept_or_widened() -> Result<()> {
     let value =
         |dtype, bytes: &[u8]| read(&file("x", dtype, bytes)).map(|read| read.tensors["x"].clone());
-    assert_eq!(value(Dtype::F64, &0.1f64.to_le_bytes())?.item::<f32>()?, 0.1);
-    assert_eq!(value(Dtype::I8, &[0xfe])?.item::<i32>()?, -2);
+    assert_eq!(value(Dtype::F64, &0.1f64.to_le_bytes())?.item::<f64>()?, 0.1);
+    assert_eq!(value(Dtype::I8, &[0xfe])?.item::<i8>()?, -2);
     assert_eq!(value(Dtype::U16, &[0xff; 2])?.item::<i32>()?, 65535);
     assert_eq!(value(Dtype::U32, &[0xff; 4])?.item::<i64>()?, i64::from(u32::MAX));
     assert_error(value(Dtype::F8_E4M3, &[0]), "holds f8_e4m3; the types are");

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use half::{bf16, f16};
 
+use super::element::Sealed as _;
 use super::{Error, Scalar};
 
 /// The type of a tensor's elements.
@@ -25,6 +26,10 @@ pub enum DType {
     U8,
     /// A truth value, stored as one byte.
     Bool,
+    /// 64-bit float. An operator that has it in any slot does all of its arithmetic in it.
+    F64,
+    /// 8-bit signed integer.
+    I8,
 }
 
 /// What a value is while it is computed with, whatever type stores it.
@@ -36,10 +41,10 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// The type that kernels compute in.
-    pub fn dtype(self) -> DType {
+    /// The type that kernels compute in, where that of floats is `precision`.
+    pub fn dtype(self, precision: DType) -> DType {
         match self {
-            Self::Float => DType::F32,
+            Self::Float => precision,
             Self::Int => DType::I64,
             Self::Bool => DType::Bool,
         }
@@ -47,28 +52,47 @@ impl Kind {
 }
 
 impl DType {
-    pub(crate) const ALL: [Self; 7] =
-        [Self::F32, Self::F16, Self::BF16, Self::I32, Self::I64, Self::U8, Self::Bool];
+    pub(crate) const ALL: [Self; 9] = [
+        Self::F32,
+        Self::F64,
+        Self::F16,
+        Self::BF16,
+        Self::I8,
+        Self::I32,
+        Self::I64,
+        Self::U8,
+        Self::Bool,
+    ];
 
     /// The bytes that one element takes.
     pub fn size(self) -> usize {
         match self {
-            Self::I64 => 8,
+            Self::F64 | Self::I64 => 8,
             Self::F32 | Self::I32 => 4,
             Self::F16 | Self::BF16 => 2,
-            Self::U8 | Self::Bool => 1,
+            Self::I8 | Self::U8 | Self::Bool => 1,
         }
     }
 
-    /// Whether this is `f32`, `f16` or `bf16`.
+    /// Whether this is `f32`, `f64`, `f16` or `bf16`.
     pub fn is_float(self) -> bool {
         self.kind() == Kind::Float
     }
 
+    /// The type in which floats are computed beside this one: f64 for f64, and otherwise f32.
+    pub fn precision(self) -> Self {
+        if self == Self::F64 { self } else { Self::F32 }
+    }
+
+    /// The same beside all of `dtypes`.
+    pub(crate) fn precision_of(dtypes: impl IntoIterator<Item = Self>) -> Self {
+        dtypes.into_iter().find(|&dtype| dtype == Self::F64).unwrap_or(Self::F32)
+    }
+
     pub(crate) fn kind(self) -> Kind {
         match self {
-            Self::F32 | Self::F16 | Self::BF16 => Kind::Float,
-            Self::I32 | Self::I64 | Self::U8 => Kind::Int,
+            Self::F32 | Self::F64 | Self::F16 | Self::BF16 => Kind::Float,
+            Self::I8 | Self::I32 | Self::I64 | Self::U8 => Kind::Int,
             Self::Bool => Kind::Bool,
         }
     }
@@ -76,8 +100,10 @@ impl DType {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::F32 => "f32",
+            Self::F64 => "f64",
             Self::F16 => "f16",
             Self::BF16 => "bf16",
+            Self::I8 => "i8",
             Self::I32 => "i32",
             Self::I64 => "i64",
             Self::U8 => "u8",
@@ -87,11 +113,12 @@ impl DType {
 
     /// The one element that `bytes` holds, in native byte order.
     pub(crate) fn read(self, bytes: &[u8]) -> Scalar {
-        use sealed::Sealed as _;
         match self {
             Self::F32 => Scalar::Float(f32::from_bytes(bytes).into()),
+            Self::F64 => Scalar::Float(f64::from_bytes(bytes)),
             Self::F16 => Scalar::Float(f16::from_bytes(bytes).into()),
             Self::BF16 => Scalar::Float(bf16::from_bytes(bytes).into()),
+            Self::I8 => Scalar::Int(i8::from_bytes(bytes).into()),
             Self::I32 => Scalar::Int(i32::from_bytes(bytes).into()),
             Self::I64 => Scalar::Int(i64::from_bytes(bytes)),
             Self::U8 => Scalar::Int(bytes[0].into()),
@@ -104,11 +131,12 @@ impl DType {
         let value = value.convert(self);
         match self {
             Self::F32 => bytes.copy_from_slice(&(value.float() as f32).to_ne_bytes()),
+            Self::F64 => bytes.copy_from_slice(&value.float().to_ne_bytes()),
             Self::F16 => bytes.copy_from_slice(&f16::from_f64(value.float()).to_ne_bytes()),
             Self::BF16 => bytes.copy_from_slice(&bf16::from_f64(value.float()).to_ne_bytes()),
             Self::I32 => bytes.copy_from_slice(&(value.int() as i32).to_ne_bytes()),
             Self::I64 => bytes.copy_from_slice(&value.int().to_ne_bytes()),
-            Self::U8 | Self::Bool => bytes[0] = value.int() as u8,
+            Self::I8 | Self::U8 | Self::Bool => bytes[0] = value.int() as u8,
         }
     }
 
@@ -143,44 +171,5 @@ impl FromStr for DType {
             let names = Self::ALL.map(Self::name).join(", ");
             Error::message(format!("`{name}` is not an element type; the types are {names}"))
         })
-    }
-}
-
-/// A Rust type that tensors can hold: `f32`, `f16`, `bf16`, `i32`, `i64`, `u8` or `bool`.
-///
-/// `f64` will never be one, so that `Tensor::new([1.0])` stays f32.
-pub trait Element: sealed::Sealed + Copy + Send + Sync + 'static {
-    /// The matching element type.
-    const DTYPE: DType;
-}
-
-mod sealed {
-    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {
-        fn from_bytes(bytes: &[u8]) -> Self;
-    }
-}
-
-macro_rules! numeric_elements {
-    ($($rust:ty => $dtype:ident),*) => {$(
-        impl Element for $rust {
-            const DTYPE: DType = DType::$dtype;
-        }
-
-        impl sealed::Sealed for $rust {
-            fn from_bytes(bytes: &[u8]) -> Self {
-                bytemuck::pod_read_unaligned(bytes)
-            }
-        }
-    )*};
-}
-numeric_elements!(f32 => F32, f16 => F16, bf16 => BF16, i32 => I32, i64 => I64, u8 => U8);
-
-impl Element for bool {
-    const DTYPE: DType = DType::Bool;
-}
-
-impl sealed::Sealed for bool {
-    fn from_bytes(bytes: &[u8]) -> Self {
-        bytes[0] != 0
     }
 }

@@ -3,6 +3,7 @@
 mod buffer;
 mod device;
 mod dtype;
+mod element;
 mod error;
 mod fork;
 mod id;
@@ -16,7 +17,8 @@ mod tracked;
 
 pub use buffer::{Allocator, Buffer, BufferId, Data, NoMemory};
 pub use device::Device;
-pub use dtype::{DType, Element, Kind};
+pub use dtype::{DType, Kind};
+pub use element::{Element, Float, Readable, is_short};
 pub use error::{Error, Result, Site};
 pub use fork::{NoFork, ProcessGuard, Thread, forks, lock_process};
 pub(crate) use id::define_id;

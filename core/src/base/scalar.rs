@@ -7,7 +7,7 @@ use std::hash::{Hash, Hasher};
 
 use half::{bf16, f16};
 
-use super::{DType, Element, Kind};
+use super::{DType, Float, Kind, Readable};
 
 /// One value. Floats compare and hash by their bits, so NaN equals itself and 0 differs from -0.
 #[derive(Clone, Copy, Debug)]
@@ -18,12 +18,12 @@ pub enum Scalar {
 }
 
 impl Scalar {
-    pub fn of<T: Element>(element: T) -> Self {
-        T::DTYPE.read(bytemuck::bytes_of(&element))
+    pub fn of<T: Readable>(element: T) -> Self {
+        T::STORED_AS.read(bytemuck::bytes_of(&element))
     }
 
     pub fn zero(kind: Kind) -> Self {
-        Self::Int(0).convert(kind.dtype())
+        Self::Int(0).convert(kind.dtype(DType::F64))
     }
 
     pub fn kind(self) -> Kind {
@@ -57,16 +57,34 @@ impl Scalar {
     /// integers wrap. Anything but zero is true. An f32 keeps its f64 precision.
     pub fn convert(self, dtype: DType) -> Self {
         match (dtype, self) {
-            (DType::F32, _) => Self::Float(self.float()),
+            (DType::F32 | DType::F64, _) => Self::Float(self.float()),
             (DType::F16, _) => Self::Float(f16::from_f32(self.float() as f32).into()),
             (DType::BF16, _) => Self::Float(bf16::from_f32(self.float() as f32).into()),
             (DType::I64, _) => Self::Int(self.int()),
             (DType::I32, Self::Float(x)) => Self::Int((x as i32).into()),
             (DType::I32, _) => Self::Int((self.int() as i32).into()),
+            (DType::I8, Self::Float(x)) => Self::Int((x as i8).into()),
+            (DType::I8, _) => Self::Int((self.int() as i8).into()),
             (DType::U8, Self::Float(x)) => Self::Int((x as u8).into()),
             (DType::U8, _) => Self::Int((self.int() as u8).into()),
             (DType::Bool, _) => Self::Bool(self.truth()),
         }
+    }
+
+    /// Like [`Self::convert`], but an f64 is rounded to any narrower float, and only once.
+    pub fn round_to(self, dtype: DType) -> Self {
+        match (dtype, self) {
+            (DType::F32, _) => Self::Float((self.float() as f32).into()),
+            (DType::F16 | DType::BF16, Self::Float(x)) => {
+                Self::Float(to_odd(x).into()).convert(dtype)
+            }
+            _ => self.convert(dtype),
+        }
+    }
+
+    /// What this f32 [counts as](Float::to_f64) beside f64 data.
+    pub fn widened(self) -> Self {
+        Self::Float(Float::to_f64(self.float() as f32))
     }
 
     fn identity(self) -> (Kind, u64) {
@@ -231,6 +249,8 @@ impl UnaryOp {
             (Self::Cosh, _) => x.cosh(),
             (Self::Tanh, _) => x.tanh(),
             (Self::Erf, _) => libm::erf(x),
+            // `exp(-x)` would overflow where the result is still a subnormal.
+            (Self::Sigmoid, _) if x < 0.0 => x.exp() / (1.0 + x.exp()),
             (Self::Sigmoid, _) => (1.0 + (-x).exp()).recip(),
         })
     }
@@ -296,6 +316,15 @@ impl ReduceOp {
         };
         if kind == Kind::Float { Scalar::Float(float) } else { Scalar::Int(int) }
     }
+}
+
+/// `x`, or its neighbour in f32 whose last bit is set. That rounds to 16 bits as `x` itself does.
+fn to_odd(x: f64) -> f32 {
+    let near = x as f32;
+    if f64::from(near) == x || x.is_nan() {
+        return near;
+    }
+    f32::from_bits((near.to_bits() - u32::from(f64::from(near).abs() > x.abs())) | 1)
 }
 
 /// `a / b` rounded down, wrapping, and 0 where `b` is.

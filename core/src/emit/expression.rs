@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use half::{bf16, f16};
 
 use super::Printer;
-use crate::base::DType::{self, BF16, Bool, F16, F32, I32, I64, U8};
+use crate::base::DType::{self, BF16, Bool, F16, F32, F64, I8, I32, I64, U8};
 use crate::base::{BinaryOp, Scalar, UnaryOp};
 use crate::ir::{BitOp, Op, Scope, Var};
 
@@ -96,7 +96,7 @@ impl Printer<'_> {
     /// Whether C's own signed arithmetic is right for `result`. Only the CPU has `-fwrapv`.
     fn native_arithmetic(&self, result: Var) -> bool {
         let dtype = self.ty(result).dtype();
-        !self.cuda || dtype == F32 || self.bounds.get(result).fits(dtype)
+        !self.cuda || dtype.is_float() || self.bounds.get(result).fits(dtype)
     }
 
     pub(super) fn expression(&mut self, var: Var, op: &Op) -> Expr {
@@ -182,11 +182,11 @@ impl Printer<'_> {
             BinaryOp::Add => ("+", self.native_arithmetic(result)),
             BinaryOp::Sub => ("-", self.native_arithmetic(result)),
             BinaryOp::Mul => ("*", self.native_arithmetic(result)),
-            BinaryOp::Div => ("/", dtype == F32),
-            BinaryOp::Lt => ("<", scalar || dtype != I64),
-            BinaryOp::Le => ("<=", scalar || dtype != I64),
-            BinaryOp::Eq => ("==", scalar || dtype != I64),
-            BinaryOp::Ne => ("!=", scalar || dtype != I64),
+            BinaryOp::Div => ("/", dtype.is_float()),
+            BinaryOp::Lt => ("<", scalar || dtype.size() < 8),
+            BinaryOp::Le => ("<=", scalar || dtype.size() < 8),
+            BinaryOp::Eq => ("==", scalar || dtype.size() < 8),
+            BinaryOp::Ne => ("!=", scalar || dtype.size() < 8),
             BinaryOp::And => ("&", true),
             BinaryOp::Or => ("|", true),
             BinaryOp::Rem
@@ -212,12 +212,21 @@ impl Printer<'_> {
             // The shortest decimal that reads back as the same float.
             F32 if float.is_finite() => format!("{float:?}f"),
             F32 => return self.call_with("from_bits", F32, 1, &format!("{:#x}", float.to_bits())),
+            F64 if value.float().is_finite() => format!("{:?}", value.float()),
+            F64 => {
+                return self.call_with(
+                    "from_bits",
+                    F64,
+                    1,
+                    &format!("{:#x}ULL", value.float().to_bits()),
+                );
+            }
             F16 => format!("{:#x}", f16::from_f32(float).to_bits()),
             BF16 => format!("{:#x}", bf16::from_f32(float).to_bits()),
             I32 if int == i32::MIN.into() => format!("({} - 1)", int + 1),
             I64 if int == i64::MIN => format!("({}LL - 1)", int + 1),
             I64 => format!("{int}LL"),
-            I32 | U8 | Bool => int.to_string(),
+            I8 | I32 | U8 | Bool => int.to_string(),
         };
         if text.starts_with('-') { Expr::prefix(text) } else { Expr::atom(text) }
     }
@@ -247,10 +256,17 @@ impl Printer<'_> {
     fn convert(&mut self, value: Expr, from: DType, to: DType, lanes: u16) -> Expr {
         let through = match (from, to) {
             _ if from == to => return value,
-            (F16 | BF16, F32) | (F32, _) => None,
+            (F64, F16 | BF16) => {
+                let odd = self.call_with("to_odd", F64, lanes, &value.text);
+                return self.convert(odd, F32, to, lanes);
+            }
+            (F32, F64) | (F64, F32) if lanes == 1 => {
+                return Expr::prefix(format!("({to}){}", value.at(Binding::Prefix)));
+            }
+            (F16 | BF16, F32) | (F32 | F64, _) => None,
             (F16 | BF16, _) | (_, F16 | BF16) => Some(F32),
             _ if lanes == 1 => return Expr::prefix(format!("({to}){}", value.at(Binding::Prefix))),
-            (I32, _) | (_, I32) | (I64, F32 | Bool) => None,
+            (I32, _) | (_, I32) | (I64, F32 | F64 | Bool) => None,
             _ => Some(I32),
         };
         match through {

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::members::Group;
-use crate::base::IdVec;
+use crate::base::{DType, IdVec};
 use crate::index::{Action, ArrayId, Formula, Statement};
 use crate::plan::Kernel;
 use crate::rewrite::{NativeStep, Whole};
@@ -48,7 +48,8 @@ pub fn extract(
             work.extend(natives.get(target).cloned().map(Work::Native));
             continue;
         }
-        let (mut kernel, arrays) = cut_out(whole, group, &stored, &overwritten);
+        let precision = provenance[whole.statements[group.members[0]].target].precision();
+        let (mut kernel, arrays) = cut_out(whole, precision, group, &stored, &overwritten);
         kernel.rounds_to = group.rounds_to(whole, provenance);
         let sizes = kernel.formula.exprs.renumber_parameters();
         // Names help readers of the source, but must not keep equal kernels apart.
@@ -64,11 +65,12 @@ pub fn extract(
 
 fn cut_out(
     whole: &Formula,
+    precision: DType,
     group: &Group,
     stored: &IdVec<ArrayId, bool>,
     overwritten: &FxHashMap<ArrayId, ArrayId>,
 ) -> (Kernel, IdVec<ArrayId, ArrayId>) {
-    let mut kernel = Kernel::default();
+    let mut kernel = Kernel { formula: Formula::computed_in(precision), ..Kernel::default() };
     let formula = &mut kernel.formula;
     let (mut arrays, mut local) = (IdVec::default(), FxHashMap::default());
     let mut places = Vec::new();

@@ -251,10 +251,13 @@ impl Grouping<'_> {
     fn merged(&self, parts: &[usize], link: &Link<'_>) -> Option<Group> {
         let groups = || parts.iter().map(|&part| &self.groups[part]);
         let members = groups().flat_map(|group| &group.members);
-        // Slices that ran together would be in memory together.
-        let slice = |at: usize| self.whole.provenance[self.facts.profiles[at].write.array].slice;
+        // Slices that ran together would be in memory together, and a kernel has one precision.
+        let side = |at: usize| {
+            let provenance = self.whole.provenance[self.facts.profiles[at].write.array];
+            (provenance.slice, provenance.is_double)
+        };
         if members.clone().count() > MOST_MEMBERS
-            || !members.into_iter().all(|&it| self.can_join(it) && slice(it) == slice(link.first.0))
+            || !members.into_iter().all(|&it| self.can_join(it) && side(it) == side(link.first.0))
         {
             return None;
         }

@@ -31,13 +31,14 @@ use std::fmt;
 
 pub use extract::{Call, Work};
 
-use crate::index::ArrayId;
+use crate::index::{ArrayId, Formula};
 use crate::plan::cost::model::Model;
 use crate::plan::{Kernel, Machine};
 use crate::rewrite::{self, Rule, Whole};
 use crate::sizes::Formulas;
 use facts::Facts;
 use group::Estimates;
+use members::Group;
 
 pub const INLINE: Rule = ("inline", inline::inline);
 
@@ -67,8 +68,11 @@ impl Fused {
 /// Takes a graph through rewriting and fusion.
 pub fn kernels_of(formulas: &Formulas<'_>, machine: Machine) -> Fused {
     let (mut whole, model) = (rewrite::assemble(formulas), Model::of(machine));
-    whole.apply(rewrite::REDUCTIONS, &model);
-    whole.apply(rewrite::SEQUENCES, &model);
+    whole.in_each_precision(|whole| {
+        let model = model.computing_in(whole.formula.precision());
+        whole.apply(rewrite::REDUCTIONS, &model);
+        whole.apply(rewrite::SEQUENCES, &model);
+    });
     fuse(whole, &formulas.graph.overwrites, &formulas.graph.disposable, &model)
 }
 
@@ -80,30 +84,22 @@ pub fn fuse(
     disposable: &[usize],
     model: &Model,
 ) -> Fused {
-    let mut estimates = Estimates::default();
-    whole.apply(&[INLINE, ("unflatten", unflatten::unflatten)], model);
-    let arrays = whole.formula.arrays.len();
-    whole.apply(rewrite::PRODUCTS, model);
-    if whole.formula.arrays.len() > arrays {
-        whole.apply(&[rewrite::UNROLL, INLINE], model);
-    }
-    if recompute::recompute(&mut whole, model, &mut estimates) {
-        whole.assert_valid("recompute");
-        // An array and its copy each have fewer readers.
-        whole.apply(&[INLINE], model);
-    }
-    whole.apply(rewrite::READS, model);
-
-    let mut facts = Facts::of(&mut whole.formula);
-    let formula = &whole.formula;
-    let offered = Vec::from_iter(
-        overwrites.iter().map(|&(output, input)| (formula.outputs[output], formula.inputs[input])),
-    );
-    let disposable = Vec::from_iter(disposable.iter().map(|&input| formula.inputs[input]));
-    let mut groups = group::group(&whole, &facts, usize::MAX, &offered, (model, &mut estimates));
-    if slices::slice(&mut whole, &mut facts, &groups, model) {
-        groups = group::group(&whole, &facts, usize::MAX, &offered, (model, &mut estimates));
-    }
+    let offered = |whole: &Whole| {
+        let Formula { inputs, outputs, .. } = &whole.formula;
+        Vec::from_iter(overwrites.iter().map(|&(output, input)| (outputs[output], inputs[input])))
+    };
+    let grouped = whole.in_each_precision(|whole| {
+        let (model, offered) = (model.computing_in(whole.formula.precision()), offered(whole));
+        reshape_and_group(whole, &offered, &model)
+    });
+    let offered = offered(&whole);
+    // Groups that were found apart for each precision might wait for each other.
+    let (facts, groups) = grouped.unwrap_or_else(|| {
+        let (facts, mut estimates) = (Facts::of(&mut whole.formula), Estimates::default());
+        let groups = group::group(&whole, &facts, usize::MAX, &offered, (model, &mut estimates));
+        (facts, groups)
+    });
+    let disposable = Vec::from_iter(disposable.iter().map(|&input| whole.formula.inputs[input]));
     if let Machine::Cuda(_) = model.machine {
         rounding::round_stored_operands(&mut whole, &facts, &groups);
     }
@@ -117,6 +113,34 @@ pub fn fuse(
         debug_assert_eq!(kernel.verify(), Ok(()), "after `fuse`:\n{:#}", kernel.formula);
     }
     Fused { whole, kernels, work, in_place }
+}
+
+/// The first three steps, for statements of one precision.
+fn reshape_and_group(
+    whole: &mut Whole,
+    offered: &[(ArrayId, ArrayId)],
+    model: &Model,
+) -> (Facts, Vec<Group>) {
+    let mut estimates = Estimates::default();
+    whole.apply(&[INLINE, ("unflatten", unflatten::unflatten)], model);
+    let arrays = whole.formula.arrays.len();
+    whole.apply(rewrite::PRODUCTS, model);
+    if whole.formula.arrays.len() > arrays {
+        whole.apply(&[rewrite::UNROLL, INLINE], model);
+    }
+    if recompute::recompute(whole, model, &mut estimates) {
+        whole.assert_valid("recompute");
+        // An array and its copy each have fewer readers.
+        whole.apply(&[INLINE], model);
+    }
+    whole.apply(rewrite::READS, model);
+
+    let mut facts = Facts::of(&mut whole.formula);
+    let mut groups = group::group(whole, &facts, usize::MAX, offered, (model, &mut estimates));
+    if slices::slice(whole, &mut facts, &groups, model) {
+        groups = group::group(whole, &facts, usize::MAX, offered, (model, &mut estimates));
+    }
+    (facts, groups)
 }
 
 /// Lists the statements of each call in index notation.

@@ -34,12 +34,12 @@ pub fn round_early(formula: &mut Formula) -> IdVec<ArrayId, bool> {
             let reads = formula.statements[position].reads(&formula.exprs).into_iter();
             let own = reads.filter(|&array| {
                 readers[array] == 1
-                    && formula.arrays[array].dtype == DType::F32
+                    && formula.has_full_precision(array)
                     && formula.elements(array) == size
             });
             Vec::from_iter(own.filter_map(|array| producers[array]))
         };
-        if rounding.action != Action::Define || formula.arrays[target].dtype == DType::F32 {
+        if rounding.action != Action::Define || formula.has_full_precision(target) {
             continue;
         }
         if let (Node::Load { .. }, &[source]) = (formula.exprs.node(value), &sources(formula)[..])
@@ -72,6 +72,7 @@ pub fn round_stored_operands(
         let Some(dtype) = readers.first().and_then(|&reader| types[reader]) else { continue };
         let is_free = *action == Action::Define
             && formula.arrays[target].dtype == DType::F32
+            && !provenance[target].is_double
             && !facts.is_output[target];
         let rounds = |&reader: &usize| {
             types[reader] == Some(dtype)

@@ -10,8 +10,7 @@ pub fn share_dear_functions(kernel: &mut Kernel) {
     while let Some((function, users)) = repeated_function(kernel) {
         let formula = &mut kernel.formula;
         let first = formula.statements[users[0]].clone();
-        let (like, dtype) =
-            (formula.arrays[first.target].clone(), formula.exprs.kind(function).dtype());
+        let (like, dtype) = (formula.arrays[first.target].clone(), formula.exprs.dtype(function));
         let target = formula.declare(&format!("{}.shared", like.name), dtype, like.extents);
         let mut memo = Memo::from_iter([(function, formula.load_in_place(target))]);
         for at in users {

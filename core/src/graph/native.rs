@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Operation;
 use super::operation::{Derived, Key, call_words};
 use super::recipe::Instance;
-use crate::base::{Result, Shape, Site, TensorType};
+use crate::base::{DType, Result, Shape, Site, TensorType};
 use crate::index::{GradientRequest, Operand};
 use crate::task::binding::{Bindings, ValueId};
 use crate::task::definition::{ArgumentValue, Definition, Role};
@@ -32,9 +32,10 @@ impl Operation {
         let name = task.definition.name;
         let [mut inputs, outputs] = [&task.inputs, &task.outputs]
             .map(|all| Vec::from_iter(all.iter().map(|it| it.1.clone())));
+        let precision = DType::precision_of(inputs.iter().chain(&outputs).map(|ty| ty.dtype));
         for (argument, value) in task.definition.arguments.iter().zip(&task.arguments) {
             let scalars = value.iter().filter(|_| argument.dynamic);
-            inputs.extend(scalars.map(|_| TensorType::new(argument.kind.dtype(), &[])));
+            inputs.extend(scalars.map(|_| TensorType::new(argument.kind.dtype(precision), &[])));
         }
         let like =
             |output: usize, _| inputs.iter().position(|it| it.shape == outputs[output].shape);

@@ -220,6 +220,8 @@ impl Recipe {
             }
             Source::Slots { name: (name, _), slots: [inputs, outputs], copies } => {
                 let mut formula = Formula { exprs, ..Formula::default() };
+                let dtypes = inputs.iter().chain(outputs).map(|&(dtype, _)| dtype);
+                formula.exprs.set_precision(DType::precision_of(dtypes));
                 let extents = |axes: &[usize]| axes.iter().map(|&at| sizes[at]).collect();
                 inputs
                     .iter()

@@ -51,7 +51,7 @@ pub fn patch(update: &Window, windows: &[Window], whole: Option<Arc<Value>>) -> 
     Value::primitive(Primitive::Place { moving: Shape::new(), adds: true }, operands, origin)
 }
 
-/// The sum, taken in f32 and in place, of some shares of a value. There is at least one.
+/// The sum, taken at full precision and in place, of some shares of a value. There is at least one.
 pub fn add_up(
     wholes: impl IntoIterator<Item = Arc<Value>>,
     windows: Vec<Window>,
@@ -70,9 +70,10 @@ pub fn add_up(
     let windows = windows.into_iter().map(|Window { application, moving, gradient }| {
         (moving, application.operands[1].clone(), gradient)
     });
-    let mut total = Value::zeros(TensorType::new(DType::F32, &ty.shape), device, origin)?;
+    let precision = ty.dtype.precision();
+    let mut total = Value::zeros(TensorType::new(precision, &ty.shape), device, origin)?;
     for (moving, starts, share) in wholes.chain(windows) {
-        let operands = smallvec![total, starts, cast(share, DType::F32)?];
+        let operands = smallvec![total, starts, cast(share, precision)?];
         total = Value::primitive(Primitive::Place { moving, adds: true }, operands, origin)?;
     }
     cast(total, ty.dtype)

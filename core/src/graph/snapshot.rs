@@ -152,7 +152,10 @@ impl Snapshot {
                 continue;
             }
             for &argument in &application.arguments {
-                let ty = TensorType::new(argument.kind().dtype(), &[]);
+                let ty = TensorType::new(
+                    argument.kind().dtype(application.operation.formula.precision()),
+                    &[],
+                );
                 ids.push(self.add_leaf(ty, Data::Scalar(argument), false));
             }
             let step = self.applications.len() as u32;

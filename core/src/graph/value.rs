@@ -11,7 +11,7 @@ use super::spread::Mark;
 use super::watch::{Watchers, any_call_runs};
 use super::{Backlog, Lineage, Operation, Reported, Version};
 use crate::base::{
-    Data, Device, NoFork, ProcessGuard, Result, Scalar, Site, TensorId, TensorType, Thread,
+    DType, Data, Device, NoFork, ProcessGuard, Result, Scalar, Site, TensorId, TensorType, Thread,
     lock_process,
 };
 use crate::capture::{self, DryRun};
@@ -130,9 +130,15 @@ impl Value {
         Self::new(ty, device, State::default())
     }
 
-    /// A launch parameter.
-    pub fn scalar(value: Scalar, device: Device) -> Arc<Self> {
-        Self::computed(TensorType::new(value.kind().dtype(), &[]), device, Data::Scalar(value))
+    /// A launch parameter, for an operation of this `precision`.
+    pub fn scalar(value: Scalar, precision: DType, device: Device) -> Arc<Self> {
+        let ty = TensorType::new(value.kind().dtype(precision), &[]);
+        Self::computed(ty, device, Data::Scalar(value))
+    }
+
+    /// A launch parameter that is an integer.
+    pub fn integer(value: i64, device: Device) -> Arc<Self> {
+        Self::computed(TensorType::new(DType::I64, &[]), device, Data::Scalar(Scalar::Int(value)))
     }
 
     /// A value of type `ty` whose every element is `value`.
@@ -142,7 +148,7 @@ impl Value {
         device: Device,
         origin: Origin,
     ) -> Result<Arc<Self>> {
-        let argument = TensorType::new(value.kind().dtype(), &[]);
+        let argument = TensorType::new(value.kind().dtype(ty.dtype.precision()), &[]);
         let operation = Operation::primitive(Primitive::Fill(ty), [&argument].into_iter())?;
         let arguments = Arguments::from_slice(&[value]);
         Ok(Application::call(operation, SmallVec::new(), arguments, device, origin).swap_remove(0))
@@ -383,7 +389,8 @@ impl Application {
         backlog.finish(is_watched.then(current_call).flatten());
         // A backward shares its forward's work only if it can name the very same operands.
         if is_watched {
-            arguments.drain(..).for_each(|value| operands.push(Value::scalar(value, device)));
+            let precision = operation.formula.precision();
+            operands.extend(arguments.drain(..).map(|it| Value::scalar(it, precision, device)));
         }
         let (results, has_run, residue) = Default::default();
         let application =

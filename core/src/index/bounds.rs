@@ -27,8 +27,9 @@ impl Interval {
         match dtype {
             DType::Bool => Self { min: 0, max: 1 },
             DType::U8 => Self { min: 0, max: u8::MAX.into() },
+            DType::I8 => Self { min: i8::MIN.into(), max: i8::MAX.into() },
             DType::I32 => Self { min: i32::MIN.into(), max: i32::MAX.into() },
-            DType::I64 | DType::F32 | DType::F16 | DType::BF16 => Self::ALL,
+            DType::I64 | DType::F32 | DType::F64 | DType::F16 | DType::BF16 => Self::ALL,
         }
     }
 

@@ -240,6 +240,6 @@ pub fn exact_type(exprs: &Exprs, value: Expr) -> DType {
         {
             exact_type(exprs, then)
         }
-        _ => DType::F32,
+        _ => exprs.precision(),
     }
 }

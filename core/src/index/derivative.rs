@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E};
 use rustc_hash::FxHashMap;
 
 use super::{Expr, Exprs, Node};
-use crate::base::{BinaryOp, DType, Kind, UnaryOp};
+use crate::base::{BinaryOp, Kind, UnaryOp};
 
 /// A gradient that is `value` where `guard` holds, and exactly zero elsewhere.
 ///
@@ -81,7 +81,7 @@ fn floored_by_result(exprs: &mut Exprs, root: Expr, stored: Expr) -> Option<Expr
         return None;
     };
     // A narrower result may have been rounded across the floor.
-    let is_exact = matches!(exprs.node(stored), Node::Load { dtype: DType::F32, .. });
+    let is_exact = exprs.is_full_load(stored);
     let is_floor = *exprs.node(condition) == Node::Binary(BinaryOp::Le, x, floor);
     (is_exact && is_floor && exprs.as_const(floor).is_some()).then(|| {
         let condition = exprs.binary(BinaryOp::Le, stored, floor);
@@ -110,7 +110,7 @@ fn add(exprs: &mut Exprs, a: Adjoint, b: Adjoint) -> Adjoint {
 
 /// -1, 0 or 1. NaN gives 0.
 pub fn sign(exprs: &mut Exprs, x: Expr) -> Expr {
-    let dtype = exprs.kind(x).dtype();
+    let dtype = exprs.dtype(x);
     let [zero, one, minus_one] = [0, 1, -1].map(|value| {
         let value = exprs.int(value);
         exprs.convert(dtype, value)

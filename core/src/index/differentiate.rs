@@ -9,7 +9,7 @@ use super::shift::only_shifts;
 use super::solve::solve;
 use super::usage::where_read;
 use super::{Action, ArrayId, Axis, Definitions, Expr, Formula, Node, Statement, VarSet};
-use crate::base::{BinaryOp, DType, IdVec, ReduceOp, UnaryOp};
+use crate::base::{BinaryOp, IdVec, ReduceOp, UnaryOp};
 
 /// Which backward is wanted.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -157,7 +157,7 @@ impl Tape {
             formula.arrays[only].name = name.as_str().into();
         }
         for mut scatter in shares.scattered {
-            scatter.target = formula.declare(&name, DType::F32, extents.clone());
+            scatter.target = formula.declare(&name, formula.precision(), extents.clone());
             if let Action::Scatter { base, .. } = &mut scatter.action {
                 *base = total;
             }

@@ -168,6 +168,8 @@ pub type Memo = FxHashMap<Expr, Expr>;
 pub struct Exprs {
     entries: IdVec<Expr, Entry>,
     ids: FxHashMap<Node, Expr>,
+    /// Whether floats are computed in f64.
+    is_double: bool,
     /// What `prove` has found of some expressions.
     pub(super) proofs: FxHashMap<Expr, bool>,
 }
@@ -175,7 +177,7 @@ pub struct Exprs {
 /// Arenas are equal if they were filled in the same order.
 impl PartialEq for Exprs {
     fn eq(&self, other: &Self) -> bool {
-        self.nodes().eq(other.nodes())
+        self.is_double == other.is_double && self.nodes().eq(other.nodes())
     }
 }
 
@@ -188,6 +190,31 @@ impl Hash for Exprs {
 }
 
 impl Exprs {
+    /// The type of all arithmetic on floats, and so of constants and temporaries: f32 or f64.
+    pub fn precision(&self) -> DType {
+        if self.is_double { DType::F64 } else { DType::F32 }
+    }
+
+    /// The largest finite float of that type.
+    pub fn largest_float(&self) -> f64 {
+        if self.is_double { f64::MAX } else { f32::MAX.into() }
+    }
+
+    /// It holds for the expressions that are made or rewritten from now on.
+    pub fn set_precision(&mut self, precision: DType) {
+        self.is_double = precision == DType::F64;
+    }
+
+    /// The type in which `expr` is computed.
+    pub fn dtype(&self, expr: Expr) -> DType {
+        self.kind(expr).dtype(self.precision())
+    }
+
+    /// Whether `expr` reads floats that have the full precision.
+    pub fn is_full_load(&self, expr: Expr) -> bool {
+        matches!(*self.node(expr), Node::Load { dtype, .. } if dtype == self.precision())
+    }
+
     fn nodes(&self) -> impl Iterator<Item = &Node> {
         self.entries.iter().map(|(_, entry)| &entry.node)
     }

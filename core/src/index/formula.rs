@@ -202,6 +202,22 @@ pub struct Formula {
 }
 
 impl Formula {
+    /// A formula with nothing in it, whose floats are computed in `precision`.
+    pub fn computed_in(precision: DType) -> Self {
+        let mut formula = Self::default();
+        formula.exprs.set_precision(precision);
+        formula
+    }
+
+    pub fn precision(&self) -> DType {
+        self.exprs.precision()
+    }
+
+    /// Whether `array` holds floats as they are computed.
+    pub fn has_full_precision(&self, array: ArrayId) -> bool {
+        self.arrays[array].dtype == self.precision()
+    }
+
     pub fn declare(&mut self, name: &str, dtype: DType, extents: Vec<Expr>) -> ArrayId {
         self.arrays.push(Array {
             name: name.into(),
@@ -385,14 +401,14 @@ impl Formula {
 
     /// Appends a statement that keeps `value` at full precision.
     pub fn define(&mut self, name: &str, axes: Vec<Axis>, value: Expr) -> ArrayId {
-        self.define_as(name, self.exprs.kind(value).dtype(), axes, value)
+        self.define_as(name, self.exprs.dtype(value), axes, value)
     }
 
     /// Like [`Self::define`], but a value that only reads an array in place names that array.
     pub fn define_or_reuse(&mut self, name: &str, axes: Vec<Axis>, value: Expr) -> ArrayId {
         let extents: Vec<_> = axes.iter().map(|axis| axis.extent).collect();
         if let Node::Load { array, dtype, .. } = *self.exprs.node(value)
-            && dtype == dtype.kind().dtype()
+            && dtype == self.exprs.dtype(value)
             && self.arrays[array].extents == extents
             && self.load_in_place(array) == value
         {
@@ -411,7 +427,7 @@ impl Formula {
         guard: Expr,
         value: Expr,
     ) -> ArrayId {
-        let target = self.declare_over(name, self.exprs.kind(value).dtype(), &axes[..kept]);
+        let target = self.declare_over(name, self.exprs.dtype(value), &axes[..kept]);
         self.statements.push(Statement { target, axes, action: Action::Reduce(op), guard, value });
         target
     }

@@ -8,7 +8,7 @@
 //!
 //! A statement has its target, its axes, any names for repeated values, its action, its value and any guard. The
 //! actions are `define`, `recur`, a reduction, `scatter [INDICES] onto BASE`, `update` and `increase` with the same,
-//! `check`, `tally`, and `await onto A onto B`.
+//! `check`, `tally`, and `await onto A onto B`. A formula that computes in f64 starts with `precision f64;`.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::{Action, ArrayId, Axis, Expr, Fault, Formula, Statement};
-use crate::base::{BinaryOp, DType, Kind, ReduceOp, TensorType, UnaryOp};
+use crate::base::{BinaryOp, DType, ReduceOp, TensorType, UnaryOp};
 
 type Parsed<T> = Result<T, String>;
 
@@ -34,6 +34,9 @@ impl FromStr for Formula {
 
     fn from_str(text: &str) -> Parsed<Self> {
         let mut parser = Parser { rest: text, ..Parser::default() };
+        if parser.eat("precision f64;") {
+            parser.formula = Self::computed_in(DType::F64);
+        }
         while !parser.rest.trim().is_empty() {
             let line =
                 text[..text.len() - parser.rest.trim_start().len()].matches('\n').count() + 1;
@@ -233,9 +236,13 @@ impl<'a> Parser<'a> {
             ("INFINITY", _) => Ok(exprs.float(f64::INFINITY)),
             _ if let Ok(value) = word.parse() => Ok(exprs.int(value)),
             _ if !self.arrays.contains_key(word)
-                && let Ok(value) = word.parse::<f32>() =>
+                && let (Ok(single), Ok(double)) = (word.parse::<f32>(), word.parse()) =>
             {
-                Ok(exprs.float(value.into()))
+                Ok(exprs.float(if exprs.precision() == DType::F64 {
+                    double
+                } else {
+                    single.into()
+                }))
             }
             _ => {
                 let indices =
@@ -253,8 +260,8 @@ impl<'a> Parser<'a> {
         let exprs = &mut self.formula.exprs;
         match (name, arguments) {
             ("detach", &[value]) => Ok(exprs.detach(value)),
-            ("float", &[value]) => Ok(exprs.convert(Kind::Float.dtype(), value)),
-            ("int", &[value]) => Ok(exprs.convert(Kind::Int.dtype(), value)),
+            ("float", &[value]) => Ok(exprs.as_float(value)),
+            ("int", &[value]) => Ok(exprs.convert(DType::I64, value)),
             (_, &[value]) if let Ok(dtype) = name.parse() => Ok(exprs.convert(dtype, value)),
             (_, &[value]) if let Some(&op) = UnaryOp::ALL.iter().find(|op| op.name() == name) => {
                 Ok(exprs.unary(op, value))

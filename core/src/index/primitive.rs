@@ -166,6 +166,7 @@ impl Primitive {
             Self::Count(_) => DType::I64,
             _ => dtypes[0],
         };
+        f.exprs.set_precision(DType::precision_of(dtypes.iter().copied().chain([dtype])));
         let result = self.result(&mut f.exprs, inputs, sizes);
         let axes = Vec::from_iter(result.iter().map(|&extent| Axis { name: "", extent }));
         let y = match self {

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use rustc_hash::FxHashMap;
 
-use super::{Action, ArrayId, Expr, Formula, Interval, Node, Statement, Sum};
+use super::{Action, ArrayId, Expr, Exprs, Formula, Interval, Node, Statement, Sum};
 use crate::base::{BinaryOp, DType, IdVec, ReduceOp, Scalar, UnaryOp};
 
 /// How tightly an expression binds.
@@ -27,6 +27,9 @@ impl fmt::Display for Formula {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = self.names();
         if f.alternate() {
+            if self.precision() == DType::F64 {
+                writeln!(f, "precision f64;")?;
+            }
             return self.write_exactly(f, &names);
         }
         self.statements.iter().try_for_each(|statement| f.write_str(&self.show(statement, &names)))
@@ -68,7 +71,9 @@ impl Formula {
         );
         let guarded = |otherwise: Scalar| match self.exprs.is(statement.guard, true) {
             true => value.clone(),
-            false => format!("if {guard} {{ {value} }} else {{ {} }}", literal(otherwise)),
+            false => {
+                format!("if {guard} {{ {value} }} else {{ {} }}", literal(&self.exprs, otherwise))
+            }
         };
         let (vars, kind) = (&printer.vars, self.exprs.kind(statement.value));
         let defined = |vars: &[String]| match vars {
@@ -221,11 +226,12 @@ impl Formula {
     }
 }
 
-fn literal(value: Scalar) -> String {
+fn literal(exprs: &Exprs, value: Scalar) -> String {
     match value {
         Scalar::Float(x) if x.is_infinite() => {
             format!("{}INFINITY", if x < 0.0 { "-" } else { "" })
         }
+        Scalar::Float(x) if exprs.precision() == DType::F64 => format!("{x:?}"),
         Scalar::Float(x) => format!("{:?}", x as f32),
         Scalar::Int(x) => x.to_string(),
         Scalar::Bool(x) => x.to_string(),
@@ -334,7 +340,7 @@ impl Printer<'_> {
             (format!("{name}({})", self.list(arguments)), Binding::Atom)
         };
         match *exprs.node(expr) {
-            Node::Const(value) => (literal(value), Binding::Atom),
+            Node::Const(value) => (literal(exprs, value), Binding::Atom),
             Node::Parameter { index, .. } => (format!("N{index}"), Binding::Atom),
             Node::Var { position, .. } => (self.vars[position].clone(), Binding::Atom),
             Node::Load { .. } if self.formula.is_rest(expr) => {
@@ -353,7 +359,7 @@ impl Printer<'_> {
                 let fallback = if safe {
                     String::new()
                 } else {
-                    format!(".or({})", literal(Scalar::zero(dtype.kind())))
+                    format!(".or({})", literal(exprs, Scalar::zero(dtype.kind())))
                 };
                 (format!("{}[{}]{fallback}", self.names[array], self.list(indices)), Binding::Atom)
             }
@@ -397,7 +403,7 @@ impl Printer<'_> {
                 let otherwise = if is_chain { otherwise } else { format!("{{ {otherwise} }}") };
                 (format!("if {condition} {{ {then} }} else {otherwise}"), Binding::Choice)
             }
-            Node::Convert(DType::F32, value) => call("float", &[value]),
+            Node::Convert(dtype, value) if dtype == exprs.precision() => call("float", &[value]),
             Node::Convert(DType::I64, value) => call("int", &[value]),
             Node::Convert(dtype, value) => call(dtype.name(), &[value]),
             Node::Detach(value) => call("detach", &[value]),

@@ -92,7 +92,7 @@ impl Formula {
         };
         let factors = Vec::from_iter((0..parts.len()).filter(may_be_huge));
         // Below this, the product of all leaves room for as many terms as shrinking does.
-        let huge = (f64::from(f32::MAX) * SHRINK).powf(1.0 / factors.len() as f64);
+        let huge = (self.exprs.largest_float() * SHRINK).powf(1.0 / factors.len() as f64);
         let [huge, shrink, infinity] = [huge, SHRINK, f64::INFINITY].map(|it| self.exprs.float(it));
         let mut are_shrunk = Vec::new();
         for at in factors {

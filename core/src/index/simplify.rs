@@ -37,10 +37,10 @@ impl Exprs {
         }
     }
 
-    /// Float constants are f32 on every device, so that comparisons with them agree.
+    /// Float constants have the precision of the arithmetic on every device, so that comparisons with them agree.
     pub fn constant(&mut self, value: Scalar) -> Expr {
         self.intern(Node::Const(match value {
-            Scalar::Float(x) => Scalar::Float((x as f32).into()),
+            Scalar::Float(_) => value.round_to(self.precision()),
             other => other,
         }))
     }
@@ -86,15 +86,23 @@ impl Exprs {
 
     pub fn convert(&mut self, dtype: DType, value: Expr) -> Expr {
         if let Some(constant) = self.as_const(value) {
-            return self.constant(constant.convert(dtype));
+            let is_rounded = dtype.is_float() && self.precision() == DType::F64;
+            let stored =
+                if is_rounded { constant.round_to(dtype) } else { constant.convert(dtype) };
+            return self.constant(stored);
         }
         let already_stored = matches!(self.node(value), Node::Load { dtype: held, .. } | Node::Convert(held, _) if *held == dtype);
         let fits = match self.kind(value) {
             kind if kind != dtype.kind() => false,
-            Kind::Float => dtype == DType::F32,
+            Kind::Float => dtype == self.precision(),
             Kind::Int | Kind::Bool => self.bounds(value).within(Interval::of(dtype)),
         };
         if already_stored || fits { value } else { self.intern(Node::Convert(dtype, value)) }
+    }
+
+    /// `value` as a float of full precision.
+    pub fn as_float(&mut self, value: Expr) -> Expr {
+        self.convert(self.precision(), value)
     }
 
     pub fn unary(&mut self, op: UnaryOp, value: Expr) -> Expr {
@@ -150,7 +158,10 @@ impl Exprs {
         let Node::Binary(op, value, constant) = *self.node(expr) else { return None };
         let Scalar::Float(constant) = self.as_const(constant)? else { return None };
         let x = constant as f32;
-        let is_power_of_two = x.is_normal() && x.recip().is_normal() && x.to_bits() & FRACTION == 0;
+        let is_power_of_two = f64::from(x) == constant
+            && x.is_normal()
+            && x.recip().is_normal()
+            && x.to_bits() & FRACTION == 0;
         match op {
             BinaryOp::Mul => Some((value, constant)),
             BinaryOp::Div if is_power_of_two => Some((value, constant.recip())),

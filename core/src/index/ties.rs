@@ -13,7 +13,7 @@ impl Formula {
     /// Appends `fold` again. An extreme is found by comparing for equality, which the forward's own result, from a
     /// kernel that may have rounded differently, could fail.
     fn extreme_again(&mut self, fold: &Statement) -> ArrayId {
-        let target = self.declare("extreme", DType::F32, self.extents(fold.target));
+        let target = self.declare("extreme", self.precision(), self.extents(fold.target));
         self.arrays[target].recomputed = true;
         self.statements.push(Statement { target, ..fold.clone() });
         target
@@ -28,7 +28,7 @@ impl Formula {
     }
 
     fn shared(&mut self, seed: Adjoint, attains: Expr, ties: Expr) -> Adjoint {
-        let ties = self.exprs.convert(DType::F32, ties);
+        let ties = self.exprs.as_float(ties);
         Adjoint {
             guard: self.exprs.and(seed.guard, attains),
             value: self.exprs.div(seed.value, ties),

@@ -5,10 +5,11 @@
 //! - a variable is one of its statement's axes, and has that axis's extent;
 //! - a guard is a bool, and is true where the action has none;
 //! - a statement's first axes are its target's, unless it scatters, updates, checks, walks or tallies;
-//! - only a recurrence reads its own target.
+//! - only a recurrence reads its own target;
+//! - in f64, no reduction or recurrence is held in f32.
 
 use super::{Action, ArrayId, Formula, Node, Statement};
-use crate::base::{IdVec, Kind};
+use crate::base::{DType, IdVec, Kind};
 
 impl Formula {
     pub fn verify(&self) -> Result<(), String> {
@@ -82,6 +83,11 @@ impl Formula {
         };
         require(fits, "has other axes than its statement")?;
         require(may_be_guarded || exprs.is(statement.guard, true), "cannot have a guard")?;
+        let accumulates = matches!(statement.action, Action::Reduce(_) | Action::Recur);
+        require(
+            !(accumulates && self.precision() == DType::F64 && target.dtype == DType::F32),
+            "accumulates f64 values in f32",
+        )?;
         require(
             exprs.kind(statement.value) == target.dtype.kind(),
             "is given a value of another kind",

@@ -3,7 +3,7 @@
 //! The inputs that vary get a new first axis. The results are never differentiated.
 
 use super::{Action, ArrayId, Axis, Expr, Formula, Memo, Node, Size, Statement, VarSet};
-use crate::base::{BinaryOp, DType, IdVec, Kind, ReduceOp, UnaryOp};
+use crate::base::{BinaryOp, IdVec, Kind, ReduceOp, UnaryOp};
 
 impl Formula {
     pub fn has_room_for_axis(&self) -> bool {
@@ -75,13 +75,13 @@ impl Formula {
                 if let Node::Convert(dtype, exact) = *wide.exprs.node(statement.value)
                     && dtype.is_float()
                 {
-                    statement.value = wide.exprs.convert(DType::F32, exact);
+                    statement.value = wide.exprs.as_float(exact);
                 }
             }
             wide.statements.push(statement);
         }
         let like = &self.arrays[output];
-        wide.arrays[output].dtype = DType::F32;
+        wide.arrays[output].dtype = self.precision();
         wide.outputs.clear();
         wide.output(&like.name, like.dtype, output);
         wide

@@ -56,7 +56,7 @@ impl Formula {
         let Statement { target: y, axes, guard, value, .. } = self.statements[0].clone();
         let Node::Load { indices, .. } = f.exprs.node(value).clone() else { return f };
         let dy = f.declare("window.grad", self.arrays[y].dtype, self.extents(y));
-        let target = f.declare("x.grad", DType::F32, self.arrays[x].extents.clone());
+        let target = f.declare("x.grad", f.precision(), self.arrays[x].extents.clone());
         let (action, value) = (Action::adding_at(&indices), f.load_in_place(dy));
         let statements = vec![Statement { target, axes, action, guard, value }];
         f.written =

@@ -30,9 +30,10 @@ impl Range {
     pub fn of(dtype: DType) -> Self {
         match dtype {
             DType::I32 => Self::between(i32::MIN as i64, i32::MAX as i64),
+            DType::I8 => Self::between(-128, 127),
             DType::U8 => Self::between(0, 255),
             DType::Bool => Self::between(0, 1),
-            DType::I64 | DType::F32 | DType::F16 | DType::BF16 => Self::ANY,
+            DType::I64 | DType::F32 | DType::F64 | DType::F16 | DType::BF16 => Self::ANY,
         }
     }
 

@@ -161,7 +161,7 @@ impl Builder {
     }
 
     pub fn mul_add(&mut self, a: Var, b: Var, c: Var) -> Var {
-        self.define_like(a, DType::F32, Op::MulAdd(a, b, c))
+        self.define_like(a, self.dtype_of(a), Op::MulAdd(a, b, c))
     }
 
     pub fn select(&mut self, condition: Var, then: Var, otherwise: Var) -> Var {

@@ -289,10 +289,7 @@ pub enum Op {
 impl Op {
     /// The constant of `dtype` that `value` converts to.
     pub fn constant(dtype: DType, value: Scalar) -> Self {
-        Self::Const(match value.convert(dtype) {
-            Scalar::Float(x) => Scalar::Float((x as f32).into()),
-            other => other,
-        })
+        Self::Const(value.round_to(dtype))
     }
 
     /// Whether the result depends on the operands alone, and not on memory that changes or on other

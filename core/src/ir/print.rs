@@ -8,7 +8,7 @@ use super::{
     Function, LoopKind, Module, Op, Scope, Space, Stmt, Target, ThreadReduce, Type, Var,
     VectorUnit, for_each_stmt,
 };
-use crate::base::{Id, Scalar};
+use crate::base::{DType, Id, Scalar};
 
 /// `hint` with nothing but ASCII letters, digits and single underscores, and a letter first.
 pub fn word(hint: &str) -> String {
@@ -177,7 +177,11 @@ impl<'a> Printer<'a> {
     pub(super) fn heading(&self, stmt: &Stmt) -> String {
         let name = |var: &Var| self.name(*var);
         match stmt {
-            Stmt::Let { var, op } => format!("{} = {}", self.declarations(&[*var]), self.op(op)),
+            Stmt::Let { var, op } => format!(
+                "{} = {}",
+                self.declarations(&[*var]),
+                self.op(op, self.function.vars[*var].ty.dtype())
+            ),
             Stmt::Alloc { pointer, len } => {
                 format!("{} = alloc {len}", self.declarations(&[*pointer]))
             }
@@ -239,7 +243,7 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn op(&self, op: &Op) -> String {
+    fn op(&self, op: &Op, dtype: DType) -> String {
         let mut operands = Vec::new();
         op.operands(|&var| operands.push(var));
         let plain = |name: &str| format!("{name} {}", self.list(&operands));
@@ -247,6 +251,7 @@ impl<'a> Printer<'a> {
             Op::Const(Scalar::Float(x)) if x.is_nan() => {
                 format!("const nan.{:08x}", (*x as f32).to_bits())
             }
+            Op::Const(Scalar::Float(x)) if dtype == DType::F64 => format!("const {x:?}"),
             Op::Const(Scalar::Float(x)) => format!("const {:?}", *x as f32),
             Op::Const(Scalar::Int(x)) => format!("const {x}"),
             Op::Const(Scalar::Bool(x)) => format!("const {x}"),

@@ -58,7 +58,7 @@ impl Scope {
 /// The type of a variable.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
-    /// A scalar, or a vector of more than one lane. f16, bf16 and u8 can only be loaded, stored and
+    /// A scalar, or a vector of more than one lane. f16, bf16, i8 and u8 can only be loaded, stored and
     /// cast.
     Value { dtype: DType, lanes: u16 },
     /// The address of scalar elements. The scope is recorded here and nowhere else.

@@ -123,7 +123,7 @@ impl Draft<'_, '_> {
 /// The kernel that folds the partial results of all blocks, always in the same order. The results are
 /// of one size, and its arrays are the parts of each and then its total.
 fn combining_kernel(source: &Formula, alike: &[Parts]) -> Kernel {
-    let (mut formula, size) = (Formula::default(), alike[0].elements.most());
+    let (mut formula, size) = (Formula::computed_in(source.precision()), alike[0].elements.most());
     for Parts { partial: Partial { target, op, .. }, count, elements, .. } in alike {
         let Array { name, dtype, .. } = &source.arrays[*target];
         let extents = [count, elements].map(|extent| extent.within(&mut formula.exprs));

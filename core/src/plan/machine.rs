@@ -1,7 +1,7 @@
 //! What a plan is made for.
 
 use super::gpu::gemm::Gemm;
-use crate::base::Result;
+use crate::base::{DType, Result};
 use crate::ir::{Target, VectorUnit};
 
 #[derive(Clone, Copy)]
@@ -18,10 +18,17 @@ impl Machine {
         }
     }
 
+    /// The same machine, for a kernel whose floats are computed in `precision`.
+    pub fn computing_in(self, precision: DType) -> Self {
+        if let Self::Cpu(cpu) = self { Self::Cpu(Cpu { precision, ..cpu }) } else { self }
+    }
+
     /// All that can make one plan faster on it than on another machine.
     pub fn description(self) -> String {
         match self {
-            Self::Cpu(cpu) => format!("{cpu:?}"),
+            Self::Cpu(Cpu { unit, threads, caches, .. }) => {
+                format!("Cpu {{ unit: {unit:?}, threads: {threads}, caches: {caches:?} }}")
+            }
             Self::Cuda(Gpu { multiprocessors, shared_bytes, library }) => {
                 format!("Gpu {multiprocessors} {shared_bytes} {}", library.is_some())
             }
@@ -39,11 +46,26 @@ pub struct Cpu {
     pub threads: usize,
     /// The bytes of each level of data cache, nearest first.
     pub caches: [usize; 3],
+    /// The type of a vector's lanes.
+    precision: DType,
 }
 
 impl Cpu {
     /// The caches that are assumed where the system does not tell them.
     pub const USUAL_CACHES: [usize; 3] = [32 << 10, 512 << 10, 32 << 20];
+
+    pub const fn new(unit: VectorUnit, threads: usize, caches: [usize; 3]) -> Self {
+        Self { unit, threads, caches, precision: DType::F32 }
+    }
+
+    /// The floats in one register.
+    pub fn lanes(self) -> usize {
+        self.unit.lanes() * size_of::<f32>() / self.float_bytes()
+    }
+
+    pub fn float_bytes(self) -> usize {
+        self.precision.size()
+    }
 
     /// The rows, and the vectors across, of the largest register tile that is at most `vectors` wide. It
     /// leaves a register for each vector of the right operand, and one for the left.
@@ -57,13 +79,17 @@ impl Cpu {
     /// The distance between the rows of a tile: whole vectors, and no multiple of 1 KiB, at which the rows
     /// would crowd into a few sets of the cache.
     pub fn row_stride(self, columns: usize) -> usize {
-        let stride = columns.next_multiple_of(self.unit.lanes());
-        if stride.is_multiple_of(256) { stride + CACHE_LINE / size_of::<f32>() } else { stride }
+        let stride = columns.next_multiple_of(self.lanes());
+        if (stride * self.float_bytes()).is_multiple_of(1024) {
+            stride + CACHE_LINE / self.float_bytes()
+        } else {
+            stride
+        }
     }
 
-    /// Whether a packed operand of so many f32s can stay in the second cache for all tiles of a task.
+    /// Whether a packed operand of so many floats can stay in the second cache for all tiles of a task.
     pub fn can_keep(self, elements: usize) -> bool {
-        elements * size_of::<f32>() <= self.caches[1]
+        elements * self.float_bytes() <= self.caches[1]
     }
 }
 

@@ -43,6 +43,7 @@ use crate::base::{Error, Result};
 
 /// Plans `kernel`. It fails if `guide` gives a plan that is not valid, and says why.
 pub fn schedule(kernel: &Kernel, machine: Machine, guide: &Guide) -> Result<Schedule> {
+    let machine = machine.computing_in(kernel.formula.precision());
     let (mut chooser, mut schedule) = (Chooser::new(guide), Schedule::default());
     let bindings = kernel.formula.arrays.ids().map(Binding::Array).collect();
     let whole = Job { scope: String::new(), kernel: kernel.clone(), bindings, only_if: None };

@@ -17,7 +17,7 @@ use crate::base::{DType, Error, Result, lock};
 /// What a transfer does with the elements of each rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Movement {
-    /// Adds them, as f32 or i64. All ranks get the same bits.
+    /// Adds them, as f32, f64 or i64. All ranks get the same bits.
     Sum,
     /// Lays them end to end, in the order of the ranks.
     Gather,

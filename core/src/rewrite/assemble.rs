@@ -12,7 +12,7 @@ use crate::index::{Action, ArrayId, Expr, Formula, Primitive, Statement};
 use crate::sizes::Formulas;
 
 /// What makes two statements compute the same array.
-type Signature = (Action, Vec<Expr>, Expr, Expr, DType, Vec<Expr>);
+type Signature = (Action, Vec<Expr>, Expr, Expr, DType, Vec<Expr>, bool);
 
 #[derive(Default)]
 struct Assembler {
@@ -52,7 +52,9 @@ pub fn assemble(formulas: &Formulas<'_>) -> Whole {
         // Each output gets a buffer of its own, so that it can be overwritten one day.
         if std::mem::replace(&mut is_output[array], true) {
             let (like, value) = (formula.arrays[array].clone(), formula.load_in_place(array));
-            provenance.push(provenance[array]);
+            let is_double = like.dtype == DType::F64;
+            provenance.push(Provenance { is_double, ..provenance[array] });
+            formula.exprs.set_precision(like.dtype.precision());
             array = match formula.elements(array) {
                 0 => formula.declare(&like.name, like.dtype, like.extents),
                 _ => formula.define_as(&like.name, like.dtype, formula.axes_of(array), value),
@@ -61,8 +63,9 @@ pub fn assemble(formulas: &Formulas<'_>) -> Whole {
         formula.outputs.push(array);
     }
     formula.remove_dead_statements();
-    let whole = Whole { formula, provenance, natives, passes: FxHashMap::default() };
-    whole.assert_valid("assemble");
+    let mut whole = Whole { formula, provenance, natives, passes: FxHashMap::default() };
+    whole.settle_precisions();
+    whole.in_each_precision(|whole| whole.assert_valid("assemble"));
     whole
 }
 
@@ -93,8 +96,8 @@ fn narrow_type(source: &Formula) -> Option<DType> {
     let tensors = source.inputs.iter().filter(|&&input| source.rank(input) > 0);
     let slots = tensors.chain(&source.outputs).filter(|slot| !source.handed_on.contains(slot));
     let types = slots.map(|&slot| source.arrays[slot].dtype);
-    let mut floats = types.filter(|dtype| dtype.is_float());
-    floats.next().filter(|&first| first != DType::F32 && floats.all(|other| other == first))
+    let mut floats = types.filter(|dtype| dtype.is_float() && source.precision() == DType::F32);
+    floats.next().filter(|&first| first.size() == 2 && floats.all(|other| other == first))
 }
 
 impl Assembler {
@@ -107,7 +110,8 @@ impl Assembler {
                 self.formula.arrays[operand].name = source.arrays[input].name.clone();
             }
         }
-        let rounds_to = narrow_type(source);
+        let (rounds_to, is_double) = (narrow_type(source), source.precision() == DType::F64);
+        self.formula.exprs.set_precision(source.precision());
         for statement in &source.statements {
             let held = |array| arrays[array].expect("a statement reads only what is defined");
             let like = &source.arrays[statement.target];
@@ -120,14 +124,20 @@ impl Assembler {
             };
             let plain = self.formula.import(source, statement, known);
             let domain = plain.extents();
-            let signature = (plain.action, domain, plain.guard, plain.value, like.dtype, extents);
+            let signature =
+                (plain.action, domain, plain.guard, plain.value, like.dtype, extents, is_double);
             if let Some(&known) = self.known.get(&signature).filter(|_| !like.recomputed) {
                 arrays[statement.target] = Some(known);
                 continue;
             }
 
             let target = self.formula.declare(&like.name, like.dtype, signature.5.clone());
-            self.provenance.push(Provenance { step, rounds_to, ..Provenance::default() });
+            self.provenance.push(Provenance {
+                step,
+                rounds_to,
+                is_double,
+                ..Provenance::default()
+            });
             self.known.entry(signature).or_insert(target);
             let here = |array| if array == statement.target { target } else { held(array) };
             let statement_here =

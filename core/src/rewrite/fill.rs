@@ -52,7 +52,7 @@ pub fn out_of_extreme(
 
 fn unmasked_part(formula: &mut Formula, fold: &Statement) -> ArrayId {
     let name = format!("{}.unmasked", formula.arrays[fold.target].name);
-    formula.declare(&name, formula.exprs.kind(fold.value).dtype(), formula.extents(fold.target))
+    formula.declare(&name, formula.exprs.dtype(fold.value), formula.extents(fold.target))
 }
 
 /// Defines the target of `fold` as `value`.

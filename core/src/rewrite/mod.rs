@@ -18,6 +18,7 @@ mod phases;
 mod picks;
 mod pins;
 mod planes;
+mod precision;
 mod products;
 mod quotients;
 mod ragged;

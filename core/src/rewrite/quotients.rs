@@ -75,7 +75,9 @@ fn take_apart(formula: &mut Formula, definitions: &Definitions, part: Expr, part
 fn least_size(exprs: &Exprs, divisor: Expr) -> Option<f64> {
     let size = match *exprs.node(divisor) {
         Node::Const(value) => value.float().abs(),
-        Node::Convert(DType::F32, count) if exprs.kind(count) == Kind::Int => {
+        Node::Convert(dtype, count)
+            if dtype == exprs.precision() && exprs.kind(count) == Kind::Int =>
+        {
             exprs.bounds(count).min as f64
         }
         _ => return None,
@@ -106,8 +108,6 @@ fn with_divisor_outside(
     sum: &Statement,
     parts: &[Expr],
 ) -> Option<Vec<Expr>> {
-    /// What stays inside of a subnormal divisor, whose reciprocal would overflow.
-    const OF_SUBNORMAL: f64 = 1.0 / (1 << 24) as f64;
     let depth = VarSet::from_iter(formula.rank(sum.target)..sum.axes.len());
     let (terms, exprs) = (formula.points_of(sum, depth), &mut formula.exprs);
     let is_sign = |part| exprs.as_const(part).is_some_and(|value| value.float().abs() == 1.0);
@@ -122,8 +122,13 @@ fn with_divisor_outside(
         return None;
     }
     let host = host_for(exprs, &above, divisor)?;
+    // `tiny` stays inside of a subnormal divisor, whose reciprocal would overflow.
+    let [normal, epsilon] = match exprs.precision() {
+        DType::F64 => [f64::MIN_POSITIVE, f64::EPSILON],
+        _ => [f32::MIN_POSITIVE, f32::EPSILON].map(f64::from),
+    };
     let [one, most, normal, tiny] =
-        [1.0, terms as f64, f32::MIN_POSITIVE.into(), OF_SUBNORMAL].map(|value| exprs.float(value));
+        [1.0, terms as f64, normal, epsilon / 2.0].map(|value| exprs.float(value));
     let size = exprs.unary(UnaryOp::Abs, divisor);
     let share = exprs.binary(BinaryOp::Max, size, one);
     let (share, is_subnormal) =

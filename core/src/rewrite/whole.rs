@@ -19,10 +19,18 @@ pub struct Provenance {
     /// The 16-bit type of all float tensors of its operator, if they have one. The operator is then
     /// only that accurate, so its products may round their operands to it.
     pub rounds_to: Option<DType>,
+    /// Whether its floats are computed in f64.
+    pub is_double: bool,
     /// If it is one slice of a vast array, a number that only the statements of that slice have. Otherwise 0.
     pub slice: usize,
     /// Whether it is one of the products that a sum was taken apart into. No second sum is multiplied out in it.
     pub is_term: bool,
+}
+
+impl Provenance {
+    pub fn precision(self) -> DType {
+        if self.is_double { DType::F64 } else { DType::F32 }
+    }
 }
 
 /// A step of the graph that a hand-written task computes. Nothing fuses with it.
@@ -55,7 +63,9 @@ pub type Rule = (&'static str, fn(&mut Whole, &Model));
 impl Whole {
     /// A formula by itself. The statements from `backward` on are of order 1.
     pub fn of(formula: Formula, backward: usize) -> Self {
-        let mut provenance = formula.arrays.map(|_| Provenance::default());
+        let is_double = formula.precision() == DType::F64;
+        let mut provenance =
+            formula.arrays.map(|_| Provenance { is_double, ..Provenance::default() });
         formula.statements.iter().skip(backward).for_each(|it| provenance[it.target].order = 1);
         Self { formula, provenance, natives: FxHashMap::default(), passes: FxHashMap::default() }
     }

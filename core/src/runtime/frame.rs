@@ -12,7 +12,7 @@ use super::requests::ResourceRequests;
 use super::location::Location;
 use super::memory_plan::{MemoryPlan, Output, STATUS_WORDS};
 use super::{Claim, Overwrite};
-use crate::base::{Allocator, Buffer, Data, Result, Scalar};
+use crate::base::{Allocator, Buffer, DType, Data, Result, Scalar};
 use crate::capture::{self, BufferKind};
 use crate::graph::Snapshot;
 
@@ -128,8 +128,11 @@ impl<'a> Frame<'a> {
         let count = self.plan.first_check_word() + checks.len();
         let mut words = SmallVec::<[_; 32]>::from_elem([0; WORD], count);
         let (values, rest) = words[STATUS_WORDS..].split_at_mut(scalars.len());
+        let leaves = &self.snapshot.graph.leaves;
+        let is_double = |word: usize| leaves[scalars[word - STATUS_WORDS]].ty.dtype == DType::F64;
         for (word, position) in values.iter_mut().zip(STATUS_WORDS..) {
             match self.scalar(Location::Word(position)) {
+                Scalar::Float(value) if is_double(position) => *word = value.to_ne_bytes(),
                 Scalar::Float(value) => word[..4].copy_from_slice(&(value as f32).to_ne_bytes()),
                 Scalar::Int(value) => *word = value.to_ne_bytes(),
                 Scalar::Bool(value) => word[0] = value.into(),

@@ -33,14 +33,14 @@ impl<'a> Source<'a> {
 }
 
 impl Platform {
-    pub fn of_cpu(Cpu { unit, threads, caches }: Cpu) -> Self {
+    pub fn of_cpu(Cpu { unit, threads, caches, .. }: Cpu) -> Self {
         Self::Cpu { unit, threads, caches }
     }
 
     /// As plans see it. `library` speaks for its cuBLAS.
     pub fn machine(self, library: Option<&'static dyn ProductLibrary>) -> Machine {
         match self {
-            Self::Cpu { unit, threads, caches } => Machine::Cpu(Cpu { unit, threads, caches }),
+            Self::Cpu { unit, threads, caches } => Machine::Cpu(Cpu::new(unit, threads, caches)),
             Self::Gpu { multiprocessors, shared_bytes, has_blas, .. } => {
                 let library = library.filter(|_| has_blas);
                 Machine::Cuda(Gpu { multiprocessors, shared_bytes, library })

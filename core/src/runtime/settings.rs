@@ -85,7 +85,7 @@ pub fn vector_unit() -> Result<VectorUnit> {
 
 pub fn processor() -> Result<Cpu> {
     static CACHES: Lazy<[usize; 3]> = Lazy::new(caches);
-    Ok(Cpu { unit: vector_unit()?, threads: threads()?, caches: *CACHES })
+    Ok(Cpu::new(vector_unit()?, threads()?, *CACHES))
 }
 
 /// This processor, as plans see it.

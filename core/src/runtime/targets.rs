@@ -76,7 +76,7 @@ fn supplies(target: &str) -> Result<Vec<Supply>> {
         // With this processor's caches, the other adds in the same order as this one does on that unit.
         let caches = settings::processor()?.caches;
         let supply =
-            |threads| Supply::building(Platform::of_cpu(Cpu { unit, threads, caches }), None);
+            |threads| Supply::building(Platform::of_cpu(Cpu::new(unit, threads, caches)), None);
         return count
             .map_or(THREADS.to_vec(), |count| vec![count])
             .into_iter()

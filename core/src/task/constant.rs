@@ -60,12 +60,13 @@ impl Constants<'_> {
                 return Err("uses a tensor or an index".to_owned());
             }
         };
-        // Arguments are f32, and a comparison with one must come out as it would in a kernel.
-        Ok(if let Scalar::Float(value) = value {
-            Scalar::Float((value as f32).into())
-        } else {
-            value
-        })
+        Ok(if let Scalar::Float(_) = value { value.round_to(self.precision()) } else { value })
+    }
+
+    /// That of the arguments, so that a comparison with one comes out as it would in a kernel.
+    fn precision(&self) -> DType {
+        let is_double = self.definition.arguments.iter().any(|argument| argument.is_double);
+        if is_double { DType::F64 } else { DType::F32 }
     }
 
     fn argument(&self, argument: usize, element: Option<&Term>) -> Result<Option<Scalar>, String> {
@@ -73,7 +74,7 @@ impl Constants<'_> {
         Ok(usize::try_from(position)
             .ok()
             .and_then(|position| self.arguments[argument].get(position))
-            .copied())
+            .map(|&it| self.definition.arguments[argument].in_precision(it, self.precision())))
     }
 
     /// The values of the extents and arguments in `term`, as in ` with D = 7, pad = 1`.
@@ -103,6 +104,7 @@ impl Constants<'_> {
     fn argument_text(&self, position: usize) -> String {
         let (argument, value) = (&self.definition.arguments[position], &self.arguments[position]);
         let elements = value.iter().map(|element| match *element {
+            Scalar::Float(value) if argument.is_double => format!("{value:?}"),
             Scalar::Float(value) => format!("{:?}", value as f32),
             Scalar::Int(value) => value.to_string(),
             Scalar::Bool(value) => value.to_string(),
@@ -151,7 +153,7 @@ fn call(intrinsic: Intrinsic, values: &[Scalar]) -> Scalar {
     let value = values[0];
     match intrinsic {
         Intrinsic::Sign if value.truth() && !UnaryOp::IsNan.apply(value).truth() => {
-            Scalar::Float(value.float().signum()).convert(value.kind().dtype())
+            Scalar::Float(value.float().signum()).convert(value.kind().dtype(DType::F64))
         }
         Intrinsic::Sign | Intrinsic::Detach => value,
         Intrinsic::Powi => Scalar::Float(value.float().powf(values[1].float())),
@@ -161,7 +163,7 @@ fn call(intrinsic: Intrinsic, values: &[Scalar]) -> Scalar {
             let shift = terms.clone().fold(f64::MIN, f64::max).min(f64::MAX);
             Scalar::Float(shift + terms.map(|term| (term - shift).exp()).sum::<f64>().ln())
         }
-        Intrinsic::Float => value.convert(DType::F32),
+        Intrinsic::Float => value.convert(DType::F64),
         Intrinsic::Int => value.convert(DType::I64),
     }
 }

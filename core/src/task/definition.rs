@@ -2,7 +2,7 @@
 
 use super::signature::ArgumentSignature;
 use super::syntax::{Assignment, Subscript, Term};
-use crate::base::{DType, Kind};
+use crate::base::{DType, Kind, Scalar};
 
 /// Everything that the source says about one operator. Its address identifies the operator.
 #[derive(Debug)]
@@ -121,6 +121,8 @@ pub struct Argument {
     pub dynamic: bool,
     /// The kind of its value, or of each element.
     pub kind: Kind,
+    /// Whether that is `f64`.
+    pub is_double: bool,
     /// Whether its type is the author's own. Then `kind` means nothing, and its value is empty.
     pub own_type: bool,
     /// The field's type as it was written.
@@ -130,6 +132,17 @@ pub struct Argument {
     pub list: bool,
     /// The default as it was written.
     pub default: Option<&'static str>,
+}
+
+impl Argument {
+    /// One of its scalars, as arithmetic in `precision` takes it.
+    pub(crate) fn in_precision(&self, value: Scalar, precision: DType) -> Scalar {
+        match value {
+            Scalar::Float(_) if precision == DType::F64 && !self.is_double => value.widened(),
+            Scalar::Float(_) => value.round_to(precision),
+            Scalar::Int(_) | Scalar::Bool(_) => value,
+        }
+    }
 }
 
 #[derive(Debug)]

@@ -1,7 +1,7 @@
 //! Converts what callers pass to `new`, the setters and `apply`. `T` is the tensor type.
 
 use super::definition::{ArgumentValue, Definition};
-use crate::base::{Error, Result, Scalar};
+use crate::base::{Error, Float, Result, Scalar};
 
 /// What the setter of an optional slot takes: `&tensor`, `Some(&tensor)`, `None` or `&option`.
 pub trait OptionalTensor<T> {
@@ -76,6 +76,23 @@ macro_rules! present_lists {
 }
 present_lists!([E] Vec<E>, [E: Clone] &[E], [E, const N: usize] [E; N], [E: Clone, const N: usize] &[E; N]);
 
+/// What the setter of an `Option<f64>` takes.
+pub trait OptionalFloat {
+    fn into_float(self) -> Option<f64>;
+}
+
+impl<F: Float> OptionalFloat for F {
+    fn into_float(self) -> Option<f64> {
+        Some(self.to_f64())
+    }
+}
+
+impl<F: Float> OptionalFloat for Option<F> {
+    fn into_float(self) -> Option<f64> {
+        self.map(F::to_f64)
+    }
+}
+
 /// The type of an argument that index notation can use.
 pub trait Scalars {
     /// Appends the value's scalars, or gives the integer that is too large to be one.
@@ -93,7 +110,7 @@ macro_rules! single_scalars {
         }
     )*};
 }
-single_scalars!(f32 => Float, i64 => Int, bool => Bool);
+single_scalars!(f32 => Float, f64 => Float, i64 => Int, bool => Bool);
 
 impl Scalars for usize {
     fn append(&self, value: &mut ArgumentValue) -> Result<(), usize> {

@@ -9,7 +9,7 @@ use super::catch_up::after_applying;
 use super::control::key_for_each_trip;
 use super::looped::apply_loop;
 use super::{SplitBatch, Tensor, ambient, random};
-use crate::base::{Device, Error, Result, Scalar, TensorType, mix_bits};
+use crate::base::{Device, Error, Result, TensorType, mix_bits};
 use crate::graph::{Application, Arguments, Operation, Origin, Value};
 use crate::ranks::job_of_several;
 use crate::task::definition::{ArgumentValue, Definition, Role, TensorSlot};
@@ -157,15 +157,22 @@ pub(super) fn record(
     for slot in tensors {
         slot.iter().for_each(|tensor| operands.push(tensor.0.clone()));
     }
-    for (argument, values) in definition.arguments.iter().zip(arguments) {
-        values.iter().filter(|_| argument.dynamic).for_each(|&value| scalars.push(value));
+    let precision = operation.formula.precision();
+    for (argument, values) in definition.arguments.iter().zip(arguments).filter(|it| it.0.dynamic) {
+        // A native task gets each argument in its own type.
+        let is_given = operation.native.is_some();
+        scalars.extend(
+            values
+                .iter()
+                .map(|&it| if is_given { it } else { argument.in_precision(it, precision) }),
+        );
     }
     let slots = definition.tensors.iter().zip(&call.tensors);
     let mut random_slots = slots.filter(|(slot, _)| slot.role == Role::Random).peekable();
     let split = SplitBatch::current();
     // Arguments stay inside an application only if nothing follows them, and no other one shares them.
     if random_slots.peek().is_some() || split.is_some() || operation.looped.is_some() {
-        operands.extend(scalars.drain(..).map(|value| Value::scalar(value, device)));
+        operands.extend(scalars.drain(..).map(|value| Value::scalar(value, precision, device)));
     }
     for (_, members) in random_slots {
         let key = random::next_key();
@@ -176,7 +183,7 @@ pub(super) fn record(
             }
             (None, _) => key,
         };
-        let key = Value::scalar(Scalar::Int(key as i64), device);
+        let key = Value::integer(key as i64, device);
         operands.push(key_for_each_trip(key, origin)?);
     }
     let results = applied(&operation, operands, scalars, device, origin)?;

@@ -3,7 +3,7 @@
 use optask_macros::op_task;
 
 use super::Tensor;
-use crate::base::{Error, Result, Scalar, TensorType};
+use crate::base::{DType, Error, Kind, Readable, Result, Scalar, TensorType, is_short};
 
 /// Adds two tensors, with broadcasting.
 #[op_task(forward { y[..] = a[..] + b[..]; })]
@@ -69,9 +69,9 @@ struct ScaleShift {
     #[output([..])]
     y: Tensor,
     #[arg]
-    scale: Option<f32>,
+    scale: Option<f64>,
     #[arg]
-    shift: Option<f32>,
+    shift: Option<f64>,
 }
 
 /// Divides each element by `number`, or `number` by each element if `inverted`.
@@ -82,27 +82,57 @@ struct DivScalar {
     #[output([..])]
     y: Tensor,
     #[arg]
-    number: f32,
+    number: f64,
     #[arg(default = false)]
     inverted: bool,
 }
 
-/// `number` as a scalar of the same type as `like`, which holds no floats.
-#[track_caller]
-fn whole_number(like: &Tensor, number: i64) -> Result<Tensor> {
-    let value = like.own_scalar("arithmetic", Scalar::Int(number))?;
-    Tensor::filled(TensorType::new(like.dtype(), &[]), value, like.device())
+/// A number on the right of a sign: `f32`, `f64` or `i64`. Users cannot name it.
+pub trait Number: Readable + std::fmt::Debug {}
+
+impl Number for f32 {}
+impl Number for f64 {}
+impl Number for i64 {}
+
+/// A number as the tensor beside it takes it.
+enum Operand {
+    Float(f64),
+    /// A scalar of the tensor's type, which holds no floats.
+    Whole(Tensor),
 }
 
-/// Says what is wrong in the user's terms, and not in those of the operator behind the sign.
-#[track_caller]
-fn expect_floats(x: &Tensor, number: f32) -> Result<()> {
-    if x.dtype().is_float() {
-        return Ok(());
+impl Operand {
+    /// An error is in the user's terms, and not in those of the operator behind the sign.
+    #[track_caller]
+    fn beside(x: &Tensor, number: impl Number) -> Result<Self> {
+        if Scalar::of(number).kind() == Kind::Float && !x.dtype().is_float() {
+            let message = format!(
+                "{number:?} is a float, but the tensor holds {}; `cast` it first",
+                x.dtype()
+            );
+            return Err(Error::invalid("arithmetic", message));
+        }
+        match x.own_number("arithmetic", number)? {
+            Scalar::Float(value) => Ok(Self::Float(value)),
+            value => {
+                Tensor::filled(TensorType::new(x.dtype(), &[]), value, x.device()).map(Self::Whole)
+            }
+        }
     }
-    let message =
-        format!("{number:?} is a float, but the tensor holds {}; `cast` it first", x.dtype());
-    Err(Error::invalid("arithmetic", message))
+
+    /// The same on the left of a sign. Rust could infer no literal there if f64 were allowed too, so it has made any an f32.
+    #[track_caller]
+    fn before(x: &Tensor, number: impl Number) -> Result<Self> {
+        match Scalar::of(number) {
+            Scalar::Float(value) if x.dtype() == DType::F64 && !is_short(value as f32) => {
+                let message = format!(
+                    "a number before a sign is an f32, so {number:?} may have been rounded; put it after the f64 tensor"
+                );
+                Err(Error::invalid("arithmetic", message))
+            }
+            _ => Self::beside(x, number),
+        }
+    }
 }
 
 /// Implements one binary operator for each pair of operand types.
@@ -154,38 +184,41 @@ macro_rules! arithmetic {
         );
         beside_result!($operator, $method, Tensor);
         beside_result!($operator, $method, &Tensor);
-        implement!($operator, $method, [Tensor, f32; &Tensor, f32], |$x, $number| {
-            expect_floats($x, *$number)?;
-            $after.apply()
-        });
-        implement!($operator, $method, [f32, Tensor; f32, &Tensor], |$number, $x| {
-            expect_floats($x, *$number)?;
-            $before.apply()
-        });
-        implement!($operator, $method, [Tensor, i64; &Tensor, i64], |x, number| {
-            match x.dtype().is_float() {
-                true => std::ops::$operator::$method(x as &Tensor, *number as f32),
-                false => $operator::new(x, &whole_number(x, *number)?).apply(),
+        implement!($operator, $method, [f32, Tensor; f32, &Tensor; i64, Tensor; i64, &Tensor], |number, $x| {
+            match Operand::before($x, *number)? {
+                Operand::Float($number) => $before.apply(),
+                Operand::Whole(whole) => $operator::new(&whole, $x).apply(),
             }
         });
-        implement!($operator, $method, [i64, Tensor; i64, &Tensor], |number, x| {
-            match x.dtype().is_float() {
-                true => std::ops::$operator::$method(*number as f32, x as &Tensor),
-                false => $operator::new(&whole_number(x, *number)?, x).apply(),
+
+        impl<N: Number> std::ops::$operator<N> for &Tensor {
+            type Output = Result<Tensor>;
+
+            #[track_caller]
+            fn $method(self, number: N) -> Result<Tensor> {
+                let $x = self;
+                match Operand::beside($x, number)? {
+                    Operand::Float($number) => $after.apply(),
+                    Operand::Whole(whole) => $operator::new($x, &whole).apply(),
+                }
             }
-        });
+        }
+
+        impl<N: Number> std::ops::$operator<N> for Tensor {
+            type Output = Result<Tensor>;
+
+            #[track_caller]
+            fn $method(self, number: N) -> Result<Tensor> {
+                std::ops::$operator::$method(&self, number)
+            }
+        }
     };
 }
 
-arithmetic!(Add, add, |x, n| ScaleShift::new(x).shift(*n), ScaleShift::new(x).shift(*n));
-arithmetic!(
-    Sub,
-    sub,
-    |x, n| ScaleShift::new(x).shift(-n),
-    ScaleShift::new(x).scale(-1.0).shift(*n)
-);
-arithmetic!(Mul, mul, |x, n| ScaleShift::new(x).scale(*n), ScaleShift::new(x).scale(*n));
-arithmetic!(Div, div, |x, n| DivScalar::new(x, *n), DivScalar::new(x, *n).inverted(true));
+arithmetic!(Add, add, |x, n| ScaleShift::new(x).shift(n), ScaleShift::new(x).shift(n));
+arithmetic!(Sub, sub, |x, n| ScaleShift::new(x).shift(-n), ScaleShift::new(x).scale(-1.0).shift(n));
+arithmetic!(Mul, mul, |x, n| ScaleShift::new(x).scale(n), ScaleShift::new(x).scale(n));
+arithmetic!(Div, div, |x, n| DivScalar::new(x, n), DivScalar::new(x, n).inverted(true));
 
 impl std::ops::Neg for &Tensor {
     type Output = Result<Tensor>;

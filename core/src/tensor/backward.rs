@@ -4,7 +4,7 @@ use super::loss_scale::{Search, shifted};
 use super::split_model::checked_parts;
 use super::watched::ambiguous;
 use super::{LossScale, SplitBatch, Tensor};
-use crate::base::{DType, Error, Result, Scalar};
+use crate::base::{Error, Result, Scalar};
 use crate::graph::{Origin, Rescale, Tape, Value, Watch};
 use crate::index::Primitive;
 use crate::ranks::job_of_several;
@@ -83,7 +83,7 @@ impl<'a> Backward<'a> {
         Ok(gradients)
     }
 
-    /// The gradients in f32, with a loss scale that is searched for from `start`.
+    /// The gradients at full precision, with a loss scale that is searched for from `start`.
     pub fn scaled(
         &self,
         start: LossScale,
@@ -96,7 +96,7 @@ impl<'a> Backward<'a> {
             let mut in_order = Vec::from_iter(&mut gradients);
             in_order.sort_by_key(|gradient| gradient.id());
             for gradient in in_order {
-                gradient.0 = shifted(gradient.cast(DType::F32)?.0, -exponent)?;
+                gradient.0 = shifted(gradient.cast(gradient.dtype().precision())?.0, -exponent)?;
             }
             combine(&mut gradients).map(|()| gradients)
         };

@@ -6,7 +6,7 @@
 use optask_macros::op_task;
 
 use super::{Tensor, apply_parallel};
-use crate::base::Result;
+use crate::base::{DType, Result};
 use crate::graph::Parallel;
 
 /// The sums of the squares of the large elements over 2⁹⁰, the ordinary ones, and the small ones times 2⁹⁰.
@@ -22,7 +22,7 @@ use crate::graph::Parallel;
 struct SumsOfSquares {
     #[input([..])]
     x: Tensor,
-    #[output([3], f32)]
+    #[output([3])]
     y: Tensor,
 }
 
@@ -54,25 +54,26 @@ struct ClipFactors {
     limit: f32,
 }
 
-/// Multiplies each element by one f32, and then by another.
+/// Multiplies each element by one number, and then by another.
 #[op_task(forward { y[..] = x[..] * factors[0] * factors[1]; })]
 struct Rescale {
     #[input([..])]
     x: Tensor,
-    #[input([2], f32)]
+    #[input([2])]
     factors: Tensor,
-    #[output([..], f32)]
+    #[output([..])]
     y: Tensor,
 }
 
-/// The norm of `gradients` as one long vector, and each in f32 after clipping. There is at least one. Each
+/// The norm of `gradients` as one long vector, and each in the precision of all after clipping. There is at least one. Each
 /// comes with whether it is this rank's part, which the other ranks' parts then join.
 #[track_caller]
 pub(super) fn clipped(gradients: &[(&Tensor, bool)], limit: f32) -> Result<(Tensor, Vec<Tensor>)> {
+    let precision = DType::precision_of(gradients.iter().map(|(gradient, _)| gradient.dtype()));
     let (mut wholes, mut parts) = (None::<Tensor>, None);
     for &(gradient, is_part) in gradients {
         let total = if is_part { &mut parts } else { &mut wholes };
-        let squares = SumsOfSquares::new(gradient).apply()?;
+        let squares = SumsOfSquares::new(&gradient.cast(precision)?).apply()?;
         *total = Some(match total.take() {
             Some(total) => (total + squares)?,
             None => squares,
@@ -86,7 +87,7 @@ pub(super) fn clipped(gradients: &[(&Tensor, bool)], limit: f32) -> Result<(Tens
     let (norm, factors) = ClipFactors::new(&squares).limit(limit).apply()?;
     let mut clipped = Vec::new();
     for (gradient, _) in gradients {
-        clipped.push(Rescale::new(gradient, &factors).apply()?);
+        clipped.push(Rescale::new(&gradient.cast(precision)?, &factors).apply()?);
     }
     Ok((norm, clipped))
 }

@@ -8,7 +8,7 @@ use super::apply::origin;
 use super::catch_up::after_filling;
 use super::pieces::for_each_piece;
 use crate::base::{
-    Buffer, DType, Data, Device, Element, Error, MAX_RANK, Result, Scalar, TensorType,
+    Buffer, DType, Data, Device, Element, Error, MAX_RANK, Readable, Result, Scalar, TensorType,
     element_count,
 };
 use crate::graph::Value;
@@ -72,16 +72,31 @@ impl Tensor {
     /// A copy of row-major `elements` on the [current device](Device::current).
     #[track_caller]
     pub fn from_slice<T: Element>(elements: &[T], shape: &[usize]) -> Result<Self> {
-        let count = checked_elements("from_slice", shape)?;
+        Self::copy_of("from_slice", elements, shape)
+    }
+
+    /// The same for f64, which is no [`Element`], so that a plain `1.0` stays f32.
+    #[track_caller]
+    pub fn from_f64(elements: &[f64], shape: &[usize]) -> Result<Self> {
+        Self::copy_of("from_f64", elements, shape)
+    }
+
+    #[track_caller]
+    fn copy_of<T: Readable>(
+        function: &'static str,
+        elements: &[T],
+        shape: &[usize],
+    ) -> Result<Self> {
+        let count = checked_elements(function, shape)?;
         if count != elements.len() {
             let message = format!(
                 "the shape {shape:?} has {count} elements, but {} were given",
                 elements.len()
             );
-            return Err(Error::invalid("from_slice", message));
+            return Err(Error::invalid(function, message));
         }
         Self::upload(
-            TensorType::new(T::DTYPE, shape),
+            TensorType::new(T::STORED_AS, shape),
             bytemuck::cast_slice(elements),
             Device::current()?,
         )
@@ -106,17 +121,36 @@ impl Tensor {
         Self::filled(TensorType::new(T::DTYPE, shape), Scalar::of(value), Device::current()?)
     }
 
+    /// The same in f64.
+    #[track_caller]
+    pub fn full_f64(shape: &[usize], value: f64) -> Result<Self> {
+        Self::filled(TensorType::new(DType::F64, shape), Scalar::Float(value), Device::current()?)
+    }
+
     /// `number` as this tensor computes with it. Only a float type may round it.
     #[track_caller]
-    pub(super) fn own_scalar(&self, function: &'static str, number: Scalar) -> Result<Scalar> {
+    pub(super) fn own_number<T: Readable>(
+        &self,
+        function: &'static str,
+        number: T,
+    ) -> Result<Scalar> {
+        let number = Scalar::of(number);
+        let is_widened = (T::STORED_AS, self.dtype()) == (DType::F32, DType::F64);
+        self.own_scalar(function, if is_widened { number.widened() } else { number })
+    }
+
+    #[track_caller]
+    fn own_scalar(&self, function: &'static str, number: Scalar) -> Result<Scalar> {
         let dtype = self.dtype();
         if dtype.is_float() {
-            return Ok(Scalar::Float((number.float() as f32).into()));
+            return Ok(number.round_to(dtype.precision()));
         }
         let stored = number.convert(dtype);
         let message = match number {
             Scalar::Float(x) if x.abs() >= 16_777_216.0 && stored.float() == x => {
-                format!("an f32 as large as {x} may have been rounded; give {dtype} a whole number")
+                format!(
+                    "a float as large as {x} may have been rounded; give {dtype} a whole number"
+                )
             }
             Scalar::Float(x) if stored.float() != x => format!("{x} does not fit in {dtype}"),
             Scalar::Int(n) if stored.int() != n => format!("{n} does not fit in {dtype}"),
@@ -177,8 +211,8 @@ impl Tensor {
 
     /// The elements in row-major order. `T` must be their type: nothing is converted.
     #[track_caller]
-    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        self.expect_dtype("to_vec", T::DTYPE)?;
+    pub fn to_vec<T: Readable>(&self) -> Result<Vec<T>> {
+        self.expect_dtype("to_vec", T::STORED_AS)?;
         self.read(|bytes| match bytemuck::checked::try_cast_slice(bytes) {
             Ok(elements) => elements.to_vec(),
             Err(_) => bytes.chunks_exact(size_of::<T>()).map(T::from_bytes).collect(),
@@ -187,8 +221,8 @@ impl Tensor {
 
     /// The only element. `T` must be its type.
     #[track_caller]
-    pub fn item<T: Element>(&self) -> Result<T> {
-        self.expect_dtype("item", T::DTYPE)?;
+    pub fn item<T: Readable>(&self) -> Result<T> {
+        self.expect_dtype("item", T::STORED_AS)?;
         if self.elements() != 1 {
             return Err(Error::invalid(
                 "item",

@@ -7,7 +7,7 @@ use super::effects::expect_no_deeper_than;
 use super::state::take_proposals;
 use super::tensors::Sealed;
 use super::{LossScale, Param, State, Tensor, Tensors, assign_all};
-use crate::base::{DType, Error, Result};
+use crate::base::{DType, Error, Float, Result};
 
 /// This many updates in a row may be left out for want of finite gradients.
 const MOST_SKIPPED: u32 = 20;
@@ -39,8 +39,8 @@ impl Entry {
     }
 
     #[track_caller]
-    fn in_f32(&self) -> Result<Tensor> {
-        self.unrounded().cast(DType::F32)
+    fn widened(&self) -> Result<Tensor> {
+        self.unrounded().cast(self.gradient.dtype().precision())
     }
 
     #[track_caller]
@@ -101,7 +101,7 @@ impl Grads {
                 entries.push(entry);
                 continue;
             };
-            total.replace((total.in_f32()? + entry.in_f32()?)?)?;
+            total.replace((total.widened()? + entry.widened()?)?)?;
             // One batch that is unusable makes the sum so. Otherwise the lower scale suits both.
             let scales = [total.scale, entry.scale].into_iter().flatten();
             total.scale = scales.min_by_key(|&scale| (scale.skipped == 0, scale));
@@ -128,16 +128,16 @@ impl Grads {
 
     /// Multiplies every gradient by `factor`, lazily.
     #[track_caller]
-    pub fn scale(&mut self, factor: f32) -> Result<()> {
+    pub fn scale(&mut self, factor: impl Float) -> Result<()> {
         for entry in &mut self.entries {
-            entry.replace((entry.in_f32()? * factor)?)?;
+            entry.replace((entry.widened()? * factor.to_f64())?)?;
         }
         Ok(())
     }
 
     /// Scales the gradients down, lazily, if their norm as one long vector is above `limit`.
     ///
-    /// Returns that norm from before, as an f32 scalar which the update computes. Where ranks hold
+    /// Returns that norm from before, as a scalar in f32, or in f64 if any of them is, which the update computes. Where ranks hold
     /// parts of a model, it is the norm of the whole, and all must call this together.
     #[track_caller]
     pub fn clip_norm(&mut self, limit: f32) -> Result<Tensor> {

@@ -10,7 +10,7 @@ use super::Tensor;
 use super::apply::{common_device, origin};
 use super::catch_up::before_joining;
 use super::construct::checked_elements;
-use crate::base::{Device, Error, Result, Scalar, Shape, TensorType};
+use crate::base::{Device, Error, Result, Shape, TensorType};
 use crate::graph::{Origin, Value};
 use crate::index::Primitive;
 
@@ -99,7 +99,7 @@ fn join(parts: &[Arc<Value>], axis: usize, origin: Origin) -> Result<Arc<Value>>
     ty.shape[axis] = parts.iter().map(length).sum();
     let mut whole = Value::zeros(ty, device, origin)?;
     for part in parts.iter() {
-        let operands = smallvec![whole, Value::scalar(Scalar::Int(start), device), part.clone()];
+        let operands = smallvec![whole, Value::integer(start, device), part.clone()];
         let place = Primitive::Place { moving: smallvec![axis], adds: false };
         whole = Value::primitive(place, operands, origin)?;
         start += length(part) as i64;

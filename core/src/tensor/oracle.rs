@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Tensor, snapshot, to_scalars};
-use crate::base::{Data, Result, Scalar};
+use crate::base::{DType, Data, Result, Scalar};
 use crate::graph::{Graph, Snapshot, Step, Value};
 use crate::reference::Arithmetic;
 use crate::runtime::interpret_graph_with;
@@ -76,6 +76,14 @@ impl Oracle {
     /// Whether some step is a native task, which computes in the types of its tensors and not in f64.
     pub fn is_native(&self) -> bool {
         runs(&self.snapshot.graph, 1).iter().any(|(step, _)| step.operation.native.is_some())
+    }
+
+    /// Whether some step gives floats that are narrower than f64.
+    pub fn has_narrow_floats(&self) -> bool {
+        runs(&self.snapshot.graph, 1).iter().any(|(step, _)| {
+            let types = step.operation.results.iter().map(|ty| ty.dtype);
+            types.filter(|dtype| dtype.is_float()).any(|dtype| dtype != DType::F64)
+        })
     }
 
     /// Whether some step is a native task that has no backward.

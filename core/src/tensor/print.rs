@@ -137,7 +137,7 @@ impl Notation {
     fn needed(&self, value: f64) -> usize {
         let read_back = |decimals| {
             let number = self.digits(value, decimals).parse().unwrap_or(f64::NAN);
-            Scalar::Float(number).convert(self.dtype).float() as f32
+            Scalar::Float(number).round_to(self.dtype).float()
         };
         let best = read_back(self.decimals);
         (0..self.decimals).find(|&fewer| read_back(fewer) == best).unwrap_or(self.decimals)

@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use super::Tensor;
 use super::apply::origin;
 use super::construct::checked_elements;
-use crate::base::{DType, Element, Error, Result, Scalar, Shape};
+use crate::base::{DType, Error, Readable, Result, Shape};
 use crate::graph::Value;
 use crate::index::Primitive;
 
@@ -169,7 +169,7 @@ impl Tensor {
     ///
     /// `value` may be of any type. It is rounded to a float type, and must fit any other exactly.
     #[track_caller]
-    pub fn pad(&self, before: &[usize], after: &[usize], value: impl Element) -> Result<Self> {
+    pub fn pad(&self, before: &[usize], after: &[usize], value: impl Readable) -> Result<Self> {
         if before.len() != self.rank() || after.len() != self.rank() {
             return Err(self.misfit(
                 "pad",
@@ -181,8 +181,11 @@ impl Tensor {
             self.shape()[axis].saturating_add(before[axis]).saturating_add(after[axis])
         };
         checked_elements("pad", &Shape::from_iter((0..self.rank()).map(padded)))?;
-        let border = self.own_scalar("pad", Scalar::of(value))?;
-        let operands = smallvec![self.0.clone(), Value::scalar(border, self.device())];
+        let border = self.own_number("pad", value)?;
+        let operands = smallvec![
+            self.0.clone(),
+            Value::scalar(border, self.dtype().precision(), self.device())
+        ];
         Value::primitive(
             Primitive::Pad { before: before.into(), after: after.into() },
             operands,

@@ -6,7 +6,7 @@ use smallvec::smallvec;
 
 use super::Tensor;
 use super::apply::{common_device, origin};
-use crate::base::{Error, Kind, Result, Scalar, Shape};
+use crate::base::{Error, Kind, Result, Shape};
 use crate::graph::Value;
 use crate::index::Primitive;
 
@@ -126,7 +126,7 @@ impl Tensor {
             return Err(Error::shape(function, "x", self.shape(), expected));
         }
         match start {
-            Position::Known(first) => Ok(Value::scalar(Scalar::Int(first as i64), self.device())),
+            Position::Known(first) => Ok(Value::integer(first as i64, self.device())),
             Position::Computed(start) => self.starts(function, start, 1),
         }
     }

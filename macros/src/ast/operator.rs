@@ -102,7 +102,8 @@ impl TensorSlot {
         match self.element {
             _ if self.untrainable => Some("it is `untrainable`"),
             _ if self.role == Role::Random => Some("it is random"),
-            Element::Int | Element::Fixed(DType::I32 | DType::I64 | DType::U8 | DType::Bool) => {
+            Element::Int
+            | Element::Fixed(DType::I8 | DType::I32 | DType::I64 | DType::U8 | DType::Bool) => {
                 Some("only floats are trainable")
             }
             _ => None,
@@ -152,8 +153,10 @@ pub enum Element {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DType {
     F32,
+    F64,
     F16,
     BF16,
+    I8,
     I32,
     I64,
     U8,
@@ -180,6 +183,11 @@ pub struct Argument {
 }
 
 impl Argument {
+    pub fn is_double(&self) -> bool {
+        let Type::Path(ty) = &self.element else { return false };
+        ty.path.segments.last().is_some_and(|segment| segment.ident == "f64")
+    }
+
     pub fn is_dynamic(&self) -> bool {
         self.marked_dynamic || self.kind == Some(Kind::Float)
     }

@@ -185,7 +185,14 @@ fn argument_input(argument: &Argument) -> Input<'_> {
             quote!(impl __optask::OptionalList<#element>),
             quote!(__optask::OptionalList::into_list(#name)),
         ),
+        (true, Repetition::Single) if argument.is_double() => (
+            quote!(impl __optask::OptionalFloat),
+            quote!(__optask::OptionalFloat::into_float(#name)),
+        ),
         (true, _) | (false, Repetition::List) => (quote!(impl ::core::convert::Into<#ty>), into),
+        (false, Repetition::Single) if argument.is_double() => {
+            (quote!(impl __optask::Float), quote!(__optask::Float::to_f64(#name)))
+        }
         (false, _) => (quote!(#ty), quote!(#name)),
     };
     let absent = argument.optional.then(|| quote!(::core::option::Option::None));

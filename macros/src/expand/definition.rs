@@ -81,7 +81,7 @@ fn argument(argument: &Argument) -> TokenStream {
     let Argument { field, optional, .. } = argument;
     let (name, docs, type_name) = (field.text(), &field.docs, tokens_text(&field.ty));
     let (dynamic, own_type) = (argument.is_dynamic(), argument.kind.is_none());
-    let kind = variant(argument.kind.unwrap_or(Kind::Int));
+    let (kind, is_double) = (variant(argument.kind.unwrap_or(Kind::Int)), argument.is_double());
     let list = !matches!(argument.repetition, Repetition::Single);
     let default = option(argument.default.as_ref().map(tokens_text));
     quote! {
@@ -90,6 +90,7 @@ fn argument(argument: &Argument) -> TokenStream {
             docs: #docs,
             dynamic: #dynamic,
             kind: __optask::Kind::#kind,
+            is_double: #is_double,
             own_type: #own_type,
             type_name: #type_name,
             optional: #optional,

@@ -15,7 +15,7 @@ impl ToTokens for Term {
         let term = match self {
             Self::Int(value) => quote!(Int(#value)),
             Self::Float(value) => {
-                let bits = f64::from(*value).to_bits();
+                let bits = value.to_bits();
                 quote!(Float(::core::primitive::f64::from_bits(#bits)))
             }
             Self::Bool(value) => quote!(Bool(#value)),

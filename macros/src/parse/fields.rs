@@ -13,12 +13,14 @@ use crate::diagnostics::{Diagnostics, Location, hint, near};
 
 const ATTRIBUTES: [&str; 6] = ["input", "weight", "output", "random", "arg", "state"];
 
-const ELEMENTS: [(&str, Element); 9] = [
+const ELEMENTS: [(&str, Element); 11] = [
     ("int", Element::Int),
     ("any", Element::Any),
     ("f32", Element::Fixed(DType::F32)),
+    ("f64", Element::Fixed(DType::F64)),
     ("f16", Element::Fixed(DType::F16)),
     ("bf16", Element::Fixed(DType::BF16)),
+    ("i8", Element::Fixed(DType::I8)),
     ("i32", Element::Fixed(DType::I32)),
     ("i64", Element::Fixed(DType::I64)),
     ("u8", Element::Fixed(DType::U8)),
@@ -185,9 +187,9 @@ fn tensor_option(input: ParseStream, slot: &mut TensorSlot) -> syn::Result<()> {
                 let ty = if text == "optional" { "Option" } else { "Vec" };
                 return refuse(format!("to make `{name}` {text}, give it the type `{ty}<Tensor>`"));
             }
-            ("f64" | "float", _) => {
+            ("double" | "float", _) => {
                 return refuse(format!(
-                    "there is no element type `{text}`; with none, `{name}` takes f32, f16 or bf16"
+                    "there is no element type `{text}`; with none, `{name}` takes f32, f64, f16 or bf16"
                 ));
             }
             _ if text == "shape" || text.starts_with(char::is_uppercase) && text.len() <= 2 => {
@@ -303,7 +305,7 @@ fn wrapped<'a>(ty: &'a Type, wrapper: &str) -> Option<&'a Type> {
 
 fn scalar_kind(ty: &Type) -> Option<Kind> {
     match type_name(ty)?.as_str() {
-        "f32" => Some(Kind::Float),
+        "f32" | "f64" => Some(Kind::Float),
         "usize" | "i64" => Some(Kind::Int),
         "bool" => Some(Kind::Bool),
         _ => None,

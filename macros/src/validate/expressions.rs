@@ -6,11 +6,11 @@ use super::indices::{Index, REST};
 use super::slots::is_capitalised;
 use super::types::{ALL, NUMBERS, Type};
 use super::{Checker, Context, Value};
-use crate::ast::{Access, Expr, ExprKind, Infix, Kind, text};
+use crate::ast::{Access, DType, Element, Expr, ExprKind, Infix, Kind, text};
 use crate::checked::Term;
 use crate::diagnostics::{hint, near};
 
-const CONSTANTS: [(&str, f32); 2] = [("INFINITY", f32::INFINITY), ("PI", std::f32::consts::PI)];
+const CONSTANTS: [(&str, f64); 2] = [("INFINITY", f64::INFINITY), ("PI", std::f64::consts::PI)];
 
 /// The optional slots that must be present if `condition` comes out as `outcome`.
 pub fn present_if(condition: &Expr, outcome: bool) -> Vec<String> {
@@ -91,22 +91,33 @@ impl Checker<'_> {
     }
 
     fn float(&mut self, literal: &LitFloat) -> Value {
-        match literal.base10_parse::<f32>() {
-            _ if !matches!(literal.suffix(), "" | "f32") => {
-                self.refuse_suffix(literal.span(), literal.suffix())
-            }
-            Ok(value) if value.is_finite() => {
-                Value { term: Term::Float(value), ty: Type::Of(Kind::Float) }
-            }
-            _ => self.refuse(
-                literal.span(),
-                format!("`{literal}` does not fit in an f32; for infinity write `INFINITY`"),
-            ),
+        if !matches!(literal.suffix(), "" | "f32" | "f64") {
+            return self.refuse_suffix(literal.span(), literal.suffix());
         }
+        let is_double =
+            self.operator.tensors.iter().any(|it| it.element == Element::Fixed(DType::F64));
+        let value = match (literal.base10_parse::<f32>(), literal.base10_parse::<f64>()) {
+            (Ok(single), _) if literal.suffix() == "f32" && single.is_finite() => single.into(),
+            (_, Ok(double)) if is_double && double.is_finite() => double,
+            (Ok(single), Ok(double)) if single.is_finite() => rounding_to(double, single),
+            _ => {
+                let message = match is_double {
+                    true => {
+                        format!("`{literal}` does not fit in an f64; for infinity write `INFINITY`")
+                    }
+                    false => format!(
+                        "`{literal}` does not fit in an f32; for infinity write `INFINITY`, or make a slot `f64`"
+                    ),
+                };
+                return self.refuse(literal.span(), message);
+            }
+        };
+        Value { term: Term::Float(value), ty: Type::Of(Kind::Float) }
     }
 
     fn refuse_suffix(&mut self, span: proc_macro2::Span, suffix: &str) -> Value {
-        let message = format!("remove the suffix `{suffix}`: `2` is an i64 here, and `2.0` an f32");
+        let message =
+            format!("remove the suffix `{suffix}`: `2` is an i64 here, and `2.0` a float");
         self.refuse(span, message)
     }
 
@@ -315,4 +326,10 @@ impl Checker<'_> {
             ty,
         }
     }
+}
+
+/// `double`, or its neighbour if it lies halfway between two f32s and would not round to `single`.
+fn rounding_to(double: f64, single: f32) -> f64 {
+    let near = [double, double.next_up(), double.next_down()];
+    near.into_iter().find(|&it| it as f32 == single).unwrap_or(double)
 }

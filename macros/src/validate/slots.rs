@@ -180,7 +180,7 @@ impl Checker<'_> {
             return;
         } else if argument.kind.is_none() {
             format!(
-                "`{name}` is `{ty}`, but an argument of a formula is `f32`, `usize`, `i64` or `bool`, \
+                "`{name}` is `{ty}`, but an argument of a formula is `f32`, `f64`, `usize`, `i64` or `bool`, \
                  or an `Option`, `Vec` or array of one of them"
             )
         } else if optional_list {

@@ -20,10 +20,10 @@ impl From<Element> for Type {
     fn from(element: Element) -> Self {
         match element {
             Element::Any => Self::Any,
-            Element::Float | Element::Fixed(DType::F32 | DType::F16 | DType::BF16) => {
+            Element::Float | Element::Fixed(DType::F32 | DType::F64 | DType::F16 | DType::BF16) => {
                 Self::Of(Kind::Float)
             }
-            Element::Int | Element::Fixed(DType::I32 | DType::I64 | DType::U8) => {
+            Element::Int | Element::Fixed(DType::I8 | DType::I32 | DType::I64 | DType::U8) => {
                 Self::Of(Kind::Int)
             }
             Element::Fixed(DType::Bool) => Self::Of(Kind::Bool),
@@ -74,7 +74,7 @@ pub fn conversion(expr: &Expr, from: Type, to: Kind) -> String {
 /// The kinds that hold `term` exactly, if it is a literal or a choice between literals.
 fn literal_kinds(term: &Term) -> Option<&'static [Kind]> {
     let value = match term {
-        Term::Int(value) => *value as f32,
+        Term::Int(value) => *value as f64,
         Term::Float(value) => *value,
         Term::If { then, otherwise, .. } => {
             let (then, otherwise) = (literal_kinds(then)?, literal_kinds(otherwise)?);

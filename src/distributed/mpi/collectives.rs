@@ -53,7 +53,7 @@ impl<'a> Collectives<'a> {
     /// Until it returns, the sources must stay allocated and unchanged, and the results allocated and
     /// unused by anything else. No result may overlap a source or another result.
     pub unsafe fn run(&mut self, transfers: &[Transfer]) {
-        let (mut floats, mut integers) = (Vec::new(), Vec::new());
+        let (mut floats, mut doubles, mut integers) = (Vec::new(), Vec::new(), Vec::new());
         for transfer in transfers {
             let (read, written) = match (transfer.movement, transfer.bytes()) {
                 (Movement::Gather, bytes) => (bytes, bytes * self.size),
@@ -65,6 +65,7 @@ impl<'a> Collectives<'a> {
             let loan = unsafe { (from_raw_parts(from, read), from_raw_parts_mut(to, written)) };
             match transfer.movement {
                 Movement::Sum if transfer.dtype == DType::I64 => integers.push(loan),
+                Movement::Sum if transfer.dtype == DType::F64 => doubles.push(loan),
                 Movement::Sum => floats.push(loan),
                 Movement::Gather => self.gather(loan),
                 Movement::Broadcast(root) => self.broadcast(loan, root as Count),
@@ -73,6 +74,7 @@ impl<'a> Collectives<'a> {
         let mut terms = std::mem::take(&mut self.floats);
         self.sum_all(floats, &mut terms);
         self.floats = terms;
+        self.sum_all::<f64>(doubles, &mut Vec::new());
         self.sum_all::<i64>(integers, &mut Vec::new());
     }
 

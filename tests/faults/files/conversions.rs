@@ -23,18 +23,22 @@ fn assert_refused<T>(outcome: Result<T>, words: &[&str]) {
 }
 
 #[test]
-fn an_f64_beyond_f32_is_an_error() -> Result<()> {
-    let doubles = |values: &[f64]| read(Dtype::F64, values, f64::to_le_bytes);
-    assert_refused(doubles(&[1.0, 1e300]), &["`x`", "1e300", "too large for f32"]);
-    assert_refused(doubles(&[f64::NAN, f64::INFINITY, -3.5e38]), &["3.5e38", "too large"]);
-    assert_refused(doubles(&[0.0, 1e-300]), &["1e-300", "too small for f32"]);
-    let mut long = vec![1.0; 600_000];
-    long[599_999] = 1e39;
-    assert_refused(doubles(&long), &["1e39"]);
+fn f64_is_read_whole_and_must_fit_an_f32_model() -> Result<()> {
+    let into_model = |values: &[f64]| {
+        let (x, mut weights) = (read(Dtype::F64, values, f64::to_le_bytes)?, Weights::default());
+        assert!(x.to_vec::<f64>()?.iter().zip(values).all(|(a, b)| a.to_bits() == b.to_bits()));
+        weights.tensors.insert("x".to_owned(), x);
+        let model = Model::ones(values.len(), DType::F32)?;
+        weights.load_into(&model)?;
+        model.x.value().to_vec::<f32>()
+    };
+    assert_refused(into_model(&[1.0, 1e300]), &["`x`", "1e300", "too large for f32"]);
+    assert_refused(into_model(&[f64::NAN, f64::INFINITY, -3.5e38]), &["3.5e38", "too large"]);
+    assert_refused(into_model(&[0.0, 1e-300]), &["1e-300", "too small for f32"]);
 
-    let kept = doubles(&[f32::MAX.into(), f64::NEG_INFINITY, 1e-300, f64::NAN])?.to_vec::<f32>()?;
-    assert_eq!(kept[..3], [f32::MAX, f32::NEG_INFINITY, 0.0]);
-    assert!(kept[3].is_nan());
+    let kept = into_model(&[f32::MAX.into(), f64::NEG_INFINITY, 1e-300, 0.1, f64::NAN])?;
+    assert_eq!(kept[..4], [f32::MAX, f32::NEG_INFINITY, 0.0, 0.1]);
+    assert!(kept[4].is_nan());
     Ok(())
 }
 

@@ -46,10 +46,12 @@ fn a_large_tensor_is_never_held_twice() -> Result<()> {
     let repeated = |pattern: &[u8], bytes| pattern.repeat(bytes / pattern.len());
     let (doubles, floats) =
         ([1f64, 2.0, 3.0].map(f64::to_le_bytes), [1f32, 2.0, 3.0].map(f32::to_le_bytes));
+    let longs = [1u64, 2, 3].map(u64::to_le_bytes);
     for (dtype, stored, loaded) in [
         (Dtype::F32, floats.as_flattened(), floats.as_flattened()),
         (Dtype::BOOL, &[0, 1, 7], &[0, 1, 1]),
-        (Dtype::F64, doubles.as_flattened(), floats.as_flattened()),
+        (Dtype::F64, doubles.as_flattened(), doubles.as_flattened()),
+        (Dtype::U64, longs.as_flattened(), longs.as_flattened()),
     ] {
         write_vector(&path("in"), dtype, &repeated(stored, BYTES));
         let mut child = Command::new(env::current_exe().unwrap());

@@ -12,10 +12,7 @@ pub struct Buffer {
 
 /// `value` as `dtype` holds it.
 pub fn rounded(value: Scalar, dtype: DType) -> Scalar {
-    match value.convert(dtype) {
-        Scalar::Float(x) => Scalar::Float((x as f32).into()),
-        other => other,
-    }
+    value.round_to(dtype)
 }
 
 impl Buffer {
@@ -45,6 +42,7 @@ impl Buffer {
     pub fn bytes(&self) -> Vec<u8> {
         let bits = |value: &Scalar| match self.dtype {
             DType::F32 => (value.float() as f32).to_bits().into(),
+            DType::F64 => value.float().to_bits() as i64,
             DType::F16 => f16::from_f64(value.float()).to_bits().into(),
             DType::BF16 => bf16::from_f32(value.float() as f32).to_bits().into(),
             _ => value.int(),
@@ -63,6 +61,7 @@ impl Buffer {
             let bits = i64::from_le_bytes(wide);
             match dtype {
                 DType::F32 => Scalar::Float(f32::from_bits(bits as u32).into()),
+                DType::F64 => Scalar::Float(f64::from_bits(bits as u64)),
                 DType::F16 => Scalar::Float(f16::from_bits(bits as u16).into()),
                 DType::BF16 => Scalar::Float(bf16::from_bits(bits as u16).into()),
                 DType::Bool => Scalar::Bool([false, true][bits as usize]),

@@ -190,8 +190,10 @@ pub fn elementwise(
 ) -> Case {
     let count = inputs[0].values.len();
     let buffers = [vec![Buffer::zeros(output, count); 2], inputs].concat();
+    let is_double = buffers.iter().any(|buffer| buffer.dtype == DType::F64);
+    let lanes = machine.lanes() / if is_double { 2 } else { 1 };
     Case::new(name, 2, buffers, |b, params| {
-        for (output, lanes) in [(params[0], machine.lanes()), (params[1], 1)] {
+        for (output, lanes) in [(params[0], lanes), (params[1], 1)] {
             each_index(b, DType::I32, lanes, count, |b, index| {
                 let operands: Vec<Var> =
                     params[2..].iter().map(|&input| b.load(input, index, None)).collect();

@@ -52,7 +52,7 @@ fn a_wrong_call_is_named() {
     for (shape, words) in [
         ("x", "`=`"),
         ("x=f32", "f32[4,8]"),
-        ("x=f64[2]", "the types are"),
+        ("x=f128[2]", "the types are"),
         ("x=f32[2,-1]", "`-1` is not an extent"),
         ("x=f32[4294967296,4294967296]", "too many elements"),
     ] {

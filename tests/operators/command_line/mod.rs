@@ -77,7 +77,8 @@ fn every_operator_can_be_described() {
 #[test]
 fn check_reports_each_operator_and_fails_if_any_does() {
     assert!(
-        output_of("check Relu --device reference").starts_with("Relu: ok, 7 calls (f32 f16 bf16)")
+        output_of("check Relu --device reference")
+            .starts_with("Relu: ok, 8 calls (f32 f16 bf16 f64)")
     );
     let (code, stdout, stderr) = optask(&["check", "Planted", "Exp", "--device", "reference"]);
     assert_eq!(code, 1);

@@ -134,8 +134,8 @@ fn a_wrong_call_gets_one_message_and_no_file() {
     );
     assert_refuses(
         "Relu",
-        &file(&[("x", Dtype::F64, vec![], vec![0; 8])]),
-        "holds f64; the types are",
+        &file(&[("x", Dtype::U64, vec![], vec![0; 8])]),
+        "holds u64; the types are",
     );
     let huge = "Broadcast --arg shape=1000000,1000000";
     assert_refuses(huge, &only_x, "out of memory");

@@ -147,6 +147,7 @@ impl<'a> Operator<'a> {
             docs: "",
             dynamic: true,
             kind,
+            is_double: false,
             own_type: false,
             type_name,
             optional: false,

@@ -16,8 +16,7 @@ use super::{apply, judge, meaning};
 use crate::process::setting;
 
 /// A fixed processor, so that the costs are the same on every machine.
-const CPU: Machine =
-    Machine::Cpu(Cpu { unit: VectorUnit::Avx2, threads: 2, caches: Cpu::USUAL_CACHES });
+const CPU: Machine = Machine::Cpu(Cpu::new(VectorUnit::Avx2, 2, Cpu::USUAL_CACHES));
 
 /// Enough for the launches not to count.
 const WORK: f64 = 1e9;

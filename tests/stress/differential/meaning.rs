@@ -142,7 +142,7 @@ impl Machine<'_> {
                     parts.iter().map(|part| self.value(part)).collect::<Option<Vec<_>>>()?;
                 reduce(Reduction::LogSumExp, Kind::Float, 0, &terms)?
             }
-            Op::Convert(kind) => self.value(&parts[0])?.convert(kind.dtype()),
+            Op::Convert(kind) => self.value(&parts[0])?.convert(kind.dtype(DType::F64)),
             Op::If => {
                 let taken = if self.value(&parts[0])?.truth() { 1 } else { 2 };
                 self.value(&parts[taken])?

@@ -20,14 +20,17 @@ INLINE i32 to_i32_f32(f32 x) {
   return x != x ? 0 : x >= 0x1p31f ? 0x7fffffff : x < -0x1p31f ? -0x7fffffff - 1 : (i32)x;
 }
 
-//# to_i64_f32
-INLINE i64 to_i64_f32(f32 x) {
+//# to_i64_T
+INLINE i64 to_i64_T(T x) {
   const i64 most = 0x7fffffffffffffffLL;
   return x != x ? 0 : x >= 0x1p63f ? most : x < -0x1p63f ? -most - 1 : (i64)x;
 }
 
-//# to_u8_f32
-INLINE u8 to_u8_f32(f32 x) { return (u8)min_i32(max_i32(to_i32_f32(x), 0), 255); }
+//# to_u8_T
+INLINE u8 to_u8_T(T x) { return (u8)min_i32(max_i32(to_i32_T(x), 0), 255); }
+
+//# to_i8_T
+INLINE i8 to_i8_T(T x) { return (i8)min_i32(max_i32(to_i32_T(x), -128), 127); }
 
 //# to_f32_f16xN if avx512 16
 INLINE f32xN to_f32_f16xN(f16xN x) { f32xN y; __asm__("vcvtph2ps %1, %0" : "=v"(y) : "v"(x)); return y; }
@@ -128,6 +131,17 @@ INLINE i32xN to_i32_u8xN(u8xN x) {
 //# to_i32_u8xN
 INLINE i32xN to_i32_u8xN(u8xN x) { return __builtin_convertvector(__builtin_convertvector(x, f16xN), i32xN); }
 
+//# to_i8_f32xN
+INLINE i8xN to_i8_f32xN(f32xN x) {
+  return to_i8_i32xN(min_i32xN(max_i32xN(to_i32_f32xN(x), splat_i32xN(-128)), splat_i32xN(127)));
+}
+
+//# to_i8_i32xN
+INLINE i8xN to_i8_i32xN(i32xN x) { return (i8xN)to_u8_i32xN(x); }
+
+//# to_i32_i8xN
+INLINE i32xN to_i32_i8xN(i8xN x) { return (to_i32_u8xN((u8xN)x) ^ 128) - 128; }
+
 //# to_i32_boolxN
 INLINE i32xN to_i32_boolxN(boolxN x) { return -x; }
 
@@ -137,5 +151,5 @@ INLINE boolxN to_bool_i64xN(i64xN x) { return ne_i64xN(x, (i64xN){0}); }
 //# to_bool_TxN
 INLINE boolxN to_bool_TxN(TxN x) { return x != (TxN){0}; }
 
-//# to_OP_TxN for f32 i32 i64
+//# to_OP_TxN for f32 f64 i32 i64
 #define to_OP_TxN(x) __builtin_convertvector(x, OPxN)

@@ -39,6 +39,42 @@ INLINE f32 sigmoid_f32(f32 x) {
   return fmaf(fmaf(-below, rough, above), inverse, rough);
 }
 
+//# from_bits_f64 if cuda
+INLINE f64 from_bits_f64(u64 bits) { return __longlong_as_double(bits); }
+
+//# OP_f64 for floor ceil sqrt rsqrt exp expm1 exp2 log2 sin cos tan asin acos atan sinh cosh tanh erf if cuda
+INLINE f64 OP_f64(f64 x) { return OP(x); }
+
+//# abs_f64 if cuda
+INLINE f64 abs_f64(f64 x) { return fabs(x); }
+
+//# round_f64 if cuda
+INLINE f64 round_f64(f64 x) { return rint(x); }
+
+//# ln_f64 if cuda
+INLINE f64 ln_f64(f64 x) { return log(x); }
+
+//# ln1p_f64 if cuda
+INLINE f64 ln1p_f64(f64 x) { return log1p(x); }
+
+//# powf_f64 if cuda
+INLINE f64 powf_f64(f64 x, f64 y) { return pow(x, y); }
+
+//# atan2_f64 if cuda
+INLINE f64 atan2_f64(f64 y, f64 x) { return atan2(y, x); }
+
+//# truncated_rem_f64 if cuda
+INLINE f64 truncated_rem_f64(f64 a, f64 b) { return fmod(a, b); }
+
+//# with_sign_f64 if cuda
+INLINE f64 with_sign_f64(f64 x, f64 sign) { return copysign(x, sign); }
+
+//# sigmoid_f64 if cuda
+INLINE f64 sigmoid_f64(f64 x) { f64 small = exp(-fabs(x)); return (x < 0.0 ? small : 1.0) / (1.0 + small); }
+
+//# mul_add_f64 if cuda
+INLINE f64 mul_add_f64(f64 a, f64 b, f64 c) { return fma(a, b, c); }
+
 //# quick_exp_f32 if cuda
 INLINE f32 quick_exp_f32(f32 x) {
   f32 y;

@@ -55,6 +55,12 @@ INLINE u8xN load_u8xN(const u8 *p, boolxN m) {
   return (u8xN)bytes;
 }
 
+//# load_i8xN
+INLINE i8xN load_i8xN(const i8 *p, boolxN m) { return (i8xN)load_u8xN((const u8 *)p, m); }
+
+//# store_i8xN
+INLINE void store_i8xN(i8 *p, i8xN x, boolxN m) { store_u8xN((u8 *)p, (u8xN)x, m); }
+
 //# load_lanes_TxN
 OUTLINE TxN load_lanes_TxN(const T *p, boolxN m) {
   TxN x = {0};

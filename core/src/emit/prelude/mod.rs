@@ -11,14 +11,16 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::base::{DType, Lazy};
 use crate::ir::{Target, VectorUnit};
 
-const FILES: [&str; 7] = [
+const FILES: [&str; 9] = [
     include_str!("types.c"),
     include_str!("cuda.c"),
     include_str!("scalar.c"),
+    include_str!("double.c"),
     include_str!("vector.c"),
     include_str!("convert.c"),
     include_str!("memory.c"),
     include_str!("math.c"),
+    include_str!("double_math.c"),
 ];
 
 /// Words of C and CUDA C, and names that the printer uses, which no function may take.
@@ -66,7 +68,7 @@ impl<'a> Name<'a> {
             Some((dtype, lanes)) => (dtype, Some(lanes.parse().ok()?)),
             None => (ty, None),
         };
-        let mut known = DType::ALL.map(DType::name).into_iter().chain(["f64", "u32", "u64"]);
+        let mut known = DType::ALL.map(DType::name).into_iter().chain(["u32", "u64"]);
         Some(Self { stem, dtype: known.find(|&known| known == dtype)?, lanes })
     }
 

@@ -19,8 +19,8 @@ INLINE f32 mul_add_f32(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }
 //# mul_add_f32
 INLINE f32 mul_add_f32(f32 a, f32 b, f32 c) { return a * b + c; }
 
-//# is_nan_f32
-INLINE bool is_nan_f32(f32 x) { return x != x; }
+//# is_nan_T
+INLINE bool is_nan_T(T x) { return x != x; }
 
 //# abs_f32
 INLINE f32 abs_f32(f32 x) { return __builtin_fabsf(x); }
@@ -31,11 +31,11 @@ INLINE T neg_T(T x) { return (T)-(unsigned_T)x; }
 //# abs_T
 INLINE T abs_T(T x) { return x < 0 ? neg_T(x) : x; }
 
-//# min_f32
-INLINE f32 min_f32(f32 a, f32 b) { f32 least = a < b ? a : b; return a != a ? a : least; }
+//# min_OP for f32 f64
+INLINE OP min_OP(OP a, OP b) { OP least = a < b ? a : b; return a != a ? a : least; }
 
-//# max_f32
-INLINE f32 max_f32(f32 a, f32 b) { f32 most = a > b ? a : b; return a != a ? a : most; }
+//# max_OP for f32 f64
+INLINE OP max_OP(OP a, OP b) { OP most = a > b ? a : b; return a != a ? a : most; }
 
 //# min_T
 INLINE T min_T(T a, T b) { return a < b ? a : b; }
@@ -66,10 +66,10 @@ INLINE f32 truncated_rem_f32(f32 a, f32 b) {
 //# with_sign_f32
 INLINE f32 with_sign_f32(f32 x, f32 sign) { return __builtin_copysignf(x, sign); }
 
-//# rem_f32
-INLINE f32 rem_f32(f32 a, f32 b) {
-  f32 rest = truncated_rem_f32(a, b);
-  return with_sign_f32(rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest, b);
+//# rem_OP for f32 f64
+INLINE OP rem_OP(OP a, OP b) {
+  OP rest = truncated_rem_OP(a, b);
+  return with_sign_OP(rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest, b);
 }
 
 //# rem_T

@@ -9,6 +9,9 @@ typedef double f64;
 //# OP for f16 bf16
 typedef unsigned short OP;
 
+//# i8
+typedef signed char i8;
+
 //# i32
 typedef int i32;
 
@@ -30,8 +33,8 @@ typedef _Bool bool;
 //# unsigned_OP for i32 f32 bool
 typedef u32 unsigned_OP;
 
-//# unsigned_i64
-typedef u64 unsigned_i64;
+//# unsigned_OP for i64 f64
+typedef u64 unsigned_OP;
 
 //# unsigned_T
 typedef T unsigned_T;

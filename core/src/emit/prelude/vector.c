@@ -212,6 +212,9 @@ INLINE bool fold_max_boolxN(boolxN m) { return bits_boolxN(m) != 0; }
 //# fold_max_boolxN if avx2 8
 INLINE bool fold_max_boolxN(boolxN m) { return __builtin_ia32_movmskps256((f32xN)m) != 0; }
 
+//# fold_max_boolxN if avx2 4
+INLINE bool fold_max_boolxN(boolxN m) { return __builtin_ia32_movmskps((f32xN)m) != 0; }
+
 //# fold_max_boolxN
 INLINE bool fold_max_boolxN(boolxN m) { return fold_sum_i32xN(m) != 0; }
 

@@ -77,7 +77,9 @@ impl Trace {
         for (value, application, result) in inside {
             let results = steps.entry(Arc::as_ptr(application)).or_insert_with(|| {
                 let arguments = application.arguments.iter();
-                let arguments = arguments.map(|&argument| Value::scalar(argument, value.device));
+                let arguments = arguments.map(|&argument| {
+                    Value::scalar(argument, application.operation.formula.precision(), value.device)
+                });
                 let operands = application
                     .operands
                     .iter()

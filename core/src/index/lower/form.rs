@@ -92,6 +92,10 @@ impl Form {
         let mut lowering = Lowering::new(definition, site, false);
         let mut sizes = sizes.iter().copied();
         lowering.formula.exprs = exprs;
+        lowering
+            .formula
+            .exprs
+            .set_precision(DType::precision_of(self.dtypes.iter().flatten().copied()));
         lowering.checks_indices = self.checks_indices;
         lowering.extents = sizes.by_ref().take(definition.extents.len()).collect();
         lowering.rest = sizes.by_ref().take(self.rest).collect();
@@ -107,7 +111,7 @@ impl Form {
                 Argument::Constant(value) => formula.exprs.constant(value),
                 Argument::Size => sizes.next().expect("each size has an expression"),
                 Argument::Dynamic => {
-                    let ty = TensorType::new(argument.kind.dtype(), &[]);
+                    let ty = TensorType::new(argument.kind.dtype(formula.precision()), &[]);
                     let input = formula.input(argument.name, &ty);
                     formula.load(input, &[])
                 }

@@ -21,7 +21,7 @@ impl Lowering {
                 (exprs.select(is_above, *other, top), exprs.select(is_above, top, *other));
         }
         // Below an infinite `top`, every term vanishes, and none becomes NaN.
-        let (is_unbounded, huge) = (is_infinite(exprs, top), exprs.float(f32::MAX.into()));
+        let (is_unbounded, huge) = (is_infinite(exprs, top), exprs.float(exprs.largest_float()));
         let (shift, mut rest) = (exprs.select(is_unbounded, huge, top), exprs.float(-0.0));
         for other in others {
             let gap = exprs.sub(other, shift);

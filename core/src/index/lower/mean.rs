@@ -1,17 +1,17 @@
 //! Means, and their subtraction from the data that they are the mean of.
 //!
-//! A mean in f32 is off by a few of its last bits. Where the data lie close together, that is as large
+//! A mean is off by a few of its last bits. Where the data lie close together, that is as large
 //! as what `x - mean` leaves. So a mean that centres something is found again, as two floats, from a
 //! second pass over its terms.
 
 use super::{Lowering, Scope};
-use crate::base::{BinaryOp, DType, ReduceOp, UnaryOp};
+use crate::base::{BinaryOp, DType, ReduceOp, Scalar, UnaryOp};
 use crate::index::shrunk::SHRINK;
 use crate::index::{Action, ArrayId, Expr, Node};
 use crate::task::syntax::{Intrinsic, Term};
 
-/// A low part below this share of the second pass's result is only the rounding of that pass.
-const NOISE: f64 = 1.0 / (1 << 21) as f64;
+/// A low part below so many ulp of the second pass's result is only the rounding of that pass.
+const NOISE: f64 = 4.0;
 
 /// What a second pass over a mean needs.
 #[derive(Clone)]
@@ -34,7 +34,7 @@ impl Lowering {
     pub(super) fn mean(&mut self, term: Expr, sum: Expr, outer: &Scope, inner: Scope) -> Expr {
         let count = self.count(outer, &inner);
         let exprs = &mut self.formula.exprs;
-        let count = exprs.convert(DType::F32, count);
+        let count = exprs.as_float(count);
         let mean = exprs.div(sum, count);
         // A matrix product has no such read, and its second pass would be no product.
         let walks_an_array =
@@ -63,7 +63,9 @@ impl Lowering {
         // A division by 1 has been dropped.
         let sum =
             if let Node::Binary(BinaryOp::Div, sum, _) = *exprs.node(mean) { sum } else { mean };
-        if let Node::Load { array, dtype: DType::F32, .. } = *exprs.node(sum) {
+        if let Node::Load { array, .. } = *exprs.node(sum)
+            && exprs.is_full_load(sum)
+        {
             self.formula.arrays[array].is_averaged = true;
         }
     }
@@ -86,12 +88,13 @@ impl Lowering {
     /// What `value` divides by `count`, or multiplies by its reciprocal.
     fn over_count(&self, value: Expr, count: Expr) -> Option<Expr> {
         let exprs = &self.formula.exprs;
-        let number = |expr| exprs.as_const(expr).map(|number| number.float() as f32);
+        let number = |expr| exprs.as_const(expr).map(Scalar::float);
+        let reciprocal = |x: f64| Scalar::Float(x.recip()).round_to(exprs.precision()).float();
         let is_reciprocal = |it| match *exprs.node(it) {
             Node::Binary(BinaryOp::Div, one, divisor) => {
                 number(one) == Some(1.0) && divisor == count
             }
-            _ => number(it).is_some() && number(it) == number(count).map(f32::recip),
+            _ => number(it).is_some() && number(it) == number(count).map(reciprocal),
         };
         match *exprs.node(value) {
             Node::Binary(BinaryOp::Div, dividend, divisor) if divisor == count => Some(dividend),
@@ -243,7 +246,8 @@ impl Lowering {
         let taken = exprs.sub(high, origin);
         let low = exprs.sub(offset, taken);
         let [low_size, offset_size] = [low, offset].map(|it| exprs.unary(UnaryOp::Abs, it));
-        let noise = exprs.float(NOISE);
+        let ulp = if exprs.precision() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+        let noise = exprs.float(NOISE * ulp);
         let noise = exprs.mul(offset_size, noise);
         let counts = exprs.less(noise, low_size);
         let low = exprs.select(counts, low, zero);

@@ -28,8 +28,12 @@ pub fn describe_backward(definition: &'static Definition) -> Result<String> {
     lowering.extents =
         definition.extents.iter().map(|name| lowering.symbol(name, Kind::Int)).collect();
     lowering.rest = vec![lowering.symbol("..", Kind::Int)];
+    let is_double =
+        definition.tensors.iter().any(|it| it.element == ElementRule::Fixed(DType::F64));
+    let precision = if is_double { DType::F64 } else { DType::F32 };
+    lowering.formula.exprs.set_precision(precision);
     let dtype = |slot: &TensorSlot| match slot.element {
-        ElementRule::Float | ElementRule::Any => DType::F32,
+        ElementRule::Float | ElementRule::Any => precision,
         ElementRule::Int => DType::I64,
         ElementRule::Fixed(dtype) => dtype,
     };
@@ -136,7 +140,8 @@ impl Lowering {
     fn symbol(&mut self, name: &str, kind: Kind) -> Expr {
         *self.symbols.entry(name.to_owned()).or_insert_with(|| {
             // Narrow enough that comparisons with it take their canonical form.
-            let dtype = if kind == Kind::Int { DType::I32 } else { kind.dtype() };
+            let dtype =
+                if kind == Kind::Int { DType::I32 } else { kind.dtype(self.formula.precision()) };
             let array = self.formula.declare(name, dtype, Vec::new());
             self.formula.load(array, &[])
         })
@@ -174,7 +179,7 @@ impl Lowering {
         for (position, slot) in slots.clone() {
             if slot.role == Role::Random && self.is_for_print {
                 let extents = self.declared_extents(slot)?;
-                let numbers = self.formula.declare(slot.name, DType::F32, extents);
+                let numbers = self.formula.declare(slot.name, self.formula.precision(), extents);
                 self.store_slot(Place::Slot(position), slot, numbers)?;
             } else if slot.role == Role::Random {
                 let key = self.formula.input(slot.name, &TensorType::new(DType::I64, &[]));
@@ -245,8 +250,8 @@ impl Lowering {
         if let Place::Slot(slot) | Place::Gradient(slot) = place
             && let Some(dtype) = self.dtypes[slot]
         {
-            // 16-bit floats are rounded only when the finished output is stored.
-            let dtype = if dtype.is_float() { DType::F32 } else { dtype };
+            // Narrower floats are rounded only when the finished output is stored.
+            let dtype = if dtype.is_float() { self.formula.precision() } else { dtype };
             value = self.formula.exprs.convert(dtype, value);
         }
         Ok(value)

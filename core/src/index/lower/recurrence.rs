@@ -75,10 +75,10 @@ impl Lowering {
             (_, ElementRule::Fixed(dtype)) => Some(dtype),
             (_, ElementRule::Any) => slots
                 .find_map(|(slot, dtype)| dtype.filter(|_| slot.element == ElementRule::Any))
-                .map(|dtype| dtype.kind().dtype()),
+                .map(|dtype| dtype.kind().dtype(self.formula.precision())),
         };
-        // 16-bit floats are rounded only when the finished output is stored.
-        dtype.filter(|dtype| !dtype.is_float()).unwrap_or(DType::F32)
+        // Narrower floats are rounded only when the finished output is stored.
+        dtype.filter(|dtype| !dtype.is_float()).unwrap_or(self.formula.precision())
     }
 
     fn recurrence(&mut self, assignment: &Assignment) -> Result<()> {

@@ -48,7 +48,7 @@ impl Lowering {
             (None, Some(start)) => self.overwritten(start, &indices, value, &scope)?,
             (op, _) => {
                 let (base, value) = self.as_numbers(start, value);
-                let dtype = self.formula.exprs.kind(value).dtype();
+                let dtype = self.formula.exprs.dtype(value);
                 let target = self.formula.declare(&self.subject, dtype, stored.extents.clone());
                 let op = op.unwrap_or(ReduceOp::Sum);
                 let action = Action::Scatter { op, base, indices: indices.into() };
@@ -68,7 +68,7 @@ impl Lowering {
         let (earlier, axes) = (self.formula.load_in_place(start), self.formula.axes_of(start));
         let exprs = &mut self.formula.exprs;
         let has_floats = [earlier, value].iter().any(|&expr| exprs.kind(expr) == Kind::Float);
-        let dtype = if has_floats { DType::F32 } else { DType::I64 };
+        let dtype = if has_floats { exprs.precision() } else { DType::I64 };
         let [earlier, value] = [earlier, value].map(|expr| exprs.convert(dtype, expr));
         (Some(self.formula.define_or_reuse(&self.subject, axes, earlier)), value)
     }

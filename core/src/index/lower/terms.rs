@@ -246,7 +246,7 @@ impl Lowering {
     fn intrinsic(&mut self, intrinsic: Intrinsic, arguments: &[Expr]) -> Result<Expr> {
         let x = arguments[0];
         Ok(match intrinsic {
-            Intrinsic::Float => self.formula.exprs.convert(DType::F32, x),
+            Intrinsic::Float => self.formula.exprs.as_float(x),
             Intrinsic::Int => self.formula.exprs.convert(DType::I64, x),
             Intrinsic::Detach => self.formula.exprs.detach(x),
             Intrinsic::Sign => {
@@ -284,7 +284,7 @@ impl Lowering {
             return Ok((1..count).fold(base, |power, _| self.formula.exprs.mul(power, base)));
         }
         let base = self.floating(base, "powi")?;
-        let exponent = self.formula.exprs.convert(DType::F32, exponent);
+        let exponent = self.formula.exprs.as_float(exponent);
         Ok(self.formula.exprs.binary(BinaryOp::Pow, base, exponent))
     }
 
@@ -307,7 +307,7 @@ impl Lowering {
     pub(super) fn floating(&mut self, value: Expr, function: &str) -> Result<Expr> {
         let exprs = &mut self.formula.exprs;
         if exprs.kind(value) == Kind::Float || self.is_literal(value) {
-            return Ok(self.formula.exprs.convert(DType::F32, value));
+            return Ok(self.formula.exprs.as_float(value));
         }
         Err(self.error(format!(
             "the body applies `{function}`, which needs floats, to a slot that holds none"
@@ -338,7 +338,7 @@ impl Lowering {
             () if typed_integer && holds(Kind::Float) && !values.into_iter().all(fits_integer) => {
                 return Err(self.error("the body mixes a slot that holds no floats with a float"));
             }
-            () if holds(Kind::Float) && !typed_integer => DType::F32,
+            () if holds(Kind::Float) && !typed_integer => exprs.precision(),
             () if holds(Kind::Float) || holds(Kind::Int) => DType::I64,
             () => DType::Bool,
         };

@@ -85,7 +85,7 @@ impl Sweep {
 
     /// An array for the tangent of the target of `statement`, at the precision of its value.
     fn declare(&mut self, name: &str, statement: &Statement) -> ArrayId {
-        let dtype = self.formula.exprs.kind(statement.value).dtype();
+        let dtype = self.formula.exprs.dtype(statement.value);
         self.formula.declare(name, dtype, self.formula.extents(statement.target))
     }
 

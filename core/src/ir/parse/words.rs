@@ -50,6 +50,9 @@ pub(super) fn constant(text: &str, dtype: DType) -> Option<Op> {
             let value = f32::from_bits(u32::from_str_radix(bits, 16).ok()?);
             value.is_nan().then(|| float(value))
         }
+        (Kind::Float, None) if dtype == DType::F64 => {
+            text.parse().ok().map(Scalar::Float).map(Op::Const)
+        }
         (Kind::Float, None) => text.parse().ok().map(float),
         (Kind::Bool, _) => text.parse().ok().map(|truth| Op::Const(Scalar::Bool(truth))),
         (Kind::Int, _) => {

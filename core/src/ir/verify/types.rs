@@ -1,7 +1,7 @@
 //! The types that each statement and operation takes and gives.
 
 use super::{Check, Fault, MAX_BUFFER_LEN, Verifier, require};
-use crate::base::DType::{self, BF16, Bool, F16, F32, I32, I64};
+use crate::base::DType::{self, BF16, Bool, F16, F32, F64, I32, I64};
 use crate::base::{BinaryOp, ReduceOp, Scalar, UnaryOp};
 use crate::ir::{Op, Scope, Space, Stmt, Type, Var};
 
@@ -116,7 +116,7 @@ impl Verifier<'_> {
                     require(list.len() == reduce.values.len(), "the tuples differ in length")?;
                     for (&var, &value) in list.iter().zip(&reduce.values) {
                         let dtype = self.ty(value).dtype();
-                        require(matches!(dtype, F32 | I32 | I64 | Bool), WRONG_OPERAND)?;
+                        require(matches!(dtype, F32 | F64 | I32 | I64 | Bool), WRONG_OPERAND)?;
                         self.is(value, dtype, 1)?;
                         self.is(var, dtype, 1)?;
                     }
@@ -178,9 +178,9 @@ impl Verifier<'_> {
             Op::Unary(op, a) => {
                 let from = self.ty(a).dtype();
                 let takes = match op {
-                    UnaryOp::Neg | UnaryOp::Abs => matches!(from, F32 | I32 | I64),
+                    UnaryOp::Neg | UnaryOp::Abs => matches!(from, F32 | F64 | I32 | I64),
                     UnaryOp::Not => from == Bool,
-                    _ => from == F32,
+                    _ => matches!(from, F32 | F64),
                 };
                 require(takes, WRONG_OPERAND)?;
                 self.is(a, from, lanes)?;
@@ -200,10 +200,8 @@ impl Verifier<'_> {
                 self.is(b, dtype, lanes)
             }
             Op::MulAdd(a, b, c) => {
-                require(dtype == F32, WRONG_OPERAND)?;
-                self.is(a, F32, lanes)?;
-                self.is(b, F32, lanes)?;
-                self.is(c, F32, lanes)
+                require(matches!(dtype, F32 | F64), WRONG_OPERAND)?;
+                [a, b, c].into_iter().try_for_each(|var| self.is(var, dtype, lanes))
             }
             Op::Select { condition, then, otherwise } => {
                 self.is(condition, Bool, 1).or_else(|_| self.is(condition, Bool, lanes))?;
@@ -226,7 +224,7 @@ impl Verifier<'_> {
             }
             Op::Fold(op, a) => {
                 let of_bools = dtype == Bool && matches!(op, ReduceOp::Max | ReduceOp::Min);
-                require(of_bools || matches!(dtype, F32 | I32 | I64), WRONG_OPERAND)?;
+                require(of_bools || matches!(dtype, F32 | F64 | I32 | I64), WRONG_OPERAND)?;
                 self.vector(a, dtype)?;
                 require(lanes == 1, WRONG_RESULT)
             }
@@ -272,10 +270,10 @@ impl Verifier<'_> {
 /// Whether `op` takes operands of `dtype`, and what it then gives.
 fn binary_types(op: BinaryOp, dtype: DType) -> (bool, DType) {
     use BinaryOp::*;
-    let number = matches!(dtype, F32 | I32 | I64);
+    let number = matches!(dtype, F32 | F64 | I32 | I64);
     match op {
         Add | Sub | Mul | Div | Rem | Min | Max => (number, dtype),
-        Pow | Atan2 => (dtype == F32, F32),
+        Pow | Atan2 => (matches!(dtype, F32 | F64), dtype),
         BitAnd | BitOr | BitXor | Shl | Shr => (false, dtype),
         Lt | Le => (number, Bool),
         Eq | Ne => (number || dtype == Bool, Bool),

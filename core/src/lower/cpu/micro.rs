@@ -15,6 +15,7 @@ pub struct Shape {
     /// Whether it is told how many columns are left in the result, which may end within its last vector.
     pub counts_columns: bool,
     pub width: usize,
+    pub dtype: DType,
     /// Between the left operand's rows, its steps in depth, those of the right one, and the result's rows.
     pub strides: [Option<i64>; 4],
     /// What it fetches ahead, and the strides of that.
@@ -25,11 +26,11 @@ pub struct Shape {
 /// There follow the strides, the counts of rows and columns, and for each pace its stride, the start of its patch and the round that it
 /// has come to.
 pub fn micro_kernel(name: &str, shape: &Shape) -> Function {
-    let Shape { rows, vectors, width, .. } = *shape;
+    let Shape { rows, vectors, width, dtype, .. } = *shape;
     let mut ir = Builder::new(name, None);
-    let left = ir.global_param("left", DType::F32, false);
-    let right = ir.global_param("right", DType::F32, false);
-    let result = ir.global_param("result", DType::F32, true);
+    let left = ir.global_param("left", dtype, false);
+    let right = ir.global_param("right", dtype, false);
+    let result = ir.global_param("result", dtype, true);
     let (depth, add) =
         (ir.param("depth", Type::scalar(DType::I64)), ir.param("add", Type::scalar(DType::Bool)));
     let [left_stride, left_step, right_step, result_stride] =
@@ -45,7 +46,7 @@ pub fn micro_kernel(name: &str, shape: &Shape) -> Function {
     let left_rows = Vec::from_iter((0..rows).map(|row| row_at(&mut ir, row, left_stride)));
 
     let (lanes, sums) =
-        (width as u16, ir.alloc("sums", DType::F32, Space::Local, rows * vectors * width));
+        (width as u16, ir.alloc("sums", dtype, Space::Local, rows * vectors * width));
     let cells = || (0..rows).flat_map(|row| (0..vectors).map(move |vector| (row, vector)));
     let sum_at = |ir: &mut Builder, (row, vector): (usize, usize)| {
         ir.int(DType::I64, ((row * vectors + vector) * width) as i64)
@@ -54,7 +55,7 @@ pub fn micro_kernel(name: &str, shape: &Shape) -> Function {
         let start = row_at(ir, row, result_stride);
         ir.binary_int(BinaryOp::Add, start, (vector * width) as i64)
     };
-    let zero = ir.constant(DType::F32, Scalar::Float(0.0));
+    let zero = ir.constant(dtype, Scalar::Float(0.0));
     let zeros = ir.splat(zero, lanes);
     for cell in cells() {
         let index = sum_at(&mut ir, cell);

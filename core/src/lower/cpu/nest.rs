@@ -291,8 +291,9 @@ impl NestWriter<'_> {
 /// Stores the last vector of a run whole. A masked store takes some processors as long as twenty plain ones.
 fn overrun(writer: &mut Writer, block: &Block<'_>, write: &Write) {
     let (width, first) = (block.lanes.width, writer.int(0));
-    let vector = writer.ir.alloc("last", DType::F32, Space::Local, width);
-    let zero = writer.ir.constant(DType::F32, Scalar::Float(0.0));
+    let dtype = writer.ir.dtype_of(writer.buffers[&write.buffer]);
+    let vector = writer.ir.alloc("last", dtype, Space::Local, width);
+    let zero = writer.ir.constant(dtype, Scalar::Float(0.0));
     let zeros = writer.ir.splat(zero, width as u16);
     writer.ir.store(vector, first, zeros);
     block.for_each_lane(writer, |writer, slot| {

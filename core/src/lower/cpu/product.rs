@@ -38,6 +38,7 @@ pub fn write(
         for_each_piece(writer, columns, vectors, width, |writer, vectors| {
             let known = |stride| writer.exprs.as_int(stride);
             let function = kernels.name_of(Shape {
+                dtype: writer.exprs.precision(),
                 rows,
                 counts_rows: count.is_some(),
                 counts_columns: !multiply.is_padded,

@@ -11,7 +11,7 @@ const STRIP: usize = LANE + 2;
 
 pub fn write(writer: &mut Writer, transpose: &Transpose, width: usize) {
     let Transpose { value, ref columns, ref depth, needed, packed, is_unrolled } = *transpose;
-    let exprs = &mut writer.exprs;
+    let (dtype, exprs) = (writer.exprs.precision(), &mut writer.exprs);
     let (strips, strip, column) = columns.split(exprs, width, STRIP);
     let lanes = Lanes::new(exprs, depth, width, 1);
     let mut place = |root, column, step| {
@@ -33,9 +33,9 @@ pub fn write(writer: &mut Writer, transpose: &Transpose, width: usize) {
 
     let pack_strip = |writer: &mut Writer| {
         lanes.for_each_block(writer, depth.len, |writer, block| {
-            let square = writer.ir.alloc("square", DType::F32, Space::Local, width * width);
+            let square = writer.ir.alloc("square", dtype, Space::Local, width * width);
             if !is_whole {
-                let zero = writer.ir.constant(DType::F32, Scalar::Float(0.0));
+                let zero = writer.ir.constant(dtype, Scalar::Float(0.0));
                 let zeros = writer.ir.splat(zero, width as u16);
                 writer.count_to("", LoopKind::Unrolled, width, |writer, row| {
                     let start = writer.ir.binary_int(BinaryOp::Mul, row, width as i64);
@@ -70,14 +70,15 @@ pub fn write(writer: &mut Writer, transpose: &Transpose, width: usize) {
     writer.repeat("strip", &strips, |writer| writer.provided(needed, pack_strip));
 }
 
-/// The columns of a square of vectors. Shuffles within 128 bits are the cheapest, so its squares of four are
+/// The columns of a square of vectors. Shuffles within 128 bits are the cheapest, so the squares of that size are
 /// transposed first, and then change places whole.
 fn transposed(writer: &mut Writer, square: Var, width: usize) -> Vec<Var> {
+    let in_128_bits = 16 / writer.exprs.precision().size();
     let load = |row| {
         let start = writer.int(row * width);
         writer.ir.load_vector(square, start, width as u16)
     };
-    let (mut rows, small) = (Vec::from_iter((0..width).map(load)), width.min(4));
+    let (mut rows, small) = (Vec::from_iter((0..width).map(load)), width.min(in_128_bits));
     for (unit, count) in [(1, small), (small, width / small)] {
         for _ in 0..count.ilog2() {
             rows = interleaved(writer, &rows, unit, count);

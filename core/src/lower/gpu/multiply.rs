@@ -1,4 +1,4 @@
-//! Multiplies two blocks in shared memory: f32 with each thread's own arithmetic, and 16-bit floats on
+//! Multiplies two blocks in shared memory: f32 and f64 with each thread's own arithmetic, and 16-bit floats on
 //! the tensor cores.
 
 use std::ops::Range;
@@ -13,7 +13,7 @@ use crate::plan::gpu::work::{Multiplier, SQUARE, SharedTile};
 /// The variable of the step along a block's depth. It follows those of the product.
 const STEP: usize = FREE + 6;
 
-/// In f32, the threads of a block form a square with this side.
+/// Without tensor cores, the threads of a block form a square with this side.
 const GRID: usize = 16;
 const WARP: usize = WARP_SIZE as usize;
 
@@ -41,12 +41,12 @@ impl SharedTile {
         fragment
     }
 
-    /// In f32, how many neighbouring rows or columns a thread takes, so that one load brings them.
+    /// Without tensor cores, how many neighbouring rows or columns a thread takes, so that one load brings them.
     fn run(&self) -> usize {
         if self.depth_last { 1 } else { (self.size / GRID).min(4) }
     }
 
-    /// In f32, the row or column that is a thread's `nth`.
+    /// Without tensor cores, the row or column that is a thread's `nth`.
     fn own(&self, exprs: &mut Exprs, thread: Expr, nth: usize) -> Expr {
         let run = self.run();
         exprs.linear(&[(thread, run as i64)], (nth / run * run * GRID + nth % run) as i64)
@@ -63,9 +63,9 @@ pub struct Piece {
 }
 
 impl Multiplier {
-    /// How many threads (in f32) or warps lie along the rows and along the columns.
+    /// How many threads or, with tensor cores, warps lie along the rows and along the columns.
     fn workers(&self) -> [usize; 2] {
-        if self.dtype == DType::F32 {
+        if !self.takes_tensor_cores() {
             return [GRID; 2];
         }
         let [rows, columns] = self.operands.each_ref().map(|operand| operand.size / SQUARE);
@@ -74,9 +74,9 @@ impl Multiplier {
         [rows.min(warps / wide), wide]
     }
 
-    /// How many elements (in f32) or squares each worker takes along the rows and the columns.
+    /// How many elements or, with tensor cores, squares each worker takes along the rows and the columns.
     fn shares(&self) -> [usize; 2] {
-        let unit = if self.dtype == DType::F32 { 1 } else { SQUARE };
+        let unit = if !self.takes_tensor_cores() { 1 } else { SQUARE };
         [0, 1].map(|side| self.operands[side].size / self.workers()[side] / unit)
     }
 
@@ -84,7 +84,7 @@ impl Multiplier {
     /// same.
     fn worker(&self, exprs: &mut Exprs) -> ([Expr; 2], Expr) {
         let (rank, [tall, wide]) = (self.threads.rank(exprs), self.workers());
-        let number = exprs.quotient(rank, if self.dtype == DType::F32 { 1 } else { WARP as i64 });
+        let number = exprs.quotient(rank, if !self.takes_tensor_cores() { 1 } else { WARP as i64 });
         let (row, all) = (exprs.quotient(number, wide as i64), exprs.int((tall * wide) as i64));
         let place = [exprs.remainder(row, tall as i64), exprs.remainder(number, wide as i64)];
         (place, exprs.less(number, all))
@@ -93,7 +93,7 @@ impl Multiplier {
     /// The sums that each thread keeps.
     pub fn sums(&self) -> usize {
         let [rows, columns] = self.shares();
-        rows * columns * if self.dtype == DType::F32 { 1 } else { SQUARE * SQUARE / WARP }
+        rows * columns * if !self.takes_tensor_cores() { 1 } else { SQUARE * SQUARE / WARP }
     }
 
     /// Adds the product of the blocks to `sums`.
@@ -103,7 +103,7 @@ impl Multiplier {
             writer.bind(STEP, var);
             let var = writer.exprs.index(STEP, self.depth / step);
             let along = writer.exprs.linear(&[(var, step as i64)], 0);
-            if self.dtype == DType::F32 {
+            if !self.takes_tensor_cores() {
                 self.multiply_elements(writer, sums, along);
             } else {
                 self.multiply_squares(writer, sums, along);
@@ -177,9 +177,9 @@ impl Multiplier {
         let rank = self.threads.rank(exprs);
         let lane = exprs.remainder(rank, WARP as i64);
         let (in_rows, in_columns) = (exprs.quotient(lane, 4), exprs.remainder(lane, 4));
-        let run = if self.dtype == DType::F32 { self.operands[1].run() } else { 2 };
+        let run = if !self.takes_tensor_cores() { self.operands[1].run() } else { 2 };
         let piece = |slot: usize| {
-            let place = if self.dtype == DType::F32 {
+            let place = if !self.takes_tensor_cores() {
                 let nth = [slot / wide, slot % wide];
                 [0, 1].map(|side| self.operands[side].own(exprs, worker[side], nth[side]))
             } else {

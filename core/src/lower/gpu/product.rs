@@ -2,7 +2,7 @@
 //! them into sums that stay in registers.
 
 use super::nest;
-use crate::base::{BinaryOp, DType};
+use crate::base::BinaryOp;
 use crate::index::Expr;
 use crate::ir::{Op, Space, Stmt, Type, Var};
 use crate::lower::writer::Writer;
@@ -22,7 +22,7 @@ impl Multiplication {
 
     fn run(&self, writer: &mut Writer) {
         let count = self.multiplier.sums();
-        let sums = writer.ir.alloc("sums", DType::F32, Space::Local, count);
+        let sums = writer.ir.alloc("sums", writer.exprs.precision(), Space::Local, count);
         let zero = writer.exprs.float(0.0);
         let zero = writer.value(zero);
         for slot in 0..count {
@@ -66,7 +66,7 @@ impl Multiplication {
         };
 
         let (pointer, index) = writer.address(*result, offset);
-        let ty = Type::Value { dtype: DType::F32, lanes: values.len() as u16 };
+        let ty = Type::Value { dtype: writer.exprs.precision(), lanes: values.len() as u16 };
         let mut value = match values {
             [only] => *only,
             _ => writer.ir.define(ty.clone(), Op::Pack(values.to_vec())),

@@ -61,7 +61,7 @@ impl Writer {
         Some([self.value_as(DType::I32, small), self.ir.cast(DType::I32, wide)])
     }
 
-    /// The value of `expr`: an f32, a bool, or an integer of a type that holds it.
+    /// The value of `expr`: a float of full precision, a bool, or an integer of a type that holds it.
     pub fn value(&mut self, expr: Expr) -> Var {
         if let Some(&known) = self.known.get(&expr) {
             return known;
@@ -70,7 +70,7 @@ impl Writer {
             Node::Const(value) if value.kind() == Kind::Int => {
                 self.ir.constant(self.int_type(expr, &[]), value)
             }
-            Node::Const(value) => self.ir.constant(value.kind().dtype(), value),
+            Node::Const(value) => self.ir.constant(self.exprs.dtype(expr), value),
             Node::Parameter { .. } => unreachable!("each size is declared at the start"),
             Node::Var { position, .. } => {
                 // It is not remembered, because a position can be bound again in an inner scope.
@@ -92,7 +92,8 @@ impl Writer {
             }
             Node::Binary(BinaryOp::Random, key, index) => {
                 let [key, index] = [key, index].map(|operand| self.value_as(DType::I64, operand));
-                self.ir.binary(BinaryOp::Random, key, index)
+                let drawn = self.ir.binary(BinaryOp::Random, key, index);
+                self.widen(drawn)
             }
             Node::Binary(op @ (BinaryOp::Eq | BinaryOp::Ne), left, right)
                 if let Some([narrow, clamped]) = self.narrowed_pair(left, right) =>
@@ -159,7 +160,7 @@ impl Writer {
     pub fn value_as(&mut self, dtype: DType, expr: Expr) -> Var {
         let mut value = self.value(expr);
         if dtype.is_float() {
-            value = self.ir.cast(DType::F32, value);
+            value = self.ir.cast(self.exprs.precision(), value);
         }
         self.ir.cast(dtype, value)
     }
@@ -173,9 +174,11 @@ impl Writer {
     /// A stored value in a type that can be computed with.
     fn widen(&mut self, stored: Var) -> Var {
         match self.ir.dtype_of(stored) {
-            DType::F16 | DType::BF16 => self.ir.cast(DType::F32, stored),
-            DType::U8 => self.ir.cast(DType::I32, stored),
-            DType::F32 | DType::I32 | DType::I64 | DType::Bool => stored,
+            DType::F16 | DType::BF16 | DType::F32 | DType::F64 => {
+                self.ir.cast(self.exprs.precision(), stored)
+            }
+            DType::I8 | DType::U8 => self.ir.cast(DType::I32, stored),
+            DType::I32 | DType::I64 | DType::Bool => stored,
         }
     }
 
@@ -278,8 +281,8 @@ impl Writer {
             writer.provide(write.value, |_| value);
             let exprs = &mut writer.exprs;
             let address = [write.offset, exprs.bool(true)];
-            let [sum, residue] =
-                [write.buffer, residues].map(|buffer| exprs.load(buffer, DType::F32, &address));
+            let [sum, residue] = [write.buffer, residues]
+                .map(|buffer| exprs.load(buffer, exprs.precision(), &address));
             let term = exprs.add(write.value, residue);
             let (sum, residue) = sum_and_residue(exprs, sum, term);
             let (sum, residue) = (writer.value(sum), writer.value(residue));
@@ -291,7 +294,7 @@ impl Writer {
 
     /// The type in which a write's fold accumulates.
     pub fn accumulator_type(&self, write: &Write) -> DType {
-        self.exprs.kind(write.value).dtype()
+        self.exprs.dtype(write.value)
     }
 
     /// `total` with the current point of `write` folded in.

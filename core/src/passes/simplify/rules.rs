@@ -49,7 +49,7 @@ pub(super) fn rewrite(s: &mut Simplifier, result: Var, op: &Op) -> Option<Rewrit
             {
                 return Some(Rewrite::Constant(op.apply(x, y)));
             }
-            if matches!(s.b.dtype_of(a), DType::F32) {
+            if s.b.dtype_of(a).is_float() {
                 return None;
             }
             rules_for(op).iter().find_map(|rule| rule(s, Binary { result, op, a, b }))

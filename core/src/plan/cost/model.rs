@@ -7,6 +7,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::profile::Footprint;
+use crate::base::DType;
 use crate::plan::machine::{CACHE_LINE, Cpu, Machine};
 
 /// One level of memory.
@@ -40,7 +41,7 @@ pub struct Model {
     hertz: f64,
     /// A time is the mean over these numbers of workers.
     workers: SmallVec<[f64; 4]>,
-    /// The f32 lanes of a worker, and the simple operations that each does in a cycle.
+    /// The lanes of a worker, and the simple operations that each does in a cycle.
     pub lanes: f64,
     pub issue: f64,
     pub line: f64,
@@ -72,7 +73,7 @@ impl Model {
                 machine,
                 hertz: 3e9,
                 workers: smallvec![2.0, 2.0, 8.0, 32.0],
-                lanes: cpu.unit.lanes() as f64,
+                lanes: cpu.lanes() as f64,
                 issue: 2.0,
                 line: CACHE_LINE as f64,
                 levels: [
@@ -109,6 +110,12 @@ impl Model {
                 margin: 1.25,
             },
         }
+    }
+
+    /// The model for a kernel whose floats are computed in `precision`.
+    pub fn computing_in(&self, precision: DType) -> Self {
+        let machine = self.machine.computing_in(precision);
+        Self { machine, lanes: Self::of(machine).lanes, ..self.clone() }
     }
 
     /// The model for the threads that there are.

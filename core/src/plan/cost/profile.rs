@@ -5,9 +5,9 @@ use std::hash::{Hash, Hasher};
 use rustc_hash::FxHasher;
 use smallvec::SmallVec;
 
-use crate::base::{DType, Shape};
+use crate::base::Shape;
 use crate::index::{
-    Action, ArrayId, Contraction, Expr, Formula, Node, Statement, VarSet, exact_type, first_step,
+    Action, ArrayId, Contraction, Expr, Formula, Statement, VarSet, exact_type, first_step,
     step_along, usual_stride, wide_parts,
 };
 use crate::plan::nest::Role;
@@ -137,7 +137,7 @@ pub struct Factor {
     pub work: usize,
     /// The position of its largest read.
     pub read: Option<usize>,
-    /// Whether it is an f32 array as it lies in memory.
+    /// Whether it is an array of full precision as it lies in memory.
     pub is_plain: bool,
     pub is_16_bit: bool,
 }
@@ -214,8 +214,7 @@ impl Profile {
             Factor {
                 work: exprs.work(&[value]),
                 read,
-                is_plain: matches!(exprs.node(value), Node::Load { dtype: DType::F32, .. })
-                    && read.is_some_and(is_regular),
+                is_plain: exprs.is_full_load(value) && read.is_some_and(is_regular),
                 is_16_bit: exact_type(exprs, value).size() == 2,
             }
         };

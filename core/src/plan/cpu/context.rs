@@ -22,7 +22,7 @@ pub struct Context<'a, 'g> {
 
 impl Context<'_, '_> {
     pub fn width(&self) -> usize {
-        self.cpu.unit.lanes()
+        self.cpu.lanes()
     }
 
     /// The name of one of the current stage's choices.

@@ -53,13 +53,8 @@ pub(super) fn plan(draft: &mut Draft<'_, '_>, cpu: Cpu) {
         tiling
     });
     let is_lone_product = analysis.lone_product().is_some();
-    let tiled = stage(
-        analysis,
-        tiling,
-        &|columns| cpu.row_stride(columns),
-        Some(cpu.unit.lanes()),
-        may_shrink,
-    );
+    let tiled =
+        stage(analysis, tiling, &|columns| cpu.row_stride(columns), Some(cpu.lanes()), may_shrink);
     let tasks = tasks(&job.kernel, tiled, cpu, is_lone_product, draft.chooser);
     let memory = draft.bind(&tasks.tiled, &job.bindings);
     draft.launch_tiled(Method::Cpu(Box::new(tasks)), memory);
@@ -116,7 +111,7 @@ fn tasks(
         let work = body[stages.clone()].iter_mut().flat_map(std::mem::take).collect();
         body[stages.start] = vec![Work::Loops(vec![stretches.clone()], work)];
     }
-    Tasks { tiled, body, width: cpu.unit.lanes(), interleaves, streamed, aliases }
+    Tasks { tiled, body, width: cpu.lanes(), interleaves, streamed, aliases }
 }
 
 fn any_nest(

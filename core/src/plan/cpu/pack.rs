@@ -8,14 +8,14 @@ use super::loops::{cost_along, periods};
 use super::nest;
 use super::transpose::squares;
 use super::work::{Panel, VectorNest, Work};
-use crate::base::DType;
 use crate::index::{Expr, Exprs, Node, step_along};
 use crate::plan::nest::{Loop, Nest, Role, Write};
 use crate::plan::stages::stage::Storage;
 
-/// The operand as it lies in memory, if it is an unguarded f32 load with even strides.
+/// The operand as it lies in memory, if it is an unguarded load of full precision with even strides.
 fn in_place(exprs: &mut Exprs, value: Expr, across: &Loop, depth: &Loop) -> Option<Panel> {
-    let Node::Load { array, dtype: DType::F32, indices } = exprs.node(value).clone() else {
+    let read = exprs.is_full_load(value).then(|| exprs.node(value).clone());
+    let Some(Node::Load { array, indices, .. }) = read else {
         return None;
     };
     let strides = [
@@ -111,7 +111,11 @@ pub fn left(
     let stride = context.cpu.row_stride(inner.longest());
     let terms = [(outer.var(exprs), stride as i64), (inner.var(exprs), 1)];
     let offset = exprs.linear(&terms, 0);
-    let buffer = context.new_buffer("left", DType::F32, Storage::Tile(outer.longest() * stride));
+    let buffer = context.new_buffer(
+        "left",
+        context.formula.precision(),
+        Storage::Tile(outer.longest() * stride),
+    );
     let strides = if by_rows { [stride, 1] } else { [1, stride] };
     let packed = Panel::new(&mut context.formula.exprs, buffer, offset, strides);
     (packed, vec![Work::Nest(copy(context, "left", [outer, inner], packed, value))])
@@ -164,7 +168,8 @@ pub fn right(
         (exprs.remainder(column, panel as i64), 1),
     ];
     let offset = exprs.linear(&terms, 0);
-    let buffer = context.new_buffer("right", DType::F32, Storage::Tile(blocks * size));
+    let buffer =
+        context.new_buffer("right", context.formula.precision(), Storage::Tile(blocks * size));
     let packed = Panel::new(&mut context.formula.exprs, buffer, offset, [1, panel]);
 
     if is_transposed {

@@ -42,7 +42,7 @@ fn choose_depth(context: &mut Context<'_, '_>, product: &Product) -> usize {
     let is_masked = exprs.vars(product.counts).contains(product.depth.position) && !has_ranges;
     let is_transposed = exprs.loads(&[product.left]).iter().any(|(buffer, address)| {
         let stride = usual_stride(exprs, address[0], product.depth.position);
-        let line = (CACHE_LINE / size_of::<f32>()) as u64;
+        let line = (CACHE_LINE / context.cpu.float_bytes()) as u64;
         context.is_input(*buffer) && stride.is_some_and(|stride| stride.unsigned_abs() >= line)
     });
     let deepest = match () {

@@ -54,7 +54,7 @@ pub fn propose(sketch: &Sketch, statement: usize, cpu: Cpu, is_thorough: bool) -
         (&sketch.statements[statement], sketch.dim_with_role(statement, Role::Batch));
     let [rows, columns, folded] =
         [Role::Row, Role::Column, Role::Folded].map(|role| sketch.runs(statement, role));
-    let (lanes, depth) = (cpu.unit.lanes(), profile.points() / profile.write.elements);
+    let (lanes, depth) = (cpu.lanes(), profile.points() / profile.write.elements);
     let (height, vectors) = cpu.register_tile(points_in(&columns).div_ceil(lanes));
     let spacing = if is_thorough { 1 } else { 3 };
     let some = |cuts: Vec<_>, count| cuts.into_iter().take(count).step_by(spacing);
@@ -83,7 +83,7 @@ pub fn propose(sketch: &Sketch, statement: usize, cpu: Cpu, is_thorough: bool) -
                 };
                 tilings.extend(some(cuts, SIZES[0]).map(in_turn));
             }
-            let tallest = cpu.caches[1] / size_of::<f32>() / columns.size().max(lanes);
+            let tallest = cpu.caches[1] / cpu.float_bytes() / columns.size().max(lanes);
             tilings.extend(
                 some(Cut::all(&rows, height, tallest), SIZES[0])
                     .map(|rows| tiling(rows, columns, 1)),

@@ -125,7 +125,7 @@ impl Recurrence {
         let loops = vec![inner.in_role(Role::Kept)];
         let (mut ahead, mut memo) = (Nest { loops, ..Nest::default() }, Memo::default());
         for part in parts {
-            let dtype = context.formula.exprs.kind(part).dtype();
+            let dtype = context.formula.exprs.dtype(part);
             let buffer = context.new_buffer("ahead", dtype, Storage::Tile(inner.longest()));
             let exprs = &mut context.formula.exprs;
             let (offset, always) = (inner.var(exprs), exprs.bool(true));

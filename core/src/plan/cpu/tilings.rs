@@ -50,7 +50,7 @@ fn by_rows(
                     let each = (points / points_in(&dims)).max(1);
                     if let Some(last) = dims.last_mut() {
                         let least = match () {
-                            () if sketch.is_contiguous(last) => 4 * cpu.unit.lanes(),
+                            () if sketch.is_contiguous(last) => 4 * cpu.lanes(),
                             () if sketch.folded_elements(last) * FOLDED_ROWS > each => FOLDED_ROWS,
                             () => 1,
                         };
@@ -98,7 +98,7 @@ fn around_products(
         return tilings.push(Tiling { dims, ..Tiling::default() });
     };
     let is_columns = sketch.roles(dims[along].axes[0]).contains(&Role::Column);
-    let unit = if is_columns { cpu.unit.lanes() } else { cpu.register_tile(usize::MAX).0 };
+    let unit = if is_columns { cpu.lanes() } else { cpu.register_tile(usize::MAX).0 };
     let batches: usize = dims[..along].iter().map(TiledDim::tiles).product();
     for rows in ROWS {
         dims[along].tile = even_tile(dims[along].extent, dims[along].extent.div_ceil(rows), unit);

@@ -4,7 +4,6 @@ use super::context::Context;
 use super::loops::arrangements;
 use super::nest;
 use super::work::{Ahead, Panel, Transpose, Work};
-use crate::base::DType;
 use crate::index::{Expr, Exprs, Memo, Node, stride_along, usual_stride};
 use crate::plan::nest::{Loop, Nest, Role};
 use crate::plan::stages::stage::Storage;
@@ -55,11 +54,11 @@ impl Transposing {
         let (always, terms) =
             (exprs.bool(true), [(rows.var(exprs), stride as i64), (columns.var(exprs), 1)]);
         let offset = exprs.linear(&terms, 0);
-        let (mut body, mut memo) = (Vec::new(), Memo::default());
+        let (mut body, mut memo, precision) = (Vec::new(), Memo::default(), exprs.precision());
         for load in crossing_loads(exprs, &nest, across, down) {
             let len = rows.longest().next_multiple_of(width) * stride;
-            let buffer = context.new_buffer("transposed", DType::F32, Storage::Tile(len));
-            memo.insert(load, context.formula.exprs.load(buffer, DType::F32, &[offset, always]));
+            let buffer = context.new_buffer("transposed", precision, Storage::Tile(len));
+            memo.insert(load, context.formula.exprs.load(buffer, precision, &[offset, always]));
             let packed = Panel::new(&mut context.formula.exprs, buffer, offset, [1, stride]);
             body.push(squares(context, load, [&columns, &rows], always, packed));
         }

@@ -9,7 +9,7 @@ pub struct Tasks {
     /// Each of its stages has become an entry of `body`.
     pub tiled: Tiled,
     pub body: Vec<Vec<Work>>,
-    /// The f32 lanes of a vector.
+    /// The lanes of a vector.
     pub width: usize,
     /// Whether blocks take turns along a sequence of tiles, and so get equal work under a mask.
     pub interleaves: bool,

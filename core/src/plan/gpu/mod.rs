@@ -2,7 +2,7 @@
 //!
 //! | Method | For | File |
 //! |---|---|---|
-//! | `library` | A lone product that cuBLAS takes | `library` |
+//! | `library` | A lone product that cuBLAS takes, unless it is in f64 | `library` |
 //! | `passes` | A chain of products whose rows of scores outgrow shared memory | `passes` |
 //! | `sweep` | One such pass in 16 bits, kept in registers | `sweep` |
 //! | `tiles` | Any kernel | `tiles` |
@@ -33,7 +33,7 @@ use super::draft::Draft;
 use super::machine::Gpu;
 use super::stages::stage;
 use super::walk;
-use crate::base::Result;
+use crate::base::{DType, Result};
 use sweep::pass::Pass;
 use sweep::shape::Shape;
 
@@ -80,6 +80,7 @@ pub(super) fn plan(draft: &mut Draft<'_, '_>, gpu: Gpu) -> Result<()> {
 fn ways(analysis: &Analysis<'_>, gpu: Gpu) -> Result<Vec<Way>> {
     let mut ways = Vec::new();
     if let Some(library) = gpu.library
+        && analysis.kernel.formula.precision() == DType::F32
         && let Some(call) = library::Call::new(analysis)
         && call.suits(library)?
     {

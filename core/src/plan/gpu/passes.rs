@@ -10,7 +10,6 @@ use std::collections::BTreeSet;
 use super::chain::{Class, ProductChain};
 use super::online::follows_maximum;
 use super::parts::Part;
-use crate::base::DType;
 use crate::index::{Action, Expr, Formula, replacing_reads};
 use crate::plan::analysis::Analysis;
 use crate::plan::kernel::{Kernel, SharedAxis};
@@ -53,7 +52,7 @@ pub fn with_rounded_operands(analysis: &Analysis<'_>) -> Kernel {
             }
         };
         if statements[at].action != Action::Define
-            || arrays[target].dtype != DType::F32
+            || arrays[target].dtype != exprs.precision()
             || outputs.contains(&target)
             || !(0..statements.len()).all(is_operand)
         {

@@ -21,7 +21,7 @@ const DEPTH_BLOCK: usize = FREE + 3;
 const ACROSS: usize = FREE + 4;
 const ALONG: usize = FREE + 5;
 
-/// The most terms that one f32 sum takes before it is added to another.
+/// The most terms that one sum takes before it is added to another.
 const LONGEST_RUN: usize = 1024;
 
 /// The bytes of a block along the depth: one request to global memory.
@@ -106,6 +106,7 @@ pub fn plan(
 /// The type in which the operands are multiplied. Tensor cores take the 16-bit ones.
 pub fn operand_type(exprs: &Exprs, operands: [Expr; 2], rounds_to: Option<DType>) -> DType {
     match operands.map(|operand| exact_type(exprs, operand)) {
+        _ if exprs.precision() == DType::F64 => DType::F64,
         [left @ (DType::F16 | DType::BF16), right] if left == right => left,
         _ => rounds_to.unwrap_or(DType::F32),
     }

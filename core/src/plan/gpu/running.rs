@@ -1,7 +1,7 @@
 //! Keeps on the chip the results that a block builds up over its tiles, and stores them once.
 
 use super::block::Block;
-use crate::base::{DType, UnaryOp};
+use crate::base::UnaryOp;
 use crate::index::{Action, ArrayId, Expr};
 use crate::plan::nest::{Loop, Nest, Role, Write, points};
 use crate::plan::stages::stage::Stage;
@@ -88,7 +88,7 @@ fn corrections(block: &mut Block, maximum: &Running, sums: &[&Running]) -> Vec<S
     let is_lowest = exprs.equal(now, lowest);
     let is_provisional = exprs.and(is_lowest, unfinished);
     let shown = exprs.select(is_provisional, zero, now);
-    let old = exprs.load(before, DType::F32, &[maximum.offset, later]);
+    let old = exprs.load(before, exprs.precision(), &[maximum.offset, later]);
     let (was_lowest, change) = (exprs.equal(old, lowest), exprs.sub(old, now));
     let ratio = exprs.unary(UnaryOp::Exp, change);
     let ratio = exprs.select(was_lowest, one, ratio);

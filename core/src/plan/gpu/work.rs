@@ -68,7 +68,11 @@ pub struct Multiplier {
 impl Multiplier {
     /// The depth that one step covers.
     pub fn step(dtype: DType) -> usize {
-        if dtype == DType::F32 { 4 } else { SQUARE }
+        if dtype.size() == 2 { SQUARE } else { 16 / dtype.size() }
+    }
+
+    pub fn takes_tensor_cores(&self) -> bool {
+        self.dtype.size() == 2
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::stage::Stage;
 use super::stager::{Address, Stager};
-use crate::base::{DType, ReduceOp};
+use crate::base::ReduceOp;
 use crate::plan::nest::{Nest, Role, Write, position};
 
 impl Stager<'_> {
@@ -23,7 +23,7 @@ impl Stager<'_> {
         if folded != [dim]
             || self.analysis.contractions[statement].is_none()
             || self.tiling.blocks_along(dim) > MOST_PARTS
-            || (op, formula.arrays[target].dtype) != (ReduceOp::Sum, DType::F32)
+            || (op, formula.arrays[target].dtype) != (ReduceOp::Sum, formula.precision())
             || formula.elements(target) < SMALLEST
         {
             return None;
@@ -41,7 +41,7 @@ impl Stager<'_> {
         // The parts take tiles in turn.
         let (zero, last_unfinished) = (exprs.int(0), exprs.linear(&[(tiles, 1), (parts, -1)], -1));
         let (is_later, is_finished) = (exprs.less(zero, which), exprs.less(last_unfinished, tile));
-        let sum = exprs.load(part.buffer, DType::F32, &[offset, always]);
+        let sum = exprs.load(part.buffer, exprs.precision(), &[offset, always]);
         let sum = exprs.add(nothing, sum);
         let write = Write { merge: Some((op, is_later)), ..self.write_to(target, &whole, sum) };
 

@@ -5,7 +5,7 @@
 
 use super::stage::{Stage, Storage};
 use super::stager::Stager;
-use crate::base::{BinaryOp, DType, ReduceOp, UnaryOp};
+use crate::base::{BinaryOp, ReduceOp, UnaryOp};
 use crate::index::{
     Action, ArrayId, Contraction, Expr, Formula, Mask, Node, VarSet, demand, inlining, outside,
 };
@@ -94,7 +94,7 @@ impl Stager<'_> {
         let (zero, always) = (exprs.int(0), exprs.bool(true));
         let write = Write { fold: Some(ReduceOp::Sum), ..Write::plain(exprs, total, zero, term) };
         self.stages.push(Stage::Nest(Nest { loops, writes: vec![write], ..Nest::default() }));
-        exprs.load(total, DType::F32, &[zero, always])
+        exprs.load(total, exprs.precision(), &[zero, always])
     }
 
     /// The part of `guard` that the readers of `target` do not already apply themselves.

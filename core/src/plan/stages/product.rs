@@ -3,7 +3,7 @@
 use super::masked::Vanishing;
 use super::stage::{Product, Stage, Storage};
 use super::stager::{Span, Stager};
-use crate::base::{DType, ReduceOp, UnaryOp};
+use crate::base::{ReduceOp, UnaryOp};
 use crate::index::{ArrayId, Contraction, Expr, step_along, wide_parts};
 use crate::plan::nest::{Loop, Nest, Role, Write};
 
@@ -116,7 +116,7 @@ impl Stager<'_> {
         self.stages
             .push(Stage::Product(product_into(result, true, row_stride, start, adds).into()));
 
-        let element = exprs.load(result, DType::F32, &[offset, always]);
+        let element = exprs.load(result, exprs.precision(), &[offset, always]);
         let scaled = exprs.mul(element, scale);
         let finished = exprs.guarded(guard, scaled);
         if finished != element {
@@ -142,8 +142,7 @@ impl Stager<'_> {
 
         if let Some(output) = output {
             let in_tile = self.write_to(statement.target, &address, always);
-            let value =
-                self.analysis.formula.exprs.load(result, DType::F32, &[in_tile.offset, always]);
+            let value = self.analysis.formula.load(result, &[in_tile.offset, always]);
             let loops = spans
                 .iter()
                 .filter(|span| span.role != Role::Folded)
@@ -168,7 +167,7 @@ impl Stager<'_> {
         let ([rows], [columns]) = (rows, columns) else {
             return false;
         };
-        formula.arrays[target].dtype == DType::F32
+        formula.has_full_precision(target)
             && rows.axis.is_some()
             && columns.axis == Some(formula.rank(target) - 1)
             && (columns.range.is_multiple_of(width) || columns.range.lens().is_none())

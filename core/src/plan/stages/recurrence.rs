@@ -2,7 +2,7 @@
 
 use super::stage::{Stage, Storage};
 use super::stager::{Address, Span, Stager};
-use crate::base::{DType, strides};
+use crate::base::strides;
 use crate::index::{Memo, Statement, Sweep, with_residue};
 use crate::plan::nest::{Loop, Nest, Role, Write};
 
@@ -58,7 +58,7 @@ impl Stager<'_> {
         };
         let ordered = Vec::from_iter(spans.iter().filter(is_ordered));
         let length: usize = ordered.iter().map(|span| span.range.longest()).sum();
-        if length <= MOST_PLAIN || formula.arrays[target].dtype != DType::F32 {
+        if length <= MOST_PLAIN || !formula.has_full_precision(target) {
             return;
         }
         // Along a single axis, only the residues of the latest steps are kept, in a ring.
@@ -82,9 +82,10 @@ impl Stager<'_> {
                 let offsets = [self.offset(address, &indices), self.offset(&residues, &indices)];
                 let formula = &mut self.analysis.formula;
                 let exists = formula.inside(target, &indices);
-                let read = formula.exprs.load(address.buffer, DType::F32, &[offsets[0], exists]);
+                let read =
+                    formula.exprs.load(address.buffer, formula.precision(), &[offsets[0], exists]);
                 let residue =
-                    formula.exprs.load(residues.buffer, DType::F32, &[offsets[1], exists]);
+                    formula.exprs.load(residues.buffer, formula.precision(), &[offsets[1], exists]);
                 of_reads.insert(read, residue);
             }
         }

@@ -47,7 +47,7 @@ pub struct Product {
     pub left: Expr,
     /// Does not depend on the row.
     pub right: Expr,
-    /// An f32 tile or output. Columns are adjacent.
+    /// A tile or output of full precision. Columns are adjacent.
     pub result: ArrayId,
     /// Whether each of its rows may be written in whole vectors.
     pub is_padded: bool,

@@ -4,7 +4,7 @@
 //! product. And where terms count only if `j % 2 == 0`, the other positions need no sum at all.
 
 use super::is_long_sum;
-use crate::base::{BinaryOp, DType, MAX_RANK};
+use crate::base::{BinaryOp, MAX_RANK};
 use crate::index::{Action, Axis, Contraction, Expr, Formula, Statement, VarSet};
 use crate::plan::cost::model::Model;
 use crate::rewrite::whole::{Whole, inherit};
@@ -58,7 +58,7 @@ fn by_digits(formula: &mut Formula, sum: &Statement) -> Option<Expr> {
                 continue;
             }
             let extents = trial.extents()[..=element.len()].to_vec();
-            trial.target = formula.declare("", DType::F32, extents);
+            trial.target = formula.declare("", formula.precision(), extents);
             is_product = Contraction::of_statement(formula, &trial).is_some();
             if !is_product {
                 continue;

@@ -229,7 +229,7 @@ impl<'a> Sorted<'a> {
         let name = format!("{}.grouped", formula.arrays[self.statement.target].name);
         let target = formula.declare(
             &name,
-            DType::F32,
+            formula.precision(),
             kept.iter().map(|&axis| self.axes[axis].extent).collect(),
         );
         // The id stands in for the tables, which need not be made to see what they would give.

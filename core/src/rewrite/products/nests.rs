@@ -11,7 +11,7 @@ use super::search::Search;
 use super::terms::total_of;
 use super::windows::Window;
 use super::{is_grouped_product, is_kept_in_range, is_long_sum};
-use crate::base::{BinaryOp, DType, IdVec, Kind, ReduceOp};
+use crate::base::{BinaryOp, IdVec, Kind, ReduceOp};
 use crate::index::{
     Action, ArrayId, Expr, Formula, Node, Statement, VarSet, collect_factors, combine, factors,
 };
@@ -242,8 +242,8 @@ pub fn expanded(
     part: Expr,
     own: &Statement,
 ) -> Option<Vec<Expr>> {
-    let Node::Load { array, dtype: DType::F32, mut indices } = formula.exprs.node(part).clone()
-    else {
+    let read = formula.exprs.is_full_load(part).then(|| formula.exprs.node(part).clone());
+    let Some(Node::Load { array, mut indices, .. }) = read else {
         return None;
     };
     let (folded, inside) = (own.axes.get(indices.len()..)?, formula.inside(array, &indices));

@@ -1,6 +1,6 @@
 //! Estimates the time of a sum or a scatter with look-ups, before the rules for ranges, groups and scatters have seen it.
 
-use crate::base::{BinaryOp, DType, Kind};
+use crate::base::{BinaryOp, Kind};
 use crate::index::{Contraction, Expr, Exprs, Formula, Groups, Node, Statement, VarSet};
 use crate::plan::Machine;
 use crate::plan::cost::model::Model;
@@ -67,7 +67,7 @@ impl<'a> Rates<'a> {
     /// A value that varies as an array does which is read at `indices`.
     pub fn stand_in(exprs: &mut Exprs, indices: &[Expr]) -> Expr {
         let sum = exprs.linear(&Vec::from_iter(indices.iter().map(|&index| (index, 1))), 0);
-        exprs.convert(DType::F32, sum)
+        exprs.as_float(sum)
     }
 
     /// Like [`Self::time`], but with some factors contracted first where that pays, as `order` will see to.

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::windows::Window;
-use crate::base::{DType, IdVec, Kind, ReduceOp};
+use crate::base::{IdVec, Kind, ReduceOp};
 use crate::index::{
     Action, ArrayId, Axis, Expr, Formula, Memo, Node, Statement, VarSet, combine, first_step,
 };
@@ -199,7 +199,7 @@ impl<'a> Store<'a> {
         let (axes, roots) = piece.renumbered(formula, &order, &roots);
         let name = format!("{}.totals", formula.arrays[piece.statement.target].name);
         let extents = kept.iter().map(|&at| piece.axis(at).extent).collect();
-        let target = formula.declare(&name, DType::F32, extents);
+        let target = formula.declare(&name, formula.precision(), extents);
         let action = Action::Scatter { op: ReduceOp::Sum, base: None, indices: roots[2..].into() };
         let (guard, value) = (roots[0], roots[1]);
         formula.statements.push(Statement { target, axes, action, guard, value });

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::limits::{compares_data, sides};
 use super::tables::{clamp, replace, unnamed};
-use crate::base::{BinaryOp, DType, Kind, ReduceOp, UnaryOp};
+use crate::base::{BinaryOp, Kind, ReduceOp, UnaryOp};
 use crate::index::{
     Action, ArrayId, Axis, Expr, Exprs, Formula, Memo, Node, Statement, VarSet, inlining,
 };
@@ -203,7 +203,7 @@ impl Keyed {
         let order = self.members.iter().chain(last + 1..axes.len()).chain(kept.iter());
         let (axes, roots) = formula.over_only(&axes, order, &Vec::from_iter(roots));
         let extents = element.iter().map(|&at| self.axes[at].extent).collect();
-        let target = formula.declare(name, formula.exprs.kind(factor).dtype(), extents);
+        let target = formula.declare(name, formula.exprs.dtype(factor), extents);
         let action = Action::adding_at(&roots[2..]);
         formula.statements.push(Statement {
             target,
@@ -226,7 +226,7 @@ fn in_terms(formula: &mut Formula, half: Half, axes: &mut Vec<Axis>) -> Option<H
     let (inside, exprs) = (formula.inside(array, &indices), &formula.exprs);
     let folded = sum.axes.get(indices.len()..)?;
     if sum.action != Action::Reduce(ReduceOp::Sum)
-        || formula.arrays[array].dtype != DType::F32
+        || !formula.has_full_precision(array)
         || !compares_data(exprs, &[sum.guard])
         || indices.iter().any(|&index| exprs.as_var(index).is_none())
         || axes.len() + folded.len() > VarSet::MAX_AXES

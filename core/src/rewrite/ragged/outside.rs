@@ -7,7 +7,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Walker;
-use crate::base::{BinaryOp, DType, Kind, ReduceOp, Scalar, UnaryOp};
+use crate::base::{BinaryOp, Kind, ReduceOp, Scalar, UnaryOp};
 use crate::index::{Action, Axis, Expr, Exprs, Node, Statement, VarSet, outside};
 
 /// What the terms come to.
@@ -136,7 +136,7 @@ impl Bounds<'_, '_> {
     }
 
     fn largest(&mut self, value: Expr) -> Expr {
-        let value = self.exprs().convert(DType::F32, value);
+        let value = self.exprs().as_float(value);
         let size = self.exprs().unary(UnaryOp::Abs, value);
         self.highest(size)
     }
@@ -248,8 +248,7 @@ impl Bounds<'_, '_> {
         let exprs = self.exprs();
         values.extend(folded.iter().zip(first..).map(|(axis, at)| exprs.var(at, axis.extent)));
         let terms = exprs.product(&definition.extents()[indices.len()..]);
-        let (terms, term) =
-            (exprs.convert(DType::F32, terms), exprs.substitute(definition.value, &values));
+        let (terms, term) = (exprs.as_float(terms), exprs.substitute(definition.value, &values));
         let size = self.size(term)?;
         Some(self.exprs().mul(size, terms))
     }

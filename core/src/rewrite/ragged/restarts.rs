@@ -5,7 +5,7 @@
 
 use super::limits::{compares_data, separated, sides};
 use super::tables::replace;
-use crate::base::{BinaryOp, Kind, ReduceOp};
+use crate::base::{BinaryOp, DType, Kind, ReduceOp};
 use crate::index::{Action, Expr, Exprs, Formula, Frontier, Statement, VarSet};
 use crate::plan::cost::model::Model;
 use crate::rewrite::fill::{folded_axes, result};
@@ -88,7 +88,7 @@ fn as_recurrence(formula: &mut Formula, sum: &Statement) -> Option<Statement> {
     let added = formula.admitted_term(sum, ReduceOp::Sum, &frontier, counts, term);
 
     let target =
-        formula.declare(&format!("{name}.running"), Kind::Float.dtype(), formula.extents(anew));
+        formula.declare(&format!("{name}.running"), formula.precision(), formula.extents(anew));
     let (so_far, anew) = (formula.load(target, &before), formula.load_in_place(anew));
     let exprs = &mut formula.exprs;
     let (so_far, more) = (exprs.guarded(continues, so_far), exprs.select(continues, added, anew));
@@ -126,7 +126,7 @@ fn is_no_end(
     let (used, vars) = (formula.exprs.vars(end), formula.vars(&sum.axes));
     let batch = used.without(VarSet::of(frontier.folded)).iter();
     let extents = batch.clone().chain([frontier.kept]).map(|axis| sum.axes[axis].extent);
-    let target = formula.declare("ends", Kind::Int.dtype(), extents.collect());
+    let target = formula.declare("ends", DType::I64, extents.collect());
     let [place, element] =
         [end, at].map(|last| Vec::from_iter(batch.clone().map(|axis| vars[axis]).chain([last])));
     let (axes, indices) = formula.over_only(&sum.axes, used.iter(), &place);

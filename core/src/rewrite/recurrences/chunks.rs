@@ -7,7 +7,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::base::{BinaryOp, DType, ReduceOp, UnaryOp};
+use crate::base::{BinaryOp, ReduceOp, UnaryOp};
 use crate::index::{Action, ArrayId, Axis, Expr, Exprs, Formula, Node, Statement, replacing_reads};
 use crate::plan::Machine;
 use crate::plan::cost::model::Model;
@@ -53,7 +53,7 @@ struct Scan {
 impl Scan {
     fn of(formula: &mut Formula, statement: &Statement, lanes: f64) -> Option<Self> {
         if statement.action != Action::Recur
-            || formula.arrays[statement.target].dtype != DType::F32
+            || !formula.has_full_precision(statement.target)
             || statement.axes.len() >= crate::base::MAX_RANK
         {
             return None;
@@ -97,7 +97,7 @@ impl Scan {
 
         let ends = formula.declare(
             &format!("{name}.end"),
-            DType::F32,
+            formula.precision(),
             chunks.iter().map(|it| it.extent).collect(),
         );
         let start = |formula: &mut Formula, mut chunk: Vec<Expr>| {
@@ -166,7 +166,7 @@ impl Scan {
         axes.insert(self.axis, step);
         let target = formula.declare(
             &format!("{name}.chunk"),
-            DType::F32,
+            formula.precision(),
             axes.iter().map(|it| it.extent).collect(),
         );
         let (mut before, mut chunk) = (formula.vars(&axes), formula.vars(&axes));

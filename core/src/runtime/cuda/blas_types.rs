@@ -24,7 +24,7 @@ pub fn data_type(matrix: &Matrix) -> Result<cudaDataType> {
         DType::F32 => Ok(cudaDataType::CUDA_R_32F),
         DType::F16 => Ok(cudaDataType::CUDA_R_16F),
         DType::BF16 => Ok(cudaDataType::CUDA_R_16BF),
-        DType::I32 | DType::I64 | DType::U8 | DType::Bool => {
+        DType::F64 | DType::I8 | DType::I32 | DType::I64 | DType::U8 | DType::Bool => {
             Err(Error::Internal(format!("cuBLAS was given a matrix of {}", matrix.dtype)))
         }
     }

@@ -181,6 +181,7 @@ impl Nccl {
         let (byte, sum) = (ncclDataType_t::ncclUint8, ncclRedOp_t::ncclSum);
         let number = || match transfer.dtype {
             DType::I64 => ncclDataType_t::ncclInt64,
+            DType::F64 => ncclDataType_t::ncclFloat64,
             DType::F32 => ncclDataType_t::ncclFloat32,
             other => unreachable!("a sum of {other} is widened before it is exchanged"),
         };

@@ -39,7 +39,7 @@ impl Scope<'_, '_> {
     /// Where the part that `copy` reads starts, if it is contiguous and aligned.
     fn starts(&self, copy: &Statement) -> Option<Vec<Start>> {
         // The program's own expressions are shared, so the arithmetic is done on a copy.
-        let mut scratch = Formula::default();
+        let mut scratch = Formula::computed_in(self.formula.precision());
         let mut own = scratch.import(self.formula, copy, |array| array);
         let sizes = &self.builder.plan.sizes;
         own.axes

@@ -159,6 +159,7 @@ impl<'a, E: Engine> Trial<'a, E> {
             |(&output, (expected, actual))| {
                 let dtype = formula.arrays[output].dtype;
                 let tolerance = match (dtype, self.kernel.rounds_to) {
+                    (DType::F64, _) => 1e-9,
                     (DType::F32, None) => 1e-3,
                     _ if dtype.is_float() => 3e-2,
                     _ => 0.0,

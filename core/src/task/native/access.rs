@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Deref;
 
-use crate::base::{DType, Element, Error, Kind, Result, Scalar, Shape, TensorType};
+use crate::base::{DType, Error, Float, Kind, Readable, Result, Scalar, Shape, TensorType};
 use crate::task::signature::SlotName;
 
 /// Where a task finds the row-major elements of a tensor.
@@ -33,11 +33,11 @@ fn on_the_gpu(name: SlotName) -> Error {
     Error::message(format!("`{name}` is on the GPU, so only a kernel can use it; see `task.gpu`"))
 }
 
-fn expect_dtype<T: Element>(name: SlotName, dtype: DType) -> Result<()> {
-    if T::DTYPE == dtype {
+fn expect_dtype<T: Readable>(name: SlotName, dtype: DType) -> Result<()> {
+    if T::STORED_AS == dtype {
         return Ok(());
     }
-    Err(Error::message(format!("`{name}` holds {dtype}, not {}", T::DTYPE)))
+    Err(Error::message(format!("`{name}` holds {dtype}, not {}", T::STORED_AS)))
 }
 
 fn unreadable(name: SlotName, why: impl std::fmt::Display) -> Error {
@@ -54,8 +54,8 @@ fn byte_range(name: SlotName, ty: &TensorType, index: usize) -> Result<std::ops:
     Ok(index * ty.dtype.size()..(index + 1) * ty.dtype.size())
 }
 
-fn scalar<T: Element>(value: T) -> Scalar {
-    T::DTYPE.read(bytemuck::bytes_of(&value))
+fn scalar<T: Readable>(value: T) -> Scalar {
+    T::STORED_AS.read(bytemuck::bytes_of(&value))
 }
 
 /// Gives an accessor, which has a `ty`, the methods that every permission allows.
@@ -101,7 +101,7 @@ impl<'a> ReadOnly<'a> {
     }
 
     /// The elements. `T` must be their type.
-    pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
+    pub fn as_slice<T: Readable>(&self) -> Result<&'a [T]> {
         expect_dtype::<T>(self.name, self.dtype())?;
         match self.bytes()? {
             [] => Ok(&[]),
@@ -112,7 +112,7 @@ impl<'a> ReadOnly<'a> {
     }
 
     /// The runs of elements along the last axis. `T` must be their type.
-    pub fn rows<T: Element>(&self) -> Result<impl ExactSizeIterator<Item = &'a [T]> + use<'a, T>> {
+    pub fn rows<T: Readable>(&self) -> Result<impl ExactSizeIterator<Item = &'a [T]> + use<'a, T>> {
         let (&width, outer) = self.ty.shape.split_last().unwrap_or((&1, &[]));
         let elements = self.as_slice()?;
         Ok((0..outer.iter().product()).map(move |row: usize| &elements[row * width..][..width]))
@@ -123,14 +123,19 @@ impl<'a> ReadOnly<'a> {
         self.widened(|value| value.float() as f32)
     }
 
+    /// The elements of a tensor of any float type, f64 too.
+    pub fn doubles(&self) -> Result<Cow<'a, [f64]>> {
+        self.widened(Scalar::float)
+    }
+
     /// The elements of a tensor of any integer type, as i64.
     pub fn integers(&self) -> Result<Cow<'a, [i64]>> {
         self.widened(Scalar::int)
     }
 
-    fn widened<T: Element>(&self, widen: impl Fn(Scalar) -> T) -> Result<Cow<'a, [T]>> {
+    fn widened<T: Readable>(&self, widen: impl Fn(Scalar) -> T) -> Result<Cow<'a, [T]>> {
         let dtype = self.dtype();
-        if dtype == T::DTYPE || dtype.kind() != T::DTYPE.kind() {
+        if dtype.size() >= size_of::<T>() || dtype.kind() != T::STORED_AS.kind() {
             return self.as_slice().map(Cow::Borrowed);
         }
         Ok(self.bytes()?.chunks_exact(dtype.size()).map(|bytes| widen(dtype.read(bytes))).collect())
@@ -194,17 +199,17 @@ impl WriteOnly<'_> {
 
     /// Stores element number `index`, counted in row-major order. A float goes into any float type,
     /// and an integer into any integer type.
-    pub fn set<T: Element>(&mut self, index: usize, value: T) -> Result<()> {
+    pub fn set<T: Readable>(&mut self, index: usize, value: T) -> Result<()> {
         let (dtype, value) = (self.dtype(), scalar(value));
         dtype.write(value, self.0.element(index, value)?);
         Ok(())
     }
 
     /// Stores `values` from element number `start` on, as [`set`](Self::set) would.
-    pub fn set_from<T: Element>(&mut self, start: usize, values: &[T]) -> Result<()> {
+    pub fn set_from<T: Readable>(&mut self, start: usize, values: &[T]) -> Result<()> {
         let Writable { ty, memory, .. } = &mut self.0;
         if let MemoryMut::Host(bytes) = memory
-            && ty.dtype == T::DTYPE
+            && ty.dtype == T::STORED_AS
             && start.checked_add(values.len()).is_some_and(|end| end <= ty.elements())
         {
             bytes[start * size_of::<T>()..][..size_of_val(values)]
@@ -234,16 +239,16 @@ impl ReadWrite<'_> {
     }
 
     /// Adds to element number `index` of a tensor of any float type. Each sum is rounded to that
-    /// type, so total many terms in f32 first.
-    pub fn add(&mut self, index: usize, value: f32) -> Result<()> {
-        let dtype = self.dtype();
-        let element = self.0.element(index, Scalar::Float(value.into()))?;
-        dtype.write(Scalar::Float((dtype.read(element).float() as f32 + value).into()), element);
+    /// type, so total many terms at full precision first.
+    pub fn add(&mut self, index: usize, value: impl Float) -> Result<()> {
+        let (dtype, value) = (self.dtype(), scalar(value));
+        let element = self.0.element(index, value)?;
+        dtype.write(Scalar::Float(dtype.read(element).float() + value.float()), element);
         Ok(())
     }
 
     /// The elements, in row-major order. `T` must be their type.
-    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
+    pub fn as_mut_slice<T: Readable>(&mut self) -> Result<&mut [T]> {
         let name = self.0.name;
         expect_dtype::<T>(name, self.dtype())?;
         match &mut self.0.memory {
@@ -266,7 +271,7 @@ pub struct Scratch<'a> {
 impl<'a> Scratch<'a> {
     /// `count` zeros, which last until the task returns. Each piece is aligned to the size of its
     /// elements, so no bytes are lost if those of wider types are taken first.
-    pub fn allocate<T: Element>(&mut self, count: usize) -> Result<ReadWrite<'a>> {
+    pub fn allocate<T: Readable>(&mut self, count: usize) -> Result<ReadWrite<'a>> {
         let start = self.taken.next_multiple_of(size_of::<T>());
         let end = count.saturating_mul(size_of::<T>()).saturating_add(start);
         if end > self.declared {
@@ -286,7 +291,7 @@ impl<'a> Scratch<'a> {
             }
         };
         self.taken = end;
-        let ty = TensorType { dtype: T::DTYPE, shape: Shape::from_slice(&[count]) };
+        let ty = TensorType { dtype: T::STORED_AS, shape: Shape::from_slice(&[count]) };
         Ok(ReadWrite(Writable { name: "scratch".into(), ty, memory }))
     }
 }

@@ -34,7 +34,7 @@ impl Launch {
 }
 
 /// One parameter of a kernel. A reference to a slot converts to a pointer, which must be `const` in
-/// the kernel unless the reference is `&mut`; `None` to a null pointer; `f32` to `float`; `i32` to
+/// the kernel unless the reference is `&mut`; `None` to a null pointer; `f32` to `float`; `f64` to `double`; `i32` to
 /// `int`; and `i64` and `usize` to `long long`.
 pub struct KernelArgument(Option<u64>);
 
@@ -69,6 +69,7 @@ arguments! {
     &mut WriteOnly<'_> => |slot| pointer(&slot.0.memory),
     &mut ReadWrite<'_> => |slot| pointer(&slot.0.memory),
     f32 => |value| Some(value.to_bits().into()),
+    f64 => |value| Some(value.to_bits()),
     i32 => |value| Some(value as u64),
     i64 => |value| Some(value as u64),
     usize => |value| Some(value as u64),

@@ -65,7 +65,7 @@ macro_rules! single_scalars {
         }
     )*};
 }
-single_scalars!(f32 => float, i64 => int, usize => int, bool => truth);
+single_scalars!(f32 => float, f64 => float, i64 => int, usize => int, bool => truth);
 
 impl<E: FromScalars> FromScalars for Option<E> {
     fn from_scalars(scalars: &[Scalar]) -> Option<Self> {

@@ -11,6 +11,7 @@ const SIZES: [usize; 10] = [1, 1, 4, 4, 8, 8, 2, 4, 8, 2];
 const INT32: u32 = 2;
 const INT64: u32 = 4;
 const FLOAT32: u32 = 7;
+const FLOAT64: u32 = 8;
 
 /// `ncclSum`, which is the first `ncclRedOp_t`.
 const SUM: u32 = 0;
@@ -55,12 +56,15 @@ impl Call {
         };
         let (read, written, in_place) = match self.kind {
             Kind::AllReduce { operation: SUM }
-                if matches!(self.data_type, INT32 | INT64 | FLOAT32) =>
+                if matches!(self.data_type, INT32 | INT64 | FLOAT32 | FLOAT64) =>
             {
                 (bytes, bytes, self.to)
             }
             Kind::AllReduce { .. } => {
-                return refuse(Code::NOT_SUPPORTED, "only sums of i32, i64 and f32 are simulated");
+                return refuse(
+                    Code::NOT_SUPPORTED,
+                    "only sums of i32, i64, f32 and f64 are simulated",
+                );
             }
             Kind::AllGather => (
                 bytes,
@@ -103,6 +107,9 @@ impl Call {
                 }),
                 INT64 => add(&mut total, &term, |a, b| {
                     i64::from_ne_bytes(a).wrapping_add(i64::from_ne_bytes(b)).to_ne_bytes()
+                }),
+                FLOAT64 => add(&mut total, &term, |a, b| {
+                    (f64::from_ne_bytes(a) + f64::from_ne_bytes(b)).to_ne_bytes()
                 }),
                 _ => add(&mut total, &term, |a, b| {
                     (f32::from_ne_bytes(a) + f32::from_ne_bytes(b)).to_ne_bytes()

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::lower::NewLoop;
 use super::{Feed, Region, Yield};
-use crate::base::{DType, Result, TensorType};
+use crate::base::{Result, TensorType};
 use crate::graph::recipe::Change;
 use crate::graph::{Blame, Graph, Leaf, Operation, Results, Step, ValueId};
 use crate::index::{Formula, Primitive, Size};
@@ -187,10 +187,11 @@ impl Hoisting<'_> {
         Ok(finals.into_iter().map(|(leaf, result)| (leaf, results[result])).collect())
     }
 
-    /// Makes the loop add up `term` in f32, and tells which of its results that is.
+    /// Makes the loop add up `term` at full precision, and tells which of its results that is.
     fn carry_total(&mut self, new: &mut NewLoop, term: ValueId) -> Result<usize> {
         let (blame, leaf) = (self.step.blame, new.operands.len());
-        let ty = TensorType::new(DType::F32, &new.region.body.type_of(term).shape);
+        let like = new.region.body.type_of(term);
+        let ty = TensorType::new(like.dtype.precision(), &like.shape);
         let zeros = self.graph.add_primitive(Primitive::Zeros(ty.clone()), &[], blame)?;
         let so_far = new.add_leaf(Leaf::tensor(ty), Feed::Carry, zeros);
         let total = new.region.body.add_primitive(Primitive::Total, &[so_far, term], blame)?;

@@ -1,6 +1,6 @@
 //! Where a thread is in a pass, and what an expression comes to there.
 
-use crate::base::{BinaryOp, Scalar};
+use crate::base::{BinaryOp, DType, Scalar};
 use crate::index::{ArrayId, Expr, Exprs, Memo, Node};
 use crate::ir::{Dim, Space, Var, WARP_SIZE};
 use crate::lower::writer::Writer;
@@ -345,7 +345,7 @@ fn bind_all(writer: &mut Writer, loops: &[Loop], values: &[Expr]) {
 
 /// Registers, all set to `value`.
 pub fn registers(writer: &mut Writer, hint: &str, count: usize, value: Scalar) -> Var {
-    let dtype = value.kind().dtype();
+    let dtype = value.kind().dtype(DType::F32);
     let (all, value) =
         (writer.ir.alloc(hint, dtype, Space::Local, count), writer.ir.constant(dtype, value));
     (0..count).for_each(|slot| writer.set(all, slot, value));

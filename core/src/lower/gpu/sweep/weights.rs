@@ -125,7 +125,7 @@ impl Weigher<'_> {
             let identity = exprs.constant(op.identity(kind));
             weight = exprs.select(exists, weight, identity);
         }
-        writer.value_as(kind.dtype(), weight)
+        writer.value_as(kind.dtype(DType::F32), weight)
     }
 
     fn raise_maximum(&self, writer: &mut Writer, fold: usize, row: usize, terms: &[Var]) {

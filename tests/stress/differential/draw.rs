@@ -26,7 +26,26 @@ pub fn program(seed: u64) -> Program {
     }
     let plans = rng.bool().then_some(seed);
     let tangents = pick(&mut rng, &[0, 0, 0, 0, 0, 0, 0b1, 0b1110, u8::MAX]);
-    Program { named, plans, tangents, ..program }
+    let mut program = Program { named, plans, tangents, ..program };
+    match seed % 7 {
+        3 => in_other_types(&mut program, || true),
+        5 => in_other_types(&mut program, || rng.bool()),
+        _ => {}
+    }
+    program
+}
+
+/// Gives the `chosen` floats the type f64, and the chosen bytes a sign.
+fn in_other_types(program: &mut Program, mut chosen: impl FnMut() -> bool) {
+    for position in 0..program.values.len() {
+        let Value { dtype, ref source, .. } = program.values[position];
+        program.values[position].dtype = match *source {
+            Source::View(view, of) if view != View::Cast => program.values[of].dtype,
+            _ if dtype.is_float() && chosen() => F64,
+            _ if dtype == U8 && chosen() => I8,
+            _ => dtype,
+        };
+    }
 }
 
 fn with_constant_extents(seed: u64) -> Program {

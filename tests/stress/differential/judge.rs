@@ -283,6 +283,7 @@ fn tolerance(program: &Program) -> f64 {
     match () {
         () if has(DType::BF16) => 3e-2,
         () if has(DType::F16) => 4e-3,
+        () if has(DType::F64) && !has(DType::F32) => 1e-11,
         () => 2e-5,
     }
 }

@@ -3,7 +3,6 @@
 use optask::__private::BinaryOp::{Add, And, Le, Lt, Mul, Sub};
 use optask::__private::Kind;
 use optask::__private::Reduction::{Prod, Sum};
-use optask::DType;
 
 use super::expressions::{binary, float, int};
 use super::program::{Expr, Formula, INDEX_NAMES, Op, Program, Scatter, Source, Value, kind_of};
@@ -91,7 +90,7 @@ fn inlined(program: &Program) -> Program {
         let nodes = program.values.iter().flat_map(Value::roots).flat_map(Expr::nodes);
         // A fallback needs an array to fall off, and a narrow type rounds.
         if formula.scatter.is_some()
-            || dtype != kind_of(dtype).dtype(DType::F32)
+            || dtype != kind_of(dtype).dtype(dtype.precision())
             || formula.element.nodes().len() > MOST_NODES
             || nodes.into_iter().any(|node| node.op == Op::Or && is_read(&node.operands[0]))
         {

@@ -53,7 +53,7 @@ pub struct Counters {
     pub local_bytes: u64,
     /// Barriers passed, a block at a time.
     pub barriers: u64,
-    /// Tensor-core instructions, a warp at a time.
+    /// Tensor-core instructions, a warp at a time. A `wgmma` counts for each eight of its columns.
     pub mma: u64,
 }
 

@@ -13,6 +13,10 @@ pub enum FaultKind {
     Uninitialised,
     /// Two threads touch the same bytes, one writes, and nothing orders them.
     Race,
+    /// The tensor cores or the copy engine use what an ordinary instruction wrote, with no fence between them.
+    Unfenced,
+    /// Something touches what `wgmma` or a bulk copy uses, before that has been awaited.
+    Unawaited,
     /// A barrier that only part of the block reaches.
     DivergentBarrier,
     /// A warp-wide instruction whose mask disagrees with the lanes that execute it.
@@ -21,7 +25,7 @@ pub enum FaultKind {
     BadLaunch,
     /// The kernel executed `trap`.
     Trap,
-    /// A block ran past the step limit.
+    /// A block ran past the step limit, or waits for what nothing will do.
     Endless,
     /// The device has too little memory left.
     OutOfMemory,
@@ -36,6 +40,8 @@ impl fmt::Display for FaultKind {
             Self::Misaligned => "misaligned access",
             Self::Uninitialised => "uninitialised read",
             Self::Race => "race",
+            Self::Unfenced => "missing fence",
+            Self::Unawaited => "missing wait",
             Self::DivergentBarrier => "divergent barrier",
             Self::WrongMask => "wrong warp mask",
             Self::BadLaunch => "bad launch",

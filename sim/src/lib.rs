@@ -8,7 +8,7 @@
 //! | `driver` | The C APIs of the driver, cuBLAS and NCCL, their contracts, and the PTX inside a cubin |
 //! | `ptx` | Text to syntax tree |
 //! | `decode` | Syntax tree to a flat list of steps, each acting on a whole warp |
-//! | `machine` | Blocks, warps, divergence, barriers, shuffles and tensor cores |
+//! | `machine` | Blocks, warps, divergence, barriers, shuffles, tensor cores and the bulk copy engine |
 //! | `memory` | Bounds, alignment, initialisation and races |
 
 mod counters;
@@ -24,9 +24,11 @@ mod memory;
 mod numbers;
 mod ptx;
 mod registers;
+mod tensor_map;
 
 pub use counters::{Counters, Traffic};
 pub use device::{Device, Module};
 pub use fault::{Fault, FaultKind, Site};
 pub use kernel::Kernel;
 pub use launch::Launch;
+pub use tensor_map::TensorMap;

@@ -15,6 +15,7 @@ pub(crate) struct Register {
     pub predicate: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct Registers {
     rows: Vec<Lanes<u32>>,
 }

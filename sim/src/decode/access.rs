@@ -101,6 +101,10 @@ impl<'a> Decoder<'a> {
 
     pub(super) fn copy(&mut self, opcode: &mut Opcode, operands: &'a [Operand<'a>]) -> Decoded {
         opcode.require(&["async"])?;
+        if opcode.take("bulk") {
+            let operands = without_cache_policy(opcode, operands);
+            return self.bulk_copy(opcode, operands);
+        }
         let form = opcode.take_any(&["commit_group", "wait_group", "wait_all"]);
         match (form, without_cache_policy(opcode, operands)) {
             (Some("commit_group"), []) => self.memory(MemoryAction::CommitCopies),

@@ -9,7 +9,19 @@ use crate::registers::{Register, WARP, binary, unary};
 
 /// Whether lanes may have to wait for others at this instruction.
 pub(super) fn waits(name: &str) -> bool {
-    matches!(name, "bar" | "barrier" | "shfl" | "vote" | "redux" | "mma" | "ldmatrix" | "stmatrix")
+    matches!(
+        name,
+        "bar"
+            | "barrier"
+            | "shfl"
+            | "vote"
+            | "redux"
+            | "mma"
+            | "ldmatrix"
+            | "stmatrix"
+            | "wgmma"
+            | "elect"
+    )
 }
 
 impl<'a> Decoder<'a> {

@@ -8,6 +8,7 @@ mod collective;
 mod compare;
 mod convert;
 mod float;
+mod hopper;
 mod integer;
 mod matrix;
 mod names;
@@ -19,7 +20,7 @@ use std::collections::{HashMap, HashSet};
 use crate::fault::{Fault, FaultKind};
 use crate::kernel::{Action, Kernel, Preset, Step};
 use crate::launch::DEFAULT_SHARED_BYTES;
-use crate::ptx::{Function, Instruction, Operand, Program, Statement};
+use crate::ptx::{Function, Instruction, Operand, Program, Statement, Storage, Variable};
 use crate::registers::{Compute, Register};
 use names::{Scope, Symbol};
 use opcode::Opcode;
@@ -39,6 +40,9 @@ struct Decoder<'a> {
     scopes: Vec<Scope<'a>>,
     presets: HashMap<Preset, Register>,
     rows_read: HashSet<u32>,
+    /// Those that the instruction being decoded reads.
+    own_reads: Vec<u32>,
+    dynamic_alignment: usize,
     /// The step of each label. Until decoding ends, a branch holds an index into this.
     labels: Vec<usize>,
     /// For each call being inlined, the label that its `ret` goes to.
@@ -53,13 +57,30 @@ pub(crate) fn kernel<'a>(
     entry: &'a Function<'a>,
     globals: &'a [(String, u64, usize)],
 ) -> Result<Kernel, Fault> {
+    let surveys = || {
+        program
+            .functions
+            .iter()
+            .filter(|it| !it.is_kernel)
+            .chain([entry])
+            .map(|it| hopper::survey(&it.body))
+    };
+    let is_async = surveys().any(|[is_async, _]| is_async);
+    let is_static = |it: &Variable| it.storage == Storage::Shared && it.bytes > 0;
+    let has_static =
+        surveys().any(|[_, declares]| declares) || program.variables.iter().any(is_static);
     let mut decoder = Decoder {
+        // Whatever is declared, the hardware aligns it to 16 bytes. With nothing before it but the kilobyte that the
+        // driver reserves, it has the alignment of the widest swizzle, which Triton counts on.
+        dynamic_alignment: if is_async && !has_static { 1024 } else { 16 },
+        own_reads: Vec::new(),
         program,
         globals,
         kernel: Kernel {
             name: entry.name.to_owned(),
             max_threads: entry.max_threads,
             required_threads: entry.required_threads,
+            is_async,
             rows: CARRY.row + 1,
             ..Kernel::default()
         },
@@ -164,7 +185,13 @@ impl<'a> Decoder<'a> {
             "atom" | "red" => self.atomic(opcode, operands),
             "cp" => self.copy(opcode, operands),
             "cvta" => self.convert_address(opcode, operands),
+            "mbarrier" => self.memory_barrier(opcode, operands),
+            "wgmma" => self.warpgroup(opcode, operands),
+            "elect" => self.elect(opcode, operands),
             "membar" | "fence" => {
+                if opcode.take("proxy") {
+                    return self.proxy_fence(opcode);
+                }
                 // Accesses already happen in order, and the race detector credits no fence.
                 opcode.ignore(&["cta", "gl", "gpu", "sys", "sc", "acq_rel"]);
                 Ok(())
@@ -252,6 +279,8 @@ impl<'a> Decoder<'a> {
     fn emit(&mut self, action: Action) {
         self.kernel.steps.push(Step { guard: self.guard, action });
         self.kernel.origins.push(self.origin.clone());
+        let reads = std::mem::take(&mut self.own_reads);
+        self.kernel.reads.extend(self.kernel.is_async.then_some(reads));
     }
 
     fn compute(&mut self, compute: Compute) -> Decoded {

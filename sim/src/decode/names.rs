@@ -9,9 +9,6 @@ use crate::numbers::Type;
 use crate::ptx::{Operand, Storage, Variable};
 use crate::registers::{Register, unary};
 
-/// The hardware starts dynamic shared memory at least this well aligned, whatever is declared.
-const DYNAMIC_SHARED_ALIGNMENT: usize = 16;
-
 #[derive(Clone, Copy)]
 pub(super) enum Symbol {
     Register(Register),
@@ -74,7 +71,7 @@ impl<'a> Decoder<'a> {
     fn shared(&mut self, variable: &Variable) -> Decoded<Symbol> {
         let dynamic = Variable {
             name: "",
-            alignment: variable.alignment.max(DYNAMIC_SHARED_ALIGNMENT),
+            alignment: variable.alignment.max(self.dynamic_alignment),
             initial: Vec::new(),
             ..*variable
         };
@@ -173,6 +170,7 @@ impl<'a> Decoder<'a> {
             Operand::Name(name) => match self.lookup(name)? {
                 Symbol::Register(register) => {
                     self.rows_read.insert(register.row);
+                    self.own_reads.push(register.row);
                     Ok(register)
                 }
                 Symbol::Variable(_, address) | Symbol::Parameter(_, address) => {

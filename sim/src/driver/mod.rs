@@ -15,6 +15,7 @@ mod nccl;
 mod properties;
 mod status;
 mod stream;
+mod tensor_map;
 mod work;
 
 use std::cell::Cell;

@@ -97,7 +97,11 @@ impl From<Fault> for Error {
             FaultKind::Misaligned => Code::MISALIGNED_ADDRESS,
             FaultKind::DivergentBarrier | FaultKind::WrongMask => Code::ILLEGAL_INSTRUCTION,
             FaultKind::Endless => Code::LAUNCH_TIMEOUT,
-            FaultKind::Uninitialised | FaultKind::Race | FaultKind::Trap => Code::LAUNCH_FAILED,
+            FaultKind::Uninitialised
+            | FaultKind::Race
+            | FaultKind::Unfenced
+            | FaultKind::Unawaited
+            | FaultKind::Trap => Code::LAUNCH_FAILED,
         };
         Self::new(code, fault.to_string())
     }

@@ -190,7 +190,7 @@ impl Machine<'_> {
         self.move_bytes(warp, request, data, true)
     }
 
-    fn move_bytes(
+    pub(super) fn move_bytes(
         &mut self,
         warp: &mut Warp,
         request: &Request,
@@ -200,6 +200,9 @@ impl Machine<'_> {
         let Request { space, ref addresses, lanes, size, intent, padding } = *request;
         if lanes == 0 {
             return Ok(());
+        }
+        if self.kernel.is_async && space == Space::Shared {
+            self.proxy.access(warp, request)?;
         }
         match space {
             Space::Generic => {

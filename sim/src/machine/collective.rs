@@ -33,13 +33,25 @@ impl Machine<'_> {
                     &members.map(|group| folded(group).unwrap_or(0)),
                 );
             }
-            Collective::MoveMatrices { .. } | Collective::Multiply(_) if lanes != Mask::MAX => {
+            Collective::MoveMatrices { .. }
+            | Collective::Multiply(_)
+            | Collective::Warpgroup(_)
+                if lanes != Mask::MAX =>
+            {
                 let detail =
                     format!("a matrix instruction needs all 32 lanes, and has {lanes:#010x}");
                 return fault(first_lane(lanes), FaultKind::WrongMask, detail);
             }
             Collective::MoveMatrices { address, registers, transposed, store } => {
                 self.move_matrices(warp, *address, registers, *transposed, *store)?;
+            }
+            Collective::Warpgroup(action) => self.warpgroup(warp, action)?,
+            Collective::Elect { leader, is_leader } => {
+                let leaders = members.map(|group| first_lane(group & lanes) as u32);
+                warp.registers.write(*leader, lanes, &leaders);
+                let elected: Lanes<bool> =
+                    std::array::from_fn(|lane| leaders[lane] as usize == lane);
+                warp.registers.write(*is_leader, lanes, &elected);
             }
             Collective::Multiply(multiply) => {
                 self.counters.mma += 1;

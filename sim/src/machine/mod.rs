@@ -1,8 +1,13 @@
 //! Runs a launch: block after block, and within a block each warp in turn up to the next barrier.
 
 mod access;
+mod bulk;
 mod collective;
+mod proxy;
 mod warp;
+mod warpgroup;
+
+use std::collections::HashMap;
 
 use crate::counters::Counters;
 use crate::device::Device;
@@ -20,6 +25,10 @@ struct Machine<'a> {
     parameters: Memory,
     shared: Memory,
     clock: Clock,
+    proxy: proxy::Proxy,
+    memory_barriers: HashMap<u64, bulk::MemoryBarrier>,
+    /// How many arrivals and bulk copies there have been. While it stands still, so does every phase.
+    events: u64,
     counters: Counters,
     block: [u32; 3],
     /// The instruction count at which the running block counts as endless.
@@ -68,6 +77,9 @@ pub(crate) fn run(
         parameters,
         shared,
         clock: Clock::default(),
+        proxy: proxy::Proxy::default(),
+        memory_barriers: HashMap::new(),
+        events: 0,
         counters: Counters::default(),
         block: [0; 3],
         deadline: 0,
@@ -87,10 +99,20 @@ fn declare(memory: &mut Memory, space: &str, variable: &Declared, copies: usize)
     memory.add(format!("{space} `{}`", variable.name), variable.bytes, variable.alignment, copies)
 }
 
+/// The first thread and the step of each path that polls.
+fn polls_of(warps: &[Warp]) -> Vec<(usize, usize)> {
+    warps
+        .iter()
+        .flat_map(|warp| warp.polling.iter().map(|path| (warp.first_thread, path.step)))
+        .collect()
+}
+
 impl Machine<'_> {
     fn run_block(&mut self) -> Result<(), Fault> {
         self.clock.start_block();
         self.shared.reset();
+        self.proxy.clear();
+        self.memory_barriers.clear();
         self.deadline = self.counters.instructions.saturating_add(self.device.step_limit);
         let mut waiting = Vec::new();
         for first_thread in (0..self.launch.threads() as usize).step_by(WARP) {
@@ -99,22 +121,37 @@ impl Machine<'_> {
             self.give_turn(warp, &mut waiting)?;
         }
         while !waiting.is_empty() {
-            self.pass_barrier(&mut waiting)?;
-            for warp in std::mem::take(&mut waiting) {
+            let (events, polls) = (self.events, polls_of(&waiting));
+            if polls.is_empty() {
+                self.pass_barrier(&mut waiting)?;
+            }
+            for mut warp in std::mem::take(&mut waiting) {
+                std::mem::take(&mut warp.polling).into_iter().for_each(|path| warp.resume(path));
                 self.give_turn(warp, &mut waiting)?;
+            }
+            if events == self.events
+                && let Some(warp) = waiting.iter().find(|warp| !warp.polling.is_empty())
+                && polls == polls_of(&waiting)
+            {
+                let Path { step, lanes } = warp.polling[0];
+                let detail = "no thread is left that could finish this phase".into();
+                let fault = LaneFault { lane: first_lane(lanes), kind: FaultKind::Endless, detail };
+                return Err(self.locate(warp, step - 1, fault));
             }
         }
         Ok(())
     }
 
-    /// Runs a warp until each of its lanes has exited or waits at a barrier.
+    /// Runs a warp until each of its lanes has exited, waits at a barrier or polls.
     fn give_turn(&mut self, mut warp: Warp, waiting: &mut Vec<Warp>) -> Result<(), Fault> {
         self.clock.start_warp();
         while let Some(mut path) = warp.next_path(&self.kernel.turns) {
             let outcome = self.follow(&mut warp, &mut path);
             outcome.map_err(|fault| self.locate(&warp, path.step, *fault))?;
         }
-        if let Some(&(Path { step, lanes }, missing)) = warp.gathering.first() {
+        if let Some(&(Path { step, lanes }, missing)) =
+            warp.gathering.first().filter(|_| warp.polling.is_empty())
+        {
             let detail = format!(
                 "the mask names lanes {missing:#010x}, which wait elsewhere; \
                  only lanes {lanes:#010x} arrive"
@@ -136,6 +173,9 @@ impl Machine<'_> {
                 Some((predicate, false)) => path.lanes & !warp.registers.holds(predicate),
             };
             self.counters.instructions += 1;
+            if active != 0 && warp.products.any_pending() {
+                warp.products.check_reads(&self.kernel.reads[path.step])?;
+            }
             match &step.action {
                 Action::Branch(target) => {
                     if self.counters.instructions > self.deadline {
@@ -150,6 +190,12 @@ impl Machine<'_> {
                 _ if active == 0 => {}
                 Action::Compute(compute) => compute(&mut warp.registers, active),
                 Action::Memory(action) => self.memory_action(warp, action, active)?,
+                Action::Bulk(action) => {
+                    if self.bulk(warp, action, active)? {
+                        warp.polling.push(Path { step: path.step + 1, ..*path });
+                        return Ok(());
+                    }
+                }
                 Action::Collective { members, action } => {
                     if !warp.gather(path, *members) {
                         return Ok(());
@@ -162,6 +208,11 @@ impl Machine<'_> {
                 }
                 Action::Exit => {
                     warp.exit(active);
+                    if warp.alive == 0 && (warp.products.any_pending() || !warp.stores.is_empty()) {
+                        let detail =
+                            "the warp ends while its shared memory is still being read".into();
+                        return fault(first_lane(active), FaultKind::Unawaited, detail);
+                    }
                     warp.resume(Path { step: path.step + 1, lanes: path.lanes & !active });
                     return Ok(());
                 }
@@ -207,6 +258,7 @@ impl Machine<'_> {
         }
         self.counters.barriers += 1;
         self.clock.pass_barrier();
+        self.proxy.pass_barrier();
         Ok(())
     }
 

@@ -1,6 +1,8 @@
 //! One warp's state, and which of its diverged lanes go next.
 
+use super::bulk::PendingStore;
 use super::declare;
+use super::warpgroup::Products;
 use crate::kernel::{Kernel, Preset};
 use crate::launch::{Launch, coordinates};
 use crate::memory::{Memory, VARIABLE_SLOT_BITS};
@@ -33,6 +35,10 @@ pub(super) struct Warp {
     pub at_barrier: Vec<Path>,
     pub copies: Vec<PendingCopy>,
     pub committed_groups: Lanes<u32>,
+    pub stores: Vec<PendingStore>,
+    pub products: Products,
+    /// Paths that have found the phase of an `mbarrier` unfinished, and go on after the other warps.
+    pub polling: Vec<Path>,
 }
 
 impl Warp {
@@ -70,6 +76,9 @@ impl Warp {
             at_barrier: Vec::new(),
             copies: Vec::new(),
             committed_groups: [0; WARP],
+            stores: Vec::new(),
+            products: Products::default(),
+            polling: Vec::new(),
         }
     }
 
@@ -93,6 +102,7 @@ impl Warp {
         self.alive = Mask::MAX >> (first_thread + WARP).saturating_sub(launch.threads() as usize);
         self.local.reset();
         self.copies.clear();
+        self.products = Products::default();
         self.resume(Path { step: 0, lanes: self.alive });
     }
 

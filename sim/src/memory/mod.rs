@@ -224,6 +224,14 @@ impl Memory {
         Ok(())
     }
 
+    /// Takes the payload that was just written at `address` for ordered with all that follows.
+    pub fn forget_write(&mut self, address: u64) {
+        if let Some((slot, bytes)) = self.locate(address, size_of::<Payload>()) {
+            self.history
+                .forget_write(&self.regions[slot].pages[bytes.start / PAGE_BYTES], bytes.start);
+        }
+    }
+
     /// The bytes and their written flags, for transfers that no thread makes.
     pub fn span(&mut self, address: u64, size: usize) -> Result<(&mut [u8], &mut [u8]), Fault> {
         let Some((slot, range)) = self.locate(address, size) else {

@@ -50,7 +50,9 @@ impl Clock {
                 .find(|other| *other != thread);
         }
         let other_block = earlier.time < self.block_start;
-        let other_warp = (self.last_barrier..self.warp_start).contains(&earlier.time);
+        // A warp that has polled an `mbarrier` has several turns between two barriers.
+        let other_warp = (self.last_barrier..self.warp_start).contains(&earlier.time)
+            && earlier.thread / 32 != thread / 32;
         (other_block || other_warp).then_some(earlier.thread)
     }
 
@@ -164,6 +166,12 @@ impl History {
             }
         }
         found.map(|(time, thread, wrote)| Conflict { block: clock.block_at(time), thread, wrote })
+    }
+
+    /// Forgets the write of the 16 bytes at `offset`, which has just been recorded.
+    pub(super) fn forget_write(&mut self, page: &Page, offset: usize) {
+        let first = page.first_cell as usize + ((offset % PAGE_BYTES) >> page.cell_shift);
+        self.cells[first..first + (16 >> page.cell_shift)].fill(Cell::default());
     }
 
     /// Gives a page smaller cells, which inherit what the larger ones knew.

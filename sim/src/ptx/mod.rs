@@ -11,6 +11,8 @@ pub(crate) use parser::parse;
 pub(crate) struct Program<'a> {
     /// 90 for `.target sm_90a`.
     pub architecture: u32,
+    /// Whether that has the `a`, which allows what no other architecture runs.
+    pub is_specific: bool,
     pub variables: Vec<Variable<'a>>,
     pub functions: Vec<Function<'a>>,
 }
@@ -87,6 +89,8 @@ pub(crate) enum Operand<'a> {
     Double(f64),
     /// `[base+offset]`
     Address(Box<Operand<'a>>, u64),
+    /// `[map, {x, y}]`
+    Element(Box<Operand<'a>>, Vec<Operand<'a>>),
     /// `{a, b}` or `(a, b)`
     List(Vec<Operand<'a>>),
 }

@@ -88,6 +88,7 @@ impl<'a> Parser<'a> {
                     let number = name.trim_matches(|c: char| !c.is_ascii_digit()).parse();
                     program.architecture =
                         number.map_err(|_| format!("unknown target `{name}`"))?;
+                    program.is_specific = name.ends_with('a');
                     while self.eat(",") {
                         self.next()?;
                     }
@@ -231,6 +232,12 @@ impl<'a> Parser<'a> {
             Operand::Not(self.next()?)
         } else if self.eat("[") {
             let base = self.atom()?;
+            if self.eat(",") {
+                self.expect("{")?;
+                let corner = self.until("}", Self::operand)?;
+                self.expect("]")?;
+                return Ok(Operand::Element(Box::new(base), corner));
+            }
             self.eat("+");
             let offset =
                 if self.peek(0) == "]" { Some(0) } else { self.atom()?.literal(Type::U64) };

@@ -1,6 +1,6 @@
 //! Runs PTX through the Rust API, which needs nothing installed and gives faults as values.
 
-use optask_sim::{Counters, Device, Fault, Launch};
+use optask_sim::{Counters, Device, Fault, Launch, TensorMap};
 
 pub enum Argument {
     /// A buffer with these bytes.
@@ -8,6 +8,31 @@ pub enum Argument {
     /// A buffer of this many unwritten bytes.
     Output(usize),
     Scalar(Vec<u8>),
+    /// A buffer that is passed as this map of it, whose own address is ignored.
+    Mapped(Box<Argument>, TensorMap),
+}
+
+impl Argument {
+    /// The bytes of its parameter.
+    fn pass(self, device: &mut Device, outputs: &mut Vec<(u64, usize)>) -> Result<Vec<u8>, Fault> {
+        Ok(match self {
+            Self::Input(bytes) => {
+                let address = device.allocate(bytes.len())?;
+                device.write(address, &bytes)?;
+                address.to_le_bytes().to_vec()
+            }
+            Self::Output(size) => {
+                let address = device.allocate(size)?;
+                outputs.push((address, size));
+                address.to_le_bytes().to_vec()
+            }
+            Self::Scalar(bytes) => bytes,
+            Self::Mapped(buffer, map) => {
+                let address = u64::from_le_bytes(buffer.pass(device, outputs)?.try_into().unwrap());
+                TensorMap { address, ..map }.encode()?.to_vec()
+            }
+        })
+    }
 }
 
 pub struct Finished {
@@ -43,19 +68,7 @@ pub fn run(
     let module = device.load(ptx)?;
     let mut outputs = Vec::new();
     for argument in arguments {
-        launch.arguments.push(match argument {
-            Argument::Input(bytes) => {
-                let address = device.allocate(bytes.len())?;
-                device.write(address, &bytes)?;
-                address.to_le_bytes().to_vec()
-            }
-            Argument::Output(size) => {
-                let address = device.allocate(size)?;
-                outputs.push((address, size));
-                address.to_le_bytes().to_vec()
-            }
-            Argument::Scalar(bytes) => bytes,
-        });
+        launch.arguments.push(argument.pass(&mut device, &mut outputs)?);
     }
     let counters = device.launch(module.kernel(name).unwrap(), &launch)?;
     Ok(Finished { counters, device, outputs })

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod arithmetic;
+mod bulk;
 mod cooperation;
 mod counters;
 mod cublas;

@@ -1,9 +1,9 @@
 //! PTX that Triton compiled (see `tests/triton/generate.py`), against plain arithmetic.
 
 use half::{bf16, f16};
-use optask_sim::{Fault, FaultKind, Launch};
+use optask_sim::{Fault, FaultKind, Launch, TensorMap};
 
-use crate::direct::Argument::{self, Input, Output, Scalar};
+use crate::direct::Argument::{self, Input, Mapped, Output, Scalar};
 use crate::direct::{Finished, run, shape};
 use crate::gpu::scrambled;
 
@@ -164,5 +164,109 @@ fn a_pipeline_without_its_barriers_or_waits_is_caught() {
         let broken = lines.collect::<Vec<_>>().join("\n");
         let fault = matmul(&broken, as_f16, f32::to_le_bytes).err().unwrap();
         assert_eq!(fault.kind, kind, "{fault}");
+    }
+}
+
+fn wide_matmul<const IN: usize>(ptx: &str, factor: fn(f32) -> [u8; IN]) -> Result<Finished, Fault> {
+    let (a, b) = (values(1, 64 * DEPTH), values(2, DEPTH * 32));
+    let arguments = vec![
+        Output(64 * 32 * 4),
+        Input(encoded(&a, factor)),
+        Input(encoded(&b, factor)),
+        integer(DEPTH),
+    ];
+    let mut finished = launch(ptx, "wide_matmul", 1, arguments)?;
+    assert_eq!(finished.words(f32::from_le_bytes), product(&a, &b, DEPTH));
+    Ok(finished)
+}
+
+#[test]
+fn products_of_a_warpgroup() {
+    let counters = wide_matmul(ptx!("wgmma_f16"), as_f16).unwrap().counters;
+    assert_eq!(counters.mma, 64 * 32 * DEPTH as u64 / (16 * 8 * 16));
+    wide_matmul(ptx!("wgmma_tf32"), f32::to_le_bytes).unwrap();
+}
+
+fn wide_attention(ptx: &str) -> Result<Finished, Fault> {
+    let [q, k, v] = [(3, 64), (4, 16), (5, 16)].map(|(seed, rows)| values(seed, rows * 32));
+    let mut arguments = vec![Output(4 * 64 * 32)];
+    arguments.extend([&q, &k, &v].map(|matrix| Input(encoded(matrix, as_f16))));
+    let mut finished = launch(ptx, "wide_attention", 1, arguments)?;
+    let expected = product(&softmax(&product(&q, &transposed(&k, 32), 32), 16), &v, 16);
+    assert_close(&finished.words(f32::from_le_bytes), &expected, 2.0 / 2048.0);
+    Ok(finished)
+}
+
+#[test]
+fn attention_of_a_warpgroup() {
+    wide_attention(ptx!("wgmma_attention")).unwrap();
+}
+
+/// No extent fills its boxes, and the rows of the left operand end within a chunk of 16 bytes.
+fn bulk_matmul(ptx: &str) -> Result<Finished, Fault> {
+    const DEPTH: usize = 150;
+    let (a, b) = (values(6, DEPTH * 64), values(7, DEPTH * 120));
+    // Triton follows each map with its extents and strides, which the kernel does not use.
+    let mapped = |buffer, [columns, rows]: [u64; 2], stride: u64, height| {
+        let map = TensorMap {
+            address: 0,
+            element_bytes: 2,
+            extents: vec![columns, rows],
+            strides: vec![2 * stride],
+            box_extents: vec![64, height],
+            swizzle_bytes: 128,
+        };
+        [Mapped(Box::new(buffer), map)]
+            .into_iter()
+            .chain([4, 4, 8, 8].map(|it| Scalar(vec![0; it])))
+    };
+    let arguments = mapped(Output(63 * 120 * 2), [120, 63], 120, 64)
+        .chain(mapped(Input(encoded(&a, as_bf16)), [61, DEPTH as u64], 64, 32))
+        .chain(mapped(Input(encoded(&b, as_bf16)), [120, DEPTH as u64], 120, 32))
+        .chain([integer(DEPTH)]);
+    let mut finished = launch(ptx, "bulk_matmul", 1, arguments.collect())?;
+    let mut expected = product(&transposed(&a, 64)[..61 * DEPTH], &b, DEPTH);
+    expected.resize(63 * 120, 0.0);
+    assert_eq!(finished.output(), encoded(&expected, as_bf16));
+    Ok(finished)
+}
+
+#[test]
+fn a_product_through_the_bulk_copy_engine() {
+    let counters = bulk_matmul(ptx!("bulk_bf16")).unwrap().counters;
+    assert_eq!((counters.read.bytes, counters.written.bytes), (150 * (61 + 120) * 2, 63 * 120 * 2));
+}
+
+#[test]
+fn hopper_without_a_fence_a_wait_or_a_barrier_is_caught() {
+    use FaultKind::{Endless, Race, Unawaited, Unfenced, Uninitialised, UnsupportedPtx};
+    type Run = fn(&str) -> Result<Finished, Fault>;
+    let pipelined: (&str, Run) = (ptx!("wgmma_f16"), |ptx| wide_matmul(ptx, as_f16));
+    let attention: (&str, Run) = (ptx!("wgmma_attention"), wide_attention);
+    let bulk: (&str, Run) = (ptx!("bulk_bf16"), bulk_matmul);
+    let cases = [
+        (pipelined, "fence.proxy.async.shared::cta;", "", Unfenced),
+        (pipelined, "wgmma.fence.sync.aligned;", "", Unfenced),
+        (pipelined, "wgmma.wait_group.sync.aligned 0;", "", Unawaited),
+        (pipelined, "wgmma.commit_group.sync.aligned;", "", Unawaited),
+        (pipelined, "sm_90a", "sm_90", UnsupportedPtx),
+        (attention, "fence.proxy.async.shared::cta;", "", Unfenced),
+        (attention, "wgmma.wait_group.sync.aligned 0;", "", Unawaited),
+        (attention, "bar.sync 0;", "", Uninitialised),
+        (pipelined, "%r99, 11;\nbar.sync 0;", "%r99, 11;", Race),
+        (
+            bulk,
+            "mbarrier.try_wait.parity.shared::cta.b64 complete, [%r36], %r127",
+            "mov.pred complete, 1",
+            Unawaited,
+        ),
+        (bulk, "wgmma.wait_group.sync.aligned 1;", "wgmma.wait_group.sync.aligned 2;", Unawaited),
+        (bulk, "[%r7], 4096", "[%r7], 8192", Endless),
+        (bulk, "fence.proxy.async.shared::cta;", "", Unfenced),
+        (bulk, "cp.async.bulk.wait_group 0;", "", Unawaited),
+    ];
+    for ((ptx, run), old, new, kind) in cases {
+        let fault = run(&ptx.replace(old, new)).err().unwrap_or_else(|| panic!("{old} is missed"));
+        assert_eq!(fault.kind, kind, "{old}: {fault}");
     }
 }

@@ -63,11 +63,46 @@ def attention(out: tl.tensor, q: tl.tensor, k: tl.tensor, v: tl.tensor) -> None:
     tl.store(out + at, tl.dot(weights.to(tl.float16), tl.load(v + at)))
 
 
+@triton.jit
+def wide_matmul(out: tl.tensor, a: tl.tensor, b: tl.tensor, depth: tl.int32) -> None:
+    """[64, depth] times [depth, 32], which has enough rows for a warpgroup."""
+    rows, side = tl.arange(0, 64), tl.arange(0, 32)
+    total = tl.zeros((64, 32), tl.float32)
+    for start in range(0, depth, 16):
+        inner = start + tl.arange(0, 16)
+        left = tl.load(a + rows[:, None] * depth + inner[None, :])
+        total = tl.dot(left, tl.load(b + inner[:, None] * 32 + side[None, :]), total)
+    tl.store(out + rows[:, None] * 32 + side[None, :], total)
+
+
+@triton.jit
+def wide_attention(out: tl.tensor, q: tl.tensor, k: tl.tensor, v: tl.tensor) -> None:
+    """The second product takes its left operand from registers."""
+    at = tl.arange(0, 64)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    keys = tl.arange(0, 16)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    scores = tl.dot(tl.load(q + at), tl.trans(tl.load(k + keys)))
+    powers = tl.exp(scores - tl.max(scores, 1)[:, None])
+    weights = powers / tl.sum(powers, 1)[:, None]
+    tl.store(out + at, tl.dot(weights.to(tl.float16), tl.load(v + keys)))
+
+
+@triton.jit
+def bulk_matmul(
+    out: tl.tensor_descriptor, a: tl.tensor_descriptor, b: tl.tensor_descriptor, depth: tl.int32
+) -> None:
+    """The transpose of [depth, 64] times [depth, 128], all moved by the bulk copy engine."""
+    total = tl.zeros((64, 128), tl.float32)
+    for start in range(0, depth, 32):
+        total = tl.dot(tl.trans(a.load([start, 0])), b.load([start, 0]), total)
+    out.store([0, 0], total.to(tl.bfloat16))
+
+
 def write(
     name: str, kernel: Any, types: list[str], architecture: int = 80, stages: int = 1
 ) -> None:
-    """Every argument is declared a multiple of 16, which lets Triton use its widest accesses."""
-    aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(types))}
+    """Pointers and integers are declared multiples of 16, for the widest accesses."""
+    plain = (index for index, name in enumerate(types) if not name.startswith("tensordesc"))
+    aligned = {(index,): [["tt.divisibility", 16]] for index in plain}
     source = ASTSource(kernel, dict(zip(kernel.arg_names, types, strict=True)), attrs=aligned)
     options = {"num_warps": WARPS, "num_stages": stages}
     compiled = triton.compile(source, GPUTarget("cuda", architecture, 32), options)
@@ -88,6 +123,11 @@ def main() -> None:
     write("matmul_bf16", matmul, ["*bf16", "*bf16", "*bf16", "i32"], architecture=90)
     write("matmul_tf32", matmul, ["*fp32", "*fp32", "*fp32", "i32"])
     write("attention", attention, ["*fp32", "*fp16", "*fp16", "*fp16"])
+    write("wgmma_f16", wide_matmul, ["*fp32", "*fp16", "*fp16", "i32"], architecture=90, stages=3)
+    write("wgmma_tf32", wide_matmul, ["*fp32", "*fp32", "*fp32", "i32"], architecture=90)
+    write("wgmma_attention", wide_attention, ["*fp32", "*fp16", "*fp16", "*fp16"], architecture=90)
+    boxes = [f"tensordesc<bf16[{box}]>" for box in ("64,128", "32,64", "32,128")]
+    write("bulk_bf16", bulk_matmul, [*boxes, "i32"], architecture=90, stages=3)
 
 
 if __name__ == "__main__":

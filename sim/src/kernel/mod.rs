@@ -1,5 +1,7 @@
 //! A kernel as the machine runs it: calls inlined, names resolved, one step for each instruction.
 
+pub(crate) mod hopper;
+
 use crate::memory::Intent;
 use crate::numbers::Type;
 use crate::registers::{Compute, Register};
@@ -13,6 +15,10 @@ pub struct Kernel {
     pub(crate) origins: Vec<String>,
     /// For each step, its turn when a warp has diverged: the lowest runs first.
     pub(crate) turns: Vec<u32>,
+    /// For each step, the rows of the registers that its instruction reads. Only a kernel that `is_async` has them.
+    pub(crate) reads: Vec<Vec<u32>>,
+    /// Whether `wgmma` or the copy engine touch its shared memory.
+    pub(crate) is_async: bool,
     pub(crate) rows: u32,
     pub(crate) presets: Vec<(Register, Preset)>,
     pub(crate) parameters: Vec<Declared>,
@@ -68,6 +74,7 @@ pub(crate) struct Step {
 pub(crate) enum Action {
     Compute(Compute),
     Memory(Box<MemoryAction>),
+    Bulk(Box<hopper::Bulk>),
     /// Waits for the lanes that `members` names, then acts on all of them together.
     Collective {
         members: Register,
@@ -168,6 +175,11 @@ pub(crate) enum Collective {
         store: bool,
     },
     Multiply(Compute),
+    Warpgroup(hopper::Warpgroup),
+    Elect {
+        leader: Register,
+        is_leader: Register,
+    },
 }
 
 #[derive(Clone, Copy)]

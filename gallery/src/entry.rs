@@ -1,7 +1,7 @@
 //! What the tests and the benchmark know of an entry.
 
-use optask::eval;
 use optask::prelude::*;
+use optask::{eval, jvp};
 
 /// How large an entry's inputs are.
 #[derive(Clone, Copy, Debug)]
@@ -52,19 +52,36 @@ impl Spelling {
         seed: &Tensor,
         between: impl FnOnce(&Tensor) -> Result<()>,
     ) -> Result<Vec<Tensor>> {
-        let is_float = |input: &Tensor| input.dtype().is_float();
-        let floats = Vec::from_iter(inputs.iter().filter(|input| is_float(input)).cloned());
-        let ((_, result), gradients) = value_and_grad(&floats, |floats| {
-            let mut inputs = inputs.to_vec();
-            let places = inputs.iter_mut().filter(|input| is_float(input));
-            places.zip(floats).for_each(|(place, float)| *place = float.clone());
-            let result = self.apply(&inputs)?;
+        let ((_, result), gradients) = value_and_grad(&floats(inputs), |floats| {
+            let result = self.apply(&with_floats(inputs, floats))?;
             between(&result)?;
             Ok(((&result * seed)?.sum()?, result))
         })?;
         let results = [vec![result], gradients].concat();
         eval(&results).map(|()| results)
     }
+
+    /// Its result and the tangent of that, not yet computed. Each float input has one of the `directions`.
+    pub fn forward_mode(
+        &self,
+        inputs: &[Tensor],
+        directions: &[Tensor],
+    ) -> Result<(Tensor, Tensor)> {
+        jvp(&floats(inputs), &directions.to_vec(), |floats| {
+            self.apply(&with_floats(inputs, floats))
+        })
+    }
+}
+
+fn floats(inputs: &[Tensor]) -> Vec<Tensor> {
+    inputs.iter().filter(|input| input.dtype().is_float()).cloned().collect()
+}
+
+fn with_floats(inputs: &[Tensor], floats: &[Tensor]) -> Vec<Tensor> {
+    let mut inputs = inputs.to_vec();
+    let places = inputs.iter_mut().filter(|input| input.dtype().is_float());
+    places.zip(floats).for_each(|(place, float)| *place = float.clone());
+    inputs
 }
 
 /// An entry that has `N` inputs, while it gets its spellings.

@@ -49,3 +49,41 @@ fn compiled_spellings_agree_with_it() -> Result<()> {
     let all = std::env::var_os("GALLERY_COMPILE_ALL").is_some();
     agree_on(Device::current()?, if all { usize::MAX } else { 1 })
 }
+
+/// With `GALLERY_COMPILE_ALL`, the tangents come from the current device.
+#[test]
+fn tangents_are_the_transpose_of_the_gradients() -> Result<()> {
+    let all = std::env::var_os("GALLERY_COMPILE_ALL").is_some();
+    let device = if all { Device::current()? } else { Device::Reference };
+    let moved = |tensors: &[Tensor]| {
+        tensors.iter().map(|it| it.to_device(device)).collect::<Result<Vec<_>>>()
+    };
+    let dot = |a: &Tensor, b: &Tensor| -> Result<Vec<f32>> {
+        Ok(a.to_vec::<f32>()?.iter().zip(b.to_vec::<f32>()?).map(|(a, b)| a * b).collect())
+    };
+    Device::Reference.scope(|| {
+        for (name, make) in ENTRIES {
+            let entry = make(Size::Small)?;
+            let (first, inputs) = (&entry.spellings[0], moved(&entry.inputs)?);
+            let seed = Tensor::randn(first.apply(&entry.inputs)?.shape())?;
+            let gradients = first.both_ways(&entry.inputs, &seed, |_| Ok(()))?.split_off(1);
+            let (mut directions, mut terms) = (Vec::new(), Vec::new());
+            for gradient in &gradients {
+                terms.extend(dot(gradient, directions.push_mut(Tensor::randn(gradient.shape())?))?);
+            }
+            let (expected, size) =
+                (terms.iter().sum::<f32>(), terms.iter().map(|it| it.abs()).sum::<f32>());
+            let directions = moved(&directions)?;
+            for spelling in &entry.spellings {
+                let (_, tangent) = device.scope(|| spelling.forward_mode(&inputs, &directions))?;
+                let found: f32 = dot(&tangent, &seed)?.iter().sum();
+                assert!(
+                    (found - expected).abs() <= 2e-5 * size,
+                    "{name}/{}: {found}, not {expected}",
+                    spelling.name
+                );
+            }
+        }
+        Ok(())
+    })
+}

@@ -279,7 +279,9 @@ fn a_loop_runs_once_and_keeps_nothing_from_its_trips() -> Result<()> {
     let (x, w) = (Tensor::zeros(&[64, 64])?, Tensor::ones(&[64, 64])?);
     let looped = |w: &Tensor| repeat(1000, x.clone(), |_, x| (x.matmul(w)? + w)?.tanh())?.sin();
     let (y, dy) = jvp(&w, &w, looped)?;
-    let steps = optask::__private::snapshot(&[y.clone(), dy.clone()]).graph.steps;
+    let program = optask::__private::snapshot(std::slice::from_ref(&y));
+    assert_eq!(program.targets.len(), 2, "reading the result computes its tangent too");
+    let steps = program.graph.steps;
     assert_eq!(steps.iter().filter(|step| step.operation.region.is_some()).count(), 1);
     let (_, capture) = optask::profile::dry_run(|| eval([&y, &dy]))?;
     assert!(capture.peak_bytes() < 100 * 64 * 64 * 4, "{}", capture.peak_bytes());

@@ -45,7 +45,7 @@ pub use recipe::{LARGEST_SMALL, Recipe, Resized};
 pub use region::{Control, Feed, Region, Trace, Yield, lower_regions};
 pub use report::Reported;
 pub use signature::{OPEN, Relation, Window};
-pub use snapshot::Snapshot;
+pub use snapshot::{Snapshot, compute_together};
 pub use spread::{Batch, Layout, OwnRows, Spread};
 pub use tape::{Recording, Stray, Tape};
 pub use value::{Application, Arguments, Origin, Status, Value};

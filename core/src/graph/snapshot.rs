@@ -2,7 +2,7 @@
 //!
 //! This runs on every step of a training loop, so it takes few locks and few references.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -46,6 +46,14 @@ fn key(value: &Arc<Value>) -> usize {
     value.version.get().map_or(address(value), |version| (u64::from(version.id) << 1 | 1) as usize)
 }
 
+/// Has a program that is asked for one of `values` compute those of the others that are still held.
+pub fn compute_together(values: &[Arc<Value>]) {
+    let group = Arc::from_iter(values.iter().map(Arc::downgrade));
+    for (application, _) in values.iter().filter_map(|value| value.pending_source()) {
+        _ = application.companions.set(Arc::clone(&group));
+    }
+}
+
 impl Snapshot {
     /// The work behind those of `roots` that are pending, and behind the other results of the same
     /// applications that someone holds.
@@ -63,18 +71,30 @@ impl Snapshot {
 
     fn attempt<'a>(roots: impl IntoIterator<Item = &'a Arc<Value>>, kept: Kept) -> Self {
         let (_no_fork, mut snapshot) = (NoFork::begin(), Self::default());
+        let mut groups = Vec::new();
         for root in roots {
-            if snapshot.known.contains_key(&address(root)) {
-                continue;
-            }
-            let Some((application, result)) = root.pending_source() else { continue };
-            let step = snapshot.walk(application);
-            snapshot.add_target(root.clone(), ValueId::Result { step, result: result as u32 });
-            snapshot.add_siblings(step);
+            let Some(step) = snapshot.add_root(root) else { continue };
+            let group = snapshot.applications[step as usize].companions.get();
+            groups
+                .extend(group.filter(|new| !groups.iter().any(|it| Arc::ptr_eq(it, new))).cloned());
         }
+        let companions = groups.iter().flat_map(|group| group.iter()).filter_map(Weak::upgrade);
+        companions.filter(|it| it.is_worth_storing()).for_each(|it| _ = snapshot.add_root(&it));
         snapshot.keep(kept);
         snapshot.lasting.retain(|value| !snapshot.known.contains_key(&address(value)));
         snapshot
+    }
+
+    /// Makes a target of `root` if it is pending and none yet, and gives its step.
+    fn add_root(&mut self, root: &Arc<Value>) -> Option<u32> {
+        if self.known.contains_key(&address(root)) {
+            return None;
+        }
+        let (application, result) = root.pending_source()?;
+        let step = self.walk(application);
+        self.add_target(root.clone(), ValueId::Result { step, result: result as u32 });
+        self.add_siblings(step);
+        Some(step)
     }
 
     pub fn origin(&self, step: usize) -> Origin {

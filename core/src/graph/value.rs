@@ -100,6 +100,8 @@ pub struct Application {
     results: OnceLock<SmallVec<[Weak<Value>; 4]>>,
     pub(super) has_run: AtomicBool,
     pub(super) residue: Residue,
+    /// Values that [share its work](super::compute_together).
+    pub(super) companions: OnceLock<Arc<[Weak<Value>]>>,
 }
 
 pub type Arguments = SmallVec<[Scalar; 8]>;
@@ -392,9 +394,17 @@ impl Application {
             let precision = operation.formula.precision();
             operands.extend(arguments.drain(..).map(|it| Value::scalar(it, precision, device)));
         }
-        let (results, has_run, residue) = Default::default();
-        let application =
-            Arc::new(Self { operation, operands, arguments, origin, results, has_run, residue });
+        let (results, has_run, residue, companions) = Default::default();
+        let application = Arc::new(Self {
+            operation,
+            operands,
+            arguments,
+            origin,
+            results,
+            has_run,
+            residue,
+            companions,
+        });
         register(&application, &backlog);
         let count = application.operation.results.len();
         let (mut results, mut weak) = (SmallVec::with_capacity(count), SmallVec::new());

@@ -8,14 +8,14 @@ use super::variables::{Watched, for_each_group};
 use super::watched::{ambiguous, names};
 use super::{Grads, Module, Param, Tensor, Tensors, Variables};
 use crate::base::{Error, Result};
-use crate::graph::{Tape, Value, Watch};
+use crate::graph::{Tape, Value, Watch, compute_together};
 
 /// Runs `function` on `variables`, and returns its results and their derivatives in the direction of `tangents`.
 ///
 /// `variables` are what [`value_and_grad`](super::value_and_grad) takes, and each has a tangent of its own shape and type.
 /// The results are a tensor, [`Grads`], or a tuple, array, `Vec` or `Option` of those. One that holds no floats, or
 /// depends on no variable, gets zeros. All are lazy and can be differentiated again. They share most of their work,
-/// so compute them in one [`eval`](super::eval).
+/// so reading one computes all that are still held.
 #[track_caller]
 pub fn jvp<V: Variables + ?Sized, T: Tensors>(
     variables: &V,
@@ -35,12 +35,15 @@ pub fn jvp<V: Variables + ?Sized, T: Tensors>(
         if let Some(stray) = stray {
             return Err(error(ambiguous(stray, "a result", &name(stray.variable))));
         }
-        let (mut values, mut tangents) = (Vec::new(), Vec::new());
+        let (mut values, mut tangents, mut moving) = (Vec::new(), Vec::new(), Vec::new());
         for (Tensor(output), dual) in outputs.into_iter().zip(duals) {
-            let zeros = || Value::zeros(output.ty.clone(), output.device, origin);
+            let value = dual.substitute.unwrap_or(output);
+            moving.extend(dual.tangent.iter().flat_map(|tangent| [&value, tangent]).cloned());
+            let zeros = || Value::zeros(value.ty.clone(), value.device, origin);
             tangents.push(Tensor(dual.tangent.map_or_else(zeros, Ok)?));
-            values.push(Tensor(dual.substitute.unwrap_or(output)));
+            values.push(Tensor(value));
         }
+        compute_together(&moving);
         Ok((refill(&results, &mut values.into_iter()), refill(&results, &mut tangents.into_iter())))
     };
     variables.watched(run, origin)

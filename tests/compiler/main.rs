@@ -18,6 +18,7 @@ mod scans;
 mod sizes;
 mod sizes_odd;
 mod stages;
+mod tangents;
 mod training;
 mod walkthrough;
 mod windows;

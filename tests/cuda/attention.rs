@@ -126,3 +126,35 @@ fn attention_that_was_cast_up_to_f32_is_as_accurate_as_f32() {
     };
     assert_close("attention", &on_gpu(run), &Device::Reference.scope(run).unwrap(), DType::F32);
 }
+
+/// The tangent of `attend`, where the second half of `x` is the direction of the first.
+fn tangent(x: &[Tensor], attend: fn(&[Tensor]) -> Result<Tensor>) -> Result<Tensor> {
+    Ok(optask::jvp(&x[..3].to_vec(), &x[3..].to_vec(), |x| attend(x))?.1)
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn a_tangent_shares_the_pass_of_its_forward() {
+    const LENGTH: u64 = 256;
+    const ONE_PRODUCT: u64 = LENGTH * LENGTH * 16 / 2048;
+    on_gpu(|| {
+        let x = tensors(DType::BF16, &[&[1, 1, LENGTH as usize, 16][..]; 6])?;
+        let dy = tangent(&x, |x| Attention::new(&x[0], &x[1], &x[2]).apply())?;
+        let [mma, written] = counted(["mma", "write_bytes"], || dy.eval().unwrap());
+        assert_eq!(mma, 6 * ONE_PRODUCT);
+        assert!(written < LENGTH * LENGTH * 2, "{written}");
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn tangents_follow_the_running_maximum() {
+    for (dtype, length) in [(DType::BF16, 70), (DType::F32, 140)] {
+        let run = || {
+            let x = tensors(dtype, &[&[1, 1, length, 16][..]; 6])?;
+            tangent(&x, causal)?.cast(DType::F32)?.to_vec::<f32>()
+        };
+        assert_close("the tangent", &on_gpu(run), &Device::Cpu.scope(run).unwrap(), dtype);
+    }
+}

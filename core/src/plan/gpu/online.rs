@@ -60,14 +60,18 @@ impl Powers<'_> {
             Node::Unary(UnaryOp::Neg, a) => self.of(at, a),
             Node::Binary(BinaryOp::Mul, a, b) => Some(self.of(at, a)? + self.of(at, b)?),
             Node::Binary(BinaryOp::Div, a, b) if !self.depends(b) => self.of(at, a),
+            Node::Binary(BinaryOp::Add | BinaryOp::Sub, a, b) => {
+                self.of(at, a).filter(|&power| self.of(at, b) == Some(power))
+            }
             Node::Select { condition, then, otherwise } => {
                 let zero = self.exprs.float(0.0);
-                let is_fixed = !self.depends(condition);
-                if then == zero && (is_fixed || self.is_empty_row(condition)) {
-                    self.of(at, otherwise)
-                } else {
-                    self.of(at, then).filter(|_| is_fixed && otherwise == zero)
-                }
+                let (value, is_zero) = match [then, otherwise].map(|side| side == zero) {
+                    [true, _] => (otherwise, condition),
+                    [_, true] => (then, self.exprs.not(condition)),
+                    _ => return None,
+                };
+                let is_fixed = !self.depends(is_zero) || self.is_empty_row(is_zero);
+                self.of(at, value).filter(|_| is_fixed)
             }
             _ => None,
         }

@@ -193,7 +193,10 @@ fn compare(
             if let Some(seen) = wrong_slope(program, &elements, &weights, gradients) {
                 return blame(Fault::Gradient, seen);
             }
-            if let Some(seen) = wrong_tangent(program, inputs, &weights, gradients, tangents)? {
+            // A result that is not finite may have any tangent.
+            if meant.iter().flatten().all(|value| value.float().is_finite())
+                && let Some(seen) = wrong_tangent(program, inputs, &weights, gradients, tangents)?
+            {
                 return blame(Fault::Tangent, seen);
             }
         }

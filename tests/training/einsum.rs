@@ -63,3 +63,27 @@ fn a_bad_equation_says_what_is_wrong() -> Result<()> {
     assert_error(einsum("", &[]), file!());
     Ok(())
 }
+
+/// One statement would have 2⁶⁰ points, or 41 indices.
+#[test]
+fn a_long_chain_is_taken_two_at_a_time() -> Result<()> {
+    Device::Reference.scope(|| {
+        let letters = Vec::from_iter(('a'..='z').chain('A'..='Z'));
+        for (side, count) in [(16, 14), (2, 40)] {
+            // It moves each row one on, and doubles it.
+            let shift = (0..side * side)
+                .map(|at| if (at / side + 1) % side == at % side { 2f32 } else { 0.0 });
+            let shift = Tensor::from_slice(&Vec::from_iter(shift), &[side, side])?;
+            let terms = Vec::from_iter(letters.windows(2).take(count).map(String::from_iter));
+            let (total, gradient) = value_and_grad(&shift, |it| {
+                einsum(&terms.join(","), &vec![it; count])?.at((0, (count % side) as i64))
+            })?;
+            assert_eq!(total.item::<f32>()?, 2f32.powi(count as i32));
+            assert_eq!(
+                (gradient * &shift)?.sum()?.item::<f32>()?,
+                count as f32 * 2f32.powi(count as i32)
+            );
+        }
+        Ok(())
+    })
+}

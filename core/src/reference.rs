@@ -2,6 +2,8 @@
 //!
 //! It visits each point of each statement in order, and knows nothing of fusion or schedules.
 
+use std::cmp::Ordering;
+
 use rustc_hash::FxHashMap;
 
 use crate::base::{BinaryOp, DType, IdVec, Scalar, Shape};
@@ -95,6 +97,10 @@ fn run(
         Action::Scatter { base: Some(base), .. } | Action::Update { base, .. } => {
             memory[base].clone()
         }
+        Action::Sort { descending } => {
+            memory[statement.target] = sort(formula, statement, descending, memory, arithmetic);
+            return Ok(());
+        }
         Action::Await(_) => return Err("a native task is no formula".to_owned()),
         Action::Walk { .. } | Action::Tally => unreachable!("only rewriting makes these"),
         Action::Define | Action::Recur | Action::Check(_) => filled(Scalar::zero(kind), count)?,
@@ -110,7 +116,7 @@ fn run(
         evaluator.evaluate(&point, memory, arithmetic);
         let (guard, value) = (evaluator.root(0), evaluator.root(1));
         let position = match &statement.action {
-            Action::Await(_) | Action::Walk { .. } | Action::Tally => None,
+            Action::Sort { .. } | Action::Await(_) | Action::Walk { .. } | Action::Tally => None,
             _ if !guard.truth() => None,
             Action::Define | Action::Recur | Action::Reduce(_) => {
                 offset(&shape, point.iter().copied())
@@ -130,6 +136,7 @@ fn run(
                 Action::Define
                 | Action::Recur
                 | Action::Update { adds: false, .. }
+                | Action::Sort { .. }
                 | Action::Check(_)
                 | Action::Await(_)
                 | Action::Walk { .. }
@@ -140,6 +147,40 @@ fn run(
         advance(&mut visited, &domain);
     }
     Ok(())
+}
+
+fn sort(
+    formula: &Formula,
+    statement: &Statement,
+    descending: bool,
+    memory: &Memory,
+    arithmetic: &mut Arithmetic,
+) -> Vec<Scalar> {
+    let (domain, along) = (formula.domain(statement), statement.axes.len() - 1);
+    let (places, mut order) = (formula.shape(statement.target)[along], Vec::new());
+    let (mut evaluator, mut point) =
+        (Evaluator::new(formula, &statement.roots()), vec![0; domain.len()]);
+    for _ in 0..formula.elements(statement.target) / places.max(1) {
+        let mut row = Vec::new();
+        for _ in 0..domain[along] {
+            evaluator.evaluate(&point, memory, arithmetic);
+            row.extend(evaluator.root(0).truth().then(|| (evaluator.root(1), point[along])));
+            advance(&mut point, &domain);
+        }
+        row.sort_by(|a, b| if descending { compare(b.0, a.0) } else { compare(a.0, b.0) });
+        let index = |place: usize| row.get(place).map_or(domain[along] as i64 - 1, |it| it.1);
+        order.extend((0..places).map(|place| Scalar::Int(index(place))));
+    }
+    order
+}
+
+fn compare(a: Scalar, b: Scalar) -> Ordering {
+    match (a, b) {
+        (Scalar::Float(a), Scalar::Float(b)) => {
+            a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan()))
+        }
+        _ => a.int().cmp(&b.int()),
+    }
 }
 
 /// Like `vec![value; count]`, which would abort the process if there were no room.

@@ -43,6 +43,7 @@ pub enum Term {
     Call(Variant, Vec<Term>),
     If { condition: Box<Term>, then: Box<Term>, otherwise: Box<Term> },
     Reduce(Variant, Vec<Binder>, Box<Term>),
+    Sort { descending: bool, binders: Vec<Binder>, body: Box<Term>, place: Box<Term> },
 }
 
 impl Term {
@@ -69,15 +70,19 @@ impl Term {
             | Self::Greater { left, right, .. } => vec![left, right],
             Self::Call(_, arguments) => arguments.iter().collect(),
             Self::If { condition, then, otherwise } => vec![condition, then, otherwise],
-            Self::Reduce(_, binders, body) => {
-                let ends = binders.iter().flat_map(|binder| match binder {
-                    Binder::Rest => Vec::new(),
-                    Binder::Index { start, end, .. } => vec![start, end],
-                });
-                ends.chain([&**body]).collect()
+            Self::Reduce(_, binders, body) => ends(binders).chain([&**body]).collect(),
+            Self::Sort { binders, body, place, .. } => {
+                ends(binders).chain([&**body, &**place]).collect()
             }
         }
     }
+}
+
+fn ends(binders: &[Binder]) -> impl Iterator<Item = &Term> {
+    binders.iter().flat_map(|binder| match binder {
+        Binder::Rest => Vec::new(),
+        Binder::Index { start, end, .. } => vec![start, end],
+    })
 }
 
 #[derive(Clone, PartialEq)]

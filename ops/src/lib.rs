@@ -20,8 +20,8 @@ mod ranges;
 mod recurrence;
 mod reduction;
 mod softmax;
+mod sorting;
 mod subscript;
-mod top_k;
 mod window;
 
 pub use activation::{Elu, Gelu, LeakyRelu, Relu, Sigmoid, Silu, Softplus, SwiGlu};
@@ -47,8 +47,8 @@ pub use ranges::{Arange, Eye, Linspace};
 pub use recurrence::{CumSum, LinearRecurrence};
 pub use reduction::{ArgMax, LogSumExp, Max, Mean, Min, Prod, Sum, Variance};
 pub use softmax::{LogSoftmax, Softmax};
+pub use sorting::{ArgSort, Sort, TopK};
 pub use subscript::Subscript;
-pub use top_k::TopK;
 pub use window::{DynamicSlice, DynamicUpdateSlice};
 
 /// The part of `optask::prelude` that operators need.

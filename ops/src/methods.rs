@@ -197,6 +197,10 @@ methods! {
     fn argmax(axis: i64) = ArgMax::new(x).axis(axis);
     /// The `k` largest elements along the last axis, and their indices: [`TopK`].
     fn top_k(k: usize) -> (Tensor, Tensor) = TopK::new(x, k);
+    /// The elements along `axis`, smallest first, and their indices: [`Sort`].
+    fn sort(axis: i64) -> (Tensor, Tensor) = Sort::new(x).axis(axis);
+    /// The indices of the elements along `axis`, smallest first: [`ArgSort`].
+    fn argsort(axis: i64) = ArgSort::new(x).axis(axis);
     /// The running sum along `axis`: [`CumSum`].
     fn cumsum(axis: i64) = CumSum::new(x).axis(axis);
     /// [`Softmax`] along `axis`.

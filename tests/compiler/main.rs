@@ -15,6 +15,7 @@ mod reductions;
 mod residuals;
 mod sampling;
 mod scans;
+mod selections;
 mod sizes;
 mod sizes_odd;
 mod stages;

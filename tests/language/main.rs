@@ -5,7 +5,8 @@ mod formula;
 mod functions;
 mod module;
 mod native;
-mod top_k;
+mod peak;
+mod sorting;
 mod writes;
 
 use optask::prelude::*;

@@ -260,3 +260,15 @@ fn a_task_that_misreads_a_type_is_an_error() {
         Ok(())
     });
 }
+
+#[test]
+fn tasks_in_rust_and_in_cuda_give_the_same() {
+    on_devices(|| {
+        let x = Tensor::from_slice(&[1f32, 5.0, 5.0, 9.0, 2.0, 4.0], &[2, 3])?;
+        let peak = |x: &Tensor| crate::peak::Peak::new(x).apply();
+        let (total, dx) = value_and_grad(&x, |x| weighted(&peak(x)?.0, &[1.0, 2.0])? + x.sum()?)?;
+        assert_eq!((total.item::<f32>()?, peak(&x)?.1.to_vec::<i64>()?), (49.0, vec![1, 0]));
+        assert_eq!(dx.to_vec::<f32>()?, [1.0, 2.0, 1.0, 3.0, 1.0, 1.0]);
+        Ok(())
+    });
+}

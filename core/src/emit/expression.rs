@@ -168,6 +168,7 @@ impl Printer<'_> {
             Op::ThreadIndex(_) => Expr::atom("0".to_owned()),
             Op::Pair(half, low, high) => self.call("pair", half, 1, &[low, high]),
             Op::QuickMax(a, b) => self.apply("quick_max", &[a, b]),
+            Op::BitsOf(a) => self.apply("bits_of", &[a]),
             Op::QuickExp(a) => self.apply("quick_exp", &[a]),
             Op::WarpShuffle { value, lane } => {
                 self.joins_warp = true;

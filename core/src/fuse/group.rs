@@ -211,7 +211,7 @@ impl Grouping<'_> {
             .flatten()
             .unwrap_or(ends.into());
         let Some(merged) = self.merged(&parts, link) else { return };
-        if self.repeats_a_deep_product(&merged) {
+        if self.repeats_a_deep_product(&merged) || self.sorts_a_long_product(&merged) {
             return;
         }
         let doubt = match (is_wide || !self.takes_a_lone_product(&merged, link), self.model.machine)
@@ -380,6 +380,15 @@ impl Grouping<'_> {
         matches!(self.model.machine, Machine::Cuda(_))
             && self.profiles(group).filter(|it| it.kind != Kind::Map).count() > 1
             && self.profiles(group).any(is_deep)
+    }
+
+    /// Whether a GPU would need whole rows of a product at once, of which too few fit a block to share its operands.
+    fn sorts_a_long_product(&self, group: &Group) -> bool {
+        const LONGEST: usize = 1024;
+        let is_long = |it: &Profile| it.kind == Kind::Sort && it.domain.last() > Some(&LONGEST);
+        matches!(self.model.machine, Machine::Cuda(_))
+            && self.profiles(group).any(is_long)
+            && self.profiles(group).any(|it| it.kind == Kind::Product)
     }
 
     /// Whether a matrix product that has a kernel to itself, but for maps, would then have to share it.

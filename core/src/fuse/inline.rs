@@ -125,9 +125,12 @@ fn is_worth_inlining(
     if cost == 0.0 {
         return true;
     }
+    // Beside a sort, the few values that it picks are better computed again than a whole row kept for them.
+    let is_sorted = readers.iter().any(|&reader| formula.statements[reader].is_sort());
+    let most = if is_sorted { 1.125 * size } else { size };
     // A contraction reads each operand once for every tile, and fastest when it is plain memory.
     let mut contracts = |&reader: &usize| Contraction::of(formula, reader).is_some();
     !is_output
-        && (evaluations <= size || cost < STORE_AND_LOAD && traffic < 1.5)
+        && (evaluations <= most || cost < STORE_AND_LOAD && traffic < 1.5)
         && !readers.iter().any(&mut contracts)
 }

@@ -108,7 +108,8 @@ fn can_repeat(forward: &Forward<'_>, profile: &Profile) -> bool {
         let updates = |&at: &usize| matches!(statements[at].action, Action::Update { base, .. } if base == array);
         forward.facts.readers[array].iter().any(updates)
     };
-    profile.kind != Kind::Other
+    // Keys that were summed again might fall in another order.
+    !matches!(profile.kind, Kind::Sort | Kind::Other)
         && !profile.reads.iter().any(|read| is_updated(read.array))
         && own.is_some_and(|it| it.needs_whole().is_empty())
         && !forward.facts.readers[array].iter().any(needs_whole)

@@ -139,8 +139,12 @@ impl Application {
     /// Whether even a piece of its results may take a pass over much data.
     fn is_costly(&self) -> bool {
         let mut actions = self.operation.formula.statements.iter().map(|it| &it.action);
-        let folds =
-            |it: &_| matches!(it, Action::Reduce(_) | Action::Scatter { .. } | Action::Recur);
+        let folds = |it: &_| {
+            matches!(
+                it,
+                Action::Reduce(_) | Action::Scatter { .. } | Action::Recur | Action::Sort { .. }
+            )
+        };
         self.operands.iter().any(|operand| operand.ty.elements() >= MANY_ELEMENTS)
             && (self.operation.is_opaque() || actions.any(folds))
     }

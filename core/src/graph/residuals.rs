@@ -178,7 +178,12 @@ impl Snapshot {
                 (own, ValueId::Leaf(_)) => own,
                 (own, ValueId::Result { step, .. }) => own.min(room[step as usize]),
             };
-            room.push(step.operands.iter().map(count).fold(0, usize::saturating_add));
+            room.push(
+                step.operands
+                    .iter()
+                    .map(count)
+                    .fold(step.operation.formula.sorted_places(), usize::saturating_add),
+            );
         }
         room
     }
@@ -215,7 +220,9 @@ impl Snapshot {
         }
         let forward = &operation.formula;
         let count = |&array: &ArrayId| rough_count(&forward.shape(array));
-        let most = || forward.inputs.iter().map(count).fold(0, usize::saturating_add);
+        let most = || {
+            forward.inputs.iter().map(count).fold(forward.sorted_places(), usize::saturating_add)
+        };
         let find = || backward.operation.formula.worth_keeping(forward, most());
         let mut arrays = remembered(&backward.worth_keeping, find).clone();
         arrays.retain(|array| count(array) <= room);

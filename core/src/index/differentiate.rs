@@ -225,7 +225,11 @@ impl Tape {
                 self.shares[*base].gathered.push(self.formula.exprs.guarded(kept, whole));
                 Adjoint { guard, value: self.formula.load(gradient, indices) }
             }
-            Action::Check(_) | Action::Await(_) | Action::Walk { .. } | Action::Tally => return,
+            Action::Sort { .. }
+            | Action::Check(_)
+            | Action::Await(_)
+            | Action::Walk { .. }
+            | Action::Tally => return,
         };
         self.reverse_value(statement, value, stored, seed);
     }

@@ -70,6 +70,9 @@ pub enum Action {
     /// Stores or `adds` it at `indices`, which are in range and all different, in a copy of `base`. The
     /// guard is true. The kernel touches only these elements; the runtime puts `base` in the target first.
     Update { base: ArrayId, indices: SmallVec<[Expr; 4]>, adds: bool },
+    /// Orders the points of the last axis by it, and stores the first few. The target has the other axes, and then one
+    /// for those places. NaN is the largest value, and ties keep their order. A place that is left over gets the last point.
+    Sort { descending: bool },
     /// Fails, and reports the value. The target is a placeholder that is never stored.
     Check(Arc<Fault>),
     /// Nothing: a native task makes the target, once these arrays are in memory. It has no axes.
@@ -151,6 +154,7 @@ impl Statement {
             Action::Define
             | Action::Recur
             | Action::Reduce(_)
+            | Action::Sort { .. }
             | Action::Check(_)
             | Action::Walk { .. }
             | Action::Tally => &[],
@@ -159,6 +163,10 @@ impl Statement {
 
     pub fn is_check(&self) -> bool {
         matches!(self.action, Action::Check(_))
+    }
+
+    pub fn is_sort(&self) -> bool {
+        matches!(self.action, Action::Sort { .. })
     }
 
     pub fn is_walk(&self) -> bool {

@@ -172,6 +172,9 @@ impl<'a> Parser<'a> {
                 Action::Update { base, indices, adds: name == "increase" }
             }
             ("check", None) => Action::Check(Arc::new(Fault::new("", ""))),
+            ("argsort" | "argsort_descending", None) => {
+                Action::Sort { descending: name != "argsort" }
+            }
             ("tally", None) => Action::Tally,
             ("await", _) => Action::Await(bases),
             _ => match ReduceOp::ALL.iter().find(|op| op.name() == name) {

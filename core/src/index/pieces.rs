@@ -8,7 +8,10 @@ impl Formula {
     /// Whether some element is made from many others.
     pub fn accumulates(&self) -> bool {
         self.statements.iter().any(|statement| {
-            matches!(statement.action, Action::Reduce(_) | Action::Scatter { .. } | Action::Recur)
+            matches!(
+                statement.action,
+                Action::Reduce(_) | Action::Scatter { .. } | Action::Recur | Action::Sort { .. }
+            )
         })
     }
 

@@ -116,6 +116,15 @@ impl Formula {
                     if innermost == Some(statement) { self.domain(statement)[step] } else { 1 };
                 format!("for {} in steps({value}, {end}, {length})", defined(&vars[step..]))
             }
+            &Action::Sort { descending } => {
+                let (along, rows) = vars.split_last().expect("it has an axis to sort along");
+                let target = defined(&[rows, &["_".to_owned()]].concat());
+                let name = sort_name(descending);
+                match self.exprs.is(statement.guard, true) {
+                    true => format!("{keyword}{target} = {name}(|{along}| {value})"),
+                    false => format!("{keyword}{target} = {name}(|{along}| {value} where {guard})"),
+                }
+            }
             Action::Tally => format!("{keyword}{target} = tally(|{}| {value})", vars.join(", ")),
             Action::Check(_) => format!("fail(|{}| {guard})", vars.join(", ")),
         };
@@ -176,6 +185,7 @@ impl Formula {
                     )
                 }
                 Action::Walk { end, .. } => format!("walk [{}]", printer.list(&[*end])),
+                &Action::Sort { descending } => sort_name(descending).to_owned(),
                 Action::Tally => "tally".to_owned(),
                 Action::Check(_) => "check".to_owned(),
                 Action::Await(arrays) => {
@@ -409,4 +419,8 @@ impl Printer<'_> {
             Node::Detach(value) => call("detach", &[value]),
         }
     }
+}
+
+fn sort_name(descending: bool) -> &'static str {
+    if descending { "argsort_descending" } else { "argsort" }
 }

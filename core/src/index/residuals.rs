@@ -64,9 +64,15 @@ impl Formula {
         points >= LEAST_POINTS
             && match statement.action {
                 Action::Reduce(_) => depth >= LEAST_DEPTH,
-                Action::Scatter { .. } | Action::Recur => true,
+                Action::Scatter { .. } | Action::Recur | Action::Sort { .. } => true,
                 _ => false,
             }
+    }
+
+    /// How many places its sorts find. They are worth keeping even where they outnumber its inputs, as neighbours do.
+    pub fn sorted_places(&self) -> usize {
+        let sorts = self.statements.iter().filter(|it| it.is_sort());
+        sorts.map(|it| rough_count(&self.shape(it.target))).fold(0, usize::saturating_add)
     }
 
     /// Whether `array` holds maxima or minima. Values that another program computes again could all miss them by a bit.

@@ -4,7 +4,7 @@
 //! - a read has its array's type, and an integer index for each axis;
 //! - a variable is one of its statement's axes, and has that axis's extent;
 //! - a guard is a bool, and is true where the action has none;
-//! - a statement's first axes are its target's, unless it scatters, updates, checks, walks or tallies;
+//! - a statement's first axes are its target's, unless it scatters, updates, sorts, checks, walks or tallies;
 //! - only a recurrence reads its own target;
 //! - in f64, no reduction or recurrence is held in f32.
 
@@ -79,6 +79,15 @@ impl Formula {
             Action::Update { indices, .. } => (indices.len() == target.extents.len(), false),
             Action::Walk { pace, .. } => (pace.tiles.len() + 1 == extents.len(), false),
             Action::Tally => (extents.len() == 2 && extents[1..] == target.extents[1..], false),
+            Action::Sort { .. } => {
+                let [own, its] = [&extents, &target.extents].map(|it| Some(it.split_last()?.1));
+                require(own.is_some() && own == its, "has other rows than its statement")?;
+                let is_number = exprs.kind(statement.value) != Kind::Bool;
+                return require(
+                    is_number && target.dtype == DType::I64,
+                    "must sort numbers, and hold i64",
+                );
+            }
             Action::Check(_) | Action::Await(_) => return Ok(()),
         };
         require(fits, "has other axes than its statement")?;

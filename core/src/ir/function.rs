@@ -236,6 +236,8 @@ pub enum Op {
     },
     /// Converts as [`Scalar::convert`] does.
     Cast(Var),
+    /// The bits of a scalar float, as an integer of its size.
+    BitsOf(Var),
     /// Reads consecutive elements from a scalar index, or gathers at a vector of them. Where the
     /// mask, a scalar or a vector, is false, it touches no memory and gives zero.
     Load {

@@ -276,6 +276,7 @@ impl<'a> Printer<'a> {
             Op::View { len, .. } => format!("{}, {len}", plain("view")),
             Op::WarpShuffle { .. } => plain("warp_shuffle"),
             Op::Pair(dtype, ..) => plain(&format!("pair {dtype}")),
+            Op::BitsOf(_) => plain("bits_of"),
             Op::QuickExp(_) => plain("quick_exp"),
             Op::QuickMax(..) => plain("quick_max"),
         }

@@ -12,6 +12,7 @@ macro_rules! visitors {
                     Op::Const(_) | Op::Iota | Op::BlockIndex | Op::ThreadIndex(_) => {}
                     Op::Unary(_, a)
                     | Op::Cast(a)
+                    | Op::BitsOf(a)
                     | Op::QuickExp(a)
                     | Op::Splat(a)
                     | Op::Fold(_, a)

@@ -2,6 +2,7 @@
 
 mod cpu;
 mod gpu;
+mod sort;
 mod writer;
 
 use crate::base::Result;

@@ -23,6 +23,7 @@ pub mod nest;
 mod range;
 pub mod region;
 mod schedule;
+pub mod sorting;
 pub mod stages;
 mod text;
 pub mod tiling;

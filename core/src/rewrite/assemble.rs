@@ -202,6 +202,7 @@ impl Assembler {
             {
                 Some(formula.exprs.product(&statement.extents()[formula.rank(statement.target)..]))
             }
+            Action::Sort { .. } if points == 0 => Some(formula.exprs.int(0)),
             Action::Scatter { base: Some(base), .. } | Action::Update { base, .. } if idle => {
                 Some(formula.load_in_place(base))
             }
@@ -213,6 +214,7 @@ impl Assembler {
             | Action::Recur
             | Action::Scatter { .. }
             | Action::Update { .. }
+            | Action::Sort { .. }
             | Action::Check(_)
             | Action::Await(_)
             | Action::Walk { .. }

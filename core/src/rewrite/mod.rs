@@ -13,6 +13,7 @@ mod fill;
 mod in_order;
 mod layout;
 mod limits;
+mod long_sorts;
 mod narrow;
 mod phases;
 mod picks;
@@ -26,6 +27,7 @@ mod range;
 mod recurrences;
 mod reorder;
 mod scatters;
+mod selections;
 mod unroll;
 mod updates;
 mod views;
@@ -39,6 +41,8 @@ pub use wide::MOST_ARRAYS;
 
 /// The rules that reshape reductions. They come before fusion.
 pub const REDUCTIONS: &[Rule] = &[
+    ("selections", selections::follow_selections),
+    ("sorts", long_sorts::select_in_parts),
     ("views", views::see_through_integer_views),
     ("limits", limits::split_limits),
     ("counts", counts::count_by_ends),

@@ -80,6 +80,10 @@ impl Search {
                 self.binders(binders);
                 self.term(body, within);
             }
+            Term::Sort { binders, body, place, .. } => {
+                self.binders(binders);
+                [body, place].into_iter().for_each(|term| self.term(term, within));
+            }
             Term::Int(_)
             | Term::Float(_)
             | Term::Bool(_)

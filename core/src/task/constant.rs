@@ -56,7 +56,8 @@ impl Constants<'_> {
             | Term::Let { .. }
             | Term::Read { .. }
             | Term::Or { .. }
-            | Term::Reduce { .. } => {
+            | Term::Reduce { .. }
+            | Term::Sort { .. } => {
                 return Err("uses a tensor or an index".to_owned());
             }
         };

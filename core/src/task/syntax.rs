@@ -61,6 +61,13 @@ pub enum Term {
         binders: &'static [Binder],
         body: &'static Term,
     },
+    /// `argsort(|n| body)[place]`
+    Sort {
+        descending: bool,
+        binders: &'static [Binder],
+        body: &'static Term,
+        place: &'static Term,
+    },
 }
 
 /// A function that is no single scalar operation.

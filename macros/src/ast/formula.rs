@@ -35,6 +35,8 @@ pub enum ExprKind {
         name: Ident,
         indices: Vec<Subscript>,
         body: Box<Expr>,
+        /// What follows in square brackets, as in `argsort(|n| x[n])[k]`.
+        place: Option<Box<Expr>>,
     },
     If {
         condition: Box<Expr>,
@@ -57,8 +59,9 @@ impl ExprKind {
             Self::Parenthesized(inner) | Self::Negate(inner) | Self::Not(inner) => vec![inner],
             Self::Binary(_, left, right) => vec![left, right],
             Self::Call { arguments, .. } => arguments.iter().collect(),
-            Self::Reduce { indices, body, .. } => {
-                indices.iter().flat_map(Subscript::parts).chain([&**body]).collect()
+            Self::Reduce { indices, body, place, .. } => {
+                let ranges = indices.iter().flat_map(Subscript::parts);
+                ranges.chain([&**body]).chain(place.as_deref()).collect()
             }
             Self::If { condition, then, otherwise } => vec![condition, then, otherwise],
             Self::Block { locals, value } => {

@@ -109,8 +109,9 @@ impl Display for Expr {
                 }
                 _ => write!(f, "{name}({})", join(arguments, ", ")),
             },
-            ExprKind::Reduce { name, indices, body } => {
-                write!(f, "{name}(|{}| {body})", join(indices, ", "))
+            ExprKind::Reduce { name, indices, body, place } => {
+                write!(f, "{name}(|{}| {body})", join(indices, ", "))?;
+                place.iter().try_for_each(|place| write!(f, "[{place}]"))
             }
             ExprKind::If { condition, then, otherwise } => match otherwise.kind {
                 ExprKind::If { .. } => {

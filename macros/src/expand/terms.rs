@@ -63,6 +63,12 @@ impl ToTokens for Term {
                     body: &#body,
                 })
             }
+            Self::Sort { descending, binders, body, place } => quote!(Sort {
+                descending: #descending,
+                binders: &[#(#binders),*],
+                body: &#body,
+                place: &#place,
+            }),
         };
         tokens.extend(quote!(__optask::Term::#term));
     }

@@ -323,7 +323,7 @@ fn named(input: ParseStream) -> Result<Expr> {
     }
     let content;
     let parentheses = parenthesized!(content in input);
-    let location = Location::from(&name).to(parentheses.span.join());
+    let mut location = Location::from(&name).to(parentheses.span.join());
     if content.parse::<Option<Token![|]>>()?.is_none() {
         let arguments = content.parse_terminated(expression, Token![,])?.into_iter().collect();
         return Expr::new(ExprKind::Call { name, arguments, method: false }, location);
@@ -341,7 +341,13 @@ fn named(input: ParseStream) -> Result<Expr> {
     if !content.is_empty() {
         return Err(content.error("expected an operator, or `)` to end the reduction"));
     }
-    Expr::new(ExprKind::Reduce { name, indices, body: body.into() }, location)
+    let mut place = None;
+    if input.peek(token::Bracket) {
+        let content;
+        location = location.to(bracketed!(content in input).span.join());
+        place = Some(whole(&content)?.into());
+    }
+    Expr::new(ExprKind::Reduce { name, indices, body: body.into(), place }, location)
 }
 
 fn selection(input: ParseStream) -> Result<Expr> {

@@ -80,8 +80,12 @@ const FUNCTIONS: &[Function] = &[
     function("detach", Family::Intrinsic, "Detach", &[ALL], None),
 ];
 
+/// The reductions that give a list, of which square brackets take one element.
+const ASCENDING: Variant = "Ascending";
+const DESCENDING: Variant = "Descending";
+
 /// The name, the variant, the kinds that it takes, and its result where that is another kind.
-const REDUCTIONS: [(&str, Variant, &[Kind], Option<Kind>); 10] = [
+const REDUCTIONS: [(&str, Variant, &[Kind], Option<Kind>); 12] = [
     ("sum", "Sum", NUMBERS, None),
     ("mean", "Mean", FLOAT, None),
     ("prod", "Prod", NUMBERS, None),
@@ -89,6 +93,8 @@ const REDUCTIONS: [(&str, Variant, &[Kind], Option<Kind>); 10] = [
     ("min", "Min", ALL, None),
     ("argmax", "ArgMax", ALL, Some(Kind::Int)),
     ("argmin", "ArgMin", ALL, Some(Kind::Int)),
+    ("argsort", ASCENDING, ALL, Some(Kind::Int)),
+    ("argsort_descending", DESCENDING, ALL, Some(Kind::Int)),
     ("logsumexp", "LogSumExp", FLOAT, None),
     ("any", "Any", &[Kind::Bool], Some(Kind::Bool)),
     ("all", "All", &[Kind::Bool], Some(Kind::Bool)),
@@ -274,7 +280,13 @@ impl Checker<'_> {
         }
     }
 
-    pub(super) fn reduction(&mut self, name: &Ident, indices: &[Subscript], body: &Expr) -> Value {
+    pub(super) fn reduction(
+        &mut self,
+        name: &Ident,
+        indices: &[Subscript],
+        body: &Expr,
+        place: Option<&Expr>,
+    ) -> Value {
         let written = text(name);
         let user = format!("`{written}`");
         let found = REDUCTIONS.iter().find(|(reduction, ..)| *reduction == written);
@@ -301,9 +313,25 @@ impl Checker<'_> {
         let opened = self.indices.split_off(first);
         let (binders, _) =
             self.close_indices(opened, |index| format!("write its range, as in `|{index}: N|`"));
-        Value {
-            term: Term::Reduce(variant, binders, value.term.into()),
-            ty: result.map_or(value.ty, Type::Of),
-        }
+        let body = value.term.into();
+        let term = match (place, [ASCENDING, DESCENDING].contains(&variant)) {
+            (None, false) => Term::Reduce(variant, binders, body),
+            (Some(place), true) => {
+                let place = self.of_kinds(place, &[Kind::Int], "an index").term.into();
+                Term::Sort { descending: variant == DESCENDING, binders, body, place }
+            }
+            (None, true) => {
+                self.excuse_indices();
+                let example = format!("{written}(|n| x[n])[k]");
+                return self
+                    .refuse(name, format!("{user} gives a list; pick from it, as in `{example}`"));
+            }
+            (Some(place), false) => {
+                self.excuse_indices();
+                let message = format!("{user} gives one value, so remove the brackets after it");
+                return self.refuse(place.location, message);
+            }
+        };
+        Value { term, ty: result.map_or(value.ty, Type::Of) }
     }
 }

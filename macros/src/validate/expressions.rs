@@ -60,7 +60,9 @@ impl Checker<'_> {
             ExprKind::Block { locals, value } => self.block(expr, locals, value),
             ExprKind::Binary(infix, left, right) => self.binary(*infix, left, right),
             ExprKind::Call { name, arguments, .. } => self.call(expr, name, arguments),
-            ExprKind::Reduce { name, indices, body } => self.reduction(name, indices, body),
+            ExprKind::Reduce { name, indices, body, place } => {
+                self.reduction(name, indices, body, place.as_deref())
+            }
             ExprKind::If { condition, then, otherwise } => {
                 self.selection(condition, then, otherwise)
             }

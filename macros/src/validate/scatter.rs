@@ -153,7 +153,8 @@ impl Checker<'_> {
                 }
             }
             ExprKind::Read(access) => self.introduce_subscripts(&access.subscripts, bound),
-            ExprKind::Reduce { indices, body, .. } => {
+            ExprKind::Reduce { indices, body, place, .. } => {
+                place.iter().for_each(|place| self.introduce_all(place, bound));
                 let mut bound = bound.to_vec();
                 for index in indices {
                     match index {

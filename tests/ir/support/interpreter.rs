@@ -159,6 +159,7 @@ impl Frame<'_> {
             Op::BlockIndex => Scalar::Int(self.block.into()),
             Op::ThreadIndex(_) => Scalar::Int(0),
             Op::Pair(..) | Op::QuickExp(_) | Op::QuickMax(..) => panic!("only a GPU has {op:?}"),
+            Op::BitsOf(_) => panic!("only a sort has {op:?}"),
             Op::Offset { .. } | Op::Bits(..) | Op::View { .. } | Op::WarpShuffle { .. } => {
                 panic!("only passes make {op:?}")
             }

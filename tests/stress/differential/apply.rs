@@ -278,6 +278,16 @@ impl<'a> Operator<'a> {
             Op::Convert(Kind::Float) => Term::Call(Intrinsic::Float, parts),
             Op::Convert(_) => Term::Call(Intrinsic::Int, parts),
             Op::If => Term::If { condition: &parts[0], then: &parts[1], otherwise: &parts[2] },
+            Op::Sort(descending, index) => {
+                let binder =
+                    Binder::Index { name: INDEX_NAMES[index], start: parts[0], end: parts[1] };
+                Term::Sort {
+                    descending,
+                    binders: leak([binder]),
+                    body: &parts[2],
+                    place: &parts[3],
+                }
+            }
             Op::Reduce(reduction, index) => {
                 let binder =
                     Binder::Index { name: INDEX_NAMES[index], start: parts[0], end: parts[1] };

@@ -1,7 +1,7 @@
 //! Draws programs: inputs, views, and formulas of each shape that the schedules treat apart.
 
 use fastrand::Rng;
-use optask::__private::BinaryOp::{Add, Div, Lt, Max, Mul, Sub};
+use optask::__private::BinaryOp::{Add, Div, Lt, Max, Min, Mul, Sub};
 use optask::__private::UnaryOp::{Exp, Tanh};
 use optask::__private::{Kind, ReduceOp, Reduction};
 use optask::DType::{self, *};
@@ -103,7 +103,7 @@ pub fn work(program: &Program) -> f64 {
     fn cost(expr: &Expr, extents: &[usize]) -> f64 {
         let inner: f64 = expr.operands.iter().map(|operand| cost(operand, extents)).sum();
         1.0 + match expr.op {
-            Op::Reduce(..) => match expr.operands[1].op {
+            Op::Reduce(..) | Op::Sort(..) => match expr.operands[1].op {
                 Op::Extent(extent) => inner * extents[extent] as f64,
                 Op::Int(_) => inner * 4.0,
                 _ => inner * *extents.iter().max().unwrap() as f64,
@@ -194,6 +194,7 @@ impl Drawer {
             0..=2 => return self.view(),
             3 | 4 => return self.product(),
             5 => return self.softmax(),
+            18 | 19 => return self.selection(),
             6 => {
                 self.product();
                 self.softmax();
@@ -247,6 +248,25 @@ impl Drawer {
 
     pub fn latest_floats(&self) -> usize {
         self.values.iter().rposition(|value| value.dtype.is_float()).unwrap()
+    }
+
+    /// Takes the first places of the latest floats along one axis. Keys are coarse, so that rounding swaps none.
+    fn selection(&mut self) {
+        let (from, rng) = (self.latest_floats(), &mut self.rng);
+        let mut axes = self.values[from].axes.clone();
+        let Some(axis) = rng.choice(0..axes.len()) else { return };
+        let (rank, size) = (axes.len(), Op::Extent(axes[axis]).leaf());
+        let at = |index: Expr| {
+            let mut all = indices(0..rank);
+            all[axis] = index;
+            Op::Read(from).of(all)
+        };
+        let key = Op::Convert(Kind::Int).of([binary(at(Op::Index(rank).leaf()), Mul, float(3.37))]);
+        let key = if rng.bool() { Op::Convert(Kind::Float).of([key]) } else { key };
+        let place = binary(Op::Index(axis).leaf(), Min, binary(size.clone(), Sub, int(1)));
+        let element = at(Op::Sort(rng.bool(), rank).of([int(0), size, key, place]));
+        axes[axis] = rng.usize(..4);
+        self.define(F32, axes, plain(element));
     }
 
     /// Normalises the last axis of the latest floats, perhaps under a causal mask.

@@ -149,6 +149,18 @@ impl Scope<'_> {
         Op::Reduce(reduction, self.indices.len()).of([start, end, body])
     }
 
+    /// An `argsort`, at a place that its range has.
+    fn sorted(&mut self) -> Expr {
+        let key =
+            |scope: &mut Self| if scope.rng.bool() { scope.float(0) } else { scope.integer(1) };
+        let mut parts = self.reduce(Reduction::ArgMin, key).operands;
+        let last = binary(binary(parts[1].clone(), Sub, parts[0].clone()), Sub, int(1));
+        let wanted =
+            if self.rng.bool() { int(self.rng.i64(0..4)) } else { unary(Abs, self.any_index()) };
+        parts.push(binary(wanted, Min, last));
+        Op::Sort(self.rng.bool(), self.indices.len()).of(parts)
+    }
+
     fn can_reduce(&self) -> bool {
         self.indices.len() < MOST_INDICES
     }
@@ -175,7 +187,8 @@ impl Scope<'_> {
                 }
             }
             13 => Op::If.of([self.condition(below), self.integer(below), self.integer(below)]),
-            14 if self.can_reduce() => match self.pick(&[0, 1, 2, 3]) {
+            14 if self.can_reduce() => match self.pick(&[0, 1, 2, 3, 4, 5, 6]) {
+                4..=6 => self.sorted(),
                 0 => self.reduce(Reduction::ArgMax, |scope| scope.float(0)),
                 1 => self.reduce(Reduction::ArgMin, |scope| scope.integer(1)),
                 2 => self.reduce(Reduction::Max, |scope| scope.integer(1)),

@@ -3,6 +3,8 @@
 //! The reference interpreter runs what lowering and the simplifier made of a formula, so it cannot
 //! show their faults. This shares nothing with them but the scalar operations.
 
+use std::cmp::Ordering;
+
 use optask::__private::{BinaryOp, Kind, ReduceOp, Reduction, Scalar};
 use optask::DType;
 
@@ -148,18 +150,35 @@ impl Machine<'_> {
                 self.value(&parts[taken])?
             }
             Op::Reduce(reduction, index) => {
-                let (start, end) = (self.value(&parts[0])?.int(), self.value(&parts[1])?.int());
-                let outer = self.indices.len();
-                self.indices.resize(outer.max(index + 1), 0);
-                let terms = (start..end).map(|at| {
-                    self.indices[index] = at;
-                    self.value(&parts[2])
-                });
-                let terms = terms.collect::<Option<Vec<_>>>()?;
-                self.indices.truncate(outer);
+                let (start, terms) = self.terms(index, parts)?;
                 reduce(reduction, self.program.kind(&parts[2]), start, &terms)?
             }
+            Op::Sort(descending, index) => {
+                let ((start, keys), place) =
+                    (self.terms(index, parts)?, self.value(&parts[3])?.int());
+                let key = |at: usize| (keys[at].float().is_nan(), keys[at].float());
+                let mut order = Vec::from_iter(0..keys.len());
+                order.sort_by(|&a, &b| {
+                    let rising = key(a).partial_cmp(&key(b)).unwrap_or(Ordering::Equal);
+                    if descending { rising.reverse() } else { rising }
+                });
+                Scalar::Int(start + *order.get(usize::try_from(place).ok()?)? as i64)
+            }
         })
+    }
+
+    /// The start of the range of `index`, and the body at each of its values.
+    fn terms(&mut self, index: usize, parts: &[Expr]) -> Option<(i64, Vec<Scalar>)> {
+        let (start, end) = (self.value(&parts[0])?.int(), self.value(&parts[1])?.int());
+        let outer = self.indices.len();
+        self.indices.resize(outer.max(index + 1), 0);
+        let terms = (start..end).map(|at| {
+            self.indices[index] = at;
+            self.value(&parts[2])
+        });
+        let terms = terms.collect::<Option<Vec<_>>>()?;
+        self.indices.truncate(outer);
+        Some((start, terms))
     }
 }
 

@@ -112,6 +112,8 @@ pub enum Op {
     If,
     /// The start and end of an index, and the body.
     Reduce(Reduction, usize),
+    /// The same, and then the place. It tells whether it descends.
+    Sort(bool, usize),
 }
 
 pub fn kind_of(dtype: DType) -> Kind {
@@ -121,6 +123,11 @@ pub fn kind_of(dtype: DType) -> Kind {
 impl Op {
     pub fn of(self, operands: impl IntoIterator<Item = Expr>) -> Expr {
         Expr { op: self, operands: operands.into_iter().collect() }
+    }
+
+    /// The index that it introduces for its third operand.
+    pub fn index(self) -> Option<usize> {
+        if let Self::Reduce(_, index) | Self::Sort(_, index) = self { Some(index) } else { None }
     }
 
     pub fn leaf(self) -> Expr {
@@ -213,7 +220,7 @@ impl Program {
         match expr.op {
             Op::Float(_) | Op::Scale | Op::LogAddExp => Kind::Float,
             Op::Int(_) | Op::Shift | Op::Extent(_) | Op::Index(_) => Kind::Int,
-            Op::Reduce(Reduction::ArgMax | Reduction::ArgMin, _) => Kind::Int,
+            Op::Reduce(Reduction::ArgMax | Reduction::ArgMin, _) | Op::Sort(..) => Kind::Int,
             Op::Bool(_) => Kind::Bool,
             Op::Binary(op) if op.is_comparison() => Kind::Bool,
             Op::Read(value) => kind_of(self.values[value].dtype),
@@ -302,6 +309,15 @@ impl fmt::Display for Expr {
             Op::Reduce(reduction, index) => {
                 let (name, index) = (lowercase(&reduction), INDEX_NAMES[index]);
                 write!(f, "{name}(|{index}: {}..{}| {})", parts[0], parts[1], parts[2])
+            }
+            Op::Sort(descending, index) => {
+                let (name, index) =
+                    (if descending { "argsort_descending" } else { "argsort" }, INDEX_NAMES[index]);
+                write!(
+                    f,
+                    "{name}(|{index}: {}..{}| {})[{}]",
+                    parts[0], parts[1], parts[2], parts[3]
+                )
             }
         }
     }

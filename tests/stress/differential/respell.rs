@@ -26,7 +26,7 @@ type Indices = Vec<Option<usize>>;
 fn rewritten(program: &Program, change: &dyn Fn(Expr, &Indices) -> Expr) -> Program {
     fn walk(expr: &Expr, indices: &Indices, change: &dyn Fn(Expr, &Indices) -> Expr) -> Expr {
         let operands = expr.operands.iter().enumerate().map(|(at, operand)| {
-            let own = (matches!(expr.op, Op::Reduce(..)) && at == 2).then(|| bound(expr, indices));
+            let own = (expr.op.index().is_some() && at == 2).then(|| bound(expr, indices));
             walk(operand, &Vec::from_iter(indices.iter().copied().chain(own)), change)
         });
         change(expr.op.of(operands), indices)
@@ -63,16 +63,18 @@ fn moved(expr: &Expr, outer: &[Expr], depth: usize) -> Expr {
         Op::Index(index) if index < outer.len() => outer[index].clone(),
         Op::Index(index) => Op::Index(renumbered(index)).leaf(),
         op => {
-            let op =
-                if let Op::Reduce(it, index) = op { Op::Reduce(it, renumbered(index)) } else { op };
+            let op = match op {
+                Op::Reduce(it, index) => Op::Reduce(it, renumbered(index)),
+                Op::Sort(it, index) => Op::Sort(it, renumbered(index)),
+                _ => op,
+            };
             op.of(expr.operands.iter().map(|operand| moved(operand, outer, depth)))
         }
     }
 }
 
 fn has_names(expr: &Expr) -> bool {
-    let is_named =
-        |node: &&Expr| !matches!(node.op, Op::Reduce(_, index) if index >= INDEX_NAMES.len());
+    let is_named = |node: &&Expr| node.op.index().is_none_or(|index| index < INDEX_NAMES.len());
     expr.nodes().iter().all(is_named)
 }
 

@@ -81,7 +81,9 @@ fn simpler_exprs(program: &Program, own: usize, expr: &Expr) -> Vec<Expr> {
         Kind::Bool => Op::Bool(true).leaf(),
     }];
     let escapes = |operand: &Expr| match expr.op {
-        Op::Reduce(_, index) => operand.nodes().iter().any(|node| node.op == Op::Index(index)),
+        Op::Reduce(_, index) | Op::Sort(_, index) => {
+            operand.nodes().iter().any(|node| node.op == Op::Index(index))
+        }
         _ => false,
     };
     let fits = |operand: &&Expr| program.kind(operand) == kind && !escapes(operand);

@@ -33,7 +33,7 @@ fn model() -> Result<Vec<f32>> {
     let w = Tensor::from_slice(&w, &[COLUMNS, DEPTH])?;
     let y = x.linear(&w, Some(&Tensor::from_slice(&bias, &[COLUMNS])?))?;
     let y = optask::repeat(2, y, |_, y| y * 2.0)?;
-    let (largest, _) = Tensor::new([1f32, 7.0, 3.0])?.top_k(1)?;
+    let (largest, _) = super::peak::Peak::new(&Tensor::new([[1f32, 7.0, 3.0]])?).apply()?;
     Ok([y.to_vec()?, largest.to_vec()?].concat())
 }
 

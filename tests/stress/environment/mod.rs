@@ -3,6 +3,8 @@
 mod cache;
 mod compiler;
 mod deploying;
+#[path = "../../language/peak.rs"]
+mod peak;
 mod saving;
 
 use std::fs;

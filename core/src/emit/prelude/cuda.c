@@ -3,6 +3,9 @@
 //# from_bits_f32 if cuda
 INLINE f32 from_bits_f32(u32 bits) { return __uint_as_float(bits); }
 
+//# bits_of_f32 if cuda
+INLINE i32 bits_of_f32(f32 value) { return __float_as_int(value); }
+
 //# OP_f32 for floor ceil sqrt rsqrt exp expm1 exp2 log2 sin cos tan asin acos atan sinh cosh tanh erf if cuda
 INLINE f32 OP_f32(f32 x) { return OPf(x); }
 
@@ -41,6 +44,9 @@ INLINE f32 sigmoid_f32(f32 x) {
 
 //# from_bits_f64 if cuda
 INLINE f64 from_bits_f64(u64 bits) { return __longlong_as_double(bits); }
+
+//# bits_of_f64 if cuda
+INLINE i64 bits_of_f64(f64 value) { return __double_as_longlong(value); }
 
 //# OP_f64 for floor ceil sqrt rsqrt exp expm1 exp2 log2 sin cos tan asin acos atan sinh cosh tanh erf if cuda
 INLINE f64 OP_f64(f64 x) { return OP(x); }

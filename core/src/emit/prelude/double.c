@@ -3,6 +3,9 @@
 //# from_bits_f64
 INLINE f64 from_bits_f64(u64 bits) { return (union { u64 bits; f64 value; }){bits}.value; }
 
+//# bits_of_f64
+INLINE i64 bits_of_f64(f64 value) { return (union { f64 value; i64 bits; }){value}.bits; }
+
 //# OP_f64 for floor ceil round rsqrt exp expm1 exp2 ln ln1p log2 sin cos tan asin acos atan sinh cosh tanh erf sigmoid
 INLINE f64 OP_f64(f64 x) { return OP_f64x2(splat_f64x2(x))[0]; }
 

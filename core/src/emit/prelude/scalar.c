@@ -3,6 +3,9 @@
 //# from_bits_f32
 INLINE f32 from_bits_f32(u32 bits) { return (union { u32 bits; f32 value; }){bits}.value; }
 
+//# bits_of_f32
+INLINE i32 bits_of_f32(f32 value) { return (union { f32 value; i32 bits; }){value}.bits; }
+
 //# OP_f32 for floor ceil round rsqrt exp expm1 exp2 ln ln1p log2 sin cos tan asin acos atan sinh cosh tanh erf sigmoid
 // One lane of the vector form, so a value has the same bits however its loop was scheduled.
 INLINE f32 OP_f32(f32 x) { return OP_f32x4(splat_f32x4(x))[0]; }

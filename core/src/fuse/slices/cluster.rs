@@ -21,7 +21,7 @@ pub struct Cluster {
 }
 
 pub fn can_slice(statement: &Statement) -> bool {
-    matches!(statement.action, Action::Define | Action::Reduce(_))
+    matches!(statement.action, Action::Define | Action::Reduce(_) | Action::Sort { .. })
 }
 
 /// The map that alone reads a result, and only rounds or scales it.

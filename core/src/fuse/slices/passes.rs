@@ -10,6 +10,7 @@ use crate::fuse::group::time_alone;
 use crate::index::{ArrayId, Formula};
 use crate::plan::Machine;
 use crate::plan::cost::model::Model;
+use crate::plan::nest::Role;
 use crate::rewrite::Whole;
 
 /// What it is worth to store none of a cluster's temporaries, as a share of its time, besides their rent.
@@ -153,8 +154,10 @@ impl Search<'_> {
                     None => continue,
                 },
             };
-            let own =
-                own.filter(|_| can_slice(&formula.statements[at]) && needs.all(|it| it == own));
+            let can_cut = |&axis: &usize| profile.roles[axis] != Role::Ordered;
+            let own = own
+                .filter(|_| can_slice(&formula.statements[at]) && needs.all(|it| it == own))
+                .filter(can_cut);
             able.extend(own.map(|axis| (at, axis)));
             let kept = own.filter(|&axis| axis < profile.write.axes.len());
             whens.insert(profile.write.array, kept.map_or(When::After, When::Sliced));

@@ -85,8 +85,9 @@ impl Slice {
     fn restate(&mut self, formula: &mut Formula, statement: &Statement, axis: usize) -> ArrayId {
         let (mut own, like) = (statement.clone(), formula.arrays[statement.target].clone());
         own.axes[axis].extent = self.len;
-        own.target =
-            formula.declare(&like.name, like.dtype, own.extents()[..like.extents.len()].to_vec());
+        let mut extents = like.extents;
+        extents.get_mut(axis).into_iter().for_each(|extent| *extent = self.len);
+        own.target = formula.declare(&like.name, like.dtype, extents);
         let Formula { exprs, arrays, statements, .. } = formula;
         let within = exprs.var(axis, self.len);
         let point = exprs.add(self.start, within);

@@ -121,6 +121,7 @@ impl Walk<'_> {
         let value = found[&statement.value].times(found[&statement.guard].bent(), self.batch);
         let (base, indices) = match &statement.action {
             Action::Reduce(op) => return self.reduced(statement, *op, value, &domain),
+            Action::Sort { .. } => return self.sorted(statement, value.bent(), &domain),
             Action::Scatter { base, indices, .. } => (*base, indices),
             Action::Update { base, indices, .. } => (Some(*base), indices),
             Action::Define
@@ -225,6 +226,33 @@ impl Walk<'_> {
         match layout.divisor {
             Some(divisor) if terms.are_counted_by(divisor, self.batch) => Mean { is_guess: true },
             _ => Sum(terms),
+        }
+    }
+
+    /// Each place of a sort depends on its terms as their maximum would.
+    fn sorted(&self, statement: &Statement, value: Spread, domain: &[usize]) -> Spread {
+        let along = domain.len() - 1;
+        let places = self.formula.shape(statement.target)[along];
+        match value {
+            Spread::Number(_) => Spread::Number(Number::Unknown),
+            Picked(pick) => match reduced_pick(pick, ReduceOp::Max, domain, along) {
+                Picked(pick) if let Some(line) = pick.line => {
+                    Picked(pick).with_stride(line.stride * places)
+                }
+                other => other,
+            },
+            Rows(layout @ Layout { stride: 1.., .. }) => {
+                match RowAxis::find(domain, layout.stride, self.batch.rows) {
+                    Some(RowAxis { axis, .. }) if axis == along => Statistic,
+                    Some(_) if places > 0 => Rows(Layout {
+                        stride: layout.stride / domain[along] * places,
+                        divisor: None,
+                        ..layout
+                    }),
+                    _ => Untraced,
+                }
+            }
+            _ => value,
         }
     }
 

@@ -8,6 +8,7 @@ mod range;
 mod recurrence;
 mod reduce;
 mod scatter;
+mod sort;
 mod terms;
 
 use rustc_hash::{FxHashMap, FxHashSet};

@@ -87,7 +87,12 @@ impl Lowering {
         let (first, longest) = (exprs.bounds(start).min, exprs.bounds(count).max);
         let hull = exprs.bounds(end).max.saturating_sub(first);
         // Bounds from an element type alone are finite, but of no use.
-        if !self.is_for_print && hull.min(longest) < i32::MAX.into() {
+        let has_axis =
+            || self.formula.exprs.reads_memory(count) && self.axis_indexed_by(name, body).is_some();
+        let is_useful =
+            hull.min(longest) < 1 << 24 || hull.min(longest) < i32::MAX.into() && !has_axis();
+        if !self.is_for_print && is_useful {
+            let exprs = &mut self.formula.exprs;
             let ([first, _], [_, last]) = (exprs.ends(start), exprs.ends(end));
             let (span, longest) = (exprs.sub(last, first), exprs.ends(count)[1]);
             let is_hull = hull < i64::MAX && exprs.bounds(span).max <= exprs.bounds(longest).max;
@@ -136,7 +141,9 @@ impl Lowering {
                     }
                 })
             }
-            Term::Unary(_, value) | Term::Reduce { body: value, .. } => search(value),
+            Term::Unary(_, value)
+            | Term::Reduce { body: value, .. }
+            | Term::Sort { body: value, .. } => search(value),
             Term::Binary(_, left, right) | Term::Greater { left, right, .. } => {
                 search(left).or_else(|| search(right))
             }

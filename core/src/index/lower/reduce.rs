@@ -68,7 +68,7 @@ impl Lowering {
     }
 
     /// The conditions that the ranges of `inner` add to the guard of `outer`.
-    fn range_conditions(&self, outer: &Scope, inner: &Scope) -> Vec<Expr> {
+    pub(super) fn range_conditions(&self, outer: &Scope, inner: &Scope) -> Vec<Expr> {
         let known = self.formula.exprs.conjuncts(outer.guard);
         self.formula
             .exprs

@@ -91,6 +91,9 @@ impl Lowering {
             Term::Reduce { reduction, binders, body } => {
                 self.reduction(reduction, binders, body, scope)?
             }
+            Term::Sort { descending, binders, body, place } => {
+                self.sorted(descending, binders, [body, place], scope)?
+            }
         })
     }
 

@@ -70,7 +70,11 @@ impl Sweep {
                 self.scatter(name, statement, (*op, *base), indices)
             }
             Action::Update { base, .. } => self.update(name, statement, *base),
-            Action::Check(_) | Action::Await(_) | Action::Walk { .. } | Action::Tally => None,
+            Action::Sort { .. }
+            | Action::Check(_)
+            | Action::Await(_)
+            | Action::Walk { .. }
+            | Action::Tally => None,
         };
         let Some((tangent, mut support)) = found else { return };
         if !self.before_poles.contains(&target) {

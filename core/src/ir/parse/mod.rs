@@ -296,6 +296,7 @@ impl Parser<'_, '_> {
             "warp_shuffle" => Op::WarpShuffle { value: self.var()?, lane: self.var_after(",")? },
             "pair" => Op::Pair(self.dtype()?, self.var()?, self.var_after(",")?),
             "quick_max" => Op::QuickMax(self.var()?, self.var_after(",")?),
+            "bits_of" => Op::BitsOf(self.var()?),
             "quick_exp" => Op::QuickExp(self.var()?),
             name => self
                 .op_of_family(name)?

@@ -250,6 +250,10 @@ impl Verifier<'_> {
                 self.is(low, F32, lanes)?;
                 self.is(high, F32, lanes)
             }
+            Op::BitsOf(a) => {
+                require(matches!(dtype, I32 | DType::I64) && lanes == 1, WRONG_RESULT)?;
+                self.is(a, if dtype == I32 { F32 } else { DType::F64 }, 1)
+            }
             Op::QuickExp(a @ b) | Op::QuickMax(a, b) => {
                 require(dtype == F32, WRONG_RESULT)?;
                 self.is(a, F32, lanes)?;

@@ -7,6 +7,7 @@ mod nest;
 mod product;
 mod transpose;
 
+use super::sort;
 use super::writer::Writer;
 use super::writer::Written;
 use crate::base::{DType, Result};
@@ -73,6 +74,7 @@ impl Body<'_> {
             Work::Nest(nest) => nest::write(writer, nest, self.check),
             Work::Transpose(square) => transpose::write(writer, square, width),
             Work::Multiply(multiply) => product::write(writer, multiply, width, &mut self.kernels),
+            Work::Sort(sorting) => sort::write(writer, sorting, None),
             &Work::Register(buffer) => {
                 let dtype = self.tasks.tiled.formula.arrays[buffer].dtype;
                 let (register, zero) = (

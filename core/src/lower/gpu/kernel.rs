@@ -5,10 +5,11 @@ use rustc_hash::FxHashSet;
 use super::{nest, rerun};
 use crate::base::{BinaryOp, DType, Result};
 use crate::index::{ArrayId, Statement};
-use crate::ir::{Dim, Space, Stmt, Var};
+use crate::ir::{Dim, LoopKind, Space, Stmt, Var};
+use crate::lower::sort;
 use crate::lower::writer::{Writer, Written};
 use crate::plan::gpu::block::Block;
-use crate::plan::gpu::layout::{X, Y};
+use crate::plan::gpu::layout::{KEPT_TRIP, X, Y};
 use crate::plan::gpu::work::{Blocks, Spill, Step, Work};
 use crate::plan::nest::{Loop, Role};
 use crate::plan::stages::stage::Storage;
@@ -136,6 +137,12 @@ impl Body<'_> {
                 writer.scoped(|writer| match &step.work {
                     Work::Nest(layout) => nest::write(writer, layout, self.context),
                     Work::Product(plan) => plan.write(writer),
+                    Work::Sort { sorting, trips, threads } => {
+                        writer.count_to("trip", LoopKind::Serial, *trips, |writer, trip| {
+                            writer.bind(KEPT_TRIP, trip);
+                            sort::write(writer, sorting, Some(*threads));
+                        })
+                    }
                 });
                 // The next step of a walk uses the same memory.
                 if self.repeats_in_global_memory() {

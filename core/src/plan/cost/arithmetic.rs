@@ -72,6 +72,25 @@ pub fn nest(model: &Model, profile: &Profile, lens: &[f64]) -> [f64; 2] {
     }
 }
 
+/// The same for a sort. It tests each key against a bound, and merges about this many for each place that it keeps.
+pub fn sort(model: &Model, profile: &Profile, lens: &[f64]) -> [f64; 2] {
+    const MERGED: f64 = 12.0;
+    /// The simple operations that move one key in one pass.
+    const STEP: f64 = 20.0;
+    const BARRIER: f64 = 150.0;
+    let (along, points) = (lens.len() - 1, lens.iter().product::<f64>());
+    let places = profile.write.elements as f64 / profile.points() as f64 * lens[along];
+    let merged = lens[along].min(MERGED * (places + 8.0));
+    let reads: f64 = profile.reads.iter().map(|read| access(read, along, false)).sum();
+    let testing = points / model.lanes * (3.0 + profile.work + reads);
+    let passes = merged.log2().max(1.0);
+    let merging = points / lens[along] * merged * passes * STEP;
+    match model.machine {
+        Machine::Cpu(_) => [(testing + merging) / model.issue, 0.0],
+        Machine::Cuda(_) => [(testing + merging / model.lanes) / model.issue, BARRIER * passes],
+    }
+}
+
 /// Where a product's tile stands.
 #[derive(Clone, Copy)]
 pub struct Setting {

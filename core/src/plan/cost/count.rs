@@ -80,6 +80,7 @@ pub fn count(model: &Model, sketch: &Sketch, tiling: &Tiling) -> Work {
                     Setting { is_lone, rounds: sketch.rounds, reuses },
                 )
             }
+            Kind::Sort => arithmetic::sort(model, profile, lens),
             _ => arithmetic::nest(model, profile, lens),
         };
         work.arithmetic += arithmetic;
@@ -208,6 +209,7 @@ pub fn statement_cost(model: &Model, profile: &Profile) -> f64 {
     let setting = Setting { is_lone: true, rounds: false, reuses: 1.0 };
     match profile.kind {
         Kind::Product => arithmetic::product(model, profile, &lens, setting)[0],
+        Kind::Sort => arithmetic::sort(model, profile, &lens)[0],
         _ => arithmetic::nest(model, profile, &lens)[0],
     }
 }

@@ -126,6 +126,7 @@ pub enum Kind {
     Product,
     Recurrence,
     Scatter,
+    Sort,
     /// An update, a check, a native task, a walk or a tally.
     Other,
 }
@@ -191,6 +192,10 @@ impl Profile {
             Action::Scatter { indices, .. } | Action::Update { indices, .. } => indices.to_vec(),
             Action::Check(_) | Action::Await(_) | Action::Walk { .. } => Vec::new(),
             Action::Tally => formula.vars(&statement.axes),
+            Action::Sort { .. } => {
+                let rows = formula.vars(&statement.axes[..statement.axes.len() - 1]);
+                [rows, vec![formula.exprs.int(0)]].concat()
+            }
             _ => formula.vars(&formula.axes_of(statement.target)),
         };
         let write = Access::new(formula, statement, statement.target, &written);
@@ -302,6 +307,7 @@ fn kind(statement: &Statement, product: Option<&Contraction>) -> Kind {
         Action::Reduce(_) => Kind::Reduction,
         Action::Recur => Kind::Recurrence,
         Action::Scatter { .. } => Kind::Scatter,
+        Action::Sort { .. } => Kind::Sort,
         Action::Update { .. }
         | Action::Check(_)
         | Action::Await(_)
@@ -325,6 +331,7 @@ fn role(
         (_, Some(_)) => Role::Batch,
         (Action::Scatter { indices, .. }, _) if !is_index(indices) => Role::Ordered,
         (Action::Recur, _) if formula.sweep(statement, axis).is_some() => Role::Ordered,
+        (Action::Sort { .. }, _) if axis + 1 == statement.axes.len() => Role::Ordered,
         (Action::Tally, _) if axis == 0 => Role::Ordered,
         _ => Role::Kept,
     }

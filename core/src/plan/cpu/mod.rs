@@ -30,8 +30,9 @@ use super::kernel::Kernel;
 use super::machine::Cpu;
 use super::nest::{Nest, Role};
 use super::schedule::Method;
+use super::sorting::{Queue, Sorting, Team};
 use super::stages::stage;
-use super::stages::stage::{March, Stage, Storage, Tiled};
+use super::stages::stage::{March, Sort, Stage, Storage, Tiled};
 use super::walk;
 use crate::index::ArrayId;
 use ahead::Prefetcher;
@@ -100,6 +101,7 @@ fn tasks(
             Stage::Product(product) => {
                 vec![product::plan(&mut context, &product, prefetcher.as_ref())]
             }
+            Stage::Sort(sort) => vec![sorting(&mut context, *sort)],
             Stage::Nest(nest) => any_nest(&mut context, nest, &streamed, &ahead),
         };
         body.push(match sequence.filter(|_| is_invariant) {
@@ -112,6 +114,21 @@ fn tasks(
         body[stages.start] = vec![Work::Loops(vec![stretches.clone()], work)];
     }
     Tasks { tiled, body, width: cpu.lanes(), interleaves, streamed, aliases }
+}
+
+/// A vector of keys is tested at once.
+fn sorting(context: &mut Context<'_, '_>, sort: Sort) -> Work {
+    const FEWEST_QUEUED: usize = 24;
+    let (rows, step) = (sort.rows.clone(), context.width());
+    let (team, least) =
+        (Team::of_one(&mut context.formula.exprs), Queue { step, slots: step + FEWEST_QUEUED });
+    let sorting = Sorting::new(
+        sort,
+        (team, least, true),
+        (context.formula, context.storage),
+        context.chooser,
+    );
+    Work::Loops(rows, vec![Work::Sort(sorting.into())])
 }
 
 fn any_nest(

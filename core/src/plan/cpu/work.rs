@@ -3,6 +3,7 @@
 use crate::base::DType;
 use crate::index::{ArrayId, Expr, Exprs};
 use crate::plan::nest::{Loop, Nest, Write, position};
+use crate::plan::sorting::Sorting;
 use crate::plan::stages::stage::Tiled;
 
 pub struct Tasks {
@@ -26,6 +27,7 @@ pub enum Work {
     Nest(Box<VectorNest>),
     Transpose(Box<Transpose>),
     Multiply(Box<Multiply>),
+    Sort(Box<Sorting>),
     /// Makes a buffer of one register, which starts at zero.
     Register(ArrayId),
     /// The steps of a recurrence. Each leaves the value of its first write in the register `previous`.

@@ -65,7 +65,7 @@ impl Block {
     pub fn nests(&self) -> impl Iterator<Item = &Nest> {
         self.tiled.stages.iter().filter_map(|stage| match stage {
             Stage::Nest(nest) => Some(nest),
-            Stage::Product(_) => None,
+            Stage::Product(_) | Stage::Sort(_) => None,
         })
     }
 

@@ -173,7 +173,7 @@ impl Layout {
 
 /// Deals `loops` out in vectors of `width` to `threads` threads, of which this is number `thread`, and
 /// adds their variables to `values`. Fails if a loop could end in the middle of a vector.
-fn deal(
+pub(super) fn deal(
     exprs: &mut Exprs,
     loops: &[Loop],
     position: usize,

@@ -19,6 +19,7 @@ mod passes;
 mod product;
 mod running;
 mod scatter;
+mod sorting;
 mod staging;
 pub mod sweep;
 mod threads;

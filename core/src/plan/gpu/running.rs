@@ -27,10 +27,12 @@ impl Running {
 pub fn keep_running_results(block: &mut Block, maxima: &[(ArrayId, Vec<ArrayId>)]) {
     let Some((_, [_, last])) = block.sequence() else { return };
     let (mut stages, mut results) = (std::mem::take(&mut block.tiled.stages), Vec::new());
-    // An update that adds builds nothing up: each tile has elements of its own, which start from its base.
+    // An update that adds, or a tally, builds nothing up: each tile has elements of its own, which have their start.
     let statements = block.tiled.formula.statements.iter();
     let updated = Vec::from_iter(
-        statements.filter(|it| matches!(it.action, Action::Update { .. })).map(|it| it.target),
+        statements
+            .filter(|it| matches!(it.action, Action::Update { .. } | Action::Tally))
+            .map(|it| it.target),
     );
     for (position, stage) in stages.iter_mut().enumerate() {
         let Stage::Nest(nest) = stage else { continue };

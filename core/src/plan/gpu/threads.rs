@@ -2,8 +2,8 @@
 
 use super::block::Block;
 use super::layout::{Layout, Threads, sort_loops};
-use super::product;
 use super::work::{Blocks, Spill, Step, Work};
+use super::{product, sorting};
 use crate::base::{BinaryOp, DType};
 use crate::index::{ArrayId, Size};
 use crate::ir::WARP_SIZE;
@@ -73,7 +73,11 @@ fn choose_threads(block: &mut Block, chooser: &mut Chooser<'_>) -> Threads {
     let warp = WARP_SIZE as usize;
     let mut nests: Vec<_> = block.nests().filter(|nest| nest.only_if.is_none()).cloned().collect();
     nests.iter_mut().for_each(|nest| nest.loops.retain(|range| range.role != Role::Ordered));
-    let most = nests.iter().map(|nest| points(&nest.loops)).max().unwrap_or(1);
+    let sorts = block.tiled.stages.iter().filter_map(|stage| match stage {
+        Stage::Sort(sort) => Some(sorting::runs(sort)),
+        _ => None,
+    });
+    let most = nests.iter().map(|nest| points(&nest.loops)).chain(sorts).max().unwrap_or(1);
     let multiplies = block.tiled.stages.iter().any(|stage| matches!(stage, Stage::Product(_)));
     let count = if multiplies {
         product::THREADS
@@ -108,6 +112,7 @@ fn lay_out(block: &mut Block, threads: Threads, chooser: &mut Chooser<'_>) -> Ve
             Stage::Product(own) => {
                 Work::Product(Box::new(product::plan(block, *own, threads, chooser, &subject)))
             }
+            Stage::Sort(sort) => sorting::plan(&mut block.tiled, *sort, threads, chooser),
         };
         chooser.is_rare = was_rare;
         Step { work, reads, writes }
@@ -120,6 +125,7 @@ fn spills(block: &Block, steps: &[Step], gpu: Gpu) -> Vec<(ArrayId, usize)> {
     let exchanges = steps.iter().map(|step| match &step.work {
         Work::Nest(layout) => layout.exchange_bytes(),
         Work::Product(_) => 0,
+        Work::Sort { threads, .. } => 2 * threads.count() * size_of::<i32>(),
     });
     let mut needed = block.tile_bytes() + exchanges.sum::<usize>();
     let mut tiles: Vec<_> =

@@ -6,6 +6,7 @@ use crate::base::DType;
 use crate::index::{ArrayId, Expr, Exprs, Size};
 use crate::plan::nest::Loop;
 use crate::plan::schedule::Binding;
+use crate::plan::sorting::Sorting;
 use crate::plan::stages::stage::Product;
 
 pub struct Blocks {
@@ -39,6 +40,12 @@ pub struct Step {
 pub enum Work {
     Nest(Layout),
     Product(Box<Multiplication>),
+    /// Each team takes a row on each of so many trips.
+    Sort {
+        sorting: Box<Sorting>,
+        trips: usize,
+        threads: Threads,
+    },
 }
 
 /// A matrix product, a patch of its result and a block of its depth at a time.

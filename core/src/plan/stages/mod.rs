@@ -8,6 +8,7 @@ mod merge;
 mod product;
 mod recurrence;
 mod scatter;
+mod sort;
 pub mod stage;
 mod stager;
 mod tally;
@@ -105,6 +106,9 @@ impl Stager<'_> {
             Action::Await(_) => unreachable!("a native task is in no kernel"),
             Action::Recur => unreachable!("a recurrence has a stage of its own"),
             Action::Walk { end, .. } => return self.walk(position, value, end),
+            Action::Sort { descending } => {
+                return self.sort(position, descending, [guard, value], spans);
+            }
             Action::Tally => nest.writes = self.tally(position, value, &spans),
             Action::Update { ref indices, adds, .. } => {
                 let indices: Vec<_> = indices.iter().map(|&index| self.addressed(index)).collect();

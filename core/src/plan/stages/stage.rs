@@ -11,6 +11,7 @@ use crate::plan::walk::Walks;
 pub enum Stage {
     Nest(Nest),
     Product(Box<Product>),
+    Sort(Box<Sort>),
 }
 
 impl Stage {
@@ -24,6 +25,7 @@ impl Stage {
         let roots = match self {
             Self::Nest(nest) => nest.roots().into_iter().chain(nest.only_if).collect(),
             Self::Product(product) => vec![product.left, product.right, product.counts],
+            Self::Sort(sort) => vec![sort.key, sort.counts],
         };
         exprs.loads(&roots).into_iter().map(|(buffer, _)| buffer).collect()
     }
@@ -33,6 +35,7 @@ impl Stage {
         match self {
             Self::Nest(nest) => nest.writes.iter().map(|write| write.buffer).collect(),
             Self::Product(product) => vec![product.result],
+            Self::Sort(sort) => vec![sort.result],
         }
     }
 }
@@ -62,6 +65,20 @@ pub struct Product {
     pub counts: Expr,
     /// If ranges from data make groups, how many. Only one counts for each row.
     pub groups: Option<usize>,
+}
+
+/// For each point of `rows`, the first few points of `along` in the order of their keys.
+pub struct Sort {
+    pub rows: Vec<Loop>,
+    pub along: Loop,
+    pub key: Expr,
+    pub descending: bool,
+    /// A point where this is false is left out.
+    pub counts: Expr,
+    pub places: Loop,
+    pub result: ArrayId,
+    /// Of the current row and place.
+    pub offset: Expr,
 }
 
 /// What memory stands behind a buffer.

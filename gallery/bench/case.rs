@@ -110,7 +110,7 @@ pub fn median(mut times: Vec<[f64; 2]>) -> [f64; 2] {
 }
 
 /// Names each tensor by its position.
-fn write<'a>(tensors: impl IntoIterator<Item = &'a Tensor>, path: &str) -> Result<()> {
+pub fn write<'a>(tensors: impl IntoIterator<Item = &'a Tensor>, path: &str) -> Result<()> {
     let mut file = Weights::default();
     file.tensors
         .extend(tensors.into_iter().enumerate().map(|(at, it)| (at.to_string(), it.clone())));

@@ -1,11 +1,12 @@
 //! Times the gallery beside PyTorch eager, forward and backward. `docs/gallery.md` has the method.
 //!
 //! ```text
-//! cargo bench -p optask-gallery -- [--python PATH] [--rounds N] [--kernels] [FILTER...]
+//! cargo bench -p optask-gallery -- [--python PATH] [--rounds N] [--kernels | --f64 DEVICE] [FILTER...]
 //! ```
 
 mod case;
 mod compare;
+mod doubles;
 mod process;
 mod report;
 
@@ -37,6 +38,9 @@ struct Options {
     /// Lists each case's kernels by time instead, with no peer, no check and no limit
     #[arg(long)]
     kernels: bool,
+    /// Checks each case against PyTorch in f64 instead, at a small size, on cpu, cuda or reference
+    #[arg(long, value_name = "DEVICE", conflicts_with = "kernels")]
+    f64: Option<Device>,
     /// Makes this the process that serves one case, as ENTRY/SPELLING.
     #[arg(long, hide = true)]
     serve: Option<String>,
@@ -65,7 +69,7 @@ fn chosen(filters: &[String]) -> Result<Vec<(&'static str, Vec<&'static str>)>> 
 
 /// Whether every case gave PyTorch's results within the limits.
 fn run(options: &Options) -> Result<bool> {
-    Device::Cpu.set_default()?;
+    options.f64.unwrap_or(Device::Cpu).set_default()?;
     if let Some(name) = &options.serve {
         return case::Case::named(name)?.serve().map(|()| true);
     }
@@ -79,6 +83,14 @@ fn run(options: &Options) -> Result<bool> {
         return Ok(true);
     }
     let (mut peer, mut rows) = (process::peer(options.python.as_deref())?, Vec::new());
+    if options.f64.is_some() {
+        let mut all_agree = true;
+        for (name, spellings) in chosen {
+            let entry = ENTRIES.iter().find(|it| it.0 == name).expect("it was chosen from those");
+            all_agree &= doubles::check(*entry, &spellings, &mut peer)?;
+        }
+        return Ok(all_agree);
+    }
     println!("{}", report::heading());
     for (entry, spellings) in chosen {
         for row in compare::compare(entry, &spellings, &mut peer, options)? {

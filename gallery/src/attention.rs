@@ -55,6 +55,7 @@ with_slots! {
 pub(crate) fn sliding_window(size: Size) -> Result<Entry> {
     let (shape, window) = size.pick(([4, 2048, 64], 256), ([2, 7, 3], 3));
     entry([normal(&shape)?, normal(&shape)?, normal(&shape)?])
+        .setting(window)
         .spelling("mask", move |[q, k, v]| WindowByMask::new(q, k, v, window).apply())
         .spelling("range", move |[q, k, v]| WindowByRange::new(q, k, v, window).apply())
         .spelling("band", move |[q, k, v]| WindowByBand::new(q, k, v, window).apply())
@@ -96,7 +97,7 @@ pub(crate) fn alibi(size: Size) -> Result<Entry> {
     entry([normal(&shape)?, normal(&shape)?, normal(&shape)?])
         .spelling("formula", |[q, k, v]| Alibi::new(q, k, v).apply())
         .spelling("operators", move |[q, k, v]| {
-            let bias = AlibiBias::new(heads, length).apply()?;
+            let bias = AlibiBias::new(heads, length).apply()?.cast(q.dtype())?;
             let (q, k, v) = (q.unsqueeze(0)?, k.unsqueeze(0)?, v.unsqueeze(0)?);
             Attention::new(&q, &k, &v).mask(&bias).causal(true).apply()?.squeeze(0)
         })
@@ -130,7 +131,7 @@ pub(crate) fn soft_cap(size: Size) -> Result<Entry> {
         .spelling("formula", |[q, k, v]| SoftCap::new(q, k, v).apply())
         .spelling("operators", move |[q, k, v]| {
             let scores = q.reshape(&[g, h / g, t, d])?.matmul(&k.unsqueeze(1)?.transpose(2, 3)?)?;
-            let capped = ((scores / (50.0 * (d as f32).sqrt()))?.tanh()? * 50.0)?;
+            let capped = ((scores / (50.0 * (d as f64).sqrt()))?.tanh()? * 50.0)?;
             capped.softmax(-1)?.matmul(&v.unsqueeze(1)?)?.reshape(&[h, t, d])
         })
         .done()
@@ -217,6 +218,7 @@ with_slots! {
 pub(crate) fn neighbourhood_attention(size: Size) -> Result<Entry> {
     let (shape, side) = size.pick(([4, 56, 56, 32], 7), ([2, 4, 5, 2], 3));
     entry([normal(&shape)?, normal(&shape)?, normal(&shape)?])
+        .setting(side)
         .spelling("square", move |[q, k, v]| NeighbourhoodBySquare::new(q, k, v, side).apply())
         .spelling("list", move |[q, k, v]| NeighbourhoodByList::new(q, k, v, side).apply())
         .done()

@@ -4,7 +4,7 @@ use optask::prelude::*;
 use optask::repeat;
 
 use crate::draw::{ids, normal};
-use crate::entry::{Entry, Size, entry};
+use crate::entry::{Entry, Size, entry, zeros_for};
 
 with_slots! {
     {
@@ -99,7 +99,7 @@ pub(crate) fn sinkhorn(size: Size) -> Result<Entry> {
     entry([(normal(&[b, n, n])? * 4.0)?])
         .spelling("recurrence", move |[s]| Sinkhorn::new(s, rounds).apply())
         .spelling("operators", move |[s]| {
-            let start = [Tensor::zeros(&[b, n, 1])?, Tensor::zeros(&[b, 1, n])?];
+            let start = [zeros_for(s, &[b, n, 1])?, zeros_for(s, &[b, 1, n])?];
             let [u, v] = repeat(rounds, start, |_, [_, v]| {
                 let u = (-(s + v)?.log_sum_exp_over(&[2])?)?.unsqueeze(2)?;
                 let v = (-(s + &u)?.log_sum_exp_over(&[1])?)?.unsqueeze(1)?;

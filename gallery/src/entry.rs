@@ -25,6 +25,8 @@ impl Size {
 pub struct Entry {
     /// Every float among them gets a gradient.
     pub inputs: Vec<Tensor>,
+    /// What its twin takes after the tensors.
+    pub settings: Vec<usize>,
     /// At least two.
     pub spellings: Vec<Spelling>,
 }
@@ -88,10 +90,15 @@ fn with_floats(inputs: &[Tensor], floats: &[Tensor]) -> Vec<Tensor> {
 pub(crate) struct Builder<const N: usize>(Entry);
 
 pub(crate) fn entry<const N: usize>(inputs: [Tensor; N]) -> Builder<N> {
-    Builder(Entry { inputs: inputs.into(), spellings: Vec::new() })
+    Builder(Entry { inputs: inputs.into(), settings: Vec::new(), spellings: Vec::new() })
 }
 
 impl<const N: usize> Builder<N> {
+    pub fn setting(mut self, value: usize) -> Self {
+        self.0.settings.push(value);
+        self
+    }
+
     pub fn spelling(
         mut self,
         name: &'static str,
@@ -107,4 +114,9 @@ impl<const N: usize> Builder<N> {
     pub fn done(self) -> Result<Entry> {
         Ok(self.0)
     }
+}
+
+/// Zeros of the type of `input`.
+pub(crate) fn zeros_for(input: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    Tensor::zeros(shape)?.cast(input.dtype())
 }

@@ -157,6 +157,7 @@ with_slots! {
 pub(crate) fn cost_volume(size: Size) -> Result<Entry> {
     let (shape, reach) = size.pick(([4, 64, 48, 64], 4), ([1, 2, 3, 4], 1));
     entry([normal(&shape)?, normal(&shape)?])
+        .setting(reach)
         .spelling("flat", move |[a, b]| CostVolumeFlat::new(a, b, reach).apply())
         .spelling("square", move |[a, b]| CostVolumeBySquare::new(a, b, reach).apply())
         .done()

@@ -54,5 +54,5 @@ entries! {
     products: matrix_chain bilinear_layer triangle_update;
     quantised: int4_product gptq_product codebook_product;
     images: transposed_convolution grid_sample deformable_convolution cost_volume;
-    points: chamfer kernel_sum edge_convolution hash_grid splats;
+    points: chamfer nearest_points nearest_features kernel_sum edge_convolution hash_grid splats;
 }

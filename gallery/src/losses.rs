@@ -4,7 +4,7 @@ use optask::prelude::*;
 use optask::scan;
 
 use crate::draw::{ids, normal, weights};
-use crate::entry::{Entry, Size, entry};
+use crate::entry::{Entry, Size, entry, zeros_for};
 
 /// Connectionist temporal classification, as PyTorch's `ctc_loss`. Class 0 is the blank.
 #[op_task(require(T >= 1 && L >= 1), forward {
@@ -53,7 +53,7 @@ pub(crate) fn ctc(size: Size) -> Result<Entry> {
             Ctc::new(&logits.log_softmax(-1)?, labels).apply()
         })
         .spelling("scan", move |[logits, labels]| {
-            let start = Tensor::zeros(&[n, 1])?.pad(&[0, 0], &[0, 2 * l], f32::NEG_INFINITY)?;
+            let start = zeros_for(logits, &[n, 1])?.pad(&[0, 0], &[0, 2 * l], f32::NEG_INFINITY)?;
             let frame = |a, scores| Ok((CtcFrame::new(&a, &scores, labels).apply()?, ()));
             let (a, ()) = scan(start, &logits.log_softmax(-1)?, frame)?;
             a.slice(1, 2 * l - 1..2 * l + 1)?.log_sum_exp_over(&[1])? * -1.0
@@ -193,10 +193,10 @@ pub(crate) fn crf(size: Size) -> Result<Entry> {
         .spelling("recurrence", |[scores, moves]| Crf::new(scores, moves).apply())
         .spelling("formula", move |[scores, moves]| {
             let step = |a, scores| Ok((CrfStep::new(&a, &scores, moves).apply()?, ()));
-            scan(Tensor::zeros(&[n, k])?, scores, step)?.0.log_sum_exp_over(&[1])
+            scan(zeros_for(scores, &[n, k])?, scores, step)?.0.log_sum_exp_over(&[1])
         })
         .spelling("operators", move |[scores, moves]| {
-            let (a, ()) = scan(Tensor::zeros(&[n, k])?, scores, |a, scores| {
+            let (a, ()) = scan(zeros_for(scores, &[n, k])?, scores, |a, scores| {
                 Ok((((a.unsqueeze(2)? + moves)?.log_sum_exp_over(&[1])? + scores)?, ()))
             })?;
             a.log_sum_exp_over(&[1])

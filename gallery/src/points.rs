@@ -36,6 +36,69 @@ pub(crate) fn chamfer(size: Size) -> Result<Entry> {
         .done()
 }
 
+with_slots! {
+    {
+        #[input([I, D])] a: Tensor,
+        #[input([J, D])] b: Tensor,
+        #[output([I, k])] y: Tensor,
+        #[arg] k: usize,
+    }
+
+    /// The squared distances from each point to its `k` nearest in another cloud, as `knn_points` of PyTorch3D.
+    #[op_task(require(k <= J), forward {
+        let gap[i, j] = sum(|d| powi(a[i, d] - b[j, d], 2));
+        y[i, r] = gap[i, argsort(|j| gap[i, j])[r]];
+    })]
+    pub struct NearestByDifferences;
+
+    /// The same for many dimensions, where a matrix product ranks the points, as in FAISS.
+    #[op_task(require(k <= J), forward {
+        let near[i, r: k] = argsort(|j| sum(|d| b[j, d] * b[j, d]) - 2.0 * sum(|d| a[i, d] * b[j, d]))[r];
+        y[i, r] = sum(|d| powi(a[i, d] - b[near[i, r], d], 2));
+    })]
+    pub struct NearestByProduct;
+}
+
+/// A biweight kernel that reaches as far as the last neighbour. Rounding may swap two that are about as near, and
+/// neither this nor its gradient then jumps.
+#[op_task(forward { y[i] = sum(|r| powi(1.0 - gap[i, r] / detach(max(|s| gap[i, s])), 2)); })]
+pub struct Crowding {
+    #[input([I, K])]
+    gap: Tensor,
+    #[output([I])]
+    y: Tensor,
+}
+
+pub(crate) fn nearest_points(size: Size) -> Result<Entry> {
+    let [n, k] = size.pick([8192, 16], [6, 3]);
+    entry([normal(&[n, 3])?, normal(&[n, 3])?])
+        .setting(k)
+        .spelling("formula", move |[a, b]| {
+            Crowding::new(&NearestByDifferences::new(a, b, k).apply()?).apply()
+        })
+        .spelling("operators", move |[a, b]| {
+            let way = (a.unsqueeze(1)? - b)?;
+            let (nearest, _) = (-(&way * &way)?.sum_over(&[2])?)?.top_k(k)?;
+            Crowding::new(&(-nearest)?).apply()
+        })
+        .done()
+}
+
+pub(crate) fn nearest_features(size: Size) -> Result<Entry> {
+    let [n, d, k] = size.pick([8192, 64, 16], [6, 3, 3]);
+    entry([normal(&[n, d])?, normal(&[n, d])?])
+        .setting(k)
+        .spelling("formula", move |[a, b]| {
+            Crowding::new(&NearestByProduct::new(a, b, k).apply()?).apply()
+        })
+        .spelling("operators", move |[a, b]| {
+            let norms = |x: &Tensor| (x * x)?.sum_over(&[1]);
+            let closeness = (a.linear(b, None)? * 2.0 - norms(b)? - norms(a)?.unsqueeze(1)?)?;
+            Crowding::new(&(-closeness.top_k(k)?.0)?).apply()
+        })
+        .done()
+}
+
 /// A Gaussian kernel matrix times a signal, the first example of KeOps.
 #[op_task(forward { y[i, e] = sum(|j| exp(-sum(|d| powi(a[i, d] - b[j, d], 2))) * signal[j, e]); })]
 pub struct KernelSum {
@@ -196,6 +259,7 @@ pub(crate) fn splats(size: Size) -> Result<Entry> {
     let centre = Tensor::uniform(&[g, 2], 0.0, side as f32)?;
     let conic = (Tensor::uniform(&[g, 3], 0.01, 0.02)? * Tensor::new([1f32, 0.3, 1.0])?)?;
     entry([centre, conic, Tensor::uniform(&[g], 0.05, 0.5)?, Tensor::rand(&[g, 3])?])
+        .setting(side)
         .spelling("recurrence", move |[at, conic, opacity, colour]| {
             SplatsByRecurrence::new(at, conic, opacity, colour, side).apply()
         })

@@ -5,7 +5,7 @@ use optask::prelude::*;
 use optask::{repeat, scan};
 
 use crate::draw::{normal, weights};
-use crate::entry::{Entry, Size, entry};
+use crate::entry::{Entry, Size, entry, zeros_for};
 
 with_slots! {
     {
@@ -68,7 +68,7 @@ pub(crate) fn gated_linear_attention(size: Size) -> Result<Entry> {
         .spelling("recurrence", |[q, k, v, gate]| GatedLinearAttention::new(q, k, v, gate).apply())
         .spelling("scan", move |[q, k, v, gate]| {
             let steps = [q.unsqueeze(2)?, k.unsqueeze(3)?, v.unsqueeze(2)?, gate.unsqueeze(3)?];
-            let (_, y) = scan(Tensor::zeros(&[h, d, d])?, &steps, |state, [q, k, v, gate]| {
+            let (_, y) = scan(zeros_for(q, &[h, d, d])?, &steps, |state, [q, k, v, gate]| {
                 let state = ((gate.sigmoid()? * state)? + (k * v)?)?;
                 Ok((state.clone(), q.matmul(&state)?))
             })?;
@@ -127,12 +127,12 @@ pub(crate) fn delta_rule(size: Size) -> Result<Entry> {
             let step = |state, [q, k, v, rate]: [Tensor; 4]| {
                 DeltaStep::new(&state, &q, &k, &v, &rate).apply()
             };
-            Ok(scan(Tensor::zeros(&[h, d, d])?, steps, step)?.1)
+            Ok(scan(zeros_for(&steps[0], &[h, d, d])?, steps, step)?.1)
         })
         .spelling("operators", move |[q, k, v, rate]| {
             let steps =
                 [q.unsqueeze(2)?, k.unsqueeze(2)?, v.unsqueeze(2)?, rate.reshape(&[t, h, 1, 1])?];
-            let (_, y) = scan(Tensor::zeros(&[h, d, d])?, &steps, |state, [q, k, v, rate]| {
+            let (_, y) = scan(zeros_for(q, &[h, d, d])?, &steps, |state, [q, k, v, rate]| {
                 let miss = (v - k.matmul(&state)?)?;
                 let state = (state + (rate * k)?.transpose(1, 2)?.matmul(&miss)?)?;
                 Ok((state.clone(), q.matmul(&state)?))

@@ -6,7 +6,7 @@
 use optask::prelude::*;
 
 use crate::draw::{Segments, ids, normal, permutation};
-use crate::entry::{Entry, Size, entry};
+use crate::entry::{Entry, Size, entry, zeros_for};
 
 /// A CSR matrix times a dense one, as cuSPARSE's SpMM.
 #[op_task(require(R >= 1), forward {
@@ -195,7 +195,7 @@ pub(crate) fn embedding_bag(size: Size) -> Result<Entry> {
         .spelling("range", |[starts, _, ids, table]| EmbeddingBag::new(starts, ids, table).apply())
         .spelling("operators", move |[_, bag, ids, table]| {
             let bag = bag.unsqueeze(1)?.broadcast(&[p, d])?;
-            Tensor::zeros(&[b, d])?.scatter_add(0, &bag, &ids.embedding(table)?)
+            zeros_for(table, &[b, d])?.scatter_add(0, &bag, &ids.embedding(table)?)
         })
         .done()
 }

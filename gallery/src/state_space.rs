@@ -4,7 +4,7 @@ use optask::prelude::*;
 use optask::scan;
 
 use crate::draw::{normal, weights};
-use crate::entry::{Entry, Size, entry};
+use crate::entry::{Entry, Size, entry, zeros_for};
 
 /// Mamba's selective scan.
 #[op_task(forward {
@@ -35,7 +35,7 @@ pub(crate) fn selective_scan(size: Size) -> Result<Entry> {
         .spelling("recurrence", |[x, delta, a, b, c]| SelectiveScan::new(x, delta, a, b, c).apply())
         .spelling("scan", move |[x, delta, a, b, c]| {
             let steps = [x.unsqueeze(3)?, delta.unsqueeze(3)?, b.unsqueeze(2)?, c.unsqueeze(2)?];
-            let (_, y) = scan(Tensor::zeros(&[n, d, s])?, &steps, |h, [x, delta, b, c]| {
+            let (_, y) = scan(zeros_for(x, &[n, d, s])?, &steps, |h, [x, delta, b, c]| {
                 let h = (((&delta * a)?.exp()? * h)? + ((delta * b)? * x)?)?;
                 Ok((h.clone(), (h * c)?.sum_over(&[2])?))
             })?;
@@ -78,7 +78,7 @@ pub(crate) fn complex_state_space(size: Size) -> Result<Entry> {
         .spelling("scan", move |[x, radius, angle, b, c]| {
             let (along, across) = ((radius * angle.cos())?, (radius * angle.sin())?);
             let pushes = [x.linear(&b.at(0)?, None)?, x.linear(&b.at(1)?, None)?];
-            let start = [Tensor::zeros(&[n, s])?, Tensor::zeros(&[n, s])?];
+            let start = [zeros_for(x, &[n, s])?, zeros_for(x, &[n, s])?];
             let (_, [re, im]) = scan(start, &pushes, |[re, im], [push_re, push_im]| {
                 let next_re = (push_re + &along * &re - (&across * &im)?)?;
                 let next = [next_re, (push_im + &across * re + (&along * im)?)?];

@@ -1,6 +1,7 @@
 """PyTorch's side of the benchmark. It answers each line of its input with a line of numbers.
 
 load ENTRY FILE   takes the inputs and the result's gradient; answers with the peak of memory
+expect CALL FILE  the same with no warming up; a call is an entry and its settings, with commas
 compare FILE      answers with how far those results and gradients are from the twin's
 time              answers with the seconds of the forward, and of both directions
 """
@@ -27,24 +28,31 @@ def read(path: str) -> list[Tensor]:
 
 
 class Entry:
-    def __init__(self, name: str, path: str) -> None:
-        self.twin = getattr(twins, name)
+    def __init__(self, call: str, path: str) -> None:
+        name, *settings = call.split(",")
+        self.twin, self.settings = getattr(twins, name), [int(it) for it in settings]
         *self.inputs, self.seed = read(path)
         self.floats = [x.requires_grad_() for x in self.inputs if x.is_floating_point()]
+        torch.set_default_dtype(self.seed.dtype)
+        self.expected, _ = self.step()
+
+    def warm_up(self) -> int:
+        """Returns the peak of memory."""
         with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
-            self.expected, _ = self.step()
-        held = self.peak_bytes = sum(x.nbytes for x in [*self.inputs, self.seed])
+            self.step()
+        held = peak_bytes = sum(x.nbytes for x in [*self.inputs, self.seed])
         events = profiler.profiler.kineto_results.events()
         changes = ((event.start_ns(), event.nbytes()) for event in events if event.nbytes())
         for _, change in sorted(changes):
             held += change
-            self.peak_bytes = max(self.peak_bytes, held)
+            peak_bytes = max(peak_bytes, held)
         for _ in range(WARM_UP_STEPS):
             self.step()
+        return peak_bytes
 
     def step(self) -> tuple[list[Tensor], tuple[float, float]]:
         start = time.perf_counter()
-        result = self.twin(*self.inputs)
+        result = self.twin(*self.inputs, *self.settings)
         forward = time.perf_counter() - start
         gradients = torch.autograd.grad(result, self.floats, self.seed)
         return [result.detach(), *gradients], (forward, time.perf_counter() - start)
@@ -66,9 +74,9 @@ class Entry:
 def main() -> None:
     for line in sys.stdin:
         command, _, rest = line.rstrip("\n").partition(" ")
-        if command == "load":
+        if command in ("load", "expect"):
             entry = Entry(*rest.split(" ", 1))
-            print(entry.peak_bytes, flush=True)
+            print(entry.warm_up() if command == "load" else 0, flush=True)
         elif command == "compare":
             print(entry.error(read(rest)), flush=True)
         else:

@@ -120,6 +120,8 @@ def long_recurrence(gate: Tensor, x: Tensor) -> Tensor:
     def solve(a: Tensor, b: Tensor) -> Tensor:
         if a.shape[1] == 1:
             return b
+        if a.shape[1] % 2:
+            return solve(F.pad(a, (0, 1)), F.pad(b, (0, 1)))[:, :-1]
         (a0, a1), (b0, b1) = (t.unflatten(1, (-1, 2)).unbind(2) for t in (a, b))
         odd = solve(a0 * a1, a1 * b0 + b1)
         return torch.stack([a0 * F.pad(odd, (1, -1)) + b0, odd], 2).flatten(1)
@@ -317,6 +319,17 @@ def cost_volume(a: Tensor, b: Tensor, reach: int = 4) -> Tensor:
 def chamfer(a: Tensor, b: Tensor) -> Tensor:
     gap = (a[:, :, None] - b[:, None]).square().sum(-1)
     return gap.min(2).values.mean(1) + gap.min(1).values.mean(1)
+
+
+def nearest_points(a: Tensor, b: Tensor, k: int = 16) -> Tensor:
+    """Only the chosen pairs are differentiated, which is much faster than all of `cdist`."""
+    with torch.no_grad():
+        near = torch.cdist(a, b).topk(k, largest=False).indices
+    gap = (a[:, None] - F.embedding(near, b)).square().sum(2)
+    return (1 - gap / gap.detach().amax(1, keepdim=True)).square().sum(1)
+
+
+nearest_features = nearest_points
 
 
 def kernel_sum(a: Tensor, b: Tensor, signal: Tensor) -> Tensor:

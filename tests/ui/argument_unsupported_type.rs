@@ -9,7 +9,7 @@ pub struct Example {
     #[output([N])]
     y: Tensor,
     #[arg]
-    scale: f64,
+    scale: u32,
 }
 
 fn main() {}

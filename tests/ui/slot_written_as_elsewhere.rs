@@ -8,7 +8,7 @@ pub struct Example {
     x: &Tensor,
     #[weight(shape = [N])]
     w: Tensor,
-    #[weight([N], f64)]
+    #[weight([N], double)]
     b: Tensor,
     #[output([-1])]
     y: Tensor,

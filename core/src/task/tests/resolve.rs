@@ -103,7 +103,7 @@ fn float_slots_share_one_type() {
     );
     assert_eq!(
         failure(Norm::new(&Tensor::new(DType::I32, &[2]), &half(&[2])).apply()),
-        "Norm: `x` is i32, but it must be one of f32, f16, bf16"
+        "Norm: `x` is i32, but it must be one of f32, f64, f16, bf16"
     );
 }
 
@@ -157,7 +157,7 @@ fn any_takes_the_kinds_that_the_body_makes_sense_for() {
     assert_eq!(choose(DType::U8).unwrap(), of(DType::U8));
     assert_eq!(
         failure(choose(DType::Bool)),
-        "Choose: `a` is bool, but it must be one of f32, f16, bf16, i32, i64, u8"
+        "Choose: `a` is bool, but it must be one of f32, f64, f16, bf16, i8, i32, i64, u8"
     );
 }
 

@@ -2,9 +2,10 @@
 
 use std::f64::consts::PI;
 
+use optask::io::Weights;
 use optask::prelude::*;
 use optask::testing::check_op;
-use optask::{bf16, f16, ops};
+use optask::{bf16, f16, nn, ops};
 
 use crate::{assert_refused, on_devices, tensor, vector};
 
@@ -211,6 +212,38 @@ fn an_optimizer_steps_in_f64() -> Result<()> {
         x -= rate * mean / first / ((square / second).sqrt() + 1e-8);
     }
     assert_close(&param.value(), &[x], 1e-14);
+    Ok(())
+}
+
+#[test]
+fn a_loop_with_both_precisions_agrees_with_the_reference() -> Result<()> {
+    let run = || {
+        let (weight, xs) = (waves(&[5, 5], 0.3).1, waves(&[20, 2, 5], 0.7).1);
+        let (loss, gradient) = value_and_grad(&weight, |weight| {
+            let start = (xs.at(0)?, Tensor::zeros(&[])?);
+            let ((_, count), states) = optask::scan(start, &xs, |(state, count), x| {
+                let (count, product) = ((count + 0.25)?, state.matmul(weight)?);
+                let state = ((product * 0.1)? + x / count.cast(DType::F64)?)?.tanh()?;
+                Ok(((state.clone(), count), state))
+            })?;
+            states.mean()? * count.cast(DType::F64)?
+        })?;
+        Tensor::concat(&[loss.reshape(&[1])?, gradient.reshape(&[25])?], 0)
+    };
+    assert_close(&run()?, &Device::Reference.scope(run)?.to_vec::<f64>()?, 1e-12);
+    Ok(())
+}
+
+#[test]
+fn layers_compute_in_f64_under_that_precision() -> Result<()> {
+    let weights = Weights::of(&nn::Lstm::new(3, 2)?)?;
+    let run = || {
+        let (lstm, norm, x) =
+            (nn::Lstm::new(3, 2)?, nn::BatchNorm::new(4)?, waves(&[3, 4, 3], 0.7).1);
+        weights.clone().load_into(&lstm)?;
+        optask::mixed_precision(DType::F64, || norm.forward(&lstm.forward(&x)?.0))
+    };
+    assert_close(&run()?, &Device::Reference.scope(run)?.to_vec::<f64>()?, 1e-12);
     Ok(())
 }
 

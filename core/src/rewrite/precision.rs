@@ -13,37 +13,36 @@ impl Whole {
     /// Puts each statement that has no floats with its readers, or else with what it reads, so that they can fuse.
     pub(super) fn settle_precisions(&mut self) {
         let Self { formula, provenance, .. } = self;
-        if provenance.iter().any(|(_, it)| it.is_double) {
-            let mut is_settled = formula.arrays.map(|_| false);
-            let statements = || formula.statements.iter().filter(|it| !is_await(it));
-            statements().for_each(|it| is_settled[it.target] = has_floats(formula, it));
-            let mut is_input = formula.arrays.map(|_| true);
-            statements().for_each(|it| is_input[it.target] = false);
-            let mut follow = |is_settled: &mut IdVec<_, bool>, leader: ArrayId, array: ArrayId| {
-                if is_settled[leader] && !is_settled[array] && !is_input[array] {
-                    (provenance[array].is_double, is_settled[array]) =
-                        (provenance[leader].is_double, true);
-                }
-            };
-            for statement in statements().rev() {
-                for read in statement.reads(&formula.exprs) {
-                    follow(&mut is_settled, statement.target, read);
-                }
+        if !provenance.iter().any(|(_, it)| it.is_double) {
+            return;
+        }
+        let mut is_settled = formula.arrays.map(|_| false);
+        let statements = || formula.statements.iter().filter(|it| !is_await(it));
+        statements().for_each(|it| is_settled[it.target] = has_floats(formula, it));
+        let mut is_input = formula.arrays.map(|_| true);
+        statements().for_each(|it| is_input[it.target] = false);
+        let mut follow = |is_settled: &mut IdVec<_, bool>, leader: ArrayId, array: ArrayId| {
+            if is_settled[leader] && !is_settled[array] && !is_input[array] {
+                (provenance[array].is_double, is_settled[array]) =
+                    (provenance[leader].is_double, true);
             }
-            for statement in statements() {
-                for read in statement.reads(&formula.exprs) {
-                    follow(&mut is_settled, read, statement.target);
-                }
-            }
-            // The rest go with a side that there is anyway.
-            let side = statements().find(|it| is_settled[it.target]);
-            let is_double = side.is_some_and(|it| provenance[it.target].is_double);
-            for statement in statements().filter(|it| !is_settled[it.target]) {
-                provenance[statement.target].is_double = is_double;
+        };
+        for statement in statements().rev() {
+            for read in statement.reads(&formula.exprs) {
+                follow(&mut is_settled, statement.target, read);
             }
         }
-        let widest = DType::precision_of(self.precisions());
-        self.formula.exprs.set_precision(widest);
+        for statement in statements() {
+            for read in statement.reads(&formula.exprs) {
+                follow(&mut is_settled, read, statement.target);
+            }
+        }
+        // The rest go with a side that there is anyway.
+        let side = statements().find(|it| is_settled[it.target]);
+        let is_double = side.is_some_and(|it| provenance[it.target].is_double);
+        for statement in statements().filter(|it| !is_settled[it.target]) {
+            provenance[statement.target].is_double = is_double;
+        }
     }
 
     /// Those in which something is computed.
@@ -61,6 +60,7 @@ impl Whole {
     pub fn in_each_precision<T>(&mut self, mut change: impl FnMut(&mut Self) -> T) -> Option<T> {
         let precisions = self.precisions();
         if precisions.len() < 2 {
+            self.formula.exprs.set_precision(DType::precision_of(precisions));
             return Some(self.labelling(&mut change));
         }
         for precision in precisions {

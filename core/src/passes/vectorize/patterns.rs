@@ -48,7 +48,7 @@ impl Vectorizer<'_> {
         mask: Option<Var>,
     ) -> Option<Var> {
         let (width, dtype) = (usize::from(self.lanes), self.b.dtype_of(pointer));
-        if self.local_lens.is_none() || dtype.size() > 4 || dtype == DType::Bool {
+        if self.local_lens.is_none() || matches!(dtype, DType::I64 | DType::Bool) {
             return None;
         }
         let (base, offsets) = match self.form(index) {

@@ -110,7 +110,7 @@ fn a_wrong_call_gets_one_message_and_no_file() {
         &only_x,
         "no argument `alpah`; the nearest name is `alpha`",
     );
-    assert_refuses("Elu --arg alpha=big", &only_x, "`alpha` (f32) cannot be `big`");
+    assert_refuses("Elu --arg alpha=big", &only_x, "`alpha` (f64) cannot be `big`");
     assert_refuses("Reshape", &only_x, "the argument `shape` (Vec<i64>) is missing");
     assert_refuses("RmsNorm", &only_x, "the tensor `gain` is missing");
     assert_refuses("Relu --device cuda:4096", &only_x, "cuda");

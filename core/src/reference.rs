@@ -18,6 +18,7 @@ pub enum Rounding {
     #[default]
     Stores,
     /// Also to the precision of the formula after every operation, which shows how far rounding can move a result.
+    /// The interpreter's own f64 would show nothing, so that loses two bits.
     Everywhere,
 }
 
@@ -51,6 +52,10 @@ impl Arithmetic {
 
     fn round(&self, value: Scalar, precision: DType) -> Scalar {
         match (self.rounding, value) {
+            (Rounding::Everywhere, Scalar::Float(x)) if precision == DType::F64 => {
+                let coarse = f64::from_bits(x.to_bits().wrapping_add(2) & !3);
+                Scalar::Float(if x.is_finite() && coarse.is_finite() { coarse } else { x })
+            }
             (Rounding::Everywhere, Scalar::Float(_)) => value.round_to(precision),
             _ => value,
         }

@@ -15,13 +15,6 @@ fn check_share(part: usize, parts: usize) {
         own.skip(part).step_by(parts).map(|operator| check_registered(operator)).collect();
     assert!(reports.len() > 10);
     let problems = reports.iter().filter_map(|report| match report {
-        // `TopK` packs an f32 and its position into one key.
-        Ok(report)
-            if report.to_string().starts_with("TopK:")
-                && report.notes().eq(["found no f64 call that it accepts"]) =>
-        {
-            None
-        }
         Ok(report) => report.notes().next().map(|_| report.to_string()),
         Err(error) => Some(error.to_string()),
     });

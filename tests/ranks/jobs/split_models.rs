@@ -104,6 +104,9 @@ fn a_whole_without_replicate_and_a_loss_that_is_not_whole_are_refused() {
             assert_close("a whole gradient", gain, expected.get(&whole.gain).unwrap());
             let own_bias = expected.get(&whole.bias).unwrap().slice(0, world.share(6))?;
             assert_close("that of a part", bias, &own_bias);
+            let (_, moved) = optask::jvp(&model, &model, |model| model.block(&model.input()?))?;
+            let (_, alone) = optask::jvp(&whole, &whole, |model| model.term(&model.input()?))?;
+            assert_close("a tangent", &moved, &alone);
         }
         Ok(())
     };

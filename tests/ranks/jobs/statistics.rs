@@ -5,7 +5,7 @@ use std::cell::Cell;
 use optask::distributed::{Combine, DataParallel, World};
 use optask::ops::{self, Attention};
 use optask::prelude::*;
-use optask::{checkpoint, scan};
+use optask::{checkpoint, jvp, scan};
 
 use super::job;
 use crate::{assert_close, assert_mentions, outputs, tensor};
@@ -104,6 +104,10 @@ const EXACT: &[Loss] = &[
     |y, _| over_time(y, |y| y.mean()),
     |y, _| over_time(y, |y| y.sum())? / (4.0 * rows(y)),
     |y, mask| checkpoint(|| per_row(y, mask))?.mean(),
+    |y, mask| jvp(y, mask, |y| y.softmax(-1)?.cumsum(1))?.1.mse_loss(y),
+    |y, mask| jvp(y, mask, |y| y.cross_entropy(&y.argmax(-1)?))?.1.powf(2.0),
+    |y, mask| jvp(y, mask, |y| gathered(y)?.variance_over(&[0]))?.1.sum(),
+    |y, mask| Ok(jvp(y, mask, |y| over_time(y, |y| y.mean()))?.1),
 ];
 
 /// Each has the call to blame, and whether it shows on a rank with one row.
@@ -113,6 +117,7 @@ const REFUSED: &[(&str, bool, Loss)] = &[
         Tensor::rand(y.shape()).and_then(|mask| (y * &mask)?.sum()? / mask.sum()?)
     }),
     ("Sum", true, |y, _| y.sum()),
+    ("Sum", true, |y, mask| Ok(jvp(y, mask, |y| y.sin()?.sum())?.1)),
     ("Sum", true, |y, _| y.mean()? + y.sum()?),
     ("Sum", true, |y, mask| y.sum()? / whole(mask.sum())?),
     ("Sum", true, |y, mask| per_row(y, mask)?.sum()),

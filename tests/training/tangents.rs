@@ -195,6 +195,24 @@ struct Surrogate {
     y: Tensor,
 }
 
+/// A norm's backward as it is usually written, with means of the gradients.
+#[op_task(
+    forward {
+        let centred[i] = x[i] - mean(|j| x[j]);
+        let scale = rsqrt(mean(|j| centred[j] * centred[j]));
+        y[i] = centred[i] * scale;
+    },
+    backward {
+        x.grad[i] = (y.grad[i] - mean(|j| y.grad[j]) - y[i] * mean(|j| y.grad[j] * y[j])) * scale + 0.0 * y.grad[i];
+    }
+)]
+struct Norm {
+    #[input([N])]
+    x: Tensor,
+    #[output([N])]
+    y: Tensor,
+}
+
 #[op_task(forward { y[..] = x[..]; }, backward { x.grad[..] = clamp(y.grad[..], -1.0, 1.0); })]
 struct ClipGradient {
     #[input([..])]
@@ -222,6 +240,7 @@ fn a_written_backward_is_transposed_and_what_has_no_transpose_is_named() -> Resu
     on_reference(|| {
         let x = Tensor::new([0.7f32, 2.6, -1.2])?;
         assert_transposes(&x, |x| Surrogate::new(x, &x.sin()?).apply())?;
+        assert_transposes(&x, |x| Norm::new(x).apply())?;
         let clipped = tangent(&x, &x, |x| ClipGradient::new(x).apply());
         assert_error(clipped, "ClipGradient: its `backward` block is not linear");
         assert_error(tangent(&x, &x, |x| Opaque::new(x).apply()), "Opaque: it is native");
@@ -307,4 +326,68 @@ fn views_lists_casts_and_random_numbers_carry_tangents() -> Result<()> {
         );
         Ok(())
     })
+}
+
+#[test]
+fn sorting_moves_tangents_with_their_values_and_f64_keeps_its_digits() -> Result<()> {
+    let (x, direction) = (Tensor::new([3f32, 7.0, 7.0, 1.0])?, Tensor::new([1f32, 2.0, 3.0, 4.0])?);
+    assert_eq!(floats(&tangent(&x, &direction, |x| Ok(x.top_k(3)?.0))?), [2.0, 3.0, 1.0]);
+    let (x, direction) = (x.cast(DType::F64)?, direction.cast(DType::F64)?);
+    let slope = tangent(&x, &direction, |x| x.log()?.sum())?.item::<f64>()?;
+    assert!((slope - (1.0 / 3.0 + 5.0 / 7.0 + 4.0)).abs() < 1e-14, "{slope}");
+    Ok(())
+}
+
+#[test]
+fn what_attention_hides_reaches_no_tangent() -> Result<()> {
+    on_reference(|| {
+        let keys = |last: f32| Tensor::from_slice(&[0.5, -1.0, last], &[1, 1, 3, 1]);
+        let q = Tensor::from_slice(&[1f32, 2.0], &[1, 1, 2, 1])?;
+        let mask = Tensor::new([[0.0, 0.0, f32::NEG_INFINITY], [f32::NEG_INFINITY; 3]])?;
+        let slopes = |last: f32| {
+            let x = (q.clone(), keys(last)?);
+            let attend = |(q, k): &(Tensor, Tensor)| {
+                optask::ops::Attention::new(q, k, k).mask(&mask).apply()
+            };
+            jvp(&x, &x, attend).map(|(_, slopes)| floats(&slopes))
+        };
+        let plain = slopes(3.0)?;
+        assert!(plain[0] != 0.0 && plain[1] == 0.0 && slopes(f32::NAN)? == plain);
+        Ok(())
+    })
+}
+
+#[test]
+fn it_works_inside_a_loop_and_under_mixed_precision() -> Result<()> {
+    on_reference(|| {
+        // Newton's steps towards the root of x² - a, which grows with `a` by 1 / (2 * root).
+        let root = |a: &Tensor| {
+            repeat(6, a.clone(), |_, x| {
+                let (error, slope) = jvp(&x, &x.ones_like()?, |x| x * x - a)?;
+                &x - error / slope
+            })
+        };
+        let (value, slope) = jvp(&Tensor::new(4f32)?, &Tensor::new(1f32)?, root)?;
+        assert_close("the root", &Tensor::stack(&[value, slope], 0)?, &Tensor::new([2f32, 0.25])?);
+
+        let weight = Param::new(Tensor::new([1f32, 3.0])?)?;
+        let square = |weight: &Param| {
+            optask::mixed_precision(DType::BF16, || weight.value() * weight.value())
+        };
+        let (_, slope) = jvp(&weight, &Tensor::new([1f32, 2.0])?, square)?;
+        assert_eq!((slope.dtype(), floats(&slope)), (DType::BF16, vec![2.0, 12.0]));
+        Ok(())
+    })
+}
+
+#[test]
+fn one_program_serves_like_sizes() -> Result<()> {
+    let slope = |length: usize| {
+        let x = Tensor::from_slice(&vec![2f32; length], &[length])?;
+        tangent(&x, &x, |x| (x * x)?.sum())?.item::<f32>()
+    };
+    assert_eq!(slope(40)?, 320.0);
+    let before = optask::compilations().programs_on_this_thread;
+    assert_eq!((slope(50)?, optask::compilations().programs_on_this_thread), (400.0, before));
+    Ok(())
 }

@@ -32,6 +32,7 @@ impl Response {
     fn times(self, other: Self) -> Self {
         match (self, other) {
             (Self::Unchanged, only) | (only, Self::Unchanged) => only,
+            (Self::Zero, only) | (only, Self::Zero) => only,
             _ => Self::Other,
         }
     }

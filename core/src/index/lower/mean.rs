@@ -159,6 +159,8 @@ impl Lowering {
             return known;
         }
         let found = match self.formula.exprs.node(value).clone() {
+            // A `backward` block stays linear in the gradients, as a derived one is, so that it has a transpose.
+            _ if self.is_made_of_gradients(value) => None,
             _ if let Some(mean) = self.as_mean(value) => Some(self.second_pass(value, &mean)),
             Node::Load { array, indices, .. } => {
                 let in_place = self.formula.load_in_place(array);
@@ -191,6 +193,18 @@ impl Lowering {
         };
         self.precise.insert(value, found);
         found
+    }
+
+    fn is_made_of_gradients(&self, value: Expr) -> bool {
+        let (formula, mut arrays) = (&self.formula, self.formula.written.of_outputs.clone());
+        if arrays.is_empty() {
+            return false;
+        }
+        for statement in &formula.statements {
+            let reads_one = statement.reads(&formula.exprs).iter().any(|it| arrays.contains(it));
+            arrays.extend(reads_one.then_some(statement.target));
+        }
+        formula.exprs.loads(&[value]).iter().any(|(array, _)| arrays.contains(array))
     }
 
     /// Defines both parts of an array of means, and reads them in place.

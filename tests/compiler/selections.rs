@@ -50,6 +50,18 @@ fn a_sort_is_right_under_any_plan() {
 }
 
 #[test]
+fn the_gradient_of_a_sort_is_written_and_not_added_up() -> Result<()> {
+    let step = || optask::eval(&both_ways(&[tensor(&[3, 70], 0)], |x| Ok(vec![x[0].sort(1)?.0]))?);
+    let ((), seen) = capture(step)?;
+    let formulas = String::from_iter(seen.records().kernels.iter().map(|it| it.formula()));
+    assert!(
+        formulas.contains("argsort") && !formulas.contains("+=") && !formulas.contains("tally"),
+        "{formulas}"
+    );
+    Ok(())
+}
+
+#[test]
 fn neighbours_store_no_distances() -> Result<()> {
     const POINTS: usize = 2048;
     for (spelling, depth) in SPELLINGS.into_iter().zip([3, 3, 32]) {

@@ -15,6 +15,7 @@ mod layout;
 mod limits;
 mod long_sorts;
 mod narrow;
+mod permutations;
 mod phases;
 mod picks;
 mod pins;
@@ -42,6 +43,7 @@ pub use wide::MOST_ARRAYS;
 /// The rules that reshape reductions. They come before fusion.
 pub const REDUCTIONS: &[Rule] = &[
     ("selections", selections::follow_selections),
+    ("permutations", permutations::update_by_permutations),
     ("sorts", long_sorts::select_in_parts),
     ("views", views::see_through_integer_views),
     ("limits", limits::split_limits),

@@ -7,6 +7,8 @@ mod ids;
 mod lengths;
 mod lookups;
 mod masks;
+#[path = "../language/peak.rs"]
+mod peak;
 mod plans;
 mod products;
 mod random_graphs;

@@ -225,7 +225,9 @@ fn a_check_reports_the_true_extent() -> Result<()> {
 }
 
 #[test]
-fn native_tasks_and_running_sums_take_any_size() {
+fn native_tasks_sorts_and_running_sums_take_any_size() {
+    let peak = |x: &Tensor| crate::peak::Peak::new(x).apply();
+    assert_one_for_lengths(|t| vec![vec![t, t + 64]], |x, _| peak(&x[0].exp()?)?.0.tanh());
     assert_one_for_lengths(|t| vec![vec![t, t + 64]], |x, _| x[0].exp()?.top_k(3)?.0.tanh());
     assert_one_for_rows(|x, _| x.cumsum(1));
     assert_one_program(

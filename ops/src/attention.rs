@@ -151,8 +151,11 @@ const TURN: f64 = (1u128 << 64) as f64;
 impl Compose for Rope {
     fn compose(&self) -> Result<Tensor> {
         let pairs = self.x.shape()[self.x.rank() - 1] / 2;
+        // As any argument, it has the precision of the call.
+        let base =
+            if self.x.dtype() == DType::F64 { self.base } else { f64::from(self.base as f32) };
         let speeds = Vec::from_iter((0..pairs).map(|pair| {
-            let radians = self.base.powf(-(pair as f64) / pairs as f64);
+            let radians = base.powf(-(pair as f64) / pairs as f64);
             ((radians / TAU).fract() * TURN) as u64 as i64
         }));
         let speeds = self.x.device().scope(|| Tensor::from_slice(&speeds, &[pairs]))?;

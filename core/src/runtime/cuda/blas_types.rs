@@ -35,10 +35,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_floats_have_a_type_in_cublas() {
+    fn only_floats_that_compute_in_f32_have_a_type_in_cublas() {
         for dtype in DType::ALL {
             let matrix = Matrix { dtype, start: 0, transposed: false, leading: 1, batch_stride: 0 };
-            assert_eq!(data_type(&matrix).is_ok(), dtype.is_float(), "{dtype}");
+            assert_eq!(
+                data_type(&matrix).is_ok(),
+                dtype.is_float() && dtype != DType::F64,
+                "{dtype}"
+            );
         }
     }
 }

@@ -3,30 +3,12 @@
 use optask::__private::{Stage, render};
 use optask::prelude::*;
 use optask::profile::dry_run;
-use optask::testing::check_op;
-use optask::{Operator, compilations, eval, scan};
+use optask::{eval, scan};
 
-use crate::support::{Function, agree, assert_close, both_ways, floats, tensor, values};
-
-/// Against finite differences, twice, at small, wide and empty sizes.
-#[track_caller]
-fn check_derivatives<O: Operator>() {
-    let report = Device::Reference.scope(check_op::<O>).unwrap();
-    assert!(report.gradients() >= 4, "{report}");
-}
-
-/// A program for other sizes must serve these.
-#[track_caller]
-fn assert_compiles_nothing(shapes: &[&[usize]], function: impl Function) {
-    let inputs = Vec::from_iter(shapes.iter().map(|shape| tensor(shape, 0)));
-    let before = compilations().programs_on_this_thread;
-    eval(&both_ways(&inputs, function).unwrap()).unwrap();
-    assert_eq!(compilations().programs_on_this_thread, before);
-}
-
-fn on_reference<T>(test: impl FnOnce() -> Result<T>) -> T {
-    Device::Reference.scope(test).unwrap()
-}
+use crate::support::{
+    agree, assert_close, assert_compiles_nothing, both_ways, check_derivatives, floats,
+    on_reference, tensor, values,
+};
 
 #[op_task(forward {
     let h[t, n, j] = tanh(sum(|i| x[t, n, i] * w[i, j]) + sum(|k| h[t - 1, n, k].or(0.0) * u[k, j]) * gain);

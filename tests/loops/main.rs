@@ -2,14 +2,17 @@
 
 mod capture;
 mod cycles;
+mod decay;
 mod effects;
 mod gpt;
 mod memory;
 mod random_loops;
+mod ranges;
 mod recurrences;
 mod reports;
 mod scan;
 mod support;
+mod unread;
 mod unused;
 mod updates;
 mod windows;

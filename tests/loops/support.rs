@@ -2,6 +2,8 @@
 
 use optask::__private::seeded_gradients;
 use optask::prelude::*;
+use optask::testing::check_op;
+use optask::{Operator, compilations, eval};
 
 /// Uniform in [-1, 1), the same for the same seed.
 pub fn tensor(shape: &[usize], seed: u64) -> Tensor {
@@ -61,7 +63,7 @@ pub fn agree(shapes: &[&[usize]], actual: impl Function, expected: impl Function
         optask::seed(1);
         let inputs: Vec<_> = (0..).zip(shapes).map(|(seed, shape)| tensor(shape, seed)).collect();
         let results = both_ways(&inputs, function)?;
-        optask::eval(&results)?;
+        eval(&results)?;
         Ok(Vec::from_iter(results.iter().map(|result| (result.shape().to_vec(), values(result)))))
     };
     let (actual, expected) =
@@ -71,6 +73,26 @@ pub fn agree(shapes: &[&[usize]], actual: impl Function, expected: impl Function
         assert_eq!(actual.0, expected.0, "the shape of result {result}");
         assert_close(&format!("result {result} for {shapes:?}"), &actual.1, &expected.1);
     }
+}
+
+/// Against finite differences, twice, at small, wide and empty sizes.
+#[track_caller]
+pub fn check_derivatives<O: Operator>() {
+    let report = Device::Reference.scope(check_op::<O>).unwrap();
+    assert!(report.gradients() >= 4, "{report}");
+}
+
+/// A program for other sizes must serve these.
+#[track_caller]
+pub fn assert_compiles_nothing(shapes: &[&[usize]], function: impl Function) {
+    let inputs = Vec::from_iter(shapes.iter().map(|shape| tensor(shape, 0)));
+    let before = compilations().programs_on_this_thread;
+    eval(&both_ways(&inputs, function).unwrap()).unwrap();
+    assert_eq!(compilations().programs_on_this_thread, before);
+}
+
+pub fn on_reference<T>(test: impl FnOnce() -> Result<T>) -> T {
+    Device::Reference.scope(test).unwrap()
 }
 
 /// The 2×4 matrix of 1 to 8.

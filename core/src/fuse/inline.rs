@@ -30,8 +30,20 @@ pub fn inline(Whole { formula, .. }: &mut Whole, _: &Model) {
     let updates = updates_by_base(formula);
     for position in (0..formula.statements.len()).rev() {
         let statement = formula.statements[position].clone();
-        let own_readers = std::mem::take(&mut readers[statement.target]);
-        let is_output = is_output[statement.target];
+        let mut own_readers = std::mem::take(&mut readers[statement.target]);
+        let mut is_output = is_output[statement.target];
+        // A loop needs its count and its first carry in memory, but a sum beside it should see through those.
+        let (exprs, value) = (&formula.exprs, statement.value);
+        if statement.action == Action::Define
+            && (exprs.vars(value).is_empty() || exprs.as_var(value).is_some())
+        {
+            own_readers.retain(|&reader| {
+                let needs_whole =
+                    formula.statements[reader].needs_whole().contains(&statement.target);
+                is_output |= needs_whole;
+                !needs_whole
+            });
+        }
         let inlined = statement.action == Action::Define
             && !kept[statement.target]
             && !must_precede_update(formula, &statement, &own_readers, &updates)

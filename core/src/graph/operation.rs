@@ -88,6 +88,7 @@ pub(super) enum Key {
     Primitive(Primitive, SmallVec<[TensorType; 1]>),
     /// With its name and order.
     Region(&'static str, usize, Region),
+    Traced(&'static str, Region),
     /// With its order, and the types of its operands.
     Parallel(Parallel, usize, SmallVec<[TensorType; 1]>),
     /// An operation by its id, with some temporaries as results or, if they are given, as operands.

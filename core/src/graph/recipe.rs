@@ -87,6 +87,11 @@ pub(super) enum Change {
         varying: Vec<bool>,
         sums: bool,
     },
+    /// With the sums over the input at `position` split where a loop has filled it to.
+    UnfilledApart {
+        position: usize,
+        axis: usize,
+    },
     /// The two halves of a [`Divisor`](super::divisor::Divisor).
     Floor(ArrayId, Outline),
     Count(ArrayId, Outline),
@@ -294,7 +299,7 @@ impl Change {
                 return None;
             }
             Self::Piece { position, apart, outline: expected } => {
-                let whole = before.with_lookups_apart(apart);
+                let whole = before.with_lookups_apart(apart).with_unread_detached()?;
                 (outline(&whole) == *expected).then_some(())?;
                 whole.statement_by_statement()?.swap_remove(*position)
             }
@@ -313,6 +318,9 @@ impl Change {
             Self::Widened { varying, sums: true } => {
                 (before.has_room_for_axis() && before.can_fold()).then_some(())?;
                 before.folded(&count?, varying)
+            }
+            Self::UnfilledApart { position, axis } => {
+                before.with_unfilled_rows_apart(*position, *axis)?
             }
             Self::Floor(count, _) => with_floor(&before, *count),
             Self::Count(count, _) => only_count(&before, *count).0,

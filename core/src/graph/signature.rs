@@ -160,6 +160,9 @@ impl Recipe {
                         let formula = self.formula(std::mem::take(exprs), &sizes)?.formula;
                         signature = Signature::of(formula, signature.relations);
                     }
+                    Change::UnfilledApart { position, .. } => {
+                        inputs.extend([inputs[*position].clone(), (DType::I64, Vec::new())]);
+                    }
                     Change::ScatteredGradient | Change::Floor(..) => {}
                 }
                 signature

@@ -93,8 +93,8 @@ fn floored_by_result(exprs: &mut Exprs, root: Expr, stored: Expr) -> Option<Expr
 pub fn under_mask(exprs: &mut Exprs, root: Expr, guard: Expr) -> Option<(Expr, Expr)> {
     let Node::Select { condition, then, otherwise } = *exprs.node(root) else { return None };
     let (value, is_taken) = match (exprs.node(then), exprs.node(otherwise)) {
-        (_, Node::Const(_)) => (then, condition),
-        (Node::Const(_), _) => (otherwise, exprs.not(condition)),
+        (_, Node::Const(_) | Node::Detach(_)) => (then, condition),
+        (Node::Const(_) | Node::Detach(_), _) => (otherwise, exprs.not(condition)),
         _ => return None,
     };
     Some((value, exprs.and(guard, is_taken)))

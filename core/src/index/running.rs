@@ -2,6 +2,7 @@
 //!
 //! `y[t] = sum(|j: 0..=t| x[j])` has a square of points, and `y[t] = y[t - 1] + x[t]` a row of them.
 
+use super::decay::{Decay, Decaying};
 use super::{Action, Expr, Exprs, Formula, Node, Statement, VarSet, stride_along};
 use crate::base::{BinaryOp, ReduceOp};
 
@@ -13,7 +14,13 @@ pub struct Frontier {
     /// 1 if the fold grows with the kept axis, or else -1.
     pub step: i64,
     /// The point that a step admits.
-    admitted: Expr,
+    pub(super) admitted: Expr,
+}
+
+impl Frontier {
+    pub(super) fn at_admitted(&self, exprs: &mut Exprs, root: Expr) -> Expr {
+        exprs.substitute_with(root, |axis| (axis == self.folded).then_some(self.admitted))
+    }
 }
 
 impl Exprs {
@@ -41,33 +48,44 @@ impl Formula {
         let identity = exprs.constant(op.identity(exprs.kind(fold.value)));
         let (conditions, value) = exprs.peeled(fold, op);
         let found = conditions.clone().into_iter().find_map(|condition| {
-            let frontier = self.frontier(fold, condition, value)?;
+            let frontier = self.frontier(fold, condition, identity)?;
+            let decay = match self.exprs.vars(value).contains(frontier.kept) {
+                true => Some(self.decay(fold, &frontier, value).filter(|_| op == ReduceOp::Sum)?),
+                false => None,
+            };
             let others = conditions.iter().copied().filter(|&other| other != condition);
             let (outer, inner): (Vec<_>, Vec<_>) =
                 others.partition(|&other| self.exprs.vars(other).contains(frontier.kept));
             let is_apart = !self.exprs.vars_of(&outer).meets((rank..fold.axes.len()).collect());
             let is_long = self.exprs.most(fold.axes[frontier.folded].extent) > fewest;
-            (is_apart && is_long).then_some((frontier, outer, inner))
+            (is_apart && is_long).then_some((frontier, decay, outer, inner))
         });
-        let Some((frontier, outer, inner)) = found else { return false };
+        let Some((frontier, decay, outer, inner)) = found else { return false };
 
-        let (axes, guard) = (fold.axes[..rank].to_vec(), self.exprs.all(inner));
-        let term = self.admitted_term(fold, op, &frontier, guard, value);
-        let like = self.arrays[fold.target].clone();
-        let target = match outer.is_empty() {
+        let (axes, like) = (fold.axes[..rank].to_vec(), self.arrays[fold.target].clone());
+        let target = match outer.is_empty() && !matches!(decay, Some(Decay::Exponential { .. })) {
             true => fold.target,
             false => self.declare(&like.name, like.dtype, like.extents),
         };
         let mut before = self.vars(&axes);
         before[frontier.kept] = self.exprs.linear(&[(before[frontier.kept], 1)], -frontier.step);
-        let (exists, so_far) = (self.inside(target, &before), self.load(target, &before));
+        let (exists, previous) = (self.inside(target, &before), self.load(target, &before));
+        let total = self.load_in_place(target);
+        let Decaying { kept, term, total } = match decay {
+            Some(decay) => {
+                self.decaying(fold, (&frontier, decay), (&inner, value), [previous, total])
+            }
+            None => Decaying { kept: previous, term: value, total },
+        };
+        let guard = self.exprs.all(inner);
+        let term = self.admitted_term(fold, op, &frontier, guard, term);
         let exprs = &mut self.exprs;
-        let so_far = exprs.select(exists, so_far, identity);
+        let so_far = exprs.select(exists, kept, identity);
         let (guard, value) = (exprs.bool(true), exprs.binary(op.step(), so_far, term));
         let running = Statement { target, axes, action: Action::Recur, guard, value };
         self.statements.push(running.clone());
         if target != fold.target {
-            let (holds, total) = (self.exprs.all(outer), self.load_in_place(target));
+            let holds = self.exprs.all(outer);
             let value = self.exprs.select(holds, total, identity);
             self.statements.push(Statement {
                 target: fold.target,

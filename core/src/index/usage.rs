@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::solve::solve;
-use super::{Action, ArrayId, Axis, Expr, Exprs, Formula, Memo, Node, Statement, VarSet};
+use super::{Action, ArrayId, Axis, Expr, Exprs, Formula, Node, Statement, VarSet};
 use crate::base::{BinaryOp, DType, IdVec, Kind, ReduceOp, UnaryOp};
 
 /// A larger condition is stored, so that conditions do not grow from statement to statement.
@@ -24,16 +24,35 @@ pub fn where_read(
     active: &IdVec<ArrayId, bool>,
     results: &[ArrayId],
 ) -> IdVec<ArrayId, Expr> {
+    where_read_with(formula, statements, active, results, &Guesses::default())
+}
+
+/// For each array that is read before its statement has finished, where it is taken to be read.
+pub type Guesses = FxHashMap<ArrayId, Expr>;
+
+/// The same for statements with cycles. The condition of a guessed array is what follows from the guesses.
+pub fn where_read_with(
+    formula: &mut Formula,
+    statements: &[Statement],
+    active: &IdVec<ArrayId, bool>,
+    results: &[ArrayId],
+    guesses: &Guesses,
+) -> IdVec<ArrayId, Expr> {
     let mut is_tracked = active.map(|_| false);
-    for statement in statements.iter().filter(|statement| active[statement.target]) {
-        is_tracked[statement.target] = !only_moves_and_adds(&formula.exprs, statement)
-            || statement.reads(&formula.exprs).into_iter().any(|array| is_tracked[array]);
+    for _ in 0..=guesses.len() {
+        for statement in statements.iter().filter(|statement| active[statement.target]) {
+            is_tracked[statement.target] = !only_moves_and_adds(&formula.exprs, statement)
+                || statement.reads(&formula.exprs).into_iter().any(|array| is_tracked[array]);
+        }
     }
     let mut read = is_tracked.map(|&is_tracked| formula.exprs.bool(!is_tracked));
     results.iter().for_each(|&result| read[result] = formula.exprs.bool(true));
     for statement in statements.iter().rev().filter(|statement| is_tracked[statement.target]) {
-        let own = formula.settled(statement, read[statement.target]);
-        read[statement.target] = own;
+        let guess = guesses.get(&statement.target).copied();
+        let own = guess.unwrap_or_else(|| {
+            read[statement.target] = formula.settled(statement, read[statement.target]);
+            read[statement.target]
+        });
         if formula.exprs.is(own, false) {
             continue;
         }
@@ -41,8 +60,12 @@ pub fn where_read(
             read[base] = either(&mut formula.exprs, read[base], own);
         }
         let runs = formula.runs_where(statement, own);
-        for (array, indices, is_reached) in reached_reads(&mut formula.exprs, &statement.roots()) {
-            if array != statement.target && !formula.exprs.is(read[array], true) {
+        for (array, indices, is_reached) in
+            reads_under(&mut formula.exprs, &statement.roots(), true)
+        {
+            if (array != statement.target || guess.is_some())
+                && !formula.exprs.is(read[array], true)
+            {
                 let guard = both(&mut formula.exprs, runs, is_reached);
                 let touched = formula.touched(&statement.axes, guard, array, &indices);
                 read[array] = either(&mut formula.exprs, read[array], touched);
@@ -52,7 +75,7 @@ pub fn where_read(
     read
 }
 
-fn only_moves_and_adds(exprs: &Exprs, statement: &Statement) -> bool {
+pub fn only_moves_and_adds(exprs: &Exprs, statement: &Statement) -> bool {
     let has_slope = |expr| match exprs.node(expr) {
         Node::Unary(UnaryOp::Neg, _) | Node::Binary(BinaryOp::Add | BinaryOp::Sub, ..) => false,
         Node::Unary(..) | Node::Binary(..) => exprs.kind(expr) == Kind::Float,
@@ -69,7 +92,15 @@ pub fn both(exprs: &mut Exprs, a: Expr, b: Expr) -> Expr {
 
 /// `a || b`, with the conditions that they have in common outside.
 pub fn either(exprs: &mut Exprs, a: Expr, b: Expr) -> Expr {
-    let (mut first, mut second) = (exprs.conjuncts(a), exprs.conjuncts(b));
+    let second = exprs.conjuncts(b);
+    // A case of `a` that implies `b` adds nothing.
+    let mut cases = exprs.operands(BinaryOp::Or, a);
+    let count = cases.len();
+    cases.retain(|&case| !second.iter().all(|part| exprs.conjuncts(case).contains(part)));
+    let never = exprs.bool(false);
+    let a =
+        if cases.len() < count { cases.into_iter().fold(never, |a, b| exprs.or(a, b)) } else { a };
+    let (mut first, mut second) = (exprs.conjuncts(a), second);
     let common = Vec::from_iter(first.extract_if(.., |part| second.contains(part)));
     second.retain(|part| !common.contains(part));
     let [common, first, second] = [common, first, second].map(|parts| exprs.all(parts));
@@ -79,6 +110,15 @@ pub fn either(exprs: &mut Exprs, a: Expr, b: Expr) -> Expr {
 
 /// Each read under `roots`, and the condition under which no `if`, `&&` or `||` skips it.
 pub fn reached_reads(exprs: &mut Exprs, roots: &[Expr]) -> Vec<(ArrayId, Vec<Expr>, Expr)> {
+    reads_under(exprs, roots, false)
+}
+
+/// The same, but `for_gradients` a detached arm of an `if` reads nothing.
+fn reads_under(
+    exprs: &mut Exprs,
+    roots: &[Expr],
+    for_gradients: bool,
+) -> Vec<(ArrayId, Vec<Expr>, Expr)> {
     let always = exprs.bool(true);
     let mut reached = FxHashMap::from_iter(roots.iter().map(|&root| (root, always)));
     let mut reads = Vec::new();
@@ -89,7 +129,11 @@ pub fn reached_reads(exprs: &mut Exprs, roots: &[Expr]) -> Vec<(ArrayId, Vec<Exp
         let node = exprs.node(expr).clone();
         let operands = match node {
             Node::Select { condition, then, otherwise } => {
-                vec![(condition, always), (then, condition), (otherwise, exprs.not(condition))]
+                let mut operands =
+                    vec![(condition, always), (then, condition), (otherwise, exprs.not(condition))];
+                operands
+                    .retain(|it| !for_gradients || !matches!(exprs.node(it.0), Node::Detach(_)));
+                operands
             }
             Node::Binary(BinaryOp::And, a, b) => vec![(a, always), (b, a)],
             Node::Binary(BinaryOp::Or, a, b) => vec![(a, always), (b, exprs.not(a))],
@@ -107,32 +151,6 @@ pub fn reached_reads(exprs: &mut Exprs, roots: &[Expr]) -> Vec<(ArrayId, Vec<Exp
     reads
 }
 
-/// Whether a condition on indices alone is seen to hold everywhere, by halving its variables' ranges.
-fn always_holds(source: &Exprs, condition: Expr) -> bool {
-    const MOST_REGIONS: usize = 512;
-    if source.reads_memory(condition) {
-        return false;
-    }
-    let mut exprs = Exprs::default();
-    let mut open = vec![exprs.import(source, condition, &mut Memo::default(), &mut |_, _| None)];
-    for _ in 0..MOST_REGIONS {
-        open.retain(|&region| !exprs.is(region, true));
-        let Some(region) = open.pop() else { return true };
-        let vars =
-            exprs.reachable(&[region]).into_iter().filter_map(|node| match *exprs.node(node) {
-                Node::Var { position, extent } => Some((exprs.as_int(extent)?, position)),
-                _ => None,
-            });
-        let Some((extent @ 2.., position)) = vars.max() else { return false };
-        for (start, length) in [(0, extent / 2), (extent / 2, extent - extent / 2)] {
-            let within = exprs.index(position, length as usize);
-            let value = exprs.linear(&[(within, 1)], start);
-            open.push(exprs.substitute_with(region, |at| (at == position).then_some(value)));
-        }
-    }
-    false
-}
-
 impl Formula {
     /// The points at which `statement` counts, if its target is read where `read` holds.
     pub(super) fn runs_where(&mut self, statement: &Statement, read: Expr) -> Expr {
@@ -148,7 +166,7 @@ impl Formula {
     /// The final form of `read`, which is where later statements read the target of `statement`.
     fn settled(&mut self, statement: &Statement, read: Expr) -> Expr {
         let mut conditions = self.exprs.conjuncts(read);
-        conditions.retain(|&condition| !always_holds(&self.exprs, condition));
+        conditions.retain(|&it| self.exprs.reads_memory(it) || !self.exprs.always_holds(it));
         let (read, axes) = (self.exprs.all(conditions), self.axes_of(statement.target));
         let name = format!("{}.read", self.arrays[statement.target].name);
         if self.exprs.as_const(read).is_some() {
@@ -163,21 +181,31 @@ impl Formula {
         }
     }
 
-    /// An element of a recurrence is also read by the next, if that one is.
+    /// An element of a recurrence is also read by the next, if that one is. So all are read if each has some reader.
     fn read_through_recurrence(&mut self, name: &str, statement: &Statement, direct: Expr) -> Expr {
-        let extents = self.arrays[statement.target].extents.clone();
-        let (target, mut value) = (self.declare(name, DType::Bool, extents), direct);
-        let own = self.load_in_place(target);
-        for (array, indices, is_reached) in reached_reads(&mut self.exprs, &[statement.value]) {
+        let mut readers = Vec::new();
+        for (array, indices, is_reached) in reads_under(&mut self.exprs, &[statement.value], true) {
             if array == statement.target {
                 let reader = self.reader_in_recurrence(statement, &indices);
-                let passes = self.exprs.and(own, is_reached);
-                let passes = self.exprs.substitute(passes, &reader);
-                value = self.exprs.or(value, passes);
+                readers.push((self.exprs.substitute(is_reached, &reader), reader));
             }
         }
+        let has_reader = readers.iter().fold(direct, |any, (is_reached, reader)| {
+            let exists = self.inside(statement.target, reader);
+            let passes = self.exprs.and(exists, *is_reached);
+            self.exprs.or(any, passes)
+        });
+        if self.exprs.always_holds(has_reader) {
+            return self.exprs.bool(true);
+        }
+        let target = self.declare(name, DType::Bool, self.extents(statement.target));
+        let value = readers.iter().fold(direct, |any, (is_reached, reader)| {
+            let is_read = self.load(target, reader);
+            let passes = self.exprs.and(is_read, *is_reached);
+            self.exprs.or(any, passes)
+        });
         self.statements.push(Statement { target, value, ..statement.clone() });
-        own
+        self.load_in_place(target)
     }
 
     /// The elements of `array` that `indices` name at some point of `axes` where `guard` holds.

@@ -157,6 +157,12 @@ impl Loop {
         Self { name: self.name.clone(), position, len, lens, role: self.role }
     }
 
+    /// The same loop, cut short to a `len` from data, which may be 0.
+    pub fn of_any_len(&self, len: Expr) -> Self {
+        let lens = Lens::Open { shortest: 0, longest: self.longest(), unit: Monomial::constant(1) };
+        Self { len, lens, ..self.clone() }
+    }
+
     /// A loop at `position` over blocks of `size` iterations, and the loop over one block, which keeps
     /// this loop's position. The third is this loop's variable in terms of theirs.
     pub fn split(

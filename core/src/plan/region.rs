@@ -111,6 +111,12 @@ impl Region {
             {
                 self.ends(exprs, value).map(|end| exprs.mul(end, size))
             }
+            Node::Binary(op @ (BinaryOp::Min | BinaryOp::Max), a, b)
+                if bounds.is_exact() && [a, b].iter().all(|&it| exprs.bounds(it).is_exact()) =>
+            {
+                let [a, b] = [a, b].map(|side| self.ends(exprs, side));
+                [0, 1].map(|which| exprs.binary(op, a[which], b[which]))
+            }
             Node::Sum(sum) => [false, true].map(|highest| {
                 let end = |&(term, factor): &(Expr, i64)| {
                     (self.ends(exprs, term)[usize::from(highest == (factor > 0))], factor)

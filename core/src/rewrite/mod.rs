@@ -83,8 +83,8 @@ pub const UNROLL: Rule = ("unroll", unroll::unroll_short_reductions);
 /// The rules for recurrences, and for updates of windows. They follow those for reductions.
 pub const SEQUENCES: &[Rule] = &[
     ("prefixes", recurrences::run_prefix_folds),
-    ("chunks", recurrences::scan_in_chunks),
     ("abreast", recurrences::put_free_axes_last),
+    ("chunks", recurrences::scan_in_chunks),
     ("updates", updates::read_before_updates),
 ];
 

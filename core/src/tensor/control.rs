@@ -81,12 +81,16 @@ fn values(tensors: &[Tensor]) -> Vec<Arc<Value>> {
 
 fn apply_region(
     region: Region,
-    operands: Vec<Arc<Value>>,
+    mut operands: Vec<Arc<Value>>,
     device: Device,
     origin: Origin,
     reported: Reported,
 ) -> Result<impl Iterator<Item = Tensor>> {
-    let (count, operation) = (region.yields.len(), Operation::region(origin.operator, 0, region)?);
+    let (count, operation) =
+        (region.yields.len(), Operation::traced_region(origin.operator, region)?);
+    for &leaf in operation.region.iter().flat_map(|region| &region.starts) {
+        operands.push(operands[leaf].clone());
+    }
     let results = Application::apply(operation, operands.into(), device, origin);
     reported.leave(results[..count].iter());
     results.first().into_iter().for_each(after_applying);

@@ -3,6 +3,7 @@
 use syn::{Ident, LitFloat, LitInt};
 
 use super::indices::{Index, REST};
+use super::lags::Ordering;
 use super::slots::is_capitalised;
 use super::types::{ALL, NUMBERS, Type};
 use super::{Checker, Context, Value};
@@ -249,14 +250,16 @@ impl Checker<'_> {
     /// Runs `check` where `condition` is known to have come out as `outcome`.
     fn assuming<T>(
         &mut self,
-        condition: &Expr,
+        (condition, term): (&Expr, &Term),
         outcome: bool,
         check: impl FnOnce(&mut Self) -> T,
     ) -> T {
-        let known = self.present.len();
+        let known = (self.present.len(), self.orderings.len());
+        self.orderings.extend(Ordering::shown_by(term, outcome, self.indices.len()));
         self.present.extend(present_if(condition, outcome));
         let result = check(self);
-        self.present.truncate(known);
+        self.present.truncate(known.0);
+        self.orderings.truncate(known.1);
         result
     }
 
@@ -303,7 +306,9 @@ impl Checker<'_> {
             _ => checker.of_kinds(right_expr, kinds, &user),
         };
         let right = match infix {
-            Infix::And | Infix::Or => self.assuming(left_expr, infix == Infix::And, check_right),
+            Infix::And | Infix::Or => {
+                self.assuming((left_expr, &left.term), infix == Infix::And, check_right)
+            }
             _ => check_right(self),
         };
         let ty = self.common_type(&user, (left_expr, &left), (right_expr, &right));
@@ -319,9 +324,10 @@ impl Checker<'_> {
     }
 
     fn selection(&mut self, test: &Expr, then_expr: &Expr, otherwise_expr: &Expr) -> Value {
-        let condition = self.of_kind(test, Kind::Bool, "`if`").into();
-        let then = self.assuming(test, true, |checker| checker.expression(then_expr));
-        let otherwise = self.assuming(test, false, |checker| checker.expression(otherwise_expr));
+        let condition = Box::new(self.of_kind(test, Kind::Bool, "`if`"));
+        let then = self.assuming((test, &condition), true, |checker| checker.expression(then_expr));
+        let otherwise =
+            self.assuming((test, &condition), false, |checker| checker.expression(otherwise_expr));
         let ty = self.common_type("this `if`", (then_expr, &then), (otherwise_expr, &otherwise));
         Value {
             term: Term::If { condition, then: then.term.into(), otherwise: otherwise.term.into() },

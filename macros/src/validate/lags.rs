@@ -1,6 +1,6 @@
 //! How far a subscript is from one of its statement's own indices.
 //!
-//! Extents and arguments count as positive here. The call checks the order again, with their values.
+//! Extents and static arguments count as positive here. The call checks the order again, with their values.
 
 use std::cell::Cell;
 
@@ -36,6 +36,34 @@ impl Offset {
     }
 }
 
+/// That `low + gap <= high`, where this many indices are in scope.
+pub struct Ordering {
+    low: Term,
+    high: Term,
+    gap: i64,
+    scope: usize,
+}
+
+impl Ordering {
+    /// Those that hold if `condition` comes out as `outcome`.
+    pub fn shown_by(condition: &Term, outcome: bool, scope: usize) -> Vec<Self> {
+        let (low, high, is_strict) = match condition {
+            Term::Unary("Not", inner) => return Self::shown_by(inner, !outcome, scope),
+            Term::Binary(op, left, right) if *op == if outcome { "And" } else { "Or" } => {
+                return [left, right]
+                    .iter()
+                    .flat_map(|it| Self::shown_by(it, outcome, scope))
+                    .collect();
+            }
+            Term::Binary(op @ ("Lt" | "Le"), left, right) => (left, right, *op == "Lt"),
+            Term::Greater { or_equal, left, right } => (right, left, !or_equal),
+            _ => return Vec::new(),
+        };
+        let [low, high] = if outcome { [low, high] } else { [high, low] }.map(|it| (**it).clone());
+        vec![Self { low, high, gap: (is_strict == outcome).into(), scope }]
+    }
+}
+
 /// `factor * index + constant`.
 #[derive(Clone, Copy)]
 struct Line {
@@ -57,10 +85,17 @@ const fn number(constant: i64) -> Line {
     Line { factor: 0, constant }
 }
 
+/// The best of several bounds. One that moves with the index comes first.
+fn tightest(lines: impl Iterator<Item = Line>, is_upper: bool) -> Option<Line> {
+    let sign = if is_upper { 1 } else { -1 };
+    lines.min_by_key(|it| (it.factor == 0, it.constant.saturating_mul(sign)))
+}
+
 struct Bounds<'a> {
     checker: &'a Checker<'a>,
     /// The position of the index among those in scope.
     index: usize,
+    orderings: Vec<&'a Ordering>,
     /// Locals share their terms, so a short text can be a huge tree.
     fuel: Cell<usize>,
 }
@@ -72,12 +107,23 @@ impl Bounds<'_> {
 
     /// A line that `term` is never above, or else never below. It sees the first `scope` indices.
     fn of(&self, term: &Term, is_upper: bool, scope: usize) -> Option<Line> {
+        let tested = self.orderings.iter().filter(|it| it.scope <= scope).filter_map(|it| {
+            let (own, other, gap) =
+                if is_upper { (&it.low, &it.high, -it.gap) } else { (&it.high, &it.low, it.gap) };
+            (own == term).then(|| self.by_form(other, is_upper, scope)?.plus(number(gap), 1))?
+        });
+        tightest(self.by_form(term, is_upper, scope).into_iter().chain(tested), is_upper)
+    }
+
+    /// The same, by how `term` is made alone.
+    fn by_form(&self, term: &Term, is_upper: bool, scope: usize) -> Option<Line> {
         let same = |term| self.of(term, is_upper, scope);
         let scaled =
             |term, by: i64| number(0).plus(self.of(term, is_upper == (by > 0), scope)?, by);
         match term {
             _ if !self.has_fuel() => None,
             Term::Int(value) => Some(number(*value)),
+            Term::Argument(at, _) if self.checker.operator.arguments[*at].is_dynamic() => None,
             Term::Extent(_) | Term::Length(_) | Term::Argument(..) => {
                 (!is_upper).then_some(number(1))
             }
@@ -106,10 +152,7 @@ impl Bounds<'_> {
                 }
             },
             Term::Binary(op @ ("Min" | "Max"), left, right) if (*op == "Min") == is_upper => {
-                let sign = if is_upper { 1 } else { -1 };
-                let sides =
-                    [left, right].into_iter().filter_map(|side| self.of(side, is_upper, scope));
-                sides.min_by_key(|it| (it.factor == 0, it.constant.saturating_mul(sign)))
+                tightest([left, right].into_iter().filter_map(|side| same(side)), is_upper)
             }
             _ => None,
         }
@@ -146,13 +189,19 @@ impl Checker<'_> {
     /// How far `subscript` is from the index at this position among those in scope.
     pub(super) fn offset(&self, subscript: &Term, index: usize) -> Offset {
         const MOST_TERMS: usize = 1024;
-        let bounds = Bounds { checker: self, index, fuel: Cell::new(MOST_TERMS) };
+        let bounds =
+            |orderings| Bounds { checker: self, index, orderings, fuel: Cell::new(MOST_TERMS) };
+        // A later index may hide one that a condition has tested.
+        let is_current = |it: &&Ordering| {
+            self.indices.split_at_checked(it.scope).is_some_and(|(outer, inner)| {
+                inner.iter().all(|index| outer.iter().all(|it| it.name != index.name))
+            })
+        };
+        let both = [Vec::new(), self.orderings.iter().filter(is_current).collect()].map(bounds);
         let [least, most] = [false, true].map(|is_upper| {
-            bounds
-                .of(subscript, is_upper, self.indices.len())
-                .filter(|it| it.factor == 1)
-                .map(|it| it.constant)
+            let lines = both.iter().filter_map(|it| it.of(subscript, is_upper, self.indices.len()));
+            tightest(lines.filter(|it| it.factor == 1), is_upper).map(|it| it.constant)
         });
-        Offset { least, most, is_constant: bounds.multiple(subscript) == Some(1) }
+        Offset { least, most, is_constant: both[0].multiple(subscript) == Some(1) }
     }
 }

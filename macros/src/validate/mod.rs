@@ -54,6 +54,7 @@ pub fn operator(operator: &Operator, diagnostics: &mut Diagnostics) -> Checked {
         locals: locals::Locals::default(),
         nesting: 0,
         present: Vec::new(),
+        orderings: Vec::new(),
         mentions: Mentions::default(),
     };
     checker.functions();
@@ -108,6 +109,8 @@ struct Checker<'a> {
     nesting: usize,
     /// The optional slots that an enclosing condition has shown to be present.
     present: Vec<String>,
+    /// The comparisons that the enclosing conditions have shown to hold.
+    orderings: Vec<lags::Ordering>,
     mentions: Mentions,
 }
 
@@ -125,6 +128,19 @@ struct Temporary {
     axes: Option<Vec<Axis>>,
     ty: Type,
     context: Context,
+}
+
+/// What the checker has learned and reported so far. A trial goes back to it.
+#[derive(Clone)]
+struct Snapshot {
+    unknown_names: Vec<String>,
+    any_kinds: Vec<Kind>,
+    locals: locals::Locals,
+    /// How many there were of each.
+    temporaries: usize,
+    written: usize,
+    dependences: usize,
+    reported: usize,
 }
 
 /// What has been used since this was last cleared.
@@ -156,6 +172,27 @@ impl Checker<'_> {
             let dynamic = self.mentions.dynamic_argument.is_some();
             self.checked.requirements.push(Requirement { condition, dynamic });
         }
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            unknown_names: self.unknown_names.clone(),
+            any_kinds: self.checked.any_kinds.clone(),
+            locals: self.locals.clone(),
+            temporaries: self.temporaries.len(),
+            written: self.written.len(),
+            dependences: self.dependences.len(),
+            reported: self.diagnostics.count(),
+        }
+    }
+
+    fn restore(&mut self, snapshot: Snapshot) {
+        (self.unknown_names, self.checked.any_kinds, self.locals) =
+            (snapshot.unknown_names, snapshot.any_kinds, snapshot.locals);
+        self.temporaries.truncate(snapshot.temporaries);
+        self.written.truncate(snapshot.written);
+        self.dependences.truncate(snapshot.dependences);
+        self.diagnostics.truncate(snapshot.reported);
     }
 
     /// Reports a mistake, and gives the value that stands in for the expression.

@@ -7,7 +7,6 @@ use super::types::Type;
 use super::{Checker, Context, Temporary, Value};
 use crate::ast::{self, Access, Expr, Kind, Role, StatementKind, text};
 use crate::checked::{Place, Subscript, Term};
-use crate::diagnostics::Diagnostics;
 
 /// What is known of the current `=` or `let`, in case it is part of a recurrence.
 pub struct Recurrence {
@@ -79,15 +78,11 @@ impl Checker<'_> {
 
     /// Tries `ty`, and takes back what the trial reported and learned.
     fn suits(&mut self, expr: &Expr, ty: Type) -> bool {
-        let before =
-            (self.unknown_names.clone(), self.checked.any_kinds.clone(), self.locals.clone());
-        let dependences = self.dependences.len();
-        let reported = std::mem::take(self.diagnostics);
+        let before = self.snapshot();
         let (value, is_read) = self.check_as(expr, ty);
-        let trial: Diagnostics = std::mem::replace(self.diagnostics, reported);
-        (self.unknown_names, self.checked.any_kinds, self.locals) = before;
-        self.dependences.truncate(dependences);
-        !is_read || trial.count() == 0 && value.ty == ty
+        let is_well = self.diagnostics.count() == before.reported && value.ty == ty;
+        self.restore(before);
+        !is_read || is_well
     }
 
     /// The place that `access` names, and the position of its definition, if that is the current statement or a later one.
@@ -154,7 +149,9 @@ impl Checker<'_> {
         let subscripts = self.subscripts(access, axes.as_deref());
         let dependence = self.dependence(access, &subscripts, source);
         let problem = match fits {
-            true => self.misstep(access, &dependence, axes.as_deref()),
+            true => self
+                .misstep(access, &dependence, axes.as_deref())
+                .map(|problem| self.dynamic_step(access, &subscripts).unwrap_or(problem)),
             false => {
                 Some(format!("`{access}` does not have the axes of `{target}`, which it reads"))
             }
@@ -195,6 +192,24 @@ impl Checker<'_> {
         }
     }
 
+    /// The cure for a read that has no sure step, if a launch parameter is among its subscripts.
+    fn dynamic_step(&self, access: &Access, subscripts: &[Subscript]) -> Option<String> {
+        let mut terms = Vec::from_iter(subscripts.iter().filter_map(Subscript::term));
+        while let Some(term) = terms.pop() {
+            match *term {
+                Term::Argument(at, _) if self.operator.arguments[at].is_dynamic() => {
+                    let name = &self.operator.arguments[at].field.name;
+                    return Some(format!(
+                        "`{name}` is a launch parameter, so nothing tells that `{access}` is a step away, or which way; remove \
+                         `dynamic`, or write `max({name}, 1)`"
+                    ));
+                }
+                _ => terms.extend(term.children()),
+            }
+        }
+        None
+    }
+
     /// What is wrong with a read of an unfinished statement, whatever the other reads are.
     fn misstep(&self, access: &Access, read: &Dependence, axes: Option<&[Axis]>) -> Option<String> {
         let name = &access.name;
@@ -225,7 +240,7 @@ impl Checker<'_> {
         } else if !own.iter().any(|offset| offset.steps()) {
             Some(format!(
                 "`{name}` reads itself, so along some axis `{access}` must be only before or only after the element that it \
-                 defines: by a constant step such as `t - 1`, or by a range such as `|j: 0..t|`"
+                 defines: by a constant step such as `t - 1`, by a range such as `|j: 0..t|`, or under a test such as `if j < t`"
             ))
         } else if self.context == Context::Backward && !is_plain {
             Some(format!(

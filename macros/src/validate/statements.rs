@@ -18,10 +18,7 @@ impl<'a> Checker<'a> {
     fn statements(&mut self, block: &'a Block) -> Vec<Option<Assignment>> {
         const MOST_PASSES: usize = 6;
         (self.block, self.foreseen) = (&block.statements, BTreeMap::new());
-        let start =
-            (self.unknown_names.clone(), self.checked.any_kinds.clone(), self.locals.clone());
-        let (temporaries, written, reported) =
-            (self.temporaries.len(), self.written.len(), self.diagnostics.count());
+        let start = self.snapshot();
         let mut pass = 0;
         loop {
             let (mut assignments, mut found) = (Vec::new(), BTreeMap::new());
@@ -39,16 +36,13 @@ impl<'a> Checker<'a> {
             }
             self.order();
             // The first pass guesses at unknown types, so a mistake could have led it to more.
-            let is_sure = pass > 0 || self.diagnostics.count() == reported;
+            let is_sure = pass > 0 || self.diagnostics.count() == start.reported;
             if is_sure && found == self.foreseen || pass + 1 == MOST_PASSES {
                 self.is_first_pass = false;
                 return assignments;
             }
             (self.foreseen, pass) = (found, pass + 1);
-            (self.unknown_names, self.checked.any_kinds, self.locals) = start.clone();
-            self.temporaries.truncate(temporaries);
-            self.written.truncate(written);
-            self.diagnostics.truncate(reported);
+            self.restore(start.clone());
         }
     }
 

@@ -75,7 +75,10 @@ impl Region {
         given.extend(updated.iter().flat_map(Updates::values).map(|value| values[value].clone()));
         let read = Trace::of_all(&[], &given, &outputs, since, &substitutes).leaves;
         for carry in &updated {
-            if carry.values().any(|value| read.iter().any(|it| it.id == values[value].id)) {
+            if self.is_filled(carry) {
+                let own = values.leaves[carry.leaf].clone();
+                inputs.push((own, Feed::Whole, Operand::Output(carry.result)));
+            } else if carry.values().any(|value| read.iter().any(|it| it.id == values[value].id)) {
                 let last = values[carry.updated[0]].clone();
                 outputs.push(self.undo(carry, &values, &mut substitutes, origin));
                 yields.push(Yield::Carry(carried.len()));

@@ -1,13 +1,14 @@
 //! Operations whose body is a graph: loops, and regions that a backward computes again.
 //!
 //! `trace` finds a body behind the values that a closure returned. `backward` differentiates a region
-//! into another, and `undo` and `rows` spare it the history of a carry of which a trip changes or reads little.
+//! into another, and `undo`, `filled` and `rows` spare it the history of a carry of which a trip changes or reads little.
 //! `tangent` differentiates one in forward mode.
 //! When a program is compiled, `lower` drops the results that nobody reads, and `hoist`
 //! moves out of each loop whatever can be done for all trips at once. The reference interpreter runs
 //! regions as they were traced, so it checks those two.
 
 mod backward;
+mod filled;
 mod hoist;
 mod lower;
 mod rows;
@@ -70,11 +71,13 @@ pub struct Region {
     pub histories: Vec<usize>,
     /// How many of the last outputs are residuals that no backward is expected to read.
     pub spare: usize,
+    /// The carried leaves whose operands are given again, for the last leaves.
+    pub starts: Vec<usize>,
 }
 
 impl Region {
     pub fn new(control: Control, body: Graph, feeds: Vec<Feed>, yields: Vec<Yield>) -> Self {
-        Self { control, body, feeds, yields, histories: Vec::new(), spare: 0 }
+        Self { control, body, feeds, yields, histories: Vec::new(), spare: 0, starts: Vec::new() }
     }
 
     pub fn trips(&self) -> usize {
@@ -128,7 +131,8 @@ impl Region {
             self.feeds[leaf] == Feed::Carry && updated.iter().all(|carry| carry.leaf != leaf)
         };
         let carries = (0..self.feeds.len()).filter(is_kept).map(|leaf| ValueId::Leaf(leaf as u32));
-        let undoing = updated.iter().flat_map(|carry| &carry.updated).flat_map(|&updated| {
+        let undone = updated.iter().filter(|carry| !self.is_filled(carry));
+        let undoing = undone.flat_map(|carry| &carry.updated).flat_map(|&updated| {
             let starts = self.body.update(updated).operands[1];
             self.body
                 .overwritten_by(updated)
@@ -148,21 +152,32 @@ impl Operation {
     /// backward needs, which cost nothing unless they are read.
     pub fn region(name: &'static str, order: usize, region: Region) -> Result<Arc<Self>> {
         Self::cached(Key::Region(name, order, region.clone()), || {
-            let mut region = region;
-            if region.control != Control::Checkpoint {
-                region.body = split::split_steps(&region);
-                region.take_overwritten_windows()?;
-            }
-            let (mut residuals, is_spare) = (region.residuals(), region.spare_residuals());
-            residuals.sort_by_key(|&residual| is_spare[residual]);
-            for residual in residuals {
-                if region.stack_of(residual).is_none() {
-                    region.add_output(residual, Yield::Stack);
-                    region.spare += usize::from(is_spare[residual]);
-                }
-            }
-            Ok(Self::of_region(name, order, region))
+            Self::prepared(name, order, region)
         })
+    }
+
+    /// The same for a body as its user wrote it. This one also takes the operands of the region's `starts`.
+    pub fn traced_region(name: &'static str, mut region: Region) -> Result<Arc<Self>> {
+        Self::cached(Key::Traced(name, region.clone()), || {
+            region.read_starts_apart();
+            Self::prepared(name, 0, region)
+        })
+    }
+
+    fn prepared(name: &'static str, order: usize, mut region: Region) -> Result<Self> {
+        if region.control != Control::Checkpoint {
+            region.body = split::split_steps(&region);
+            region.take_overwritten_windows()?;
+        }
+        let (mut residuals, is_spare) = (region.residuals(), region.spare_residuals());
+        residuals.sort_by_key(|&residual| is_spare[residual]);
+        for residual in residuals {
+            if region.stack_of(residual).is_none() {
+                region.add_output(residual, Yield::Stack);
+                region.spare += usize::from(is_spare[residual]);
+            }
+        }
+        Ok(Self::of_region(name, order, region))
     }
 
     fn of_region(name: &'static str, order: usize, region: Region) -> Self {

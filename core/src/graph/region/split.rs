@@ -36,12 +36,13 @@ fn add_pieces(
     Step { operation, operands, blame }: &Step,
     apart: &[ArrayId],
 ) -> Vec<ValueId> {
-    let formula = &operation.formula.with_lookups_apart(apart);
+    let formula = operation.formula.with_lookups_apart(apart).with_unread_detached();
     let mut results = operation.results.iter().zip(&operation.trainable_results);
     // The statements that read an untrainable result do get a gradient through it.
     let is_plain = results.all(|(ty, &trainable)| trainable || !ty.dtype.is_float());
     // A parallel operation has a gradient that its formula does not show.
-    let Some(pieces) = formula.pieces().filter(|_| is_plain && operation.parallel.is_none()) else {
+    let formula = formula.as_ref().filter(|_| is_plain && operation.parallel.is_none());
+    let Some((formula, pieces)) = formula.and_then(|it| Some((it, it.pieces()?))) else {
         return graph.add_step(operation.clone(), operands.clone(), *blame).to_vec();
     };
     let mut ids: IdVec<ArrayId, _> = formula.arrays.map(|_| None);
@@ -52,6 +53,8 @@ fn add_pieces(
         for (trainable, input) in piece.trainable_operands.iter_mut().zip(&piece.formula.inputs) {
             let position = formula.inputs.iter().position(|own| own == input);
             *trainable &= position.is_none_or(|position| operation.trainable_operands[position]);
+            // A gradient of zeros would still be carried through the statement behind a temporary.
+            *trainable &= position.is_some() || piece.formula.passes_gradient_to(*input);
         }
         let operands = Vec::from_iter(piece.formula.inputs.iter().filter_map(|&input| ids[input]));
         let target = piece.formula.outputs[0];

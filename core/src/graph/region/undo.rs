@@ -78,7 +78,9 @@ impl Region {
 
     /// Adds the steps that take what those updates overwrite.
     pub(super) fn take_overwritten_windows(&mut self) -> Result<()> {
-        for updated in self.updated_carries().into_iter().flat_map(|carry| carry.updated) {
+        let mut undone = self.updated_carries();
+        undone.retain(|carry| !self.is_filled(carry));
+        for updated in undone.into_iter().flat_map(|carry| carry.updated) {
             if self.body.overwritten_by(updated).is_none() {
                 let (window, operands) = self.body.window_of(updated);
                 self.body.add_primitive(window, &operands, self.body.update(updated).blame)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::steps::Steps;
 use super::trip::{Given, Trip, mirrored, without};
-use crate::base::{BinaryOp, IdVec};
+use crate::base::{BinaryOp, Id, IdVec};
 use crate::index::{Action, Array, ArrayId, Axis, Expr, Formula, Statement, replacing_reads};
 
 /// Where an operand of a loop comes from, by position.
@@ -58,24 +58,48 @@ pub struct Cut {
 impl Formula {
     /// Nothing if it needs no loop. The error says why no order computes it.
     pub fn cut_at_loop(&self) -> Result<Option<Cut>, String> {
+        match self.cut(true)? {
+            // Which elements are read may be as hard to order as a step such as `min(ids[p], i - 1)` is to invert.
+            Some(cut) if cut.before.needs_loop() && !cut.before.has_order() => self.cut(false),
+            cut => Ok(cut),
+        }
+    }
+
+    fn has_order(&self) -> bool {
+        self.cut(false).is_ok_and(|cut| {
+            cut.is_none_or(|it| [it.before, it.trip, it.after].iter().all(Self::has_order))
+        })
+    }
+
+    fn cut(&self, detaches_unread: bool) -> Result<Option<Cut>, String> {
         let Some(cycle) = self.first_loop() else { return Ok(None) };
         let (mut whole, members) = (self.clone(), self.statements[cycle.clone()].to_vec());
-        let mut steps =
-            Steps::of(&mut whole, members).ok_or_else(|| self.disorder(cycle.clone()))?;
+        let Some(mut steps) = Steps::of(&mut whole, members) else {
+            return self
+                .lined_up(cycle.clone())
+                .ok_or_else(|| self.disorder(cycle))?
+                .cut(detaches_unread);
+        };
         let extents = Vec::from_iter((0..cycle.len()).map(|member| steps.extent(member)));
         let longest = |a, b| if a == b { a } else { whole.exprs.binary(BinaryOp::Max, a, b) };
         let trips = extents.into_iter().reduce(longest).expect("a cycle has a member");
         let waits = whole.take_followers(&mut steps, cycle.end, trips);
+        if detaches_unread {
+            whole.detach_at_the_edges(&mut steps, &waits);
+        }
 
         let mut trip = Trip::of(&whole, &steps, trips);
         let mut after = Self { exprs: trip.formula.exprs.clone(), ..whole };
         let mut before = Self { outputs: Vec::new(), written: Default::default(), ..after.clone() };
-        before.statements.retain(|it| !waits[it.target] && !it.is_check());
+        let is_new = |array: ArrayId| array.index() >= waits.len();
+        before.statements.retain(|it| (is_new(it.target) || !waits[it.target]) && !it.is_check());
         let operands = Vec::from_iter(trip.given.iter().map(|given| {
             let name = before.arrays[given.source].name.clone();
             (name, before.provide(given, trips, steps.is_reversed), !given.pinned.is_empty())
         }));
         before.keep_only_needed();
+        before.sort_statements();
+        before.weave_cycles();
 
         let results = after.read_results(&steps, trips);
         after.keep_only_needed();
@@ -119,7 +143,7 @@ impl Formula {
     }
 
     /// Like [`Self::remove_dead_statements`], but it may meet further cycles, and written gradients.
-    fn keep_only_needed(&mut self) {
+    pub(in crate::index) fn keep_only_needed(&mut self) {
         let written = self.written.statements.iter().flat_map(|it| it.reads(&self.exprs));
         let checks = self.statements.iter().filter(|it| it.is_check()).map(|it| it.target);
         let results =

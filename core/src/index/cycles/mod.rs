@@ -7,10 +7,14 @@
 //! |---|---|
 //! | `weave` | Makes one recurrence of several that read each other a constant step away. |
 //! | `steps` | Finds the axis along which each statement of a cycle steps. |
+//! | `shift` | Lines up statements whose indices start at different steps. |
+//! | `masks` | Finds the elements that nothing reads, which must get no gradient. |
 //! | `cut` | Cuts a formula into what comes before a loop, one trip of it, and what comes after. |
 //! | `trip` | Restates a statement for one trip. |
 
 mod cut;
+mod masks;
+mod shift;
 mod steps;
 mod trip;
 mod weave;

@@ -1,8 +1,7 @@
 //! Finds an axis for each statement of a cycle, along which no read looks ahead and some look back.
 
-use crate::base::BinaryOp;
 use crate::index::usage::{both, reached_reads};
-use crate::index::{Action, ArrayId, Expr, Exprs, Formula, Node, Statement};
+use crate::index::{Action, ArrayId, Expr, Exprs, Formula, Statement};
 
 /// A loop carries up to this many earlier steps one by one. For more it keeps them all, in one array.
 const MOST_CARRIED: i64 = 4;
@@ -13,12 +12,6 @@ pub enum Lag {
     Exactly(usize),
     Positive,
     NotNegative,
-}
-
-impl Lag {
-    fn looks_back(self) -> bool {
-        !matches!(self, Self::Exactly(0) | Self::NotNegative)
-    }
 }
 
 /// A read of one member by another, and the condition under which it counts.
@@ -37,44 +30,21 @@ pub struct Steps {
     pub is_reversed: bool,
 }
 
-/// Whether `0 <= slack`, with each minimum and maximum in it taken case by case.
-fn is_not_negative(exprs: &mut Exprs, slack: Expr, depth: usize) -> bool {
-    if exprs.is_never_negative(slack) {
-        return true;
-    }
-    exprs.as_sum(slack).terms.into_iter().filter(|_| depth > 0).any(|(term, factor)| {
-        let Node::Binary(op @ (BinaryOp::Min | BinaryOp::Max), a, b) = *exprs.node(term) else {
-            return false;
-        };
-        let cases = [a, b].map(|case| {
-            let slack = exprs.linear(&[(slack, 1), (term, -factor), (case, factor)], 0);
-            is_not_negative(exprs, slack, depth - 1)
-        });
-        if (op == BinaryOp::Max) == (factor > 0) {
-            cases.contains(&true)
-        } else {
-            cases == [true; 2]
-        }
-    })
-}
-
-/// The same, where `guard` holds.
-fn follows(exprs: &mut Exprs, slack: Expr, guard: Expr) -> bool {
-    const MOST_SPLITS: usize = 3;
-    let zero = exprs.int(0);
-    let known = exprs.conjuncts(guard).into_iter().filter_map(|part| match *exprs.node(part) {
-        Node::Binary(BinaryOp::Le, low, high) if low == zero => Some(high),
-        _ => None,
-    });
-    exprs.is(guard, false)
-        || Vec::from_iter([zero].into_iter().chain(known)).into_iter().any(|known| {
-            let spare = exprs.sub(slack, known);
-            is_not_negative(exprs, spare, MOST_SPLITS)
-        })
-}
-
 impl Read {
-    /// The lag, if `reader` steps along the first of `axes` and the source along the second.
+    /// How many steps back it is, if `reader` steps along the first of `axes` and the source along the second.
+    fn distance(
+        &self,
+        exprs: &mut Exprs,
+        reader: &Statement,
+        axes: [usize; 2],
+        is_reversed: bool,
+    ) -> Expr {
+        let (own, sign) =
+            (exprs.var(axes[0], reader.axes[axes[0]].extent), if is_reversed { -1 } else { 1 });
+        exprs.linear(&[(own, sign), (self.indices[axes[1]], -sign)], 0)
+    }
+
+    /// What is known of that distance, unless it may be negative.
     pub fn lag(
         &self,
         exprs: &mut Exprs,
@@ -82,15 +52,29 @@ impl Read {
         axes: [usize; 2],
         is_reversed: bool,
     ) -> Option<Lag> {
-        let (own, sign) =
-            (exprs.var(axes[0], reader.axes[axes[0]].extent), if is_reversed { -1 } else { 1 });
-        let lag = exprs.linear(&[(own, sign), (self.indices[axes[1]], -sign)], 0);
-        if let Some(lag @ 0..=MOST_CARRIED) = exprs.as_int(lag) {
+        let distance = self.distance(exprs, reader, axes, is_reversed);
+        if let Some(lag @ 0..=MOST_CARRIED) = exprs.as_int(distance) {
             return Some(Lag::Exactly(lag as usize));
         }
-        let beyond = exprs.linear(&[(lag, 1)], -1);
-        let claims = [(beyond, Lag::Positive), (lag, Lag::NotNegative)];
-        claims.into_iter().find(|&(slack, _)| follows(exprs, slack, self.guard)).map(|(_, lag)| lag)
+        self.least(exprs, distance, 0)
+            .map(|least| if least > 0 { Lag::Positive } else { Lag::NotNegative })
+    }
+
+    /// A number that `distance` is never below, unless that would be under `floor`. It looks no further above 1 than that is below 0.
+    fn least(&self, exprs: &mut Exprs, distance: Expr, floor: i64) -> Option<i64> {
+        if let Some(constant) = exprs.as_int(distance).filter(|&it| it >= floor) {
+            return Some(constant);
+        }
+        let mut holds = |least: i64| {
+            let slack = exprs.linear(&[(distance, 1)], -least);
+            exprs.follows(slack, self.guard)
+        };
+        let (mut sure, mut unsure) = (holds(floor).then_some(floor)?, 2 - floor);
+        while sure + 1 < unsure {
+            let middle = sure + (unsure - sure) / 2;
+            *(if holds(middle) { &mut sure } else { &mut unsure }) = middle;
+        }
+        Some(sure)
     }
 }
 
@@ -116,29 +100,43 @@ struct Search<'a> {
     reads: Vec<(usize, Read)>,
     axes: Vec<Option<usize>>,
     is_reversed: bool,
+    /// How many steps ahead a read may look, if its reader can be moved as far.
+    leeway: i64,
 }
 
 impl Search<'_> {
-    /// How many reads look back, among the members that have an axis. Nothing if one may look ahead.
-    fn reads_back(&mut self) -> Option<usize> {
-        let mut count = 0;
-        for (reader, read) in &self.reads {
-            if let (Some(own), Some(source)) = (self.axes[*reader], self.axes[read.source]) {
-                let lag = read.lag(
-                    &mut self.formula.exprs,
-                    &self.members[*reader],
-                    [own, source],
-                    self.is_reversed,
-                )?;
-                count += usize::from(lag.looks_back());
+    /// The reader, the source and the least lag of each read among the members that have an axis.
+    fn lags(&mut self) -> Option<Vec<(usize, usize, i64)>> {
+        let (exprs, mut lags) = (&mut self.formula.exprs, Vec::new());
+        for &(reader, ref read) in &self.reads {
+            if let (Some(own), Some(source)) = (self.axes[reader], self.axes[read.source]) {
+                let distance =
+                    read.distance(exprs, &self.members[reader], [own, source], self.is_reversed);
+                lags.push((reader, read.source, read.least(exprs, distance, -self.leeway)?));
             }
         }
-        Some(count)
+        Some(lags)
     }
 
-    /// Gives the other members axes, each next to one that has its own.
-    fn complete(&mut self) -> Option<usize> {
-        let count = self.reads_back().filter(|&count| count > 0)?;
+    /// By how many steps each member must be delayed so that none of these reads looks ahead, if that is possible.
+    fn delays(&self, lags: &[(usize, usize, i64)]) -> Option<Vec<i64>> {
+        let mut delays = vec![0i64; self.members.len()];
+        for _ in 0..=delays.len() {
+            let before = delays.clone();
+            for &(reader, source, lag) in lags {
+                delays[reader] = delays[reader].max(delays[source] - lag);
+            }
+            if delays == before {
+                return Some(delays);
+            }
+        }
+        None
+    }
+
+    /// Gives the other members axes, each next to one that has its own. Tells how many reads then look back.
+    fn complete(&mut self) -> Option<(usize, Vec<i64>)> {
+        let lags = self.lags().filter(|lags| lags.iter().any(|it| it.2 > 0))?;
+        let delays = self.delays(&lags)?;
         let mut pairs = self
             .reads
             .iter()
@@ -146,7 +144,8 @@ impl Search<'_> {
         let Some((member, next_to, its_axis)) = pairs.find_map(|(open, known)| {
             self.axes[open].is_none().then_some((open, known, self.axes[known]?))
         }) else {
-            return Some(count);
+            let count = lags.iter().filter(|it| it.2 > delays[it.1] - delays[it.0]).count();
+            return (count > 0).then_some((count, delays));
         };
         let (own, usual) = (&self.members[member], self.members[next_to].axes[its_axis].extent);
         let mut axes = Vec::from_iter(0..self.formula.rank(own.target));
@@ -163,6 +162,24 @@ impl Search<'_> {
 impl Steps {
     /// The axes along which most reads look back. The reads that do not may form smaller cycles, within a step.
     pub fn of(formula: &mut Formula, members: Vec<Statement>) -> Option<Self> {
+        Self::search(formula, members, 0).map(|(steps, _)| steps)
+    }
+
+    /// The same, if each member may first be moved up its axis, and how far it must be.
+    pub fn shifted(formula: &mut Formula, members: Vec<Statement>) -> Option<(Self, Vec<i64>)> {
+        let longest = members.iter().flat_map(|it| formula.domain(it)).max()?;
+        let (steps, delays) = Self::search(formula, members, longest as i64)?;
+        let latest = *delays.iter().max()?;
+        let shifts =
+            delays.iter().map(|&it| if steps.is_reversed { latest - it } else { it }).collect();
+        Some((steps, shifts))
+    }
+
+    fn search(
+        formula: &mut Formula,
+        members: Vec<Statement>,
+        leeway: i64,
+    ) -> Option<(Self, Vec<i64>)> {
         if !members
             .iter()
             .all(|it| matches!(it.action, Action::Define | Action::Recur | Action::Reduce(_)))
@@ -190,9 +207,15 @@ impl Steps {
         }
         starts.sort_by_key(|&(differ, _)| differ);
 
-        let mut search =
-            Search { formula, members: &members, reads, axes: Vec::new(), is_reversed: false };
-        let mut best: Option<(usize, Vec<usize>, bool)> = None;
+        let mut search = Search {
+            formula,
+            members: &members,
+            reads,
+            axes: Vec::new(),
+            is_reversed: false,
+            leeway,
+        };
+        let mut best: Option<((usize, Vec<i64>), Vec<usize>, bool)> = None;
         for ((_, start), is_reversed) in starts.into_iter().flat_map(|it| [(it, false), (it, true)])
         {
             if best.as_ref().is_some_and(|(_, axes, _)| {
@@ -202,13 +225,13 @@ impl Steps {
             }
             (search.axes, search.is_reversed) = (vec![None; members.len()], is_reversed);
             start.into_iter().for_each(|(member, axis)| search.axes[member] = Some(axis));
-            if let Some(count) =
-                search.complete().filter(|&count| best.as_ref().is_none_or(|it| count > it.0))
+            if let Some(found) =
+                search.complete().filter(|found| best.as_ref().is_none_or(|it| found.0 > it.0.0))
             {
-                best = Some((count, search.axes.iter().flatten().copied().collect(), is_reversed));
+                best = Some((found, search.axes.iter().flatten().copied().collect(), is_reversed));
             }
         }
-        best.map(|(_, axes, is_reversed)| Self { members, axes, is_reversed })
+        best.map(|((_, delays), axes, is_reversed)| (Self { members, axes, is_reversed }, delays))
     }
 
     pub fn extent(&self, member: usize) -> Expr {
@@ -217,6 +240,18 @@ impl Steps {
 
     pub fn member(&self, array: ArrayId) -> Option<usize> {
         self.members.iter().position(|it| it.target == array)
+    }
+
+    /// Whether some member reads `member` in a later trip.
+    pub fn is_carried(&self, exprs: &mut Exprs, member: usize) -> bool {
+        self.members.iter().zip(&self.axes).any(|(reader, &axis)| {
+            reads_of(exprs, &self.members, reader).iter().filter(|it| it.source == member).any(
+                |read| {
+                    read.lag(exprs, reader, [axis, self.axes[member]], self.is_reversed)
+                        != Some(Lag::Exactly(0))
+                },
+            )
+        })
     }
 
     /// The axis along which `statement` could step with the members, for `trips` steps and with no need of a history.

@@ -166,14 +166,16 @@ impl<'a> Trip<'a> {
         }
         let (history, position, exprs) =
             (self.history(member), self.position(), &mut self.formula.exprs);
-        let is_current = exprs.equal(indices[axis], position);
-        indices[axis] = mirrored(exprs, indices[axis], self.trips, self.steps.is_reversed);
+        let [row, trip] = [indices[axis], position]
+            .map(|it| mirrored(exprs, it, self.trips, self.steps.is_reversed));
+        let is_past = exprs.less(row, trip);
+        indices[axis] = row;
         let past = self.formula.load(history, &indices);
         if lag == Lag::Positive {
             return past;
         }
         let current = self.formula.load(self.rows[member].current, &within);
-        self.formula.exprs.select(is_current, current, past)
+        self.formula.exprs.select(is_past, past, current)
     }
 
     /// `indices` are those of a member that steps along `axis`, and `now` the same for one trip. Where the step alone
@@ -186,13 +188,11 @@ impl<'a> Trip<'a> {
         mut now: Vec<Expr>,
     ) -> Expr {
         let exprs = &mut self.formula.exprs;
-        let moving = Vec::from_iter(
-            indices.iter().map(|&index| exprs.vars(index).contains(axis).then_some(index)),
-        );
         let is_plain =
             |&index: &Expr| exprs.vars(index) == VarSet::of(axis) && !exprs.reads_memory(index);
+        let moving = Vec::from_iter(indices.iter().map(|&index| Some(index).filter(is_plain)));
         let mut pinned = Vec::new();
-        if moving.iter().any(Option::is_some) && moving.iter().flatten().all(is_plain) {
+        if moving.iter().any(Option::is_some) {
             let position = exprs.var(0, self.trips);
             pinned.extend(
                 moving

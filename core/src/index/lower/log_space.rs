@@ -42,7 +42,7 @@ impl Lowering {
         inner: &Scope,
     ) -> Result<Expr> {
         let value = self.floating(value, "logsumexp")?;
-        let top = self.lift(ReduceOp::Max, value, outer, inner);
+        let top = self.largest_without_gradient(value, outer, inner);
         let exprs = &mut self.formula.exprs;
         let (top, zero, lowest) =
             (exprs.detach(top), exprs.float(0.0), exprs.float(f64::NEG_INFINITY));

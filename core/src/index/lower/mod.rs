@@ -9,6 +9,7 @@ mod recurrence;
 mod reduce;
 mod scatter;
 mod sort;
+mod taps;
 mod terms;
 
 use rustc_hash::{FxHashMap, FxHashSet};

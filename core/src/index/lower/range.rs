@@ -84,6 +84,10 @@ impl Lowering {
         if self.is_for_print && exprs.vars(count).is_empty() {
             return Ok((start, count));
         }
+        if let Some(band) = self.band(start, end) {
+            return Ok(band);
+        }
+        let exprs = &mut self.formula.exprs;
         let (first, longest) = (exprs.bounds(start).min, exprs.bounds(count).max);
         let hull = exprs.bounds(end).max.saturating_sub(first);
         // Bounds from an element type alone are finite, but of no use.
@@ -122,22 +126,30 @@ impl Lowering {
     }
 
     /// The extent of an axis that a read with no fallback indexes by `name` alone.
-    fn axis_indexed_by(&self, name: &str, term: &Term) -> Option<Expr> {
-        let search = |term| self.axis_indexed_by(name, term);
+    fn axis_indexed_by(&mut self, name: &str, term: &Term) -> Option<Expr> {
+        let rest = self.rest.len();
+        let mut search = |term| self.axis_indexed_by(name, term);
         match term {
             Term::Read { place, subscripts } => {
                 let mut axis = 0;
                 subscripts.iter().find_map(|subscript| match subscript {
                     Subscript::Rest => {
-                        axis += self.rest.len();
+                        axis += rest;
                         None
                     }
                     Subscript::At(Term::Index(found)) if *found == name => {
-                        Some(self.places.get(place)?.extents[axis])
+                        // The ranges of the current statement cannot wait for its own extents.
+                        let is_own = self.remaining.first().is_some_and(|it| it.place == *place);
+                        let stored = if is_own {
+                            self.places.get(place).cloned()
+                        } else {
+                            self.stored(*place).ok()?
+                        };
+                        Some(stored?.extents[axis])
                     }
                     Subscript::At(index) => {
                         axis += 1;
-                        search(index)
+                        self.axis_indexed_by(name, index)
                     }
                 })
             }

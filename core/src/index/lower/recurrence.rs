@@ -99,6 +99,16 @@ impl Lowering {
         Ok(())
     }
 
+    /// The arrays that are not finished, and those that depend on them.
+    pub(super) fn waiting(&self) -> Vec<ArrayId> {
+        let mut waiting = Vec::from_iter(self.unfinished.iter().map(|it| it.array));
+        for statement in self.formula.statements.iter().filter(|_| !self.unfinished.is_empty()) {
+            let waits = statement.reads(&self.formula.exprs).iter().any(|it| waiting.contains(it));
+            waiting.extend(waits.then_some(statement.target));
+        }
+        waiting
+    }
+
     /// Whether `expr` reads a place that is not finished.
     pub(super) fn reads_unfinished(&self, expr: Expr) -> bool {
         let loads = || self.formula.exprs.loads(&[expr]);

@@ -78,16 +78,24 @@ impl Lowering {
             .collect()
     }
 
+    /// A maximum whose ties do not matter, since its caller detaches it.
+    pub(super) fn largest_without_gradient(
+        &mut self,
+        value: Expr,
+        outer: &Scope,
+        inner: &Scope,
+    ) -> Expr {
+        let (conditions, detached) =
+            (self.range_conditions(outer, inner), self.formula.exprs.detach(value));
+        self.written_out(ReduceOp::Max, (&conditions, detached), outer, inner)
+            .unwrap_or_else(|| self.lift(ReduceOp::Max, value, outer, inner))
+    }
+
     /// Folds `value` over the axes that `inner` adds, for each value of the outer indices it uses.
     pub(super) fn lift(&mut self, op: ReduceOp, value: Expr, outer: &Scope, inner: &Scope) -> Expr {
         let (conditions, mut enclosing) = (self.range_conditions(outer, inner), Vec::new());
-        let is_single = |axis: &Axis| self.formula.exprs.as_int(axis.extent) == Some(1);
-        // A statement of its own might have no axis to step along.
-        if self.reads_unfinished(value) && inner.axes[outer.axes.len()..].iter().all(is_single) {
-            let exprs = &mut self.formula.exprs;
-            let (counts, identity) =
-                (exprs.all(conditions), exprs.constant(op.identity(exprs.kind(value))));
-            return exprs.select(counts, value, identity);
+        if let Some(folded) = self.written_out(op, (&conditions, value), outer, inner) {
+            return folded;
         }
         let exprs = &self.formula.exprs;
         let free =

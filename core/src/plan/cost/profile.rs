@@ -159,6 +159,8 @@ pub struct Profile {
     pub skipping: Option<usize>,
     /// Whether its last extent is known only at launch.
     pub has_open_rows: bool,
+    /// The axes of an update that data cut short.
+    pub limited: VarSet,
     pub reads: Vec<Access>,
     pub write: Access,
     /// The left and the right operand, if it is a product.
@@ -241,9 +243,19 @@ impl Profile {
         let has_open_rows =
             statement.axes.last().is_some_and(|axis| exprs.is_symbolic(axis.extent));
 
+        let limited = match (&statement.action, exprs.node(statement.value)) {
+            (Action::Update { .. }, &Node::Select { condition, .. }) => {
+                let mut tests = exprs.conjuncts(condition);
+                tests.retain(|&test| exprs.reads_memory(test));
+                exprs.vars_of(&tests)
+            }
+            _ => VarSet::default(),
+        };
+
         let (abreast, mut hasher) = (formula.abreast(statement), FxHasher::default());
         (kind, &domain, &roles, abreast, work.to_bits(), is_masked, groups, has_open_rows, factors)
             .hash(&mut hasher);
+        limited.hash(&mut hasher);
         for access in reads.iter().chain([&write]) {
             (
                 access.elements,
@@ -266,6 +278,7 @@ impl Profile {
             groups,
             skipping,
             has_open_rows,
+            limited,
             reads,
             write,
             factors,

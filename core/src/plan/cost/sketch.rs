@@ -198,7 +198,8 @@ impl Sketch {
     }
 
     /// Dimensions with tiles of 1, from the outermost shared axes that `may_cut` allows inwards, until
-    /// `is_enough` says so of those so far. Batch axes come first, and a contiguous axis stays on its own.
+    /// `is_enough` says so of those so far. Batch axes come first. An axis stays on its own if it is contiguous, or if
+    /// data end its loop.
     pub fn leading_dims(
         &self,
         may_cut: impl Fn(usize) -> bool,
@@ -212,7 +213,10 @@ impl Sketch {
                 break;
             }
             let joins = |last: &mut TiledDim| {
-                self.strides[axis] != 1 && self.roles[last.axes[0]] == self.roles[axis]
+                let mut own = self.statements.iter().zip(&self.shared[axis].axes);
+                !own.any(|(profile, &own)| profile.limited.contains(own))
+                    && self.strides[axis] != 1
+                    && self.roles[last.axes[0]] == self.roles[axis]
             };
             match dims.pop_if(joins) {
                 Some(last) => dims.push(self.dim([last.axes, vec![axis]].concat())),

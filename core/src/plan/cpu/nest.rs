@@ -64,7 +64,7 @@ pub fn vectorized(
         );
     }
     let restarts = break_up_long_sums(exprs, &mut nest, vector, width * abreast);
-    let skips = vector.map_or_else(Vec::new, |vector| skips::take(exprs, &mut nest, vector));
+    let skips = skips::take(exprs, &mut nest, vector);
     let mut interior = vector.and_then(|vector| Interior::of(exprs, &nest, vector));
     let lanes = nest.loops.iter().position(|range| Some(range.position) == vector).map(|which| {
         let lanes = Lanes::new(exprs, &nest.loops.remove(which), width, abreast);

@@ -1,14 +1,18 @@
-//! Cuts a long recurrence that is linear in its state into chunks, where its other axes leave a GPU idle.
+//! Cuts a long recurrence that is linear in its state into chunks, where each step would otherwise wait for the last.
 //!
 //! All chunks first run side by side from a state of zero, and find the factor by which a state would pass
 //! through each. One step for each chunk then gives the true state at its end. From those, all run again,
 //! unless the steps only add.
-//! That is four times the work, which a CPU's few cores do not win back.
+//!
+//! A GPU gives each chunk a thread. A CPU's chunks are so short that a core overlaps their chains, and that they need not
+//! carry their rounding errors.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::base::{BinaryOp, ReduceOp, UnaryOp};
-use crate::index::{Action, ArrayId, Axis, Expr, Exprs, Formula, Node, Statement, replacing_reads};
+use crate::base::{BinaryOp, DType, ReduceOp, UnaryOp};
+use crate::index::{
+    Action, ArrayId, Axis, Expr, Exprs, Formula, Memo, Node, Statement, replacing_reads,
+};
 use crate::plan::Machine;
 use crate::plan::cost::model::Model;
 use crate::rewrite::whole::{Whole, inherit};
@@ -19,12 +23,19 @@ const FEWEST_STEPS: usize = 2048;
 /// A recurrence that keeps one lane in this many busy is left as it is.
 const BUSY_ENOUGH: f64 = 8.0;
 
+/// A CPU shares out more chains than this as they are.
+const FEW_CHAINS: usize = 3;
+
+const CPU_STEPS: usize = 64;
+
 pub fn scan_in_chunks(Whole { formula, provenance, .. }: &mut Whole, model: &Model) {
-    let Machine::Cuda(gpu) = model.machine else { return };
-    let lanes = model.lanes * gpu.multiprocessors as f64;
     for statement in std::mem::take(&mut formula.statements) {
-        match Scan::of(formula, &statement, lanes) {
-            Some(scan) => {
+        match Scan::of(formula, &statement, model) {
+            Some(mut scan) => {
+                let mut statement = statement;
+                if matches!(model.machine, Machine::Cpu(_)) && !scan.is_sum {
+                    scan.store_dear_parts(formula, &mut statement);
+                }
                 scan.push(formula, &statement);
                 inherit(provenance, formula, statement.target);
             }
@@ -45,13 +56,15 @@ struct Scan {
     is_reversed: bool,
     /// The steps of a chunk.
     length: usize,
+    /// Where those go among the axes: before the chunks, or after.
+    place: usize,
     gain: Gain,
     /// Whether each step only adds to the state.
     is_sum: bool,
 }
 
 impl Scan {
-    fn of(formula: &mut Formula, statement: &Statement, lanes: f64) -> Option<Self> {
+    fn of(formula: &mut Formula, statement: &Statement, model: &Model) -> Option<Self> {
         if statement.action != Action::Recur
             || !formula.has_full_precision(statement.target)
             || statement.axes.len() >= crate::base::MAX_RANK
@@ -62,12 +75,20 @@ impl Scan {
         let moving = Vec::from_iter((0..steps.len()).filter(|&axis| steps[axis] != Some(0)));
         let [axis] = moving[..] else { return None };
         let step = steps[axis].filter(|step| step.abs() == 1)?;
-        let count = formula.domain(statement)[axis];
-        if count < FEWEST_STEPS || (formula.points(statement) / count) as f64 * BUSY_ENOUGH > lanes
-        {
-            return None;
-        }
-        let length = count.isqrt().next_power_of_two();
+        let domain = formula.domain(statement);
+        let count = Some(domain[axis]).filter(|&count| count >= FEWEST_STEPS)?;
+        let (length, place) = match model.machine {
+            Machine::Cuda(gpu) => {
+                let busy = (formula.points(statement) / count) as f64 * BUSY_ENOUGH;
+                (busy <= model.lanes * gpu.multiprocessors as f64).then_some(())?;
+                (count.isqrt().next_power_of_two(), axis)
+            }
+            Machine::Cpu(_) => {
+                let is_last = domain[axis + 1..].iter().all(|&extent| extent == 1);
+                (is_last && formula.points(statement) / count <= FEW_CHAINS).then_some(())?;
+                (CPU_STEPS, axis + 1)
+            }
+        };
         let gain = gain(&mut formula.exprs, statement.value, statement.target)?;
         let (_, before) = formula
             .exprs
@@ -76,7 +97,31 @@ impl Scan {
             .find(|it| it.0 == statement.target)?;
         let (exists, one) = (formula.inside(statement.target, &before), formula.exprs.float(1.0));
         let is_sum = [one, formula.exprs.guarded(exists, one)].contains(&gain.factor);
-        Some(Self { axis, is_reversed: step == 1, length, gain, is_sum })
+        Some(Self { axis, is_reversed: step == 1, length, place, gain, is_sum })
+    }
+
+    /// Stores the dear functions in each step, which all passes need. They cannot be of the state.
+    fn store_dear_parts(&mut self, formula: &mut Formula, statement: &mut Statement) {
+        const DEAR: usize = 12;
+        let (vars, name) =
+            (formula.vars(&statement.axes), formula.arrays[statement.target].name.clone());
+        let (mut open, mut memo) = (vec![statement.value], Memo::default());
+        let mut seen = FxHashSet::default();
+        while let Some(part) = open.pop() {
+            if !seen.insert(part) {
+                continue;
+            } else if formula.exprs.cost(part) < DEAR {
+                open.extend(formula.exprs.node(part).children());
+                continue;
+            }
+            let used = formula.exprs.vars(part).iter();
+            let (axes, roots) = formula.over_only(&statement.axes, used.clone(), &[part]);
+            let stored = formula.define(&format!("{name}.part"), axes, roots[0]);
+            memo.insert(part, formula.load(stored, &Vec::from_iter(used.map(|at| vars[at]))));
+        }
+        for root in [&mut statement.value, &mut self.gain.factor, &mut self.gain.passes] {
+            *root = formula.exprs.rewrite(*root, &mut memo, &mut |_, _| None);
+        }
     }
 
     fn push(&self, formula: &mut Formula, statement: &Statement) {
@@ -90,7 +135,7 @@ impl Scan {
         let zero = formula.exprs.float(0.0);
         let locals = self.run(formula, statement, (&chunks, step), |_, _| zero);
         let mut end = formula.vars(&chunks);
-        end.insert(axis, last);
+        end.insert(self.place, last);
         let local = formula.load(locals, &end);
         let through =
             (!self.is_sum).then(|| self.through(formula, statement, (&chunks, step), &name));
@@ -121,13 +166,13 @@ impl Scan {
         let time = self.mirrored(&mut formula.exprs, place[axis], extent);
         place[axis] = formula.exprs.quotient(time, self.length as i64);
         let chunk = place.clone();
-        place.insert(axis, formula.exprs.remainder(time, self.length as i64));
+        place.insert(self.place, formula.exprs.remainder(time, self.length as i64));
         let value = if self.is_sum {
             let (own, totals) = (
                 formula.load(locals, &place),
                 [start(formula, chunk.clone()), formula.load(ends, &chunk)],
             );
-            place[axis] = last;
+            place[self.place] = last;
             let whole = formula.load(locals, &place);
             joined(&mut formula.exprs, [own, whole], totals)
         } else {
@@ -163,15 +208,15 @@ impl Scan {
         start: impl Fn(&mut Formula, Vec<Expr>) -> Expr,
     ) -> ArrayId {
         let (mut axes, name) = (chunks.to_vec(), formula.arrays[statement.target].name.clone());
-        axes.insert(self.axis, step);
+        axes.insert(self.place, step);
         let target = formula.declare(
             &format!("{name}.chunk"),
             formula.precision(),
             axes.iter().map(|it| it.extent).collect(),
         );
         let (mut before, mut chunk) = (formula.vars(&axes), formula.vars(&axes));
-        let step = chunk.remove(self.axis);
-        before[self.axis] = formula.exprs.linear(&[(step, 1)], -1);
+        let step = chunk.remove(self.place);
+        before[self.place] = formula.exprs.linear(&[(step, 1)], -1);
         let (exists, previous) = (formula.inside(target, &before), formula.load(target, &before));
         let first = start(formula, chunk.clone());
         let exprs = &mut formula.exprs;
@@ -204,19 +249,24 @@ impl Scan {
         let (size, is_negative) = (exprs.unary(UnaryOp::Abs, factor), exprs.less(factor, zero));
         let (log, sign) = (exprs.unary(UnaryOp::Ln, size), exprs.select(is_negative, minus, one));
         let (sign, always) = (exprs.guarded(passes, sign), exprs.bool(true));
-        let [log, sign] = [("gain", ReduceOp::Sum, log), ("sign", ReduceOp::Prod, sign)].map(
-            |(what, op, value)| {
-                let array = formula.reduce(
-                    &format!("{name}.{what}"),
-                    op,
-                    axes.clone(),
-                    chunks.len(),
-                    always,
-                    value,
-                );
-                formula.load_in_place(array)
-            },
-        );
+        let fold = |formula: &mut Formula, what, op, guard, value| {
+            let name = format!("{name}.{what}");
+            let array = formula.reduce(&name, op, axes.clone(), chunks.len(), guard, value);
+            formula.load_in_place(array)
+        };
+        let sign = fold(formula, "sign", ReduceOp::Prod, always, sign);
+        // A plain product will do if it is in range, and so small that its error fades.
+        let product = fold(formula, "product", ReduceOp::Prod, always, size);
+        let exprs = &mut formula.exprs;
+        let [least, most] = [1e-30, 0.5].map(|value| exprs.float(value));
+        let tests = [exprs.less(least, product), exprs.less(product, most)];
+        let fades = exprs.all(tests);
+        let fades = formula.define_as(&format!("{name}.fades"), DType::I32, chunks.to_vec(), fades);
+        let (fades, none) = (formula.load_in_place(fades), formula.exprs.int(0));
+        let lasts = formula.exprs.equal(fades, none);
+        let sum = fold(formula, "gain", ReduceOp::Sum, lasts, log);
+        let plain = formula.exprs.unary(UnaryOp::Ln, product);
+        let log = formula.exprs.select(lasts, sum, plain);
         Through { log, sign }
     }
 }

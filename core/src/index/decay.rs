@@ -1,0 +1,184 @@
+//! Finds a factor by which all terms of a running sum shrink at each step.
+//!
+//! `y[t] = sum(|j: 0..=t| powf(g, float(t - j)) * x[j])` is `y[t] = g * y[t - 1] + x[t]`.
+//!
+//! With `exp(k[j] - float(t - j) * w)`, one large `k` would leave that recurrence infinite for good, though the sum comes
+//! back into range. So it runs relative to its largest exponent, as an online softmax does.
+
+use super::{
+    Action, Expr, Exprs, Formula, Frontier, Node, Statement, VarSet, collect_factors, combine,
+    stride_along,
+};
+use crate::base::{BinaryOp, Kind, UnaryOp};
+
+#[derive(Clone, Copy)]
+pub(super) enum Decay {
+    /// Each step multiplies by this.
+    Power(Expr),
+    /// Each term is `rest * exp(exponent)`, and each step adds `slope` to all exponents.
+    Exponential { rest: Expr, exponent: Expr, slope: Expr },
+}
+
+/// A running sum, in terms of its own element a step before.
+pub(super) struct Decaying {
+    /// What is left of that element.
+    pub kept: Expr,
+    /// The term of the fold, and its result.
+    pub term: Expr,
+    pub total: Expr,
+}
+
+impl Exprs {
+    /// How much a float grows with each step along `axis`, if that is the same at all steps.
+    fn slope(&mut self, expr: Expr, axis: usize) -> Option<Expr> {
+        let moves = |exprs: &Self, side| exprs.vars(side).contains(axis);
+        Some(match *self.node(expr) {
+            Node::Convert(dtype, index)
+                if self.kind(index) == Kind::Int && dtype == self.precision() =>
+            {
+                self.float(stride_along(self, index, axis)? as f64)
+            }
+            Node::Unary(UnaryOp::Neg, value) => {
+                let slope = self.slope(value, axis)?;
+                self.unary(UnaryOp::Neg, slope)
+            }
+            Node::Binary(op, a, b) => match (op, [a, b].map(|side| moves(self, side))) {
+                (BinaryOp::Add | BinaryOp::Sub, [true, false]) => self.slope(a, axis)?,
+                (BinaryOp::Add, [false, true]) => self.slope(b, axis)?,
+                (BinaryOp::Sub, [false, true]) => {
+                    let slope = self.slope(b, axis)?;
+                    self.unary(UnaryOp::Neg, slope)
+                }
+                (BinaryOp::Mul | BinaryOp::Div, [true, false]) => {
+                    let slope = self.slope(a, axis)?;
+                    self.binary(op, slope, b)
+                }
+                (BinaryOp::Mul, [false, true]) => {
+                    let slope = self.slope(b, axis)?;
+                    self.mul(a, slope)
+                }
+                _ => return None,
+            },
+            _ => return None,
+        })
+    }
+}
+
+impl Formula {
+    /// How the term `value` of `sum` changes from step to step, if only one factor does, and alike in all terms.
+    pub(super) fn decay(
+        &mut self,
+        sum: &Statement,
+        frontier: &Frontier,
+        value: Expr,
+    ) -> Option<Decay> {
+        let folded = VarSet::from_iter(self.rank(sum.target)..sum.axes.len());
+        let (exprs, mut factors) = (&mut self.exprs, Vec::new());
+        (exprs.kind(value) == Kind::Float).then_some(())?;
+        collect_factors(exprs, value, &mut factors);
+        let (moving, rest): (Vec<_>, Vec<_>) =
+            factors.into_iter().partition(|&it| exprs.vars(it).contains(frontier.kept));
+        let [factor] = moving[..] else { return None };
+        let (base, exponent) = match *exprs.node(factor) {
+            Node::Unary(UnaryOp::Exp, exponent) => (None, exponent),
+            Node::Binary(BinaryOp::Pow, base, exponent) => (Some(base), exponent),
+            _ => return None,
+        };
+        let (slope, step) =
+            (exprs.slope(exponent, frontier.kept)?, exprs.float(frontier.step as f64));
+        let slope = exprs.mul(slope, step);
+        let Some(base) = base else {
+            let others = folded.without(VarSet::of(frontier.folded));
+            let is_common = !exprs.vars(slope).meets(folded) && !exprs.vars(exponent).meets(others);
+            let rest = combine(exprs, &rest).1;
+            return is_common.then_some(Decay::Exponential { rest, exponent, slope });
+        };
+        // A power of anything but the distance could overflow on its way.
+        let newest = frontier.at_admitted(exprs, exponent);
+        let is_plain = slope == exprs.float(1.0)
+            && exprs.as_const(newest).is_some()
+            && !exprs.vars(base).meets(folded | VarSet::of(frontier.kept));
+        is_plain.then_some(Decay::Power(base))
+    }
+
+    /// The parts of the recurrence for `sum`, whose term is `value` under the `conditions`, given its elements a step
+    /// before and at this step.
+    pub(super) fn decaying(
+        &mut self,
+        sum: &Statement,
+        (frontier, decay): (&Frontier, Decay),
+        (conditions, value): (&[Expr], Expr),
+        [previous, total]: [Expr; 2],
+    ) -> Decaying {
+        let (rest, exponent, slope) = match decay {
+            Decay::Exponential { rest, exponent, slope } => (rest, exponent, slope),
+            Decay::Power(base) => {
+                return Decaying { kept: self.exprs.mul(base, previous), term: value, total };
+            }
+        };
+        let [top, last_top] = self.largest_exponents(sum, frontier, conditions, [exponent, slope]);
+        let exprs = &mut self.exprs;
+        let fall = exprs.sub(last_top, top);
+        let fall = exprs.add(fall, slope);
+        // A rounded factor near 1 would err the same way at every step.
+        let [factor, excess, distance] =
+            [UnaryOp::Exp, UnaryOp::Expm1, UnaryOp::Abs].map(|op| exprs.unary(op, fall));
+        let [far, change] = [factor, excess].map(|by| exprs.mul(previous, by));
+        let (near, size) = (exprs.add(previous, change), exprs.unary(UnaryOp::Abs, previous));
+        let [half, infinity] = [0.5, f64::INFINITY].map(|value| exprs.float(value));
+        let tests = [exprs.less(distance, half), exprs.less(size, infinity)];
+        let (is_near, gap) = (exprs.all(tests), exprs.sub(exponent, top));
+        let [ratio, scale] = [gap, top].map(|it| exprs.unary(UnaryOp::Exp, it));
+        let (term, total) = (exprs.mul(ratio, rest), exprs.mul(scale, total));
+        Decaying { kept: exprs.select(is_near, near, far), term, total }
+    }
+
+    /// Appends a recurrence for the largest exponent among the terms, which is kept finite. Gives its elements at
+    /// this step and the one before. They cancel in the result, so they need no gradient.
+    fn largest_exponents(
+        &mut self,
+        sum: &Statement,
+        frontier: &Frontier,
+        conditions: &[Expr],
+        [exponent, slope]: [Expr; 2],
+    ) -> [Expr; 2] {
+        const LARGEST: f64 = 1e38;
+        let (vars, folded) =
+            (self.vars(&sum.axes), VarSet::from_iter(self.rank(sum.target)..sum.axes.len()));
+        let (exprs, mut tests) = (&mut self.exprs, conditions.to_vec());
+        tests.iter_mut().for_each(|test| *test = frontier.at_admitted(exprs, *test));
+        tests.retain(|&test| !exprs.vars(test).meets(folded));
+        tests.push(exprs.in_range(frontier.admitted, sum.axes[frontier.folded].extent));
+        let [lowest, highest] = [-LARGEST, LARGEST].map(|value| exprs.float(value));
+        let (counts, newest) = (exprs.all(tests), frontier.at_admitted(exprs, exponent));
+        let newest = exprs.select(counts, newest, lowest);
+
+        let used = exprs.vars_of(&[newest, slope]) | VarSet::of(frontier.kept);
+        let name = format!("{}.top", self.arrays[sum.target].name);
+        let extents = used.iter().map(|axis| sum.axes[axis].extent).collect();
+        let target = self.declare(&name, self.arrays[sum.target].dtype, extents);
+        let [own, before] = [0, frontier.step].map(|back| {
+            let back = |axis| if axis == frontier.kept { -back } else { 0 };
+            Vec::from_iter(
+                used.iter().map(|axis| self.exprs.linear(&[(vars[axis], 1)], back(axis))),
+            )
+        });
+        let (exists, tops) =
+            (self.inside(target, &before), [own, before].map(|at| self.load(target, &at)));
+        let exprs = &mut self.exprs;
+        let older = exprs.add(tops[1], slope);
+        let older = exprs.select(exists, older, lowest);
+        let top =
+            [older, lowest].into_iter().fold(newest, |a, b| exprs.binary(BinaryOp::Max, a, b));
+        let (top, guard) = (exprs.binary(BinaryOp::Min, top, highest), exprs.bool(true));
+        let (axes, roots) = self.over_only(&sum.axes, used.iter(), &[top]);
+        self.statements.push(Statement {
+            target,
+            axes,
+            action: Action::Recur,
+            guard,
+            value: roots[0],
+        });
+        tops.map(|top| self.exprs.detach(top))
+    }
+}

@@ -116,11 +116,22 @@ fn a_gpu_runs_a_long_linear_recurrence_in_chunks_where_little_else_can_run() {
 }
 
 #[test]
+fn a_cpu_does_so_where_it_has_few_chains() {
+    let scans = |shape: &[usize]| {
+        let met = Device::Cpu.scope(|| Ok(kernels(&[shape, shape], episodes))).unwrap();
+        ["y.chunk", "y.grad.chunk"].map(|array| met.iter().any(|it| it.formula().contains(array)))
+    };
+    assert_eq!(scans(&[2, 1 << 16]), [true; 2]);
+    assert_eq!([scans(&[1, 500]), scans(&[64, 4096])], [[false; 2]; 2]);
+}
+
+#[test]
 fn chunks_keep_the_accuracy_of_gates_near_one() {
     const SHAPE: [usize; 2] = [2, 5003];
     let gates = normal(&SHAPE, 0).into_iter().enumerate().map(|(at, noise)| match at {
         ..5003 => 1.0 - 3e-7,
         7000 => 2.0,
+        9000.. => 0.9 * noise.tanh(),
         _ => (1.0 - 0.01 * noise.abs()).copysign(noise + 2.0),
     });
     let gates = Tensor::from_slice(&Vec::from_iter(gates), &SHAPE).unwrap();

@@ -322,3 +322,51 @@ fn short_members_single_terms_and_look_ups_by_a_state_are_right() -> Result<()> 
     assert_eq!(optask::repeat(2, Tensor::ones(&[128])?, trip)?.to_vec::<f32>()?, [161.0; 128]);
     Ok(())
 }
+
+#[op_task(forward { a[t, n, j] = scores[t, n, j] + logsumexp(|i| a[t - 1, n, i].or(0.0) + moves[i, j]); })]
+struct Chain {
+    #[input([T, N, K])]
+    scores: Tensor,
+    #[weight([K, K])]
+    moves: Tensor,
+    #[output([T, N, K])]
+    a: Tensor,
+}
+
+#[test]
+fn a_logsumexp_of_two_operands_is_a_product_but_in_the_rows_where_that_would_vanish() {
+    const K: usize = 6;
+    // Only each state itself and the one before it lead there. In the first row, one state is far ahead, and two are impossible.
+    let is_move = |at: usize| (at % K).checked_sub(at / K).is_some_and(|step| step <= 1);
+    let allowed =
+        Vec::from_iter((0..K * K).map(|at| if is_move(at) { 0.0 } else { f32::NEG_INFINITY }));
+    let mut lead = [0.0; 5 * K];
+    lead[..4].copy_from_slice(&[f32::NEG_INFINITY, f32::NEG_INFINITY, 0.0, 12.0]);
+    let inputs = |x: &[Tensor]| -> Result<_> {
+        Ok(((&x[0] + floats(&lead, &[5, K]))?, (&x[1] + floats(&allowed, &[K, K]))?))
+    };
+    let chain = |x: &[Tensor]| {
+        let (scores, moves) = inputs(x)?;
+        Ok(vec![Chain::new(&scores, &moves).apply()?.slice(2, 2..K)?])
+    };
+    let by_scan = |x: &[Tensor]| {
+        let (scores, moves) = inputs(x)?;
+        let (_, a) = scan(Tensor::zeros(&[5, K])?, &scores, |a, scores| {
+            let a = ((a.unsqueeze(2)? + &moves)?.log_sum_exp_over(&[1])? + scores)?;
+            Ok((a.clone(), a))
+        })?;
+        Ok(vec![a.slice(2, 2..K)?])
+    };
+    agree(&[&[9, 5, K], &[K, K]], chain, by_scan);
+    assert_compiles_nothing(&[&[11, 5, K], &[K, K]], chain);
+    let all = [tensor(&[9, 5, K], 0), tensor(&[K, K], 1)];
+    let formula = render(
+        &both_ways(&all, |x| Ok(vec![Chain::new(&x[0], &x[1]).apply()?])).unwrap(),
+        Stage::Formula,
+    )
+    .unwrap();
+    let is_product =
+        |line: &str| line.contains("|n: 5, j: 6, i: 6| sum a.part") && !line.contains("exp(");
+    assert!(formula.lines().any(is_product), "{formula}");
+    check_derivatives::<Chain>();
+}

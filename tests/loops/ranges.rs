@@ -224,7 +224,10 @@ fn a_product_over_a_carry_that_is_being_filled_also_sees_the_other_rows() {
     };
     let shapes: &[&[usize]] = &[&[17, 19], &[19, 9], &[9]];
     agree(shapes, looped, unrolled);
-    on_reference(|| Ok(agree(shapes, |x| both_ways(x, looped), |x| both_ways(x, unrolled))));
+    on_reference(|| {
+        agree(shapes, |x| both_ways(x, looped), |x| both_ways(x, unrolled));
+        Ok(())
+    });
 
     // The gradient of the matrix is one product after the loop, and no trip is undone.
     let inputs = Vec::from_iter(shapes.iter().map(|shape| tensor(shape, 0)));

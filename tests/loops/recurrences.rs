@@ -85,6 +85,8 @@ fn a_running_sum_takes_any_axis_and_type() {
     let ones = Tensor::full(&[1000], optask::bf16::ONE).unwrap();
     assert_eq!(values(&sum(&ones, 0))[999], 1000.0);
     assert!(values(&sum(&tensor(&[2, 0], 0), 1)).is_empty());
+    let triangles = Vec::from_iter((0..2500).map(|n| n * (n + 1) / 2));
+    assert_eq!(sum(&Tensor::arange(2500).unwrap(), 0).to_vec::<i64>().unwrap(), triangles);
 }
 
 #[test]

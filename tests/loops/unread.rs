@@ -82,8 +82,9 @@ struct LastStep {
 
 /// The state itself decides which roots are read: here the one at step 1.
 #[op_task(forward {
+    let factor[t] = sqrt(x[t]);
     y[t] = if y[t - 1].or(0.0) == 2.0 { 5.0 + root[t - 1].or(0.0) } else { 1.0 + y[t - 1].or(0.0) };
-    let root[t: T] = sqrt(x[t] * sum(|j: 0..=t| y[j] * float(t + 1 - j)));
+    let root[t: T] = sqrt(factor[t] * sum(|j: 0..=t| y[j] * float(t + 1 - j)));
 })]
 struct ByState {
     #[input([T])]
@@ -119,11 +120,25 @@ fn nor_does_an_operand_or_a_step_that_indices_ids_or_the_state_pass_over() {
     check_derivatives::<ByState>();
 }
 
+/// The first element decides whether the second is read, and here it never is.
+#[op_task(forward {
+    let all[i] = ln(x[i] * scale[]);
+    next[] = scale[] + if all[0] < 9.0 { all[0] * all[0] } else { all[1] };
+})]
+struct SeldomSecond {
+    #[input([N])]
+    x: Tensor,
+    #[input([])]
+    scale: Tensor,
+    #[output([])]
+    next: Tensor,
+}
+
 #[op_task(forward {
     let all[i] = ln(x[i] * scale[]);
     next[] = scale[] + all[0] * all[0];
 })]
-struct FirstOnly {
+struct NeverSecond {
     #[input([N])]
     x: Tensor,
     #[input([])]
@@ -135,10 +150,16 @@ struct FirstOnly {
 #[test]
 fn nor_does_a_temporary_of_an_operator_in_a_scan() {
     let by_scan = |x: &[Tensor]| {
-        let step = |scale, row| Ok((FirstOnly::new(&row, &scale).apply()?, ()));
+        let step = |scale, row| {
+            let scale = NeverSecond::new(&row, &scale).apply()?;
+            Ok((SeldomSecond::new(&row, &scale).apply()?, ()))
+        };
         Ok(vec![scan(x[1].clone(), &x[0], step)?.0])
     };
-    on_reference(|| Ok(assert_unread(&[&[3, 2], &[]], &[1, 3, 5], 0.0, by_scan)));
+    on_reference(|| {
+        assert_unread(&[&[3, 2], &[]], &[1, 3, 5], 0.0, by_scan);
+        Ok(())
+    });
 }
 
 #[op_task(require(T >= 1), forward {

@@ -33,14 +33,22 @@ impl Operation {
         let is_derived = Vec::from_iter(
             (0..formula.inputs.len()).map(|at| trainable_operands[at] && !is_written(at)),
         );
-        for (trainable, (_, operand, _)) in
-            trip.trainable_operands.iter_mut().rev().zip(wiring.operands.iter().rev())
-        {
-            *trainable &= !matches!(*operand, LoopOperand::Input(at) if !is_derived[at]);
+        let given = trip.trainable_operands.iter_mut().zip(&trip.formula.inputs).rev();
+        for ((trainable, &input), (_, operand, _)) in given.zip(wiring.operands.iter().rev()) {
+            *trainable &= match *operand {
+                LoopOperand::Input(at) => is_derived[at],
+                LoopOperand::Made(_) => trip.formula.passes_gradient_to(input),
+            };
         }
         before.trainable_operands = wiring.inputs[0].iter().map(|&at| is_derived[at]).collect();
         for (trainable, &at) in after.trainable_operands.iter_mut().zip(&wiring.inputs[1]) {
             *trainable = trainable_operands[at];
+        }
+        // A loop that only decides something must get no gradient of zeros, which it could turn into NaN.
+        let is_differentiable = after.formula.differentiable();
+        let results = after.trainable_operands.iter_mut().zip(&after.formula.inputs);
+        for (trainable, &result) in results.skip(wiring.inputs[1].len()) {
+            *trainable &= is_differentiable[result];
         }
         after.trainable_results.clone_from(trainable_results);
 

@@ -299,7 +299,7 @@ impl Change {
                 return None;
             }
             Self::Piece { position, apart, outline: expected } => {
-                let whole = before.with_lookups_apart(apart).with_unread_detached()?;
+                let whole = before.with_lookups_apart(apart).with_unread_detached();
                 (outline(&whole) == *expected).then_some(())?;
                 whole.statement_by_statement()?.swap_remove(*position)
             }

@@ -25,6 +25,8 @@ pub struct Array {
     pub recomputed: bool,
     /// Set on the sum of a mean, whose quotient must not overflow just because the sum does.
     pub is_averaged: bool,
+    /// Set on a reduction whose guard seldom holds. A loop would rather compute it again than keep it.
+    pub is_rare: bool,
 }
 
 /// One loop of a statement.
@@ -233,6 +235,7 @@ impl Formula {
             extents,
             recomputed: false,
             is_averaged: false,
+            is_rare: false,
         })
     }
 

@@ -5,7 +5,7 @@
 
 use super::usage::{only_moves_and_adds, where_read};
 use super::{Action, ArrayId, Expr, Exprs, Formula, Node, Statement};
-use crate::base::{IdVec, Kind};
+use crate::base::{Id, IdVec, Kind};
 
 impl Exprs {
     pub(super) fn detached_unless(&mut self, is_read: Expr, value: Expr) -> Expr {
@@ -22,7 +22,7 @@ impl Formula {
     }
 
     /// The floats on the way from a float input to a result, in any order of statements.
-    pub(super) fn differentiable(&self) -> IdVec<ArrayId, bool> {
+    pub fn differentiable(&self) -> IdVec<ArrayId, bool> {
         let is_float = |array: &ArrayId| self.arrays[*array].dtype.is_float();
         let reads = self.statements.iter().flat_map(|statement| {
             statement.reads(&self.exprs).into_iter().map(|source| [source, statement.target])
@@ -48,29 +48,47 @@ impl Formula {
         statement.value = self.exprs.detached_unless(counts, statement.value);
     }
 
-    /// The same, with each statement fit to be differentiated alone. There is none if which elements of a temporary
-    /// are read depends on that temporary.
-    pub fn with_unread_detached(&self) -> Option<Self> {
+    /// The same, with each statement fit to be differentiated alone.
+    pub fn with_unread_detached(&self) -> Self {
         let (mut formula, active) = (self.clone(), self.differentiable());
         let read = where_read(&mut formula, &self.statements, &active, &self.results());
-        let mut is_changed = false;
-        for (position, mut statement) in self.statements.iter().cloned().enumerate() {
-            let read = read[statement.target];
-            if only_moves_and_adds(&formula.exprs, &statement)
-                || formula.runs_where(&statement, read) == statement.guard
-            {
-                continue;
+        let is_partly_read = |statement: &&Statement| {
+            !only_moves_and_adds(&formula.exprs, statement)
+                && formula.runs_where(statement, read[statement.target]) != statement.guard
+        };
+        let arrays =
+            Vec::from_iter(self.statements.iter().filter(is_partly_read).map(|it| it.target));
+        if arrays.is_empty() {
+            return self.clone();
+        }
+        let reads_itself =
+            |&array: &ArrayId| formula.exprs.loads(&[read[array]]).iter().any(|it| it.0 == array);
+        if !arrays.iter().any(reads_itself) {
+            formula.detach_each(&arrays, arrays.iter().map(|&array| read[array]));
+            if formula.statements.iter().all(|it| it.target.index() < self.arrays.len()) {
+                formula.arrays.clone_from(&self.arrays);
             }
-            formula.exprs.loads(&[read]).iter().all(|it| it.0 != statement.target).then_some(())?;
-            formula.detach_unread(&mut statement, read);
-            (formula.statements[position], is_changed) = (statement, true);
+            if !formula.needs_loop() {
+                return formula;
+            }
         }
-        if !is_changed {
-            return Some(self.clone());
+        // Which elements are read depends on their own values, so copies of the statements must decide it.
+        let mut formula = self.clone();
+        let masks = formula.masks(&arrays, &active, &self.arrays.map(|_| true));
+        formula.detach_each(&arrays, masks);
+        formula
+    }
+
+    fn detach_each(&mut self, arrays: &[ArrayId], reads: impl IntoIterator<Item = Expr>) {
+        for (&array, read) in arrays.iter().zip(reads) {
+            let position = self.statements.iter().position(|it| it.target == array);
+            let position = position.expect("only a temporary is partly read");
+            let mut statement = self.statements[position].clone();
+            self.detach_unread(&mut statement, read);
+            self.statements[position] = statement;
         }
-        formula.sort_statements();
-        formula.keep_only_needed();
-        (!formula.needs_loop()).then_some(formula)
+        self.sort_statements();
+        self.keep_only_needed();
     }
 
     /// Whether a statement takes `array` as a number, and not only detached or in tests.

@@ -26,7 +26,7 @@ use super::operation::Key;
 use super::recipe::Instance;
 use super::{Graph, Leaf, Operation, ValueId};
 use crate::base::{Result, TensorType};
-use crate::index::{Action, Statement};
+use crate::index::{Action, ArrayId, Statement};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Control {
@@ -208,6 +208,7 @@ impl Operation {
 
     /// Whether it does more than a few instructions for each element of its results.
     fn is_dear(&self) -> bool {
-        self.is_opaque() || self.formula.accumulates()
+        let is_rare = |&output: &ArrayId| self.formula.arrays[output].is_rare;
+        self.is_opaque() || self.formula.accumulates() && !self.formula.outputs.iter().all(is_rare)
     }
 }

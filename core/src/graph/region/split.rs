@@ -36,13 +36,12 @@ fn add_pieces(
     Step { operation, operands, blame }: &Step,
     apart: &[ArrayId],
 ) -> Vec<ValueId> {
-    let formula = operation.formula.with_lookups_apart(apart).with_unread_detached();
+    let formula = &operation.formula.with_lookups_apart(apart).with_unread_detached();
     let mut results = operation.results.iter().zip(&operation.trainable_results);
     // The statements that read an untrainable result do get a gradient through it.
     let is_plain = results.all(|(ty, &trainable)| trainable || !ty.dtype.is_float());
     // A parallel operation has a gradient that its formula does not show.
-    let formula = formula.as_ref().filter(|_| is_plain && operation.parallel.is_none());
-    let Some((formula, pieces)) = formula.and_then(|it| Some((it, it.pieces()?))) else {
+    let Some(pieces) = formula.pieces().filter(|_| is_plain && operation.parallel.is_none()) else {
         return graph.add_step(operation.clone(), operands.clone(), *blame).to_vec();
     };
     let mut ids: IdVec<ArrayId, _> = formula.arrays.map(|_| None);

@@ -53,13 +53,13 @@ impl Formula {
 
     /// For each of `arrays`, a condition on its axes that holds where it is read. The statements that those need are
     /// appended, in no order. They read no array that `waits` for the loop, but copies that get no gradient.
-    fn masks(
+    pub(in crate::index) fn masks(
         &mut self,
         arrays: &[ArrayId],
         active: &IdVec<ArrayId, bool>,
         waits: &IdVec<ArrayId, bool>,
     ) -> Vec<Expr> {
-        let statements = self.statements.clone();
+        let (statements, declared) = (self.statements.clone(), self.arrays.clone());
         let read = self.where_read_in_cycles(active);
         let is_new = |array: ArrayId| array.index() >= waits.len();
         let stored = |&array: &ArrayId| {
@@ -75,7 +75,8 @@ impl Formula {
         };
         let masks = Vec::from_iter(arrays.iter().map(stored));
         if masks.iter().all(|&mask| !self.exprs.reads_memory(mask)) {
-            self.statements = statements;
+            // Later arrays must have the same ids at all sizes, whatever it took to find this.
+            (self.statements, self.arrays) = (statements, declared);
             return masks;
         }
 

@@ -93,6 +93,9 @@ pub fn reads_of(exprs: &mut Exprs, members: &[Statement], reader: &Statement) ->
     reads.collect()
 }
 
+/// How many reads look back, and the delay of each member.
+type Found = (usize, Vec<i64>);
+
 struct Search<'a> {
     formula: &'a mut Formula,
     members: &'a [Statement],
@@ -133,8 +136,8 @@ impl Search<'_> {
         None
     }
 
-    /// Gives the other members axes, each next to one that has its own. Tells how many reads then look back.
-    fn complete(&mut self) -> Option<(usize, Vec<i64>)> {
+    /// Gives the other members axes, each next to one that has its own.
+    fn complete(&mut self) -> Option<Found> {
         let lags = self.lags().filter(|lags| lags.iter().any(|it| it.2 > 0))?;
         let delays = self.delays(&lags)?;
         let mut pairs = self
@@ -215,7 +218,7 @@ impl Steps {
             is_reversed: false,
             leeway,
         };
-        let mut best: Option<((usize, Vec<i64>), Vec<usize>, bool)> = None;
+        let mut best: Option<(Found, Vec<usize>, bool)> = None;
         for ((_, start), is_reversed) in starts.into_iter().flat_map(|it| [(it, false), (it, true)])
         {
             if best.as_ref().is_some_and(|(_, axes, _)| {

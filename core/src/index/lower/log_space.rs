@@ -6,7 +6,7 @@
 use super::{Lowering, Scope};
 use crate::base::{ReduceOp, Result, UnaryOp};
 use crate::index::derivative::is_infinite;
-use crate::index::{Expr, Exprs, Node};
+use crate::index::{Expr, Exprs, Formula, Node};
 
 impl Lowering {
     /// `top + ln1p(exp(a - top) + …)` over all terms but the largest. That one is selected, since `max`
@@ -42,6 +42,19 @@ impl Lowering {
         inner: &Scope,
     ) -> Result<Expr> {
         let value = self.floating(value, "logsumexp")?;
+        let Some(product) = self.log_product(value, outer, inner) else {
+            return Ok(self.term_by_term(value, outer, inner));
+        };
+        let guard = self.formula.exprs.and(outer.guard, product.is_lost);
+        let [outer, inner] = [outer, inner].map(|scope| Scope { guard, ..scope.clone() });
+        let known = self.formula.statements.len();
+        let exact = self.term_by_term(value, &outer, &inner);
+        let Formula { statements, arrays, .. } = &mut self.formula;
+        statements[known..].iter().for_each(|it| arrays[it.target].is_rare = true);
+        Ok(self.formula.exprs.select(product.is_refused, exact, product.value))
+    }
+
+    fn term_by_term(&mut self, value: Expr, outer: &Scope, inner: &Scope) -> Expr {
         let top = self.largest_without_gradient(value, outer, inner);
         let exprs = &mut self.formula.exprs;
         let (top, zero, lowest) =
@@ -53,7 +66,7 @@ impl Lowering {
         let exprs = &mut self.formula.exprs;
         let excess = exprs.unary(UnaryOp::Ln, total);
         let sum = exprs.add(excess, shift);
-        Ok(exprs.select(is_nothing, lowest, sum))
+        exprs.select(is_nothing, lowest, sum)
     }
 }
 

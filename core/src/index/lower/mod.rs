@@ -1,6 +1,7 @@
 //! Turns an operator's body into a formula, at constant or symbolic sizes.
 
 mod form;
+mod log_product;
 mod log_space;
 mod mean;
 mod places;

@@ -91,7 +91,7 @@ impl Lowering {
         let (first, longest) = (exprs.bounds(start).min, exprs.bounds(count).max);
         let hull = exprs.bounds(end).max.saturating_sub(first);
         // Bounds from an element type alone are finite, but of no use.
-        let has_axis =
+        let mut has_axis =
             || self.formula.exprs.reads_memory(count) && self.axis_indexed_by(name, body).is_some();
         let is_useful =
             hull.min(longest) < 1 << 24 || hull.min(longest) < i32::MAX.into() && !has_axis();

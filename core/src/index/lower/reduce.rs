@@ -115,7 +115,7 @@ impl Lowering {
 
     /// Appends the statement, and reads its result at the `kept` variables of `scope`. Of its guards, the first picks the
     /// terms, and the second the results that are needed.
-    fn fold(
+    pub(super) fn fold(
         &mut self,
         op: ReduceOp,
         scope: &Scope,

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::base::Shape;
 use crate::index::{
-    Action, ArrayId, Contraction, Expr, Formula, Statement, VarSet, exact_type, first_step,
+    Action, ArrayId, Contraction, Expr, Formula, Node, Statement, VarSet, exact_type, first_step,
     step_along, usual_stride, wide_parts,
 };
 use crate::plan::nest::Role;

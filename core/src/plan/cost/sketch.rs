@@ -11,7 +11,7 @@ use super::profile::{Kind, Profile};
 use crate::index::ArrayId;
 use crate::plan::kernel::SharedAxis;
 use crate::plan::nest::Role;
-use crate::plan::tiling::{MOST_DIMS, TiledDim, Tiling};
+use crate::plan::tiling::{MOST_DIMS, TiledDim, Tiling, points_in};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Place {
@@ -205,16 +205,19 @@ impl Sketch {
         may_cut: impl Fn(usize) -> bool,
         is_enough: impl Fn(&[TiledDim]) -> bool,
     ) -> Vec<TiledDim> {
+        /// With so many, an axis that data cut short stays whole, since many of its tiles would be empty.
+        const ENOUGH_TILES: usize = 16;
         let mut order = Vec::from_iter((0..self.shared.len()).filter(|&axis| may_cut(axis)));
         order.sort_by_key(|&axis| (!self.is_batch(axis), Reverse(self.strides[axis])));
         let mut dims: Vec<TiledDim> = Vec::new();
         for axis in order {
-            if is_enough(&dims) {
+            let mut own = self.statements.iter().zip(&self.shared[axis].axes);
+            let is_limited = own.any(|(profile, &own)| profile.limited.contains(own));
+            if is_enough(&dims) || is_limited && points_in(&dims) >= ENOUGH_TILES {
                 break;
             }
             let joins = |last: &mut TiledDim| {
-                let mut own = self.statements.iter().zip(&self.shared[axis].axes);
-                !own.any(|(profile, &own)| profile.limited.contains(own))
+                !is_limited
                     && self.strides[axis] != 1
                     && self.roles[last.axes[0]] == self.roles[axis]
             };

@@ -31,8 +31,8 @@ use super::machine::Cpu;
 use super::nest::{Nest, Role};
 use super::schedule::Method;
 use super::sorting::{Queue, Sorting, Team};
-use super::stages::stage;
 use super::stages::stage::{March, Sort, Stage, Storage, Tiled};
+use super::stages::{OneThread, stage};
 use super::walk;
 use crate::index::ArrayId;
 use ahead::Prefetcher;
@@ -54,8 +54,8 @@ pub(super) fn plan(draft: &mut Draft<'_, '_>, cpu: Cpu) {
         tiling
     });
     let is_lone_product = analysis.lone_product().is_some();
-    let tiled =
-        stage(analysis, tiling, &|columns| cpu.row_stride(columns), Some(cpu.lanes()), may_shrink);
+    let one_thread = Some(OneThread { lanes: cpu.lanes() });
+    let tiled = stage(analysis, tiling, &|columns| cpu.row_stride(columns), one_thread, may_shrink);
     let tasks = tasks(&job.kernel, tiled, cpu, is_lone_product, draft.chooser);
     let memory = draft.bind(&tasks.tiled, &job.bindings);
     draft.launch_tiled(Method::Cpu(Box::new(tasks)), memory);

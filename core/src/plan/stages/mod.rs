@@ -23,11 +23,18 @@ use crate::index::{Action, Node, Statement};
 use stage::{Stage, Storage, Tiled};
 use stager::Stager;
 
+/// One thread runs all stages of a tile, where a GPU's share out each nest. So it may take several statements through
+/// a few steps at a time, and add a product straight to an output.
+pub(super) struct OneThread {
+    /// The width of its vectors.
+    pub lanes: usize,
+}
+
 pub(super) fn stage<'a>(
     mut analysis: Analysis<'a>,
     tiling: Tiling,
     row_stride: &'a dyn Fn(usize) -> usize,
-    adding_width: Option<usize>,
+    one_thread: Option<OneThread>,
     may_shrink: bool,
 ) -> Tiled {
     let (kernel, arrays) = (analysis.kernel, &analysis.formula.arrays);
@@ -44,7 +51,7 @@ pub(super) fn stage<'a>(
         tiling,
         axis_names: kernel.axis_names(),
         row_stride,
-        adding_width,
+        adding_width: one_thread.as_ref().map(|it| it.lanes),
         may_shrink,
         addresses,
         storage,
@@ -69,8 +76,8 @@ pub(super) fn stage<'a>(
         input.into_iter().for_each(|input| stager.storage[input] = Storage::Overwritten(output));
     }
     let statements = Vec::from_iter(0..kernel.formula.statements.len());
-    // A march reorders statements, which an overwrite or a walk forbids. A GPU's threads share out each nest.
-    match adding_width.is_some()
+    // A march reorders statements, which an overwrite or a walk forbids.
+    match one_thread.is_some()
         && kernel.in_place.is_empty()
         && !kernel.formula.statements.iter().any(Statement::is_walk)
     {

@@ -4,12 +4,11 @@
 //! through each. One step for each chunk then gives the true state at its end. From those, all run again,
 //! unless the steps only add.
 //!
-//! A GPU gives each chunk a thread. A CPU's chunks are so short that a core overlaps their chains, and that they need not
-//! carry their rounding errors.
+//! A GPU gives each chunk a thread. A CPU's chunks are so short that they need not carry their rounding errors.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::base::{BinaryOp, DType, ReduceOp, UnaryOp};
+use crate::base::{BinaryOp, DType, Kind, ReduceOp, UnaryOp};
 use crate::index::{
     Action, ArrayId, Axis, Expr, Exprs, Formula, Memo, Node, Statement, replacing_reads,
 };
@@ -23,9 +22,10 @@ const FEWEST_STEPS: usize = 2048;
 /// A recurrence that keeps one lane in this many busy is left as it is.
 const BUSY_ENOUGH: f64 = 8.0;
 
-/// A CPU shares out more chains than this as they are.
+/// A CPU shares out more chains than this as they are, unless a chunk needs only one pass.
 const FEW_CHAINS: usize = 3;
 
+/// The steps of its chunks.
 const CPU_STEPS: usize = 64;
 
 pub fn scan_in_chunks(Whole { formula, provenance, .. }: &mut Whole, model: &Model) {
@@ -65,8 +65,9 @@ struct Scan {
 
 impl Scan {
     fn of(formula: &mut Formula, statement: &Statement, model: &Model) -> Option<Self> {
+        let is_count = formula.arrays[statement.target].dtype == DType::I64;
         if statement.action != Action::Recur
-            || !formula.has_full_precision(statement.target)
+            || !is_count && !formula.has_full_precision(statement.target)
             || statement.axes.len() >= crate::base::MAX_RANK
         {
             return None;
@@ -77,6 +78,20 @@ impl Scan {
         let step = steps[axis].filter(|step| step.abs() == 1)?;
         let domain = formula.domain(statement);
         let count = Some(domain[axis]).filter(|&count| count >= FEWEST_STEPS)?;
+        let mut reads = formula.exprs.loads(&[statement.value]).into_iter();
+        let (_, before) = reads.find(|it| it.0 == statement.target)?;
+        let (exists, state) =
+            (formula.inside(statement.target, &before), formula.load(statement.target, &before));
+        let (exprs, always) = (&mut formula.exprs, statement.guard);
+        let one = exprs.float(1.0);
+        let gain = if is_count {
+            let term = exprs.sub(statement.value, state);
+            let only_adds = exprs.loads(&[term]).iter().all(|it| it.0 != statement.target);
+            only_adds.then_some(Gain { factor: one, passes: always })?
+        } else {
+            gain(exprs, statement.value, statement.target)?
+        };
+        let is_sum = [one, exprs.guarded(exists, one)].contains(&gain.factor);
         let (length, place) = match model.machine {
             Machine::Cuda(gpu) => {
                 let busy = (formula.points(statement) / count) as f64 * BUSY_ENOUGH;
@@ -85,18 +100,11 @@ impl Scan {
             }
             Machine::Cpu(_) => {
                 let is_last = domain[axis + 1..].iter().all(|&extent| extent == 1);
-                (is_last && formula.points(statement) / count <= FEW_CHAINS).then_some(())?;
+                let pays = !is_count && (is_sum || formula.points(statement) / count <= FEW_CHAINS);
+                (is_last && pays).then_some(())?;
                 (CPU_STEPS, axis + 1)
             }
         };
-        let gain = gain(&mut formula.exprs, statement.value, statement.target)?;
-        let (_, before) = formula
-            .exprs
-            .loads(&[statement.value])
-            .into_iter()
-            .find(|it| it.0 == statement.target)?;
-        let (exists, one) = (formula.inside(statement.target, &before), formula.exprs.float(1.0));
-        let is_sum = [one, formula.exprs.guarded(exists, one)].contains(&gain.factor);
         Some(Self { axis, is_reversed: step == 1, length, place, gain, is_sum })
     }
 
@@ -132,7 +140,8 @@ impl Scan {
         let mut chunks = statement.axes.clone();
         chunks[axis] = Axis { name: "chunk", extent: formula.exprs.parts(extent, self.length) };
 
-        let zero = formula.exprs.float(0.0);
+        let dtype = formula.arrays[statement.target].dtype;
+        let zero = formula.exprs.zero(dtype.kind());
         let locals = self.run(formula, statement, (&chunks, step), |_, _| zero);
         let mut end = formula.vars(&chunks);
         end.insert(self.place, last);
@@ -142,7 +151,7 @@ impl Scan {
 
         let ends = formula.declare(
             &format!("{name}.end"),
-            formula.precision(),
+            dtype,
             chunks.iter().map(|it| it.extent).collect(),
         );
         let start = |formula: &mut Formula, mut chunk: Vec<Expr>| {
@@ -211,7 +220,7 @@ impl Scan {
         axes.insert(self.place, step);
         let target = formula.declare(
             &format!("{name}.chunk"),
-            formula.precision(),
+            formula.arrays[statement.target].dtype,
             axes.iter().map(|it| it.extent).collect(),
         );
         let (mut before, mut chunk) = (formula.vars(&axes), formula.vars(&axes));
@@ -275,6 +284,9 @@ impl Scan {
 /// differently, so the result stays on its own side of that, and never moves against the sign of a term.
 fn joined(exprs: &mut Exprs, [own, whole]: [Expr; 2], [start, end]: [Expr; 2]) -> Expr {
     let rough = exprs.add(start, own);
+    if exprs.kind(rough) == Kind::Int {
+        return rough;
+    }
     let pairs = [[own, whole, end, rough], [whole, own, rough, end]];
     let is_past = pairs.into_iter().fold(exprs.equal(own, whole), |any, [a, b, c, d]| {
         let tests = [exprs.less(a, b), exprs.less(c, d)];

@@ -90,7 +90,7 @@ pub mod __private {
     pub use crate::index::describe_backward;
     pub use crate::reference::{Arithmetic, Detached, Rounding};
     pub use crate::runtime::{
-        Failure, Stage, builds_kernels, findings, interpret_graph, machine_of,
+        Architecture, Failure, Stage, builds_kernels, findings, interpret_graph, machine_of,
     };
     pub use crate::task::sample::sample_shape;
     pub use crate::task::{
@@ -109,7 +109,7 @@ pub mod __private {
     pub use crate::tensor::{expect_no_deeper_than, expect_replaceable, loop_depth};
     pub use crate::tensor::{for_each_piece, from_pieces, have_same_bytes};
     pub use crate::tensor::{narrowed, next_key, random_state, set_random_state, stored_tensors};
-    pub use crate::tensor::{placeholder, render, resume_random_state};
+    pub use crate::tensor::{placeholder, render, render_for, resume_random_state};
     pub use inventory;
 
     pub mod emit {

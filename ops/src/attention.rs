@@ -32,7 +32,7 @@ pub struct Attention {
     /// The factor on the scores, which is `1 / sqrt(D)` unless given.
     #[arg]
     scale: Option<f64>,
-    /// The probability that a weight is dropped after the softmax. Above 0, the scores may be stored.
+    /// The probability that a weight is dropped after the softmax.
     #[arg(default = 0.0)]
     dropout: f64,
 }
@@ -42,13 +42,12 @@ impl Compose for Attention {
         let groups = self.k.shape()[1];
         let mask = self.mask.as_ref().map(|mask| split_heads(mask, groups)).transpose()?;
         let q = split_heads(&self.q, groups)?;
-        let draw = || {
-            let one = q.device().scope(|| Tensor::ones(&[]))?.cast(q.dtype().precision())?;
-            KeptWeights::new(&q, &self.k, &one).p(self.dropout).apply()
-        };
+        let draw = || KeptWeights::new(&q, &self.k).p(self.dropout).apply();
+        let gain = if self.dropout < 1.0 { 1.0 / (1.0 - self.dropout) } else { 0.0 };
         let y = GroupedAttention::new(&q, &self.k, &self.v, self.causal)
             .mask(mask.as_ref())
             .kept((self.dropout > 0.0).then(draw).transpose()?.as_ref())
+            .gain((self.dropout > 0.0).then_some(gain))
             .scale(self.scale)
             .apply()?;
         y.reshape(&[&self.q.shape()[..3], &self.v.shape()[3..]].concat())
@@ -64,19 +63,16 @@ fn split_heads(x: &Tensor, groups: usize) -> Result<Tensor> {
     x.reshape(&[batch, groups, heads / groups, rows, columns])
 }
 
-/// Dropout's factor on each weight. It takes `q` and `k`, so that ranks with different heads draw different numbers.
-#[op_task(forward { y[b, g, h, i, j] = if noise[b, g, h, i, j] < p { 0.0 } else { one[] / (1.0 - p) }; })]
+/// The weights that dropout keeps. It takes `q` and `k`, so that ranks with different heads draw different numbers.
+#[op_task(forward { y[b, g, h, i, j] = noise[b, g, h, i, j] >= p; })]
 struct KeptWeights {
     #[input([B, G, H, T, D], untrainable)]
     q: Tensor,
     #[input([B, G, S, D], untrainable)]
     k: Tensor,
-    /// It gives the result its type.
-    #[input([], any, untrainable)]
-    one: Tensor,
     #[random([B, G, H, T, S])]
     noise: Tensor,
-    #[output([B, G, H, T, S], any, untrainable)]
+    #[output([B, G, H, T, S], bool)]
     y: Tensor,
     /// The probability that a weight is dropped.
     #[arg(default = 0.5)]
@@ -105,8 +101,8 @@ struct KeptWeights {
     y[b, g, h, i, e] = sum(|j| if causal && j > i || mask[b, g, h, i, j].or(0.0) == -INFINITY {
         0.0
     } else {
-        p[b, g, h, i, j] * kept[b, g, h, i, j].or(1.0) * v[b, g, j, e]
-    }) / if total[b, g, h, i] == 0.0 { 1.0 } else { total[b, g, h, i] };
+        (if kept[b, g, h, i, j].or(true) { 1.0 } else { 0.0 }) * p[b, g, h, i, j] * v[b, g, j, e]
+    }) * gain.or(1.0) / if total[b, g, h, i] == 0.0 { 1.0 } else { total[b, g, h, i] };
 })]
 struct GroupedAttention {
     #[input([B, G, H, T, D])]
@@ -117,8 +113,8 @@ struct GroupedAttention {
     v: Tensor,
     #[input([B, G, H, T, S], broadcast)]
     mask: Option<Tensor>,
-    /// Dropout's factor on each weight.
-    #[input([B, G, H, T, S], any, untrainable)]
+    /// The weights that dropout keeps.
+    #[input([B, G, H, T, S], bool)]
     kept: Option<Tensor>,
     #[output([B, G, H, T, E])]
     y: Tensor,
@@ -126,6 +122,9 @@ struct GroupedAttention {
     causal: bool,
     #[arg]
     scale: Option<f64>,
+    /// Makes up for those that it drops.
+    #[arg]
+    gain: Option<f64>,
 }
 
 /// Rotary position encoding. It pairs `d` with `d + D / 2`, as Llama checkpoints do.

@@ -4,7 +4,9 @@ use clap::{Args, ValueEnum};
 
 use super::plans::Typed;
 use super::{Arguments, assignment};
-use crate::__private::{Stage, TensorType, element_count, find_operator, placeholder, render};
+use crate::__private::{
+    Architecture, Stage, TensorType, element_count, find_operator, placeholder, render_for,
+};
 use crate::named::{Call, tensors_of};
 use crate::{Device, Error, Result};
 
@@ -25,6 +27,9 @@ pub struct Emit {
     /// For `--target plan`: cpu, or cuda, which needs no GPU [default: cpu]
     #[arg(long)]
     device: Option<Device>,
+    /// The GPU of a plan, or of a target that is a GPU's [default: sm_90a]
+    #[arg(long, value_name = "sm_NN")]
+    arch: Option<Architecture>,
     #[command(flatten)]
     arguments: Arguments,
 }
@@ -52,7 +57,18 @@ enum Target {
 impl Emit {
     pub fn execute(self) -> Result<()> {
         let operator = find_operator(&self.operator)?;
+        let device =
+            self.device.unwrap_or(if self.arch.is_some() { Device::Cuda(0) } else { Device::Cpu });
+        let is_for_gpu = match self.target {
+            Target::Plan => matches!(device, Device::Cuda(_)),
+            target => matches!(target, Target::CudaIr | Target::Cuda | Target::Ptx),
+        };
         let stage = match self.target {
+            _ if self.arch.is_some() && !is_for_gpu => {
+                return Err(Error::message(
+                    "--arch names a GPU, so it goes with the targets cuda-ir, cuda and ptx, and with a plan for cuda",
+                ));
+            }
             Target::Plan if self.device == Some(Device::Reference) => {
                 return Err(Error::message(
                     "the reference device runs no kernels, so it has no plans",
@@ -60,9 +76,7 @@ impl Emit {
             }
             Target::Plan => {
                 let call = Typed { operator, shapes: self.shapes, arguments: self.arguments.pairs };
-                return super::print(
-                    &call.listing(self.device.unwrap_or(Device::Cpu), self.backward)?,
-                );
+                return super::print(&call.listing(device, self.arch, self.backward)?);
             }
             _ if self.device.is_some() => {
                 return Err(Error::message(
@@ -90,7 +104,11 @@ impl Emit {
             })?;
             Ok([outputs, gradients].concat())
         })?;
-        super::print(&render(&tensors_of(&results), stage)?)
+        super::print(&render_for(
+            &tensors_of(&results),
+            stage,
+            self.arch.unwrap_or(Architecture::H100),
+        )?)
     }
 }
 

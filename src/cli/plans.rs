@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::__private::middle::{Gpu, Machine, Met, Planning, Plans, this_cpu, with_planning};
-use crate::__private::{Registration, TensorType, machine_of, nearest, snapshot};
+use crate::__private::middle::{Met, Planning, Plans, this_cpu, with_planning};
+use crate::__private::{Architecture, Registration, TensorType, machine_of, nearest, snapshot};
 use crate::named::{Call, tensors_of};
 use crate::profile::dry_run;
 use crate::{Device, Error, Result, Tensor, eval};
@@ -66,11 +66,17 @@ impl Typed {
         Ok(dry_run(walk)?.0.1)
     }
 
-    /// The text of its plans for `device`, which need not exist.
-    pub fn listing(&self, device: Device, backward: bool) -> Result<String> {
-        let machine = match device {
-            Device::Cuda(_) => {
-                machine_of(device).ok().flatten().unwrap_or(Machine::Cuda(Gpu::H100))
+    /// The text of its plans for `device`, which need not exist. Unless `gpu` is given, one that does is planned for.
+    pub fn listing(
+        &self,
+        device: Device,
+        gpu: Option<Architecture>,
+        backward: bool,
+    ) -> Result<String> {
+        let machine = match (device, gpu) {
+            (Device::Cuda(_), Some(gpu)) => gpu.machine(),
+            (Device::Cuda(_), None) => {
+                machine_of(device).ok().flatten().unwrap_or(Architecture::H100.machine())
             }
             _ => this_cpu()?,
         };

@@ -5,7 +5,7 @@ use std::ffi::CString;
 
 use cudarc::nvrtc::result as nvrtc;
 use optask::__private::emit::NVRTC_FLAGS;
-use optask::__private::{Stage, TensorType, placeholder, render};
+use optask::__private::{Architecture, Stage, TensorType, placeholder, render, render_for};
 use optask::ops::{Attention, BatchNorm, Conv2d, MaxPool2d, Rope, SwiGlu};
 use optask::prelude::*;
 
@@ -16,6 +16,8 @@ use crate::support::{both_ways, tensor};
 pub fn assert_no_spills(what: &str, log: &str) {
     let clean = log.matches(" 0 bytes spill stores, 0 bytes spill loads").count();
     assert!(clean > 0 && clean == log.matches("bytes spill stores").count(), "{what}:\n{log}");
+    // That is how it says that each `wgmma` waits for the one before.
+    assert!(!log.contains("Performance Loss"), "{what}:\n{log}");
 }
 
 fn compile(source: &str, architecture: &str) -> String {
@@ -37,21 +39,23 @@ fn stand_in(dtype: DType, shape: &[usize]) -> Tensor {
     placeholder(TensorType::new(dtype, shape))
 }
 
-fn check_source(what: &str, source: &str) {
-    for architecture in ["-arch=sm_80", "-arch=sm_90"] {
-        assert_no_spills(&format!("{what} with {architecture}"), &compile(source, architecture));
-    }
+/// Returns the source for each GPU.
+fn check_stage(what: &str, results: &[Tensor], stage: Stage) -> [String; 2] {
+    [Architecture::A100, Architecture::H100].map(|gpu| {
+        let source = Device::Reference.scope(|| render_for(results, stage, gpu)).unwrap();
+        assert_no_spills(&format!("{what} for {gpu}"), &compile(&source, &format!("-arch={gpu}")));
+        source
+    })
 }
 
 fn check(what: &str, shapes: &[&[usize]], function: impl Fn(&[Tensor]) -> Result<Tensor>) {
     for dtype in [DType::F32, DType::BF16] {
         let inputs: Vec<_> = shapes.iter().map(|shape| stand_in(dtype, shape)).collect();
         let gradient = |output: &Tensor| Ok(stand_in(output.dtype(), output.shape()));
+        let results = Device::Reference.scope(|| both_ways(&inputs, &function, gradient)).unwrap();
         // A model's widths are constants and its lengths are not, so it lies between the two.
         for stage in [Stage::Cuda, Stage::OpenCuda] {
-            let source = Device::Reference
-                .scope(|| render(&both_ways(&inputs, &function, gradient)?, stage));
-            check_source(&format!("{what} in {dtype} as {stage:?}"), &source.unwrap());
+            check_stage(&format!("{what} in {dtype} as {stage:?}"), &results, stage);
         }
     }
 }
@@ -97,7 +101,7 @@ fn products_spill_nothing() {
 #[ignore = "needs NVRTC"]
 fn the_attention_of_a_model_spills_nothing_and_copies_nothing() {
     for width in [64, 128] {
-        let source = Device::Reference.scope(|| {
+        let result = Device::Reference.scope(|| {
             let project = |x: &Tensor| {
                 x.linear(&Param::new(tensor(DType::BF16, &[768, 768], 0)?)?.value(), None)
             };
@@ -105,11 +109,17 @@ fn the_attention_of_a_model_spills_nothing_and_copies_nothing() {
             let [q, k, v] = [(); 3]
                 .map(|()| project(&x)?.reshape(&[8, 2048, 768 / width, width])?.move_axis(2, 1));
             let y = Attention::new(&q?, &k?, &v?).causal(true).apply()?;
-            render(&[project(&y.move_axis(1, 2)?.reshape(x.shape())?)?], Stage::OpenCuda)
+            project(&y.move_axis(1, 2)?.reshape(x.shape())?)
         });
-        let source = source.unwrap();
-        assert!(source.contains("_sweep(") && !source.contains("_pack0("), "heads of {width}");
-        check_source(&format!("heads of {width}"), &source);
+        let sources =
+            check_stage(&format!("heads of {width}"), &[result.unwrap()], Stage::OpenCuda);
+        for (source, is_hopper) in sources.iter().zip([false, true]) {
+            assert!(source.contains("_sweep(") && !source.contains("_pack0("), "heads of {width}");
+            assert_eq!(
+                ["wgmma.mma_async", "cp.async.bulk"].map(|it| source.contains(it)),
+                [is_hopper; 2]
+            );
+        }
     }
 }
 

@@ -37,6 +37,42 @@ fn a_batch_that_fills_the_gpu_takes_taller_strips() {
     agree(DType::BF16, &[&[33, 4, 136, 8][..]; 3], causal);
 }
 
+/// The launches of a forward and its backward at constant sizes, but for those that only make up for a sweep.
+fn launches(shapes: &[&[usize]], function: fn(&[Tensor]) -> Result<Tensor>) -> Vec<String> {
+    let source = Device::Cpu.scope(|| {
+        let gradient = |y: &Tensor| tensor(y.dtype(), y.shape(), 9);
+        render(&both_ways(&tensors(DType::BF16, shapes)?, function, gradient)?, Stage::Cuda)
+    });
+    let names = source.unwrap();
+    let names = names.lines().filter(|line| line.starts_with("extern \"C\""));
+    let names = names.map(|line| line.split_once(") ").unwrap().1.split_once('(').unwrap().0);
+    names.filter(|name| !name.contains("again")).map(str::to_owned).collect()
+}
+
+fn dropping(x: &[Tensor]) -> Result<Tensor> {
+    optask::seed(5);
+    Attention::new(&x[0], &x[1], &x[2]).causal(true).dropout(0.25).apply()
+}
+
+#[test]
+fn sweeps_round_their_own_results_with_dropout_or_shared_keys_too() {
+    let (queries, shared) = (&[8, 12, 512, 16][..], &[8, 6, 512, 16][..]);
+    // Beside the sweeps, one launch prepares the output's gradient. Fusion rounds a sum over heads apart.
+    for (keys, function, others) in
+        [(queries, causal as fn(&_) -> _, 1), (queries, dropping, 1), (shared, causal, 2)]
+    {
+        let names = launches(&[queries, keys, keys], function);
+        let sweeps = names.iter().filter(|name| name.ends_with("_sweep")).count();
+        assert_eq!((sweeps, names.len() - sweeps), (3, others), "{names:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn dropout_and_shared_keys_are_right() {
+    agree(DType::BF16, &[&[1, 4, 70, 48], &[1, 2, 150, 48], &[1, 2, 150, 24]], dropping);
+}
+
 #[test]
 #[ignore = "needs sim/run"]
 fn computed_operands_and_a_mask_tensor_are_right() {

@@ -36,6 +36,19 @@ fn each_broken_rule_is_named() {
         ("%a: i32 = lt %t, %t", "the result has the wrong type"),
         ("%a: f32x3 = splat %v", "%a must have a power of two of lanes, up to 64"),
         ("%a: f32x2 = splat %v  %b: f32 = extract %a, 2", "a lane is out of range"),
+        (
+            "%s: *mut local f32 = alloc 8  await_products %s count 8 pending 0",
+            "a group's product needs all 128 threads of a group",
+        ),
+        ("%s: *mut shared i64 = alloc 1  await_signal %s", "the number of operands is wrong"),
+        (
+            "%s: *mut local f32 = alloc 8  start_product %s, %s, %s columns 16 depth 16 right [16, 48]",
+            "panels are 16, 32 or 64 wide, and have up to 1024 lines in groups of 8",
+        ),
+        (
+            "%s: *mut shared f16 = alloc 256  start_bulk_copy %s, %x, %s, %t, %t, %t",
+            "%x is no tensor map",
+        ),
         ("%a: f32 = load %x[%v]", "%v must be an i32 or i64, alone or one for each lane"),
         ("store %x[%t], %v", "%x must be a writable pointer"),
         ("store %y[%t], %t", "%t has the wrong type here"),

@@ -1,6 +1,7 @@
 //! Prints lowered IR as C with GCC vector extensions, or as CUDA C. Neither needs a header.
 
 mod expression;
+mod hopper;
 mod prelude;
 mod statement;
 

@@ -4,8 +4,8 @@ use super::expression::{Binding, Expr};
 use super::{Prelude, symbol};
 use crate::base::{DType, Id, IdVec};
 use crate::ir::{
-    Bounds, Function, Launch, Op, Pointers, Scope, Space, Stmt, Target, Type, Var, WARP_SIZE,
-    any_stmt, for_each_stmt, word,
+    Bounds, Function, Launch, Op, Panels, Pointers, Scope, Space, Stmt, Target, Type, Var,
+    WARP_SIZE, any_stmt, for_each_stmt, word,
 };
 
 /// A value that is used once and is no longer than this is written where it is used.
@@ -114,6 +114,13 @@ impl<'a> Printer<'a> {
             && read_back(self.function).iter().any(|root| self.function.params.contains(root));
         for &param in &self.function.params {
             let ty = self.ty(param);
+            if ty.scope() == Some(&Scope::tensor_map()) {
+                // It is passed by value, and its address is that of the parameter itself.
+                let (map, name) = (self.helper("map", ty.dtype(), 1), &self.values[param].text);
+                params.push(format!("const __grid_constant__ {map} {name}"));
+                self.values[param] = Expr::atom(format!("(&{name})"));
+                continue;
+            }
             let is_private = ty.scope().is_some()
                 && !exchanged.contains(&param)
                 && !(reads_back && ty.is_read_only());
@@ -233,6 +240,9 @@ impl<'a> Printer<'a> {
                 self.line(&(call.text + ";"));
             }
             Stmt::AwaitCopies => self.line(r#"asm volatile("cp.async.wait_all;" ::: "memory");"#),
+            Stmt::Hopper { op, ref args } => {
+                self.hopper(op, args).iter().for_each(|line| self.line(line))
+            }
             Stmt::ThreadReduce(_) => self.line("#error a thread reduction was not lowered"),
         }
     }
@@ -257,10 +267,16 @@ impl<'a> Printer<'a> {
         let line = match ty.space() {
             _ if !self.cuda => format!("{array}[{len}] __attribute__((aligned({CPU_ALIGNMENT})));"),
             _ if ty.scope() == Some(&Scope::dynamic_shared()) => {
-                // Every kernel's dynamic array is the same memory, so they all declare it alike.
-                self.line(&format!("extern __shared__ __align__({GPU_ALIGNMENT}) u8 _shared[];"));
+                // All kernels that use one name must declare it alike.
+                let (name, alignment) =
+                    match any_stmt(&self.function.body, |stmt| matches!(stmt, Stmt::Hopper { .. }))
+                    {
+                        true => ("_panels", Panels::ALIGNMENT),
+                        false => ("_shared", GPU_ALIGNMENT),
+                    };
+                self.line(&format!("extern __shared__ __align__({alignment}) u8 {name}[];"));
                 let prefix = self.type_prefix(pointer);
-                format!("{prefix}{} = ({prefix})_shared;", self.values[pointer].text)
+                format!("{prefix}{} = ({prefix}){name};", self.values[pointer].text)
             }
             Some(Space::Shared) => format!("__shared__ __align__({GPU_ALIGNMENT}) {array}[{len}];"),
             Some(Space::Local) => format!("{array}[{len}];"),

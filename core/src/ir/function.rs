@@ -1,6 +1,6 @@
 //! Modules, functions, statements and operations.
 
-use super::{Target, Type, WARP_SIZE};
+use super::{Hopper, Target, Type, WARP_SIZE};
 use crate::base::{BinaryOp, DType, IdVec, ReduceOp, Scalar, UnaryOp, define_id};
 
 define_id! {
@@ -174,6 +174,10 @@ pub enum Stmt {
     },
     /// Waits for the copies that this thread has started.
     AwaitCopies,
+    Hopper {
+        op: Hopper,
+        args: Vec<Var>,
+    },
 }
 
 /// A reduction of one tuple from each thread. All of its lists have one length.
@@ -316,6 +320,6 @@ impl Stmt {
                 | Self::LoadMatrix { .. }
                 | Self::MatrixMulAdd { .. }
                 | Self::Let { op: Op::WarpShuffle { .. }, .. }
-        )
+        ) || matches!(self, Self::Hopper { op, .. } if op.joins_group())
     }
 }

@@ -4,6 +4,7 @@ mod bounds;
 mod builder;
 mod divergence;
 mod function;
+mod hopper;
 mod parse;
 mod pointers;
 mod print;
@@ -20,6 +21,7 @@ pub use function::{
     BitOp, COPY_BYTES, Dim, Function, Launch, LoopKind, Module, Op, Stmt, ThreadReduce, Var,
     VarInfo,
 };
+pub use hopper::{GROUP_ROWS, GROUP_THREADS, GROUP_WARPS, GroupProduct, Hopper, Panels};
 pub use parse::{LINE_ENDS, parse_modules};
 pub use pointers::{Origin, Pointers};
 pub(crate) use print::word;

@@ -5,8 +5,8 @@ use std::fmt::{self, Display, Formatter, Write};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Function, LoopKind, Module, Op, Scope, Space, Stmt, Target, ThreadReduce, Type, Var,
-    VectorUnit, for_each_stmt,
+    Function, GroupProduct, Hopper, LoopKind, Module, Op, Panels, Scope, Space, Stmt, Target,
+    ThreadReduce, Type, Var, VectorUnit, for_each_stmt,
 };
 use crate::base::{DType, Id, Scalar};
 
@@ -231,6 +231,9 @@ impl<'a> Printer<'a> {
                 format!("start_copy {}{}", self.list(&[*to, *from]), self.mask(Some(*mask)))
             }
             Stmt::AwaitCopies => "await_copies".to_owned(),
+            Stmt::Hopper { op, args } => {
+                format!("{} {}{}", op.name(), self.list(args), constants(*op)).trim_end().to_owned()
+            }
             Stmt::ThreadReduce(reduce) => {
                 let ThreadReduce { results, values, left, right, .. } = &**reduce;
                 let [results, left, right] =
@@ -279,6 +282,26 @@ impl<'a> Printer<'a> {
             Op::BitsOf(_) => plain("bits_of"),
             Op::QuickExp(_) => plain("quick_exp"),
             Op::QuickMax(..) => plain("quick_max"),
+        }
+    }
+}
+
+/// What follows the operands.
+fn constants(op: Hopper) -> String {
+    let show = |Panels { lines, width, transposed }| {
+        format!("[{lines}, {width}]{}", if transposed { " transposed" } else { "" })
+    };
+    match op {
+        Hopper::StartProduct(GroupProduct { columns, depth, adds, left, right }) => format!(
+            " columns {columns} depth {depth}{} right {}{}",
+            left.map(|left| format!(" left {}", show(left))).unwrap_or_default(),
+            show(right),
+            if adds { " adding" } else { "" },
+        ),
+        Hopper::AwaitProducts { count, pending } => format!(" count {count} pending {pending}"),
+        Hopper::Expect { bytes } => format!(" bytes {bytes}"),
+        Hopper::Publish | Hopper::OpenSignal | Hopper::StartBulkCopy | Hopper::AwaitSignal => {
+            String::new()
         }
     }
 }

@@ -44,6 +44,11 @@ impl Scope {
         Self { space: Space::Global, tag: Some("padded".into()) }
     }
 
+    /// A kernel's parameter that tells the bulk copy engine where the lines of a matrix lie.
+    pub fn tensor_map() -> Self {
+        Self { space: Space::Global, tag: Some("map".into()) }
+    }
+
     /// The shared memory whose size is given at launch.
     pub fn dynamic_shared() -> Self {
         Self { space: Space::Shared, tag: Some("dyn".into()) }

@@ -61,7 +61,7 @@ macro_rules! visitors {
                     }
                     Stmt::If { condition, .. } => visit(condition),
                     Stmt::Prefetch { pointer, .. } => visit(pointer),
-                    Stmt::Call { args, .. } => args.into_iter().for_each(visit),
+                    Stmt::Call { args, .. } | Stmt::Hopper { args, .. } => args.into_iter().for_each(visit),
                     Stmt::Report { status: a, code: b, value: c }
                     | Stmt::StartCopy { to: a, from: b, mask: c }
                     | Stmt::MatrixMulAdd { sums: a, left: b, right: c, .. } => {
@@ -93,7 +93,7 @@ macro_rules! visitors {
                     | Stmt::Call { .. }
                     | Stmt::Prefetch { .. }
                     | Stmt::LoadMatrix { .. } | Stmt::MatrixMulAdd { .. }
-                    | Stmt::StartCopy { .. } | Stmt::AwaitCopies
+                    | Stmt::StartCopy { .. } | Stmt::AwaitCopies | Stmt::Hopper { .. }
                     | Stmt::Barrier | Stmt::WarpBarrier
                     | Stmt::Report { .. } => {}
                 }
@@ -113,7 +113,7 @@ macro_rules! visitors {
                     | Stmt::Call { .. }
                     | Stmt::Prefetch { .. }
                     | Stmt::LoadMatrix { .. } | Stmt::MatrixMulAdd { .. }
-                    | Stmt::StartCopy { .. } | Stmt::AwaitCopies
+                    | Stmt::StartCopy { .. } | Stmt::AwaitCopies | Stmt::Hopper { .. }
                     | Stmt::Barrier | Stmt::WarpBarrier
                     | Stmt::Report { .. } => {}
                 }

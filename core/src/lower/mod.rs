@@ -8,7 +8,7 @@ mod writer;
 use crate::base::Result;
 use crate::index::Size;
 use crate::ir::{Launch, Module};
-use crate::plan::{Binding, Machine, Method, OpenGemm, Schedule};
+use crate::plan::{Binding, Machine, Method, OpenGemm, Schedule, TensorMap};
 
 /// One launch of a function of the module, or one call of a library.
 #[derive(Clone, Debug)]
@@ -18,6 +18,8 @@ pub struct Invocation {
     pub launch: Launch,
     pub blocks: Size,
     pub bindings: Vec<Binding>,
+    /// The parameters, by position, that take a map of their memory and not its address.
+    pub maps: Vec<(usize, TensorMap<Size>)>,
     /// The bytes of scratch that each CPU thread needs.
     pub scratch: usize,
     /// The product that a library computes in place of a function, on its bindings.
@@ -52,6 +54,7 @@ pub fn lower(name: &str, schedule: &Schedule, machine: Machine) -> Result<Lowere
                     launch: Launch { blocks: 0, threads: [0; 3] },
                     blocks: Size::fixed(0),
                     bindings: arrays.iter().map(|&array| bindings[array]).collect(),
+                    maps: Vec::new(),
                     scratch: 0,
                     gemm: Some(gemm.clone()),
                 });
@@ -63,6 +66,7 @@ pub fn lower(name: &str, schedule: &Schedule, machine: Machine) -> Result<Lowere
             launch: written.function.launch.expect("only kernels are launched"),
             blocks: written.blocks,
             bindings: written.bindings,
+            maps: written.maps,
             scratch: written.scratch,
             gemm: None,
         });

@@ -59,6 +59,7 @@ impl Sweep {
             | Stmt::Report { .. }
             | Stmt::StartCopy { .. }
             | Stmt::AwaitCopies
+            | Stmt::Hopper { .. }
             | Stmt::LoadMatrix { .. }
             | Stmt::MatrixMulAdd { .. } => true,
         };

@@ -11,7 +11,8 @@ use rustc_hash::FxHashMap;
 use super::{FunctionContext, Outcome};
 use crate::base::{DType, Result};
 use crate::ir::{
-    Builder, Divergence, Function, Op, Pointers, Scope, Space, Stmt, Type, Var, any_stmt, rescope,
+    Builder, Divergence, Function, Op, Panels, Pointers, Scope, Space, Stmt, Type, Var, any_stmt,
+    rescope,
 };
 
 /// Enough for the widest access.
@@ -73,6 +74,7 @@ struct Buffer {
     /// The times of its first and last use.
     life: Option<(usize, usize)>,
     passed: bool,
+    alignment: usize,
     offset: usize,
 }
 
@@ -122,12 +124,13 @@ impl Lives<'_> {
                         depth,
                         life: None,
                         passed: false,
+                        alignment: ALIGNMENT,
                         offset: 0,
                     });
                 }
                 Stmt::For { .. } | Stmt::If { .. } => self.nested(stmt),
                 Stmt::Let { op: Op::Offset { .. } | Op::View { .. }, .. } => {}
-                _ => stmt.uses(|&var| self.touch(var, matches!(stmt, Stmt::Call { .. }))),
+                _ => stmt.uses(|&var| self.touch(var, stmt)),
             }
         }
     }
@@ -144,7 +147,7 @@ impl Lives<'_> {
         }
     }
 
-    fn touch(&mut self, var: Var, passed: bool) {
+    fn touch(&mut self, var: Var, user: &Stmt) {
         let Some(root) = self.function.vars[var].ty.space().and_then(|_| self.pointers.root(var))
         else {
             return;
@@ -153,7 +156,13 @@ impl Lives<'_> {
             return;
         };
         let buffer = &mut self.buffers[index];
-        buffer.passed |= passed;
+        match user {
+            Stmt::Call { .. } => buffer.passed = true,
+            Stmt::Hopper { op, args } if op.in_panels().iter().any(|&at| args[at] == var) => {
+                buffer.alignment = Panels::ALIGNMENT;
+            }
+            _ => {}
+        }
         buffer.keep_alive(self.time, self.time);
         if let Some(outermost) = self.regions.get_mut(buffer.depth) {
             outermost.used.push(index);
@@ -171,7 +180,8 @@ fn place(buffers: &mut [Buffer]) -> Option<usize> {
         taken.sort_by_key(|other| other.offset);
         for other in taken {
             if buffer.offset + buffer.bytes > other.offset {
-                buffer.offset = buffer.offset.max(other.offset + other.bytes);
+                let after = (other.offset + other.bytes).next_multiple_of(buffer.alignment);
+                buffer.offset = buffer.offset.max(after);
             }
         }
     }

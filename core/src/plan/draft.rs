@@ -9,7 +9,7 @@ use super::machine::Machine;
 use super::schedule::{Binding, Bindings, Flags, Launch, Method};
 use super::stages::stage::{Partial, Storage, Tiled};
 use super::tiling::Tiling;
-use crate::index::{Array, Formula, Size};
+use crate::index::{Array, ArrayId, Formula, Size};
 
 /// A kernel that is still to be planned.
 pub struct Job {
@@ -19,6 +19,15 @@ pub struct Job {
     pub bindings: Bindings,
     /// If set, it makes up for a sweep that has raised one of these.
     pub only_if: Option<Flags>,
+    pub tail: Option<Tail>,
+}
+
+/// Maps of a job's results, with the same bindings. They run after it, unless it computes them itself.
+#[derive(Clone)]
+pub struct Tail {
+    pub kernel: Kernel,
+    /// The job's outputs that nothing else reads.
+    pub private: Vec<ArrayId>,
 }
 
 /// The memory of one launch.
@@ -66,9 +75,22 @@ impl Draft<'_, '_> {
     /// Adds a kernel whose inputs and outputs are at `bindings`.
     pub fn then(&mut self, name: &str, kernel: Kernel, bindings: Bindings) -> &mut Job {
         let (scope, only_if) = (format!("{}{name}.", self.job.scope), self.job.only_if.clone());
-        match self.steps.push_mut(Step::Job(Box::new(Job { scope, kernel, bindings, only_if }))) {
+        match self.steps.push_mut(Step::Job(Box::new(Job {
+            scope,
+            kernel,
+            bindings,
+            only_if,
+            tail: None,
+        }))) {
             Step::Job(job) => job,
             Step::Launch(_) => unreachable!("a job was pushed"),
+        }
+    }
+
+    /// Adds the job's tail, if it has one.
+    pub fn then_tail(&mut self) {
+        if let Some(tail) = &self.job.tail {
+            self.then("tail", tail.kernel.clone(), self.job.bindings.clone());
         }
     }
 

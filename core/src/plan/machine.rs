@@ -29,8 +29,8 @@ impl Machine {
             Self::Cpu(Cpu { unit, threads, caches, .. }) => {
                 format!("Cpu {{ unit: {unit:?}, threads: {threads}, caches: {caches:?} }}")
             }
-            Self::Cuda(Gpu { multiprocessors, shared_bytes, library }) => {
-                format!("Gpu {multiprocessors} {shared_bytes} {}", library.is_some())
+            Self::Cuda(Gpu { multiprocessors, shared_bytes, has_groups, library }) => {
+                format!("Gpu {multiprocessors} {shared_bytes} {has_groups} {}", library.is_some())
             }
         }
     }
@@ -98,12 +98,15 @@ pub struct Gpu {
     pub multiprocessors: usize,
     /// The most shared memory that one block may have.
     pub shared_bytes: usize,
+    /// Whether groups of warps can multiply together, and there is a bulk copy engine, as on `sm_90a`.
+    pub has_groups: bool,
     pub library: Option<&'static dyn ProductLibrary>,
 }
 
 impl Gpu {
-    /// What plans and source are shown for when no GPU is involved.
-    pub const H100: Self = Self { multiprocessors: 132, shared_bytes: 227 << 10, library: None };
+    /// With no cuBLAS.
+    pub const H100: Self =
+        Self { multiprocessors: 132, shared_bytes: 227 << 10, has_groups: true, library: None };
 }
 
 /// A library for plain matrix products.

@@ -35,6 +35,7 @@ use cost::model::Model;
 use draft::{Draft, Job, Step};
 pub use estimate::estimate;
 pub use gpu::gemm::{Gemm, Matrix, OpenGemm};
+pub use gpu::panels::TensorMap;
 pub use kernel::{Kernel, SharedAxis};
 pub use machine::{CACHE_LINE, Cpu, Gpu, Machine, ProductLibrary};
 pub use schedule::{Binding, Bindings, Flags, Method, Schedule};
@@ -47,7 +48,8 @@ pub fn schedule(kernel: &Kernel, machine: Machine, guide: &Guide) -> Result<Sche
     let machine = machine.computing_in(kernel.formula.precision());
     let (mut chooser, mut schedule) = (Chooser::new(guide), Schedule::default());
     let bindings = kernel.formula.arrays.ids().map(Binding::Array).collect();
-    let whole = Job { scope: String::new(), kernel: kernel.clone(), bindings, only_if: None };
+    let whole =
+        Job { scope: String::new(), kernel: kernel.clone(), bindings, only_if: None, tail: None };
     let mut pending = vec![Step::Job(Box::new(whole))];
     while let Some(step) = pending.pop() {
         match step {

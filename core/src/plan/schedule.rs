@@ -36,6 +36,11 @@ pub struct Flags {
     pub count: Size,
 }
 
+impl Flags {
+    /// Their count is a multiple of this, since each warp of a block leaves one.
+    pub const VECTOR: usize = 4;
+}
+
 pub enum Method {
     Cpu(Box<Tasks>),
     Gpu(Box<Blocks>),

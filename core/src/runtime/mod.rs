@@ -1,6 +1,7 @@
 //! Devices, and the programs that run on them.
 
 mod allocator;
+mod architecture;
 mod arena;
 mod cache;
 mod capacity;
@@ -46,6 +47,7 @@ use crate::base::{Allocator, Buffer, Device, Error, Lazy, Result};
 use crate::capture::{self, BufferKind};
 use crate::graph::{Blame, Graph, Origin, Snapshot};
 use crate::plan::Machine;
+pub use architecture::Architecture;
 pub use counts::{Compilations, compilations, count_program};
 pub use interpreter::{interpret_graph, interpret_graph_with};
 pub use planner::{KernelTuning, Met, Planner, Planning};

@@ -41,9 +41,10 @@ impl Platform {
     pub fn machine(self, library: Option<&'static dyn ProductLibrary>) -> Machine {
         match self {
             Self::Cpu { unit, threads, caches } => Machine::Cpu(Cpu::new(unit, threads, caches)),
-            Self::Gpu { multiprocessors, shared_bytes, has_blas, .. } => {
-                let library = library.filter(|_| has_blas);
-                Machine::Cuda(Gpu { multiprocessors, shared_bytes, library })
+            Self::Gpu { capability, multiprocessors, shared_bytes, has_blas } => {
+                let (has_groups, library) =
+                    (capability == Version::HOPPER, library.filter(|_| has_blas));
+                Machine::Cuda(Gpu { multiprocessors, shared_bytes, has_groups, library })
             }
         }
     }

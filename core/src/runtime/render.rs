@@ -1,12 +1,12 @@
 //! Shows each stage of compiling a graph.
 
-use super::{cuda, settings, tuned};
+use super::{Architecture, cuda, settings, tuned};
 use crate::base::Result;
 use crate::fuse::kernels_of;
 use crate::graph::{Graph, lower_regions};
 use crate::ir::Module;
 use crate::lower::lower;
-use crate::plan::{Gpu, Machine, schedule};
+use crate::plan::schedule;
 use crate::rewrite::assemble;
 use crate::sizes::{Formulas, Nested, Sizes};
 use crate::{emit, passes};
@@ -23,7 +23,7 @@ pub enum Stage {
     /// The same for a GPU.
     CudaIr,
     C,
-    /// One translation unit for an H100, in which every product is a generated kernel.
+    /// One translation unit for a GPU, in which every product is a generated kernel.
     Cuda,
     /// The same as a device compiles it: for all sizes of a class.
     OpenCuda,
@@ -32,12 +32,18 @@ pub enum Stage {
 
 /// The text of `graph` at `stage`, and then that of each region's body. Its sizes are constants, unless
 /// the stage says otherwise.
-pub fn render(graph: &Graph, stage: Stage) -> Result<String> {
-    fn with_bodies(nested: &Nested<'_>, formulas: &[Formulas<'_>], stage: Stage) -> Result<String> {
-        let mut text = without_bodies(&formulas[nested.position], stage)?;
+pub fn render(graph: &Graph, stage: Stage, gpu: Architecture) -> Result<String> {
+    fn with_bodies(
+        nested: &Nested<'_>,
+        formulas: &[Formulas<'_>],
+        stage: Stage,
+        gpu: Architecture,
+    ) -> Result<String> {
+        let mut text = without_bodies(&formulas[nested.position], stage, gpu)?;
         for (&step, body) in &nested.bodies {
             let label = nested.graph.steps[step].operation.label();
-            text += &format!("// The body of {label}\n{}", with_bodies(body, formulas, stage)?);
+            text +=
+                &format!("// The body of {label}\n{}", with_bodies(body, formulas, stage, gpu)?);
         }
         Ok(text)
     }
@@ -45,15 +51,15 @@ pub fn render(graph: &Graph, stage: Stage) -> Result<String> {
     let nested = Nested::of(&graph);
     let sizes = Sizes::of(&nested);
     let mut sizes = if stage == Stage::OpenCuda { sizes } else { sizes.fixed() };
-    with_bodies(&nested, &sizes.widest_formulas(), stage)
+    with_bodies(&nested, &sizes.widest_formulas(), stage, gpu)
 }
 
 /// All of its kernels are in one module.
-fn without_bodies(formulas: &Formulas<'_>, stage: Stage) -> Result<String> {
+fn without_bodies(formulas: &Formulas<'_>, stage: Stage, gpu: Architecture) -> Result<String> {
     let machine = match stage {
         Stage::Formula => return Ok(format!("{:#}", assemble(formulas).formula)),
         Stage::Graph | Stage::Ir | Stage::C => settings::cpu()?,
-        Stage::CudaIr | Stage::Cuda | Stage::OpenCuda | Stage::Ptx => Machine::Cuda(Gpu::H100),
+        Stage::CudaIr | Stage::Cuda | Stage::OpenCuda | Stage::Ptx => gpu.machine(),
     };
     let fused = kernels_of(formulas, machine);
     if stage == Stage::Graph {
@@ -71,5 +77,5 @@ fn without_bodies(formulas: &Formulas<'_>, stage: Stage) -> Result<String> {
     }
     passes::lower(&mut module)?;
     let source = emit::source(&module);
-    if stage == Stage::Ptx { cuda::nvrtc::ptx(&source) } else { Ok(source) }
+    if stage == Stage::Ptx { cuda::nvrtc::ptx(&source, gpu.capability) } else { Ok(source) }
 }

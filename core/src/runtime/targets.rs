@@ -2,27 +2,15 @@
 
 use std::sync::OnceLock;
 
-use super::cuda::Version;
 use super::platform::Platform;
 use super::supply::Supply;
-use super::{folder, settings};
+use super::{Architecture, folder, settings};
 use crate::base::{Error, Result, remembered};
 use crate::ir::VectorUnit;
 use crate::plan::{Cpu, Gemm, ProductLibrary};
 
 /// A machine takes the plans for the next count up. Most kernels are the same for several.
 const THREADS: [usize; 4] = [1, 4, 16, 64];
-
-/// Each compute capability, the multiprocessors of a common GPU that has it, and the KiB of shared memory
-/// that a block may have.
-const GPUS: [(Version, usize, usize); 6] = [
-    (Version(8, 0), 108, 163),
-    (Version(8, 6), 84, 99),
-    (Version(8, 9), 142, 99),
-    (Version(9, 0), 132, 227),
-    (Version(10, 0), 148, 227),
-    (Version(12, 0), 170, 99),
-];
 
 /// Stands in for the cuBLAS of another machine. Only that can say whether it has an algorithm for a
 /// product with a bias, so kernels are built for both answers.
@@ -83,15 +71,13 @@ fn supplies(target: &str) -> Result<Vec<Supply>> {
             .map(supply)
             .collect();
     }
-    // `sm_90a` is the same GPU as `sm_90`.
-    let capability = Version::of_architecture(name.strip_suffix('a').unwrap_or(name));
-    let Some(&(capability, usual, kib)) = GPUS.iter().find(|gpu| Some(gpu.0) == capability) else {
+    let Ok(gpu) = name.parse::<Architecture>() else {
         let units = units.into_iter().map(|unit| settings::unit_name(unit).to_owned());
-        let names = Vec::from_iter(units.chain(GPUS.map(|gpu| gpu.0.architecture())));
+        let names =
+            Vec::from_iter(units.chain(Architecture::ALL.map(|gpu| gpu.capability.architecture())));
         return Err(Error::message(format!("this machine can prepare {}", names.join(", "))));
     };
-    let (multiprocessors, shared_bytes) = (count.unwrap_or(usual), kib << 10);
-    let platform = Platform::Gpu { capability, multiprocessors, shared_bytes, has_blas: true };
+    let platform = gpu.platform(count.unwrap_or(gpu.multiprocessors));
     let libraries = [&Assumed { takes_bias: true }, &Assumed { takes_bias: false }];
     libraries.into_iter().map(|library| Supply::building(platform, Some(library))).collect()
 }

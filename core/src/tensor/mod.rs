@@ -63,7 +63,7 @@ pub use pieces::{for_each_piece, from_pieces, have_same_bytes};
 pub use precision::{mixed_precision, narrowed};
 pub use programs::with_planning;
 pub use random::{next_key, random_state, resume_random_state, seed, set_random_state};
-pub use render::{placeholder, render};
+pub use render::{placeholder, render, render_for};
 pub use replace::assign_all;
 pub use split_batch::SplitBatch;
 pub use state::State;

@@ -124,6 +124,7 @@ impl Frame<'_> {
             | Stmt::ThreadReduce(_)
             | Stmt::StartCopy { .. }
             | Stmt::AwaitCopies
+            | Stmt::Hopper { .. }
             | Stmt::LoadMatrix { .. }
             | Stmt::MatrixMulAdd { .. } => {
                 panic!("the interpreter has one thread")

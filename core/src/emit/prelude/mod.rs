@@ -11,9 +11,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::base::{DType, Lazy};
 use crate::ir::{Target, VectorUnit};
 
-const FILES: [&str; 9] = [
+const FILES: [&str; 10] = [
     include_str!("types.c"),
     include_str!("cuda.c"),
+    include_str!("hopper.c"),
     include_str!("scalar.c"),
     include_str!("double.c"),
     include_str!("vector.c"),

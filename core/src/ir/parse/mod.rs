@@ -1,5 +1,6 @@
 //! Reads the text that `print.rs` writes. Names are resolved here; all else is the verifier's job.
 
+mod hopper;
 mod tokens;
 mod words;
 
@@ -228,7 +229,10 @@ impl Parser<'_, '_> {
             },
             "await_copies" => Stmt::AwaitCopies,
             "thread_reduce" => Stmt::ThreadReduce(Box::new(self.thread_reduce()?)),
-            _ => return Err(self.tokens.expected(keyword, "a statement or `}`")),
+            name => match self.hopper(name)? {
+                Some(stmt) => stmt,
+                None => return Err(self.tokens.expected(keyword, "a statement or `}`")),
+            },
         })
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Fault, invalid};
 use crate::base::Result;
-use crate::ir::{Divergence, Function, Op, Stmt, WARP_SIZE};
+use crate::ir::{Divergence, Function, GROUP_THREADS, Op, Stmt, WARP_SIZE};
 
 pub(super) fn check(function: &Function) -> Result<()> {
     let (Some(launch), mut result) = (function.launch, Ok(())) else { return Ok(()) };
@@ -19,7 +19,14 @@ pub(super) fn check(function: &Function) -> Result<()> {
             {
                 "a matrix statement needs all 32 threads of a warp"
             }
+            Stmt::Hopper { op, .. } if !op.joins_group() => return,
+            Stmt::Hopper { .. }
+                if !(launch.thread_count() as usize).is_multiple_of(GROUP_THREADS) =>
+            {
+                "a group's product needs all 128 threads of a group"
+            }
             Stmt::WarpBarrier
+            | Stmt::Hopper { .. }
             | Stmt::Let { op: Op::WarpShuffle { .. }, .. }
             | Stmt::LoadMatrix { .. }
             | Stmt::MatrixMulAdd { .. }

@@ -15,6 +15,7 @@
 //!    reduction whose rows each lie in one warp (`convergence.rs`).
 
 mod convergence;
+mod hopper;
 mod types;
 
 use std::collections::BTreeMap;
@@ -290,6 +291,7 @@ impl Verifier<'_> {
             }
             Stmt::Let { op: Op::Pair(..) | Op::QuickExp(_) | Op::QuickMax(..), .. }
             | Stmt::StartCopy { .. }
+            | Stmt::Hopper { .. }
             | Stmt::AwaitCopies => require(self.target == Target::Cuda, "only a GPU can do this"),
             Stmt::Prefetch { .. } => require(self.target != Target::Cuda, "only a CPU can do this"),
             Stmt::Alloc { pointer, len } => {

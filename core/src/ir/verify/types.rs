@@ -16,7 +16,7 @@ impl Verifier<'_> {
         }
     }
 
-    fn is(&self, var: Var, dtype: DType, lanes: u16) -> Check {
+    pub(super) fn is(&self, var: Var, dtype: DType, lanes: u16) -> Check {
         match *self.ty(var) {
             Type::Value { dtype: found, lanes: count } if found == dtype && count == lanes => {
                 Ok(())
@@ -50,14 +50,14 @@ impl Verifier<'_> {
         }
     }
 
-    fn writable(&self, pointer: Var) -> Check {
+    pub(super) fn writable(&self, pointer: Var) -> Check {
         match self.ty(pointer) {
             Type::Pointer { writable: true, .. } => Ok(()),
             _ => Err(Fault::Var(pointer, "must be a writable pointer")),
         }
     }
 
-    fn points_to(&self, pointer: Var, space: Space, dtypes: &[DType]) -> Check {
+    pub(super) fn points_to(&self, pointer: Var, space: Space, dtypes: &[DType]) -> Check {
         let ty = self.ty(pointer);
         if ty.space() == Some(space) && dtypes.contains(&ty.dtype()) {
             return Ok(());
@@ -66,7 +66,16 @@ impl Verifier<'_> {
     }
 
     pub(super) fn stmt_types(&self, stmt: &Stmt) -> Check {
+        let mut map = None;
+        stmt.uses(|&var| {
+            let tagged = self.ty(var).scope().filter(|scope| scope.tag.is_some());
+            map = map.or(tagged.filter(|&scope| *scope == Scope::tensor_map()).map(|_| var));
+        });
         match *stmt {
+            Stmt::Hopper { op, ref args } => self.hopper_types(op, args),
+            _ if let Some(map) = map => {
+                Err(Fault::Var(map, "is a tensor map, which only a bulk copy takes"))
+            }
             Stmt::Let { var, ref op } => self.op_types(var, op),
             Stmt::Alloc { pointer, .. } => self.writable(pointer),
             Stmt::Store { pointer, index, value, mask } => {

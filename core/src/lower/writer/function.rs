@@ -9,7 +9,7 @@ use crate::ir::{Builder, Function, Launch, LoopKind, Scope, Space, Stmt, Type, V
 use crate::plan::nest::{Loop, Role, position};
 use crate::plan::stages::stage::{Storage, Tiled};
 use crate::plan::tiling::Cut;
-use crate::plan::{Binding, Bindings};
+use crate::plan::{Binding, Bindings, TensorMap};
 
 /// The function of one launch.
 pub struct Written {
@@ -18,6 +18,7 @@ pub struct Written {
     pub blocks: Size,
     /// What to pass for each parameter.
     pub bindings: Vec<Binding>,
+    pub maps: Vec<(usize, TensorMap<Size>)>,
     /// The bytes of scratch that each CPU thread needs.
     pub scratch: usize,
 }
@@ -29,6 +30,7 @@ pub struct Writer {
     blocks: Size,
     /// What to pass for each parameter so far.
     pub bindings: Vec<Binding>,
+    maps: Vec<(usize, TensorMap<Size>)>,
     pub buffers: FxHashMap<ArrayId, Var>,
     /// The variable of the enclosing vector loop. What depends on it is kept to 32 bits if it fits.
     pub lane: Option<usize>,
@@ -68,6 +70,7 @@ impl Writer {
             exprs: tiled.formula.exprs.clone(),
             blocks,
             bindings: Vec::new(),
+            maps: Vec::new(),
             buffers: FxHashMap::default(),
             lane: None,
             index_type,
@@ -103,6 +106,13 @@ impl Writer {
         self.ir.global_param(name, dtype, writable)
     }
 
+    /// A parameter that takes `map` of the memory at `binding`.
+    pub fn map_param(&mut self, dtype: DType, binding: Binding, map: TensorMap<Size>) -> Var {
+        self.maps.push((self.bindings.len(), map));
+        self.bindings.push(binding);
+        self.ir.param("map", Type::Pointer { dtype, scope: Scope::tensor_map(), writable: false })
+    }
+
     /// Declares a parameter for every buffer but the tiles.
     pub fn declare_arrays(&mut self, tiled: &Tiled, bindings: &Bindings, streamed: &[ArrayId]) {
         for (buffer, &storage) in tiled.storage.iter() {
@@ -131,6 +141,7 @@ impl Writer {
             callees: Vec::new(),
             blocks: self.blocks,
             bindings: self.bindings,
+            maps: self.maps,
             scratch: 0,
         }
     }

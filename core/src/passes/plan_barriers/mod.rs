@@ -14,8 +14,8 @@ use rustc_hash::FxHashMap;
 use super::{FunctionContext, Outcome};
 use crate::base::{Error, Result};
 use crate::ir::{
-    Bounds, COPY_BYTES, Divergence, Function, LoopKind, Op, Pointers, Sampler, Scope, Signatures,
-    Space, Stmt, Var, any_stmt,
+    Bounds, COPY_BYTES, Divergence, Function, Hopper, LoopKind, Op, Pointers, Sampler, Scope,
+    Signatures, Space, Stmt, Var, any_stmt,
 };
 use access::Access;
 
@@ -229,6 +229,11 @@ impl Planner<'_> {
             // A thread gets elements that others point at.
             Stmt::LoadMatrix { line, .. } if is_planned(self.function, line) => {
                 self.anywhere(&mut touched, line, false)
+            }
+            Stmt::Hopper { op, ref args } => {
+                for &at in op.in_panels() {
+                    self.anywhere(&mut touched, args[at], op == Hopper::StartBulkCopy);
+                }
             }
             _ => {}
         }

@@ -12,8 +12,10 @@ mod chain;
 pub mod gemm;
 pub mod layout;
 mod library;
+mod lining;
 mod online;
 mod packed;
+pub mod panels;
 mod parts;
 mod passes;
 mod product;
@@ -51,6 +53,7 @@ pub(super) fn plan(draft: &mut Draft<'_, '_>, gpu: Gpu) -> Result<()> {
         let (rounds_to, job) = (analysis.kernel.rounds_to, draft.job);
         let tiled = stage(analysis, tiling, &product::row_stride, None, false);
         threads::launch(draft, block::Block::new(tiled, rounds_to), &job.bindings, gpu);
+        draft.then_tail();
         return Ok(());
     }
     let ways = if draft.job.only_if.is_some() { vec![Way::Tiles] } else { ways(&analysis, gpu)? };
@@ -71,9 +74,11 @@ pub(super) fn plan(draft: &mut Draft<'_, '_>, gpu: Gpu) -> Result<()> {
         Way::Sweep(pass, shapes) => {
             draft.charge(&sketch, &tilings[0]);
             sweep::plan(draft, *pass, shapes);
+            return Ok(());
         }
         Way::Tiles => tiles::plan(draft, &analysis, tilings, gpu),
     }
+    draft.then_tail();
     Ok(())
 }
 
@@ -89,7 +94,7 @@ fn ways(analysis: &Analysis<'_>, gpu: Gpu) -> Result<Vec<Way>> {
     }
     ways.extend(passes::cut(analysis).map(Way::Passes));
     if let Some(pass) = Pass::new(analysis) {
-        let shapes = Shape::options(&pass, gpu.multiprocessors, gpu.shared_bytes);
+        let shapes = Shape::options(&pass, gpu);
         ways.extend((!shapes.is_empty()).then(|| Way::Sweep(Box::new(pass), shapes)));
     }
     ways.push(Way::Tiles);

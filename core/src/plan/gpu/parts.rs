@@ -1,7 +1,7 @@
 //! Runs one fused kernel as several, with a workspace for each array that passes between them.
 
 use crate::index::ArrayId;
-use crate::plan::draft::Draft;
+use crate::plan::draft::{Draft, Tail};
 use crate::plan::kernel::{Kernel, SharedAxis};
 
 /// Some statements of a kernel. One that is in several parts is computed in each.
@@ -9,6 +9,8 @@ pub struct Part {
     /// Positions, ascending.
     pub statements: Vec<usize>,
     pub shared: Vec<SharedAxis>,
+    /// Whether it only maps the results of the part before it, which may then compute it too.
+    pub is_tail: bool,
 }
 
 impl Part {
@@ -17,6 +19,18 @@ impl Part {
         Self {
             shared: kernel.shared.iter().map(|axis| axis.among(&statements)).collect(),
             statements,
+            is_tail: false,
+        }
+    }
+
+    /// Some of its `statements`, over the same axes.
+    pub fn among(&self, statements: Vec<usize>) -> Self {
+        let place = |at| self.statements.binary_search(at).expect("it is one of them");
+        let places = Vec::from_iter(statements.iter().map(place));
+        Self {
+            shared: self.shared.iter().map(|axis| axis.among(&places)).collect(),
+            statements,
+            ..*self
         }
     }
 
@@ -68,9 +82,17 @@ pub fn add(draft: &mut Draft<'_, '_>, kernel: &Kernel, parts: &[Part]) {
             passed.push(array);
         }
     }
-    for (position, part) in parts.iter().enumerate() {
-        let part = part
-            .kernel(kernel, |array| passed.contains(&array) || formula.outputs.contains(&array));
-        draft.then(&format!("pass{position}"), part, bindings.clone());
+    let own = |part: &Part| {
+        part.kernel(kernel, |array| passed.contains(&array) || formula.outputs.contains(&array))
+    };
+    for (position, joined) in parts.chunk_by(|_, next| next.is_tail).enumerate() {
+        let job = draft.then(&format!("pass{position}"), own(&joined[0]), bindings.clone());
+        job.tail = joined.get(1).map(|tail| {
+            let others = parts.iter().filter(|&part| !std::ptr::eq(part, tail));
+            let wanted = Vec::from_iter(others.flat_map(|part| part.inputs(kernel)));
+            let mut private = job.kernel.formula.outputs.clone();
+            private.retain(|array| !wanted.contains(array) && !formula.outputs.contains(array));
+            Tail { kernel: own(tail), private }
+        });
     }
 }

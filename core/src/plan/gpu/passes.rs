@@ -10,23 +10,43 @@ use std::collections::BTreeSet;
 use super::chain::{Class, ProductChain};
 use super::online::follows_maximum;
 use super::parts::Part;
-use crate::index::{Action, Expr, Formula, replacing_reads};
+use crate::index::{Action, Expr, Formula, Size, replacing_reads};
 use crate::plan::analysis::Analysis;
 use crate::plan::kernel::{Kernel, SharedAxis};
 
 /// The passes of the kernel, if it has long rows of scores.
 pub fn cut(analysis: &Analysis<'_>) -> Option<Vec<Part>> {
     let (kernel, chain) = (analysis.kernel, ProductChain::new(analysis)?);
-    let (levels, mut parts) = (chain.levels(analysis), Vec::new());
+    let of_class = |test: fn(Class) -> bool| {
+        Vec::from_iter((0..chain.classes.len()).filter(|&at| test(chain.classes[at])))
+    };
+    let [narrow, folds, keeps] = [
+        |class| class == Class::Narrow,
+        |class| matches!(class, Class::Folds(_)),
+        |class| matches!(class, Class::Keeps(_)),
+    ]
+    .map(of_class);
+    let [folding, keeping] = [&folds, &keeps].map(|results| chain.pass(kernel, results));
+
+    let (levels, mut parts, mut done) = (chain.levels(analysis, &folding), Vec::new(), Vec::new());
     for level in 0..=levels.iter().copied().max()? {
-        let those = |test: fn(Class) -> bool| {
+        let due = |all: &[usize], done: &[usize]| {
             Vec::from_iter(
-                (0..levels.len()).filter(|&at| levels[at] == level && test(chain.classes[at])),
+                all.iter().copied().filter(|at| levels[*at] == level && !done.contains(at)),
             )
         };
-        parts.push(Part::new(kernel, those(|class| class == Class::Narrow)));
-        parts.push(chain.pass(kernel, &those(|class| matches!(class, Class::Folds(_)))));
-        parts.push(chain.pass(kernel, &those(|class| matches!(class, Class::Keeps(_)))));
+        let lined_up = |statements| {
+            let mut part = Part::new(kernel, statements);
+            part.line_up(chain.formula, &[]);
+            part
+        };
+        let (before, results) = (due(&narrow, &done), due(&folds, &done));
+        done.extend(before.iter().chain(&results));
+        let tail = chain.tail(&results, &mut done);
+        parts.push(lined_up(before));
+        parts.push(folding.among(chain.with_wide_sources(&results)));
+        parts.push(Part { is_tail: true, ..lined_up(tail) });
+        parts.push(keeping.among(chain.with_wide_sources(&due(&keeps, &done))));
     }
     parts.retain(|part| !part.statements.is_empty());
     Some(parts)
@@ -86,12 +106,14 @@ impl ProductChain<'_> {
 
     /// How many rounds of passes must come before each statement. In a round, the narrow statements
     /// go first.
-    fn levels(&self, analysis: &Analysis<'_>) -> Vec<usize> {
+    fn levels(&self, analysis: &Analysis<'_>, folding: &Part) -> Vec<usize> {
         let mut levels: Vec<usize> = Vec::new();
         for at in 0..self.classes.len() {
             let after = |source: usize| match self.classes[source] {
                 Class::Narrow => levels[source],
-                Class::Folds(_) if self.runs_online(analysis, at, source) => levels[source],
+                Class::Folds(_) if self.runs_online(analysis, folding, at, source) => {
+                    levels[source]
+                }
                 _ => levels[source] + 1,
             };
             let stored = self.sources(&[at]).into_iter();
@@ -111,35 +133,70 @@ impl ProductChain<'_> {
     }
 
     /// Whether the result at `sum` can share a pass with the one at `maximum`, which it reads.
-    fn runs_online(&self, analysis: &Analysis<'_>, sum: usize, maximum: usize) -> bool {
-        let (shared, top) = (&analysis.kernel.shared, &self.formula.statements[maximum]);
-        let keeps_shared = |at: usize| {
-            shared
-                .iter()
-                .all(|axis| axis.axes[at] < self.formula.rank(self.formula.statements[at].target))
+    fn runs_online(
+        &self,
+        analysis: &Analysis<'_>,
+        folding: &Part,
+        sum: usize,
+        maximum: usize,
+    ) -> bool {
+        let top = &self.formula.statements[maximum];
+        // The extents of the axes that a result keeps, if it folds only over the long one.
+        let kept = |at: usize| {
+            let rank = self.formula.rank(self.formula.statements[at].target);
+            let mut shared = folding.among(vec![at]).shared;
+            shared.retain(|axis| axis.axes[0] < rank);
+            (shared.len() + 1 == folding.shared.len())
+                .then(|| shared.iter().map(|axis| axis.extent).product())
         };
-        let rows: usize = shared.iter().map(|axis| axis.extent).product();
         let is_tiled = |&source: &usize| {
             matches!(self.classes[source], Class::Wide(_))
                 && analysis.contractions[source].is_some()
         };
         matches!(self.classes[sum], Class::Folds(_))
-            && keeps_shared(sum)
-            && keeps_shared(maximum)
-            && self.formula.elements(top.target) == rows
+            && [sum, maximum].map(kept) == [Some(self.formula.elements(top.target)); 2]
             && top.axes.len() == self.formula.rank(top.target) + 1
             && self.sources(&[maximum]).iter().any(is_tiled)
             && follows_maximum(self, sum, maximum)
     }
 
-    /// The pass that computes `results`, and the wide arrays that they need.
-    fn pass(&self, kernel: &Kernel, results: &[usize]) -> Part {
+    /// `results`, and the wide arrays that they need.
+    fn with_wide_sources(&self, results: &[usize]) -> Vec<usize> {
         let mut statements = self.sources(results);
         statements.retain(|&at| matches!(self.classes[at], Class::Wide(_)));
         statements.extend(results);
-        let axes = statements.iter().filter_map(|&at| self.classes[at].axis()).collect();
-        let mut part = Part::new(kernel, statements.into_iter().collect());
+        statements.into_iter().collect()
+    }
+
+    /// The pass that computes them. It shares all axes of the scores that it can, though the kernel as a whole may not.
+    fn pass(&self, kernel: &Kernel, results: &[usize]) -> Part {
+        let mut part = Part::new(kernel, self.with_wide_sources(results));
+        let axes = part.statements.iter().filter_map(|&at| self.classes[at].axis()).collect();
         part.shared.push(SharedAxis { extent: self.formula.exprs.most(self.extent), axes });
+        part.line_up(self.formula, results);
         part
+    }
+
+    /// The narrow maps that take each element of one of `results` to one of their own, and need nothing that is
+    /// not `done`. They are added to that.
+    fn tail(&self, results: &[usize], done: &mut Vec<usize>) -> Vec<usize> {
+        let (formula, mut tail) = (self.formula, Vec::new());
+        let count = |array| Size::product(&formula.exprs, formula.extents(array), 1);
+        for (at, statement) in formula.statements.iter().enumerate() {
+            let sources = self.sources(&[at]);
+            let is_mapped = |source: &usize| {
+                (results.contains(source) || tail.contains(source))
+                    && count(formula.statements[*source].target).is_same(&count(statement.target))
+            };
+            if self.classes[at] == Class::Narrow
+                && statement.action == Action::Define
+                && sources.iter().any(is_mapped)
+                && sources.iter().all(|source| done.contains(source))
+            {
+                tail.push(at);
+                done.push(at);
+            }
+        }
+        tail
     }
 }

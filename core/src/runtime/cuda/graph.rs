@@ -8,7 +8,7 @@ use cudarc::driver::sys::{self, CUgraph, CUgraphExec, CUgraphNode};
 
 use super::command::{Action, Command};
 use super::driver::failure;
-use super::stream::{Handle, Turn, pointers_to};
+use super::stream::{Handle, Turn};
 use super::{Cuda, Version};
 use crate::base::{Error, Result};
 
@@ -77,7 +77,8 @@ impl Graph {
             if recorded.addresses() == wanted.addresses() {
                 continue;
             }
-            let mut pointers = pointers_to(wanted.addresses());
+            let values = wanted.parameters()?;
+            let mut pointers = values.pointers();
             let parameters = sys::CUDA_KERNEL_NODE_PARAMS {
                 func: function.0,
                 gridDimX: launch.grid[0] as u32,
@@ -92,7 +93,7 @@ impl Graph {
                 kern: null_mut(),
                 ctx: null_mut(),
             };
-            // SAFETY: the node is this kernel's, which takes one word for each address.
+            // SAFETY: the node is this kernel's, which takes these parameters.
             unsafe {
                 sys::cuGraphExecKernelNodeSetParams_v2(self.executable.0, node.0, &parameters)
             }

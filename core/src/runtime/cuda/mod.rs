@@ -16,6 +16,7 @@ mod native;
 mod nccl;
 mod nccl_monitor;
 pub mod nvrtc;
+mod parameters;
 mod queue;
 mod report;
 mod state;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Cuda;
 use super::module::Module;
+use super::parameters::Parameters;
 use super::stream::Stream;
 use crate::base::{Result, lock};
 use crate::runtime::frame::Frame;
@@ -73,6 +74,6 @@ impl Launcher for TaskLauncher {
     unsafe fn launch(&self, kernel: &str, launch: Launch, parameters: &[u64]) -> Result<()> {
         let function = self.module.function(kernel, launch.shared_bytes)?;
         // SAFETY: the module is loaded, and the caller promises the rest.
-        unsafe { self.stream.turn()?.launch(function, launch, parameters) }
+        unsafe { self.stream.turn()?.launch(function, launch, &Parameters::new(parameters, &[])?) }
     }
 }

@@ -112,7 +112,7 @@ pub fn major_of(identity: &str) -> Option<i32> {
 
 /// `own` are those that give the source its meaning.
 pub fn flags(own: &[&str], capability: Version) -> Vec<String> {
-    let architecture = format!("-arch={}", capability.architecture());
+    let architecture = format!("-arch=sm_{}", capability.instruction_set());
     // Line numbers cost no speed. With them a cubin holds its PTX, for profilers and the simulator.
     let all = [own, &[&architecture, "-lineinfo", "--ptxas-options=-v"]].concat();
     all.into_iter().map(str::to_owned).collect()
@@ -128,9 +128,10 @@ pub fn build(source: &str, flags: &[String], cubin: &Path) -> Result<()> {
         .map_err(|error| Error::Compile(format!("cannot keep a kernel in a file: {error}")))
 }
 
-/// The PTX of generated source, for an H100.
-pub fn ptx(source: &str) -> Result<String> {
-    let program = Program::compile(source, &[NVRTC_FLAGS, &["-arch=compute_90"]].concat())?;
+/// The PTX of generated source.
+pub fn ptx(source: &str, capability: Version) -> Result<String> {
+    let architecture = format!("-arch=compute_{}", capability.instruction_set());
+    let program = Program::compile(source, &[NVRTC_FLAGS, &[&architecture]].concat())?;
     program.get(Product::Ptx).map(text)
 }
 

@@ -157,8 +157,9 @@ impl<'a> Queue<'a, Cuda> for Batch<'a> {
             _ => address(location, 0) as u64,
         };
         let addresses = invocation.bindings.iter().zip(arguments).map(word).collect();
+        let maps = invocation.maps.iter().map(|(at, map)| (*at, map.at(sizes))).collect();
         // SAFETY: the caller promises the same.
-        self.push(unsafe { Command::new(action, addresses) })
+        self.push(unsafe { Command::new(action, addresses).with_maps(maps) })
     }
 
     unsafe fn native(&mut self, thunk: &NativeThunk, frame: &Frame<'_>) -> Result<()> {

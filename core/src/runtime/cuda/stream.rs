@@ -4,14 +4,13 @@
 //! while kernels that use it are still queued.
 #![allow(unsafe_code)]
 
-use std::ffi::c_void;
 use std::sync::{Mutex, MutexGuard};
 
 use cudarc::driver::result::{self as cuda, DriverError};
 use cudarc::driver::sys::{CUcontext, CUresult, CUstream};
-use smallvec::SmallVec;
 
 use super::driver::{Properties, failure};
+use super::parameters::Parameters;
 
 use crate::base::{Allocator, Device, Error, Result, lock};
 use crate::task::native::Launch;
@@ -143,19 +142,19 @@ impl Turn<'_> {
 
     /// # Safety
     ///
-    /// The module of `function` must be loaded, and it must take one parameter from each of `words`.
-    pub unsafe fn launch(&self, function: Function, launch: Launch, words: &[u64]) -> Result<()> {
+    /// The module of `function` must be loaded, and it must take these `parameters`.
+    pub unsafe fn launch(
+        &self,
+        function: Function,
+        launch: Launch,
+        parameters: &Parameters<'_>,
+    ) -> Result<()> {
         // What is too large for the driver's types is too large for the driver, which says so.
         let narrow = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
         let [grid, block] = [launch.grid, launch.block].map(|counts| counts.map(narrow).into());
-        let (shared, mut pointers) = (narrow(launch.shared_bytes), pointers_to(words));
+        let (shared, mut pointers) = (narrow(launch.shared_bytes), parameters.pointers());
         // SAFETY: the caller promises that these are the function's parameters.
         unsafe { cuda::launch_kernel(function.0, grid, block, shared, self.raw(), &mut pointers) }
             .map_err(|error| failure("launch a kernel", error))
     }
-}
-
-/// Parameters as the driver takes them. It only reads through the pointers.
-pub fn pointers_to(words: &[u64]) -> SmallVec<[*mut c_void; 16]> {
-    words.iter().map(|word| std::ptr::from_ref(word).cast_mut().cast()).collect()
 }

@@ -12,10 +12,16 @@ impl Version {
     pub const MAJORS: [u32; 2] = [13, 12];
     /// Older GPUs cannot convert to bf16.
     pub const OLDEST_GPU: Self = Self(8, 0);
+    pub const HOPPER: Self = Self(9, 0);
 
     /// NVIDIA's name for this compute capability, such as `sm_90`.
     pub fn architecture(self) -> String {
         format!("sm_{}{}", self.0, self.1)
+    }
+
+    /// What follows `sm_` or `compute_` for a compiler. Hopper's own instructions need `90a`.
+    pub fn instruction_set(self) -> String {
+        format!("{}{}{}", self.0, self.1, if self == Self::HOPPER { "a" } else { "" })
     }
 
     pub fn of_architecture(name: &str) -> Option<Self> {

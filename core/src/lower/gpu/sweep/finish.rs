@@ -1,6 +1,6 @@
 //! Stores the results of a sweep, and the evidence that they can be trusted.
 
-use super::place::{Cell, Place, Point, QUAD, STEP, THREADS, registers};
+use super::place::{Cell, LANES, Place, Point, QUAD, STEP, registers};
 use super::weights::across_quad;
 use crate::base::{BinaryOp, DType, ReduceOp, Scalar};
 use crate::index::Expr;
@@ -8,16 +8,16 @@ use crate::ir::{LoopKind, Var};
 use crate::lower::writer::Writer;
 use crate::plan::Flags;
 use crate::plan::gpu::layout::{LANE, X, Y};
-use crate::plan::gpu::sweep::pass::Fold;
-use crate::plan::gpu::sweep::shape::{SHARE, WARPS};
+use crate::plan::gpu::sweep::shape::SHARE;
+use crate::plan::gpu::sweep::stores::Store;
 use crate::plan::nest::{Loop, Role};
 
-/// `totals` has the registers of each fold, and `outputs` the memory of those that are stored.
+/// `totals` has the registers of each fold, and `outputs` the memory of each store.
 pub fn write(
     writer: &mut Writer,
     place: Place<'_>,
     totals: &[Var],
-    outputs: &[Option<Var>],
+    outputs: &[(&Store, Var)],
     flags: Option<&Flags>,
 ) {
     let pass = place.pass;
@@ -31,9 +31,8 @@ pub fn write(
             writer.set(total, row, whole);
         }
     }
-    for (fold, &output) in pass.folds.iter().zip(outputs) {
-        let Some(output) = output else { continue };
-        (0..place.rows()).for_each(|row| store_row(writer, place, fold, output, row));
+    for &(store, output) in outputs {
+        (0..place.rows()).for_each(|row| store_row(writer, place, store, output, row));
     }
     let minds_empty_rows = pass.minds_empty_rows(&mut writer.exprs);
     if let Some(flags) = flags {
@@ -48,18 +47,21 @@ pub fn write(
     }
 }
 
-fn store_row(writer: &mut Writer, place: Place<'_>, fold: &Fold, output: Var, row: usize) {
-    let pass = place.pass;
+fn store_row(writer: &mut Writer, place: Place<'_>, store: &Store, output: Var, row: usize) {
+    let (pass, &Store { target, ref indices, value, fold }) = (place.pass, store);
+    let fold = &pass.folds[fold];
     let store = |writer: &mut Writer, own: Expr, slot: Expr, is_own: Expr| {
         let exprs = &mut writer.exprs;
-        let mut point = Point::in_row(exprs, pass, row).in_result(own, fold.target, slot);
-        let indices = Vec::from_iter(fold.indices.iter().map(|&index| point.of(exprs, index)));
-        let (value, true_row) = (point.of(exprs, fold.finished), place.true_row(exprs, row));
-        let extents = &pass.formula.arrays[fold.target].extents;
+        let mut point = Point::in_row(exprs, pass, row).in_results(exprs, row, own, slot);
+        let [indices, among_sums] = [indices, &fold.indices]
+            .map(|all| Vec::from_iter(all.iter().map(|&index| point.of(exprs, index))));
+        let (value, true_row) = (point.of(exprs, value), place.true_row(exprs, row));
+        let extents = &pass.formula.arrays[target].extents;
         let (offset, share, count) =
             (exprs.flatten(&indices, extents), place.share(exprs), exprs.product(extents));
         let first = exprs.mul(share, count);
-        let (offset, inside) = (exprs.add(first, offset), exprs.inside(&indices, extents));
+        let inside = exprs.inside(&among_sums, &pass.formula.arrays[fold.target].extents);
+        let offset = exprs.add(first, offset);
         let conditions = [is_own, exprs.less(true_row, pass.rows.len), inside];
         let stores = exprs.all(conditions);
         writer.provided(stores, |writer| {
@@ -70,7 +72,7 @@ fn store_row(writer: &mut Writer, place: Place<'_>, fold: &Fold, output: Var, ro
     };
     let exprs = &mut writer.exprs;
     let Some(partner) = fold.partner else {
-        let (lane, zero, slot) = (exprs.index(X, THREADS.x), exprs.int(0), exprs.int(row as i64));
+        let (lane, zero, slot) = (exprs.index(X, LANES), exprs.int(0), exprs.int(row as i64));
         let member = exprs.remainder(lane, QUAD as i64);
         let leads = exprs.equal(member, zero);
         return store(writer, zero, slot, leads);
@@ -137,13 +139,18 @@ impl Evidence<'_> {
                     });
                 }
                 let exprs = &mut writer.exprs;
-                let (bands, threads) = (self.place.bands(exprs), exprs.int(THREADS.count() as i64));
+                let (bands, threads) =
+                    (self.place.bands(exprs), exprs.int(self.place.shape.threads().count() as i64));
                 let each = exprs.mul(bands, threads);
                 let trips = exprs.parts(pass.columns.len, each);
                 let trips = Loop::fixed(exprs, STEP, trips, Role::Kept);
                 writer.repeat("trip", &trips, |writer| {
                     let exprs = &mut writer.exprs;
-                    let digits = [trips.var(exprs), self.place.band(exprs), THREADS.rank(exprs)];
+                    let digits = [
+                        trips.var(exprs),
+                        self.place.band(exprs),
+                        self.place.shape.threads().rank(exprs),
+                    ];
                     let column = exprs.flatten(&digits, &[trips.len, bands, threads]);
                     let weight = Point::in_row(exprs, pass, 0).column(column).of(exprs, weight);
                     let exists = exprs.less(column, pass.columns.len);
@@ -160,10 +167,12 @@ impl Evidence<'_> {
             (writer.param("flags", DType::F32, true, flags.memory), writer.get(self.sum, 0));
         let sum = writer.ir.thread_reduce(&[(ReduceOp::Sum, own)])[0];
         let exprs = &mut writer.exprs;
-        let (block, warp) = (self.place.block(exprs), exprs.index(Y, WARPS));
-        let (lane, zero) = (exprs.index(X, THREADS.x), exprs.int(0));
-        let (slot, leads) =
-            (exprs.linear(&[(block, WARPS as i64), (warp, 1)], 0), exprs.equal(lane, zero));
+        let (block, warp) = (self.place.block(exprs), exprs.index(Y, self.place.shape.warps()));
+        let (lane, zero) = (exprs.index(X, LANES), exprs.int(0));
+        let (slot, leads) = (
+            exprs.linear(&[(block, self.place.shape.warps() as i64), (warp, 1)], 0),
+            exprs.equal(lane, zero),
+        );
         writer.provided(leads, |writer| {
             let slot = writer.index(slot);
             writer.ir.store(all, slot, sum);

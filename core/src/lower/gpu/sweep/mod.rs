@@ -3,6 +3,8 @@
 mod finish;
 mod operands;
 mod place;
+mod products;
+mod ring;
 mod steps;
 mod weights;
 
@@ -11,7 +13,7 @@ use crate::lower::writer::{Writer, Written};
 use crate::plan::gpu::sweep::shape::Sweep;
 use crate::plan::{Bindings, Flags};
 use operands::OperandTile;
-use place::{Place, THREADS};
+use place::Place;
 use steps::Steps;
 
 pub fn write(
@@ -20,22 +22,20 @@ pub fn write(
     bindings: &Bindings,
     flags: Option<&Flags>,
 ) -> Result<Written> {
-    let Sweep { ref pass, shape, ref blocks, ref tiled, ref sources } = *sweep;
-    let threads = [THREADS.x as u32, THREADS.y as u32, 1];
+    let Sweep { ref pass, shape, ref blocks, ref tiled, ref sources, ref stores } = *sweep;
+    let threads = [shape.threads().x as u32, shape.threads().y as u32, 1];
     let mut writer = Writer::new(name, tiled, blocks.clone(), threads, DType::I32)?;
     writer.declare_arrays(tiled, bindings, &[]);
-    let outputs =
-        Vec::from_iter(pass.folds.iter().map(|fold| writer.buffers.get(&fold.target).copied()));
-    let tiles = pass.operands.iter().zip(sources).map(|(&operand, &(tile, source))| OperandTile {
-        operand,
-        tile,
-        source,
-    });
+    let outputs = Vec::from_iter(stores.iter().map(|store| (store, writer.buffers[&store.target])));
 
     let place = Place { pass, shape };
     place.enter(&mut writer);
-    let mut steps = Steps { place, tiles: tiles.collect(), totals: Vec::new(), held: Vec::new() };
-    steps.start(&mut writer);
+    let operands = pass.operands.iter().zip(sources);
+    let tiles =
+        Vec::from_iter(operands.map(|(&operand, source)| {
+            OperandTile::new(&mut writer, place, operand, source, bindings)
+        }));
+    let steps = Steps::start(&mut writer, place, &tiles);
     steps.run(&mut writer);
     finish::write(&mut writer, place, &steps.totals, &outputs, flags);
     Ok(writer.finish())

@@ -1,36 +1,58 @@
 //! Brings the operands of a pass to shared memory, with copies that no thread waits for.
 
-use super::place::{Place, THREADS};
-use crate::index::{ArrayId, Expr};
-use crate::ir::{Space, Stmt, Var};
+use super::place::Place;
+use crate::base::DType;
+use crate::index::{Expr, Exprs};
+use crate::ir::{Hopper, Panels, Space, Stmt, Var};
 use crate::lower::writer::Writer;
+use crate::plan::Bindings;
+use crate::plan::gpu::panels::{self, VECTOR};
 use crate::plan::gpu::sweep::pass::{Factor, OWN};
-use crate::plan::gpu::sweep::shape::{TILE, VECTOR};
+use crate::plan::gpu::sweep::shape::Source;
 use crate::plan::gpu::work::{SQUARE, SharedTile};
 
 /// An operand's lines in shared memory.
-pub struct OperandTile {
+pub struct OperandTile<'a> {
+    place: Place<'a>,
     pub operand: Factor,
-    pub tile: ArrayId,
-    pub source: (ArrayId, Expr),
+    source: &'a Source,
+    /// How they lie, unless one after the other.
+    pub panels: Option<Panels>,
+    /// The parameter with its tensor map.
+    map: Option<Var>,
 }
 
-impl OperandTile {
-    pub fn allocate(&self, writer: &mut Writer, place: Place<'_>) {
-        let len = place.shape.lines(&self.operand) * self.operand.stride();
-        let name = if self.operand.streams { "streamed" } else { "resident" };
-        let tile = writer.ir.alloc(name, place.pass.dtype, Space::Shared, len);
-        writer.buffers.insert(self.tile, tile);
+impl<'a> OperandTile<'a> {
+    pub fn new(
+        writer: &mut Writer,
+        place: Place<'a>,
+        operand: Factor,
+        source: &'a Source,
+        bindings: &Bindings,
+    ) -> Self {
+        let Place { pass, shape } = place;
+        let name = if operand.streams { "streamed" } else { "resident" };
+        let tile = writer.ir.alloc(name, pass.dtype, Space::Shared, shape.room(&operand));
+        writer.buffers.insert(source.tile, tile);
+        let map = source.bulk.as_ref();
+        let map =
+            map.map(|(map, _)| writer.map_param(pass.dtype, bindings[source.array], map.clone()));
+        Self { place, operand, source, panels: shape.panels(&operand), map }
     }
 
-    /// Starts to copy the band's lines, or the current tile's, to the lines from `first` on.
-    pub fn start_copy(&self, writer: &mut Writer, place: Place<'_>, first: Expr) {
-        let (operand, pass) = (&self.operand, place.pass);
-        let lines = if operand.streams { TILE } else { place.shape.block_rows() };
-        let shape = [lines, operand.squares() * SQUARE / VECTOR];
-        for done in (0..shape[0] * shape[1]).step_by(THREADS.count()) {
+    /// The bytes of one stage.
+    pub fn bytes(&self) -> usize {
+        self.place.shape.stage_len(&self.operand) * self.place.pass.dtype.size()
+    }
+
+    /// All threads start to copy the band's lines, or the current tile's, to a stage.
+    pub fn start_copy(&self, writer: &mut Writer, stage: Expr) {
+        let (operand, place) = (&self.operand, self.place);
+        let (threads, pass) = (place.shape.threads(), place.pass);
+        let shape = [place.shape.lines(operand), operand.squares() * SQUARE / VECTOR];
+        for done in (0..shape[0] * shape[1]).step_by(threads.count()) {
             let exprs = &mut writer.exprs;
-            let rank = THREADS.rank(exprs);
+            let rank = threads.rank(exprs);
             let vector = exprs.linear(&[(rank, 1)], done as i64);
             let digits = exprs.unflatten(vector, &shape);
             let (within, own) = (digits[0], exprs.linear(&[(digits[1], VECTOR as i64)], 0));
@@ -40,28 +62,65 @@ impl OperandTile {
                 let row = place.row_of_band(exprs, within);
                 (&pass.rows, place.clamped(exprs, row))
             };
-            let from = exprs.substitute_with(self.source.1, |position| match position {
+            let from = exprs.substitute_with(self.source.offset, |position| match position {
                 OWN => Some(own),
                 _ => (position == axis.position).then_some(line),
             });
-            let stride = operand.stride() as i64;
-            let to = exprs.linear(&[(first, stride), (within, stride), (own, 1)], 0);
+            let to = match self.panels {
+                Some(panels) => panels::offset(exprs, panels, within, own),
+                None => exprs.linear(&[(within, operand.stride() as i64), (own, 1)], 0),
+            };
             let exists = exprs.inside(&[line, own], &[axis.len, operand.extent]);
-            let (to, from) = (writer.pointer(self.tile, to), writer.pointer(self.source.0, from));
+            let (to, from) =
+                (self.pointer(writer, stage, to), writer.pointer(self.source.array, from));
             let mask = writer.value(exists);
             writer.ir.push(Stmt::StartCopy { to, from, mask });
         }
+    }
+
+    /// One thread has the bulk copy engine bring the current tile to a stage, and report to `signal`.
+    pub fn start_bulk_copy(&self, writer: &mut Writer, stage: Expr, signal: Var) {
+        let (map, (planned, start)) =
+            self.map.zip(self.source.bulk.as_ref()).expect("it has a map");
+        let zero = writer.exprs.int(0);
+        let line = self.place.column_of_tile(&mut writer.exprs, zero);
+        for along in (0..self.operand.squares() * SQUARE).step_by(planned.panels.width) {
+            let [along, panel] =
+                [along, along * planned.panels.lines].map(|it| writer.exprs.int(it as i64));
+            let mut args = vec![self.pointer(writer, stage, panel), map, signal];
+            args.extend([along, line, *start].map(|at| writer.value_as(DType::I32, at)));
+            writer.ir.push(Stmt::Hopper { op: Hopper::StartBulkCopy, args });
+        }
+    }
+
+    fn pointer(&self, writer: &mut Writer, stage: Expr, offset: Expr) -> Var {
+        let len = self.place.shape.stage_len(&self.operand) as i64;
+        let offset = writer.exprs.linear(&[(stage, len), (offset, 1)], 0);
+        writer.pointer(self.source.tile, offset)
+    }
+
+    /// The start of a `line` whose number is a multiple of 8, for a group's product.
+    pub fn start_in_panels(&self, writer: &mut Writer, stage: Expr, line: Expr) -> Var {
+        let width = self.panels.expect("it lies in panels").width;
+        let offset = writer.exprs.linear(&[(line, width as i64)], 0);
+        self.pointer(writer, stage, offset)
+    }
+
+    /// The number of a `line` of a stage, among those of all stages.
+    pub fn line(&self, exprs: &mut Exprs, stage: Expr, line: Expr) -> Expr {
+        exprs.linear(&[(stage, self.place.shape.lines(&self.operand) as i64), (line, 1)], 0)
     }
 
     /// Loads the square that starts at `line`, and is number `square` along it. `along_lines` says
     /// whether the product's depth runs along the lines.
     pub fn load(&self, writer: &mut Writer, line: Expr, square: usize, along_lines: bool) -> Var {
         let (stride, own) = (self.operand.stride(), writer.exprs.int((square * SQUARE) as i64));
-        let tile = SharedTile { tile: self.tile, size: SQUARE, depth_last: along_lines, stride };
+        let tile =
+            SharedTile { tile: self.source.tile, size: SQUARE, depth_last: along_lines, stride };
         // What streams is the right operand of every product.
         tile.load_square(
             writer,
-            THREADS,
+            self.place.shape.threads(),
             self.operand.streams.into(),
             if along_lines { [line, own] } else { [own, line] },
         )

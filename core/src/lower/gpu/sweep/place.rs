@@ -4,24 +4,24 @@ use crate::base::{BinaryOp, DType, Scalar};
 use crate::index::{ArrayId, Expr, Exprs, Memo, Node};
 use crate::ir::{Dim, Space, Var, WARP_SIZE};
 use crate::lower::writer::Writer;
-use crate::plan::gpu::layout::{FREE, Threads, X, Y};
+use crate::plan::gpu::layout::{FREE, X, Y};
 use crate::plan::gpu::sweep::pass::{OWN, Pass};
-use crate::plan::gpu::sweep::shape::{SHARE, Shape, TILE, WARPS, count};
+use crate::plan::gpu::sweep::shape::{SHARE, Shape, count};
 use crate::plan::gpu::work::SQUARE;
 use crate::plan::nest::Loop;
 use crate::plan::region::Region;
 
 /// The variables of the block, of its band of rows, of the step of the sweep, of that step's tile, of
-/// the chunk within it, and of each of the thread's rows.
+/// the chunk within it, of the stage of shared memory that has it, and of each of the thread's rows.
 const BLOCK: usize = FREE;
 const BAND: usize = FREE + 1;
 pub const STEP: usize = FREE + 2;
 const TILE_NUMBER: usize = FREE + 3;
 pub const CHUNK: usize = FREE + 4;
-const ROWS: usize = FREE + 5;
+pub const STAGE: usize = FREE + 5;
+const ROWS: usize = FREE + 6;
 
-/// A warp is a row of the block.
-pub const THREADS: Threads = Threads { x: WARP_SIZE as usize, y: WARPS };
+pub const LANES: usize = WARP_SIZE as usize;
 /// This many neighbouring threads share each row of a square.
 pub const QUAD: usize = 4;
 
@@ -42,7 +42,7 @@ impl Cell {
 
     /// How far its column is from that of the first square.
     pub fn offset(self, exprs: &mut Exprs) -> Expr {
-        let lane = exprs.index(X, THREADS.x);
+        let lane = exprs.index(X, LANES);
         let pair = exprs.remainder(lane, QUAD as i64);
         exprs.linear(&[(pair, 2)], (self.column / 2 * 8 + self.column % 2) as i64)
     }
@@ -116,8 +116,9 @@ impl Place<'_> {
     /// Binds the variables of one step of the sweep.
     pub fn enter_step(self, writer: &mut Writer, step: Expr) {
         let (exprs, outer) = (&mut writer.exprs, &self.pass.outer);
-        let shape =
-            Vec::from_iter(outer.iter().map(|axis| axis.len).chain([self.pass.tiles(exprs)]));
+        let shape = Vec::from_iter(
+            outer.iter().map(|axis| axis.len).chain([self.shape.tiles(exprs, self.pass)]),
+        );
         let digits = exprs.unflatten(step, &shape);
         bind_all(writer, outer, &digits);
         bind(writer, TILE_NUMBER, digits[outer.len()]);
@@ -136,7 +137,7 @@ impl Place<'_> {
     /// hidden columns, and need no test of their own.
     pub fn hides_missing_columns(self, exprs: &mut Exprs) -> bool {
         let Pass { mask: Some(mask), columns, .. } = self.pass else { return false };
-        let beyond = exprs.index(columns.position, TILE);
+        let beyond = exprs.index(columns.position, self.shape.tile());
         let missing = exprs.add(columns.len, beyond);
         let is_live =
             exprs.substitute_with(mask.live, |at| (at == columns.position).then_some(missing));
@@ -164,19 +165,31 @@ impl Place<'_> {
     }
 
     pub fn tile(self, exprs: &mut Exprs) -> Expr {
-        let tiles = self.pass.tiles(exprs);
+        let tiles = self.shape.tiles(exprs, self.pass);
         exprs.var(TILE_NUMBER, tiles)
     }
 
     /// The first row of the warp's strip, within the band.
     pub fn strip(self, exprs: &mut Exprs) -> Expr {
-        let warp = exprs.index(Y, WARPS);
+        let warp = exprs.index(Y, self.shape.warps());
         exprs.linear(&[(warp, self.shape.strip_rows() as i64)], 0)
+    }
+
+    /// The number of the warp's team.
+    fn team(self, exprs: &mut Exprs) -> Expr {
+        let warp = exprs.index(Y, self.shape.warps());
+        exprs.quotient(warp, self.shape.team() as i64)
+    }
+
+    /// The first row of that team, within the band.
+    pub fn team_strip(self, exprs: &mut Exprs) -> Expr {
+        let team = self.team(exprs);
+        exprs.linear(&[(team, self.shape.team_rows() as i64)], 0)
     }
 
     /// The first column of the current chunk, within the tile.
     pub fn chunk(self, exprs: &mut Exprs) -> Expr {
-        let chunk = exprs.index(CHUNK, TILE / self.shape.chunk_columns());
+        let chunk = exprs.index(CHUNK, self.shape.tile() / self.shape.chunk_columns());
         exprs.linear(&[(chunk, self.shape.chunk_columns() as i64)], 0)
     }
 
@@ -187,12 +200,12 @@ impl Place<'_> {
 
     pub fn column_of_tile(self, exprs: &mut Exprs, within: Expr) -> Expr {
         let tile = self.tile(exprs);
-        exprs.linear(&[(tile, TILE as i64), (within, 1)], 0)
+        exprs.linear(&[(tile, self.shape.tile() as i64), (within, 1)], 0)
     }
 
     /// One of the thread's rows, which may lie past the end.
     pub fn true_row(self, exprs: &mut Exprs, row: usize) -> Expr {
-        let (strip, lane) = (self.strip(exprs), exprs.index(X, THREADS.x));
+        let (strip, lane) = (self.strip(exprs), exprs.index(X, LANES));
         let line = exprs.quotient(lane, QUAD as i64);
         let within = exprs.linear(&[(strip, 1), (line, 1)], (row * SQUARE / 2) as i64);
         self.row_of_band(exprs, within)
@@ -229,19 +242,16 @@ impl Place<'_> {
         Point { pass: self.pass, values, slots, memo }.of(exprs, anywhere)
     }
 
-    fn chunk_region(self, exprs: &mut Exprs) -> Region {
-        let spans = [
-            (self.strip(exprs), self.shape.strip_rows()),
-            (self.chunk(exprs), self.shape.chunk_columns()),
-        ];
-        self.region(exprs, spans)
+    fn chunk_region(self, exprs: &mut Exprs, rows: (Expr, usize)) -> Region {
+        let columns = (self.chunk(exprs), self.shape.chunk_columns());
+        self.region(exprs, [rows, columns])
     }
 
     /// Each tile has one band that multiplies it whatever the mask says, so that a value in it which is
     /// not finite shows in some result. Under a causal mask that band needs the tile anyway.
     fn is_witness(self, exprs: &mut Exprs) -> Expr {
         let (tile, band) = (self.tile(exprs), self.band(exprs));
-        let (tiles, bands) = (self.pass.tiles(exprs), self.bands(exprs));
+        let (tiles, bands) = (self.shape.tiles(exprs, self.pass), self.bands(exprs));
         // This is `tile * bands / tiles == band`, with no division.
         let (scaled, first) = (exprs.mul(tile, bands), exprs.mul(band, tiles));
         let past = exprs.sub(scaled, first);
@@ -252,26 +262,30 @@ impl Place<'_> {
     pub fn tile_is_due(self, exprs: &mut Exprs) -> Expr {
         let Some(mask) = &self.pass.mask else { return exprs.bool(true) };
         let zero = exprs.int(0);
-        let region = self.region(exprs, [(zero, self.shape.block_rows()), (zero, TILE)]);
+        let region =
+            self.region(exprs, [(zero, self.shape.block_rows()), (zero, self.shape.tile())]);
         let (is_live, is_witness) =
             (self.may_hold(exprs, &region, mask.live), self.is_witness(exprs));
         exprs.or(is_live, is_witness)
     }
 
-    /// Whether the warp has work in the current chunk.
+    /// Whether the team has work in the current chunk.
     pub fn chunk_is_due(self, exprs: &mut Exprs) -> Expr {
         let Some(mask) = &self.pass.mask else { return exprs.bool(true) };
-        let busiest = if self.sees_more_in_later_rows(exprs) { WARPS - 1 } else { 0 };
-        let (warp, busiest) = (exprs.index(Y, WARPS), exprs.int(busiest as i64));
-        let conditions = [exprs.equal(warp, busiest), self.is_witness(exprs)];
-        let (is_witness, region) = (exprs.all(conditions), self.chunk_region(exprs));
+        let last = self.shape.warps() / self.shape.team() - 1;
+        let busiest = if self.sees_more_in_later_rows(exprs) { last } else { 0 };
+        let (team, busiest) = (self.team(exprs), exprs.int(busiest as i64));
+        let conditions = [exprs.equal(team, busiest), self.is_witness(exprs)];
+        let rows = (self.team_strip(exprs), self.shape.team_rows());
+        let (is_witness, region) = (exprs.all(conditions), self.chunk_region(exprs, rows));
         let is_live = self.may_hold(exprs, &region, mask.live);
         exprs.or(is_live, is_witness)
     }
 
     /// Whether `condition` holds in all of the warp's chunk.
     pub fn holds_in_chunk(self, exprs: &mut Exprs, condition: Expr) -> Expr {
-        let (region, fails) = (self.chunk_region(exprs), exprs.not(condition));
+        let rows = (self.strip(exprs), self.shape.strip_rows());
+        let (region, fails) = (self.chunk_region(exprs, rows), exprs.not(condition));
         let may_fail = self.may_hold(exprs, &region, fails);
         exprs.not(may_fail)
     }
@@ -306,10 +320,13 @@ impl<'a> Point<'a> {
         self
     }
 
-    /// At `own` along a result, whose sum so far is what a read of `target` gives, at `slot`.
-    pub fn in_result(mut self, own: Expr, target: ArrayId, slot: Expr) -> Self {
+    /// At `own` along the results that are products, whose sums are at `slot`. A read of any result gives the thread's.
+    pub fn in_results(mut self, exprs: &mut Exprs, row: usize, own: Expr, slot: Expr) -> Self {
+        let row = exprs.int(row as i64);
         self.values.push((OWN, own));
-        self.slots.push((target, slot));
+        self.slots.extend(
+            self.pass.folds.iter().map(|fold| (fold.target, fold.partner.map_or(row, |_| slot))),
+        );
         self
     }
 

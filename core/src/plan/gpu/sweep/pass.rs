@@ -5,7 +5,9 @@
 use rustc_hash::FxHashMap;
 
 use crate::base::{BinaryOp, DType, Kind, ReduceOp, UnaryOp};
-use crate::index::{Action, ArrayId, Contraction, Expr, Exprs, Formula, Mask, Memo, Node, VarSet};
+use crate::index::{
+    Action, ArrayId, Contraction, Expr, Exprs, Formula, Mask, Memo, Node, VarSet, outside,
+};
 use crate::plan::analysis::Analysis;
 use crate::plan::gpu::online::running_maxima;
 use crate::plan::kernel::Kernel;
@@ -141,6 +143,20 @@ impl Pass {
         self.outer.iter().chain([&self.columns]).map(|axis| axis.position).collect()
     }
 
+    /// The weights' reads of inputs that are the same for all rows, or else for the whole sweep. They
+    /// are made early, so that a product hides the wait for them.
+    pub fn side_loads(&self, of_columns: bool) -> Vec<Expr> {
+        let exprs = &self.formula.exprs;
+        let mut loads = exprs.reachable(&self.weights());
+        loads.retain(|&load| {
+            let (vars, node) = (exprs.vars(load), exprs.node(load));
+            matches!(node, Node::Load { array, .. } if self.formula.inputs.contains(array))
+                && vars.meets(self.swept()) == of_columns
+                && !(of_columns && vars.contains(self.rows.position))
+        });
+        loads
+    }
+
     /// Whether `node` reads the running maximum.
     pub fn is_maximum(&self, node: &Node) -> bool {
         let top = self.maximum.map(|fold| self.folds[fold].target);
@@ -258,10 +274,21 @@ impl Reader<'_> {
                 let exprs = &mut self.pass.formula.exprs;
                 let scaled = exprs.mul(folded, scale);
                 let finished = exprs.guarded(guard, scaled);
-                let zeroes_terms = !exprs.is(product.term_guard, true);
+                let zero = exprs.float(0.0);
                 let has_rows = exprs.vars(left).contains(self.pass.rows.position);
                 let [stays, streams] = if has_rows { [left, right] } else { [right, left] };
                 let is_weight = !exprs.vars(stays).contains(OWN);
+                // Where the weight is zero anyway, the flags tell if zeroing its partner would have mattered.
+                let (streams, zeroes_terms) = match exprs.node(streams).clone() {
+                    Node::Select { condition, then, otherwise }
+                        if is_weight
+                            && otherwise == zero
+                            && outside(exprs, &[stays], condition) == [zero] =>
+                    {
+                        (then, true)
+                    }
+                    _ => (streams, !exprs.is(product.term_guard, true)),
+                };
                 let streams = self.operand(streams, extent, true)?;
                 if is_result && is_weight {
                     self.pass.zeroes_terms |= zeroes_terms;

@@ -1,22 +1,34 @@
 //! How much of a pass a warp holds in registers, and the order of the blocks.
 
 use super::pass::{Factor, Pass};
+use super::stores::Store;
 use crate::index::{ArrayId, Expr, Exprs, Size};
+use crate::ir::{GROUP_WARPS, Panels, WARP_SIZE};
+use crate::plan::Gpu;
+use crate::plan::gpu::layout::Threads;
+use crate::plan::gpu::panels::{TensorMap, panels};
 use crate::plan::gpu::work::SQUARE;
 use crate::plan::nest::{Loop, points};
 use crate::plan::stages::stage::Tiled;
 
-pub const WARPS: usize = 4;
-/// The columns whose operands are in shared memory at once.
-pub const TILE: usize = 64;
+/// The warps of a block, if each multiplies alone.
+const WARPS: usize = 4;
+/// The fewest columns whose operands arrive in shared memory together.
+const TILE: usize = 64;
 /// A thread's share of a square: this many f32s, or half as many pairs.
 pub const SHARE: usize = 8;
 
-/// The elements that one copy to shared memory moves.
-pub const VECTOR: usize = 8;
-
 /// Of a thread's 255 registers, those for squares. The rest go to addresses and arithmetic.
 const REGISTERS: usize = 192;
+/// A group needs no addresses of fragments, but cannot put off its reads of what belongs to each column.
+const GROUP_REGISTERS: usize = 224;
+/// With no more than this, a multiprocessor holds two blocks of two groups, so that one multiplies while the other weighs.
+const FEW_REGISTERS: usize = 80;
+
+/// The most tiles that the bulk copy engine has room for.
+const MOST_STAGES: usize = 4;
+/// The shared memory that a block takes beside its tiles: for the system, for signals, and to align panels.
+const SPARE_BYTES: usize = 2048;
 
 /// With more tiles than this in one sum, its error would show in f16. With fewer in one block, partial
 /// results would cost more than they gain.
@@ -28,21 +40,12 @@ pub fn count(exprs: &mut Exprs, axes: &[Loop]) -> Expr {
     exprs.product(&Vec::from_iter(axes.iter().map(|axis| axis.len)))
 }
 
-impl Pass {
-    /// The tiles along the columns.
-    pub fn tiles(&self, exprs: &mut Exprs) -> Expr {
-        exprs.parts(self.columns.len, TILE)
-    }
-
-    /// The tiles of a whole sweep.
-    pub fn steps(&self, exprs: &mut Exprs) -> Expr {
-        let (rounds, tiles) = (count(exprs, &self.outer), self.tiles(exprs));
-        exprs.mul(rounds, tiles)
-    }
-}
-
 #[derive(Clone, Copy)]
 pub struct Shape {
+    /// The groups of warps in a block, each of which multiplies as one. With none, each warp does so alone.
+    pub groups: usize,
+    /// The tiles that shared memory has room for: one that is multiplied, and those on their way.
+    pub stages: usize,
     /// The squares along the rows of a strip. Two need half as many reads of shared memory as one.
     pub tall: usize,
     /// The squares along the columns whose scores exist at once: a chunk.
@@ -62,8 +65,18 @@ pub struct Sweep {
     pub blocks: Size,
     /// Has the storage of each array, and no stages.
     pub tiled: Tiled,
-    /// For each operand: its tile in shared memory, and the array and offset from which that is copied.
-    pub sources: Vec<(ArrayId, (ArrayId, Expr))>,
+    pub sources: Vec<Source>,
+    pub stores: Vec<Store>,
+}
+
+/// Where an operand comes from.
+pub struct Source {
+    /// Its lines in shared memory.
+    pub tile: ArrayId,
+    pub array: ArrayId,
+    pub offset: Expr,
+    /// If the bulk copy engine brings it: its map, and the last coordinate of its boxes.
+    pub bulk: Option<(TensorMap<Size>, Expr)>,
 }
 
 impl Factor {
@@ -78,48 +91,79 @@ impl Factor {
 }
 
 impl Shape {
-    /// The shapes that fit a GPU with so many multiprocessors and bytes of shared memory, best first.
-    pub fn options(pass: &Pass, multiprocessors: usize, shared_bytes: usize) -> Vec<Self> {
-        let shapes = [(2, 4), (2, 2), (2, 1), (1, 4), (1, 2)].map(|size| (size, true));
-        let shapes = shapes.into_iter().chain([(1, 2), (1, 1)].map(|size| (size, false)));
-        // All choices are made for the greatest sizes.
-        let steps = points(&pass.outer) * pass.columns.longest().div_ceil(TILE);
-        let blocks =
-            |shape: &Self| points(&pass.batch) * pass.rows.longest().div_ceil(shape.block_rows());
-        let needed = steps.div_ceil(MOST_STEPS);
-        let shapes = shapes.map(|((tall, wide), holds)| Self {
-            tall,
-            wide,
-            holds,
+    /// The shapes that fit `gpu`, best first.
+    pub fn options(pass: &Pass, gpu: Gpu) -> Vec<Self> {
+        let plain = Self {
+            groups: 0,
+            stages: 2,
+            tall: 1,
+            wide: 1,
+            holds: true,
             shares: 1,
             cohort: cohort(pass),
-        });
-        let mut shapes = Vec::from_iter(shapes.filter(|shape| {
-            // A running maximum is right only once one block has seen all of its tiles.
-            shape.registers(pass) <= REGISTERS
-                && shape.shared_bytes(pass) <= shared_bytes
-                && (pass.maximum.is_none() || needed == 1)
+        };
+        // All choices are made for the greatest sizes.
+        let (rows, columns) = (pass.rows.longest(), pass.columns.longest());
+        let blocks = |shape: &Self| points(&pass.batch) * rows.div_ceil(shape.block_rows());
+        let leaves_idle = |shape: &Self, each: usize| {
+            blocks(shape) < each * gpu.multiprocessors || rows <= shape.block_rows() / 2
+        };
+
+        let sizes = [(2, 4), (2, 2), (2, 1), (1, 4), (1, 2)].map(|size| (size, true));
+        let sizes = sizes.into_iter().chain([(1, 2), (1, 1)].map(|size| (size, false)));
+        let mut alone =
+            Vec::from_iter(sizes.map(|((tall, wide), holds)| Self { tall, wide, holds, ..plain }));
+        alone.sort_by_key(|shape| shape.tall > 1 && leaves_idle(shape, 2));
+
+        let sizes = [(8, true), (8, false), (4, true), (4, false), (2, false)];
+        let sizes = sizes
+            .into_iter()
+            .filter(|&(wide, _)| gpu.has_groups && wide * SQUARE <= TILE.max(columns));
+        let sizes = sizes.flat_map(|size| [(2, size), (1, size)]);
+        let mut grouped = Vec::from_iter(sizes.map(|(groups, (wide, holds))| {
+            Self { groups, wide, holds, ..plain }.deepened(pass, gpu.shared_bytes)
         }));
-        shapes.sort_by_key(|shape| {
-            shape.tall > 1
-                && (blocks(shape) < 2 * multiprocessors
-                    || pass.rows.longest() <= shape.block_rows() / 2)
+        grouped.sort_by_key(|shape| {
+            let is_paired = shape.registers(pass) <= FEW_REGISTERS;
+            (
+                (shape.groups > 1) == leaves_idle(&Self { groups: 2, ..*shape }, 1),
+                shape.chunk_columns() < TILE,
+                !is_paired,
+            )
+        });
+
+        let steps = |shape: &Self| points(&pass.outer) * columns.div_ceil(shape.tile());
+        let needed = |shape: &Self| (steps(shape) * shape.tile() / TILE).div_ceil(MOST_STEPS);
+        let mut shapes = [grouped, alone].concat();
+        // A running maximum is right only once one block has seen all of its tiles.
+        shapes.retain(|shape| {
+            shape.registers(pass) <= if shape.groups > 0 { GROUP_REGISTERS } else { REGISTERS }
+                && shape.shared_bytes(pass) <= gpu.shared_bytes
+                && (pass.maximum.is_none() || needed(shape) == 1)
         });
         for shape in shapes.iter_mut().filter(|_| pass.maximum.is_none()) {
-            let idle = 2 * multiprocessors / blocks(shape);
-            shape.shares = needed.max(idle.min(steps / FEWEST_STEPS));
+            let idle = 2 * gpu.multiprocessors / blocks(shape);
+            shape.shares = needed(shape).max(idle.min(steps(shape) / FEWEST_STEPS));
         }
         shapes
     }
 
+    /// With as many stages as leave room for another block, if the registers do.
+    fn deepened(self, pass: &Pass, shared_bytes: usize) -> Self {
+        let is_paired = self.groups == 1 || self.registers(pass) <= FEW_REGISTERS;
+        let room = if is_paired { shared_bytes / 2 } else { shared_bytes };
+        let mut deeper = (self.stages..=MOST_STAGES).map(|stages| Self { stages, ..self });
+        deeper.rfind(|shape| shape.shared_bytes(pass) <= room).unwrap_or(self)
+    }
+
     pub fn show(&self) -> String {
         let operands = if self.holds { "held" } else { "reloaded" };
-        format!(
-            "{}x{} {operands}, {} to a sweep",
-            self.strip_rows(),
-            self.chunk_columns(),
-            self.shares
-        )
+        let (rows, columns) = (self.team_rows(), self.chunk_columns());
+        let groups = match self.groups {
+            0 => String::new(),
+            groups => format!(", groups {groups}, stages {}", self.stages),
+        };
+        format!("{rows}x{columns} {operands}{groups}, {} to a sweep", self.shares)
     }
 
     fn registers(self, pass: &Pass) -> usize {
@@ -127,17 +171,70 @@ impl Shape {
         let results: usize = partners.map(|partner| pass.operands[partner].squares()).sum();
         let held = pass.operands.iter().filter(|operand| self.holds && !operand.streams);
         let held: usize = held.map(Factor::squares).sum();
-        self.tall * (SHARE * (results + self.wide * pass.scores.len()) + SHARE / 2 * held)
+        let beside = if self.groups > 0 { self.wide * pass.side_loads(true).len() } else { 0 };
+        self.tall
+            * (SHARE * (results + self.wide * pass.scores.len()) + SHARE / 2 * (held + beside))
     }
 
     fn shared_bytes(self, pass: &Pass) -> usize {
-        let each = pass.operands.iter().map(|operand| self.lines(operand) * operand.stride());
-        each.sum::<usize>() * pass.dtype.size()
+        let elements: usize = pass.operands.iter().map(|operand| self.room(operand)).sum();
+        elements * pass.dtype.size() + if self.groups > 0 { SPARE_BYTES } else { 0 }
     }
 
-    /// What streams has room for two tiles.
+    /// The lines of an operand that are copied together.
     pub fn lines(self, operand: &Factor) -> usize {
-        if operand.streams { 2 * TILE } else { self.block_rows() }
+        if operand.streams { self.tile() } else { self.block_rows() }
+    }
+
+    /// How those lie in shared memory, if a group's product reads them there.
+    pub fn panels(self, operand: &Factor) -> Option<Panels> {
+        (self.groups > 0 && (operand.streams || !self.holds))
+            .then(|| panels(self.lines(operand), operand.squares() * SQUARE, false))
+    }
+
+    /// The elements that they take there.
+    pub fn stage_len(self, operand: &Factor) -> usize {
+        let is_padded = self.panels(operand).is_none();
+        self.lines(operand) * if is_padded { operand.stride() } else { operand.squares() * SQUARE }
+    }
+
+    /// The same for all stages.
+    pub fn room(self, operand: &Factor) -> usize {
+        self.stage_len(operand) * if operand.streams { self.stages } else { 1 }
+    }
+
+    /// A warp is a row of the block.
+    pub fn threads(self) -> Threads {
+        Threads { x: WARP_SIZE as usize, y: self.warps() }
+    }
+
+    pub fn warps(self) -> usize {
+        if self.groups == 0 { WARPS } else { self.groups * GROUP_WARPS }
+    }
+
+    /// The warps that multiply together: a *team*.
+    pub fn team(self) -> usize {
+        if self.groups == 0 { 1 } else { GROUP_WARPS }
+    }
+
+    pub fn team_rows(self) -> usize {
+        self.team() * self.strip_rows()
+    }
+
+    /// The columns of a tile.
+    pub fn tile(self) -> usize {
+        TILE.max(self.chunk_columns())
+    }
+
+    /// The tiles along the columns.
+    pub fn tiles(self, exprs: &mut Exprs, pass: &Pass) -> Expr {
+        exprs.parts(pass.columns.len, self.tile())
+    }
+
+    /// The tiles of a whole sweep.
+    pub fn steps(self, exprs: &mut Exprs, pass: &Pass) -> Expr {
+        let (rounds, tiles) = (count(exprs, &pass.outer), self.tiles(exprs, pass));
+        exprs.mul(rounds, tiles)
     }
 
     pub fn strip_rows(self) -> usize {
@@ -145,7 +242,7 @@ impl Shape {
     }
 
     pub fn block_rows(self) -> usize {
-        WARPS * self.strip_rows()
+        self.warps() * self.strip_rows()
     }
 
     pub fn chunk_columns(self) -> usize {

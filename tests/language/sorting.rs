@@ -124,6 +124,36 @@ fn a_body_sorts_over_ranges_and_several_indices() {
     });
 }
 
+/// Beam search, with no model: each step extends the best `width` sums so far.
+#[op_task(forward {
+    let from[t: T, w: width] = argsort_descending(|v: width, c| {
+        best[t - 1, v].or(if v == 0 { 0.0 } else { -INFINITY }) + scores[t, c]
+    })[w];
+    best[t, w] = best[t - 1, from[t, w] / C].or(0.0) + scores[t, from[t, w] % C];
+})]
+struct Beams {
+    #[input([T, C])]
+    scores: Tensor,
+    #[output([T, width])]
+    best: Tensor,
+    #[arg]
+    width: usize,
+}
+
+#[test]
+fn a_recurrence_passes_through_a_sort() {
+    on_devices(|| {
+        let scores = Tensor::new([[1f32, 4.0, 2.0], [10.0, 0.0, 9.0], [0.0, 5.0, 1.0]])?;
+        assert_eq!(
+            Beams::new(&scores, 2).apply()?.to_vec::<f32>()?,
+            [4.0, 2.0, 14.0, 13.0, 19.0, 18.0]
+        );
+        let (_, slopes) = value_and_grad(&scores, |it| Beams::new(it, 2).apply()?.at(-1)?.sum())?;
+        assert_eq!(slopes.to_vec::<f32>()?, [0.0, 2.0, 0.0, 1.0, 0.0, 1.0, 0.0, 2.0, 0.0]);
+        Ok(())
+    });
+}
+
 #[test]
 fn derivatives_agree_with_finite_differences() {
     check_derivatives::<Sort>();

@@ -75,7 +75,10 @@ impl Formula {
             let is_idle =
                 statement.axes.iter().any(|axis| self.exprs.as_int(axis.extent) == Some(0));
             if is_idle
-                && matches!(statement.action, Action::Define | Action::Recur | Action::Reduce(_))
+                && matches!(
+                    statement.action,
+                    Action::Define | Action::Recur | Action::Reduce(_) | Action::Sort { .. }
+                )
             {
                 statement.value = self.exprs.zero(self.exprs.kind(statement.value));
                 statement.guard = self.exprs.bool(true);

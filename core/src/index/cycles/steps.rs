@@ -93,6 +93,11 @@ pub fn reads_of(exprs: &mut Exprs, members: &[Statement], reader: &Statement) ->
     reads.collect()
 }
 
+/// How many of its first axes a statement shares with its target. It may step along those.
+fn kept_axes(formula: &Formula, statement: &Statement) -> usize {
+    formula.rank(statement.target) - usize::from(statement.is_sort())
+}
+
 /// How many reads look back, and the delay of each member.
 type Found = (usize, Vec<i64>);
 
@@ -151,7 +156,7 @@ impl Search<'_> {
             return (count > 0).then_some((count, delays));
         };
         let (own, usual) = (&self.members[member], self.members[next_to].axes[its_axis].extent);
-        let mut axes = Vec::from_iter(0..self.formula.rank(own.target));
+        let mut axes = Vec::from_iter(0..kept_axes(self.formula, own));
         axes.sort_by_key(|&axis| own.axes[axis].extent != usual);
         let found = axes.into_iter().find_map(|axis| {
             self.axes[member] = Some(axis);
@@ -183,10 +188,10 @@ impl Steps {
         members: Vec<Statement>,
         leeway: i64,
     ) -> Option<(Self, Vec<i64>)> {
-        if !members
-            .iter()
-            .all(|it| matches!(it.action, Action::Define | Action::Recur | Action::Reduce(_)))
-        {
+        if !members.iter().all(|it| {
+            matches!(it.action, Action::Define | Action::Recur | Action::Reduce(_))
+                || it.is_sort() && leeway == 0
+        }) {
             return None;
         }
         let reads = members.iter().enumerate().flat_map(|(reader, statement)| {
@@ -195,7 +200,7 @@ impl Steps {
                 .map(move |read| (reader, read))
         });
         let reads = Vec::from_iter(reads);
-        let rank = |member: usize| formula.rank(members[member].target);
+        let rank = |member: usize| kept_axes(formula, &members[member]);
         let mut starts = Vec::new();
         for (reader, source) in reads.iter().map(|(reader, read)| (*reader, read.source)) {
             for (own, its) in

@@ -148,6 +148,7 @@ impl<'a> Trip<'a> {
                 guard = exprs.and(exists, guard);
                 Action::Reduce(op)
             }
+            Action::Sort { descending } => Action::Sort { descending },
             _ => {
                 value = exprs.guarded(exists, value);
                 let recurs = exprs.loads(&[value]).iter().any(|(array, _)| *array == target);

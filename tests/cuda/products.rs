@@ -105,3 +105,47 @@ fn a_large_operand_that_strides_cannot_describe_is_copied_for_the_library() {
         assert_eq!(mma, 0, "{dtype}");
     }
 }
+
+/// Its channels are parameters' extents, and so constants.
+fn convolution(x: &[Tensor], stride: usize) -> Result<Tensor> {
+    let widths = Param::new(x[1].zeros_like()?)?.value();
+    Conv2d::new(&x[0], &(&x[1] + widths)?).pad([1, 1]).stride([stride; 2]).apply()
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn a_large_convolution_fetches_whole_vectors_of_channels() {
+    let shapes: &[&[usize]] = &[&[2, 72, 19, 21], &[128, 72, 3, 3]];
+    let [requests, mma] = counted(["read_requests", "mma"], || {
+        agree(Device::Cpu, DType::BF16, shapes, |x| convolution(x, 1));
+    });
+    // A patch of 64 x 64 takes 32 instructions for each 16 of its depth. Its operands are 8 requests of whole
+    // vectors, or 64 of single elements.
+    assert!(requests < mma * 3 / 4, "{requests} requests for {mma} mma");
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn odd_rows_are_padded_for_the_library_or_left_to_a_generated_product() {
+    let shapes: &[&[usize]] = &[&[136, 192], &[131, 192]];
+    let [calls] = counted(["cublas_calls"], || {
+        agree(Device::Cpu, DType::BF16, shapes, |x| {
+            x[0].linear(&(&x[1] + Param::new(x[1].zeros_like()?)?.value())?, None)
+        });
+    });
+    // Those of the two gradients.
+    assert_eq!(calls, 2);
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn a_linear_layer_with_no_bias_is_one_call() {
+    on_gpu(|| {
+        let x = tensors(DType::BF16, &[&[5, 20], &[7, 20]])?;
+        let counts = counted(["cublas_calls", "launches"], || {
+            x[0].linear(&x[1], None).unwrap().eval().unwrap()
+        });
+        assert_eq!(counts, [1, 0]);
+        Ok(())
+    });
+}

@@ -239,7 +239,9 @@ impl<'a> Printer<'a> {
                 let call = self.call("start_copy", self.ty(to).dtype(), 1, &[to, from, mask]);
                 self.line(&(call.text + ";"));
             }
-            Stmt::AwaitCopies => self.line(r#"asm volatile("cp.async.wait_all;" ::: "memory");"#),
+            Stmt::AwaitCopies { pending } => self.line(&format!(
+                r#"asm volatile("cp.async.commit_group; cp.async.wait_group {pending};" ::: "memory");"#
+            )),
             Stmt::Hopper { op, ref args } => {
                 self.hopper(op, args).iter().for_each(|line| self.line(line))
             }

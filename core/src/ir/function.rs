@@ -172,8 +172,10 @@ pub enum Stmt {
         from: Var,
         mask: Var,
     },
-    /// Waits for the copies that this thread has started.
-    AwaitCopies,
+    /// Ends a batch of this thread's copies, and waits for all batches but the latest few.
+    AwaitCopies {
+        pending: u8,
+    },
     Hopper {
         op: Hopper,
         args: Vec<Var>,

@@ -230,7 +230,8 @@ impl<'a> Printer<'a> {
             Stmt::StartCopy { to, from, mask } => {
                 format!("start_copy {}{}", self.list(&[*to, *from]), self.mask(Some(*mask)))
             }
-            Stmt::AwaitCopies => "await_copies".to_owned(),
+            Stmt::AwaitCopies { pending: 0 } => "await_copies".to_owned(),
+            Stmt::AwaitCopies { pending } => format!("await_copies pending {pending}"),
             Stmt::Hopper { op, args } => {
                 format!("{} {}{}", op.name(), self.list(args), constants(*op)).trim_end().to_owned()
             }

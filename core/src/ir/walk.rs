@@ -46,7 +46,7 @@ macro_rules! visitors {
             pub fn $uses(&$($mut)? self, mut visit: impl FnMut(&$($mut)? Var)) {
                 match self {
                     Stmt::Let { op, .. } => op.$operands(visit),
-                    Stmt::Alloc { .. } | Stmt::Barrier | Stmt::WarpBarrier | Stmt::AwaitCopies => {}
+                    Stmt::Alloc { .. } | Stmt::Barrier | Stmt::WarpBarrier | Stmt::AwaitCopies { .. } => {}
                     Stmt::Store { pointer, index, value, mask } => {
                         visit(pointer);
                         visit(index);
@@ -93,7 +93,7 @@ macro_rules! visitors {
                     | Stmt::Call { .. }
                     | Stmt::Prefetch { .. }
                     | Stmt::LoadMatrix { .. } | Stmt::MatrixMulAdd { .. }
-                    | Stmt::StartCopy { .. } | Stmt::AwaitCopies | Stmt::Hopper { .. }
+                    | Stmt::StartCopy { .. } | Stmt::AwaitCopies { .. } | Stmt::Hopper { .. }
                     | Stmt::Barrier | Stmt::WarpBarrier
                     | Stmt::Report { .. } => {}
                 }
@@ -113,7 +113,7 @@ macro_rules! visitors {
                     | Stmt::Call { .. }
                     | Stmt::Prefetch { .. }
                     | Stmt::LoadMatrix { .. } | Stmt::MatrixMulAdd { .. }
-                    | Stmt::StartCopy { .. } | Stmt::AwaitCopies | Stmt::Hopper { .. }
+                    | Stmt::StartCopy { .. } | Stmt::AwaitCopies { .. } | Stmt::Hopper { .. }
                     | Stmt::Barrier | Stmt::WarpBarrier
                     | Stmt::Report { .. } => {}
                 }

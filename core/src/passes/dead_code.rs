@@ -58,7 +58,7 @@ impl Sweep {
             | Stmt::WarpBarrier
             | Stmt::Report { .. }
             | Stmt::StartCopy { .. }
-            | Stmt::AwaitCopies
+            | Stmt::AwaitCopies { .. }
             | Stmt::Hopper { .. }
             | Stmt::LoadMatrix { .. }
             | Stmt::MatrixMulAdd { .. } => true,

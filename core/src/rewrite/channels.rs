@@ -5,10 +5,11 @@
 
 use rustc_hash::FxHashMap;
 
-use super::reorder::{Uses, accesses, move_last, permute, with_last};
+use super::reorder::{Uses, accesses, move_last};
+use super::transposes::{Transposes, misplaced};
 use super::whole::{Whole, inherit};
 use crate::base::Kind;
-use crate::index::{Action, ArrayId, Contraction, Expr, Formula, Statement, replacing_reads};
+use crate::index::{Action, Contraction, Expr, Formula};
 use crate::plan::Machine;
 use crate::plan::cost::arithmetic::GATHER;
 use crate::plan::cost::model::Model;
@@ -26,22 +27,16 @@ pub fn put_channels_last(Whole { formula, provenance, .. }: &mut Whole, model: &
         return;
     }
     move_temporaries(formula, &mut channels);
-    let mut copies = Copies::default();
+    let mut transposes = Transposes::default();
     for (statement, channel) in std::mem::take(&mut formula.statements).into_iter().zip(channels) {
         let target = statement.target;
         match channel {
-            Some(var) => copies.push(formula, statement, var),
+            Some(var) => transposes.push(formula, statement, var),
             None => formula.statements.push(statement),
         }
         inherit(provenance, formula, target);
     }
     formula.remove_dead_statements();
-}
-
-/// Where `var` stands alone among `indices`, unless that is last.
-fn misplaced(formula: &Formula, indices: &[Expr], var: usize) -> Option<usize> {
-    let axis = indices.iter().position(|&index| formula.exprs.as_var(index) == Some(var))?;
-    (axis + 1 < indices.len()).then_some(axis)
 }
 
 /// The variable along which a statement had better run its vectors, in transposed arrays.
@@ -116,74 +111,5 @@ fn move_temporaries(formula: &mut Formula, channels: &mut [Option<usize>]) {
             let own = uses.writers[array].and_then(|writer| channels[writer].as_mut());
             own.into_iter().for_each(|var| *var = formula.rank(array) - 1);
         }
-    }
-}
-
-/// For an array and one of its axes, an array with the same elements and that axis last.
-#[derive(Default)]
-struct Copies(FxHashMap<(ArrayId, usize), ArrayId>);
-
-impl Copies {
-    fn of(&mut self, formula: &mut Formula, array: ArrayId, axis: usize) -> ArrayId {
-        *self.0.entry((array, axis)).or_insert_with(|| {
-            let (like, value) = (formula.arrays[array].clone(), formula.load_in_place(array));
-            let copy = formula.define_as(&like.name, like.dtype, formula.axes_of(array), value);
-            permute(
-                formula,
-                formula.statements.len() - 1,
-                &[],
-                &with_last(like.extents.len(), axis),
-            );
-            copy
-        })
-    }
-
-    /// Appends `statement`, with `var` last in all that it reads and writes.
-    fn push(&mut self, formula: &mut Formula, mut statement: Statement, var: usize) {
-        let reordered = |indices: &[Expr], axis| {
-            Vec::from_iter(with_last(indices.len(), axis).into_iter().map(|it| indices[it]))
-        };
-        let mut reads = FxHashMap::default();
-        for (array, indices) in formula.exprs.loads(&statement.roots()) {
-            if let Some(axis) = misplaced(formula, &indices, var) {
-                reads.insert((array, axis), self.of(formula, array, axis));
-            }
-        }
-        let arrays = &formula.arrays;
-        statement.map_roots(replacing_reads(&mut formula.exprs, |exprs, array, indices| {
-            let axis = indices.iter().position(|&index| exprs.as_var(index) == Some(var))?;
-            Some(exprs.load(
-                *reads.get(&(array, axis))?,
-                arrays[array].dtype,
-                &reordered(indices, axis),
-            ))
-        }));
-
-        let (target, like) = (statement.target, formula.arrays[statement.target].clone());
-        let own = formula.vars(&formula.axes_of(target));
-        let written = if let Action::Scatter { indices, .. } = &statement.action {
-            &indices[..]
-        } else {
-            &own
-        };
-        let Some(axis) = misplaced(formula, written, var) else {
-            return formula.statements.push(statement);
-        };
-        statement.target = formula.arrays.push(like);
-        let transposed = statement.target;
-        if let Action::Scatter { base, indices, .. } = &mut statement.action {
-            formula.arrays[transposed].extents = reordered(&formula.extents(target), axis);
-            *indices = reordered(indices, axis).into();
-            *base = base.map(|base| self.of(formula, base, axis));
-            formula.statements.push(statement);
-        } else {
-            formula.statements.push(statement);
-            permute(formula, formula.statements.len() - 1, &[], &with_last(own.len(), axis));
-        }
-        self.0.insert((target, axis), transposed);
-        let (guard, value) =
-            (formula.exprs.bool(true), formula.load(transposed, &reordered(&own, axis)));
-        let axes = formula.axes_of(target);
-        formula.statements.push(Statement { target, axes, action: Action::Define, guard, value });
     }
 }

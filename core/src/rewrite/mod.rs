@@ -3,6 +3,7 @@
 //! `assemble` first lays every operation's statements end to end, and merges equal ones. From then on there
 //! are only statements: no rule knows where one operator ends and the next begins.
 
+mod aligned;
 mod assemble;
 mod chains;
 mod channels;
@@ -29,6 +30,7 @@ mod recurrences;
 mod reorder;
 mod scatters;
 mod selections;
+mod transposes;
 mod unroll;
 mod updates;
 mod views;
@@ -94,6 +96,7 @@ pub const READS: &[Rule] = &[
     ("batches", products::put_batches_first),
     ("layout", layout::follow_inputs),
     ("channels", channels::put_channels_last),
+    ("aligned", aligned::align_windows),
     ("planes", planes::split_into_planes),
     ("turns", in_order::lighten_ordered_scatters),
     ("range", range::keep_range_of_operands),

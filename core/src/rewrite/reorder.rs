@@ -66,7 +66,7 @@ pub fn move_last(formula: &mut Formula, uses: &Uses, array: ArrayId, axis: usize
     permute(formula, position, &uses.readers[array], &order);
 }
 
-/// Gives the target of the statement at `position` its axes in `order`.
+/// Gives the statement at `position` its first axes in `order`, which must not mix those of its target with the others.
 pub fn permute(formula: &mut Formula, position: usize, readers: &[usize], order: &[usize]) {
     let Formula { exprs, arrays, statements, .. } = formula;
     let definition = &mut statements[position];
@@ -77,6 +77,7 @@ pub fn permute(formula: &mut Formula, position: usize, readers: &[usize], order:
         vars[old] = exprs.var(new, definition.axes[new].extent);
     }
     definition.map_roots(|root| exprs.substitute(root, &vars));
+    let order = &all[..arrays[target].extents.len()];
     arrays[target].extents = order.iter().map(|&axis| arrays[target].extents[axis]).collect();
     let mut reorder = replacing_reads(exprs, |exprs, array, indices| {
         let indices =

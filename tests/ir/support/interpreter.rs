@@ -123,7 +123,7 @@ impl Frame<'_> {
             | Stmt::WarpBarrier
             | Stmt::ThreadReduce(_)
             | Stmt::StartCopy { .. }
-            | Stmt::AwaitCopies
+            | Stmt::AwaitCopies { .. }
             | Stmt::Hopper { .. }
             | Stmt::LoadMatrix { .. }
             | Stmt::MatrixMulAdd { .. } => {

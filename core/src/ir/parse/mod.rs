@@ -227,7 +227,9 @@ impl Parser<'_, '_> {
                 from: self.var_after(",")?,
                 mask: self.var_after("where")?,
             },
-            "await_copies" => Stmt::AwaitCopies,
+            "await_copies" => Stmt::AwaitCopies {
+                pending: if self.tokens.eat("pending") { self.tokens.count()? } else { 0 },
+            },
             "thread_reduce" => Stmt::ThreadReduce(Box::new(self.thread_reduce()?)),
             name => match self.hopper(name)? {
                 Some(stmt) => stmt,

@@ -292,7 +292,9 @@ impl Verifier<'_> {
             Stmt::Let { op: Op::Pair(..) | Op::QuickExp(_) | Op::QuickMax(..), .. }
             | Stmt::StartCopy { .. }
             | Stmt::Hopper { .. }
-            | Stmt::AwaitCopies => require(self.target == Target::Cuda, "only a GPU can do this"),
+            | Stmt::AwaitCopies { .. } => {
+                require(self.target == Target::Cuda, "only a GPU can do this")
+            }
             Stmt::Prefetch { .. } => require(self.target != Target::Cuda, "only a CPU can do this"),
             Stmt::Alloc { pointer, len } => {
                 require(*len <= MAX_BUFFER_LEN, "an allocation has at most 2^28 elements")?;

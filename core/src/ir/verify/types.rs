@@ -89,7 +89,7 @@ impl Verifier<'_> {
             }
             Stmt::If { condition, .. } => self.is(condition, Bool, 1),
             Stmt::Call { ref function, ref args } => self.call(function, args),
-            Stmt::Barrier | Stmt::WarpBarrier | Stmt::AwaitCopies => Ok(()),
+            Stmt::Barrier | Stmt::WarpBarrier | Stmt::AwaitCopies { .. } => Ok(()),
             Stmt::StartCopy { to, from, mask } => {
                 let dtype = self.ty(to).dtype();
                 self.points_to(to, Space::Shared, &[dtype])?;

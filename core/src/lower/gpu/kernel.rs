@@ -46,7 +46,8 @@ pub fn write(name: &str, planned: &Blocks, bindings: &Bindings) -> Result<Writte
         writer.buffers.insert(tile, writer.ir.offset(all, start));
     }
 
-    let context = nest::Context { check, is_coarse: block.rounds_to.is_some() };
+    let context =
+        nest::Context { check, is_coarse: block.rounds_to.is_some(), leaves_copies: false };
     let body = Body { block, steps, spilled, context };
     let work = |writer: &mut Writer| match limit {
         Some(limit) => body.write_rounds(writer, first, limit),

@@ -1,11 +1,13 @@
 //! Multiplies two blocks in shared memory: f32 and f64 with each thread's own arithmetic, and 16-bit floats on
-//! the tensor cores.
+//! the tensor cores, by single warps or by groups of them.
 
 use std::ops::Range;
 
 use crate::base::DType;
 use crate::index::{Expr, Exprs};
-use crate::ir::{LoopKind, Space, Stmt, Var, WARP_SIZE};
+use crate::ir::{
+    GROUP_ROWS, GROUP_WARPS, GroupProduct, Hopper, LoopKind, Space, Stmt, Var, WARP_SIZE,
+};
 use crate::lower::writer::Writer;
 use crate::plan::gpu::layout::{FREE, Threads};
 use crate::plan::gpu::work::{Multiplier, SQUARE, SharedTile};
@@ -32,9 +34,10 @@ impl SharedTile {
         let lane = exprs.remainder(rank, WARP as i64);
         let digits = exprs.unflatten(lane, &[2, 2, 8]);
         let corner = [(corner[0], digits[1 - side]), (corner[1], digits[side])];
-        let corner = corner.map(|(first, half)| exprs.linear(&[(first, 1), (half, 8)], 0));
-        let corner = self.offset(exprs, corner);
-        let offset = exprs.linear(&[(corner, 1), (digits[2], self.stride as i64)], 0);
+        let mut corner = corner.map(|(first, half)| exprs.linear(&[(first, 1), (half, 8)], 0));
+        let across_lines = usize::from(!self.depth_last);
+        corner[across_lines] = exprs.add(corner[across_lines], digits[2]);
+        let offset = self.offset(exprs, corner);
         let line = writer.pointer(self.tile, offset);
         let fragment = writer.ir.alloc("fragment", DType::I32, Space::Local, 4);
         writer.ir.push(Stmt::LoadMatrix { fragment, line, transposed: !self.depth_last });
@@ -63,6 +66,10 @@ pub struct Piece {
 }
 
 impl Multiplier {
+    pub fn is_grouped(&self) -> bool {
+        self.operands[0].panels().is_some()
+    }
+
     /// How many threads or, with tensor cores, warps lie along the rows and along the columns.
     fn workers(&self) -> [usize; 2] {
         if !self.takes_tensor_cores() {
@@ -70,6 +77,9 @@ impl Multiplier {
         }
         let [rows, columns] = self.operands.each_ref().map(|operand| operand.size / SQUARE);
         let warps = self.threads.count() / WARP;
+        if self.is_grouped() {
+            return [rows, warps / rows];
+        }
         let wide = columns.min(warps / rows.min(4));
         [rows.min(warps / wide), wide]
     }
@@ -85,6 +95,10 @@ impl Multiplier {
     fn worker(&self, exprs: &mut Exprs) -> ([Expr; 2], Expr) {
         let (rank, [tall, wide]) = (self.threads.rank(exprs), self.workers());
         let number = exprs.quotient(rank, if !self.takes_tensor_cores() { 1 } else { WARP as i64 });
+        if self.is_grouped() {
+            let place = [exprs.remainder(number, tall as i64), exprs.quotient(number, tall as i64)];
+            return (place, exprs.bool(true));
+        }
         let (row, all) = (exprs.quotient(number, wide as i64), exprs.int((tall * wide) as i64));
         let place = [exprs.remainder(row, tall as i64), exprs.remainder(number, wide as i64)];
         (place, exprs.less(number, all))
@@ -98,6 +112,9 @@ impl Multiplier {
 
     /// Adds the product of the blocks to `sums`.
     pub fn multiply(&self, writer: &mut Writer, sums: Var) {
+        if self.is_grouped() {
+            return self.multiply_in_groups(writer, sums);
+        }
         let step = Self::step(self.dtype);
         writer.count_to("step", LoopKind::Serial, self.depth / step, |writer, var| {
             writer.bind(STEP, var);
@@ -109,6 +126,31 @@ impl Multiplier {
                 self.multiply_squares(writer, sums, along);
             }
         });
+    }
+
+    fn multiply_in_groups(&self, writer: &mut Writer, sums: Var) {
+        let (exprs, columns) = (&mut writer.exprs, self.shares()[1] * SQUARE);
+        let ([row, column], zero) = (self.worker(exprs).0, exprs.int(0));
+        let firsts = [(exprs.quotient(row, GROUP_WARPS as i64), GROUP_ROWS), (column, columns)];
+        let [left, right] = [0, 1].map(|side| {
+            let (operand, (group, each)) = (&self.operands[side], firsts[side]);
+            let first = writer.exprs.linear(&[(group, each as i64)], 0);
+            let offset = operand.offset(&mut writer.exprs, [first, zero]);
+            (writer.pointer(operand.tile, offset), operand.panels().expect("both lie in panels"))
+        });
+        let product = GroupProduct {
+            columns,
+            depth: self.depth,
+            adds: true,
+            left: Some(left.1),
+            right: right.1,
+        };
+        writer.ir.push(Stmt::Hopper {
+            op: Hopper::StartProduct(product),
+            args: vec![sums, left.0, right.0],
+        });
+        let op = Hopper::AwaitProducts { count: self.sums(), pending: 0 };
+        writer.ir.push(Stmt::Hopper { op, args: vec![sums] });
     }
 
     fn multiply_elements(&self, writer: &mut Writer, sums: Var, along: Expr) {

@@ -20,6 +20,8 @@ pub struct Context {
     pub check: Option<(Var, Var)>,
     /// Whether all sums belong to 16-bit operators.
     pub is_coarse: bool,
+    /// Whether what follows awaits the nest's copies.
+    pub leaves_copies: bool,
 }
 
 pub fn write(writer: &mut Writer, layout: &Layout, context: Context) {
@@ -40,8 +42,8 @@ pub fn write(writer: &mut Writer, layout: &Layout, context: Context) {
                 nest.finish(writer, &totals);
             }
         });
-        if nest.copies.is_some() {
-            writer.ir.push(Stmt::AwaitCopies);
+        if nest.copies.is_some() && !context.leaves_copies {
+            writer.ir.push(Stmt::AwaitCopies { pending: 0 });
         }
     });
 }

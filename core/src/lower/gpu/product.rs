@@ -4,7 +4,7 @@
 use super::nest;
 use crate::base::BinaryOp;
 use crate::index::Expr;
-use crate::ir::{Op, Space, Stmt, Type, Var};
+use crate::ir::{Hopper, LoopKind, Op, Space, Stmt, Type, Var};
 use crate::lower::writer::Writer;
 use crate::plan::gpu::work::Multiplication;
 use crate::plan::stages::stage::Product;
@@ -29,14 +29,17 @@ impl Multiplication {
             let slot = writer.int(slot);
             writer.ir.store(sums, slot, zero);
         }
-        writer.repeat("block", &self.blocks, |writer| {
-            writer.provided(self.is_due, |writer| {
-                for pack in &self.packs {
-                    writer.scoped(|writer| nest::write(writer, pack, nest::Context::default()));
-                }
-                self.multiplier.multiply(writer, sums);
+        if self.stages > 1 {
+            self.pipeline(writer, sums);
+        } else {
+            writer.repeat("block", &self.blocks, |writer| {
+                writer.provided(self.is_due, |writer| {
+                    self.pack(writer);
+                    self.publish(writer);
+                    self.multiplier.multiply(writer, sums);
+                });
             });
-        });
+        }
         for piece in self.multiplier.pieces(&mut writer.exprs) {
             let values = piece.slots.map(|slot| {
                 let slot = writer.int(slot);
@@ -45,6 +48,46 @@ impl Multiplication {
             let values: Vec<_> = values.collect();
             self.store(writer, piece.place, piece.is_own, &values);
         }
+    }
+
+    fn pack(&self, writer: &mut Writer) {
+        let context = nest::Context { leaves_copies: self.stages > 1, ..Default::default() };
+        self.packs
+            .iter()
+            .for_each(|pack| writer.scoped(|writer| nest::write(writer, pack, context)));
+    }
+
+    fn publish(&self, writer: &mut Writer) {
+        if self.multiplier.is_grouped() {
+            writer.ir.push(Stmt::Hopper { op: Hopper::Publish, args: Vec::new() });
+        }
+    }
+
+    /// Each turn starts to fill the stage that the last one multiplied, and multiplies the stage that was filled earliest.
+    fn pipeline(&self, writer: &mut Writer, sums: Var) {
+        let (ahead, blocks) = (self.stages - 1, writer.index(self.blocks.len));
+        let (zero, turns) = (
+            writer.ir.int_like(blocks, 0),
+            writer.ir.binary_int(BinaryOp::Add, blocks, ahead as i64),
+        );
+        writer.count("turn", LoopKind::Private, zero, turns, |writer, turn| {
+            writer.ir.push(Stmt::AwaitCopies { pending: ahead as u8 - 1 });
+            self.publish(writer);
+            writer.ir.push(Stmt::Barrier);
+            let earliest = writer.ir.binary_int(BinaryOp::Sub, turn, ahead as i64);
+            let fills = writer.ir.binary(BinaryOp::Lt, turn, blocks);
+            let multiplies = writer.ir.binary(BinaryOp::Le, zero, earliest);
+            writer.when(fills, |writer| {
+                writer.bind(self.blocks.position, turn);
+                writer.provided(self.is_due, |writer| self.pack(writer));
+            });
+            writer.when(multiplies, |writer| {
+                // Clamping changes nothing, but tells the passes its bounds.
+                let block = writer.ir.binary(BinaryOp::Max, earliest, zero);
+                writer.bind(self.blocks.position, block);
+                writer.provided(self.is_due, |writer| self.multiplier.multiply(writer, sums));
+            });
+        });
     }
 
     /// Stores some neighbouring sums of a row of the patch, or adds them to those of earlier runs.

@@ -3,6 +3,7 @@
 
 use super::gemm::{Classes, Gemm, OpenGemm};
 use super::packed::Packed;
+use super::panels::VECTOR;
 use super::parts::Part;
 use super::product::operand_type;
 use crate::base::{BinaryOp, DType, Result};
@@ -38,7 +39,7 @@ struct Finish {
 
 impl Finish {
     /// That of the product at `position`, if its elements keep their order.
-    fn find(formula: &mut Formula, position: usize) -> Option<Self> {
+    fn find(formula: &mut Formula, position: usize, is_scaled: bool) -> Option<Self> {
         let sum = formula.statements[position].clone();
         let reads =
             |&at: &usize| formula.statements[at].reads(&formula.exprs).contains(&sum.target);
@@ -50,7 +51,10 @@ impl Finish {
             Node::Convert(dtype, value) if dtype == formula.arrays[map.target].dtype => value,
             _ => map.value,
         };
+        let zero = formula.exprs.float(0.0);
         let (load, bias) = match *formula.exprs.node(value) {
+            // The library's sums start from 0, so this is added already.
+            Node::Binary(BinaryOp::Add, load, bias) if bias == zero && !is_scaled => (load, None),
             Node::Binary(BinaryOp::Add, load, bias) => (load, Some(bias)),
             _ => (value, None),
         };
@@ -96,12 +100,26 @@ impl Call {
             [rows, columns].iter().all(|&size| formula.exprs.most(size) >= WORTH_PACKING)
                 && formula.exprs.is(product.term_guard, true);
         let mut operand = |value: Expr, sides: [VarSet; 2]| {
-            let plain = classes.matrix(formula, value, sides);
-            plain.filter(|(matrix, _)| matrix.dtype == dtype).or_else(|| {
-                let axes = packed_axes(formula, &classes, value, sides).filter(|_| may_pack)?;
-                let load = packed.push_mut(Packed::new(formula, value, &axes, dtype)).load;
-                classes.matrix(formula, load, sides)
-            })
+            let plain =
+                classes.matrix(formula, value, sides).filter(|(matrix, _)| matrix.dtype == dtype);
+            if plain.is_some_and(|(matrix, _)| !is_odd(&formula.exprs, matrix.leading, dtype)) {
+                return plain;
+            }
+            let Some(axes) = packed_axes(formula, &classes, value, sides).filter(|_| may_pack)
+            else {
+                return plain;
+            };
+            let copy = match axes[..] {
+                [.., (var, extent)]
+                    if sides.contains(&VarSet::of(var))
+                        && is_odd(&formula.exprs, extent, dtype) =>
+                {
+                    Packed::padded(formula, value, &axes, dtype)
+                }
+                _ if plain.is_some() => return plain,
+                _ => Packed::new(formula, value, &axes, dtype),
+            };
+            classes.matrix(formula, packed.push_mut(copy).load, sides)
         };
         let left = operand(product.left, [product.rows, product.depth])?;
         let right = operand(product.right, [product.depth, product.columns])?;
@@ -117,11 +135,19 @@ impl Call {
             bias: None,
             done: vec![position],
         };
-        let finish = Finish::find(&mut call.kernel.formula, position);
+        let is_scaled = scale != call.kernel.formula.exprs.float(1.0);
+        let finish = Finish::find(&mut call.kernel.formula, position, is_scaled);
         if let Some(finish) = finish.filter(|finish| call.can_take(finish, product)) {
             call.take(finish, &classes, product);
         }
         (!result.transposed && !call.overwrites(call.result)).then_some(call)
+    }
+
+    /// Whether it is large, and the rows of its result keep the library from its fast kernels.
+    pub fn is_hindered(&self) -> bool {
+        let (exprs, gemm) = (&self.kernel.formula.exprs, &self.gemm);
+        [gemm.rows, gemm.columns].iter().all(|&size| exprs.most(size) >= WORTH_PACKING)
+            && is_odd(exprs, gemm.matrices[2].leading, gemm.matrices[0].dtype)
     }
 
     /// Whether `library` has an algorithm for it, at the least sizes and at the greatest.
@@ -201,6 +227,11 @@ impl Call {
             );
         }
     }
+}
+
+/// Whether lines of a 16-bit product that are so far apart are known not to start on whole vectors.
+fn is_odd(exprs: &Exprs, leading: Expr, dtype: DType) -> bool {
+    dtype.size() == 2 && exprs.as_int(leading).is_some_and(|it| it % VECTOR as i64 != 0)
 }
 
 fn reads_only_inputs(formula: &Formula, roots: &[Expr]) -> bool {

@@ -98,5 +98,6 @@ fn ways(analysis: &Analysis<'_>, gpu: Gpu) -> Result<Vec<Way>> {
         ways.extend((!shapes.is_empty()).then(|| Way::Sweep(Box::new(pass), shapes)));
     }
     ways.push(Way::Tiles);
+    ways.sort_by_key(|way| matches!(way, Way::Library(call) if call.is_hindered()));
     Ok(ways)
 }

@@ -1,5 +1,6 @@
 //! Computes an operand once, into a workspace, for a product that can only read plain memory.
 
+use super::panels::VECTOR;
 use crate::base::DType;
 use crate::index::{Axis, Expr, Formula};
 use crate::plan::draft::Draft;
@@ -40,6 +41,23 @@ impl Packed {
         };
         formula.inputs.push(array);
         Self { load: formula.load(array, &indices), kernel }
+    }
+
+    /// The same, with zeros after each line of the last axis, up to a whole vector at the greatest sizes.
+    pub fn padded(
+        formula: &mut Formula,
+        value: Expr,
+        axes: &[(usize, Expr)],
+        dtype: DType,
+    ) -> Self {
+        let (exprs, (&(position, extent), others)) =
+            (&mut formula.exprs, axes.split_last().expect("it has lines"));
+        let width = exprs.int(exprs.most(extent).next_multiple_of(VECTOR) as i64);
+        let var = exprs.var(position, width);
+        let value = exprs.substitute_with(value, |at| (at == position).then_some(var));
+        let exists = exprs.less(var, extent);
+        let value = exprs.guarded(exists, value);
+        Self::new(formula, value, &[others, &[(position, width)]].concat(), dtype)
     }
 
     /// Adds its launch, and its workspace to `bindings`, which must end with the array before it.

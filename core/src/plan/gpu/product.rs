@@ -2,9 +2,12 @@
 
 use super::block::Block;
 use super::layout::{FREE, Layout, Threads, spread};
-use super::work::{Multiplication, Multiplier, SQUARE, SharedTile};
+use super::panels::panels;
+use super::work::{Lines, Multiplication, Multiplier, SQUARE, SharedTile};
 use crate::base::DType;
 use crate::index::{Expr, Exprs, Memo, Node, exact_type};
+use crate::ir::{GROUP_ROWS, GROUP_THREADS};
+use crate::plan::Gpu;
 use crate::plan::choices::Chooser;
 use crate::plan::nest::{Loop, Nest, Role, Write};
 use crate::plan::region::Region;
@@ -23,9 +26,16 @@ const ALONG: usize = FREE + 5;
 
 /// The most terms that one sum takes before it is added to another.
 const LONGEST_RUN: usize = 1024;
+/// The same in a 16-bit operator, which keeps none of the last bits.
+const LONGEST_COARSE_RUN: usize = 1 << 14;
 
 /// The bytes of a block along the depth: one request to global memory.
 const BLOCK_BYTES: usize = 128;
+
+/// The most elements that follow a line of a block.
+const PADDING: usize = 8;
+/// The shared memory that a pipeline leaves for reductions to exchange their results, and to align panels.
+const SPARE_BYTES: usize = 8 << 10;
 
 /// Rows of a tile start in different banks, and on a vector.
 pub fn row_stride(columns: usize) -> usize {
@@ -37,11 +47,12 @@ fn patch_size(range: &Loop) -> usize {
     range.longest().next_power_of_two().clamp(SQUARE, 128)
 }
 
-/// Its choices are named after `subject`.
+/// Its choices are named after `subject`. If it `is_alone` in its block, it may take what shared memory is left.
 pub fn plan(
     block: &mut Block,
     product: Product,
     threads: Threads,
+    (gpu, is_alone): (Gpu, bool),
     chooser: &mut Chooser<'_>,
     subject: &str,
 ) -> Multiplication {
@@ -54,21 +65,35 @@ pub fn plan(
         .clamp(Multiplier::step(dtype), BLOCK_BYTES / dtype.size());
     let options = [deep, (deep / 2).max(Multiplier::step(dtype))];
     let deep = chooser.pick(&format!("{subject}.depth"), options.into(), usize::to_string);
+    let longest_run = if block.rounds_to.is_some() { LONGEST_COARSE_RUN } else { LONGEST_RUN };
     let exprs = &mut block.tiled.formula.exprs;
-    let (runs, run, _) = depth.split(exprs, LONGEST_RUN, RUN);
+    let (runs, run, _) = depth.split(exprs, longest_run, RUN);
     let (blocks, ..) = run.split(exprs, deep, DEPTH_BLOCK);
-    let done = [(runs.var(exprs), LONGEST_RUN as i64), (blocks.var(exprs), deep as i64)];
+    let done = [(runs.var(exprs), longest_run as i64), (blocks.var(exprs), deep as i64)];
     let done = exprs.linear(&done, 0);
 
     let sides = [(&product.rows, product.left), (&product.columns, product.right)];
-    let [left, right] = [0, 1].map(|side| {
-        let (range, value) = sides[side];
-        let (name, size) = (format!("{subject}.{}", ["left", "right"][side]), patch_size(range));
-        let size = chooser.pick(
-            &format!("{name}.patch"),
+    let names = ["left", "right"].map(|side| format!("{subject}.{side}"));
+    let sizes = [0, 1].map(|side| {
+        let size = patch_size(sides[side].0);
+        chooser.pick(
+            &format!("{}.patch", names[side]),
             vec![size, (size / 2).max(SQUARE)],
             usize::to_string,
-        );
+        )
+    });
+    let room = if is_alone {
+        gpu.shared_bytes.saturating_sub(block.tile_bytes() + SPARE_BYTES)
+    } else {
+        0
+    };
+    let options = Feed::options(dtype, sizes, (deep, blocks.longest()), gpu.has_groups, room);
+    let feed = match options[..] {
+        [only] => only,
+        _ => chooser.pick(&format!("{subject}.feed"), options, Feed::show),
+    };
+    let [left, right] = [0, 1].map(|side| {
+        let ((range, value), name, size) = (sides[side], &names[side], sizes[side]);
         let exprs = &mut block.tiled.formula.exprs;
         let (patches, ..) = range.split(exprs, size, [ROW_PATCH, COLUMN_PATCH][side]);
         let patch = patches.var(exprs);
@@ -76,8 +101,8 @@ pub fn plan(
         let across = Span { range, first, within: Loop::fixed(exprs, ACROSS, size, Role::Kept) };
         let along =
             Span { range: depth, first: done, within: Loop::fixed(exprs, ALONG, deep, Role::Kept) };
-        let (operand, nest) = pack(block, side, dtype, value, [across, along]);
-        (patches, operand, Layout::new(&mut block.tiled, nest, threads, chooser, &name))
+        let (operand, nest) = pack(block, side, dtype, value, [across, along], (feed, &blocks));
+        (patches, operand, Layout::new(&mut block.tiled, nest, threads, chooser, name))
     });
     let (exprs, mut region) = (&mut block.tiled.formula.exprs, Region::default());
     let mut firsts = Vec::new();
@@ -99,7 +124,54 @@ pub fn plan(
         runs,
         blocks,
         packs: [left.2, right.2],
+        stages: feed.stages,
         multiplier: Multiplier { operands: [left.1, right.1], depth: deep, dtype, threads },
+    }
+}
+
+/// How blocks reach the multiplier.
+#[derive(Clone, Copy)]
+struct Feed {
+    stages: usize,
+    /// If groups of warps multiply them: the rows and the columns of each.
+    shares: Option<[usize; 2]>,
+}
+
+impl Feed {
+    /// For a patch of these `sizes`, and so many `blocks` of this depth. Best first.
+    fn options(
+        dtype: DType,
+        sizes: [usize; 2],
+        (deep, blocks): (usize, usize),
+        has_groups: bool,
+        room: usize,
+    ) -> Vec<Self> {
+        let takes_tensor_cores = dtype.size() == 2;
+        let beside = THREADS / GROUP_THREADS * GROUP_ROWS / sizes[0];
+        let is_grouped = has_groups
+            && takes_tensor_cores
+            && sizes[0] >= GROUP_ROWS
+            && sizes[1] >= beside * SQUARE;
+        let shares =
+            is_grouped.then(|| Some([GROUP_ROWS, sizes[1] / beside])).into_iter().chain([None]);
+        // Three stages of the largest patch leave room for a second block, which multiplies while this one waits.
+        let counts: &[usize] = if takes_tensor_cores { &[3, 4, 2, 1] } else { &[1, 2] };
+        let stage = sizes.iter().map(|size| (size + PADDING) * (deep + PADDING)).sum::<usize>()
+            * dtype.size();
+        let counts = counts
+            .iter()
+            .filter(|&&stages| stages == 1 || stages <= blocks && stages * stage <= room);
+        shares
+            .flat_map(|shares| counts.clone().map(move |&stages| Self { stages, shares }))
+            .collect()
+    }
+
+    fn show(&self) -> String {
+        format!(
+            "{}, stages {}",
+            if self.shares.is_some() { "groups" } else { "warps" },
+            self.stages
+        )
     }
 }
 
@@ -142,6 +214,7 @@ fn pack(
     dtype: DType,
     value: Expr,
     spans: [Span<'_>; 2],
+    (feed, blocks): (Feed, &Loop),
 ) -> (SharedTile, Nest) {
     let (exprs, storage) = (&mut block.tiled.formula.exprs, &block.tiled.storage);
     let reads: Vec<_> =
@@ -157,19 +230,43 @@ fn pack(
         let exists = exprs.and(indices[1], inside);
         Some(exprs.load(*array, *dtype, &[indices[0], exists]))
     });
-    let is_masked = matches!(exprs.node(value), Node::Load { .. });
-    let value = if is_masked { value } else { exprs.guarded(inside, value) };
+    let value = as_masked_load(exprs, value).unwrap_or_else(|| exprs.guarded(inside, value));
 
     let loops = spans.map(|span| span.within);
     let ([size, deep], depth_last) = (loops.each_ref().map(Loop::longest), along <= across);
     let (lines, line) = if depth_last { (size, deep) } else { (deep, size) };
-    // Eight lines then start in different banks.
-    let stride = line + 16 / dtype.size();
-    let tile = block.operand_tile(side, dtype, lines * stride);
-    let (operand, exprs) =
-        (SharedTile { tile, size, depth_last, stride }, &mut block.tiled.formula.exprs);
+    let (lines, len) = match feed.shares {
+        // Each group's share starts with a panel of its own.
+        Some(shares) => {
+            let layout = panels(lines, if depth_last { deep } else { shares[side] }, !depth_last);
+            (Lines::Panels(layout), lines * line)
+        }
+        // Eight lines then start in different banks.
+        None => {
+            let stride = line + 16 / dtype.size();
+            (Lines::Padded(stride), lines * stride)
+        }
+    };
+    let tile = block.operand_tile(side, dtype, feed.stages * len);
+    let exprs = &mut block.tiled.formula.exprs;
+    let current = blocks.var(exprs);
+    let stage = exprs.remainder(current, feed.stages as i64);
+    let start = exprs.linear(&[(stage, len as i64)], 0);
+    let operand = SharedTile { tile, size, depth_last, start, lines };
     let place = loops.each_ref().map(|range| range.var(exprs));
     let offset = operand.offset(exprs, place);
     let writes = vec![Write::plain(exprs, tile, offset, value)];
     (operand, Nest { loops: loops.into(), writes, ..Nest::default() })
+}
+
+/// A read with zeros around it as one read, which a copy can do.
+fn as_masked_load(exprs: &mut Exprs, mut value: Expr) -> Option<Expr> {
+    let (zero, mut conditions) = (exprs.float(0.0), Vec::new());
+    while let Node::Select { condition, then, otherwise } = *exprs.node(value) {
+        conditions.push((otherwise == zero).then_some(condition)?);
+        value = then;
+    }
+    let Node::Load { array, dtype, indices } = exprs.node(value).clone() else { return None };
+    let mask = exprs.all(conditions.into_iter().chain([indices[1]]));
+    Some(exprs.load(array, dtype, &[indices[0], mask]))
 }

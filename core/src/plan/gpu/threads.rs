@@ -19,7 +19,7 @@ use crate::plan::stages::stage::{Stage, Storage};
 pub fn launch(draft: &mut Draft<'_, '_>, mut block: Block, bindings: &Bindings, gpu: Gpu) {
     let status = guard_overwrites(&mut block, &draft.job.kernel);
     let threads = choose_threads(&mut block, draft.chooser);
-    let steps = lay_out(&mut block, threads, draft.chooser);
+    let steps = lay_out(&mut block, threads, gpu, draft.chooser);
     let spilled = Vec::from_iter(
         spills(&block, &steps, gpu).into_iter().map(|(tile, bytes)| Spill { tile, bytes }),
     );
@@ -99,8 +99,9 @@ fn choose_threads(block: &mut Block, chooser: &mut Chooser<'_>) -> Threads {
     chooser.pick("threads", options.collect(), |threads| format!("{}x{}", threads.x, threads.y))
 }
 
-fn lay_out(block: &mut Block, threads: Threads, chooser: &mut Chooser<'_>) -> Vec<Step> {
+fn lay_out(block: &mut Block, threads: Threads, gpu: Gpu, chooser: &mut Chooser<'_>) -> Vec<Step> {
     let stages = std::mem::take(&mut block.tiled.stages);
+    let is_alone = stages.iter().filter(|stage| matches!(stage, Stage::Product(_))).count() == 1;
     let step = |stage: Stage| {
         let (reads, writes) = (stage.reads(&block.tiled.formula.exprs), stage.writes());
         let (subject, was_rare) = (stage.subject(&block.tiled.formula), chooser.is_rare);
@@ -109,9 +110,14 @@ fn lay_out(block: &mut Block, threads: Threads, chooser: &mut Chooser<'_>) -> Ve
             Stage::Nest(nest) => {
                 Work::Nest(Layout::new(&mut block.tiled, nest, threads, chooser, &subject))
             }
-            Stage::Product(own) => {
-                Work::Product(Box::new(product::plan(block, *own, threads, chooser, &subject)))
-            }
+            Stage::Product(own) => Work::Product(Box::new(product::plan(
+                block,
+                *own,
+                threads,
+                (gpu, is_alone),
+                chooser,
+                &subject,
+            ))),
             Stage::Sort(sort) => sorting::plan(&mut block.tiled, *sort, threads, chooser),
         };
         chooser.is_rare = was_rare;

@@ -103,8 +103,8 @@ fn transposing_tiles(sketch: &Sketch) -> Option<Tiling> {
     Some(Tiling { dims, ..Tiling::default() })
 }
 
-/// A lone product takes the largest tile that leaves no multiprocessor idle. If even small tiles do,
-/// several blocks share the depth.
+/// A lone product takes the largest tile that leaves no multiprocessor idle. If there are few, several blocks
+/// share the depth.
 fn product_tiles(sketch: &Sketch, statement: usize, gpu: Gpu) -> Vec<Tiling> {
     const SHALLOWEST: usize = 256;
     let tiling = |(tall, wide): (usize, usize)| {
@@ -115,6 +115,7 @@ fn product_tiles(sketch: &Sketch, statement: usize, gpu: Gpu) -> Vec<Tiling> {
         let blocks = batch.extent * rows.tiles() * columns.tiles();
         let deep = depth.extent.div_ceil((2 * gpu.multiprocessors / blocks).max(1));
         depth.tile = deep.next_multiple_of(SHALLOWEST);
+        let blocks = blocks * depth.tiles();
         let depth = (depth.tiles() > 1).then_some(depth);
         let dims = [batch, rows, columns].into_iter().chain(depth);
         (

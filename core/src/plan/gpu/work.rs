@@ -2,8 +2,10 @@
 
 use super::block::Block;
 use super::layout::{Layout, Threads};
+use super::panels;
 use crate::base::DType;
 use crate::index::{ArrayId, Expr, Exprs, Size};
+use crate::ir::Panels;
 use crate::plan::nest::Loop;
 use crate::plan::schedule::Binding;
 use crate::plan::sorting::Sorting;
@@ -56,6 +58,8 @@ pub struct Multiplication {
     pub runs: Loop,
     pub blocks: Loop,
     pub packs: [Layout; 2],
+    /// The blocks that shared memory has room for: one that is multiplied, and those on their way.
+    pub stages: usize,
     pub multiplier: Multiplier,
     /// False where a mask makes the current block of no use to the current patch.
     pub is_due: Expr,
@@ -90,12 +94,30 @@ pub struct SharedTile {
     pub size: usize,
     /// Whether neighbours along the depth are neighbours in memory.
     pub depth_last: bool,
-    pub stride: usize,
+    /// Where the current block starts.
+    pub start: Expr,
+    pub lines: Lines,
+}
+
+#[derive(Clone, Copy)]
+pub enum Lines {
+    /// Each starts so far after the one before.
+    Padded(usize),
+    /// As a group of warps multiplies them.
+    Panels(Panels),
 }
 
 impl SharedTile {
     pub fn offset(&self, exprs: &mut Exprs, [across, along]: [Expr; 2]) -> Expr {
         let (line, within) = if self.depth_last { (across, along) } else { (along, across) };
-        exprs.linear(&[(line, self.stride as i64), (within, 1)], 0)
+        let offset = match self.lines {
+            Lines::Padded(stride) => exprs.linear(&[(line, stride as i64), (within, 1)], 0),
+            Lines::Panels(layout) => panels::offset(exprs, layout, line, within),
+        };
+        exprs.add(self.start, offset)
+    }
+
+    pub fn panels(&self) -> Option<Panels> {
+        if let Lines::Panels(panels) = self.lines { Some(panels) } else { None }
     }
 }

@@ -9,7 +9,7 @@ use crate::plan::Bindings;
 use crate::plan::gpu::panels::{self, VECTOR};
 use crate::plan::gpu::sweep::pass::{Factor, OWN};
 use crate::plan::gpu::sweep::shape::Source;
-use crate::plan::gpu::work::{SQUARE, SharedTile};
+use crate::plan::gpu::work::{Lines, SQUARE, SharedTile};
 
 /// An operand's lines in shared memory.
 pub struct OperandTile<'a> {
@@ -114,9 +114,9 @@ impl<'a> OperandTile<'a> {
     /// Loads the square that starts at `line`, and is number `square` along it. `along_lines` says
     /// whether the product's depth runs along the lines.
     pub fn load(&self, writer: &mut Writer, line: Expr, square: usize, along_lines: bool) -> Var {
-        let (stride, own) = (self.operand.stride(), writer.exprs.int((square * SQUARE) as i64));
-        let tile =
-            SharedTile { tile: self.source.tile, size: SQUARE, depth_last: along_lines, stride };
+        let [start, own] = [0, square * SQUARE].map(|it| writer.exprs.int(it as i64));
+        let (tile, lines) = (self.source.tile, Lines::Padded(self.operand.stride()));
+        let tile = SharedTile { tile, size: SQUARE, depth_last: along_lines, start, lines };
         // What streams is the right operand of every product.
         tile.load_square(
             writer,

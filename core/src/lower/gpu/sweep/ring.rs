@@ -101,7 +101,7 @@ fn in_one_thread(writer: &mut Writer, shape: Shape, body: impl FnOnce(&mut Write
 
 /// After this, all that threads have started to copy can be read, and no thread still reads what came before.
 pub fn await_copies(writer: &mut Writer, shape: Shape) {
-    writer.ir.push(Stmt::AwaitCopies);
+    writer.ir.push(Stmt::AwaitCopies { pending: 0 });
     if shape.groups > 0 {
         writer.ir.push(Stmt::Hopper { op: Hopper::Publish, args: Vec::new() });
     }

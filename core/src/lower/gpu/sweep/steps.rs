@@ -96,7 +96,7 @@ impl<'a> Steps<'a> {
             });
         });
         // A block with no tile has still started to copy what stays.
-        writer.ir.push(Stmt::AwaitCopies);
+        writer.ir.push(Stmt::AwaitCopies { pending: 0 });
     }
 
     fn chunks(&self, writer: &mut Writer, stage: Expr) {

@@ -58,16 +58,10 @@ pub fn pack(draft: &mut Draft<'_, '_>, pass: &mut Pass, shape: Shape, bindings: 
         let axes = pass.batch.iter().chain(&pass.outer).chain([&pass.rows, &pass.columns]);
         let axes =
             axes.filter(|axis| used.contains(axis.position) || is_bulk && **axis == pass.columns);
+        let axes = axes.map(|axis| (axis.position, axis.len)).chain([(OWN, operand.extent)]);
+        let packed = Packed::padded(formula, operand.value, &Vec::from_iter(axes), dtype);
         let width = operand.width.next_multiple_of(VECTOR);
         let extent = formula.exprs.int(width as i64);
-        let axes: Vec<_> =
-            axes.map(|axis| (axis.position, axis.len)).chain([(OWN, extent)]).collect();
-
-        let own = formula.exprs.var(OWN, extent);
-        let value = formula.exprs.substitute(operand.value, &[own]);
-        let exists = formula.exprs.less(own, operand.extent);
-        let value = formula.exprs.guarded(exists, value);
-        let packed = Packed::new(formula, value, &axes, dtype);
         *operand = Factor { value: packed.load, extent, width, ..*operand };
         packed.launch(draft, bindings);
     }

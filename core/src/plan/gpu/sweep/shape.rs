@@ -25,6 +25,9 @@ const GROUP_REGISTERS: usize = 224;
 /// With no more than this, a multiprocessor holds two blocks of two groups, so that one multiplies while the other weighs.
 const FEW_REGISTERS: usize = 80;
 
+/// With fewer chunks than this along a row, too much of a product lies on the edge of a mask.
+const MASKED_CHUNKS: usize = 16;
+
 /// The most tiles that the bulk copy engine has room for.
 const MOST_STAGES: usize = 4;
 /// The shared memory that a block takes beside its tiles: for the system, for signals, and to align panels.
@@ -129,6 +132,7 @@ impl Shape {
                 (shape.groups > 1) == leaves_idle(&Self { groups: 2, ..*shape }, 1),
                 shape.chunk_columns() < TILE,
                 !is_paired,
+                pass.mask.is_some() && shape.chunk_columns() > TILE.max(columns / MASKED_CHUNKS),
             )
         });
 

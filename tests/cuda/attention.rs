@@ -1,5 +1,6 @@
 //! Attention over more keys than a tile holds.
 
+use optask::__private::{Stage, render};
 use optask::ops::Attention;
 use optask::prelude::*;
 
@@ -156,5 +157,35 @@ fn tangents_follow_the_running_maximum() {
             tangent(&x, causal)?.cast(DType::F32)?.to_vec::<f32>()
         };
         assert_close("the tangent", &on_gpu(run), &Device::Cpu.scope(run).unwrap(), dtype);
+    }
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn few_queries_share_out_their_keys() {
+    const KEYS: usize = 700;
+    // The first runs of keys are wholly hidden, and from the second query all keys are.
+    let bias =
+        |at: usize| if at < 300 || at / KEYS == 1 { f32::NEG_INFINITY } else { (at % 7) as f32 };
+    for (dtype, heads, queries) in [(DType::F32, 2, 1), (DType::BF16, 4, 2)] {
+        let run = || {
+            let x =
+                tensors(dtype, &[&[1, heads, queries, 64], &[1, 2, KEYS, 64], &[1, 2, KEYS, 32]])?;
+            let mask = Tensor::from_slice(
+                &Vec::from_iter((0..queries * KEYS).map(bias)),
+                &[queries, KEYS],
+            )?;
+            let y = Attention::new(&x[0], &x[1], &x[2]).mask(&mask.cast(dtype)?).apply()?;
+            let ir = render(std::slice::from_ref(&y), Stage::CudaIr)?;
+            Ok((y.cast(DType::F32)?.to_vec::<f32>()?, ir))
+        };
+        let ((actual, ir), (expected, _)) = (on_gpu(run), Device::Reference.scope(run).unwrap());
+        assert_close("attention", &actual, &expected, dtype);
+        // Each of the six runs of a set of keys has a block, in the one launch that reads them.
+        let reading = |line: &&str| {
+            line.starts_with("kernel") && (line.contains("%k:") || line.contains("%v:"))
+        };
+        let kernels = Vec::from_iter(ir.lines().filter(reading));
+        assert!(matches!(kernels[..], [only] if only.contains("blocks 12 ")), "{kernels:#?}");
     }
 }

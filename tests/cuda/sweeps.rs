@@ -54,13 +54,21 @@ fn dropping(x: &[Tensor]) -> Result<Tensor> {
     Attention::new(&x[0], &x[1], &x[2]).causal(true).dropout(0.25).apply()
 }
 
+fn padded(x: &[Tensor]) -> Result<Tensor> {
+    let mask = tensor(x[0].dtype(), &[1, x[1].shape()[2]], 4)?;
+    Attention::new(&x[0], &x[1], &x[2]).mask(&mask).apply()
+}
+
 #[test]
-fn sweeps_round_their_own_results_with_dropout_or_shared_keys_too() {
+fn sweeps_round_their_own_results_with_dropout_masks_or_shared_keys_too() {
     let (queries, shared) = (&[8, 12, 512, 16][..], &[8, 6, 512, 16][..]);
     // Beside the sweeps, one launch prepares the output's gradient. Fusion rounds a sum over heads apart.
-    for (keys, function, others) in
-        [(queries, causal as fn(&_) -> _, 1), (queries, dropping, 1), (shared, causal, 2)]
-    {
+    for (keys, function, others) in [
+        (queries, causal as fn(&_) -> _, 1),
+        (queries, dropping, 1),
+        (queries, padded, 1),
+        (shared, causal, 2),
+    ] {
         let names = launches(&[queries, keys, keys], function);
         let sweeps = names.iter().filter(|name| name.ends_with("_sweep")).count();
         assert_eq!((sweeps, names.len() - sweeps), (3, others), "{names:?}");

@@ -254,7 +254,7 @@ impl Grouping<'_> {
         // Slices that ran together would be in memory together, and a kernel has one precision.
         let side = |at: usize| {
             let provenance = self.whole.provenance[self.facts.profiles[at].write.array];
-            (provenance.slice, provenance.is_double)
+            (provenance.slice, provenance.is_run, provenance.is_double)
         };
         if members.clone().count() > MOST_MEMBERS
             || !members.into_iter().all(|&it| self.can_join(it) && side(it) == side(link.first.0))

@@ -8,9 +8,11 @@ use crate::index::{Action, ArrayId, Expr, Formula, Size, Statement};
 use crate::plan::analysis::Analysis;
 use crate::plan::tiling::MOST_DIMS;
 
-/// Rows up to this long fit in a tile. In 16 bits, a [sweep](super::sweep) is faster long before that.
-const LONGEST_ROW: usize = 128;
+/// Rows up to this long fit in a tile. In 16 bits, a [sweep](super::sweep) is faster long before that, unless
+/// there are only a few.
+pub const LONGEST_ROW: usize = 128;
 const LONGEST_16_BIT_ROW: usize = 32;
+pub const FEW_QUERIES: usize = 16;
 
 /// What a statement has to do with the long axis, which is its own axis of this number.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,7 +65,11 @@ impl<'a> ProductChain<'a> {
             longest.filter(|_| !formula.outputs.contains(&target))
         };
         let scores = analysis.contractions.iter().position(Option::is_some)?;
-        let longest = if kernel.rounds_to.is_some() { LONGEST_16_BIT_ROW } else { LONGEST_ROW };
+        let product = analysis.contractions[scores].as_ref()?;
+        let are_few = |side| formula.points_of(&statements[scores], side) <= FEW_QUERIES;
+        let is_swept =
+            kernel.rounds_to.is_some() && !are_few(product.rows) && !are_few(product.columns);
+        let longest = if is_swept { LONGEST_16_BIT_ROW } else { LONGEST_ROW };
         let (_, extent) =
             longest_own(scores).filter(|&(_, extent)| formula.exprs.most(extent) > longest)?;
         let count =

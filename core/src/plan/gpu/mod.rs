@@ -8,7 +8,7 @@
 //! | `tiles` | Any kernel | `tiles` |
 
 pub mod block;
-mod chain;
+pub mod chain;
 pub mod gemm;
 pub mod layout;
 mod library;

@@ -5,14 +5,15 @@
 
 use super::chain::{Class, ProductChain};
 use crate::base::{BinaryOp, ReduceOp, UnaryOp};
-use crate::index::{Action, ArrayId, Expr, Exprs, Node, Statement};
+use crate::index::{Action, ArrayId, Expr, Exprs, Node, Statement, outside};
 use crate::plan::kernel::Kernel;
 
 /// Whether each term of the statement at `sum` is `exp(score - maximum)`, for the very score that the
 /// maximum is taken of, times something that does not depend on the maximum.
 pub fn follows_maximum(chain: &ProductChain<'_>, sum: usize, maximum: usize) -> bool {
     let statements = &chain.formula.statements;
-    let mut powers = Powers { chain, maximum, exprs: chain.formula.exprs.clone() };
+    let mut powers =
+        Powers { chain, maximum, exprs: chain.formula.exprs.clone(), hidden: Vec::new() };
     statements[maximum].action == Action::Reduce(ReduceOp::Max)
         && chain.formula.exprs.is(statements[maximum].guard, true)
         && powers.of_statement(sum) == Some(1)
@@ -23,6 +24,8 @@ struct Powers<'a> {
     chain: &'a ProductChain<'a>,
     maximum: usize,
     exprs: Exprs,
+    /// The conditions under which the statement at hand is 0 anyway, as far as it has been entered.
+    hidden: Vec<Expr>,
 }
 
 impl Powers<'_> {
@@ -32,7 +35,10 @@ impl Powers<'_> {
             return Some(0);
         }
         let is_linear = matches!(statement.action, Action::Define | Action::Reduce(ReduceOp::Sum));
-        self.of(at, statement.value).filter(|_| is_linear && !self.depends(statement.guard))
+        let outer = std::mem::take(&mut self.hidden);
+        let power = self.of(at, statement.value);
+        self.hidden = outer;
+        power.filter(|_| is_linear && !self.depends(statement.guard))
     }
 
     fn depends(&self, value: Expr) -> bool {
@@ -70,8 +76,18 @@ impl Powers<'_> {
                     [_, true] => (then, self.exprs.not(condition)),
                     _ => return None,
                 };
-                let is_fixed = !self.depends(is_zero) || self.is_empty_row(is_zero);
-                self.of(at, value).filter(|_| is_fixed)
+                let (live, known) = (self.exprs.not(is_zero), self.hidden.len());
+                for part in self.exprs.conjuncts(live) {
+                    let hidden = self.exprs.not(part);
+                    if !self.depends(hidden) {
+                        self.hidden.push(hidden);
+                    } else if !self.is_empty_row(hidden) {
+                        return None;
+                    }
+                }
+                let power = self.of(at, value);
+                self.hidden.truncate(known);
+                power
             }
             _ => None,
         }
@@ -99,7 +115,11 @@ impl Powers<'_> {
         };
         let statements = &self.chain.formula.statements;
         point.push(self.exprs.var(axis, statements[at].axes[axis].extent));
-        self.exprs.substitute(statements[self.maximum].value, &point) == score
+        let mut pair = vec![self.exprs.substitute(statements[self.maximum].value, &point), score];
+        for &hidden in &self.hidden {
+            pair = outside(&mut self.exprs, &pair, hidden);
+        }
+        pair[0] == pair[1]
     }
 }
 

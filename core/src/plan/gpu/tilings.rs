@@ -147,5 +147,5 @@ fn chain_tiles(sketch: &Sketch, gpu: Gpu) -> Vec<Tiling> {
         }
         sketch.with_sequence(dims, gpu.multiprocessors)
     };
-    [[64, 64], [32, 64], [32, 32], [16, 32], [16, 16]].map(tiling).into()
+    [[64, 64], [32, 64], [32, 32], [16, 32], [16, 16], [1, 16]].map(tiling).into()
 }

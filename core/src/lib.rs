@@ -12,6 +12,8 @@ mod capture;
 #[allow(missing_docs)]
 mod emit;
 #[allow(missing_docs)]
+mod estimate;
+#[allow(missing_docs)]
 mod fuse;
 #[allow(missing_docs)]
 mod graph;
@@ -65,10 +67,10 @@ pub mod native {
 pub mod profile {
     pub use crate::base::{BufferId, MemoryUsage, TensorId};
     pub use crate::capture::{
-        BufferKind, BufferRecord, Caller, KernelRecord, LaunchRecord, MemoryEvent, OperatorRecord,
-        Records, TensorRecord, inherit,
+        BufferKind, BufferRecord, Caller, Estimate, KernelRecord, LaunchRecord, Limit, MemoryEvent,
+        Occupancy, OperatorRecord, Records, TensorRecord, inherit,
     };
-    pub use crate::runtime::KernelTuning;
+    pub use crate::runtime::{Architecture, KernelTuning};
 }
 
 /// The tasks of an operator: their signatures, and what a call binds to them.
@@ -90,7 +92,8 @@ pub mod __private {
     pub use crate::index::describe_backward;
     pub use crate::reference::{Arithmetic, Detached, Rounding};
     pub use crate::runtime::{
-        Architecture, Failure, Stage, builds_kernels, findings, interpret_graph, machine_of,
+        Architecture, Failure, Stage, builds_kernels, findings, imagining, interpret_graph,
+        machine_of,
     };
     pub use crate::task::sample::sample_shape;
     pub use crate::task::{

@@ -203,7 +203,7 @@ pub struct Gpt2 {
 
 impl Gpt2 {
     /// Initial values are lazy, so those that a load replaces cost nothing.
-    fn new(config: &Config) -> Result<Self> {
+    pub fn new(config: &Config) -> Result<Self> {
         let transformer = Transformer {
             wte: Embedding::new(config.vocab_size, config.n_embd)?,
             wpe: Embedding::new(config.n_positions, config.n_embd)?,

@@ -82,7 +82,8 @@ impl Typed {
         };
         let met = Device::Cpu
             .scope(|| self.kernels(Planning::Listed(Plans::default(), machine), backward))?;
-        Ok(Vec::from_iter(met.iter().filter_map(Met::listing)).join("\n"))
+        let listings = met.iter().filter_map(|met| met.listing(machine).transpose());
+        Ok(listings.collect::<Result<Vec<_>>>()?.join("\n"))
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
+use serde_json::json;
 
 use super::emit::typed_slot;
 use super::plans::PlanFile;
@@ -11,7 +12,7 @@ use super::{Arguments, DeviceChoice, files};
 use crate::__private::{TensorType, find_operator};
 use crate::named::{Call, GRADIENT, Named, tensors_of};
 use crate::prelude::*;
-use crate::profile::Profiler;
+use crate::profile::{Architecture, Estimates, Profiler, dry_run_on};
 use crate::{Error, eval};
 
 #[derive(Args)]
@@ -38,6 +39,10 @@ pub struct Profile {
     #[arg(long, value_name = "N", default_value_t = 15)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     runs: usize,
+    /// Estimates the time of each launch on this GPU, and runs nothing. `--device cuda` does so for sm_90a
+    /// where there is no GPU
+    #[arg(long, value_name = "sm_NN")]
+    arch: Option<Architecture>,
     #[command(flatten)]
     arguments: Arguments,
     #[command(flatten)]
@@ -48,6 +53,56 @@ pub struct Profile {
 
 impl Profile {
     pub fn execute(self) -> Result<()> {
+        match (self.arch, self.device.device) {
+            (Some(gpu), None | Some(Device::Cuda(_))) => self.estimate(gpu),
+            (Some(_), Some(device)) => Err(Error::message(format!(
+                "--arch names a GPU, so it does not go with --device {device}"
+            ))),
+            (None, Some(device @ Device::Cuda(0))) if let Err(why) = Architecture::of(device) => {
+                eprintln!("optask: these are estimates, since {why}");
+                self.estimate(Architecture::H100)
+            }
+            (None, _) => self.measure(),
+        }
+    }
+
+    fn estimate(&self, gpu: Architecture) -> Result<()> {
+        let ((halves, peak), _) = dry_run_on(gpu, || {
+            let call = self.call(self.given()?)?;
+            let function = |inputs: &[Tensor]| Ok(tensors_of(&call.with_tensors(inputs).apply()?));
+            let profiler = Profiler::new().backward(!self.forward);
+            self.plans.scope(&call, || profiler.rehearse(&tensors_of(&call.tensors), function))
+        })?;
+        let (forward, backward) = (halves[0].estimates()?, halves[1].estimates()?);
+        let has_registers = forward.has_registers() && backward.has_registers();
+        if self.json {
+            let millis = |half: &Estimates<'_>| half.time().as_secs_f64() * 1e3;
+            let all = json!({
+                "estimated": true,
+                "arch": gpu.to_string(),
+                "registers_known": has_registers,
+                "forward_ms": millis(&forward),
+                "backward_ms": millis(&backward),
+                "peak_bytes": peak,
+                "forward": forward.to_json(),
+                "backward": backward.to_json(),
+            });
+            return super::print(&format!("{all}\n"));
+        }
+        let mut text =
+            format!("Estimates for the {} ({gpu}) with cuBLAS. Nothing was run.\n", gpu.model());
+        if !has_registers {
+            text += "No NVRTC for it was found, so registers and occupancy are guesses; see `optask doctor`.\n";
+        }
+        for (name, half) in [("forward", forward), ("backward", backward)] {
+            if !half.launches.is_empty() {
+                text += &format!("\n{name}\n{half}");
+            }
+        }
+        super::print(&format!("{text}\npeak {peak} bytes\n"))
+    }
+
+    fn measure(&self) -> Result<()> {
         let profile = self.device.scope(|| {
             let call = self.call(self.given()?)?;
             let function = |inputs: &[Tensor]| Ok(tensors_of(&call.with_tensors(inputs).apply()?));

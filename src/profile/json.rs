@@ -6,12 +6,14 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{BufferKind, BufferRecord, Caller, Capture, TensorId};
+use crate::Result;
 
 pub fn micros(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1e3
 }
 
-pub fn of(capture: &Capture) -> Value {
+pub fn of(capture: &Capture) -> Result<Value> {
+    let estimates = capture.estimates()?;
     let records = capture.records();
     let ids = |ids: &[TensorId]| Vec::from_iter(ids.iter().copied().map(u64::from));
     let operators = records.operators.iter().map(|operator| {
@@ -64,7 +66,7 @@ pub fn of(capture: &Capture) -> Value {
             "duration_us": micros(launch.duration),
         })
     });
-    json!({
+    Ok(json!({
         "version": 1,
         "title": capture.title,
         "dry": records.is_dry,
@@ -77,7 +79,8 @@ pub fn of(capture: &Capture) -> Value {
         "kernels": kernels,
         "code": texts,
         "launches": Vec::from_iter(launches),
-    })
+        "estimates": estimates.to_json(),
+    }))
 }
 
 fn caller(caller: &Caller) -> Value {

@@ -13,6 +13,7 @@
 //! # Ok::<(), optask::Error>(())
 //! ```
 
+mod estimates;
 mod json;
 mod limits;
 mod memory;
@@ -24,12 +25,13 @@ mod tune;
 use std::io::Write;
 use std::path::Path;
 
+pub use estimates::{Estimates, LaunchEstimate};
 pub use optask_core::profile::*;
 pub use profiler::{Profile, Profiler};
 pub use tune::{Tuning, tune};
 
-use crate::__private::{random_state, record, set_random_state};
-use crate::{Error, Result};
+use crate::__private::{imagining, random_state, record, set_random_state};
+use crate::{Device, Error, Result};
 
 /// Runs `body`, and records the operators that it applies, their tensors, the buffers that come and go,
 /// and the time of each kernel.
@@ -50,6 +52,25 @@ pub fn dry_run<T>(body: impl FnOnce() -> Result<T>) -> Result<(T, Capture)> {
     let recorded = record(true, body);
     set_random_state(random);
     recorded.map(|(result, records)| (result, Capture::new(records)))
+}
+
+/// A [`dry_run`] on a `gpu` that need not be there, and that is taken to have cuBLAS. It is the current device in
+/// `body`, and [`Capture::estimates`] then says what each launch should take on it.
+///
+/// ```
+/// use optask::prelude::*;
+/// use optask::profile::{Architecture, capture, dry_run_on};
+///
+/// let (step, _) = dry_run_on(Architecture::H100, || {
+///     let x = Tensor::randn(&[8192, 4096])?;
+///     x.eval()?;
+///     Ok(capture(|| x.relu()?.eval())?.1)
+/// })?;
+/// println!("{}", step.estimates()?);
+/// # Ok::<(), optask::Error>(())
+/// ```
+pub fn dry_run_on<T>(gpu: Architecture, body: impl FnOnce() -> Result<T>) -> Result<(T, Capture)> {
+    imagining(gpu, || dry_run(|| Device::Cuda(0).scope(body)))
 }
 
 /// What [`capture`] or [`dry_run`] saw.
@@ -86,9 +107,15 @@ impl Capture {
         memory::live_at_peak(&self.records)
     }
 
+    /// What each launch and copy is expected to take. Only a dry run on a GPU has any. Their kernels are compiled, if
+    /// there is an NVRTC, to learn their registers.
+    pub fn estimates(&self) -> Result<Estimates<'_>> {
+        Estimates::of(&self.records)
+    }
+
     /// Writes the records as JSON.
     pub fn save_json(&self, path: impl AsRef<Path>) -> Result<()> {
-        save(path.as_ref(), &json::of(self).to_string())
+        save(path.as_ref(), &json::of(self)?.to_string())
     }
 
     /// Writes a Chrome trace, which Perfetto opens.
@@ -99,7 +126,7 @@ impl Capture {
     /// Writes a page that needs no other file and no network. To set each kernel against the machine,
     /// this first times a matrix product and a copy, which takes about a second.
     pub fn save_html(&self, path: impl AsRef<Path>) -> Result<()> {
-        save(path.as_ref(), &page::of(self, limits::of(&self.records)?))
+        save(path.as_ref(), &page::of(self, limits::of(&self.records)?, &self.estimates()?))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::capture;
+use super::{Capture, capture};
 use crate::__private::{seeded_gradients, snapshot};
 use crate::prelude::*;
 use crate::{Error, Tensors, eval};
@@ -85,11 +85,44 @@ impl Profiler {
         (0..self.warm_up).try_for_each(|_| run().map(drop))?;
         let (forward, backward) = (0..self.runs).map(|_| run()).collect::<Result<_>>()?;
 
-        let held = inputs.iter().chain(seeds.iter().flatten());
-        let held: usize = held.map(|tensor| tensor.elements() * tensor.dtype().size()).sum();
-        let peak_bytes = held + first.peak_bytes();
+        let peak_bytes = held_bytes(inputs, &seeds) + first.peak_bytes();
         Ok(Profile { forward: median(forward), backward: median(backward), peak_bytes })
     }
+
+    /// In a dry run, the same work once: what the forward and the backward do, and the peak of memory.
+    pub(crate) fn rehearse(
+        &self,
+        inputs: &[Tensor],
+        function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>>,
+    ) -> Result<([Capture; 2], usize)> {
+        eval(inputs)?;
+        let seeds = if self.backward { seeds(&function(inputs)?)? } else { Vec::new() };
+        let forward =
+            |inputs: &[Tensor]| capture(|| function(inputs).and_then(|it| eval(&it).map(|()| it)));
+        let (halves, whole) = capture(|| {
+            if !self.backward {
+                return Ok([forward(inputs)?.1, capture(|| Ok(()))?.1]);
+            }
+            let mut first = None;
+            let gradients = seeded_gradients(inputs, |inputs| {
+                Ok(seeded(&first.insert(forward(inputs)?).0, &seeds))
+            })?;
+            let (_results, first) = first.expect("the function has been called");
+            Ok([first, capture(|| eval(gradients.iter().flatten()))?.1])
+        })?;
+        Ok((halves, held_bytes(inputs, &seeds) + whole.peak_bytes()))
+    }
+}
+
+fn held_bytes(inputs: &[Tensor], seeds: &[Option<Tensor>]) -> usize {
+    let held = inputs.iter().chain(seeds.iter().flatten());
+    held.map(|tensor| tensor.elements() * tensor.dtype().size()).sum()
+}
+
+/// The results that have a gradient, each with that.
+fn seeded(results: &[Tensor], seeds: &[Option<Tensor>]) -> Vec<(Tensor, Tensor)> {
+    let pairs = results.iter().zip(seeds);
+    pairs.filter_map(|(result, seed)| Some((result.clone(), seed.clone()?))).collect()
 }
 
 /// A gradient for each result that can have one.
@@ -118,8 +151,7 @@ fn both_ways(
         results = function(inputs)?;
         finish(&results)?;
         forward = start.elapsed();
-        let pairs = results.iter().zip(seeds);
-        Ok(pairs.filter_map(|(result, seed)| Some((result.clone(), seed.clone()?))).collect())
+        Ok(seeded(&results, seeds))
     })?;
     let gradients: Vec<_> = gradients.into_iter().flatten().collect();
     finish(&gradients)?;

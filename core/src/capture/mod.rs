@@ -3,12 +3,14 @@
 //! A capture belongs to the thread that started it, and to those that inherit it. Every capture of a
 //! thread sees all that the thread does, so they nest. A buffer reports its own free, from any thread.
 
+mod estimate;
 mod recorder;
 mod records;
 
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
 
+pub use estimate::{Estimate, Estimator, Limit, Occupancy};
 pub use recorder::{Printer, Recorder};
 pub use records::*;
 

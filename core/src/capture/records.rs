@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::base::{BufferId, DType, Device, MemoryUsage, Site, TensorId};
+use super::{Estimate, Estimator};
+use crate::base::{BufferId, DType, Device, MemoryUsage, Result, Site, TensorId};
 
 /// Everything that a capture saw, each list in order of appearance.
 ///
@@ -135,6 +136,9 @@ pub struct KernelRecord {
     pub operations: u64,
     /// The least traffic that it could cause: each element that it reads or writes, once.
     pub bytes: u64,
+    /// How often one run of its program does it, which is more than once in a loop.
+    pub trips: usize,
+    pub(crate) estimator: Option<Estimator>,
     pub(crate) formula: Arc<str>,
     pub(crate) source: Arc<str>,
 }
@@ -148,6 +152,13 @@ impl KernelRecord {
     /// Its C or CUDA C. It is empty in a dry run, which generates none.
     pub fn source(&self) -> &str {
         &self.source
+    }
+
+    /// In a dry run on a GPU, what a launch or a copy is expected to take. The first call compiles its kernel,
+    /// if there is an NVRTC.
+    pub fn estimate(&self) -> Result<Option<&Estimate>> {
+        let estimate = self.estimator.as_ref().map(|it| (***it).as_ref().map_err(Clone::clone));
+        estimate.transpose()
     }
 }
 

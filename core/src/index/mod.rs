@@ -37,6 +37,7 @@ mod solve;
 mod strides;
 mod tangent;
 mod ties;
+mod touched;
 mod unread;
 mod usage;
 mod verify;

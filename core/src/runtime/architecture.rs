@@ -2,12 +2,15 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use super::cuda::Version;
 use super::platform::Platform;
-use crate::plan::Machine;
+use crate::base::{Device, Result};
+use crate::estimate::Rates;
+use crate::plan::{Gemm, Gpu, Machine, ProductLibrary};
 
-/// A compute capability, as a common GPU has it.
+/// A compute capability, as a common GPU has it. It parses from a name such as `sm_90a`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Architecture {
     pub(super) capability: Version,
@@ -17,7 +20,9 @@ pub struct Architecture {
 }
 
 impl Architecture {
+    /// `sm_80`
     pub const A100: Self = Self::new(Version(8, 0), 108, 163);
+    /// `sm_90a`
     pub const H100: Self = Self::new(Version::HOPPER, 132, 227);
 
     pub(super) const ALL: [Self; 6] = [
@@ -44,8 +49,70 @@ impl Architecture {
     }
 
     /// It has no cuBLAS.
+    #[doc(hidden)]
     pub fn machine(self) -> Machine {
         self.platform(self.multiprocessors).machine(None)
+    }
+
+    pub(super) fn machine_with_library(self) -> Machine {
+        self.platform(self.multiprocessors).machine(Some(&Assumed { takes_bias: true }))
+    }
+
+    /// The one that is most like `device`, if that is a GPU.
+    pub fn of(device: Device) -> Result<Option<Self>> {
+        Ok(super::machine_of(device)?.and_then(Self::nearest))
+    }
+
+    pub(super) fn nearest(machine: Machine) -> Option<Self> {
+        let Machine::Cuda(Gpu { multiprocessors, shared_bytes, has_groups, .. }) = machine else {
+            return None;
+        };
+        Self::ALL.into_iter().min_by_key(|own| {
+            let differs = (own.capability == Version::HOPPER) != has_groups;
+            (
+                differs,
+                shared_bytes.abs_diff(own.shared_kib << 10),
+                multiprocessors.abs_diff(own.multiprocessors),
+            )
+        })
+    }
+
+    /// The GPU whose rates its estimates assume.
+    pub fn model(self) -> &'static str {
+        self.rates().name
+    }
+
+    /// The least time in which that GPU could move so many `bytes`, and do so many operations on its tensor cores
+    /// and beside them. It is never less than one launch.
+    pub fn roofline(self, bytes: u64, product_operations: u64, float_operations: u64) -> Duration {
+        let rates = self.rates();
+        rates.roofline(
+            bytes as f64,
+            rates.computing(product_operations as f64, float_operations as f64),
+        )
+    }
+
+    pub(super) fn rates(self) -> Rates {
+        match self.capability {
+            Version(8, 0) => Rates::A100,
+            Version(8, 6) => Rates::A40,
+            Version(8, _) => Rates::L40S,
+            Version(9, _) => Rates::H100,
+            Version(10, _) => Rates::B200,
+            _ => Rates::RTX_5090,
+        }
+    }
+}
+
+/// Stands in for the cuBLAS of another machine. Only that can say whether it has an algorithm for a
+/// product with a bias, so kernels are built for both answers.
+pub(super) struct Assumed {
+    pub takes_bias: bool,
+}
+
+impl ProductLibrary for Assumed {
+    fn takes(&self, gemm: &Gemm) -> Result<bool> {
+        Ok(self.takes_bias || !gemm.has_bias)
     }
 }
 

@@ -3,33 +3,46 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::engine::Engine;
+use super::estimates::Subjects;
 use super::frame::Frame;
 use super::memory_plan::MemoryPlan;
 use super::observer::Observer;
-use super::planner::Planner;
-use super::prepare::prepare;
 use super::requests::ResourceRequests;
 use super::unit::Code;
-use super::{Claim, Executable, Failure, Overwrite};
-use crate::base::{Buffer, Result, side_by_side};
+use super::{Architecture, Claim, Executable, Failure, Overwrite};
+use crate::base::{Allocator, Buffer, Result, side_by_side};
+use crate::fuse::Fused;
 use crate::graph::{Graph, Snapshot, lower_regions};
 use crate::lower::lower;
-use crate::plan::schedule;
+use crate::plan::{Guide, Machine, schedule};
 use crate::sizes::{Formulas, Nested, Sizes};
 
-pub struct DryProgram<E: Engine> {
-    engine: &'static E,
-    plan: MemoryPlan,
-    requests: ResourceRequests,
+/// What a dry run needs to know of a device.
+pub struct DryDevice {
+    pub allocator: &'static Arc<dyn Allocator>,
+    pub threads: usize,
+    pub alignment: usize,
+    pub machine: Machine,
 }
 
-impl<E: Engine> DryProgram<E> {
+pub struct DryProgram {
+    device: DryDevice,
+    plan: MemoryPlan,
+    requests: ResourceRequests,
+    /// Its kernels, if it is for a GPU.
+    subjects: Option<Subjects>,
+}
+
+impl DryProgram {
     /// Kernels are lowered, since that decides their workspaces and scratch.
-    pub fn new(engine: &'static E, graph: &Graph, planner: Option<&Planner>) -> Result<Self> {
+    pub fn new(
+        device: DryDevice,
+        graph: &Graph,
+        prepare: impl Fn(&Formulas<'_>) -> Result<(Fused, Vec<Guide>)>,
+    ) -> Result<Self> {
+        let machine = device.machine;
         let build = |formulas: &Formulas<'_>| {
-            let machine = engine.kernels().machine();
-            let (fused, guides) = prepare(engine, formulas, planner, machine)?;
+            let (fused, guides) = prepare(formulas)?;
             let lowered =
                 |(kernel, guide)| lower("kernel", &schedule(kernel, machine, &guide)?, machine);
             let all = side_by_side(fused.kernels.iter().zip(guides), None, lowered).into_iter();
@@ -40,17 +53,20 @@ impl<E: Engine> DryProgram<E> {
         let mut sizes = Sizes::of(&nested);
         let code = Code::new(&sizes.widest_formulas(), build)?;
         let lowered: Vec<_> = code.kernels.iter().collect();
-        let plan = MemoryPlan::new(&code, &nested, sizes.values(), &lowered, E::ALIGNMENT);
-        Ok(Self { engine, requests: ResourceRequests::of_plan(&plan, &lowered), plan })
+        let plan = MemoryPlan::new(&code, &nested, sizes.values(), &lowered, device.alignment);
+        let requests = ResourceRequests::of_plan(&plan, &lowered);
+        let subjects = Architecture::nearest(machine)
+            .map(|gpu| Subjects::new(gpu, &code.formulas, code.kernels));
+        Ok(Self { device, plan, requests, subjects })
     }
 }
 
-impl<E: Engine> Executable for DryProgram<E> {
+impl Executable for DryProgram {
     /// One trip stands for each loop, since the others need no more memory.
     fn run(&self, snapshot: &Snapshot, claim: Claim<'_>) -> Result<Vec<Arc<Buffer>>, Failure> {
         let frame = Frame::new(
-            self.engine.allocator(),
-            self.engine.threads(),
+            self.device.allocator,
+            self.device.threads,
             &self.plan,
             &self.requests,
             snapshot,
@@ -58,7 +74,14 @@ impl<E: Engine> Executable for DryProgram<E> {
         for kind in [Overwrite::Window, Overwrite::Parameter] {
             frame.claim(kind, claim)?;
         }
-        let mut observer = Observer::new(&self.plan, snapshot, frame.arena(), |_| String::new());
+        let estimators = self.subjects.as_ref().map(|it| it.estimators(&self.plan, snapshot));
+        let mut observer = Observer::new(
+            &self.plan,
+            snapshot,
+            frame.arena(),
+            &estimators.unwrap_or_default(),
+            |_| String::new(),
+        );
         for moment in 0..self.plan.summaries.len() {
             observer.reach(moment);
             observer.launched(moment, Instant::now(), Duration::ZERO);

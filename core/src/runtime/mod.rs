@@ -12,10 +12,12 @@ mod cpu;
 mod cuda;
 mod dry;
 mod engine;
+mod estimates;
 mod execute;
 mod folder;
 mod frame;
 mod host;
+mod imagined;
 mod interpreter;
 mod inventory;
 mod location;
@@ -49,6 +51,7 @@ use crate::graph::{Blame, Graph, Origin, Snapshot};
 use crate::plan::Machine;
 pub use architecture::Architecture;
 pub use counts::{Compilations, compilations, count_program};
+pub use imagined::imagining;
 pub use interpreter::{interpret_graph, interpret_graph_with};
 pub use planner::{KernelTuning, Met, Planner, Planning};
 pub use render::{Stage, render};
@@ -208,6 +211,7 @@ pub fn backend(device: Device) -> Result<&'static dyn Backend> {
     match device {
         Device::Reference => Ok(&*REFERENCE),
         Device::Cpu => Ok(cpu::backend()?),
+        Device::Cuda(_) if let Some(imagined) = imagined::backend() => Ok(imagined),
         Device::Cuda(ordinal) => Ok(cuda::backend(ordinal)?),
     }
 }

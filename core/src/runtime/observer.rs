@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::memory_plan::MemoryPlan;
+use super::thunk::for_each_task;
 use crate::base::{Buffer, BufferId};
-use crate::capture::{self, BufferKind, BufferRecord, Caller, KernelRecord, Printer};
+use crate::capture::{self, BufferKind, BufferRecord, Caller, Estimator, KernelRecord, Printer};
 use crate::graph::Snapshot;
 
 pub struct Observer<'a> {
@@ -20,15 +21,18 @@ pub struct Observer<'a> {
 }
 
 impl<'a> Observer<'a> {
-    /// `source` gives that of one of the program's kernels.
+    /// `estimators` has one place for each moment, or none at all. `source` gives that of one of the program's kernels.
     pub fn new(
         plan: &'a MemoryPlan,
         snapshot: &'a Snapshot,
         arena: &'a Buffer,
+        estimators: &[Option<Estimator>],
         source: impl Fn(usize) -> String + Clone + Send + 'static,
     ) -> Self {
         capture::each(|recorder| {
-            recorder.program(plan.id, || (tasks(plan, snapshot), printer(plan, source.clone())))
+            recorder.program(plan.id, || {
+                (tasks(plan, snapshot, estimators), printer(plan, source.clone()))
+            })
         });
         let mut births = vec![Vec::new(); plan.summaries.len()];
         for (position, buffer) in plan.buffers.iter().enumerate() {
@@ -87,7 +91,11 @@ impl Drop for Observer<'_> {
     }
 }
 
-fn tasks(plan: &MemoryPlan, snapshot: &Snapshot) -> Vec<KernelRecord> {
+fn tasks(
+    plan: &MemoryPlan,
+    snapshot: &Snapshot,
+    estimators: &[Option<Estimator>],
+) -> Vec<KernelRecord> {
     let summaries = plan.summaries.iter().map(|it| (it, it.operations_and_bytes(&plan.formulas)));
     let records = summaries.map(|(summary, (operations, bytes))| KernelRecord {
         name: summary.name.clone(),
@@ -95,10 +103,17 @@ fn tasks(plan: &MemoryPlan, snapshot: &Snapshot) -> Vec<KernelRecord> {
         callers: summary.callers(snapshot),
         operations,
         bytes,
+        trips: 1,
+        estimator: None,
         formula: Arc::default(),
         source: Arc::default(),
     });
-    records.collect()
+    let mut records = Vec::from_iter(records);
+    for_each_task(&plan.thunks, 1, &mut |_, moment, trips| {
+        (records[moment].trips, records[moment].estimator) =
+            (trips, estimators.get(moment).cloned().flatten());
+    });
+    records
 }
 
 fn printer(plan: &MemoryPlan, source: impl Fn(usize) -> String + Send + 'static) -> Printer {

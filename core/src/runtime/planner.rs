@@ -4,10 +4,12 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use super::tuned;
+use super::estimates::Subject;
+use super::{Architecture, tuned};
 use crate::base::{Result, lock_process, mix_bits};
 use crate::fuse::{Fused, Work};
 use crate::index::ArrayId;
+use crate::lower::lower;
 use crate::plan::{Guide, Kernel, Machine, Plan, Plans, schedule};
 
 pub enum Planning {
@@ -161,12 +163,26 @@ impl Met {
         heading(&self.kernel, |array| self.kernel.formula.type_at(array, &self.sizes).to_string())
     }
 
-    /// Its plan as text, under comments that have its statements and its estimated time.
-    pub fn listing(&self) -> Option<String> {
-        let (plan, seconds) = self.listed.as_ref()?;
+    /// Its plan for `machine` as text, under comments that have its statements and its estimated time.
+    pub fn listing(&self, machine: Machine) -> Result<Option<String>> {
+        let Some((plan, mut seconds)) = self.listed.clone() else { return Ok(None) };
+        // On a GPU the cost model's figure only ranks options, and is no time.
+        if let Some(gpu) = Architecture::nearest(machine) {
+            let lowered = lower(
+                "kernel",
+                &schedule(&self.kernel, machine, &Guide::Given(plan.clone()))?,
+                machine,
+            )?;
+            let (launches, subject) = (
+                lowered.invocations.len(),
+                Subject::new(gpu, self.kernel.formula.clone(), lowered),
+            );
+            let time = |launch| Ok(subject.estimate(launch, &self.sizes, &[])?.time.as_secs_f64());
+            seconds = (0..launches).map(time).sum::<Result<_>>()?;
+        }
         let lines = format!("{}\n{}", self.heading(), self.kernel.formula);
         let comments = String::from_iter(lines.lines().map(|line| format!("// {line}\n")));
-        let plans = Plans(vec![(self.name.clone(), plan.clone())]);
-        Some(format!("{comments}// estimated cost: {:.1} us\n{plans}", seconds * 1e6))
+        let plans = Plans(vec![(self.name.clone(), plan)]);
+        Ok(Some(format!("{comments}// estimated cost: {:.1} us\n{plans}", seconds * 1e6)))
     }
 }

@@ -5,7 +5,7 @@ use super::planner::{Planner, Planning, guides};
 use super::{settings, tuning};
 use crate::base::Result;
 use crate::fuse::{Fused, kernels_of};
-use crate::plan::{Guide, Machine};
+use crate::plan::{Guide, Kernel, Machine};
 use crate::sizes::Formulas;
 
 pub fn prepare(
@@ -13,6 +13,16 @@ pub fn prepare(
     formulas: &Formulas<'_>,
     planner: Option<&Planner>,
     machine: Machine,
+) -> Result<(Fused, Vec<Guide>)> {
+    plan_kernels(formulas, planner, machine, |kernels| tuning::tune_all(engine, planner, kernels))
+}
+
+/// The same with no device. `tune` sees the kernels before they are planned.
+pub fn plan_kernels(
+    formulas: &Formulas<'_>,
+    planner: Option<&Planner>,
+    machine: Machine,
+    tune: impl FnOnce(&[Kernel]) -> Result<()>,
 ) -> Result<(Fused, Vec<Guide>)> {
     let machine = match planner.map(|planner| &planner.planning) {
         Some(&Planning::Listed(_, machine)) => machine,
@@ -23,7 +33,7 @@ pub fn prepare(
     if settings::debug_level()? >= 2 {
         eprint!("{fused}");
     }
-    tuning::tune_all(engine, planner, &fused.kernels)?;
+    tune(&fused.kernels)?;
     let guides = guides(planner, &fused.kernels, machine)?;
     Ok((fused, guides))
 }

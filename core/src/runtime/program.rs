@@ -11,13 +11,14 @@ use std::sync::atomic::Ordering;
 
 use super::collective::{Agenda, Exchange};
 
-use super::dry::DryProgram;
+use super::dry::{DryDevice, DryProgram};
 use super::engine::Engine;
 use super::execute::{Program, execute};
 use super::frame::Frame;
 use super::memory_plan::MemoryPlan;
 use super::observer::Observer;
 use super::planner::Planner;
+use super::prepare::prepare;
 use super::provide::provide;
 use super::requests::ResourceRequests;
 use super::thunk::{Task, tasks};
@@ -93,7 +94,10 @@ impl<E: Engine> Backend for E {
         graph: &Graph,
         planner: Option<&Planner>,
     ) -> Result<Arc<dyn Executable>> {
-        Ok(Arc::new(DryProgram::new(self, graph, planner)?))
+        let (allocator, machine) = (self.allocator(), self.kernels().machine());
+        let device =
+            DryDevice { allocator, threads: self.threads(), alignment: E::ALIGNMENT, machine };
+        Ok(Arc::new(DryProgram::new(device, graph, |it| prepare(self, it, planner, machine))?))
     }
 }
 
@@ -140,7 +144,7 @@ impl<E: Engine> Executable for Program<E> {
         let observer = capture::is_active().then(|| {
             let code = self.code.clone();
             let source = move |kernel: usize| emit::source(&code.kernels[kernel].lowered.module);
-            Observer::new(&self.plan, snapshot, frame.arena(), source)
+            Observer::new(&self.plan, snapshot, frame.arena(), &[], source)
         });
         // SAFETY: the frame was made for this program's plan, on its device.
         unsafe { execute(self, queue, exchange, &frame, snapshot, claim, observer) }?;

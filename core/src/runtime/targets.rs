@@ -2,27 +2,16 @@
 
 use std::sync::OnceLock;
 
+use super::architecture::Assumed;
 use super::platform::Platform;
 use super::supply::Supply;
 use super::{Architecture, folder, settings};
 use crate::base::{Error, Result, remembered};
 use crate::ir::VectorUnit;
-use crate::plan::{Cpu, Gemm, ProductLibrary};
+use crate::plan::Cpu;
 
 /// A machine takes the plans for the next count up. Most kernels are the same for several.
 const THREADS: [usize; 4] = [1, 4, 16, 64];
-
-/// Stands in for the cuBLAS of another machine. Only that can say whether it has an algorithm for a
-/// product with a bias, so kernels are built for both answers.
-struct Assumed {
-    takes_bias: bool,
-}
-
-impl ProductLibrary for Assumed {
-    fn takes(&self, gemm: &Gemm) -> Result<bool> {
-        Ok(self.takes_bias || !gemm.has_bias)
-    }
-}
 
 /// One supply for each way in which those machines may plan a kernel.
 pub fn targets() -> Result<&'static [Supply]> {

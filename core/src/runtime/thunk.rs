@@ -145,3 +145,19 @@ pub fn tasks(thunks: &[Thunk]) -> Vec<&Task> {
     });
     nested.collect()
 }
+
+/// Visits each task with its moment, and how often one run does it.
+pub fn for_each_task(thunks: &[Thunk], times: usize, visit: &mut impl FnMut(&Task, usize, usize)) {
+    for thunk in thunks {
+        match thunk {
+            Thunk::Task(task, moment) => visit(task, *moment, times),
+            Thunk::Loop(LoopThunk { body, trips, .. }) => {
+                for_each_task(body, times.saturating_mul(*trips), visit)
+            }
+            Thunk::DynamicSlice(DynamicSliceThunk { body, .. }) => {
+                for_each_task(body, times, visit)
+            }
+            Thunk::Verdict | Thunk::Claim => {}
+        }
+    }
+}

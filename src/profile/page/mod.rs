@@ -1,16 +1,17 @@
 //! A capture as one HTML page. It has no script, and every name in it is escaped.
 
 mod chart;
+mod estimates;
 mod kernels;
 mod text;
 
 use std::time::Duration;
 
 use super::limits::Limits;
-use super::{BufferKind, BufferRecord, Capture, memory};
+use super::{BufferKind, BufferRecord, Capture, Estimates, memory};
 use text::{bytes, escaped, share, time};
 
-pub fn of(capture: &Capture, limits: Option<Limits>) -> String {
+pub fn of(capture: &Capture, limits: Option<Limits>, estimates: &Estimates<'_>) -> String {
     let (records, live) = (capture.records(), capture.live_at_peak());
     let allocated = memory::levels(records).iter().map(memory::Level::allocated).max().unwrap_or(0);
     let in_kernels: Duration = records.launches.iter().map(|launch| launch.duration).sum();
@@ -22,6 +23,9 @@ pub fn of(capture: &Capture, limits: Option<Limits>) -> String {
     ];
     if !records.is_dry {
         figures.extend([(time(in_kernels), "in kernels"), (time(records.duration), "in all")]);
+    }
+    if !estimates.launches.is_empty() {
+        figures.push((time(estimates.time()), "in kernels, by estimate"));
     }
     let figures = figures.iter().map(|(figure, label)| format!("<li><b>{figure}</b>{label}</li>"));
     format!(
@@ -40,7 +44,7 @@ pub fn of(capture: &Capture, limits: Option<Limits>) -> String {
 {live}
 <h2>Kernels</h2>
 {kernels}
-</html>
+{estimates}</html>
 "#,
         title = escaped(&capture.title),
         style = include_str!("style.css"),
@@ -48,6 +52,7 @@ pub fn of(capture: &Capture, limits: Option<Limits>) -> String {
         figures = String::from_iter(figures),
         chart = chart::memory(records),
         live = live_table(&live),
+        estimates = estimates::table(estimates),
         kernels = kernels::list(records, limits),
     )
 }

@@ -128,6 +128,12 @@ pub fn build(source: &str, flags: &[String], cubin: &Path) -> Result<()> {
         .map_err(|error| Error::Compile(format!("cannot keep a kernel in a file: {error}")))
 }
 
+/// What the compiler says of `source`, and its machine code.
+pub fn log_and_cubin(source: &str, flags: &[String]) -> Result<(String, Vec<u8>)> {
+    let program = Program::compile(source, &Vec::from_iter(flags.iter().map(String::as_str)))?;
+    Ok((program.log(), program.get(Product::Cubin)?))
+}
+
 /// The PTX of generated source.
 pub fn ptx(source: &str, capability: Version) -> Result<String> {
     let architecture = format!("-arch=compute_{}", capability.instruction_set());

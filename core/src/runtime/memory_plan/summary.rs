@@ -109,40 +109,17 @@ impl TaskSummary {
     }
 }
 
-/// How many values some of a statement's variables take together.
-fn points(
-    formula: &Formula,
-    statement: &Statement,
-    vars: impl Iterator<Item = usize>,
-    sizes: &[i64],
-) -> usize {
-    vars.map(|axis| formula.exprs.evaluate(statement.axes[axis].extent, sizes) as usize).product()
-}
-
 fn operations(formula: &Formula, statement: &Statement, sizes: &[i64]) -> u64 {
-    let (exprs, all) = (&formula.exprs, points(formula, statement, 0..statement.axes.len(), sizes));
+    let (exprs, all) =
+        (&formula.exprs, formula.points_at(statement, 0..statement.axes.len(), sizes));
     let nodes =
         exprs.reachable(&[statement.value]).into_iter().filter(|&node| exprs.cost(node) > 0);
     let adds = matches!(statement.action, Action::Reduce(_) | Action::Scatter { .. });
-    let each = nodes.map(|node| points(formula, statement, exprs.vars(node).iter(), sizes));
+    let each = nodes.map(|node| formula.points_at(statement, exprs.vars(node).iter(), sizes));
     each.fold(all * usize::from(adds), usize::saturating_add) as u64
 }
 
 fn bytes(formula: &Formula, sizes: &[i64]) -> u64 {
-    let mut touched = formula.arrays.map(|_| 0usize);
-    for statement in &formula.statements {
-        for (array, indices) in formula.exprs.loads(&statement.roots()) {
-            let points = points(formula, statement, formula.exprs.vars_of(&indices).iter(), sizes);
-            touched[array] = touched[array].saturating_add(points);
-        }
-        touched[statement.target] = match statement.action {
-            Action::Update { .. } => points(formula, statement, 0..statement.axes.len(), sizes),
-            _ => usize::MAX,
-        };
-    }
-    let size = |&array| {
-        touched[array].min(formula.type_at(array, sizes).elements())
-            * formula.arrays[array].dtype.size()
-    };
-    formula.inputs.iter().chain(&formula.outputs).map(size).sum::<usize>() as u64
+    let used = formula.used_bytes(sizes);
+    formula.inputs.iter().chain(&formula.outputs).map(|&array| used[array]).sum::<usize>() as u64
 }

@@ -30,7 +30,7 @@ pub struct Attention {
     #[arg(default = false)]
     causal: bool,
     /// The factor on the scores, which is `1 / sqrt(D)` unless given.
-    #[arg]
+    #[arg(some_f32)]
     scale: Option<f64>,
     /// The probability that a weight is dropped after the softmax.
     #[arg(default = 0.0)]
@@ -81,6 +81,7 @@ struct KeptWeights {
 
 /// Attention in which each group of query heads shares its keys: the formula of `Attention`.
 #[op_task(forward {
+    fn is_hidden(b, g, h, i, j) { mask[b, g, h, i, j].or(0.0) == -INFINITY }
     let factor = scale.or(rsqrt(float(max(D, 1))));
     // Adding -0 changes no bit, so it is no work. Adding 0 would change -0.
     let s[b, g, h, i, j] = if causal && j > i {
@@ -89,16 +90,15 @@ struct KeptWeights {
         sum(|d| q[b, g, h, i, d] * k[b, g, j, d]) * factor + mask[b, g, h, i, j].or(-0.0)
     };
     // The score of a hidden key may be NaN, so nothing reads it.
-    let top[b, g, h, i] =
-        detach(max(|j| if mask[b, g, h, i, j].or(0.0) == -INFINITY { -INFINITY } else { s[b, g, h, i, j] }));
-    let p[b, g, h, i, j] = if mask[b, g, h, i, j].or(0.0) == -INFINITY || top[b, g, h, i] == -INFINITY {
+    let top[b, g, h, i] = detach(max(|j| if is_hidden(b, g, h, i, j) { -INFINITY } else { s[b, g, h, i, j] }));
+    let p[b, g, h, i, j] = if is_hidden(b, g, h, i, j) || top[b, g, h, i] == -INFINITY {
         0.0
     } else {
         exp(s[b, g, h, i, j] - top[b, g, h, i])
     };
     let total[b, g, h, i] = sum(|j| p[b, g, h, i, j]);
     // A hidden value may be infinite, so it is left out and not multiplied by 0.
-    y[b, g, h, i, e] = sum(|j| if causal && j > i || mask[b, g, h, i, j].or(0.0) == -INFINITY {
+    y[b, g, h, i, e] = sum(|j| if causal && j > i || is_hidden(b, g, h, i, j) {
         0.0
     } else {
         (if kept[b, g, h, i, j].or(true) { 1.0 } else { 0.0 }) * p[b, g, h, i, j] * v[b, g, j, e]

@@ -95,10 +95,10 @@ pub struct Clamp {
     #[output([..])]
     y: Tensor,
     /// The lower bound, if any.
-    #[arg]
+    #[arg(some_f32)]
     min: Option<f64>,
     /// The upper bound, if any.
-    #[arg]
+    #[arg(some_f32)]
     max: Option<f64>,
 }
 

@@ -72,6 +72,8 @@ fn numbers_meet_f64_tensors_unrounded() {
             ((2f32.powi(-30) * &x)?, 3.0 * 2f64.powi(-30)),
             ((big - &x)?, big as f64 - 3.0),
             (x.clamp(1e-300, third)?, third),
+            (ops::Clamp::new(&x).min(None).max(third).apply()?, third),
+            (ops::Clamp::new(&x).min(Some(3.1f32)).max(None).apply()?, 3.1),
             (x.pad(&[1], &[0], third)?.at(..1)?, third),
             (Tensor::full_f64(&[1], third)?, third),
             (Tensor::linspace_f64(0.0, 1.0, 4)?.at(1..2)?, third),

@@ -76,18 +76,19 @@ macro_rules! present_lists {
 }
 present_lists!([E] Vec<E>, [E: Clone] &[E], [E, const N: usize] [E; N], [E: Clone, const N: usize] &[E; N]);
 
-/// What the setter of an `Option<f64>` takes.
-pub trait OptionalFloat {
+/// What the setter of an `Option<f64>` takes: either float, or an `Option` of `F`. Rust could not infer the type of a
+/// bare `None` if that were either too.
+pub trait OptionalFloat<F> {
     fn into_float(self) -> Option<f64>;
 }
 
-impl<F: Float> OptionalFloat for F {
+impl<F, G: Float> OptionalFloat<F> for G {
     fn into_float(self) -> Option<f64> {
         Some(self.to_f64())
     }
 }
 
-impl<F: Float> OptionalFloat for Option<F> {
+impl<F: Float> OptionalFloat<F> for Option<F> {
     fn into_float(self) -> Option<f64> {
         self.map(F::to_f64)
     }

@@ -180,6 +180,8 @@ pub struct Argument {
     pub kind: Option<Kind>,
     pub default: Option<syn::Expr>,
     pub marked_dynamic: bool,
+    /// Whether the setter of this `Option<f64>` takes an `Option<f32>` in its place.
+    pub takes_some_f32: bool,
 }
 
 impl Argument {

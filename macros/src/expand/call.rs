@@ -185,10 +185,13 @@ fn argument_input(argument: &Argument) -> Input<'_> {
             quote!(impl __optask::OptionalList<#element>),
             quote!(__optask::OptionalList::into_list(#name)),
         ),
-        (true, Repetition::Single) if argument.is_double() => (
-            quote!(impl __optask::OptionalFloat),
-            quote!(__optask::OptionalFloat::into_float(#name)),
-        ),
+        (true, Repetition::Single) if argument.is_double() => {
+            let some = if argument.takes_some_f32 { quote!(f32) } else { quote!(f64) };
+            (
+                quote!(impl __optask::OptionalFloat<::core::primitive::#some>),
+                quote!(__optask::OptionalFloat::into_float(#name)),
+            )
+        }
         (true, _) | (false, Repetition::List) => (quote!(impl ::core::convert::Into<#ty>), into),
         (false, Repetition::Single) if argument.is_double() => {
             (quote!(impl __optask::Float), quote!(__optask::Float::to_f64(#name)))

@@ -228,6 +228,7 @@ fn argument(field: Field, attribute: &Attribute, diagnostics: &mut Diagnostics) 
         element: element.clone(),
         default: None,
         marked_dynamic: false,
+        takes_some_f32: false,
         field,
     };
     if !matches!(attribute.meta, Meta::Path(_)) {
@@ -262,8 +263,16 @@ fn argument_options(input: ParseStream, argument: &mut Argument) -> syn::Result<
                 let ty = tokens_text(&argument.field.ty);
                 return refuse(format!("only numbers can be `dynamic`, and `{name}` is `{ty}`"));
             }
+            "some_f32" if argument.optional && argument.is_double() => {
+                argument.takes_some_f32 = true;
+            }
+            "some_f32" => {
+                return refuse(format!(
+                    "`some_f32` is for an `Option<f64>`; remove it from `{name}`"
+                ));
+            }
             other => {
-                let hint = hint(other, "options", &["default", "dynamic"]);
+                let hint = hint(other, "options", &["default", "dynamic", "some_f32"]);
                 return refuse(format!("unknown option `{other}`{hint}"));
             }
         }

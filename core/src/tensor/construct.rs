@@ -28,6 +28,9 @@ pub(super) fn checked_elements(function: &'static str, shape: &[usize]) -> Resul
 }
 
 /// An element, or arrays of them nested to any depth: what [`Tensor::new`] takes. Users cannot name it.
+#[diagnostic::on_unimplemented(
+    note = "a tensor of f64 comes from `Tensor::from_f64` or from `cast`"
+)]
 pub trait Nested {
     type Element: Element;
 

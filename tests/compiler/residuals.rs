@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use optask::prelude::*;
-use optask::profile::capture;
+use optask::profile::{BufferKind, capture};
 use optask::{compilations, eval};
 
 use crate::{assert_close, tensor};
@@ -89,6 +89,24 @@ fn the_backward_repeats_no_product_at_any_size_of_a_class() -> Result<()> {
         assert_eq!(compilations().programs_on_this_thread, before.programs_on_this_thread);
         assert_right(&gradients, [61, 48, 40], layers)?;
     }
+    Ok(())
+}
+
+#[test]
+fn forward_mode_keeps_nothing_for_a_backward() -> Result<()> {
+    let inputs = inputs([40, 48, 40])?;
+    let mut made = Vec::new();
+    let mut read = |inputs: &Vec<Tensor>| {
+        let y = SPELLINGS[0](inputs)?;
+        let ((), seen) = capture(|| y.eval())?;
+        let buffers = seen.records().buffers.iter().filter(|it| it.kind == BufferKind::Tensor);
+        made.push(buffers.count());
+        y.sum()
+    };
+    read(&inputs)?;
+    optask::jvp(&inputs, &inputs, &mut read)?;
+    value_and_grad(&inputs, &mut read)?;
+    assert_eq!(made, [1, 1, 2]);
     Ok(())
 }
 

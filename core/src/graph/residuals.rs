@@ -2,8 +2,7 @@
 //!
 //! When both are in one program, fusion decides what to keep. A result that is read earlier, as to print a loss, gets a
 //! program that cannot see the backward. So that one also stores what is dear to compute, and small beside what it is made
-//! from. Only the programs change, and never the graph
-//! that is differentiated.
+//! from. Only the programs change, and never the graph that is differentiated.
 
 use std::sync::{Arc, OnceLock};
 
@@ -51,7 +50,7 @@ impl Application {
     fn wanted(&self) -> Vec<bool> {
         let later = self.residue.wanted.get().map_or(&[][..], |it| it);
         let is_wanted = |(at, &is_trainable): (usize, &bool)| {
-            let is_now = || self.operands.get(at).is_some_and(|it| it.is_differentiated());
+            let is_now = || self.operands.get(at).is_some_and(|it| it.awaits_backward());
             is_trainable && (later.get(at) == Some(&true) || is_now())
         };
         self.operation.trainable_operands.iter().enumerate().map(is_wanted).collect()
@@ -117,7 +116,7 @@ impl Snapshot {
         let is_awaited = |(target, id): &(&Arc<Value>, &ValueId)| {
             let is_expected = |step: usize| self.applications[step].residue.wanted.get().is_some();
             target.ty.dtype.is_float()
-                && (target.is_differentiated()
+                && (target.awaits_backward()
                     || matches!(**id, ValueId::Result { step, .. } if is_expected(step as usize)))
         };
         let mut awaited =

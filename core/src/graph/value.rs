@@ -298,6 +298,11 @@ impl Value {
         any_call_runs() && self.state().watchers.any_concerning_this_thread()
     }
 
+    /// The same, in reverse mode.
+    pub(super) fn awaits_backward(&self) -> bool {
+        any_call_runs() && self.state().watchers.any_backward_on_this_thread()
+    }
+
     /// Whether something else holds it or its buffer, other than `heir`.
     pub fn is_shared(self: &Arc<Self>, heir: &Self) -> bool {
         let buffer = |value: &Self| match &value.state().data {

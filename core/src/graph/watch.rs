@@ -23,6 +23,8 @@ struct Call {
     thread: Thread,
     /// Whether its variables are tensors that only its closure has been given.
     is_private: bool,
+    /// Whether it is in forward mode, and so has no backward to keep anything for.
+    is_forward: AtomicBool,
     /// Computed values that kept their history for this call's sake.
     kept: Mutex<Vec<Weak<Value>>>,
 }
@@ -51,8 +53,16 @@ impl Watchers {
         self.running().next().is_some()
     }
 
+    fn concerning_this_thread(&self) -> impl Iterator<Item = &Arc<Call>> {
+        self.running().filter(|call| call.is_private || current_call().is_some())
+    }
+
     pub fn any_concerning_this_thread(&self) -> bool {
-        self.running().any(|call| call.is_private || current_call().is_some())
+        self.concerning_this_thread().next().is_some()
+    }
+
+    pub fn any_backward_on_this_thread(&self) -> bool {
+        self.concerning_this_thread().any(|call| !call.is_forward.load(Ordering::Relaxed))
     }
 
     #[inline]
@@ -85,8 +95,8 @@ impl Watch {
     pub fn new(variables: Vec<Arc<Value>>) -> Self {
         RUNNING_CALLS.fetch_add(1, Ordering::AcqRel);
         let (running, is_private) = (AtomicBool::new(true), !variables.is_empty());
-        let (thread, kept) = (Thread::current(), Default::default());
-        let call = Arc::new(Call { running, thread, is_private, kept });
+        let (thread, (is_forward, kept)) = (Thread::current(), Default::default());
+        let call = Arc::new(Call { running, thread, is_private, is_forward, kept });
         variables.iter().for_each(|variable| variable.state().watchers.0.push(call.clone()));
         let (since, is_outermost) = (TensorId::fresh(), current_call().is_none());
         if is_outermost {
@@ -99,6 +109,11 @@ impl Watch {
     pub fn add(&mut self, value: &Arc<Value>) {
         value.state().watchers.0.push(self.call.clone());
         self.variables.push(value.clone());
+    }
+
+    /// Tells that the call wants tangents, and no backward will follow.
+    pub fn go_forward(&self) {
+        self.call.is_forward.store(true, Ordering::Relaxed);
     }
 
     pub fn variables(&self) -> &[Arc<Value>] {

@@ -28,6 +28,7 @@ pub fn jvp<V: Variables + ?Sized, T: Tensors>(
         let name = names(params, || variables.paths());
         let tangents = tangents.listed(params, &|| variables.paths());
         let tangents = checked(watch, tangents, &name).map_err(error)?;
+        watch.go_forward();
         let results = function(variables)?;
         let outputs = flatten(&results);
         let tape = Tape::new(watch, outputs.iter().map(|output| &output.0));

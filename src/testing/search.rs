@@ -50,7 +50,8 @@ pub(super) fn find<'a>(
 ) -> Result<Option<Trial<'a>>> {
     case.check_names(operator.definition)?;
     let dice = Dice(plan.name.bytes().map(u64::from).sum());
-    let mut search = Search { operator, case, plan, dice, attempts: 0, refusal: String::new() };
+    let (attempts, refusal, gives_nan) = Default::default();
+    let mut search = Search { operator, case, plan, dice, attempts, refusal, gives_nan };
     let (mut fallback, mut filled) = (None, 0);
     while search.attempts < ATTEMPTS && filled < MOST_FILLED {
         for outline in search.shortlist()? {
@@ -80,6 +81,39 @@ struct Search<'a, 'p> {
     attempts: usize,
     /// The latest call that was no good, and why.
     refusal: String,
+    /// Whether some data for the latest outline gave NaN.
+    gives_nan: bool,
+}
+
+/// A vector of integers that rises evenly from 0 to `end`.
+#[derive(Clone, Copy)]
+struct Offsets<'a> {
+    name: &'a str,
+    end: usize,
+}
+
+impl Offsets<'_> {
+    fn tensor(self, ty: &TensorType) -> Result<Tensor> {
+        let ranges = ty.elements() - 1;
+        from_scalars(
+            ty.clone(),
+            (0..=ranges).map(|at| Scalar::Int((at * self.end / ranges) as i64)),
+        )
+    }
+}
+
+/// What integers are tried below. They may be ids into any axis, so the widest range that passes is found from above.
+fn limits(outline: &Outline) -> Vec<usize> {
+    let types = || outline.tensors.iter().map(|(_, ty)| ty);
+    let mut limits: Vec<_> = types().flat_map(|ty| ty.shape.iter().copied()).collect();
+    limits.extend([1, 2, 3]);
+    limits.retain(|&limit| limit > 0);
+    limits.sort_unstable_by_key(|&limit| std::cmp::Reverse(limit));
+    limits.dedup();
+    if types().all(|ty| ty.dtype.is_float()) {
+        limits.truncate(1);
+    }
+    limits
 }
 
 impl<'a> Search<'a, '_> {
@@ -131,21 +165,41 @@ impl<'a> Search<'a, '_> {
 
     /// Finds data for an outline, and tells whether its results are finite and within reach of its arithmetic.
     fn fill(&mut self, outline: &Outline) -> Result<Option<(Trial<'a>, bool)>> {
-        let types = || outline.tensors.iter().map(|(_, ty)| ty);
-        // Integers may be ids into any axis, so the widest range that passes is found from above.
-        let mut limits: Vec<_> = types().flat_map(|ty| ty.shape.iter().copied()).collect();
-        limits.extend([1, 2, 3]);
-        limits.sort_unstable_by_key(|&limit| std::cmp::Reverse(limit));
-        limits.dedup();
-        if types().all(|ty| ty.dtype.is_float()) {
-            limits.truncate(1);
+        self.gives_nan = false;
+        let found = self.fill_with(outline, None)?;
+        if found.is_some() || !self.gives_nan {
+            return Ok(found);
         }
+        // Random offsets leave most ranges empty, and a mean or a softmax over those is NaN.
+        for (name, ty) in &outline.tensors {
+            let &[count @ (2..)] = &ty.shape[..] else { continue };
+            if !matches!(ty.dtype, DType::I32 | DType::I64) || self.given(name).is_some() {
+                continue;
+            }
+            for end in limits(outline).into_iter().filter(|&end| end >= count) {
+                if let found @ Some(_) = self.fill_with(outline, Some(Offsets { name, end }))? {
+                    return Ok(found);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn fill_with(
+        &mut self,
+        outline: &Outline,
+        offsets: Option<Offsets<'_>>,
+    ) -> Result<Option<(Trial<'a>, bool)>> {
         let mut ranges = FLOAT_RANGES.iter().peekable();
-        let mut limits = limits.into_iter().filter(|&limit| limit > 0).peekable();
+        let mut limits = limits(outline).into_iter().peekable();
         while let (Some(&floats), Some(&limit)) = (ranges.peek(), limits.peek()) {
             let mut tensors = Named::new();
             for (name, ty) in &outline.tensors {
-                tensors.push((name.clone(), self.tensor(name, ty, floats, limit)?));
+                let tensor = match offsets.filter(|it| it.name == name) {
+                    Some(offsets) => offsets.tensor(ty)?,
+                    None => self.tensor(name, ty, floats, limit)?,
+                };
+                tensors.push((name.clone(), tensor));
             }
             let call =
                 Call { operator: self.operator, tensors, arguments: outline.arguments.clone() };
@@ -157,6 +211,7 @@ impl<'a> Search<'a, '_> {
             let outputs = || trial.expected[..trial.outputs.len()].iter().flatten();
             if !self.plan.is_empty() && outputs().any(|value| value.float().is_nan()) {
                 self.refusal = format!("{}: it gives NaN", show_call(&call));
+                self.gives_nan = true;
                 ranges.next();
                 continue;
             }
@@ -171,6 +226,10 @@ impl<'a> Search<'a, '_> {
         Ok(None)
     }
 
+    fn given(&self, name: &str) -> Option<&'a Contents> {
+        self.case.contents.get(name).or(self.case.contents.get(slot_of(name)))
+    }
+
     fn tensor(
         &mut self,
         name: &str,
@@ -178,8 +237,7 @@ impl<'a> Search<'a, '_> {
         floats: &Range<f64>,
         limit: usize,
     ) -> Result<Tensor> {
-        let given = self.case.contents.get(name).or(self.case.contents.get(slot_of(name)));
-        let range = match given {
+        let range = match self.given(name) {
             Some(Contents::Repeated(values)) => {
                 let values = values.iter().cycle().take(ty.elements());
                 return from_scalars(ty.clone(), values.map(|&value| Scalar::Float(value)));

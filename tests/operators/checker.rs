@@ -166,3 +166,24 @@ fn an_operator_with_no_call_to_check_fails_and_says_why() {
     let report = Device::Reference.scope(check_op::<Fussy>).unwrap();
     assert!(report.calls() >= 3 && report.gradients() >= 2, "{report}");
 }
+
+/// It is NaN for a node with no edges.
+#[op_task(forward {
+    y[n] = x[n] + mean(|p: starts[n]..starts[n + 1]| x[column[p]]);
+})]
+struct NeighbourMean {
+    #[input([N + 1], int)]
+    starts: Tensor,
+    #[input([P], int)]
+    column: Tensor,
+    #[input([N])]
+    x: Tensor,
+    #[output([N])]
+    y: Tensor,
+}
+
+#[test]
+fn offsets_are_found_that_leave_no_range_empty() {
+    let report = check::<NeighbourMean>(Case::new().extent("N", 9).extent("P", 23)).unwrap();
+    assert!(report.gradients() >= 2, "{report}");
+}

@@ -136,8 +136,8 @@ pub fn factors(exprs: &mut Exprs, sum: &Statement) -> Vec<Expr> {
 
 /// The conditions outside of which `value` is zero, and its factors.
 pub fn factors_of(exprs: &mut Exprs, value: Expr) -> Vec<Expr> {
-    let mut parts = Vec::new();
-    let term = peel_conditions(exprs, value, &mut parts);
+    let zero = exprs.float(0.0);
+    let (mut parts, term) = exprs.peeled_of(value, zero);
     collect_factors(exprs, term, &mut parts);
     // A finite constant leaves a zero as it is.
     let may_spoil = |&at: &usize| {
@@ -153,17 +153,27 @@ pub fn factors_of(exprs: &mut Exprs, value: Expr) -> Vec<Expr> {
     parts
 }
 
-/// The term inside any `if c { term } else { 0 }`, whose conditions go to `parts`.
-fn peel_conditions(exprs: &mut Exprs, mut term: Expr, parts: &mut Vec<Expr>) -> Expr {
-    let zero = exprs.float(0.0);
-    while let Node::Select { condition, then, otherwise } = *exprs.node(term)
-        && (then == zero || otherwise == zero)
-    {
-        let counts = if otherwise == zero { condition } else { exprs.not(condition) };
-        parts.extend(exprs.conjuncts(counts));
-        term = if otherwise == zero { then } else { otherwise };
+impl Exprs {
+    /// The conditions outside of which `value` is `identity`, and what it is within them.
+    fn peeled_of(&mut self, mut value: Expr, identity: Expr) -> (Vec<Expr>, Expr) {
+        let mut conditions = Vec::new();
+        while let Node::Select { condition, then, otherwise } = *self.node(value)
+            && (then == identity || otherwise == identity)
+        {
+            let counts = if otherwise == identity { condition } else { self.not(condition) };
+            conditions.extend(self.conjuncts(counts));
+            value = if otherwise == identity { then } else { otherwise };
+        }
+        (conditions, value)
     }
-    term
+
+    /// The conditions outside of which a fold by `op` has no term, and its term within them.
+    pub fn peeled(&mut self, fold: &Statement, op: ReduceOp) -> (Vec<Expr>, Expr) {
+        let identity = self.constant(op.identity(self.kind(fold.value)));
+        let guards = self.conjuncts(fold.guard);
+        let (conditions, term) = self.peeled_of(fold.value, identity);
+        ([guards, conditions].concat(), term)
+    }
 }
 
 /// Adds the factors of one flat product to `parts`. A quotient is one factor.

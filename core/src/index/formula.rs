@@ -443,6 +443,17 @@ impl Formula {
         target
     }
 
+    /// Appends statements that store the integer `value` of each point of `axis` at its `place`. Each place must
+    /// occur once. With the point itself as the value, that inverts the permutation.
+    pub fn permute(&mut self, name: &str, axis: Axis, place: Expr, value: Expr) -> ArrayId {
+        let (zero, guard) = (self.exprs.int(0), self.exprs.bool(true));
+        let base = self.define_as(name, DType::I32, vec![axis], zero);
+        let target = self.declare_over(name, DType::I32, &[axis]);
+        let action = Action::Update { base, indices: [place][..].into(), adds: false };
+        self.statements.push(Statement { target, axes: vec![axis], action, guard, value });
+        target
+    }
+
     /// Makes an output of `array`, through a copy unless it is a temporary of the right type.
     pub fn output(&mut self, name: &str, dtype: DType, mut array: ArrayId) {
         let taken = self.inputs.contains(&array) || self.outputs.contains(&array);

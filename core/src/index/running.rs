@@ -23,22 +23,6 @@ impl Frontier {
     }
 }
 
-impl Exprs {
-    /// The conditions outside of which a fold by `op` has no term, and its term within them.
-    pub fn peeled(&mut self, fold: &Statement, op: ReduceOp) -> (Vec<Expr>, Expr) {
-        let identity = self.constant(op.identity(self.kind(fold.value)));
-        let (mut conditions, mut value) = (self.conjuncts(fold.guard), fold.value);
-        while let Node::Select { condition, then, otherwise } = *self.node(value)
-            && (then == identity || otherwise == identity)
-        {
-            let condition = if otherwise == identity { condition } else { self.not(condition) };
-            conditions.extend(self.conjuncts(condition));
-            value = if otherwise == identity { then } else { otherwise };
-        }
-        (conditions, value)
-    }
-}
-
 impl Formula {
     /// Appends statements that do the work of `fold`, if it runs along an axis of more than `fewest` points.
     /// Tells whether it has.

@@ -9,7 +9,7 @@ use super::nests::expanded;
 use super::order::order_contractions;
 use super::search::gains_by_order;
 use super::{FEWEST_POINTS, depth_of, is_long_sum};
-use crate::base::{BinaryOp, DType, Kind, ReduceOp};
+use crate::base::{BinaryOp, Kind, ReduceOp};
 use crate::index::{
     Action, ArrayId, Axis, Contraction, Expr, Formula, Groups, Node, Statement, VarSet, combine,
     factors, factors_of, replacing_reads,
@@ -343,13 +343,9 @@ fn of_id(
     let (results, order) = sorted.add((whole, sorter), &kept, &parts, is_fast)?;
 
     let formula = &mut whole.formula;
-    let axes = vec![sorted.axes[sum.axes.len()]];
-    let (zero, guard, value) =
-        (formula.exprs.int(0), formula.exprs.bool(true), formula.vars(&axes)[0]);
-    let base = formula.define_as("places", DType::I32, axes.clone(), zero);
-    let places = formula.arrays.push(formula.arrays[base].clone());
-    let action = Action::Update { base, indices: [order][..].into(), adds: false };
-    formula.statements.push(Statement { target: places, axes, action, guard, value });
+    let (axis, guard) = (sorted.axes[sum.axes.len()], formula.exprs.bool(true));
+    let position = formula.exprs.var(0, axis.extent);
+    let places = formula.permute("places", axis, order, position);
     inherit(&mut whole.provenance, formula, sum.target);
 
     let vars = formula.vars(&sum.axes);

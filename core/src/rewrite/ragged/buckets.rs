@@ -225,13 +225,8 @@ impl Walker<'_> {
         let rank = formula.load(tally, &[row, own[0]]);
         let rank = clamp(&mut formula.exprs, rank, [zero, last]);
         let place = formula.exprs.add(start, rank);
-        let indices = [clamp(&mut formula.exprs, place, [zero, last])][..].into();
-
-        let axes = vec![unnamed(values)];
-        let base = formula.define_as("order", DType::I32, axes.clone(), zero);
-        let target = formula.declare("order", DType::I32, vec![values]);
-        let action = Action::Update { base, indices, adds: false };
-        formula.statements.push(Statement { target, axes, action, guard, value: payload });
+        let place = clamp(&mut formula.exprs, place, [zero, last]);
+        let target = formula.permute("order", unnamed(values), place, payload);
         let order = formula.load_in_place(target);
         [clamp(&mut formula.exprs, order, [zero, last]), starts]
     }

@@ -111,12 +111,8 @@ impl Walker<'_> {
         let key = exprs.substitute(key, &digits);
         let [order, _] = self.sort(key, all, all);
 
-        let (formula, flat_axes) = (self.formula(), vec![unnamed(all)]);
-        let base = formula.define_as("places", DType::I32, flat_axes.clone(), zero);
-        let (target, guard) =
-            (formula.declare("places", DType::I32, vec![all]), formula.exprs.bool(true));
-        let action = Action::Update { base, indices: [order][..].into(), adds: false };
-        formula.statements.push(Statement { target, axes: flat_axes, action, guard, value: flat });
+        let formula = self.formula();
+        let target = formula.permute("places", unnamed(all), order, flat);
         [("order", order), ("places", formula.load_in_place(target))].map(|(name, table)| {
             let found = formula.exprs.substitute(table, &[point]);
             let within = formula.exprs.sub(found, first);

@@ -27,8 +27,7 @@ const NEGLIGIBLE: f64 = 1e-4;
 pub fn compare_spellings(seeds: Range<u64>) {
     let (mut compared, mut failed) = (0, Vec::new());
     for seed in seeds.clone() {
-        // The two limits above are for f32, in which a program costs half as much as in f64.
-        let program = draw::in_usual_types(seed);
+        let program = draw::program(seed);
         let program = Program { fused: true, named: [true; 4], plans: None, ..program };
         for respelling @ (name, respell) in RESPELLINGS {
             if respell(&program) == program || !means_the_same(&program, respell) {

@@ -18,31 +18,21 @@ pub const EXTENTS: [usize; 20] =
 pub const MOST_WORK: f64 = 2e6;
 
 pub fn program(seed: u64) -> Program {
-    let mut rng = Rng::with_seed(!seed);
-    let mut program = drawn_with(seed, &mut rng);
-    match seed % 7 {
-        3 => in_other_types(&mut program, || true),
-        5 => in_other_types(&mut program, || rng.bool()),
-        _ => {}
-    }
-    program
-}
-
-/// The same program with no f64 or i8.
-pub fn in_usual_types(seed: u64) -> Program {
-    drawn_with(seed, &mut Rng::with_seed(!seed))
-}
-
-fn drawn_with(seed: u64, rng: &mut Rng) -> Program {
-    let program = with_constant_extents(seed);
+    let (program, mut rng) = (with_constant_extents(seed), Rng::with_seed(!seed));
     let mut named = [(); 4].map(|()| rng.usize(..4) > 0);
     let used = program.values.iter().flat_map(Value::extents);
     if let Some(longest) = used.max_by_key(|&extent| program.extents[extent]) {
         named[longest] = true;
     }
     let plans = rng.bool().then_some(seed);
-    let tangents = pick(rng, &[0, 0, 0, 0, 0, 0, 0b1, 0b1110, u8::MAX]);
-    Program { named, plans, tangents, ..program }
+    let tangents = pick(&mut rng, &[0, 0, 0, 0, 0, 0, 0b1, 0b1110, u8::MAX]);
+    let mut program = Program { named, plans, tangents, ..program };
+    match seed % 7 {
+        3 => in_other_types(&mut program, || true),
+        5 => in_other_types(&mut program, || rng.bool()),
+        _ => {}
+    }
+    program
 }
 
 /// Gives the `chosen` floats the type f64, and the chosen bytes a sign.

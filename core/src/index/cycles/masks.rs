@@ -4,12 +4,23 @@
 //! on itself. So it is enough to guess that all are read, and to find that the guess gives itself back. Where it does not,
 //! the answer is a *mask*: a recurrence of bools that runs the other way.
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use super::steps::Steps;
 use crate::base::{DType, Id, IdVec};
 use crate::index::usage::{Guesses, both, where_read_with};
 use crate::index::{
     Action, ArrayId, Axis, Expr, Formula, Memo, Node, Statement, VarSet, replacing_reads,
 };
+
+/// Whether `array` depends on itself, given what each array `reads`.
+fn leads_back(reads: &FxHashMap<ArrayId, Vec<ArrayId>>, array: ArrayId) -> bool {
+    let (mut open, mut reached) = (vec![array], FxHashSet::default());
+    while let Some(reader) = open.pop() {
+        open.extend(reads.get(&reader).into_iter().flatten().filter(|&&it| reached.insert(it)));
+    }
+    reached.contains(&array)
+}
 
 impl Formula {
     /// Detaches the unread elements of what passes from one part of a loop to another, or from trip to trip. Each part
@@ -81,10 +92,11 @@ impl Formula {
         }
 
         let added = self.statements.split_off(statements.len());
-        let added = Vec::from_iter(added.into_iter().map(|it| {
-            let may_recur = it.reads(&self.exprs).into_iter().any(is_new);
-            if may_recur { self.without_scatter(it) } else { it }
-        }));
+        let reads = FxHashMap::from_iter(added.iter().map(|it| (it.target, it.reads(&self.exprs))));
+        let added =
+            Vec::from_iter(added.into_iter().map(|it| {
+                if leads_back(&reads, it.target) { self.without_scatter(it) } else { it }
+            }));
         let mut copies = IdVec::<ArrayId, _>::from_iter(self.arrays.ids());
         let waiting = statements.into_iter().filter(|it| waits[it.target] && !it.is_check());
         let waiting = Vec::from_iter(waiting);

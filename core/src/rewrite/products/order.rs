@@ -25,6 +25,11 @@ pub fn order_contractions(Whole { formula, provenance, .. }: &mut Whole, model: 
     }
 }
 
+/// Whether `sum` would become a smaller one, which the rest of its factors then scale.
+pub fn shrinks(formula: &mut Formula, sum: &Statement, model: &Model) -> bool {
+    Sum::of(formula, sum).is_some_and(|sum| sum.is_apart(formula, false, model))
+}
+
 struct Sum<'a> {
     statement: &'a Statement,
     depth: VarSet,
@@ -61,6 +66,18 @@ impl<'a> Sum<'a> {
         (!core.is_empty()).then_some(Self { statement, depth, core, scale })
     }
 
+    /// Whether to sum its core first and scale that, where only the scale varies along some axes of the result.
+    fn is_apart(&self, formula: &Formula, is_repeated: bool, model: &Model) -> bool {
+        let Self { statement, depth, ref core, .. } = *self;
+        let (points, needed) = (
+            formula.points(statement) as f64,
+            size(formula, statement, formula.exprs.vars_of(core) | depth),
+        );
+        let saved = if is_repeated { points } else { points - needed * LEAST_GAIN };
+        let bytes = 4.0 * needed / size(formula, statement, depth);
+        simple(model, saved) > passing(model, bytes)
+    }
+
     /// Appends the sums that come before it, and returns what is left of it, unless that is all.
     fn ordered(
         &self,
@@ -70,14 +87,7 @@ impl<'a> Sum<'a> {
         model: &Model,
     ) -> Option<Statement> {
         let Self { statement, depth, ref core, ref scale } = *self;
-        // Only its scale may vary along some axes of the result.
-        let (points, needed) = (
-            formula.points(statement) as f64,
-            size(formula, statement, formula.exprs.vars_of(core) | depth),
-        );
-        let saved = if is_repeated { points } else { points - needed * LEAST_GAIN };
-        let bytes = 4.0 * needed / size(formula, statement, depth);
-        let is_apart = simple(model, saved) > passing(model, bytes);
+        let is_apart = self.is_apart(formula, is_repeated, model);
         if !is_apart && self.has_one_order(formula) {
             return None;
         }

@@ -1,9 +1,10 @@
-//! Takes apart a sum of several products, where those are matrix products and the whole is none.
+//! Takes apart a sum of several products, where those are matrix products or smaller sums, and the whole is neither.
 //!
 //! `sum(|k| a[i, k] * b[k, j] - c[i, k] * d[k, j])` becomes two sums, and `g * x + g * y` becomes `g * (x + y)`.
 //! A product is rounded anyway, so summing it apart loses no more. The `a - b` of a distance would, and stays.
 //! So would a product of two sums, of which only one is taken apart.
 
+use super::order::shrinks;
 use super::search::{LEAST_GAIN, Search, gains_by_order};
 use super::windows::Window;
 use super::{depth_of, is_long_sum};
@@ -31,13 +32,14 @@ pub fn split_sums_of_products(Whole { formula, provenance, .. }: &mut Whole, mod
             let mut expander =
                 Expander { formula, sum: &statement, depth, model: (model, rounds), tries: 0 };
             // Any other order of the factors could leave the range that the written one keeps to.
-            if let Some((_, terms)) = expander.better(&term, &[])
-                && terms.iter().any(|term| is_product(formula, &statement, term, model))
+            let terms = expander.better(&term, &[]).map_or_else(Vec::new, |(_, terms)| terms);
+            let sums = Vec::from_iter(terms.iter().map(|term| {
+                let (guard, value) = combine(&mut formula.exprs, term);
+                Statement { guard, value, ..statement.clone() }
+            }));
+            if sums.iter().any(|sum| is_product(formula, sum, model))
+                || !sums.is_empty() && sums.iter().all(|sum| shrinks(formula, sum, model))
             {
-                let sums = Vec::from_iter(terms.iter().map(|term| {
-                    let (guard, value) = combine(&mut formula.exprs, term);
-                    Statement { guard, value, ..statement.clone() }
-                }));
                 statement = total_of(formula, &sums);
                 while provenance.len() < formula.arrays.len() {
                     provenance.push(Provenance { is_term: true, ..provenance[statement.target] });
@@ -48,11 +50,9 @@ pub fn split_sums_of_products(Whole { formula, provenance, .. }: &mut Whole, mod
     }
 }
 
-/// Whether `sum` with only one `term` is a matrix product, or will become several.
-fn is_product(formula: &mut Formula, sum: &Statement, term: &[Expr], model: &Model) -> bool {
-    let (guard, value) = combine(&mut formula.exprs, term);
-    let sum = Statement { guard, value, ..sum.clone() };
-    Contraction::of_statement(formula, &sum).is_some() || gains_by_order(formula, &sum, model)
+/// Whether `sum` is a matrix product, or will become several.
+fn is_product(formula: &mut Formula, sum: &Statement, model: &Model) -> bool {
+    Contraction::of_statement(formula, sum).is_some() || gains_by_order(formula, sum, model)
 }
 
 struct Expander<'a> {

@@ -31,10 +31,8 @@ with_slots! {
     /// The same, with the window as the range of each sum.
     #[op_task(require(window >= 1), forward {
         let s[h, i, j] = sum(|d| q[h, i, d] * k[h, j, d]) * rsqrt(float(D));
-        let top[h, i] = max(|j: max(i - window + 1, 0)..=i| s[h, i, j]);
-        let p[h, i, j] = exp(s[h, i, j] - top[h, i]);
-        y[h, i, d] = sum(|j: max(i - window + 1, 0)..=i| p[h, i, j] * v[h, j, d])
-            / sum(|j: max(i - window + 1, 0)..=i| p[h, i, j]);
+        let total[h, i] = logsumexp(|j: max(i - window + 1, 0)..=i| s[h, i, j]);
+        y[h, i, d] = sum(|j: max(i - window + 1, 0)..=i| exp(s[h, i, j] - total[h, i]) * v[h, j, d]);
     })]
     pub struct WindowByRange;
 
@@ -66,9 +64,8 @@ pub(crate) fn sliding_window(size: Size) -> Result<Entry> {
 #[op_task(forward {
     let s[h, i, j] = sum(|d| q[h, i, d] * k[h, j, d]) * rsqrt(float(D))
         - exp2(-8.0 * float(h + 1) / float(H)) * float(i - j);
-    let top[h, i] = max(|j: 0..=i| s[h, i, j]);
-    let total[h, i] = sum(|j: 0..=i| exp(s[h, i, j] - top[h, i]));
-    y[h, i, d] = sum(|j: 0..=i| exp(s[h, i, j] - top[h, i]) * v[h, j, d]) / total[h, i];
+    let total[h, i] = logsumexp(|j: 0..=i| s[h, i, j]);
+    y[h, i, d] = sum(|j: 0..=i| exp(s[h, i, j] - total[h, i]) * v[h, j, d]);
 })]
 pub struct Alibi {
     #[input([H, T, D])]
@@ -107,10 +104,8 @@ pub(crate) fn alibi(size: Size) -> Result<Entry> {
 /// Gemma 2's attention, whose scores level off at `cap`. Several heads of queries share one of keys.
 #[op_task(require(G >= 1 && H % G == 0), forward {
     let s[h, i, j] = cap * tanh(sum(|d| q[h, i, d] * k[h / (H / G), j, d]) * rsqrt(float(D)) / cap);
-    let top[h, i] = max(|j| s[h, i, j]);
-    let total[h, i] = sum(|j| exp(s[h, i, j] - top[h, i]));
-    let p[h, i, j] = exp(s[h, i, j] - top[h, i]) / total[h, i];
-    y[h, i, d] = sum(|j| p[h, i, j] * v[h / (H / G), j, d]);
+    let total[h, i] = logsumexp(|j| s[h, i, j]);
+    y[h, i, d] = sum(|j| exp(s[h, i, j] - total[h, i]) * v[h / (H / G), j, d]);
 })]
 pub struct SoftCap {
     #[input([H, T, D])]
@@ -150,9 +145,8 @@ with_slots! {
     /// Causal attention over sequences that lie end to end, as in FlashAttention's `varlen` functions.
     #[op_task(forward {
         let s[h, i, j] = sum(|d| q[h, i, d] * k[h, j, d]) * rsqrt(float(D));
-        let top[h, i] = max(|j: first[i]..=i| s[h, i, j]);
-        let p[h, i, j] = exp(s[h, i, j] - top[h, i]);
-        y[h, i, d] = sum(|j: first[i]..=i| p[h, i, j] * v[h, j, d]) / sum(|j: first[i]..=i| p[h, i, j]);
+        let total[h, i] = logsumexp(|j: first[i]..=i| s[h, i, j]);
+        y[h, i, d] = sum(|j: first[i]..=i| exp(s[h, i, j] - total[h, i]) * v[h, j, d]);
     })]
     pub struct PackedByRange;
 
@@ -194,10 +188,8 @@ with_slots! {
         let column[j: J] = clamp(j - side / 2, 0, J - side);
         let s[h, i, j, a: side, b: side] =
             sum(|d| q[h, i, j, d] * k[h, row[i] + a, column[j] + b, d]) * rsqrt(float(D));
-        let top[h, i, j] = max(|a, b| s[h, i, j, a, b]);
-        let p[h, i, j, a, b] = exp(s[h, i, j, a, b] - top[h, i, j]);
-        y[h, i, j, d] = sum(|a, b| p[h, i, j, a, b] * v[h, row[i] + a, column[j] + b, d])
-            / sum(|a, b| p[h, i, j, a, b]);
+        let total[h, i, j] = logsumexp(|a, b| s[h, i, j, a, b]);
+        y[h, i, j, d] = sum(|a, b| exp(s[h, i, j, a, b] - total[h, i, j]) * v[h, row[i] + a, column[j] + b, d]);
     })]
     pub struct NeighbourhoodBySquare;
 

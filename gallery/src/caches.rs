@@ -19,10 +19,8 @@ with_slots! {
     /// vLLM's paged attention: one query for each sequence, over a cache in pages of `S` positions.
     #[op_task(forward {
         let s[b, h, j: M * S] = sum(|d| q[b, h, d] * k[table[b, j / S], h, j % S, d]) * rsqrt(float(D));
-        let top[b, h] = max(|j: 0..length[b]| s[b, h, j]);
-        let p[b, h, j] = exp(s[b, h, j] - top[b, h]);
-        y[b, h, d] = sum(|j: 0..length[b]| p[b, h, j] * v[table[b, j / S], h, j % S, d])
-            / sum(|j: 0..length[b]| p[b, h, j]);
+        let total[b, h] = logsumexp(|j: 0..length[b]| s[b, h, j]);
+        y[b, h, d] = sum(|j: 0..length[b]| exp(s[b, h, j] - total[b, h]) * v[table[b, j / S], h, j % S, d]);
     })]
     pub struct PagedByPosition;
 

@@ -69,10 +69,8 @@ with_slots! {
     /// A layer of GAT: a softmax over the edges that reach each node.
     #[op_task(forward {
         let s[n, p, h] = { let z = to[n, h] + from[column[p], h]; max(z, 0.2 * z) };
-        let top[n: N, h] = max(|p: starts[n]..starts[n + 1]| s[n, p, h]);
-        let e[n, p, h] = exp(s[n, p, h] - top[n, h]);
-        y[n, h, d] = sum(|p: starts[n]..starts[n + 1]| e[n, p, h] * x[column[p], h, d])
-            / sum(|p: starts[n]..starts[n + 1]| e[n, p, h]);
+        let total[n: N, h] = logsumexp(|p: starts[n]..starts[n + 1]| s[n, p, h]);
+        y[n, h, d] = sum(|p: starts[n]..starts[n + 1]| exp(s[n, p, h] - total[n, h]) * x[column[p], h, d]);
     })]
     pub struct GraphAttentionByNode;
 

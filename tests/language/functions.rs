@@ -132,6 +132,64 @@ fn a_tie_in_log_space_has_its_second_derivative() -> Result<()> {
     })
 }
 
+/// Two sums that a softmax weighs, over a range and under a mask, and one over fewer terms than its total has.
+#[op_task(forward {
+    let total[n: N] = logsumexp(|j: 0..n| s[n, j]);
+    let p[n, j] = exp(s[n, j] - total[n]);
+    y[n] = sum(|j: 0..n| p[n, j] * v[j]);
+    squares[n] = sum(|j: 0..n| p[n, j] * p[n, j]);
+    first[n] = sum(|j: 0..n| if j == 0 { p[n, j] } else { 0.0 });
+    let all[n] = logsumexp(|j| if v[j] > 0.0 { s[n, j] } else { -INFINITY });
+    masked[n] = sum(|j| if v[j] > 0.0 { v[j] * exp(s[n, j] - all[n]) } else { 0.0 });
+})]
+struct Weighed {
+    #[input([N, N])]
+    s: Tensor,
+    #[input([N])]
+    v: Tensor,
+    #[output([N])]
+    y: Tensor,
+    #[output([N])]
+    squares: Tensor,
+    #[output([N])]
+    first: Tensor,
+    #[output([N])]
+    masked: Tensor,
+}
+
+#[test]
+fn a_softmax_by_logsumexp_keeps_its_empty_sums_and_its_nans() {
+    on_devices(|| {
+        let (low, third) = (-INFINITY, 3f32.ln());
+        let s = [[0.0; 4], [low, 0.0, 0.0, 0.0], [0.0, third, 9.0, 0.0], [low, 0.0, 0.0, third]];
+        let (s, v) = (Tensor::new(s)?, vector(&[-4.0, 8.0, 0.0, 4.0])?);
+        let (y, squares, first, masked) = Weighed::new(&s, &v).apply()?;
+        optask::eval([&y, &squares, &first, &masked])?;
+        assert_near(&y, &[0.0, f32::NAN, 5.0, 4.0]);
+        assert_near(&squares, &[0.0, f32::NAN, 0.625, 0.5]);
+        assert_near(&first, &[0.0, f32::NAN, 0.25, 0.0]);
+        assert_near(&masked, &[6.0, 6.0, 7.0, 5.0]);
+        assert_near(&Weighed::new(&s, &v.zeros_like()?).apply()?.3, &[0.0; 4]);
+        Ok(())
+    });
+    check_derivatives::<Weighed>();
+}
+
+#[test]
+fn a_softmax_by_logsumexp_takes_no_logarithm() -> Result<()> {
+    let (s, v) = (Tensor::randn(&[40, 40])?, Tensor::randn(&[40])?);
+    optask::eval([&s, &v])?;
+    let both = |it: &[Tensor; 2]| {
+        let (y, _, _, masked) = Weighed::new(&it[0], &it[1]).apply()?;
+        (y + masked)?.sum()
+    };
+    let (loss, gradients) = value_and_grad(&[s, v], both)?;
+    let ((), seen) = optask::profile::dry_run(|| optask::eval(gradients.iter().chain([&loss])))?;
+    let formulas = String::from_iter(seen.records().kernels.iter().map(|it| it.formula()));
+    assert!(formulas.contains("exp(") && !formulas.contains("ln("), "{formulas}");
+    Ok(())
+}
+
 #[op_task(forward {
     y[n] = {
         let small = 0.9 * sin(a[n]);

@@ -57,17 +57,26 @@ impl Lowering {
     fn term_by_term(&mut self, value: Expr, outer: &Scope, inner: &Scope) -> Expr {
         let top = self.largest_without_gradient(value, outer, inner);
         let exprs = &mut self.formula.exprs;
-        let (top, zero, lowest) =
-            (exprs.detach(top), exprs.float(0.0), exprs.float(f64::NEG_INFINITY));
-        let (is_unbounded, is_nothing) = (is_infinite(exprs, top), exprs.equal(top, lowest));
-        let shift = exprs.select(is_unbounded, zero, top);
+        let top = exprs.detach(top);
+        let shift = shift_by(exprs, top);
         let ratio = ratio(exprs, value, shift);
         let total = self.lift(ReduceOp::Sum, ratio, outer, inner);
-        let exprs = &mut self.formula.exprs;
-        let excess = exprs.unary(UnaryOp::Ln, total);
-        let sum = exprs.add(excess, shift);
-        exprs.select(is_nothing, lowest, sum)
+        logarithm(&mut self.formula.exprs, top, total)
     }
+}
+
+/// What is taken from each term, where the largest is `top`.
+pub(super) fn shift_by(exprs: &mut Exprs, top: Expr) -> Expr {
+    let (is_unbounded, zero) = (is_infinite(exprs, top), exprs.float(0.0));
+    exprs.select(is_unbounded, zero, top)
+}
+
+/// The `logsumexp` whose shifted terms have exponentials that add up to `total`.
+pub(super) fn logarithm(exprs: &mut Exprs, top: Expr, total: Expr) -> Expr {
+    let (lowest, shift) = (exprs.float(f64::NEG_INFINITY), shift_by(exprs, top));
+    let (is_nothing, excess) = (exprs.equal(top, lowest), exprs.unary(UnaryOp::Ln, total));
+    let sum = exprs.add(excess, shift);
+    exprs.select(is_nothing, lowest, sum)
 }
 
 /// `exp(value - shift)`. A mask that makes `value` -inf moves outside, where it is seen to leave terms out.

@@ -9,6 +9,7 @@ mod range;
 mod recurrence;
 mod reduce;
 mod scatter;
+mod softmax;
 mod sort;
 mod taps;
 mod terms;

@@ -26,6 +26,11 @@ impl Lowering {
         let (inner, origins) = self.bind(binders, body, outer)?;
         let value = self.term(body, &inner)?;
         let value = self.number(value);
+        if reduction == Reduction::Sum
+            && let Some(sum) = self.softmax_sum(value, outer, &inner)
+        {
+            return Ok(sum);
+        }
         let op = match reduction {
             Reduction::LogSumExp => return self.log_sum_exp(value, outer, &inner),
             Reduction::Any => return Ok(self.quantified(true, value, outer, &inner)),

@@ -172,7 +172,6 @@ fn repeat_wide_results(forward: &Forward<'_>, model: &Model, prices: &mut IdVec<
 fn widens(profile: &Profile) -> bool {
     const LEAST_WIDENING: f64 = 4.0;
     let lens = Vec::from_iter(profile.domain.iter().map(|&extent| extent as f64));
-    let has_window = profile.reads.iter().any(|read| profile.places(read) > read.elements);
     let [columns, depth] = [Role::Column, Role::Folded].map(|role| profile.along(&lens, role));
-    profile.kind == Kind::Product && !has_window && columns >= LEAST_WIDENING * depth
+    profile.kind == Kind::Product && !profile.has_windows() && columns >= LEAST_WIDENING * depth
 }

@@ -15,7 +15,7 @@ pub fn by_library(model: &Model, sketch: &Sketch) -> Option<f64> {
     const EFFICIENCY: f64 = 0.75;
     let Machine::Cuda(gpu) = model.machine else { return None };
     let product = &sketch.statements[gpu.library.and(sketch.lone_product)?];
-    if product.groups > 1 {
+    if product.groups > 1 || product.has_windows() {
         return None;
     }
     let arithmetic =

@@ -302,6 +302,11 @@ impl Profile {
             .product()
     }
 
+    /// Whether it reads some element from several places, as a convolution does.
+    pub fn has_windows(&self) -> bool {
+        self.reads.iter().any(|read| self.places(read) > read.elements)
+    }
+
     /// The reads, and then the write.
     pub fn accesses(&self) -> impl Iterator<Item = &Access> + Clone {
         self.reads.iter().chain([&self.write])

@@ -157,6 +157,13 @@ impl Pass {
         loads
     }
 
+    /// Whether the weights need random numbers.
+    pub fn draws(&self) -> bool {
+        let exprs = &self.formula.exprs;
+        let mut nodes = exprs.reachable(&self.weights()).into_iter();
+        nodes.any(|node| matches!(exprs.node(node), Node::Binary(BinaryOp::Random, ..)))
+    }
+
     /// Whether `node` reads the running maximum.
     pub fn is_maximum(&self, node: &Node) -> bool {
         let top = self.maximum.map(|fold| self.folds[fold].target);

@@ -22,6 +22,8 @@ pub const SHARE: usize = 8;
 const REGISTERS: usize = 192;
 /// A group needs no addresses of fragments, but cannot put off its reads of what belongs to each column.
 const GROUP_REGISTERS: usize = 224;
+/// Of those, the 64-bit hashes of random numbers take this many.
+const HASH_REGISTERS: usize = 48;
 /// With no more than this, a multiprocessor holds two blocks of two groups, so that one multiplies while the other weighs.
 const FEW_REGISTERS: usize = 80;
 
@@ -138,10 +140,11 @@ impl Shape {
 
         let steps = |shape: &Self| points(&pass.outer) * columns.div_ceil(shape.tile());
         let needed = |shape: &Self| (steps(shape) * shape.tile() / TILE).div_ceil(MOST_STEPS);
+        let budgets = [REGISTERS, GROUP_REGISTERS - if pass.draws() { HASH_REGISTERS } else { 0 }];
         let mut shapes = [grouped, alone].concat();
         // A running maximum is right only once one block has seen all of its tiles.
         shapes.retain(|shape| {
-            shape.registers(pass) <= if shape.groups > 0 { GROUP_REGISTERS } else { REGISTERS }
+            shape.registers(pass) <= budgets[usize::from(shape.groups > 0)]
                 && shape.shared_bytes(pass) <= gpu.shared_bytes
                 && (pass.maximum.is_none() || needed(shape) == 1)
         });

@@ -46,11 +46,11 @@ fn a_small_run_follows_the_losses_of_the_cpu() {
 #[test]
 #[ignore = "needs sim/run"]
 fn the_default_step_builds_for_sm_80_and_sm_90_with_no_spills() {
-    for architecture in ["80", "90"] {
+    for (architecture, name) in [("80", "sm_80"), ("90", "sm_90a")] {
         let (mut command, cache) = (train("--device cuda"), tempfile::tempdir().unwrap());
         command.env("OPTASK_SIM_ARCH", architecture).env("OPTASK_CACHE_DIR", cache.path());
         let log = log_of(command.env("OPTASK_DEBUG", "1"), 1);
-        assert!(log.matches(&format!("for 'sm_{architecture}'")).count() > 30, "{log}");
+        assert!(log.matches(&format!("for '{name}'")).count() > 30, "{log}");
         assert_no_spills("the step", &log);
     }
 }

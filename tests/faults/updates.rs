@@ -125,6 +125,8 @@ fn a_step_whose_launch_fails_changes_nothing_or_says_what_is_lost() -> Result<()
             assert!(said.contains("1 passed"), "launch {launch}: {said}");
             said
         };
+        // With no failure, the GPU passes its checks, whose launches later processes then leave out.
+        run(usize::MAX);
         let runs =
             Vec::from_iter((1..).map(run).take_while(|said| said.contains("failure in step")));
         assert!(runs.iter().any(|said| said.contains("failure in step 2")));

@@ -140,7 +140,7 @@ impl<'a> Parser<'a> {
             parser.expect(":")?;
             let (extent, exprs) = (parser.extent()?, &mut parser.formula.exprs);
             parser.locals.insert(name, exprs.index(positions.next().unwrap_or(0), extent));
-            // Only tests and tools parse formulas, and only a few.
+            // Only tests, tools and probes parse formulas, and only a few.
             Ok(Axis { name: name.to_owned().leak(), extent: exprs.int(extent as i64) })
         })?;
         while self.eat("with") {

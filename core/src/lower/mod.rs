@@ -1,6 +1,7 @@
 //! Writes a schedule as kernel IR. It makes no choices: all are in the schedule's plan.
 
 mod cpu;
+mod features;
 mod gpu;
 mod sort;
 mod writer;
@@ -8,7 +9,7 @@ mod writer;
 use crate::base::Result;
 use crate::index::Size;
 use crate::ir::{Launch, Module};
-use crate::plan::{Binding, Machine, Method, OpenGemm, Schedule, TensorMap};
+use crate::plan::{Binding, Feature, Features, Machine, Method, OpenGemm, Schedule, TensorMap};
 
 /// One launch of a function of the module, or one call of a library.
 #[derive(Clone, Debug)]
@@ -34,15 +35,16 @@ pub struct Lowered {
     pub invocations: Vec<Invocation>,
     /// Sizes in bytes.
     pub workspaces: Vec<Size>,
+    pub features: Features,
 }
 
 /// The names of the functions start with `name`.
 pub fn lower(name: &str, schedule: &Schedule, machine: Machine) -> Result<Lowered> {
     let mut module = Module { target: machine.target(), functions: Vec::new() };
-    let mut invocations = Vec::new();
+    let (mut invocations, mut features) = (Vec::new(), Features::NONE);
     for launch in &schedule.launches {
         let (name, bindings) = (format!("{name}{}", launch.suffix), &launch.bindings);
-        let written = match &launch.method {
+        let mut written = match &launch.method {
             Method::Cpu(tasks) => cpu::write(&name, tasks, bindings)?,
             Method::Gpu(blocks) => gpu::kernel::write(&name, blocks, bindings)?,
             Method::Sweep(sweep, flags) => {
@@ -58,9 +60,14 @@ pub fn lower(name: &str, schedule: &Schedule, machine: Machine) -> Result<Lowere
                     scratch: 0,
                     gemm: Some(gemm.clone()),
                 });
+                features = features | features::used(&launch.method, None);
                 continue;
             }
         };
+        if machine.avoided().contains(Feature::AsyncCopies) {
+            gpu::copy::through_registers(&mut written.function);
+        }
+        features = features | features::used(&launch.method, Some(&written.function));
         invocations.push(Invocation {
             function: written.function.name.clone(),
             launch: written.function.launch.expect("only kernels are launched"),
@@ -72,5 +79,5 @@ pub fn lower(name: &str, schedule: &Schedule, machine: Machine) -> Result<Lowere
         });
         module.functions.extend(written.callees.into_iter().chain([written.function]));
     }
-    Ok(Lowered { module, invocations, workspaces: schedule.workspaces.clone() })
+    Ok(Lowered { module, invocations, workspaces: schedule.workspaces.clone(), features })
 }

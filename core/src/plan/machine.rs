@@ -1,5 +1,6 @@
 //! What a plan is made for.
 
+use super::gpu::features::{Feature, Features};
 use super::gpu::gemm::Gemm;
 use crate::base::{DType, Result};
 use crate::ir::{Target, VectorUnit};
@@ -23,14 +24,28 @@ impl Machine {
         if let Self::Cpu(cpu) = self { Self::Cpu(Cpu { precision, ..cpu }) } else { self }
     }
 
+    /// The same machine, whose plans do without `features` too.
+    pub fn avoiding(self, features: Features) -> Self {
+        let Self::Cuda(gpu) = self else { return self };
+        let library = gpu.library.filter(|_| !features.contains(Feature::Library));
+        Self::Cuda(Gpu { avoided: gpu.avoided | features, library, ..gpu })
+    }
+
+    pub fn avoided(self) -> Features {
+        if let Self::Cuda(gpu) = self { gpu.avoided } else { Features::NONE }
+    }
+
     /// All that can make one plan faster on it than on another machine.
     pub fn description(self) -> String {
         match self {
             Self::Cpu(Cpu { unit, threads, caches, .. }) => {
                 format!("Cpu {{ unit: {unit:?}, threads: {threads}, caches: {caches:?} }}")
             }
-            Self::Cuda(Gpu { multiprocessors, shared_bytes, has_groups, library }) => {
-                format!("Gpu {multiprocessors} {shared_bytes} {has_groups} {}", library.is_some())
+            Self::Cuda(Gpu { multiprocessors, shared_bytes, has_groups, library, avoided }) => {
+                let has_library = library.is_some();
+                format!(
+                    "Gpu {multiprocessors} {shared_bytes} {has_groups} {has_library} {avoided:?}"
+                )
             }
         }
     }
@@ -101,12 +116,19 @@ pub struct Gpu {
     /// Whether groups of warps can multiply together, and there is a bulk copy engine, as on `sm_90a`.
     pub has_groups: bool,
     pub library: Option<&'static dyn ProductLibrary>,
+    /// What has failed its check on this GPU, or was ruled out by the user.
+    pub avoided: Features,
 }
 
 impl Gpu {
     /// With no cuBLAS.
-    pub const H100: Self =
-        Self { multiprocessors: 132, shared_bytes: 227 << 10, has_groups: true, library: None };
+    pub const H100: Self = Self {
+        multiprocessors: 132,
+        shared_bytes: 227 << 10,
+        has_groups: true,
+        library: None,
+        avoided: Features::NONE,
+    };
 }
 
 /// A library for plain matrix products.

@@ -34,6 +34,7 @@ pub use choices::{Guide, Offer, Plan};
 use cost::model::Model;
 use draft::{Draft, Job, Step};
 pub use estimate::estimate;
+pub use gpu::features::{Feature, Features};
 pub use gpu::gemm::{Gemm, Matrix, OpenGemm};
 pub use gpu::panels::TensorMap;
 pub use kernel::{Kernel, SharedAxis};

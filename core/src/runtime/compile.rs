@@ -13,7 +13,7 @@ use super::settings;
 use super::supply::Supply;
 use crate::base::{Error, Result, lock_process, remembered, side_by_side};
 use crate::lower::{Lowered, lower};
-use crate::plan::{Guide, Kernel, Machine, Plans, ProductLibrary, Schedule, schedule};
+use crate::plan::{Features, Guide, Kernel, Machine, Plans, ProductLibrary, Schedule, schedule};
 use crate::{emit, passes};
 
 /// A kernel that is ready to launch.
@@ -42,12 +42,13 @@ pub fn build<Code>(
     Ok(Built { code: load(&lowered, &source)?, lowered })
 }
 
-type Loaded<Code> = FxHashMap<(Kernel, Guide, Platform), Weak<Built<Code>>>;
+type Loaded<Code> = FxHashMap<(Kernel, Guide, Platform, Features), Weak<Built<Code>>>;
 
 /// The kernels that one device has loaded. Each lives as long as some program uses it.
 pub struct Kernels<Code> {
     platform: Platform,
     library: Option<&'static dyn ProductLibrary>,
+    avoided: Mutex<Features>,
     supplies: OnceLock<Vec<Supply>>,
     loaded: Mutex<Loaded<Code>>,
     pub patterns: Patterns<Arc<Built<Code>>>,
@@ -58,6 +59,7 @@ impl<Code: Send + Sync> Kernels<Code> {
         Self {
             platform,
             library,
+            avoided: Mutex::default(),
             supplies: OnceLock::new(),
             loaded: Mutex::default(),
             patterns: Patterns::default(),
@@ -66,7 +68,17 @@ impl<Code: Send + Sync> Kernels<Code> {
 
     /// The device itself. With no compiler, its kernels may be planned for another.
     pub fn machine(&self) -> Machine {
-        self.platform.machine(self.library)
+        self.platform.machine(self.library).avoiding(self.avoided())
+    }
+
+    /// What new plans do without.
+    pub fn avoided(&self) -> Features {
+        *lock_process(&self.avoided)
+    }
+
+    pub fn avoid(&self, features: Features) {
+        let mut avoided = lock_process(&self.avoided);
+        *avoided = *avoided | features;
     }
 
     /// Where its code can come from, best first. There is at least one.
@@ -74,21 +86,21 @@ impl<Code: Send + Sync> Kernels<Code> {
         remembered(&self.supplies, || Supply::all(self.platform, self.library)).as_slice()
     }
 
-    /// Plans `kernels` for `supply` and builds them side by side, each with its guide.
+    /// Plans `kernels` for `machine`, which is that of `supply` or has fewer features, and builds them side by side, each with its guide.
     pub fn compile(
         &self,
         kernels: &[Kernel],
         guides: Vec<Guide>,
-        supply: &Supply,
+        (supply, machine): (&Supply, Machine),
         load: impl Fn(&Lowered, &str) -> Result<Code> + Sync,
     ) -> Result<Vec<Arc<Built<Code>>>> {
         lock_process(&self.loaded).retain(|_, built| built.strong_count() > 0);
         let compile = |(kernel, guide)| {
-            let key = (kernel, guide, supply.platform);
+            let key = (kernel, guide, supply.platform, machine.avoided());
             if let Some(built) = lock_process(&self.loaded).get(&key).and_then(Weak::upgrade) {
                 return Ok(built);
             }
-            let schedule = schedule(&key.0, supply.machine, &key.1)?;
+            let schedule = schedule(&key.0, machine, &key.1)?;
             if settings::debug_level()? >= 2 {
                 eprint!("{}", Plans(vec![(key.0.signature(), schedule.plan.clone())]));
             }
@@ -100,7 +112,7 @@ impl<Code: Send + Sync> Kernels<Code> {
                 )),
                 _ => error,
             };
-            let built = Arc::new(build(&schedule, supply.machine, &load).map_err(named)?);
+            let built = Arc::new(build(&schedule, machine, &load).map_err(named)?);
             lock_process(&self.loaded).insert(key, Arc::downgrade(&built));
             Ok(built)
         };

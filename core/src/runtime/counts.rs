@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::settings;
+
 static PROGRAMS: AtomicUsize = AtomicUsize::new(0);
 static COMPILER_CALLS: AtomicUsize = AtomicUsize::new(0);
 
@@ -37,5 +39,5 @@ pub fn count_program() {
 }
 
 pub fn count_compiler_call() {
-    COMPILER_CALLS.fetch_add(1, Ordering::Relaxed);
+    COMPILER_CALLS.fetch_add(settings::is_observed().into(), Ordering::Relaxed);
 }

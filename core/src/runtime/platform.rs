@@ -44,7 +44,13 @@ impl Platform {
             Self::Gpu { capability, multiprocessors, shared_bytes, has_blas } => {
                 let (has_groups, library) =
                     (capability == Version::HOPPER, library.filter(|_| has_blas));
-                Machine::Cuda(Gpu { multiprocessors, shared_bytes, has_groups, library })
+                Machine::Cuda(Gpu {
+                    multiprocessors,
+                    shared_bytes,
+                    has_groups,
+                    library,
+                    ..Gpu::H100
+                })
             }
         }
     }

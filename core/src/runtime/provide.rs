@@ -1,5 +1,6 @@
 //! Gets the kernels of a graph for its device, and builds them for the targets of `OPTASK_PREPARE` too.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::compile::{Built, Kernels};
@@ -7,11 +8,14 @@ use super::engine::Engine;
 use super::planner::Planner;
 use super::platform::{Platform, Source};
 use super::prepare::prepare;
+use super::probes::Probe;
+use super::settings;
 use super::supply::{Supply, first_that_serves};
 use super::targets::targets;
 use crate::base::{Error, Result};
 use crate::fuse::Fused;
 use crate::lower::Lowered;
+use crate::plan::Features;
 use crate::sizes::Formulas;
 
 type Provided<Code> = (Fused, Vec<Arc<Built<Code>>>);
@@ -22,14 +26,29 @@ pub fn provide<E: Engine>(
     planner: Option<&Planner>,
 ) -> Result<Provided<E::Code>> {
     let (targets, kernels) = (targets()?, engine.kernels());
-    let provided = first_that_serves(kernels.supplies(), |supply| {
-        let (fused, guides) = prepare(engine, formulas, planner, supply.machine)?;
-        let load = |lowered: &Lowered, source: &str| engine.load(lowered, source, supply);
-        let built = kernels.compile(&fused.kernels, guides, supply, load)?;
-        // A cache that cannot be written has warned of that, if it lacked anything.
-        _ = supply.list();
-        Ok((fused, built))
-    })?;
+    let attempt = |avoided| {
+        first_that_serves(kernels.supplies(), |supply| {
+            let machine = supply.machine.avoiding(avoided);
+            let (fused, guides) = prepare(engine, formulas, planner, machine)?;
+            let load = |lowered: &Lowered, source: &str| engine.load(lowered, source, supply);
+            let built = kernels.compile(&fused.kernels, guides, (supply, machine), load)?;
+            // A cache that cannot be written has warned of that, if it lacked anything.
+            _ = supply.list();
+            Ok((fused, built))
+        })
+    };
+    let provided = loop {
+        let avoided = kernels.avoided();
+        match attempt(avoided) {
+            // One of its features has just failed its check.
+            Err(Error::Compile(_)) if kernels.avoided() != avoided => {}
+            // A prepared folder has each kernel with no feature too.
+            Err(error) if avoided != Features::NONE && !kernels.supplies()[0].builds()? => {
+                break attempt(Features::ALL).map_err(|_| error)?;
+            }
+            outcome => break outcome?,
+        }
+    };
     // What runs under a planner is an experiment, and no part of the program.
     for target in targets.iter().filter(|_| planner.is_none()) {
         build_for(engine, formulas, target).map_err(|error| {
@@ -48,16 +67,30 @@ fn build_for(engine: &impl Engine, formulas: &Formulas<'_>, target: &Supply) -> 
         false => Err(Error::message(unkept)),
     };
     let is_gpu = matches!(target.platform, Platform::Gpu { .. });
-    let (fused, guides) = prepare(engine, formulas, None, target.machine)?;
-    Kernels::new(target.platform, None).compile(
-        &fused.kernels,
-        guides,
-        target,
-        |lowered, text| {
-            let is_library_call = is_gpu && lowered.module.functions.is_empty();
-            if is_library_call { Ok(()) } else { keep(Source::Generated(text)) }
-        },
-    )?;
+    let keep_kernel = |lowered: &Lowered, text: &str| {
+        let is_library_call = is_gpu && lowered.module.functions.is_empty();
+        if is_library_call { Ok(()) } else { keep(Source::Generated(text)) }
+    };
+    let build = |machine| {
+        let (fused, guides) = prepare(engine, formulas, None, machine)?;
+        let kernels = Kernels::new(target.platform, None);
+        kernels.compile(&fused.kernels, guides, (target, machine), keep_kernel)
+    };
+    let machine = target.machine.avoiding(settings::avoided()?);
+    let mut features =
+        BTreeSet::from_iter(build(machine)?.iter().flat_map(|it| it.lowered.features.iter()));
+    // The target will check them, and needs other kernels if one fails.
+    if !features.is_empty() {
+        build(machine.avoiding(Features::ALL))?;
+    }
+    while let Some(feature) = features.pop_last() {
+        for probe in Probe::all(feature, machine)? {
+            features.extend(probe.featured.lowered.features.iter().filter(|&it| it < feature));
+            for built in [&probe.plain()?, &probe.featured] {
+                settings::unobserved(|| keep_kernel(&built.lowered, &built.code))?;
+            }
+        }
+    }
     let natives =
         formulas.graph.steps.iter().filter_map(|step| step.operation.native.as_ref()?.entry.cuda);
     natives.filter(|_| is_gpu).try_for_each(|text| keep(Source::Native(text)))

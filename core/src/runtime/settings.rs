@@ -1,8 +1,10 @@
 //! The environment variables that the runtime reads, once each.
 
+use std::cell::Cell;
+
 use crate::base::{Error, Lazy, Result};
 use crate::ir::VectorUnit;
-use crate::plan::{Cpu, Machine};
+use crate::plan::{Cpu, Features, Machine};
 use crate::ranks;
 
 /// The value of a variable, unless it is unset or empty.
@@ -25,12 +27,38 @@ fn number(name: &str, range: std::ops::RangeInclusive<usize>) -> Result<Option<u
     variable(name).map(parse).transpose()
 }
 
+thread_local! {
+    static IS_UNOBSERVED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs compilation that is no part of the user's program, so that it is neither printed nor counted.
+pub fn unobserved<T>(body: impl FnOnce() -> T) -> T {
+    let (before, result) = (IS_UNOBSERVED.replace(true), body());
+    IS_UNOBSERVED.set(before);
+    result
+}
+
+pub fn is_observed() -> bool {
+    !IS_UNOBSERVED.get()
+}
+
+/// `OPTASK_AVOID`: the features of a GPU that no plan may use.
+pub fn avoided() -> Result<Features> {
+    let feature = |name: &str| {
+        Features::ALL.iter().find(|it| it.name() == name.trim()).ok_or_else(|| {
+            let names = Vec::from_iter(Features::ALL.iter().map(|it| it.name())).join(", ");
+            Error::message(format!("OPTASK_AVOID has `{name}`, which is none of {names}"))
+        })
+    };
+    variable("OPTASK_AVOID").unwrap_or_default().split_terminator(',').map(feature).collect()
+}
+
 /// `OPTASK_DEBUG`: from 1, kernels and their times; from 2, the fused graph; from 3, the IR; at 4, the
 /// source.
 pub fn debug_level() -> Result<usize> {
     static LEVEL: Lazy<Result<usize>> =
         Lazy::new(|| Ok(number("OPTASK_DEBUG", 0..=4)?.unwrap_or(0)));
-    LEVEL.clone()
+    if is_observed() { LEVEL.clone() } else { Ok(0) }
 }
 
 /// `OPTASK_THREADS`, or else one for each core. The ranks of one machine share its cores.

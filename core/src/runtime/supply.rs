@@ -85,6 +85,15 @@ impl Supply {
         }
     }
 
+    /// Those that its code comes from.
+    pub fn compilers(&self) -> &[String] {
+        match &self.origin {
+            Origin::Compiler(compiler) => std::slice::from_ref(compiler),
+            Origin::Folder { compilers, .. } => compilers,
+            Origin::Nowhere(_) => &[],
+        }
+    }
+
     /// The file that `source` compiles to.
     pub fn code(&self, source: Source<'_>) -> Result<Entry> {
         let (text, flags) = (source.text(), self.platform.flags(source));

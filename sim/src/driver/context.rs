@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use super::properties::check_device;
 use super::status::{Code, Outcome, refuse};
+use super::work::count_wait;
 use super::{CURRENT_CONTEXT, Handle, Out, export, put};
 
 const PRIMARY: Handle = 0xc0;
@@ -57,6 +58,7 @@ export! { with_context(_):
 
 export! { with_context(driver):
     fn cuCtxSynchronize() {
+        count_wait();
         driver.forbid_during_own_capture()?;
         driver.finish_collectives(Some(usize::MAX))
     }

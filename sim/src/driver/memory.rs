@@ -2,7 +2,7 @@
 
 use super::status::{Code, Outcome, refuse};
 use super::stream::LEGACY;
-use super::work::Work;
+use super::work::{Work, count_wait};
 use super::{Driver, Handle, Out, export, put};
 
 /// The unit of page-locked host memory, which gives it its alignment.
@@ -35,7 +35,7 @@ impl Driver {
     /// A call that returns only when its work is done.
     fn submit_and_wait(&mut self, work: Work) -> Outcome {
         self.forbid_during_own_capture()?;
-        self.submit(LEGACY, work)
+        self.submit(LEGACY, work).map(|()| count_wait())
     }
 }
 

@@ -8,6 +8,7 @@ mod context;
 mod cubin;
 mod cublas;
 mod cublas_lt;
+mod defect;
 mod graph;
 mod memory;
 mod module;
@@ -85,6 +86,8 @@ struct Driver {
     blas: Table<cublas::Blas>,
     nccl: nccl::Nccl,
     descriptors: cublas_lt::Descriptors,
+    /// Whether a defect has left the context unusable, as a fault does on a GPU.
+    has_faulted: bool,
     /// Page-locked host memory, by address.
     pinned: BTreeMap<usize, Box<[memory::HostLine]>>,
 }
@@ -125,7 +128,7 @@ fn with_driver(name: &str, body: impl FnOnce(&mut Driver) -> Outcome) -> Status 
 fn with_context(name: &str, body: impl FnOnce(&mut Driver) -> Outcome) -> Status {
     with_driver(name, |driver| match CURRENT_CONTEXT.get() {
         0 => refuse(Code::INVALID_CONTEXT, "this thread has no current context"),
-        _ => body(driver),
+        _ => driver.check_context().and_then(|()| body(driver)),
     })
 }
 
@@ -170,7 +173,8 @@ export! { call(driver):
                 blas: Table::default(),
                 nccl: nccl::Nccl::default(),
                 descriptors: cublas_lt::Descriptors::default(),
-                pinned: BTreeMap::new(),
+                has_faulted: false,
+pinned: BTreeMap::new(),
             });
         }
         Ok(())

@@ -102,7 +102,8 @@ impl Driver {
         Ok(Work::Kernel { function: call.function, launch })
     }
 
-    fn load(&mut self, image: cubin::Image) -> Outcome<Handle> {
+    fn load(&mut self, mut image: cubin::Image) -> Outcome<Handle> {
+        self.settings.defect.iter().for_each(|defect| defect.spoil(&mut image.ptx));
         let module = self.device.load(&image.ptx)?;
         let (built, device) = (module.architecture, self.settings.architecture);
         if built > device || image.is_cubin && built / 10 != device / 10 {

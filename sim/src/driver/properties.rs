@@ -3,6 +3,7 @@
 use std::ffi::c_char;
 use std::path::PathBuf;
 
+use super::defect::Defect;
 use super::status::{Code, Error, Outcome, refuse};
 use super::{Out, export, put};
 use crate::device::Device;
@@ -21,6 +22,7 @@ pub(super) struct Settings {
     pub until_failure: Option<u64>,
     /// Whether cuBLASLt finds an algorithm for a product.
     pub has_algorithms: bool,
+    pub defect: Option<Defect>,
 }
 
 impl Settings {
@@ -60,6 +62,10 @@ impl Settings {
             counter_log,
             until_failure: number("OPTASK_SIM_FAIL")?,
             has_algorithms: number("OPTASK_SIM_ALGORITHMS")? != Some(0),
+            defect: std::env::var("OPTASK_SIM_DEFECT")
+                .ok()
+                .map(|it| Defect::parse(&it))
+                .transpose()?,
         })
     }
 
@@ -132,8 +138,12 @@ export! { with_driver(driver):
         if out.is_null() || capacity < 1 {
             return refuse(Code::INVALID_VALUE, "there is no room for the name");
         }
+        // A program may remember what a model of GPU gets wrong, so one that is made to fail is another model.
+        let is_failing = ["OPTASK_SIM_FAIL", "OPTASK_SIM_STEPS"].iter().any(|it| std::env::var_os(it).is_some());
+        let flaw = std::env::var("OPTASK_SIM_DEFECT").ok().or(is_failing.then(|| "failing".to_owned()));
+        let flaw = flaw.map(|flaw| format!(", {flaw}")).unwrap_or_default();
         let mut name =
-            format!("optask simulator (sm_{})", driver.settings.architecture).into_bytes();
+            format!("optask simulator (sm_{}{flaw})", driver.settings.architecture).into_bytes();
         name.truncate(capacity as usize - 1);
         name.push(0);
         // SAFETY: the caller gives room for `capacity` bytes.

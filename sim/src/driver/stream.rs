@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::graph::Graph;
 use super::nccl::await_ranks;
 use super::status::{Code, Outcome, Status, refuse};
-use super::work::Work;
+use super::work::{Work, count_wait};
 use super::{Driver, Handle, Out, export, new_handle, put, with_context};
 
 /// Null, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
@@ -161,6 +161,7 @@ export! { with_context(driver):
     }
 
     fn cuStreamSynchronize(stream: Handle) {
+        count_wait();
         driver.forbid_capture_on(stream)?;
         driver.catch_up(stream)
     }
@@ -240,6 +241,7 @@ export! { with_context(driver):
     }
 
     fn cuEventSynchronize(event: Handle) {
+        count_wait();
         driver.finished_event(event).map(drop)
     }
 

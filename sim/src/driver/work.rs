@@ -1,6 +1,6 @@
 //! What a stream or a graph can be asked to do, and the counters that doing it feeds.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::fs::File;
@@ -25,6 +25,13 @@ pub(super) enum Work {
 
 thread_local! {
     static TOTALS: RefCell<BTreeMap<&'static str, u64>> = const { RefCell::new(BTreeMap::new()) };
+    /// Whether this thread has submitted work since it last waited.
+    static IS_BUSY: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Counts a call in which a host would wait for a GPU.
+pub(super) fn count_wait() {
+    count("host_waits", IS_BUSY.replace(false).into());
 }
 
 pub(super) fn count(name: &'static str, amount: u64) {
@@ -39,10 +46,16 @@ unsafe extern "C" fn optaskSimCounter(name: *const c_char) -> u64 {
     if name == "live_handles" {
         return super::live_handles();
     }
-    let known =
-        ["launches", "graph_launches", "cublas_calls", "uploaded_bytes", "downloaded_bytes"]
-            .contains(&&*name)
-            || Counters::default().named().iter().any(|(known, _)| *known == name);
+    let known = [
+        "launches",
+        "graph_launches",
+        "cublas_calls",
+        "uploaded_bytes",
+        "downloaded_bytes",
+        "host_waits",
+    ]
+    .contains(&&*name)
+        || Counters::default().named().iter().any(|(known, _)| *known == name);
     let total = TOTALS.with_borrow(|totals| totals.get(&*name).copied());
     total.unwrap_or(if known { 0 } else { u64::MAX })
 }
@@ -51,6 +64,16 @@ impl Driver {
     pub(super) fn perform(&mut self, work: &Work) -> Outcome {
         if matches!(work, Work::Kernel { .. } | Work::Gemm(_)) {
             self.fail_if_due()?;
+        }
+        if !self.survives_defect(work)? {
+            return Ok(());
+        }
+        IS_BUSY.set(true);
+        // The driver may finish the work so far before it copies to or from pageable memory.
+        if let Work::Upload { from: host, size, .. } | Work::Download { to: host, size, .. } = *work
+            && !self.is_pinned(host, size)
+        {
+            count_wait();
         }
         match *work {
             Work::Kernel { function, ref launch } => {

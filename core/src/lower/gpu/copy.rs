@@ -1,8 +1,9 @@
 //! Copies from an input to shared memory with no register between, so that a thread can have all of
 //! its reads under way at once.
 
+use crate::base::DType;
 use crate::index::{ArrayId, Expr, Node, stride_along};
-use crate::ir::{COPY_BYTES, Space, Stmt};
+use crate::ir::{Builder, COPY_BYTES, Function, Op, Space, Stmt, Type};
 use crate::lower::writer::Writer;
 use crate::plan::gpu::layout::{LANE, Layout};
 use crate::plan::nest::Write;
@@ -48,4 +49,18 @@ impl VectorCopy {
         let mask = writer.value(self.exists);
         writer.ir.push(Stmt::StartCopy { to, from, mask });
     }
+}
+
+/// Makes each copy of `function` a load and a store, as if it were done as soon as it has started.
+pub fn through_registers(function: &mut Function) {
+    Builder::expand(function, |ir, stmt| match stmt {
+        Stmt::StartCopy { to, from, mask } => {
+            let (dtype, index) = (ir.dtype_of(from), ir.int(DType::I32, 0));
+            let ty = Type::Value { dtype, lanes: (COPY_BYTES / dtype.size()) as u16 };
+            let value = ir.define(ty, Op::Load { pointer: from, index, mask: Some(mask) });
+            ir.store(to, index, value);
+        }
+        Stmt::AwaitCopies { .. } => {}
+        other => ir.push(other),
+    });
 }

@@ -1,6 +1,6 @@
 //! Writes a GPU kernel: the threads of a block take a tile through its stages together.
 
-mod copy;
+pub mod copy;
 pub mod kernel;
 mod multiply;
 mod nest;

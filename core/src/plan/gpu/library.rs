@@ -150,6 +150,10 @@ impl Call {
             && is_odd(exprs, gemm.matrices[2].leading, gemm.matrices[0].dtype)
     }
 
+    pub fn has_bias(&self) -> bool {
+        self.gemm.has_bias
+    }
+
     /// Whether `library` has an algorithm for it, at the least sizes and at the greatest.
     pub fn suits(&self, library: &dyn ProductLibrary) -> Result<bool> {
         let exprs = &self.kernel.formula.exprs;

@@ -9,6 +9,7 @@
 
 pub mod block;
 pub mod chain;
+pub mod features;
 pub mod gemm;
 pub mod layout;
 mod library;
@@ -37,6 +38,7 @@ use super::machine::Gpu;
 use super::stages::stage;
 use super::walk;
 use crate::base::{DType, Result};
+use features::Feature;
 use sweep::pass::Pass;
 use sweep::shape::Shape;
 
@@ -88,13 +90,15 @@ fn ways(analysis: &Analysis<'_>, gpu: Gpu) -> Result<Vec<Way>> {
     if let Some(library) = gpu.library
         && analysis.kernel.formula.precision() == DType::F32
         && let Some(call) = library::Call::new(analysis)
+        && !(call.has_bias() && gpu.avoided.contains(Feature::LibraryBias))
         && call.suits(library)?
     {
         ways.push(Way::Library(Box::new(call)));
     }
     ways.extend(passes::cut(analysis).map(Way::Passes));
     if let Some(pass) = Pass::new(analysis) {
-        let shapes = Shape::options(&pass, gpu);
+        let mut shapes = Shape::options(&pass, gpu);
+        shapes.retain(|shape| !gpu.avoided.contains(shape.feature()));
         ways.extend((!shapes.is_empty()).then(|| Way::Sweep(Box::new(pass), shapes)));
     }
     ways.push(Way::Tiles);

@@ -22,6 +22,8 @@ mod queue;
 mod report;
 mod state;
 mod stream;
+mod trust;
+mod verdict;
 mod version;
 
 use std::ops::Range;
@@ -30,11 +32,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use super::allocator::CachingAllocator;
 use super::compile::{Built, Kernels};
 use super::engine::Engine;
-use super::host;
 use super::platform::{Platform, Source};
 use super::requests::ResourceRequests;
 use super::supply::Supply;
 use super::thunk::NativeThunk;
+use super::{host, settings};
 use crate::base::{Allocator, Buffer, Device, Error, Result, lock};
 use crate::emit::{dynamic_shared_bytes, symbol};
 use crate::lower::{Invocation, Lowered};
@@ -94,14 +96,36 @@ impl Cuda {
             Box::leak(Box::new(Stream::open(Device::Cuda(ordinal), &properties)?));
         let adviser = release.map(|release| Adviser { lt: &release.lt, stream });
         let library = adviser.map(|adviser| &*Box::leak(Box::new(adviser)) as _);
+        let kernels = Kernels::new(platform, library);
+        kernels.avoid(settings::avoided()?);
         Ok(Self {
             stream,
+            model: format!("{name} with CUDA {}", driver::version()?),
+            verdicts: Mutex::default(),
             allocator: Arc::new(CachingAllocator::new(stream)),
-            kernels: Kernels::new(platform, library),
+            kernels,
             blas: OnceLock::new(),
             replays: driver::version()? >= graph::OLDEST_DRIVER,
             natives: Mutex::default(),
         })
+    }
+
+    fn load_unchecked(&self, lowered: &Lowered, source: &str, supply: &Supply) -> Result<Code> {
+        let functions = &lowered.module.functions;
+        let load = || Module::load(self.stream, &supply.code(Source::Generated(source))?);
+        let module = (!functions.is_empty()).then(load).transpose()?;
+        let entry = |invocation: &Invocation| {
+            let function = functions.iter().find(|function| function.name == invocation.function);
+            let Some((module, function)) = module.as_ref().zip(function) else {
+                let gemm = invocation.gemm.clone().expect("what is no function is a call");
+                return Ok(Entry::Call(gemm));
+            };
+            let shared_bytes = dynamic_shared_bytes(function);
+            let function = module.function(&symbol(&function.name), shared_bytes)?;
+            Ok(Entry::Kernel { function, shared_bytes })
+        };
+        let entries = lowered.invocations.iter().map(entry).collect::<Result<_>>()?;
+        Ok(Code { entries, _module: module })
     }
 }
 
@@ -148,21 +172,8 @@ impl Engine for Cuda {
     }
 
     fn load(&self, lowered: &Lowered, source: &str, supply: &Supply) -> Result<Code> {
-        let functions = &lowered.module.functions;
-        let load = || Module::load(self.stream, &supply.code(Source::Generated(source))?);
-        let module = (!functions.is_empty()).then(load).transpose()?;
-        let entry = |invocation: &Invocation| {
-            let function = functions.iter().find(|function| function.name == invocation.function);
-            let Some((module, function)) = module.as_ref().zip(function) else {
-                let gemm = invocation.gemm.clone().expect("what is no function is a call");
-                return Ok(Entry::Call(gemm));
-            };
-            let shared_bytes = dynamic_shared_bytes(function);
-            let function = module.function(&symbol(&function.name), shared_bytes)?;
-            Ok(Entry::Kernel { function, shared_bytes })
-        };
-        let entries = lowered.invocations.iter().map(entry).collect::<Result<_>>()?;
-        Ok(Code { entries, _module: module })
+        self.require(lowered.features, supply)?;
+        self.load_unchecked(lowered, source, supply)
     }
 
     fn prepare(

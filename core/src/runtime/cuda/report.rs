@@ -1,8 +1,11 @@
 //! Says which of NVIDIA's libraries and GPUs this machine has.
 
 use super::driver::{self, Properties};
+use super::verdict::Verdict;
 use super::{backend, blas, graph, nccl, nvrtc};
 use crate::base::{Device, Error, Result};
+use crate::plan::{Feature, Features};
+use crate::runtime::settings;
 
 pub fn findings() -> Vec<(String, Result<String>)> {
     let driver = driver::version().map(|version| match version < graph::OLDEST_DRIVER {
@@ -24,9 +27,26 @@ pub fn findings() -> Vec<(String, Result<String>)> {
     ];
     // With a driver and no GPU, the attempt to open the first says why.
     let count = driver::device_count().map_or(0, |count| count.max(1));
+    for ordinal in 0..count {
+        findings.push((Device::Cuda(ordinal).to_string(), describe(ordinal)));
+        if backend(ordinal).is_ok() {
+            findings
+                .extend(Features::ALL.iter().map(|it| (it.name().to_owned(), check(ordinal, it))));
+        }
+    }
     findings
-        .extend((0..count).map(|ordinal| (Device::Cuda(ordinal).to_string(), describe(ordinal))));
-    findings
+}
+
+fn check(ordinal: usize, feature: Feature) -> Result<String> {
+    if settings::avoided()?.contains(feature) {
+        return Ok("not used: OPTASK_AVOID names it".to_owned());
+    }
+    let cuda = backend(ordinal)?;
+    match cuda.verdict(feature, &cuda.kernels.supplies()[0], true)? {
+        Verdict::Passed => Ok("agrees with the plain plan".to_owned()),
+        Verdict::Unchecked(why) => Ok(format!("not checked: {why}")),
+        Verdict::Failed(why) => Err(Error::message(why)),
+    }
 }
 
 fn describe(ordinal: usize) -> Result<String> {

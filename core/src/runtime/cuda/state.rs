@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::blas::Blas;
 use super::module::Module;
 use super::stream::{Function, Stream};
+use super::trust::Verdicts;
 use crate::base::{Allocator, Buffer, Result};
 use crate::plan::OpenGemm;
 use crate::runtime::compile::Kernels;
@@ -15,6 +16,9 @@ use crate::runtime::host;
 
 pub struct Cuda {
     pub stream: &'static Stream,
+    /// Its name and its driver.
+    pub model: String,
+    pub verdicts: Mutex<Verdicts>,
     pub allocator: Arc<dyn Allocator>,
     pub kernels: Kernels<Code>,
     pub blas: OnceLock<Blas>,

@@ -4,12 +4,12 @@ use super::pass::{Factor, Pass};
 use super::stores::Store;
 use crate::index::{ArrayId, Expr, Exprs, Size};
 use crate::ir::{GROUP_WARPS, Panels, WARP_SIZE};
-use crate::plan::Gpu;
 use crate::plan::gpu::layout::Threads;
 use crate::plan::gpu::panels::{TensorMap, panels};
 use crate::plan::gpu::work::SQUARE;
 use crate::plan::nest::{Loop, points};
 use crate::plan::stages::stage::Tiled;
+use crate::plan::{Feature, Gpu};
 
 /// The warps of a block, if each multiplies alone.
 const WARPS: usize = 4;
@@ -161,6 +161,10 @@ impl Shape {
         let room = if is_paired { shared_bytes / 2 } else { shared_bytes };
         let mut deeper = (self.stages..=MOST_STAGES).map(|stages| Self { stages, ..self });
         deeper.rfind(|shape| shape.shared_bytes(pass) <= room).unwrap_or(self)
+    }
+
+    pub fn feature(self) -> Feature {
+        if self.groups > 0 { Feature::GroupSweeps } else { Feature::WarpSweeps }
     }
 
     pub fn show(&self) -> String {

@@ -24,8 +24,13 @@ pub struct Trial<'a, E> {
 
 impl<'a, E: Engine> Trial<'a, E> {
     /// There is none for a check, nor for an update, whose indices something else must have checked. Any
-    /// other kernel is safe on any data.
-    pub fn new(engine: &'a E, kernel: &'a Kernel, sizes: &'a [i64]) -> Result<Option<Self>> {
+    /// other kernel is safe on any data. Its floats lie between `least` and `most`.
+    pub fn new(
+        engine: &'a E,
+        kernel: &'a Kernel,
+        sizes: &'a [i64],
+        [least, most]: [f64; 2],
+    ) -> Result<Option<Self>> {
         let formula = &kernel.formula;
         if formula.statements.iter().any(|it| {
             matches!(
@@ -48,7 +53,7 @@ impl<'a, E: Engine> Trial<'a, E> {
         for (key, &array) in (0..).zip(formula.inputs.iter().chain(&formula.outputs)) {
             let (dtype, key) = (formula.arrays[array].dtype, mix_bits(key, 0));
             let draw = |at| match dtype.kind() {
-                Kind::Float => Scalar::Float(0.1 + 0.8 * f64::from(uniform(key, at))),
+                Kind::Float => Scalar::Float(least + (most - least) * f64::from(uniform(key, at))),
                 Kind::Int => Scalar::Int((mix_bits(key, at) % rows.max(1) as u64) as i64),
                 Kind::Bool => Scalar::Bool(uniform(key, at) < 0.75),
             };
@@ -72,6 +77,12 @@ impl<'a, E: Engine> Trial<'a, E> {
 
     /// The mean time of `runs` runs in a row.
     pub fn time(&self, built: &Built<E::Code>, runs: usize) -> Result<Duration> {
+        // The first run wakes the threads, and touches the workspaces.
+        self.rounds(built, &[1, runs])
+    }
+
+    /// Waits after each of some counts of runs, and gives the mean time of the last.
+    fn rounds(&self, built: &Built<E::Code>, counts: &[usize]) -> Result<Duration> {
         let (engine, lowered, mut requests) =
             (self.engine, &built.lowered, ResourceRequests::default());
         (0..lowered.invocations.len())
@@ -131,9 +142,7 @@ impl<'a, E: Engine> Trial<'a, E> {
             }
             wait(&mut queue).map(|()| start.elapsed() / runs as u32)
         };
-        // The first run wakes the threads, and touches the workspaces.
-        run(1)?;
-        run(runs)
+        counts.iter().try_fold(Duration::ZERO, |_, &runs| run(runs))
     }
 
     /// The outputs of one run. They are cleared first, so that no plan passes off those of another as its own.
@@ -144,7 +153,7 @@ impl<'a, E: Engine> Trial<'a, E> {
             let buffer = self.buffers[output].insert(Buffer::new(self.engine.allocator(), bytes)?);
             self.engine.write(buffer, &vec![0; bytes])?;
         }
-        self.time(built, 1)?;
+        self.rounds(built, &[1])?;
         for buffer in self.kernel.formula.outputs.iter().map(|&output| self.buffer(output)) {
             self.engine
                 .read(buffer, 0..buffer.bytes(), &mut |bytes| results.push(bytes.to_vec()))?;

@@ -3,25 +3,25 @@
 //! It goes through the choices in order. For each it tries the other options, with the earlier choices as
 //! they stand and the later ones left to the model, and keeps what is clearly faster.
 
-mod trial;
-
 use std::time::Duration;
 
 use super::compile::{Built, build};
 use super::engine::Engine;
 use super::planner::{KernelTuning, Planner, Planning};
-use super::supply::Supply;
+use super::trial::Trial;
 use super::tuned;
 use crate::base::{Error, Result, side_by_side};
 use crate::plan::{Guide, Kernel, Offer, Plan, Schedule, schedule};
 use crate::ranks::job_of_several;
-use trial::Trial;
 
 /// A plan displaces the best so far only if it takes at most this share of its time. Less is noise.
 const CLEARLY_FASTER: f64 = 0.97;
 
 /// How many options are tried of each choice but the tiling.
 const MOST_OPTIONS: usize = 3;
+
+/// The range of random floats, in which any function is finite.
+const INPUTS: [f64; 2] = [0.1, 0.9];
 
 /// One timing takes about this long, or one run.
 const SAMPLE: Duration = Duration::from_millis(4);
@@ -64,8 +64,8 @@ fn tune<E: Engine>(
     sizes: &[i64],
     heading: String,
 ) -> Result<Option<KernelTuning>> {
-    let Some(mut trial) = Trial::new(engine, kernel, sizes)? else { return Ok(None) };
-    let supply @ &Supply { machine, .. } = &engine.kernels().supplies()[0];
+    let Some(mut trial) = Trial::new(engine, kernel, sizes, INPUTS)? else { return Ok(None) };
+    let (supply, machine) = (&engine.kernels().supplies()[0], engine.kernels().machine());
     let candidate = |guide: Guide| {
         let schedule = schedule(kernel, machine, &guide)?;
         let built =

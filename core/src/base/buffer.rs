@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::{Device, MemoryUsage, Result, Scalar, lock};
+use super::{Device, MemoryUsage, Result, Scalar, Spans, lock};
 
 /// A source of memory on one device.
 ///
@@ -71,6 +71,7 @@ pub struct Buffer {
     bytes: usize,
     /// How many bytes have been written, from the first on.
     written: AtomicUsize,
+    spans: Mutex<Option<Spans>>,
     allocator: Arc<dyn Allocator>,
     on_free: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
 }
@@ -78,8 +79,8 @@ pub struct Buffer {
 impl Buffer {
     pub fn new(allocator: &Arc<dyn Allocator>, bytes: usize) -> Result<Self> {
         let (id, address) = (BufferId::fresh(), allocator.allocate(bytes.max(1))?);
-        let (written, on_free) = Default::default();
-        Ok(Self { id, address, bytes, written, allocator: allocator.clone(), on_free })
+        let (written, spans, on_free) = Default::default();
+        Ok(Self { id, address, bytes, written, spans, allocator: allocator.clone(), on_free })
     }
 
     /// Whether a dry run made it, so that it has no memory.
@@ -101,6 +102,16 @@ impl Buffer {
 
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// What its integers are known to lie within.
+    pub fn spans(&self) -> Option<Spans> {
+        *super::lock_process(&self.spans)
+    }
+
+    /// Whatever changes its contents must call this.
+    pub fn set_spans(&self, spans: Option<Spans>) {
+        *super::lock_process(&self.spans) = spans;
     }
 
     /// Where `range` starts. It panics unless that is memory of `device` which has been written.

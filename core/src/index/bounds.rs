@@ -49,41 +49,52 @@ impl Interval {
 
 impl Exprs {
     pub(super) fn bounds_of(&self, node: &Node, kind: Kind) -> Interval {
+        self.bounds_given(node, kind, &|it| self.bounds(it))
+    }
+
+    /// `of` gives those of its operands.
+    pub(super) fn bounds_given(
+        &self,
+        node: &Node,
+        kind: Kind,
+        of: &impl Fn(Expr) -> Interval,
+    ) -> Interval {
         match *node {
             Node::Const(value) => Interval { min: value.int(), max: value.int() },
             _ if kind == Kind::Bool => Interval::of(DType::Bool),
             Node::Parameter { bounds, .. } => bounds,
-            Node::Var { extent, .. } => {
-                Interval { min: 0, max: self.bounds(extent).max.max(1) - 1 }
-            }
-            Node::Convert(_, value) if self.kind(value) == Kind::Bool => self.bounds(value),
+            Node::Var { extent, .. } => Interval { min: 0, max: of(extent).max.max(1) - 1 },
+            Node::Convert(_, value) if self.kind(value) == Kind::Bool => of(value),
             Node::Load { dtype, .. } | Node::Convert(dtype, _) => Interval::of(dtype),
-            Node::Sum(ref sum) => self.bounds_of_sum(sum),
+            Node::Sum(ref sum) => Self::bounds_of_terms(sum, of),
             Node::Unary(UnaryOp::Abs, value) => {
-                let [min, max] = self.bounds(value).ends();
+                let [min, max] = of(value).ends();
                 Interval::around(&[0, min.abs(), max.abs()])
             }
             Node::Unary(..) => Interval::ALL,
-            Node::Binary(op, left, right) => self.bounds_of_binary(op, left, right),
-            Node::Select { then, otherwise, .. } => Interval::around(
-                [self.bounds(then).ends(), self.bounds(otherwise).ends()].as_flattened(),
-            ),
-            Node::Detach(value) => self.bounds(value),
+            Node::Binary(op, left, right) => Self::bounds_of_binary(op, of(left), of(right)),
+            Node::Select { then, otherwise, .. } => {
+                Interval::around([of(then).ends(), of(otherwise).ends()].as_flattened())
+            }
+            Node::Detach(value) => of(value),
         }
     }
 
     pub fn bounds_of_sum(&self, sum: &Sum) -> Interval {
+        Self::bounds_of_terms(sum, &|it| self.bounds(it))
+    }
+
+    fn bounds_of_terms(sum: &Sum, of: &impl Fn(Expr) -> Interval) -> Interval {
         let (mut min, mut max) = (i128::from(sum.constant), i128::from(sum.constant));
         for &(term, factor) in &sum.terms {
-            let [low, high] = self.bounds(term).ends().map(|end| end * i128::from(factor));
+            let [low, high] = of(term).ends().map(|end| end * i128::from(factor));
             min = min.saturating_add(low.min(high));
             max = max.saturating_add(low.max(high));
         }
         Interval::around(&[min, max])
     }
 
-    fn bounds_of_binary(&self, op: BinaryOp, left: Expr, right: Expr) -> Interval {
-        let (a, b) = (self.bounds(left), self.bounds(right));
+    fn bounds_of_binary(op: BinaryOp, a: Interval, b: Interval) -> Interval {
         match op {
             BinaryOp::Mul => {
                 Interval::around(a.ends().map(|x| b.ends().map(|y| x * y)).as_flattened())

@@ -8,6 +8,7 @@ use std::time::Instant;
 use super::collective::{Agenda, Exchange, transfers};
 use super::compile::Built;
 use super::engine::{Engine, Queue};
+use super::foresight::Forecaster;
 use super::frame::{Duplicate, Frame};
 use super::location::Location;
 use super::memory_plan::{MemoryPlan, STATUS_WORDS};
@@ -27,9 +28,13 @@ pub struct Program<E: Engine> {
     pub requests: ResourceRequests,
     /// What it has the ranks exchange, if it asks for a communicator.
     pub agenda: Option<Agenda>,
+    /// Only a device that would have to be waited for has one.
+    pub forecaster: Option<Forecaster>,
     pub resources: OnceLock<E::Resources>,
 }
 
+/// If it `is_sure` of its checks, it does not look at them.
+///
 /// # Safety
 ///
 /// `frame` must have been made for the plan of `program`, on its device. The plan then gives each thunk the
@@ -39,7 +44,7 @@ pub unsafe fn execute<'a, 'f, E: Engine>(
     queue: E::Queue<'a>,
     exchange: Option<Exchange>,
     frame: &'f Frame<'f>,
-    snapshot: &'f Snapshot,
+    (snapshot, is_sure): (&'f Snapshot, bool),
     claim: Claim<'f>,
     observer: Option<Observer<'f>>,
 ) -> Result<(), Failure> {
@@ -53,6 +58,7 @@ pub unsafe fn execute<'a, 'f, E: Engine>(
         claim,
         observer,
         prints,
+        is_sure,
         unchecked,
         harmless,
     };
@@ -86,7 +92,9 @@ struct Run<'a, 'f, E: Engine> {
     observer: Option<Observer<'f>>,
     /// Whether each task's time goes to standard error.
     prints: bool,
-    /// Whether a check has been queued since the status was last read.
+    /// Whether the host knows that no check will fail.
+    is_sure: bool,
+    /// Whether a check in doubt has been queued since the status was last read.
     unchecked: bool,
     /// How many commands were queued before the first that overwrites a parameter.
     harmless: Option<usize>,
@@ -200,7 +208,7 @@ impl<E: Engine> Run<'_, '_, E> {
                         address,
                     )
                 }?;
-                run.unchecked |= launch.can_fail;
+                run.unchecked |= launch.can_fail && !run.is_sure;
                 if E::IS_SYNCHRONOUS { run.check() } else { Ok(()) }
             }),
             Task::Native(native) => self.attempt(|run| {

@@ -110,6 +110,7 @@ impl<'a> Frame<'a> {
                         true => Arc::new(capture::phantom(buffer.bytes())?),
                         false => buffer.clone(),
                     };
+                    buffer.set_spans(None);
                     self.outputs[output].get_or_init(|| buffer);
                 }
                 _ => {

@@ -15,6 +15,7 @@ mod engine;
 mod estimates;
 mod execute;
 mod folder;
+mod foresight;
 mod frame;
 mod host;
 mod imagined;
@@ -47,7 +48,7 @@ mod unit;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::base::{Allocator, Buffer, Device, Error, Lazy, Result};
+use crate::base::{Allocator, Buffer, DType, Device, Error, Lazy, Result, Spans};
 use crate::capture::{self, BufferKind};
 use crate::graph::{Blame, Graph, Origin, Snapshot};
 use crate::plan::Machine;
@@ -105,13 +106,33 @@ impl dyn Backend {
         capture::allocate(self.memory(), bytes, unnamed)
     }
 
-    pub fn append(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
-        if buffer.is_phantom() { Ok(()) } else { self.store(buffer, bytes) }
+    /// `bytes` are whole elements of `dtype`.
+    pub fn append(&self, buffer: &mut Buffer, dtype: DType, bytes: &[u8]) -> Result<()> {
+        if buffer.is_phantom() {
+            return Ok(());
+        }
+        buffer.set_spans(self.widen(buffer.spans().unwrap_or_default(), buffer, dtype, bytes));
+        self.store(buffer, bytes)
     }
 
-    pub fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
+    /// Adds some elements of `buffer` to `spans`, if they may be ids that the host could not look at again without a wait.
+    pub fn widen(
+        &self,
+        spans: Spans,
+        buffer: &Buffer,
+        dtype: DType,
+        bytes: &[u8],
+    ) -> Option<Spans> {
+        /// More single bytes than this are images or weights, and no ids.
+        const MOST_BYTE_IDS: usize = 1 << 20;
+        let is_far = matches!(self.memory().device(), Some(Device::Cuda(_)));
+        let may_be_ids = dtype.size() > 1 || buffer.bytes() <= MOST_BYTE_IDS;
+        (is_far && may_be_ids).then(|| spans.with_elements(dtype, bytes))?
+    }
+
+    pub fn upload(&self, dtype: DType, bytes: &[u8]) -> Result<Buffer> {
         let mut buffer = self.allocate(bytes.len())?;
-        self.append(&mut buffer, bytes).map(|()| buffer)
+        self.append(&mut buffer, dtype, bytes).map(|()| buffer)
     }
 
     /// Shows some bytes of one of this device's buffers to `read`.

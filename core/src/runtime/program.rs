@@ -14,6 +14,7 @@ use super::collective::{Agenda, Exchange};
 use super::dry::{DryDevice, DryProgram};
 use super::engine::Engine;
 use super::execute::{Program, execute};
+use super::foresight::{Forecast, Forecaster};
 use super::frame::Frame;
 use super::memory_plan::MemoryPlan;
 use super::observer::Observer;
@@ -81,8 +82,13 @@ impl<E: Engine> Backend for E {
             }
         }
         let agenda = requests.communicator.then(|| Agenda::of(&graph, self.device()));
+        let forecaster =
+            (!E::IS_SYNCHRONOUS).then(|| Forecaster::new(&code, nested.position, &plan));
         let resources = Default::default();
-        Ok((Arc::new(Program { engine: self, plan, code, requests, agenda, resources }), is_new))
+        Ok((
+            Arc::new(Program { engine: self, plan, code, requests, agenda, forecaster, resources }),
+            is_new,
+        ))
     }
 
     fn forget(&self, is_stale: &dyn Fn(u64) -> bool) {
@@ -146,12 +152,17 @@ impl<E: Engine> Executable for Program<E> {
             let source = move |kernel: usize| emit::source(&code.kernels[kernel].lowered.module);
             Observer::new(&self.plan, snapshot, frame.arena(), &[], source)
         });
+        let forecast =
+            self.forecaster.as_ref().map(|it| it.forecast(&self.code, &self.plan, snapshot));
+        let Forecast { is_sure, spans } = forecast.unwrap_or_default();
         // SAFETY: the frame was made for this program's plan, on its device.
-        unsafe { execute(self, queue, exchange, &frame, snapshot, claim, observer) }?;
+        unsafe { execute(self, queue, exchange, &frame, (snapshot, is_sure), claim, observer) }?;
         self.code.has_succeeded.store(true, Ordering::Relaxed);
         let outputs = frame.into_outputs();
         // SAFETY: a run that succeeds writes every output in full.
         outputs.iter().for_each(|output| unsafe { output.assume_written() });
+        let known = outputs.iter().zip(spans).filter(|(_, spans)| spans.is_some());
+        known.for_each(|(output, spans)| output.set_spans(spans));
         Ok(outputs)
     }
 }

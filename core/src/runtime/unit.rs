@@ -54,6 +54,11 @@ impl<K> Code<K> {
         })
     }
 
+    /// The calls of one of the graphs.
+    pub fn fused(&self, position: usize) -> &Fused {
+        &self.graphs[position].0
+    }
+
     /// `nested` has the pattern that this was made for.
     pub fn unit<'a>(&'a self, nested: &'a Nested<'_>) -> Unit<'a> {
         let (fused, first_kernel) = &self.graphs[nested.position];

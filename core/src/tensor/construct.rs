@@ -8,8 +8,8 @@ use super::apply::origin;
 use super::catch_up::after_filling;
 use super::pieces::for_each_piece;
 use crate::base::{
-    Buffer, DType, Data, Device, Element, Error, MAX_RANK, Readable, Result, Scalar, TensorType,
-    element_count,
+    Buffer, DType, Data, Device, Element, Error, MAX_RANK, Readable, Result, Scalar, Spans,
+    TensorType, element_count,
 };
 use crate::graph::Value;
 use crate::runtime::backend;
@@ -107,7 +107,7 @@ impl Tensor {
 
     #[track_caller]
     fn upload(ty: TensorType, bytes: &[u8], device: Device) -> Result<Self> {
-        let buffer = backend(device)?.upload(bytes)?;
+        let buffer = backend(device)?.upload(ty.dtype, bytes)?;
         Ok(Self::of_buffer(ty, device, buffer))
     }
 
@@ -206,8 +206,14 @@ impl Tensor {
         super::SplitBatch::after_reading(&self.0);
         let mut result = None;
         if let Some(Data::Buffer(buffer)) = self.0.data() {
-            let mut keep = |bytes: &[u8]| result = Some(read(bytes));
-            backend(self.device())?.download(&buffer, range, &mut keep)?;
+            let backend = backend(self.device())?;
+            let mut keep = |bytes: &[u8]| {
+                if bytes.len() == buffer.bytes() && !self.dtype().is_float() {
+                    buffer.set_spans(backend.widen(Spans::default(), &buffer, self.dtype(), bytes));
+                }
+                result = Some(read(bytes));
+            };
+            backend.download(&buffer, range, &mut keep)?;
         }
         result.ok_or_else(|| Error::Internal("an evaluated tensor has no buffer".to_owned()))
     }
@@ -261,7 +267,7 @@ impl Tensor {
         self.eval()?;
         let backend = backend(device)?;
         let mut buffer = backend.allocate(self.0.ty.bytes())?;
-        for_each_piece(self, |piece| backend.append(&mut buffer, piece))?;
+        for_each_piece(self, |piece| backend.append(&mut buffer, self.dtype(), piece))?;
         let copy = Self::of_buffer(self.0.ty.clone(), device, buffer);
         copy.0.mark_like(&self.0);
         copy.0.descend_from(&self.0, std::panic::Location::caller());

@@ -32,7 +32,7 @@ pub fn from_pieces(
         if ty.dtype == DType::Bool {
             piece.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
-        backend.append(&mut buffer, piece)?;
+        backend.append(&mut buffer, ty.dtype, piece)?;
     }
     Ok(Tensor::of_buffer(ty, device, buffer))
 }

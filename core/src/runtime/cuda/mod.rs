@@ -23,6 +23,7 @@ mod report;
 mod state;
 mod stream;
 mod trust;
+mod uploads;
 mod verdict;
 mod version;
 

@@ -11,6 +11,7 @@ use cudarc::driver::sys::{CUcontext, CUresult, CUstream};
 
 use super::driver::{Properties, failure};
 use super::parameters::Parameters;
+use super::uploads::Uploads;
 
 use crate::base::{Allocator, Device, Error, Result, lock};
 use crate::task::native::Launch;
@@ -32,11 +33,12 @@ pub struct Stream {
     pub device: Device,
     context: Handle<CUcontext>,
     stream: Mutex<Handle<CUstream>>,
+    uploads: Mutex<Uploads>,
 }
 
 /// The stream, for one thread alone, whose current context is the GPU's. While a graph is being
 /// recorded, other threads must neither add work nor wait.
-pub struct Turn<'a>(MutexGuard<'a, Handle<CUstream>>);
+pub struct Turn<'a>(MutexGuard<'a, Handle<CUstream>>, &'a Mutex<Uploads>);
 
 impl Stream {
     /// The context and the stream last as long as the process.
@@ -47,7 +49,8 @@ impl Stream {
             // SAFETY: the context is alive.
             unsafe { cuda::ctx::set_current(context) }?;
             let stream = cuda::stream::create(cuda::stream::StreamKind::NonBlocking)?;
-            Ok(Self { device, context: Handle(context), stream: Mutex::new(Handle(stream)) })
+            let (stream, uploads) = (Mutex::new(Handle(stream)), Mutex::new(Uploads::new()?));
+            Ok(Self { device, context: Handle(context), stream, uploads })
         };
         open().map_err(|error| failure("open the GPU", error))
     }
@@ -61,7 +64,7 @@ impl Stream {
 
     pub fn turn(&self) -> Result<Turn<'_>> {
         self.select()?;
-        Ok(Turn(lock(&self.stream)))
+        Ok(Turn(lock(&self.stream), &self.uploads))
     }
 
     /// Runs `destroy` once no queued work can use what it destroys. A failure only leaks it.
@@ -110,11 +113,8 @@ impl Turn<'_> {
     }
 
     pub unsafe fn upload(&self, address: usize, bytes: &[u8]) -> Result<()> {
-        if bytes.is_empty() {
-            return Ok(());
-        }
-        // SAFETY: the driver has taken its copy of pageable memory by the time that it returns.
-        unsafe { cuda::memcpy_htod_async(address as u64, bytes, self.raw()) }
+        // SAFETY: the caller promises the memory, and a graph is recorded within one turn.
+        unsafe { lock(self.1).send(self.raw(), address as u64, bytes) }
             .map_err(|error| failure("copy to the GPU", error))
     }
 

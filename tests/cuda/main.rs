@@ -14,8 +14,10 @@ mod replay;
 mod schedules;
 mod sizes;
 mod spills;
+mod steps;
 mod support;
 mod sweeps;
 mod traffic;
 #[path = "../train_example.rs"]
 mod train_example;
+mod trust;

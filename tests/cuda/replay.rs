@@ -60,7 +60,7 @@ fn a_replayed_step_sees_new_rates_keys_and_inputs_and_a_failed_one_changes_nothi
         let [graphs, downloaded] = counted(["graph_launches", "downloaded_bytes"], steps);
         // Tests on other threads take memory too, and an arena at a new address is not replayed at once.
         assert!(graphs > STEPS as u64 / 2 && graphs <= STEPS as u64, "{graphs}");
-        assert_eq!(downloaded, 16 * STEPS as u64, "only the status comes back, once a step");
+        assert_eq!(downloaded, 0, "the host has seen the ids, so not even the status comes back");
 
         let (before, wrong) = (model.values()?, Tensor::from_slice(&[0i64, 1, 2, 77, 4, 5], &[6])?);
         let error = model.step(&mut optimizer, &wrong).unwrap_err().to_string();

@@ -160,7 +160,9 @@ impl Printer<'_> {
             }
             Op::Shuffle { low, high, lanes: ref picks } => self.shuffle(low, high, picks),
             Op::Fold(op, a) => self.apply(&format!("fold_{}", op.name()), &[a]),
-            Op::BlockIndex if self.cuda => Expr::prefix("(i32)blockIdx.x".to_owned()),
+            Op::BlockIndex if self.cuda && !self.is_member => {
+                Expr::prefix("(i32)blockIdx.x".to_owned())
+            }
             Op::BlockIndex => Expr::atom("block".to_owned()),
             Op::ThreadIndex(dim) if self.cuda => {
                 Expr::prefix(format!("(i32)threadIdx.{}", dim.name()))

@@ -1,5 +1,6 @@
 //! Prints lowered IR as C with GCC vector extensions, or as CUDA C. Neither needs a header.
 
+pub mod bundle;
 mod expression;
 mod hopper;
 mod prelude;

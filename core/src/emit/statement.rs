@@ -25,6 +25,8 @@ pub(super) struct Printer<'a> {
     pub(super) rounded: IdVec<Var, Option<Var>>,
     /// Whether the function needs the mask of the threads in its warp.
     pub(super) joins_warp: bool,
+    /// Whether a GPU's kernel is printed as a function, which a bundle calls for one block.
+    pub(super) is_member: bool,
     uses: IdVec<Var, Uses>,
     names: usize,
     depth: usize,
@@ -60,6 +62,7 @@ impl<'a> Printer<'a> {
             values: function.vars.map(|_| Expr::atom(String::new())),
             rounded: function.vars.map(|_| None),
             joins_warp: false,
+            is_member: false,
             uses,
             names: 0,
             depth: 1,
@@ -134,6 +137,10 @@ impl<'a> Printer<'a> {
         let name = symbol(&self.function.name);
         let head = match (self.function.launch, self.cuda) {
             (None, _) => format!("OUTLINE void {name}"),
+            (Some(_), true) if self.is_member => {
+                params.push("i32 block".to_owned());
+                format!("INLINE void {name}")
+            }
             (Some(launch), true) => {
                 // Unless told that one block at a time will do, ptxas spills to make room for more.
                 let threads = launch.thread_count();

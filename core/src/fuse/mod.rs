@@ -11,6 +11,7 @@
 //! 4. `order` sequences the groups so that parameters can be updated in place.
 //! 5. `extract` cuts each group out, so that equal groups are compiled once.
 //! 6. On a CPU, `share` computes a dear function once in each kernel. A GPU has arithmetic to spare.
+//! 7. On a GPU, `waves` brings calls together that can share a launch.
 
 mod acyclic;
 mod extract;
@@ -26,10 +27,13 @@ mod rounding;
 mod share;
 mod slices;
 mod unflatten;
+mod waves;
 
 use std::fmt;
+use std::ops::Range;
 
 pub use extract::{Call, Work};
+pub use waves::FEWEST_CALLS;
 
 use crate::index::{ArrayId, Formula};
 use crate::plan::cost::model::Model;
@@ -50,6 +54,8 @@ pub struct Fused {
     pub work: Vec<Work>,
     /// Outputs, and the inputs whose buffers they take.
     pub in_place: Vec<(ArrayId, ArrayId)>,
+    /// Stretches of `work` whose calls do not depend on each other, in order.
+    pub waves: Vec<Range<usize>>,
 }
 
 impl Fused {
@@ -112,7 +118,11 @@ pub fn fuse(
         }
         debug_assert_eq!(kernel.verify(), Ok(()), "after `fuse`:\n{:#}", kernel.formula);
     }
-    Fused { whole, kernels, work, in_place }
+    let mut fused = Fused { whole, kernels, work, in_place, waves: Vec::new() };
+    if let Machine::Cuda(_) = model.machine {
+        waves::gather(&mut fused);
+    }
+    fused
 }
 
 /// The first three steps, for statements of one precision.

@@ -9,7 +9,7 @@ use super::frame::Frame;
 use super::location::Location;
 use super::requests::ResourceRequests;
 use super::supply::Supply;
-use super::thunk::NativeThunk;
+use super::thunk::{LaunchThunk, NativeThunk};
 use crate::base::{Allocator, Buffer, Device, Result};
 use crate::lower::Lowered;
 use crate::ranks::{Communicator, Session};
@@ -97,6 +97,23 @@ pub trait Queue<'a, E: Engine> {
         arguments: &[Location],
         address: impl Fn(Location, usize) -> usize,
     ) -> Result<()>;
+
+    /// Runs `launches` of `kernels`, none of which uses what another writes. Each comes with its position among
+    /// the members of the requested `bundle`.
+    unsafe fn launch_all(
+        &mut self,
+        _bundle: usize,
+        kernels: &'a [Arc<Built<E::Code>>],
+        launches: &[(usize, &LaunchThunk)],
+        address: impl Fn(Location, usize) -> usize,
+    ) -> Result<()> {
+        launches.iter().try_for_each(|(_, it)| {
+            // SAFETY: the caller promises the same.
+            unsafe {
+                self.launch(&kernels[it.kernel], it.invocation, &it.sizes, &it.arguments, &address)
+            }
+        })
+    }
 
     /// Runs a native task. Its errors are blamed on its operator.
     unsafe fn native(&mut self, thunk: &NativeThunk, frame: &Frame<'_>) -> Result<()>;

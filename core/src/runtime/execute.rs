@@ -15,7 +15,7 @@ use super::memory_plan::{MemoryPlan, STATUS_WORDS};
 use super::observer::Observer;
 use super::offset::{Module, Offset};
 use super::requests::ResourceRequests;
-use super::thunk::{Between, DynamicSliceThunk, LoopThunk, Task, Thunk};
+use super::thunk::{Between, DynamicSliceThunk, LoopThunk, Sharing, Task, Thunk};
 use super::unit::Code;
 use super::{Claim, Failure, Overwrite, settings};
 use crate::capture::unrecorded;
@@ -161,6 +161,12 @@ impl<E: Engine> Run<'_, '_, E> {
             Thunk::Task(task, _) => self.task(task),
             Thunk::Loop(thunk) => self.repeat(thunk),
             Thunk::DynamicSlice(thunk) => self.slice(thunk, induction),
+            Thunk::Wave(wave) if self.prints || self.observer.is_some() => {
+                self.thunks(&wave.launches, induction)
+            }
+            Thunk::Wave(wave) => {
+                wave.steps.iter().try_for_each(|it| self.share(it, &wave.launches))
+            }
             Thunk::Claim => self.attempt(|run| run.claim(Overwrite::Parameter)),
             Thunk::Verdict => {
                 self.attempt(Self::check)?;
@@ -230,6 +236,22 @@ impl<E: Engine> Run<'_, '_, E> {
             }),
             Task::Wait { in_flight } => self.communicate(|exchange| exchange.wait(*in_flight)),
         }
+    }
+
+    fn share(&mut self, step: &Sharing, wave: &[Thunk]) -> Result<(), Failure> {
+        let Some(bundle) = step.bundle.filter(|_| step.launches.len() > 1) else {
+            return step.launches.iter().try_for_each(|&(at, _)| self.thunks(&wave[at..=at], 0));
+        };
+        let launches = Vec::from_iter(step.launches.iter().map(|&(at, member)| match &wave[at] {
+            Thunk::Task(Task::Launch(launch), _) => (member, launch),
+            _ => unreachable!("a wave has only launches"),
+        }));
+        let (frame, kernels) = (self.frame, &self.program.code.kernels);
+        let address = |location, thread| frame.address_for(location, thread);
+        // SAFETY: the plan provides for it.
+        self.attempt(|run| {
+            Ok(unsafe { run.queue.launch_all(bundle, kernels, &launches, address) }?)
+        })
     }
 
     /// After the verdict, nothing is left to start or to wait for.

@@ -3,6 +3,7 @@
 mod allocator;
 mod architecture;
 mod arena;
+mod bundles;
 mod cache;
 mod capacity;
 mod collective;

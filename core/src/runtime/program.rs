@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use super::bundles::Bundle;
 use super::collective::{Agenda, Exchange};
 
 use super::dry::{DryDevice, DryProgram};
@@ -71,6 +72,7 @@ impl<E: Engine> Backend for E {
         let lowered: Vec<_> = code.kernels.iter().map(|kernel| &kernel.lowered).collect();
         let plan = MemoryPlan::new(&code, &nested, sizes.values(), &lowered, E::ALIGNMENT);
         let mut requests = ResourceRequests::of_plan(&plan, &lowered);
+        requests.bundles.extend(plan.bundles.iter().map(|members| Bundle::new(members, &lowered)));
         for task in tasks(&plan.thunks) {
             if let Task::Launch(launch) = task {
                 self.prepare(

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::bundles::{Bundle, bundles_of};
 use super::compile::{Built, Kernels};
 use super::engine::Engine;
 use super::planner::Planner;
@@ -74,7 +75,14 @@ fn build_for(engine: &impl Engine, formulas: &Formulas<'_>, target: &Supply) -> 
     let build = |machine| {
         let (fused, guides) = prepare(engine, formulas, None, machine)?;
         let kernels = Kernels::new(target.platform, None);
-        kernels.compile(&fused.kernels, guides, (target, machine), keep_kernel)
+        let built = kernels.compile(&fused.kernels, guides, (target, machine), keep_kernel)?;
+        let lowered = Vec::from_iter(built.iter().map(|it| &it.lowered));
+        for members in
+            fused.waves.iter().flat_map(|it| bundles_of(&fused.work[it.clone()], &lowered))
+        {
+            keep(Source::Generated(&Bundle::new(&members, &lowered).source))?;
+        }
+        Ok::<_, Error>(built)
     };
     let machine = target.machine.avoiding(settings::avoided()?);
     let mut features =

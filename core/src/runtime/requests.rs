@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::bundles::Bundle;
 use super::memory_plan::MemoryPlan;
 use super::thunk::{Task, tasks};
 use crate::lower::Lowered;
@@ -18,6 +19,8 @@ pub struct ResourceRequests {
     pub libraries: BTreeSet<&'static str>,
     /// The distinct products that it leaves to one, which must be able to compute them.
     pub products: Vec<Gemm>,
+    /// One for each of the plan's.
+    pub bundles: Vec<Bundle>,
     /// Whether the device must be connected to those of the other ranks.
     pub communicator: bool,
 }

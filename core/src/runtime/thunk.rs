@@ -14,6 +14,7 @@ pub enum Thunk {
     Task(Task, usize),
     Loop(LoopThunk),
     DynamicSlice(DynamicSliceThunk),
+    Wave(WaveThunk),
     /// The ranks tell each other whether they have failed. A program with collectives has one.
     Verdict,
     /// Comes before the first overwrite of a parameter, and before any verdict.
@@ -80,6 +81,22 @@ impl NativeThunk {
     }
 }
 
+/// The launches of calls that do not depend on each other.
+pub struct WaveThunk {
+    /// Call by call, as they run if each is timed.
+    pub launches: Vec<Thunk>,
+    /// The same, as they run otherwise.
+    pub steps: Vec<Sharing>,
+}
+
+/// Launches that may run at once.
+pub struct Sharing {
+    /// Which of the plan's bundles does them, if any.
+    pub bundle: Option<usize>,
+    /// The position of each in its wave, and among the members of that bundle.
+    pub launches: Vec<(usize, usize)>,
+}
+
 /// Runs its body `trips` times. The induction variable lives on the host, so nothing waits for the
 /// device, and it starts afresh each time that the loop is entered.
 pub struct LoopThunk {
@@ -140,6 +157,7 @@ pub fn tasks(thunks: &[Thunk]) -> Vec<&Task> {
     let nested = thunks.iter().flat_map(|thunk| match thunk {
         Thunk::Task(task, _) => vec![task],
         Thunk::Loop(LoopThunk { body, .. })
+        | Thunk::Wave(WaveThunk { launches: body, .. })
         | Thunk::DynamicSlice(DynamicSliceThunk { body, .. }) => tasks(body),
         Thunk::Verdict | Thunk::Claim => Vec::new(),
     });

@@ -7,11 +7,11 @@ use super::work::{Lines, Multiplication, Multiplier, SQUARE, SharedTile};
 use crate::base::DType;
 use crate::index::{Expr, Exprs, Memo, Node, exact_type};
 use crate::ir::{GROUP_ROWS, GROUP_THREADS};
-use crate::plan::Gpu;
 use crate::plan::choices::Chooser;
 use crate::plan::nest::{Loop, Nest, Role, Write};
 use crate::plan::region::Region;
 use crate::plan::stages::stage::Product;
+use crate::plan::{Feature, Gpu};
 
 pub const THREADS: usize = 256;
 
@@ -58,6 +58,9 @@ pub fn plan(
 ) -> Multiplication {
     let dtype =
         operand_type(&block.tiled.formula.exprs, [product.left, product.right], block.rounds_to);
+    let is_refused = dtype.size() == 2 && gpu.avoided.contains(Feature::WarpProducts);
+    let dtype = if is_refused { DType::F32 } else { dtype };
+    let has_groups = gpu.has_groups && !gpu.avoided.contains(Feature::GroupProducts);
     let depth = &product.depth;
     let deep = depth
         .longest()
@@ -87,7 +90,7 @@ pub fn plan(
     } else {
         0
     };
-    let options = Feed::options(dtype, sizes, (deep, blocks.longest()), gpu.has_groups, room);
+    let options = Feed::options(dtype, sizes, (deep, blocks.longest()), has_groups, room);
     let feed = match options[..] {
         [only] => only,
         _ => chooser.pick(&format!("{subject}.feed"), options, Feed::show),

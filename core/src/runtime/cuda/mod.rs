@@ -7,6 +7,7 @@
 mod blas;
 mod blas_lt;
 mod blas_types;
+mod bundle;
 mod command;
 mod compiled;
 mod driver;
@@ -38,7 +39,7 @@ use super::requests::ResourceRequests;
 use super::supply::Supply;
 use super::thunk::NativeThunk;
 use super::{host, settings};
-use crate::base::{Allocator, Buffer, Device, Error, Result, lock};
+use crate::base::{Allocator, Buffer, Device, Error, Result, lock, side_by_side};
 use crate::emit::{dynamic_shared_bytes, symbol};
 use crate::lower::{Invocation, Lowered};
 use crate::plan::{Gpu, Machine};
@@ -48,7 +49,7 @@ use blas_lt::Adviser;
 pub use compiled::Compiled;
 use driver::Properties;
 use module::Module;
-use queue::{Batch, Replays};
+use queue::{Batch, Resources};
 pub use report::findings;
 use state::{Code, Cuda, Entry};
 use stream::Stream;
@@ -108,6 +109,7 @@ impl Cuda {
             blas: OnceLock::new(),
             replays: driver::version()? >= graph::OLDEST_DRIVER,
             natives: Mutex::default(),
+            bundles: Mutex::default(),
         })
     }
 
@@ -132,7 +134,7 @@ impl Cuda {
 
 impl Engine for Cuda {
     type Code = Code;
-    type Resources = Replays;
+    type Resources = Resources;
     type Queue<'a> = Batch<'a>;
 
     const IS_SYNCHRONOUS: bool = false;
@@ -190,8 +192,10 @@ impl Engine for Cuda {
         requests.products.extend((!requests.products.contains(&gemm)).then_some(gemm));
     }
 
-    fn serve(&self, requests: &ResourceRequests) -> Result<Replays> {
+    fn serve(&self, requests: &ResourceRequests) -> Result<Resources> {
         static STARTING: Mutex<()> = Mutex::new(());
+        let bundles = side_by_side(requests.bundles.iter(), None, |it| bundle::load(self, it));
+        let bundles = bundles.into_iter().collect::<Result<_>>()?;
         let _alone = lock(&STARTING);
         if requests.libraries.contains(blas::LIBRARY) && self.blas.get().is_none() {
             _ = self.blas.set(Blas::new(self.stream, &self.allocator)?);
@@ -204,7 +208,7 @@ impl Engine for Cuda {
                 }
             }
         }
-        Ok(Replays::default())
+        Ok(Resources::new(bundles))
     }
 
     fn connect(&self, session: &Session) -> Result<&'static dyn Communicator> {
@@ -215,7 +219,7 @@ impl Engine for Cuda {
         thunk.task().entry.cuda.map_or(Ok(()), |source| native::module(self, source).map(drop))
     }
 
-    fn queue<'a>(&'a self, replays: &'a Replays) -> Result<Batch<'a>> {
-        Ok(Batch::new(self, replays))
+    fn queue<'a>(&'a self, resources: &'a Resources) -> Result<Batch<'a>> {
+        Ok(Batch::new(self, resources))
     }
 }

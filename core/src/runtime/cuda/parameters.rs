@@ -30,8 +30,9 @@ impl<'a> Parameters<'a> {
 
     /// The driver only reads through them.
     pub fn pointers(&self) -> SmallVec<[*mut c_void; 16]> {
-        let mut pointers =
-            SmallVec::from_iter(self.words.iter().map(|word| from_ref(word).cast_mut().cast()));
+        // A bundle's one parameter is all the words.
+        let words = (0..self.words.len()).map(|at| self.words[at..].as_ptr().cast_mut().cast());
+        let mut pointers = SmallVec::from_iter(words);
         for (at, map) in &self.maps {
             pointers[*at] = from_ref(map).cast_mut().cast();
         }

@@ -3,19 +3,20 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, Once};
+use std::sync::{Arc, Mutex, Once};
 
 use super::command::{Action, Command};
 use super::graph::{self, Graph};
+use super::state::LoadedBundle;
 use super::stream::Turn;
-use super::{Code, Cuda, Entry, native};
+use super::{Code, Cuda, Entry, bundle, native};
 use crate::base::{Result, lock};
 use crate::plan::Binding;
 use crate::runtime::compile::Built;
 use crate::runtime::engine::Queue;
 use crate::runtime::frame::Frame;
 use crate::runtime::location::Location;
-use crate::runtime::thunk::NativeThunk;
+use crate::runtime::thunk::{LaunchThunk, NativeThunk};
 use crate::task::native::Launch;
 
 /// Fewer commands than this cost less to launch one by one.
@@ -27,9 +28,18 @@ const MOST_COMMANDS: usize = 4096;
 /// A loop of steps takes turns among a few sets of addresses, since its results outlive the next run.
 const MOST_VARIANTS: usize = 4;
 
-/// What a program has sent for each stretch of its work. Native tasks and collectives lie between the stretches.
-#[derive(Default)]
-pub struct Replays(Mutex<Vec<Stretch>>);
+/// What one program keeps.
+pub struct Resources {
+    /// What it has sent for each stretch of its work. Native tasks and collectives lie between the stretches.
+    stretches: Mutex<Vec<Stretch>>,
+    bundles: Vec<Arc<LoadedBundle>>,
+}
+
+impl Resources {
+    pub fn new(bundles: Vec<Arc<LoadedBundle>>) -> Self {
+        Self { stretches: Mutex::default(), bundles }
+    }
+}
 
 /// Both lists start with what was used last.
 #[derive(Default)]
@@ -96,7 +106,7 @@ fn one_by_one(
 
 pub struct Batch<'a> {
     cuda: &'a Cuda,
-    replays: &'a Replays,
+    resources: &'a Resources,
     commands: Vec<Command>,
     /// How many stretches this run has sent.
     stretches: usize,
@@ -106,8 +116,8 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(cuda: &'a Cuda, replays: &'a Replays) -> Self {
-        Self { cuda, replays, commands: Vec::new(), stretches: 0, flushed: 0, started: 0 }
+    pub fn new(cuda: &'a Cuda, resources: &'a Resources) -> Self {
+        Self { cuda, resources, commands: Vec::new(), stretches: 0, flushed: 0, started: 0 }
     }
 
     fn push(&mut self, command: Command) -> Result<()> {
@@ -123,7 +133,7 @@ impl<'a> Batch<'a> {
             one_by_one(self.cuda, &turn, &commands, &mut self.started)?;
             return Ok(turn);
         }
-        let mut stretches = lock(&self.replays.0);
+        let mut stretches = lock(&self.resources.stretches);
         if stretches.len() == self.stretches {
             stretches.push(Stretch::default());
         }
@@ -131,6 +141,36 @@ impl<'a> Batch<'a> {
         self.stretches += 1;
         Ok(turn)
     }
+}
+
+/// # Safety
+///
+/// As for [`Queue::launch`].
+unsafe fn command(
+    kernel: &Built<Code>,
+    invocation: usize,
+    sizes: &[i64],
+    arguments: &[Location],
+    address: impl Fn(Location, usize) -> usize,
+) -> Command {
+    let (entry, invocation) =
+        (&kernel.code.entries[invocation], &kernel.lowered.invocations[invocation]);
+    let action = match *entry {
+        Entry::Kernel { function, shared_bytes } => {
+            let grid = [invocation.blocks.at(sizes), 1, 1];
+            let block = invocation.launch.threads.map(|count| count as usize);
+            Action::Kernel(function, Launch { grid, block, shared_bytes })
+        }
+        Entry::Call(ref gemm) => Action::Multiply(gemm.at(sizes)),
+    };
+    let word = |(&binding, &location)| match binding {
+        Binding::Size(index) => sizes[index] as u64,
+        _ => address(location, 0) as u64,
+    };
+    let addresses = invocation.bindings.iter().zip(arguments).map(word).collect();
+    let maps = invocation.maps.iter().map(|(at, map)| (*at, map.at(sizes))).collect();
+    // SAFETY: the caller promises the same.
+    unsafe { Command::new(action, addresses).with_maps(maps) }
 }
 
 impl<'a> Queue<'a, Cuda> for Batch<'a> {
@@ -142,24 +182,28 @@ impl<'a> Queue<'a, Cuda> for Batch<'a> {
         arguments: &[Location],
         address: impl Fn(Location, usize) -> usize,
     ) -> Result<()> {
-        let (entry, invocation) =
-            (&kernel.code.entries[invocation], &kernel.lowered.invocations[invocation]);
-        let action = match *entry {
-            Entry::Kernel { function, shared_bytes } => {
-                let grid = [invocation.blocks.at(sizes), 1, 1];
-                let block = invocation.launch.threads.map(|count| count as usize);
-                Action::Kernel(function, Launch { grid, block, shared_bytes })
-            }
-            Entry::Call(ref gemm) => Action::Multiply(gemm.at(sizes)),
-        };
-        let word = |(&binding, &location)| match binding {
-            Binding::Size(index) => sizes[index] as u64,
-            _ => address(location, 0) as u64,
-        };
-        let addresses = invocation.bindings.iter().zip(arguments).map(word).collect();
-        let maps = invocation.maps.iter().map(|(at, map)| (*at, map.at(sizes))).collect();
         // SAFETY: the caller promises the same.
-        self.push(unsafe { Command::new(action, addresses).with_maps(maps) })
+        self.push(unsafe { command(kernel, invocation, sizes, arguments, address) })
+    }
+
+    unsafe fn launch_all(
+        &mut self,
+        bundle: usize,
+        kernels: &'a [Arc<Built<Code>>],
+        launches: &[(usize, &LaunchThunk)],
+        address: impl Fn(Location, usize) -> usize,
+    ) -> Result<()> {
+        // SAFETY: the caller promises the same.
+        let commands = unsafe {
+            let each = launches.iter().map(|&(member, it)| {
+                (
+                    member,
+                    command(&kernels[it.kernel], it.invocation, &it.sizes, &it.arguments, &address),
+                )
+            });
+            bundle::join(&self.resources.bundles[bundle], &Vec::from_iter(each))
+        };
+        commands.into_iter().try_for_each(|command| self.push(command))
     }
 
     unsafe fn native(&mut self, thunk: &NativeThunk, frame: &Frame<'_>) -> Result<()> {

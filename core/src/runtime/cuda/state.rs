@@ -1,7 +1,7 @@
 //! What optask holds for one open GPU.
 #![allow(unsafe_code)]
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use rustc_hash::FxHashMap;
 
@@ -26,6 +26,14 @@ pub struct Cuda {
     pub replays: bool,
     /// The modules of native tasks, by their source.
     pub natives: Mutex<FxHashMap<&'static str, Arc<Module>>>,
+    /// Likewise.
+    pub bundles: Mutex<FxHashMap<String, Weak<LoadedBundle>>>,
+}
+
+pub struct LoadedBundle {
+    pub function: Function,
+    pub shared_bytes: usize,
+    pub _module: Module,
 }
 
 /// The loaded functions of one kernel.

@@ -8,6 +8,7 @@ mod scope;
 mod summary;
 mod updates;
 mod views;
+mod waves;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 

@@ -7,6 +7,7 @@ use crate::base::TensorType;
 use crate::graph::Blame;
 use crate::index::{Fault, Formula};
 use crate::runtime::arena::Lifetime;
+use crate::runtime::bundles::Member;
 use crate::runtime::thunk::Thunk;
 
 /// The words at the start of the parameter block, in which a failed check reports.
@@ -39,6 +40,8 @@ pub struct MemoryPlan {
     pub summaries: Vec<TaskSummary>,
     /// The statements of each of the program's kernels.
     pub formulas: Arc<[Formula]>,
+    /// The members of each bundle that its waves use.
+    pub bundles: Vec<Vec<Member>>,
     pub outputs: Vec<Output>,
     /// By [`Overwrite`](crate::runtime::Overwrite): the outputs that take the buffer of an input.
     pub overwriting: [Vec<usize>; 2],

@@ -74,7 +74,7 @@ impl<'a, 'p> Scope<'a, 'p> {
         for (position, work) in work.iter().enumerate() {
             let reads = self.reads(work);
             if !self.in_flight.is_empty() {
-                thunks.extend(self.wait_before(work, &reads));
+                thunks.extend(self.wait_before(work, &reads).map(|wait| (position, wait)));
             }
             let first = self.builder.now();
             let inner = match work {
@@ -89,8 +89,9 @@ impl<'a, 'p> Scope<'a, 'p> {
                 Work::Kernel(call) => self.kernel(call, |array| last_readers[array] == position),
                 Work::Native(step) => self.opaque(step),
             };
-            thunks.extend(self.on_views(&reads, inner, first));
+            thunks.extend(self.on_views(&reads, inner, first).into_iter().map(|it| (position, it)));
         }
+        let mut thunks = self.in_waves(thunks);
         thunks.extend(self.wait_for(self.in_flight.len()));
         thunks
     }

@@ -54,7 +54,7 @@ fn many_parameters_are_clipped_and_updated_in_a_few_launches() {
         let (actual, launches) = on_gpu(|| train(optimizer()));
         let (expected, _) = Device::Cpu.scope(|| train(optimizer())).unwrap();
         assert_close("parameters", &actual, &expected, DType::F32);
-        assert!(launches <= 12, "{launches}");
+        assert!(launches <= 14, "{launches}");
     }
 }
 

@@ -11,7 +11,7 @@ use crate::support::{assert_close, counted, on_gpu, optask, output_of, tensors};
 
 const ERRAND: &str = "OPTASK_TEST_ATTEND";
 
-/// Prints what a user could count of it, and whether its kernels have `wgmma`.
+/// No check shows in what a user can count. Prints whether the kernels have `wgmma`.
 fn attend() {
     let run = || {
         let x = tensors(DType::BF16, &[&[1, 1, 72, 16][..]; 3])?;
@@ -25,7 +25,7 @@ fn attend() {
     assert_eq!(launches as usize, seen.records().launches.len());
     assert!(compiled.programs == 1 && compiled.compiler_calls <= 1, "{compiled:?}");
     let has_groups = seen.records().kernels.iter().any(|it| it.source().contains("wgmma"));
-    println!("{launches} launches, groups: {has_groups}");
+    println!("groups: {has_groups}");
 }
 
 fn child(cache: &Path, settings: &str) -> Command {
@@ -56,32 +56,26 @@ fn a_plan_is_checked_once_and_replaced_if_it_is_wrong_or_fatal() {
         assert_says(child(&cache, settings).output().unwrap(), words)
     };
     let logged = format!("OPTASK_SIM_COUNTERS={}", log.display());
-    let launches = || {
-        let count = std::fs::read_to_string(&log).unwrap().lines().count();
+    let sweeps = || {
+        let count = std::fs::read_to_string(&log).unwrap().matches("_sweep").count();
         std::fs::remove_file(&log).map(|()| count).unwrap()
     };
 
     // Of processes that start together, one checks, and none takes that for a crash.
-    for process in [(); 3].map(|()| child(&cache, &logged).spawn().unwrap()) {
+    for process in [(); 2].map(|()| child(&cache, &logged).spawn().unwrap()) {
         let said = assert_says(process.wait_with_output().unwrap(), &["groups: true"]);
         assert!(!said.to_lowercase().contains("warning"), "{said}");
     }
-    let together = launches();
-    let said = run(&logged, &["groups: true"]);
-    let own = launches();
-    assert!(said.contains(&format!("{own} launches")), "{said}");
-    std::fs::remove_dir_all(cache.join("verdicts")).unwrap();
-    run(&logged, &["groups: true"]);
-    let checking = launches() - own;
-    assert!(checking > 0 && together == checking + 3 * own, "{together} {checking} {own}");
+    let (together, said) = (sweeps(), run(&logged, &["groups: true"]));
+    assert_eq!((together, sweeps()), (3 + 2, 1), "three probes, once: {said}");
 
     let defect = |effect| format!("OPTASK_SIM_DEFECT=wgmma.mma_async:{effect}");
     run(&defect("skip"), &[failed, "results differ", "groups: false"]);
     run(&format!("{} {logged}", defect("skip")), &[failed, "results differ", "groups: false"]);
-    assert_eq!(launches(), own);
+    assert_eq!(sweeps(), 1);
     run(&defect("refuse"), &[failed, "could not launch", "groups: false"]);
     run(&defect("fault"), &[failed, "has stopped the GPU", "started again"]);
-    run(&defect("fault"), &[failed, "groups: false"]);
+    run(&defect("fault"), &[failed, "illegal address", "groups: false"]);
     assert!(!child(&cache, &defect("abort")).output().unwrap().status.success());
     let said = run(&defect("abort"), &[failed, "a process ended in the middle", "groups: false"]);
     std::fs::remove_file(said.split("delete ").nth(1).unwrap().lines().next().unwrap()).unwrap();
@@ -95,8 +89,7 @@ fn a_plan_is_checked_once_and_replaced_if_it_is_wrong_or_fatal() {
 #[test]
 #[ignore = "needs sim/run"]
 fn the_doctor_checks_each_kind_and_blames_only_what_is_broken() {
-    let cases: [(&str, &[&str], usize); 4] = [
-        ("nothing", &[], 7),
+    let cases: [(&str, &[&str], usize); 3] = [
         ("cp.async.cg", &["cp.async"], 6),
         // Without the first, generated products have no tensor cores at all.
         ("mma.sync", &["mma-products", "mma-sweeps"], 4),

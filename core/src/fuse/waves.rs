@@ -12,7 +12,8 @@ use crate::plan::Kernel;
 /// Fewer calls than this are not worth the kernel that starts them together.
 pub const FEWEST_CALLS: usize = 8;
 
-/// The most memory that may be in use longer than it was. It is also no more than the largest temporary.
+/// As much memory as the largest temporary has may be in use longer than it was, within these limits.
+const FEWEST_HELD_BYTES: usize = 64 << 10;
 const MOST_HELD_BYTES: usize = 64 << 20;
 
 /// What one piece of work touches.
@@ -34,7 +35,11 @@ pub fn gather(fused: &mut Fused) {
         bytes[array] = formula.elements(array).saturating_mul(formula.arrays[array].dtype.size());
     }
     formula.inputs.iter().chain(&formula.outputs).for_each(|&array| bytes[array] = 0);
-    let budget = bytes.iter().map(|(_, &bytes)| bytes).max().unwrap_or(0).min(MOST_HELD_BYTES);
+    let budget = bytes
+        .iter()
+        .map(|(_, &bytes)| bytes)
+        .fold(FEWEST_HELD_BYTES, usize::max)
+        .min(MOST_HELD_BYTES);
     let (mut readers, mut writers) = (formula.arrays.map(|_| Vec::new()), FxHashMap::default());
     let mut sequence = Sequence::default();
     for (at, Footprint { reads, writes, .. }) in footprints.iter().enumerate() {

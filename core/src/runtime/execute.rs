@@ -248,8 +248,8 @@ impl<E: Engine> Run<'_, '_, E> {
         }));
         let (frame, kernels) = (self.frame, &self.program.code.kernels);
         let address = |location, thread| frame.address_for(location, thread);
-        // SAFETY: the plan provides for it.
         self.attempt(|run| {
+            // SAFETY: the plan provides for it.
             Ok(unsafe { run.queue.launch_all(bundle, kernels, &launches, address) }?)
         })
     }

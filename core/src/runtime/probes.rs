@@ -85,11 +85,15 @@ impl Problem {
         })
     }
 
+    fn wants(&self, option: &str) -> bool {
+        self.1.iter().all(|word| option.contains(word))
+    }
+
     fn schedule(&self, kernel: &Kernel, machine: Machine) -> Result<Schedule> {
         let usual = schedule(kernel, machine, &Guide::Model)?;
         let wanted = usual.plan.0.iter().zip(&usual.offers).find_map(|((name, own), offer)| {
             let mut options = [own].into_iter().chain(&offer.others);
-            let option = options.find(|it| self.1.iter().all(|word| it.contains(word)))?;
+            let option = options.find(|it| self.wants(it))?;
             Some((name.clone(), option.clone()))
         });
         match wanted.filter(|choice| !usual.plan.0.contains(choice)) {
@@ -119,7 +123,14 @@ impl Probe {
             .avoiding(Features::ALL.iter().filter(|&later| later > feature).collect());
         let probe = |problem: Problem| {
             let kernel = problem.kernel()?;
-            let featured = with_source(&problem.schedule(&kernel, machine)?, machine)?;
+            let schedule = problem.schedule(&kernel, machine)?;
+            let featured = with_source(&schedule, machine)?;
+            debug_assert!(
+                !featured.lowered.features.contains(feature)
+                    || schedule.plan.0.iter().any(|(_, value)| problem.wants(value)),
+                "no choice has {:?}",
+                problem.1
+            );
             Ok(Self { kernel, featured, machine })
         };
         let all = side_by_side(problems(feature).into_iter(), None, |it| unobserved(|| probe(it)));

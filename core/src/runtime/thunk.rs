@@ -172,9 +172,8 @@ pub fn for_each_task(thunks: &[Thunk], times: usize, visit: &mut impl FnMut(&Tas
             Thunk::Loop(LoopThunk { body, trips, .. }) => {
                 for_each_task(body, times.saturating_mul(*trips), visit)
             }
-            Thunk::DynamicSlice(DynamicSliceThunk { body, .. }) => {
-                for_each_task(body, times, visit)
-            }
+            Thunk::DynamicSlice(DynamicSliceThunk { body, .. })
+            | Thunk::Wave(WaveThunk { launches: body, .. }) => for_each_task(body, times, visit),
             Thunk::Verdict | Thunk::Claim => {}
         }
     }

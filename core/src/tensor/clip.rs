@@ -70,15 +70,12 @@ struct Rescale {
 #[track_caller]
 pub(super) fn clipped(gradients: &[(&Tensor, bool)], limit: f32) -> Result<(Tensor, Vec<Tensor>)> {
     let precision = DType::precision_of(gradients.iter().map(|(gradient, _)| gradient.dtype()));
-    let (mut wholes, mut parts) = (None::<Tensor>, None);
+    let (mut wholes, mut parts) = (Vec::new(), Vec::new());
     for &(gradient, is_part) in gradients {
-        let total = if is_part { &mut parts } else { &mut wholes };
-        let squares = SumsOfSquares::new(&gradient.cast(precision)?).apply()?;
-        *total = Some(match total.take() {
-            Some(total) => (total + squares)?,
-            None => squares,
-        });
+        let all = if is_part { &mut parts } else { &mut wholes };
+        all.push(SumsOfSquares::new(&gradient.cast(precision)?).apply()?);
     }
+    let (wholes, parts) = (total(&wholes)?, total(&parts)?);
     let last = Parallel::Reduction { turn: usize::MAX };
     let squares = match (wholes, apply_parallel("clip_norm", last, parts.as_slice())?.pop()) {
         (Some(wholes), Some(parts)) => (wholes + parts)?,
@@ -90,4 +87,17 @@ pub(super) fn clipped(gradients: &[(&Tensor, bool)], limit: f32) -> Result<(Tens
         clipped.push(Rescale::new(&gradient.cast(precision)?, &factors).apply()?);
     }
     Ok((norm, clipped))
+}
+
+/// It adds pairs, since a long running total would be cut into several programs.
+#[track_caller]
+fn total(terms: &[Tensor]) -> Result<Option<Tensor>> {
+    if terms.len() < 2 {
+        return Ok(terms.first().cloned());
+    }
+    let (first, second) = terms.split_at(terms.len() / 2);
+    match (total(first)?, total(second)?) {
+        (Some(first), Some(second)) => Ok(Some((first + second)?)),
+        (first, second) => Ok(first.or(second)),
+    }
 }

@@ -158,6 +158,10 @@ impl Site {
 fn report(command: &mut Command) -> Report {
     let output = command.output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty(), "{}", messages(&output));
+    report_in(output)
+}
+
+fn report_in(output: Output) -> Report {
     let text = String::from_utf8(output.stdout).unwrap();
     let mut words = text.lines().find_map(|line| line.strip_prefix("report ")).unwrap().split(' ');
     Report {
@@ -423,6 +427,12 @@ fn a_gpu_with_no_nvrtc_runs_what_was_prepared_with_no_gpu() {
         assert_eq!((report.device.as_str(), report.compiler_calls), ("cuda:0", 0));
         assert_is_the_models(&report.values);
     }
+    // The probes are shipped too, and so are kernels that do without what fails them.
+    let broken =
+        deployed("model", "OPTASK_DEVICE= OPTASK_SIM_DEFECT=cublas:skip").output().unwrap();
+    let said = messages(&broken);
+    assert!(said.contains("`cublas` FAILED") && said.contains("cannot be remembered"), "{said}");
+    assert_is_the_models(&report_in(broken).values);
     let cuda = "OPTASK_DEVICE=cuda";
     assert_fails(&mut deployed("relu", cuda), &["a kernel is missing", "OPTASK_PREPARE=sm_90 "]);
     let old_driver = format!("{cuda} OPTASK_SIM_DRIVER=12040");

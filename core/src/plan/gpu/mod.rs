@@ -50,6 +50,8 @@ enum Way {
 }
 
 pub(super) fn plan(draft: &mut Draft<'_, '_>, gpu: Gpu) -> Result<()> {
+    // What hardly ever runs is not worth the check of another feature.
+    let gpu = Gpu { has_groups: gpu.has_groups && draft.job.only_if.is_none(), ..gpu };
     let analysis = Analysis::new(&draft.job.kernel);
     if let Some(tiling) = walk::tiling(draft, &analysis) {
         let (rounds_to, job) = (analysis.kernel.rounds_to, draft.job);

@@ -17,6 +17,7 @@ use optask::nn::{Embedding, LayerNorm, Linear};
 use optask::ops::Attention;
 use optask::optim::AdamW;
 use optask::prelude::*;
+use optask::profile::{Architecture, dry_run_on};
 use support::{Corpus, Flags, Progress, Reporter, Saver, at_least_one, draw, print};
 
 /// Blends each position with the one before it, by a learned amount for each feature.
@@ -144,6 +145,9 @@ struct Options {
     /// Writes an HTML page on where one step's time and memory go
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Trains nothing, and fills the report with estimates for this GPU, which need not be here
+    #[arg(long, value_name = "sm_NN", requires = "report", conflicts_with = "device")]
+    estimate: Option<Architecture>,
     /// cpu, cuda, cuda:N or reference [default: cuda if it works, else cpu]
     #[arg(long, value_name = "D")]
     device: Option<Device>,
@@ -188,6 +192,9 @@ fn train(options: &Options) -> Result<()> {
         return Err(Error::message(format!("--heads {heads} does not divide --width {width}")));
     }
     let corpus = Corpus::read(options.text.as_deref(), context)?;
+    if let Some(gpu) = options.estimate {
+        return dry_run_on(gpu, || rehearse(options)).map(drop);
+    }
     options.device.map_or(Ok(()), Device::set_default)?;
     optask::seed(seed);
     let mut model = Gpt::new(options)?;
@@ -222,6 +229,20 @@ fn train(options: &Options) -> Result<()> {
     let loss = |rows: &_| model.loss(rows, DType::F32);
     let loss = corpus.held_out_loss(batch, |batch| parallel.mean(batch.tensors(), loss)?.item())?;
     print(format!("validation loss {loss:.4}"))
+}
+
+/// Two steps, of which the first makes the optimizer's state and the second is reported.
+fn rehearse(options: &Options) -> Result<()> {
+    let (mut model, mut optimizer) = (Gpt::new(options)?, AdamW::new(options.lr));
+    let reporter =
+        Reporter::new(options.report.clone(), &(0..2), [&options.text, &options.checkpoint])?;
+    let shape = [options.batch, options.context];
+    let rows = [Tensor::zeros(&shape)?.cast(DType::U8)?, Tensor::zeros(&shape)?.cast(DType::I32)?];
+    optask::eval(&rows)?;
+    (0..2).try_for_each(|step| {
+        let loss = |model: &Gpt| model.loss(&rows, options.precision);
+        reporter.step(step, || optimizer.step(&mut model, loss)).map(drop)
+    })
 }
 
 fn main() -> ExitCode {

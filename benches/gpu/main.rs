@@ -72,10 +72,10 @@ fn measure(what: Measure, case: &Case, sizes: &[usize]) -> Result<()> {
         Measure::Launches => measure::launches(case, sizes),
         Measure::Tuned => measure::tuned(case, sizes),
     });
-    let mut line = outcome.clone().unwrap_or_else(|error| json!({"error": error.to_string()}));
+    let mut line = outcome.unwrap_or_else(|error| json!({"error": error.to_string()}));
     (line["case"], line["sizes"]) = (case.name.into(), sizes.into());
     println!("{line}");
-    outcome.map(drop)
+    line["error"].as_str().map_or(Ok(()), |error| Err(optask::Error::message(error)))
 }
 
 fn main() -> ExitCode {

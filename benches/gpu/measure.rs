@@ -34,14 +34,23 @@ fn step_ms(workload: &mut Box<dyn Workload>) -> Result<f64> {
     Ok(micros(times[times.len() / 2]) / 1e3)
 }
 
-/// A wrong result gets no time.
+/// The figures of a wrong result come with an `error`.
+fn checked(workload: &mut Box<dyn Workload>, mut figures: Value) -> Value {
+    if let Err(error) = workload.check() {
+        figures["error"] = error.to_string().into();
+    }
+    figures
+}
+
 pub fn time(case: &Case, sizes: &[usize]) -> Result<Value> {
     let mut workload = (case.build)(sizes)?;
     let step_ms = step_ms(&mut workload)?;
-    workload.check()?;
     let bytes: usize = workload.needs().iter().map(|need| need.bytes).sum();
     let products: usize = workload.needs().iter().map(|need| need.products).sum();
-    Ok(json!({"step_ms": step_ms, "least_bytes": bytes, "least_products": products}))
+    Ok(checked(
+        &mut workload,
+        json!({"step_ms": step_ms, "least_bytes": bytes, "least_products": products}),
+    ))
 }
 
 /// Only a few steps and the check, for a sanitizer to watch.
@@ -58,7 +67,6 @@ pub fn tuned(case: &Case, sizes: &[usize]) -> Result<Value> {
     let mut workload = (case.build)(sizes)?;
     let ((), tuning) = tune(|| workload.run())?;
     let step_ms = step_ms(&mut workload)?;
-    workload.check()?;
     let kernels = tuning.kernels.iter().map(|it| {
         json!({
             "kernel": it.kernel,
@@ -69,7 +77,7 @@ pub fn tuned(case: &Case, sizes: &[usize]) -> Result<Value> {
             "wrong": it.wrong,
         })
     });
-    Ok(json!({"step_ms": step_ms, "kernels": Vec::from_iter(kernels)}))
+    Ok(checked(&mut workload, json!({"step_ms": step_ms, "kernels": Vec::from_iter(kernels)})))
 }
 
 /// The least time of each task, over some captures of the same work.

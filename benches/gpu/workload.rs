@@ -69,8 +69,13 @@ pub fn expect_close(what: &str, actual: &Tensor, expected: &Tensor) -> Result<()
     let (actual, expected) = (values(actual)?, values(expected)?);
     let typical = (expected.iter().map(|x| x * x).sum::<f32>() / expected.len() as f32).sqrt();
     let is_close = |(a, e): &(&f32, &f32)| (*a - *e).abs() <= TOLERANCE * (e.abs() + typical);
-    match actual.iter().zip(&expected).find(|pair| !is_close(pair)) {
-        Some((a, e)) => Err(optask::Error::message(format!("{what} has {a} in place of {e}"))),
-        None => Ok(()),
-    }
+    let wrong = Vec::from_iter(actual.iter().zip(&expected).filter(|pair| !is_close(pair)));
+    let Some((a, e)) = wrong.first() else { return Ok(()) };
+    let squares = actual.iter().zip(&expected).map(|(a, e)| (a - e).powi(2)).sum::<f32>();
+    Err(optask::Error::message(format!(
+        "{what} has {a} in place of {e}; {} of {} elements are off, and the whole by {:.1e}",
+        wrong.len(),
+        expected.len(),
+        (squares / expected.len() as f32).sqrt() / typical
+    )))
 }

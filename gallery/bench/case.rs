@@ -42,9 +42,11 @@ impl Case {
     /// The result and the gradients, and the seconds of the forward and of both directions.
     fn step(&self) -> Result<(Vec<Tensor>, [f64; 2])> {
         let (start, mut forward) = (Instant::now(), Duration::ZERO);
-        let between = |result: &Tensor| result.eval().map(|()| forward = start.elapsed());
+        let finish = || self.seed.device().wait().map(|()| start.elapsed());
+        let between =
+            |result: &Tensor| result.eval().and_then(|()| finish()).map(|it| forward = it);
         let results = self.spelling.both_ways(&self.inputs, &self.seed, between)?;
-        Ok((results, [forward, start.elapsed()].map(|time| time.as_secs_f64())))
+        Ok((results, [forward, finish()?].map(|time| time.as_secs_f64())))
     }
 
     /// Answers each line of standard input. A path gets the results, and is answered with the peak of

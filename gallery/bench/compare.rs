@@ -34,7 +34,7 @@ pub fn compare(
     let [peer_bytes] = peer.ask(&format!("load {entry} {file}"))?;
 
     let checked = |name: &String| {
-        let mut process = process::case(name, options.seconds, options.gigabytes)?;
+        let mut process = process::case(name, options)?;
         let [peak_bytes] = process.ask(&file)?;
         let [error] = peer.ask(&format!("compare {file}"))?;
         match error <= TOLERANCE {

@@ -1,7 +1,7 @@
 //! Times the gallery beside PyTorch eager, forward and backward. `docs/gallery.md` has the method.
 //!
 //! ```text
-//! cargo bench -p optask-gallery -- [--python PATH] [--rounds N] [--kernels | --f64 DEVICE] [FILTER...]
+//! cargo bench -p optask-gallery -- [--python PATH] [--rounds N] [--device D] [--kernels | --f64 DEVICE] [FILTER...]
 //! ```
 
 mod case;
@@ -35,6 +35,15 @@ struct Options {
     /// A Python that has torch and safetensors [default: installs them under target/]
     #[arg(long, value_name = "PATH")]
     python: Option<PathBuf>,
+    /// The folder that has serve.py and twins.py, for that Python [default: the source's]
+    #[arg(long, value_name = "FOLDER", requires = "python")]
+    twins: Option<PathBuf>,
+    /// Where both sides run: cpu or cuda
+    #[arg(long, value_name = "D", default_value = "cpu", conflicts_with = "f64")]
+    device: Device,
+    /// Runs only the first of each entry's spellings that the filters leave
+    #[arg(long)]
+    first: bool,
     /// Lists each case's kernels by time instead, with no peer, no check and no limit
     #[arg(long)]
     kernels: bool,
@@ -50,15 +59,17 @@ struct Options {
 }
 
 /// The entries that the filters leave, each with its spellings that they leave.
-fn chosen(filters: &[String]) -> Result<Vec<(&'static str, Vec<&'static str>)>> {
-    let mut chosen = Vec::new();
+fn chosen(
+    Options { filters, first, .. }: &Options,
+) -> Result<Vec<(&'static str, Vec<&'static str>)>> {
+    let (mut chosen, most) = (Vec::new(), if *first { 1 } else { usize::MAX });
     for &(entry, make) in ENTRIES {
         let names = make(Size::Small)?.spellings.into_iter().map(|spelling| spelling.name);
         let is_wanted = |name: &&str| {
             let case = format!("{entry}/{name}");
             filters.is_empty() || filters.iter().any(|filter| case.contains(filter))
         };
-        chosen.push((entry, Vec::from_iter(names.filter(is_wanted))));
+        chosen.push((entry, Vec::from_iter(names.filter(is_wanted).take(most))));
     }
     chosen.retain(|(_, spellings)| !spellings.is_empty());
     match chosen.is_empty() {
@@ -69,11 +80,11 @@ fn chosen(filters: &[String]) -> Result<Vec<(&'static str, Vec<&'static str>)>> 
 
 /// Whether every case gave PyTorch's results within the limits.
 fn run(options: &Options) -> Result<bool> {
-    options.f64.unwrap_or(Device::Cpu).set_default()?;
+    options.f64.unwrap_or(options.device).set_default()?;
     if let Some(name) = &options.serve {
         return case::Case::named(name)?.serve().map(|()| true);
     }
-    let chosen = Device::Reference.scope(|| chosen(&options.filters))?;
+    let chosen = Device::Reference.scope(|| chosen(options))?;
     if options.kernels {
         for (entry, spellings) in chosen {
             for name in spellings.iter().map(|spelling| format!("{entry}/{spelling}")) {
@@ -82,7 +93,7 @@ fn run(options: &Options) -> Result<bool> {
         }
         return Ok(true);
     }
-    let (mut peer, mut rows) = (process::peer(options.python.as_deref())?, Vec::new());
+    let (mut peer, mut rows) = (process::peer(options)?, Vec::new());
     if options.f64.is_some() {
         let mut all_agree = true;
         for (name, spellings) in chosen {

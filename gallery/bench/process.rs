@@ -6,7 +6,9 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
-use optask::{Error, Result};
+use optask::{Device, Error, Result};
+
+use crate::Options;
 
 /// With these glibc keeps freed memory, which spares PyTorch fresh pages.
 const KEEP_MEMORY: [(&str, &str); 2] =
@@ -20,27 +22,33 @@ pub struct Process {
 }
 
 /// PyTorch takes seconds to start, so one process serves every entry.
-pub fn peer(python: Option<&Path>) -> Result<Process> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+pub fn peer(options: &Options) -> Result<Process> {
+    let (root, python) = (Path::new(env!("CARGO_MANIFEST_DIR")), options.python.as_deref());
     let mut command = Command::new(python.unwrap_or(&root.join("../benches/peers/run")));
     match python {
-        Some(_) => command.arg(root.join("twins/serve.py")),
+        Some(_) => {
+            command.arg(options.twins.as_ref().unwrap_or(&root.join("twins")).join("serve.py"))
+        }
         None => command.args(["torch numpy safetensors", "../../gallery/twins/serve.py"]),
     };
+    command.env("TWINS_DEVICE", options.device.to_string());
     // The second keeps PyTorch's profiler quiet.
     command.envs([("PYTHONDONTWRITEBYTECODE", "1"), ("KINETO_LOG_LEVEL", "6")]);
     Process::start(command.envs(KEEP_MEMORY), Duration::MAX)
 }
 
 /// This program again, serving one case within limits.
-pub fn case(name: &str, seconds: u64, gigabytes: u64) -> Result<Process> {
+pub fn case(name: &str, options: &Options) -> Result<Process> {
+    // A GPU's driver maps far more than it uses.
+    let limit = match options.device {
+        Device::Cuda(_) => String::new(),
+        _ => format!("ulimit -d {}; ", options.gigabytes.saturating_mul(1 << 20)),
+    };
     let mut command = Command::new("sh");
-    command.args([
-        "-c",
-        &format!("ulimit -d {}; exec \"$0\" \"$@\"", gigabytes.saturating_mul(1 << 20)),
-    ]);
-    command.arg(std::env::current_exe().map_err(Error::message)?).args(["--serve", name]);
-    Process::start(command.stderr(Stdio::piped()), Duration::from_secs(seconds))
+    command.args(["-c", &format!("{limit}exec \"$0\" \"$@\"")]);
+    command.arg(std::env::current_exe().map_err(Error::message)?);
+    command.args(["--serve", name, "--device", &options.device.to_string()]);
+    Process::start(command.stderr(Stdio::piped()), Duration::from_secs(options.seconds))
 }
 
 impl Process {

@@ -6,6 +6,7 @@ compare FILE      answers with how far those results and gradients are from the 
 time              answers with the seconds of the forward, and of both directions
 """
 
+import os
 import sys
 import time
 from pathlib import Path
@@ -19,12 +20,19 @@ from torch.profiler import ProfilerActivity, profile
 TURN_SECONDS = 0.15
 # Its heap grows over the first few, and fresh pages are slow.
 WARM_UP_STEPS = 4
+DEVICE = torch.device(os.environ.get("TWINS_DEVICE", "cpu"))
+
+
+def now() -> float:
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize(DEVICE)
+    return time.perf_counter()
 
 
 def read(path: str) -> list[Tensor]:
     tensors = load(Path(path).read_bytes())
     # The copies are aligned, as PyTorch's own tensors are.
-    return [tensors[str(position)].clone() for position in range(len(tensors))]
+    return [tensors[str(position)].to(DEVICE, copy=True) for position in range(len(tensors))]
 
 
 class Entry:
@@ -51,11 +59,11 @@ class Entry:
         return peak_bytes
 
     def step(self) -> tuple[list[Tensor], tuple[float, float]]:
-        start = time.perf_counter()
+        start = now()
         result = self.twin(*self.inputs, *self.settings)
-        forward = time.perf_counter() - start
+        forward = now() - start
         gradients = torch.autograd.grad(result, self.floats, self.seed)
-        return [result.detach(), *gradients], (forward, time.perf_counter() - start)
+        return [result.detach(), *gradients], (forward, now() - start)
 
     def turn(self) -> tuple[float, float]:
         times: list[tuple[float, float]] = []
@@ -72,6 +80,9 @@ class Entry:
 
 
 def main() -> None:
+    # A default device slows every call, so the CPU gets none.
+    if DEVICE.type != "cpu":
+        torch.set_default_device(DEVICE)
     for line in sys.stdin:
         command, _, rest = line.rstrip("\n").partition(" ")
         if command in ("load", "expect"):

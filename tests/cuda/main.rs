@@ -5,6 +5,7 @@
 //! ```
 
 mod attention;
+mod estimates;
 mod example;
 mod machines;
 mod operators;

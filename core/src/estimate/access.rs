@@ -98,7 +98,13 @@ impl Warp<'_> {
         let start = self.issue_access(address.ready.max(self.stored[buffer]), index);
         let ready = match self.parameter(address.buffer) {
             Some(parameter) => {
-                self.global(parameter, &address.lanes, (lanes, bytes), Way::Read, start)
+                let words = (bytes as usize).div_ceil(4);
+                let excess = (self.loads.len() + words).saturating_sub(self.setting.landing);
+                let start = self.loads.drain(..excess).fold(start, f64::max);
+                let ready =
+                    self.global(parameter, &address.lanes, (lanes, bytes), Way::Read, start);
+                self.loads.extend(std::iter::repeat_n(ready, words));
+                ready
             }
             None => self.shared(&address.lanes, (lanes, bytes), start),
         };

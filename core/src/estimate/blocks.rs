@@ -29,12 +29,16 @@ pub struct Sample {
     pub longest_late: f64,
 }
 
-/// A multiprocessor has room for `room` blocks.
-pub fn sample(code: &Code<'_>, operands: &Operands, room: usize, rates: &Rates) -> Sample {
+/// A thread has so many `registers`.
+pub fn sample(code: &Code<'_>, operands: &Operands, registers: usize, rates: &Rates) -> Sample {
+    /// Those that hold addresses and counters.
+    const TAKEN: usize = 12;
+    let room = rates.resident_blocks(code.threads, registers, code.shared_bytes);
+    let landing = registers.saturating_sub(TAKEN).max(8);
     let (blocks, parameters) = (operands.blocks, operands.parameters.len());
     let resident = room.min(blocks.div_ceil(rates.multiprocessors)).max(1);
     let mut setting =
-        Setting { code, operands, rates, latencies: vec![MEMORY_LATENCY; parameters] };
+        Setting { code, operands, rates, landing, latencies: vec![MEMORY_LATENCY; parameters] };
     let (mut trial, mut counts) = (Counts::new(parameters), Counts::new(parameters));
     follow(&setting, blocks / 2, resident, &mut trial, BLOCK_BUDGET / 8.0);
     trial.scale(blocks as f64);

@@ -35,6 +35,7 @@ pub struct Fact {
     /// The uses that take a constant addend with them, and those that are additions.
     absorbing_uses: usize,
     additions: usize,
+    is_stored: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -154,12 +155,14 @@ impl<'a> Code<'a> {
     fn count_uses(&mut self, stmt: &Stmt) {
         let (absorbs, adds) = match stmt {
             Stmt::Let { op: Op::Binary(BinaryOp::Add, ..), .. } => (true, true),
-            Stmt::Let { op: Op::Binary(op, ..), .. } => (op.is_comparison(), false),
             Stmt::Let { op: Op::Load { .. } | Op::Offset { .. }, .. } | Stmt::Store { .. } => {
                 (true, false)
             }
             _ => (false, false),
         };
+        if let Stmt::Store { value, .. } = *stmt {
+            self.facts[value].is_stored = true;
+        }
         stmt.uses(|&var| {
             let fact = &mut self.facts[var];
             fact.uses += 1;
@@ -187,7 +190,12 @@ impl<'a> Code<'a> {
             constants += usize::from(self.facts[operand].is_constant);
         });
         let is_variable = matches!(op, Op::BlockIndex | Op::ThreadIndex(_) | Op::Load { .. });
-        let cost = Cost::of(op, self.dtype(var), self.dtype(last), self.facts[last].is_constant);
+        let cost = match op {
+            Op::Cast(_) if self.facts[var].is_stored && self.dtype(var).size() == 2 => {
+                Cost::of_lone_rounding()
+            }
+            _ => Cost::of(op, self.dtype(var), self.dtype(last), self.facts[last].is_constant),
+        };
         let is_integer = !self.dtype(var).is_float();
         let fact = &mut self.facts[var];
         fact.is_constant = constants == operands && !is_variable;

@@ -19,6 +19,8 @@ pub struct Cost {
     /// What it adds to a count of floating-point operations, for each lane.
     pub operations: f64,
     pub latency: f64,
+    /// Whether it tests for a rare case, and so ends a stretch of straight code.
+    pub branches: bool,
 }
 
 impl Cost {
@@ -55,7 +57,7 @@ impl Cost {
             Op::Binary(BinaryOp::Add | BinaryOp::Sub, ..) => Self::plain(words),
             Op::Binary(BinaryOp::Mul, ..) => Self::plain(2.0 * words - 1.0),
             Op::Binary(BinaryOp::Div | BinaryOp::Rem, ..) => division(6.0),
-            Op::Binary(BinaryOp::Random, ..) => Self { logic: 12.0, ..Self::plain(26.0) },
+            Op::Binary(BinaryOp::Random, ..) => Self { logic: 12.0, ..Self::plain(30.0) },
             // A comparison can take another's result with it.
             Op::Binary(BinaryOp::And | BinaryOp::Or, ..) => Self::logic(0.25),
             Op::Bits(BitOp::Udiv, ..) => division(2.0),
@@ -93,18 +95,23 @@ impl Cost {
             Expm1 | Erf | Sin | Cos | Asin | Acos | Atan => (24.0, 1.0),
             Ln1p | Tan | Sinh => (30.0, 1.0),
         };
-        Self::float(dtype, instructions, special)
+        Self { branches: op == Sqrt, ..Self::float(dtype, instructions, special) }
     }
 
     fn of_floats(op: BinaryOp, dtype: DType) -> Self {
         match op {
-            BinaryOp::Div => Self::float(dtype, 10.0, 1.0),
+            BinaryOp::Div => Self { branches: true, ..Self::float(dtype, 13.0, 1.0) },
             BinaryOp::Rem | BinaryOp::Atan2 | BinaryOp::Pow => Self::float(dtype, 55.0, 2.0),
             // They pass NaN on, which takes two tests and a selection.
             BinaryOp::Min | BinaryOp::Max => Self { operations: 1.0, ..Self::logic(3.0) },
             _ if op.is_comparison() => Self::logic(1.0),
             _ => Self::float(dtype, 1.0, 0.0),
         }
+    }
+
+    /// To round one f32 to 16 bits, and not a pair.
+    pub fn of_lone_rounding() -> Self {
+        Self::plain(1.0).with_special(1.0)
     }
 
     fn of_cast(from: DType, to: DType) -> Self {

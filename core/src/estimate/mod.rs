@@ -48,8 +48,7 @@ pub fn of_kernel(
 ) -> Estimate {
     let code = Code::of(function);
     let count = registers.map_or(code.likely_registers(), |it| it.count);
-    let resident = rates.resident_blocks(code.threads, count, code.shared_bytes);
-    let mut sample = blocks::sample(&code, operands, resident, rates);
+    let mut sample = blocks::sample(&code, operands, count, rates);
     let spilled_bytes = registers.map_or(0, |it| it.spilled_bytes);
     sample.counts.add_spills(spilled_bytes as f64 / 4.0 / code.instructions.max(1.0));
 

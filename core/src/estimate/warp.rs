@@ -1,5 +1,7 @@
 //! Follows one warp through a kernel.
 
+use std::collections::VecDeque;
+
 use rustc_hash::FxHashMap;
 
 use super::cache::Cache;
@@ -23,6 +25,8 @@ pub struct Setting<'a> {
     pub rates: &'a Rates,
     /// For each parameter, the cycles of a read that misses the first cache.
     pub latencies: Vec<f64>,
+    /// How many registers of a thread can wait for loads at once.
+    pub landing: usize,
 }
 
 /// What the warps of a block share. They are followed one after another.
@@ -57,6 +61,8 @@ pub struct Warp<'a> {
     pub batches: Vec<f64>,
     pub products: Vec<f64>,
     pub signals: FxHashMap<i64, f64>,
+    /// When each of the registers that were last loaded from global memory is filled.
+    pub loads: VecDeque<f64>,
     first_thread: usize,
 }
 
@@ -86,6 +92,7 @@ impl<'a> Warp<'a> {
             batches: Vec::new(),
             products: Vec::new(),
             signals: FxHashMap::default(),
+            loads: VecDeque::new(),
             first_thread,
         };
         for (&param, operand) in function.params.iter().zip(&setting.operands.parameters) {
@@ -144,7 +151,7 @@ impl<'a> Warp<'a> {
         let (outer, Value { ref lanes, ready, .. }) = (self.active, self.values[condition].clone());
         let (taken, branches) = (lanes.mask(), !is_predicated(sides[0], sides[1]));
         if branches {
-            self.issue(ready, 2.0);
+            self.issue(ready, 3.0);
             self.clock.wait(ready, BRANCH);
         }
         for (side, lanes) in sides.into_iter().zip([taken, !taken]) {
@@ -168,6 +175,9 @@ impl<'a> Warp<'a> {
         } else if fact.cost.instructions > 0.0 {
             self.counts.add(&fact.cost, self.clock.weight, self.active.count_ones());
             ready = self.clock.compute(ready, &fact.cost, fact.steers);
+            if fact.cost.branches {
+                self.clock.wait(0.0, BRANCH);
+            }
         }
         Value { ready, ..if fact.steers { self.evaluate(var, op) } else { Value::default() } }
     }

@@ -44,7 +44,7 @@ pub struct Met {
 pub struct KernelTuning {
     /// Its inputs and outputs, with their types.
     pub kernel: String,
-    /// The cost model's estimate for its own plan.
+    /// The cost model's estimate for its own plan. On a GPU it serves to rank plans, and is no time.
     pub estimated: Duration,
     /// The time of that plan, on random data.
     pub before: Duration,

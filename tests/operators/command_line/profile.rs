@@ -58,3 +58,44 @@ fn a_file_that_does_not_fit_is_an_error_that_says_why() {
         "missing.safetensors",
     );
 }
+
+fn estimate(line: &str) -> Value {
+    serde_json::from_str(&output_of(&format!("profile {line} --json"))).unwrap()
+}
+
+#[test]
+fn an_estimate_has_the_bytes_and_the_roofline_of_the_named_gpu() {
+    const BYTES: f64 = 4.0 * 8192.0 * 8192.0;
+    for (gpu, bytes_a_microsecond) in [("sm_90a", 3.0e6), ("sm_80", 1.8e6)] {
+        let profile = estimate(&format!("Relu --shape x=f32[8192,8192] --arch {gpu}"));
+        assert!(profile["estimated"] == true && profile["arch"] == gpu, "{profile}");
+        assert!((4.0..4.01).contains(&(peak(&profile) as f64 / BYTES)), "{profile}");
+        for (half, tensors) in [("forward", 2.0), ("backward", 3.0)] {
+            let figure = |name: &str| profile[half][0][name].as_f64().unwrap();
+            let least = tensors * BYTES / bytes_a_microsecond;
+            assert_eq!(figure("bytes"), tensors * BYTES);
+            assert!(
+                (figure("roofline_us") - least).abs() < 0.01
+                    && profile[half][0]["limit"] == "memory"
+            );
+            assert!((least..1.2 * least).contains(&figure("estimated_us")), "{profile}");
+        }
+    }
+    assert_failure(
+        optask(&["profile", "Relu", "--shape", "x=f32[4]", "--arch", "sm_80", "--device", "cpu"]),
+        "--arch names a GPU",
+    );
+}
+
+#[test]
+fn an_estimate_sees_a_plan_that_starves_the_gpu() {
+    let micros = |choices: &str| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("kernel (x, eps, gain) -> (y) {{\n{choices}\n}}")).unwrap();
+        let line =
+            "RmsNorm --shape x=bf16[8192,1024] gain=bf16[1024] --forward --arch sm_90a --plan";
+        estimate(&format!("{line} {}", file.path().display()))["forward_ms"].as_f64().unwrap() * 1e3
+    };
+    let times = ["", "y.lanes = 1", "tiles = none"].map(micros);
+    assert!(times[1] > 1.15 * times[0] && times[2] > 50.0 * times[0], "{times:?}");
+}

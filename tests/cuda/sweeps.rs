@@ -1,6 +1,6 @@
 //! Attention and its relatives in 16 bits, whose scores stay in registers.
 
-use optask::__private::{Stage, render};
+use optask::__private::{Stage, TensorType, placeholder, render};
 use optask::ops::{Attention, Rope};
 use optask::prelude::*;
 
@@ -72,6 +72,18 @@ fn sweeps_round_their_own_results_with_dropout_masks_or_shared_keys_too() {
         let names = launches(&[queries, keys, keys], function);
         let sweeps = names.iter().filter(|name| name.ends_with("_sweep")).count();
         assert_eq!((sweeps, names.len() - sweeps), (3, others), "{names:?}");
+    }
+}
+
+#[test]
+fn single_warps_sweep_what_is_too_wide_for_a_group_or_too_large_for_a_map() {
+    for (queries, keys) in
+        [([1, 2, 200, 288], [1, 2, 300, 288]), ([64, 64, 256, 128], [64, 64, 32768, 128])]
+    {
+        let x =
+            [queries, keys, keys].map(|shape| placeholder(TensorType::new(DType::BF16, &shape)));
+        let ir = Device::Reference.scope(|| render(&[causal(&x)?], Stage::CudaIr)).unwrap();
+        assert!(!ir.contains("start_bulk_copy") && ir.contains("matrix_mul_add"), "{keys:?}");
     }
 }
 

@@ -83,6 +83,10 @@ pub struct GroupProduct {
     pub right: Panels,
 }
 
+impl GroupProduct {
+    pub const MOST_COLUMNS: usize = 256;
+}
+
 /// A matrix of 16-bit floats in shared memory. Its lines are cut into pieces, and a *panel* has one piece of each.
 /// Within a piece, vectors of 16 bytes change places, so that those of eight lines lie in different banks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

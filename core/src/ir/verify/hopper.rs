@@ -4,8 +4,6 @@ use super::{Check, Fault, Verifier, require};
 use crate::base::DType::{BF16, F16, F32, I32, I64};
 use crate::ir::{GroupProduct, Hopper, Panels, Scope, Space, Var};
 
-/// A thread has two sums for each four columns, and 255 registers.
-const MOST_COLUMNS: usize = 256;
 const MOST_DEPTH: usize = 1024;
 const MOST_LINES: usize = 1024;
 const MOST_EXPECTED_BYTES: usize = (1 << 20) - 1;
@@ -17,7 +15,7 @@ impl Verifier<'_> {
             Hopper::StartProduct(product) => self.group_product(product, args),
             Hopper::AwaitProducts { count, pending } => {
                 require(
-                    count <= MOST_COLUMNS / 2 && pending <= Hopper::MOST_PENDING,
+                    count <= GroupProduct::MOST_COLUMNS / 2 && pending <= Hopper::MOST_PENDING,
                     "a count is too large",
                 )?;
                 self.points_to(args[0], Space::Local, &[F32])
@@ -52,7 +50,8 @@ impl Verifier<'_> {
             matches!(panels.width, 16 | 32 | 64) && fits(panels.lines, 8, MOST_LINES)
         };
         require(
-            fits(product.columns, 16, MOST_COLUMNS) && fits(product.depth, 16, MOST_DEPTH),
+            fits(product.columns, 16, GroupProduct::MOST_COLUMNS)
+                && fits(product.depth, 16, MOST_DEPTH),
             "a product has whole squares, and at most 256 columns and a depth of 1024",
         )?;
         require(

@@ -40,6 +40,9 @@ pub struct TensorMap<Count = usize> {
 }
 
 impl TensorMap<Size> {
+    /// The largest array, since a coordinate has 32 bits.
+    pub const MOST_ELEMENTS: usize = i32::MAX as usize * VECTOR;
+
     /// The map of what is read from `array` at `offset`, in whole aligned vectors. `axes` has the position and the extent
     /// of the variable along a line, and of the line. With it comes the last coordinate.
     pub fn new(
@@ -48,10 +51,9 @@ impl TensorMap<Size> {
         axes: [(usize, Expr); 2],
         panels: Panels,
     ) -> Option<(Self, Expr)> {
-        let has_short_coordinates = formula.elements(array) / VECTOR <= i32::MAX as usize;
         let exprs = &mut formula.exprs;
-        let stride = step_along(exprs, offset, axes[1].0)
-            .filter(|&stride| exprs.least(stride) > 0 && has_short_coordinates)?;
+        let stride =
+            step_along(exprs, offset, axes[1].0).filter(|&stride| exprs.least(stride) > 0)?;
         let zero = exprs.int(0);
         let start = exprs
             .substitute_with(offset, |at| axes.iter().any(|axis| axis.0 == at).then_some(zero));

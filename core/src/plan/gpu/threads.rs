@@ -2,11 +2,11 @@
 
 use super::block::Block;
 use super::layout::{Layout, Threads, sort_loops};
-use super::work::{Blocks, Spill, Step, Work};
+use super::work::{Blocks, SharedTile, Spill, Step, Work};
 use super::{product, sorting};
 use crate::base::{BinaryOp, DType};
 use crate::index::{ArrayId, Size};
-use crate::ir::WARP_SIZE;
+use crate::ir::{Panels, WARP_SIZE};
 use crate::plan::choices::Chooser;
 use crate::plan::draft::Draft;
 use crate::plan::kernel::Kernel;
@@ -130,7 +130,10 @@ fn lay_out(block: &mut Block, threads: Threads, gpu: Gpu, chooser: &mut Chooser<
 fn spills(block: &Block, steps: &[Step], gpu: Gpu) -> Vec<(ArrayId, usize)> {
     let exchanges = steps.iter().map(|step| match &step.work {
         Work::Nest(layout) => layout.exchange_bytes(),
-        Work::Product(_) => 0,
+        Work::Product(plan) => {
+            plan.multiplier.operands.iter().filter_map(SharedTile::panels).count()
+                * Panels::ALIGNMENT
+        }
         Work::Sort { threads, .. } => 2 * threads.count() * size_of::<i32>(),
     });
     let mut needed = block.tile_bytes() + exchanges.sum::<usize>();

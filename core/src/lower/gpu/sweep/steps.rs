@@ -7,7 +7,7 @@ use super::ring::{Ring, await_copies};
 use super::weights;
 use crate::base::{BinaryOp, Scalar};
 use crate::index::Expr;
-use crate::ir::{LoopKind, Stmt, Var};
+use crate::ir::{Hopper, LoopKind, Stmt, Var};
 use crate::lower::writer::Writer;
 use crate::plan::gpu::sweep::shape::SHARE;
 
@@ -49,7 +49,12 @@ impl<'a> Steps<'a> {
         if shape.holds || shape.groups > 0 {
             await_copies(writer, shape);
         }
-        Self { place, ring, products: Products::new(writer, place, tiles), totals }
+        let products = Products::new(writer, place, tiles);
+        // The bulk copy engine may overwrite what has just been read into registers.
+        if shape.holds && shape.groups > 0 {
+            writer.ir.push(Stmt::Hopper { op: Hopper::Publish, args: Vec::new() });
+        }
+        Self { place, ring, products, totals }
     }
 
     /// Each turn starts the copies of one step, and multiplies the step whose copies were started earliest.

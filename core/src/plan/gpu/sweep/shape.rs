@@ -3,7 +3,7 @@
 use super::pass::{Factor, Pass};
 use super::stores::Store;
 use crate::index::{ArrayId, Expr, Exprs, Size};
-use crate::ir::{GROUP_WARPS, Panels, WARP_SIZE};
+use crate::ir::{GROUP_WARPS, GroupProduct, Panels, WARP_SIZE};
 use crate::plan::gpu::layout::Threads;
 use crate::plan::gpu::panels::{TensorMap, panels};
 use crate::plan::gpu::work::SQUARE;
@@ -120,10 +120,10 @@ impl Shape {
             Vec::from_iter(sizes.map(|((tall, wide), holds)| Self { tall, wide, holds, ..plain }));
         alone.sort_by_key(|shape| shape.tall > 1 && leaves_idle(shape, 2));
 
+        let has_groups = gpu.has_groups && suits_groups(pass);
         let sizes = [(8, true), (8, false), (4, true), (4, false), (2, false)];
-        let sizes = sizes
-            .into_iter()
-            .filter(|&(wide, _)| gpu.has_groups && wide * SQUARE <= TILE.max(columns));
+        let sizes =
+            sizes.into_iter().filter(|&(wide, _)| has_groups && wide * SQUARE <= TILE.max(columns));
         let sizes = sizes.flat_map(|size| [(2, size), (1, size)]);
         let mut grouped = Vec::from_iter(sizes.map(|(groups, (wide, holds))| {
             Self { groups, wide, holds, ..plain }.deepened(pass, gpu.shared_bytes)
@@ -270,6 +270,21 @@ impl Shape {
             [exprs.int(self.shares as i64), count(exprs, &pass.batch), self.bands(exprs, pass)];
         exprs.product(&factors)
     }
+}
+
+/// Whether each result is narrow enough for one product, and what streams, or a copy of it, small enough for a map.
+fn suits_groups(pass: &Pass) -> bool {
+    let lines = points(&pass.batch) * points(&pass.outer) * pass.columns.longest();
+    let has_map = |operand: &Factor| {
+        let sources = pass.formula.exprs.loads(&[operand.value]).into_iter();
+        let sizes = sources.map(|(array, _)| pass.formula.elements(array));
+        sizes
+            .chain([lines.saturating_mul(operand.stride())])
+            .all(|size| size <= TensorMap::MOST_ELEMENTS)
+    };
+    let mut partners = pass.folds.iter().filter_map(|fold| fold.partner);
+    partners.all(|partner| pass.operands[partner].width <= GroupProduct::MOST_COLUMNS)
+        && pass.operands.iter().filter(|operand| operand.streams).all(has_map)
 }
 
 /// How many members of the batch run side by side. The more there are, the earlier all long bands

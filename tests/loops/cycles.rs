@@ -370,3 +370,39 @@ fn a_logsumexp_of_two_operands_is_a_product_but_in_the_rows_where_that_would_van
     assert!(formula.lines().any(is_product), "{formula}");
     check_derivatives::<Chain>();
 }
+
+#[op_task(forward {
+    l[i, j] = if j > i {
+        0.0
+    } else if i == j {
+        sqrt(a[i, i] - sum(|k: 0..i| l[i, k] * l[i, k]))
+    } else {
+        (a[i, j] - sum(|k: 0..j| l[i, k] * l[j, k])) / l[j, j]
+    };
+})]
+struct Cholesky {
+    #[input([N, N])]
+    a: Tensor,
+    #[output([N, N])]
+    l: Tensor,
+}
+
+#[test]
+fn tests_of_equality_show_an_order_and_a_cholesky_factor_takes_a_step_for_each_column() -> Result<()>
+{
+    let definite = |x: &Tensor| x.linear(x, None)? + Tensor::eye(x.shape()[0])?;
+    for size in [1, 2, 3, 6] {
+        on_reference(|| {
+            let a = definite(&tensor(&[size, size], 0))?;
+            let l = Cholesky::new(&a).apply()?;
+            assert_close("its square", &values(&l.linear(&l, None)?), &values(&a));
+            Ok(())
+        });
+    }
+    let factor = |x: &[Tensor]| Ok(vec![Cholesky::new(&definite(&x[0])?).apply()?]);
+    agree(&[&[7, 7]], factor, factor);
+    let a = Tensor::eye(16)?;
+    let ((), capture) = optask::profile::capture(|| Cholesky::new(&a).apply()?.eval())?;
+    assert!(capture.records().launches.len() < 8 * 16, "{}", capture.records().launches.len());
+    Ok(())
+}

@@ -172,6 +172,8 @@ pub struct Exprs {
     is_double: bool,
     /// What `prove` has found of some expressions.
     pub(super) proofs: FxHashMap<Expr, bool>,
+    /// The integers that each of some conditions shows not to be negative.
+    pub(super) slacks: FxHashMap<Expr, Vec<Expr>>,
 }
 
 /// Arenas are equal if they were filled in the same order.

@@ -3,23 +3,85 @@
 use super::{Expr, Exprs, Memo, Node, VarSet};
 use crate::base::{BinaryOp, Kind, UnaryOp};
 
+/// How many choices between two cases a proof takes apart.
+const MOST_SPLITS: usize = 3;
+
 impl Exprs {
     /// Whether `0 <= slack` is seen to hold wherever `guard` does.
     pub fn follows(&mut self, slack: Expr, guard: Expr) -> bool {
-        const MOST_SPLITS: usize = 3;
-        let mut known = vec![self.int(0)];
-        for part in self.conjuncts(guard) {
-            if let Node::Binary(op @ (BinaryOp::Le | BinaryOp::Lt), low, high) = *self.node(part)
-                && self.kind(low) == Kind::Int
-            {
-                known.push(self.linear(&[(high, 1), (low, -1)], -i64::from(op == BinaryOp::Lt)));
-            }
-        }
-        self.is(guard, false)
-            || known.into_iter().any(|known| {
+        self.follows_by_cases(slack, guard, MOST_SPLITS)
+    }
+
+    /// A read that two branches share counts under either of their conditions, which are taken one by one.
+    fn follows_by_cases(&mut self, slack: Expr, guard: Expr, depth: usize) -> bool {
+        let follows = self.is(guard, false)
+            || self.slacks(guard).into_iter().any(|known| {
                 let spare = self.sub(slack, known);
                 self.is_not_negative(spare, MOST_SPLITS)
+            });
+        if follows || depth == 0 {
+            return follows;
+        }
+        let parts = self.conjuncts(guard);
+        let cases = parts.iter().enumerate().find_map(|(at, &part)| match *self.node(part) {
+            Node::Binary(BinaryOp::Or, a, b) => Some((at, [a, b])),
+            _ => None,
+        });
+        cases.is_some_and(|(at, cases)| {
+            cases.into_iter().all(|case| {
+                let guard = self.all([&parts[..at], &[case], &parts[at + 1..]].concat());
+                self.follows_by_cases(slack, guard, depth - 1)
             })
+        })
+    }
+
+    /// Integers that are not negative where `guard` holds: those that it says so of, and chains of them, as `k < j`
+    /// and `j <= i` make one.
+    fn slacks(&mut self, guard: Expr) -> Vec<Expr> {
+        const MOST_CHAINS: usize = 12;
+        if let Some(known) = self.slacks.get(&guard) {
+            return known.clone();
+        }
+        let (mut known, mut nonzero) = (vec![self.int(0)], Vec::new());
+        for part in self.conjuncts(guard) {
+            let Node::Binary(op, a, b) = *self.node(part) else { continue };
+            if self.kind(a) != Kind::Int {
+                continue;
+            }
+            let mut gap = |low, high, least: i64| self.linear(&[(high, 1), (low, -1)], -least);
+            match op {
+                BinaryOp::Le => known.push(gap(a, b, 0)),
+                BinaryOp::Lt => known.push(gap(a, b, 1)),
+                BinaryOp::Eq => known.extend([gap(a, b, 0), gap(b, a, 0)]),
+                BinaryOp::Ne => nonzero.extend([gap(a, b, 0), gap(b, a, 0)]),
+                _ => {}
+            }
+        }
+        for gap in nonzero {
+            if known.contains(&gap) || self.is_never_negative(gap) {
+                known.push(self.linear(&[(gap, 1)], -1));
+            }
+        }
+        // The sum of any others could wrap.
+        let links = Vec::from_iter(known.iter().copied().filter(|&it| self.bounds(it).is_exact()));
+        let mut chains = links.clone();
+        for next in 0..MOST_CHAINS {
+            let Some(&chain) = chains.get(next) else { break };
+            let own = self.as_sum(chain).terms;
+            for &link in &links {
+                let mut terms = self.as_sum(link).terms.into_iter();
+                if !terms.any(|(term, by)| !self.is_size(term) && own.contains(&(term, -by))) {
+                    continue;
+                }
+                let sum = self.add(chain, link);
+                if self.as_int(sum).is_none() && !chains.contains(&sum) {
+                    chains.push(sum);
+                    known.push(sum);
+                }
+            }
+        }
+        self.slacks.insert(guard, known.clone());
+        known
     }
 
     /// Whether `0 <= slack`, with each minimum and maximum in it taken case by case.

@@ -42,6 +42,8 @@ pub struct Ordering {
     high: Term,
     gap: i64,
     scope: usize,
+    /// Whether it holds only if `low <= high` is known too, as that of `low != high` does.
+    only_parts: bool,
 }
 
 impl Ordering {
@@ -55,17 +57,25 @@ impl Ordering {
                     .flat_map(|it| Self::shown_by(it, outcome, scope))
                     .collect();
             }
+            Term::Binary(op @ ("Eq" | "Ne"), left, right) => {
+                let only_parts = (*op == "Ne") == outcome;
+                let ordering = |(low, high): (&Term, &Term)| {
+                    let (low, high) = (low.clone(), high.clone());
+                    Self { low, high, gap: only_parts.into(), scope, only_parts }
+                };
+                return [(&**left, &**right), (right, left)].map(ordering).into();
+            }
             Term::Binary(op @ ("Lt" | "Le"), left, right) => (left, right, *op == "Lt"),
             Term::Greater { or_equal, left, right } => (right, left, !or_equal),
             _ => return Vec::new(),
         };
         let [low, high] = if outcome { [low, high] } else { [high, low] }.map(|it| (**it).clone());
-        vec![Self { low, high, gap: (is_strict == outcome).into(), scope }]
+        vec![Self { low, high, gap: (is_strict == outcome).into(), scope, only_parts: false }]
     }
 }
 
 /// `factor * index + constant`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Line {
     factor: i64,
     constant: i64,
@@ -107,12 +117,29 @@ impl Bounds<'_> {
 
     /// A line that `term` is never above, or else never below. It sees the first `scope` indices.
     fn of(&self, term: &Term, is_upper: bool, scope: usize) -> Option<Line> {
-        let tested = self.orderings.iter().filter(|it| it.scope <= scope).filter_map(|it| {
-            let (own, other, gap) =
-                if is_upper { (&it.low, &it.high, -it.gap) } else { (&it.high, &it.low, it.gap) };
-            (own == term).then(|| self.by_form(other, is_upper, scope)?.plus(number(gap), 1))?
-        });
-        tightest(self.by_form(term, is_upper, scope).into_iter().chain(tested), is_upper)
+        let tested = |only_parts: bool| {
+            let orderings = self.orderings.iter();
+            let orderings =
+                orderings.filter(move |it| it.scope <= scope && it.only_parts == only_parts);
+            orderings.filter_map(move |it| {
+                let (own, other, gap) = match is_upper {
+                    true => (&it.low, &it.high, -it.gap),
+                    false => (&it.high, &it.low, it.gap),
+                };
+                (own == term).then_some((other, number(gap)))
+            })
+        };
+        let lines = tested(false)
+            .filter_map(|(other, gap)| self.by_form(other, is_upper, scope)?.plus(gap, 1));
+        let line =
+            tightest(self.by_form(term, is_upper, scope).into_iter().chain(lines), is_upper)?;
+        let is_line = |other| {
+            [false, true].iter().all(|&side| self.by_form(other, side, scope) == Some(line))
+        };
+        match tested(true).find(|&(other, _)| is_line(other)) {
+            Some((_, gap)) => line.plus(gap, 1),
+            None => Some(line),
+        }
     }
 
     /// The same, by how `term` is made alone.

@@ -5,6 +5,7 @@
 //!
 //! | File | Job |
 //! |---|---|
+//! | `unfold` | Writes out the elements of a recurrence that need no earlier one. |
 //! | `weave` | Makes one recurrence of several that read each other a constant step away. |
 //! | `steps` | Finds the axis along which each statement of a cycle steps. |
 //! | `shift` | Lines up statements whose indices start at different steps. |
@@ -17,6 +18,7 @@ mod masks;
 mod shift;
 mod steps;
 mod trip;
+mod unfold;
 mod weave;
 
 use std::ops::Range;

@@ -1,5 +1,7 @@
 //! Finds an axis for each statement of a cycle, along which no read looks ahead and some look back.
 
+use rustc_hash::FxHashMap;
+
 use crate::index::usage::{both, reached_reads};
 use crate::index::{Action, ArrayId, Expr, Exprs, Formula, Statement};
 
@@ -110,17 +112,22 @@ struct Search<'a> {
     is_reversed: bool,
     /// How many steps ahead a read may look, if its reader can be moved as far.
     leeway: i64,
+    /// The least lag of a read, by its position, its two axes and the direction.
+    known: FxHashMap<(usize, [usize; 2], bool), Option<i64>>,
 }
 
 impl Search<'_> {
     /// The reader, the source and the least lag of each read among the members that have an axis.
     fn lags(&mut self) -> Option<Vec<(usize, usize, i64)>> {
         let (exprs, mut lags) = (&mut self.formula.exprs, Vec::new());
-        for &(reader, ref read) in &self.reads {
+        for (position, &(reader, ref read)) in self.reads.iter().enumerate() {
             if let (Some(own), Some(source)) = (self.axes[reader], self.axes[read.source]) {
-                let distance =
-                    read.distance(exprs, &self.members[reader], [own, source], self.is_reversed);
-                lags.push((reader, read.source, read.least(exprs, distance, -self.leeway)?));
+                let (axes, is_reversed) = ([own, source], self.is_reversed);
+                let least = self.known.entry((position, axes, is_reversed)).or_insert_with(|| {
+                    let distance = read.distance(exprs, &self.members[reader], axes, is_reversed);
+                    read.least(exprs, distance, -self.leeway)
+                });
+                lags.push((reader, read.source, (*least)?));
             }
         }
         Some(lags)
@@ -222,6 +229,7 @@ impl Steps {
             axes: Vec::new(),
             is_reversed: false,
             leeway,
+            known: FxHashMap::default(),
         };
         let mut best: Option<(Found, Vec<usize>, bool)> = None;
         for ((_, start), is_reversed) in starts.into_iter().flat_map(|it| [(it, false), (it, true)])

@@ -10,6 +10,7 @@ mod random_loops;
 mod ranges;
 mod recurrences;
 mod reports;
+mod running;
 mod scan;
 mod support;
 mod unread;

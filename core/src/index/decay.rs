@@ -3,20 +3,21 @@
 //! `y[t] = sum(|j: 0..=t| powf(g, float(t - j)) * x[j])` is `y[t] = g * y[t - 1] + x[t]`.
 //!
 //! With `exp(k[j] - float(t - j) * w)`, one large `k` would leave that recurrence infinite for good, though the sum comes
-//! back into range. So it runs relative to its largest exponent, as an online softmax does.
+//! back into range. So it runs relative to its largest exponent, as an online softmax does. The exponent may
+//! then also have an offset that is the same in all terms, as the shift of a running `logsumexp` is.
 
 use super::{
     Action, Expr, Exprs, Formula, Frontier, Node, Statement, VarSet, collect_factors, combine,
     stride_along,
 };
-use crate::base::{BinaryOp, Kind, UnaryOp};
+use crate::base::{BinaryOp, Kind, ReduceOp, UnaryOp};
 
 #[derive(Clone, Copy)]
 pub(super) enum Decay {
     /// Each step multiplies by this.
     Power(Expr),
-    /// Each term is `rest * exp(exponent)`, and each step adds `slope` to all exponents.
-    Exponential { rest: Expr, exponent: Expr, slope: Expr },
+    /// Each term is `rest * exp(exponent + offset)`, and each step adds `slope` to all exponents.
+    Exponential { rest: Expr, exponent: Expr, slope: Expr, offset: Option<Expr> },
 }
 
 /// A running sum, in terms of its own element a step before.
@@ -62,6 +63,16 @@ impl Exprs {
             _ => return None,
         })
     }
+
+    /// `expr` as the sum of two parts, of which the second has none of the `folded` axes. Only the last addition is
+    /// taken apart, since another grouping could cancel.
+    fn offset_apart(&mut self, expr: Expr, folded: VarSet) -> Option<[Expr; 2]> {
+        let Node::Binary(op @ (BinaryOp::Add | BinaryOp::Sub), a, b) = *self.node(expr) else {
+            return None;
+        };
+        let b = if op == BinaryOp::Sub { self.unary(UnaryOp::Neg, b) } else { b };
+        [[a, b], [b, a]].into_iter().find(|&[_, offset]| !self.vars(offset).meets(folded))
+    }
 }
 
 impl Formula {
@@ -84,14 +95,25 @@ impl Formula {
             Node::Binary(BinaryOp::Pow, base, exponent) => (Some(base), exponent),
             _ => return None,
         };
-        let (slope, step) =
-            (exprs.slope(exponent, frontier.kept)?, exprs.float(frontier.step as f64));
+        let (exponent, slope, offset) = match exprs.slope(exponent, frontier.kept) {
+            Some(slope) => (exponent, slope, None),
+            None => {
+                let [own, offset] =
+                    exprs.offset_apart(exponent, folded).filter(|_| base.is_none())?;
+                let slope = match exprs.vars(own).contains(frontier.kept) {
+                    true => exprs.slope(own, frontier.kept)?,
+                    false => exprs.float(0.0),
+                };
+                (own, slope, Some(offset))
+            }
+        };
+        let step = exprs.float(frontier.step as f64);
         let slope = exprs.mul(slope, step);
         let Some(base) = base else {
             let others = folded.without(VarSet::of(frontier.folded));
             let is_common = !exprs.vars(slope).meets(folded) && !exprs.vars(exponent).meets(others);
             let rest = combine(exprs, &rest).1;
-            return is_common.then_some(Decay::Exponential { rest, exponent, slope });
+            return is_common.then_some(Decay::Exponential { rest, exponent, slope, offset });
         };
         // A power of anything but the distance could overflow on its way.
         let newest = frontier.at_admitted(exprs, exponent);
@@ -110,8 +132,8 @@ impl Formula {
         (conditions, value): (&[Expr], Expr),
         [previous, total]: [Expr; 2],
     ) -> Decaying {
-        let (rest, exponent, slope) = match decay {
-            Decay::Exponential { rest, exponent, slope } => (rest, exponent, slope),
+        let (rest, exponent, slope, offset) = match decay {
+            Decay::Exponential { rest, exponent, slope, offset } => (rest, exponent, slope, offset),
             Decay::Power(base) => {
                 return Decaying { kept: self.exprs.mul(base, previous), term: value, total };
             }
@@ -128,9 +150,34 @@ impl Formula {
         let [half, infinity] = [0.5, f64::INFINITY].map(|value| exprs.float(value));
         let tests = [exprs.less(distance, half), exprs.less(size, infinity)];
         let (is_near, gap) = (exprs.all(tests), exprs.sub(exponent, top));
-        let [ratio, scale] = [gap, top].map(|it| exprs.unary(UnaryOp::Exp, it));
-        let (term, total) = (exprs.mul(ratio, rest), exprs.mul(scale, total));
-        Decaying { kept: exprs.select(is_near, near, far), term, total }
+        let level = offset.map_or(top, |offset| exprs.add(top, offset));
+        let [ratio, scale] = [gap, level].map(|it| exprs.unary(UnaryOp::Exp, it));
+        let (term, mut total) = (exprs.mul(ratio, rest), exprs.mul(scale, total));
+        let kept = exprs.select(is_near, near, far);
+        if offset.is_some() {
+            // Before the first term, an offset may be anything.
+            let has_terms = self.has_terms(sum, conditions);
+            total = self.exprs.guarded(has_terms, total);
+        }
+        Decaying { kept, term, total }
+    }
+
+    /// Where the running sum has had a term that meets the `conditions`.
+    fn has_terms(&mut self, sum: &Statement, conditions: &[Expr]) -> Expr {
+        let (rank, vars) = (self.rank(sum.target), self.vars(&sum.axes));
+        let folded = VarSet::from_iter(rank..sum.axes.len());
+        let (mut tests, _) = self.exprs.peeled(sum, ReduceOp::Sum);
+        tests.retain(|&it| conditions.contains(&it) || self.exprs.vars(it).meets(folded));
+        let (guard, zero, one) = (self.exprs.all(tests), self.exprs.int(0), self.exprs.int(1));
+        let rows = self.exprs.vars(guard).without(folded);
+        let (axes, roots) = self.over_only(&sum.axes, rows.iter().chain(folded.iter()), &[guard]);
+        let counts = self.reduce("terms", ReduceOp::Sum, axes, rows.iter().count(), roots[0], one);
+        let count = self.statements.pop().expect("it was just added");
+        if !self.push_as_recurrence(&count, 0) {
+            self.statements.push(count);
+        }
+        let count = self.load(counts, &Vec::from_iter(rows.iter().map(|axis| vars[axis])));
+        self.exprs.less(zero, count)
     }
 
     /// Appends a recurrence for the largest exponent among the terms, which is kept finite. Gives its elements at
@@ -142,14 +189,13 @@ impl Formula {
         conditions: &[Expr],
         [exponent, slope]: [Expr; 2],
     ) -> [Expr; 2] {
-        const LARGEST: f64 = 1e38;
         let (vars, folded) =
             (self.vars(&sum.axes), VarSet::from_iter(self.rank(sum.target)..sum.axes.len()));
         let (exprs, mut tests) = (&mut self.exprs, conditions.to_vec());
         tests.iter_mut().for_each(|test| *test = frontier.at_admitted(exprs, *test));
         tests.retain(|&test| !exprs.vars(test).meets(folded));
         tests.push(exprs.in_range(frontier.admitted, sum.axes[frontier.folded].extent));
-        let [lowest, highest] = [-LARGEST, LARGEST].map(|value| exprs.float(value));
+        let [lowest, highest] = [-1.0, 1.0].map(|sign| exprs.float(sign * exprs.largest_float()));
         let (counts, newest) = (exprs.all(tests), frontier.at_admitted(exprs, exponent));
         let newest = exprs.select(counts, newest, lowest);
 

@@ -199,7 +199,9 @@ impl Tape {
                 Adjoint { guard, value: self.formula.exprs.mul(whole, others) }
             }
             Action::Reduce(ReduceOp::Max | ReduceOp::Min) => {
-                self.formula.share_among_ties(statement, Adjoint { guard, value: whole })
+                let (points, seed) =
+                    self.formula.share_among_ties(statement, Adjoint { guard, value: whole });
+                return self.reverse_value(&points, points.value, None, seed);
             }
             Action::Scatter { op, base, indices } => {
                 let lands = self.formula.inside(target, indices);

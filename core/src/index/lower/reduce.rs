@@ -2,7 +2,8 @@
 
 use super::{Lowering, Scope};
 use crate::base::{BinaryOp, DType, Kind, ReduceOp, Result, UnaryOp};
-use crate::index::{ArrayId, Axis, Expr, Fault, VarSet};
+use crate::index::records::Records;
+use crate::index::{ArrayId, Axis, Expr, Exprs, Fault, Node, VarSet};
 use crate::task::syntax::{Binder, Reduction, Term};
 
 /// What makes two reductions of a body the same.
@@ -195,24 +196,49 @@ impl Lowering {
         let count = self.count(outer, inner);
         let exprs = &mut self.formula.exprs;
         let zero = exprs.int(0);
-        let (inhabited, mut place) = (exprs.less(zero, count), zero);
+        let inhabited = exprs.less(zero, count);
         if exprs.is(inhabited, false) && exprs.is(outer.guard, true) {
             return Err(self.error("an `argmax` or `argmin` over no elements has no answer"));
         }
-        for (position, axis) in inner.axes.iter().enumerate().skip(outer.axes.len()) {
-            let (scaled, var) = (exprs.mul(place, axis.extent), exprs.var(position, axis.extent));
-            place = exprs.add(scaled, var);
+        let fault = Fault::new("an `argmax` or `argmin` over ", " elements has no answer");
+        self.check(inhabited, count, fault, outer);
+        let origin = if let [origin] = *origins { origin } else { zero };
+        if let Some(first) = self.first_record(extreme, &inner.axes[outer.axes.len()..]) {
+            return Ok(self.formula.exprs.add(first, origin));
         }
-        if let [origin] = *origins {
-            place = exprs.add(place, origin);
-        }
+        let exprs = &mut self.formula.exprs;
+        let place = place_among(exprs, &inner.axes, outer.axes.len());
+        let place = exprs.add(place, origin);
         let (equal, is_nan) = (exprs.equal(value, extreme), exprs.unary(UnaryOp::IsNan, value));
         let attains = exprs.or(equal, is_nan);
         // Some point attains it, so the others may say the last place, which keeps the bounds tight.
         let last = exprs.int(exprs.bounds(place).max);
         let place = exprs.select(attains, place, last);
-        let fault = Fault::new("an `argmax` or `argmin` over ", " elements has no answer");
-        self.check(inhabited, count, fault, outer);
         Ok(self.lift(ReduceOp::Min, place, outer, inner))
     }
+
+    /// The same, if `extreme` reads a fold over all earlier or later positions.
+    fn first_record(&mut self, extreme: Expr, folded: &[Axis]) -> Option<Expr> {
+        let formula = &mut self.formula;
+        let Node::Load { array, indices, .. } = formula.exprs.node(extreme).clone() else {
+            return None;
+        };
+        let fold = formula.statements.iter().rfind(|it| it.target == array)?.clone();
+        // A fold of one term may be that term, which may read another fold.
+        let extents = fold.extents().into_iter().skip(indices.len());
+        (!self.is_for_print && extents.eq(folded.iter().map(|it| it.extent))).then_some(())?;
+        let records = Records::of(formula, &fold)?;
+        let place = place_among(&mut formula.exprs, &fold.axes, indices.len());
+        let always = formula.exprs.bool(true);
+        let first = records.fold(formula, ReduceOp::Min, always, place);
+        Some(formula.load(first, &indices))
+    }
+}
+
+/// The place of a point in row-major order, among the `axes` from `first` on.
+fn place_among(exprs: &mut Exprs, axes: &[Axis], first: usize) -> Expr {
+    axes.iter().enumerate().skip(first).fold(exprs.int(0), |place, (position, axis)| {
+        let (scaled, var) = (exprs.mul(place, axis.extent), exprs.var(position, axis.extent));
+        exprs.add(scaled, var)
+    })
 }

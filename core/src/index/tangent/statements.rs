@@ -126,10 +126,11 @@ impl Sweep {
                 vec![Tangent { value: self.formula.exprs.mul(own.value, others), ..own }]
             }
             ReduceOp::Max | ReduceOp::Min => {
-                let own = self.chain(fold.value, None)?.under(&mut self.formula.exprs, fold.guard);
-                let seed = Adjoint { guard: own.guard, value: own.value };
-                let Adjoint { guard, value } = self.formula.share_among_ties(fold, seed);
-                vec![Tangent { guard, value, ..own }]
+                let own = self.chain(fold.value, None)?;
+                let term = Adjoint { guard: own.guard, value: own.value };
+                let (mean, guard) = self.formula.mean_over_ties(name, fold, term);
+                let element = self.formula.vars(&fold.axes[..rank]);
+                return Some((mean, self.support(fold, &[Tangent { guard, ..own }], &element)));
             }
         };
         let sum = |term: &Tangent| {

@@ -7,13 +7,12 @@ pub use abreast::put_free_axes_last;
 pub use chunks::scan_in_chunks;
 
 use super::whole::{Whole, inherit};
+use crate::index::FEW_TERMS;
 use crate::plan::cost::model::Model;
 
 /// Turns each fold over all earlier or later positions into [a recurrence](crate::index::Formula::push_as_recurrence).
 /// An operator's own sums and products already are. These are extremes, and sums that a backward has made.
 pub fn run_prefix_folds(Whole { formula, provenance, .. }: &mut Whole, _: &Model) {
-    /// So few terms are folded in about the time of one step that waits for the last.
-    const FEW_TERMS: usize = 16;
     for statement in std::mem::take(&mut formula.statements) {
         match formula.push_as_recurrence(&statement, FEW_TERMS) {
             true => inherit(provenance, formula, statement.target),

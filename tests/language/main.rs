@@ -1,6 +1,7 @@
 //! The operator language: what each kind of definition computes, and what does not compile.
 
 mod composite;
+mod costs;
 mod formula;
 mod functions;
 mod module;

@@ -21,8 +21,9 @@ pub fn out_of_integer_sum(formula: &mut Formula, sum: &Statement, fill: Expr) ->
     [Statement { target, guard, value, ..sum.clone() }, result(formula, sum, total)]
 }
 
-/// A maximum or minimum takes in `fill` once, if a count shows that `mask` fails for some term.
-pub fn out_of_extreme(
+/// A count shows for how many terms `mask` fails. If there are any, a maximum or minimum takes in `fill` once, and a sum
+/// that many times.
+pub fn out_by_count(
     formula: &mut Formula,
     (fold, op): (&Statement, ReduceOp),
     mask: Expr,
@@ -40,13 +41,22 @@ pub fn out_of_extreme(
     let target = unmasked_part(formula, fold);
     let (part, exprs) = (formula.load_in_place(target), &mut formula.exprs);
     let (terms, one, guard) = (exprs.product(terms), exprs.int(1), exprs.and(mask, fold.guard));
+    let fills = if op == ReduceOp::Sum {
+        let others = folded.without(used).iter().map(|axis| fold.axes[axis].extent);
+        let (each, hidden) = (exprs.product(&Vec::from_iter(others)), exprs.sub(terms, count));
+        let hidden = exprs.mul(hidden, each);
+        let hidden = exprs.as_float(hidden);
+        exprs.mul(fill, hidden)
+    } else {
+        fill
+    };
     let (hides, both) =
-        (exprs.binary(BinaryOp::Ne, count, terms), exprs.binary(op.step(), part, fill));
-    let (action, extreme) = (Action::Reduce(ReduceOp::Sum), exprs.select(hides, both, part));
+        (exprs.binary(BinaryOp::Ne, count, terms), exprs.binary(op.step(), part, fills));
+    let (action, total) = (Action::Reduce(ReduceOp::Sum), exprs.select(hides, both, part));
     [
         Statement { target: counts, axes, action, guard: roots[0], value: one },
         Statement { target, guard, ..fold.clone() },
-        result(formula, fold, extreme),
+        result(formula, fold, total),
     ]
 }
 

@@ -72,6 +72,7 @@ pub const REDUCTIONS: &[Rule] = &[
 /// The rules for sums of products. They come once definitions are inlined, so that a `let` or an operator's
 /// boundary hides no factor.
 pub const PRODUCTS: &[Rule] = &[
+    ("integers", products::multiply_integers_as_floats),
     ("terms", products::split_sums_of_products),
     ("tables", products::tabulate_lookups),
     ("nests", products::merge_nested_sums),

@@ -87,11 +87,11 @@ fn without_fill(formula: &mut Formula, fold: &Statement) -> Option<Vec<Statement
         ReduceOp::Sum if formula.exprs.kind(fill) == Kind::Int => {
             Some(fill::out_of_integer_sum(formula, fold, fill).into())
         }
-        ReduceOp::Max | ReduceOp::Min => {
+        ReduceOp::Sum | ReduceOp::Max | ReduceOp::Min => {
             let mask = formula.exprs.all(rests.iter().filter(|it| it.1 == fill).map(|it| it.0.0));
-            Some(fill::out_of_extreme(formula, (fold, op), mask, fill).into())
+            Some(fill::out_by_count(formula, (fold, op), mask, fill).into())
         }
-        _ => None,
+        ReduceOp::Prod => None,
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! | File | Does |
 //! |---|---|
+//! | `integers` | Multiplies small integers as floats. |
 //! | `terms` | Takes apart a sum of several products. |
 //! | `nests` | Merges a sum into those that it is a factor of. |
 //! | `lookups` | Multiplies each row of an array once, however often it is looked up. `rates` tells what pays. |
@@ -16,6 +17,7 @@
 mod batches;
 mod digits;
 mod groups;
+mod integers;
 mod lookups;
 mod nests;
 mod operands;
@@ -29,6 +31,7 @@ mod windows;
 pub use batches::put_batches_first;
 pub use digits::split_divided_axes;
 pub use groups::{flatten_grouped_sums, group_gathers, group_scatters, is_grouped_product};
+pub use integers::multiply_integers_as_floats;
 pub use lookups::{share_lookups, tabulate_lookups};
 pub use nests::merge_nested_sums;
 pub use operands::store_dear_operands;

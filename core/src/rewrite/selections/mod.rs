@@ -8,6 +8,7 @@
 
 mod family;
 mod narrow;
+mod repeats;
 mod selection;
 
 use super::whole::Whole;
@@ -27,6 +28,9 @@ pub fn follow_selections(whole: &mut Whole, _: &Model) {
     };
     let (mut position, mut has_changed) = (0, false);
     while position < whole.formula.statements.len() {
+        if is_sparse(whole, position) && repeats::join_to_next(&mut whole.formula, position) {
+            continue;
+        }
         if is_sparse(whole, position)
             && let Some(selection) = Selection::of(&mut whole.formula, position)
             && let Some(family) = family::of(&whole.formula, position, &selection)

@@ -49,7 +49,7 @@ fn a_product_of_small_integers_is_exact_in_blocks_of_floats() -> Result<()> {
 }
 
 #[op_task(forward {
-    let own[s, n] = if ids[n] == s { x[n] } else { -INFINITY };
+    let own[s: S, n] = if ids[n] == s { x[n] } else { -INFINITY };
     y[s] = logaddexp(start[s], logsumexp(|n| own[s, n])) + sum(|n, k: 2| if ids[n] == s { x[n] } else { start[s] / 64.0 });
 })]
 struct BySegment {

@@ -61,6 +61,13 @@ pub fn as_scatter(formula: &mut Formula, fold: &Statement) -> Option<Statement> 
 
 fn solved(formula: &mut Formula, mut fold: Statement) -> Statement {
     let rank = formula.rank(fold.target);
+    // A sum of only the terms that a pick leaves out is all fill.
+    if let Action::Reduce(op) = fold.action
+        && formula.exprs.is(fold.guard, false)
+    {
+        let nothing = term(formula, op, fold.guard, fold.value);
+        return fill::result(formula, &fold, nothing);
+    }
     while let Some(op) = fold_of(&fold)
         && let picks = deciding(formula, &fold, op)
         && let Some(&pick) = picks.iter().find(|pick| op == ReduceOp::Sum || pick.1 >= rank)

@@ -12,6 +12,8 @@ mod operators;
 mod products;
 mod ranges;
 mod replay;
+mod rows;
+mod scans;
 mod schedules;
 mod sizes;
 mod spills;

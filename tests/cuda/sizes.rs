@@ -78,7 +78,7 @@ fn a_constant_width_keeps_its_vectors_and_memory_traffic_follows_the_true_length
 #[ignore = "needs sim/run"]
 fn tiles_in_global_memory() {
     // The rows of the first two fit the blocks that are launched, and those of the last do not.
-    for (call, shape) in [[257, 32769], [264, 33000], [290, 32900]].into_iter().enumerate() {
+    for (call, shape) in [[257, 32769], [264, 33001], [290, 32900]].into_iter().enumerate() {
         let run = || {
             let x = tensor(DType::F32, &shape, 0)?;
             (x.softmax(-1)? * (&x + 2.0)?)?.sum_over(&[1])?.to_vec::<f32>()
@@ -151,7 +151,7 @@ struct Averaged {
 fn generated_products() {
     // No strides describe a flipped operand.
     let flipped = |x: &[Tensor]| x[0].flip(&[0])?.matmul(&x[1].flip(&[0])?);
-    let deep = [[33, 1025, 16], [64, 2048, 5], [49, 1281, 9]].map(|[m, k, n]| [[m, k], [k, n]]);
+    let deep = [[33, 1025, 16], [64, 2047, 5], [49, 1281, 9]].map(|[m, k, n]| [[m, k], [k, n]]);
     one_program(LARGE_F32, &["_combine0("], deep, flipped);
     one_program(LARGE_F16, &["mma"], deep, flipped);
     let images = [[5, 17, 16], [7, 32, 9], [6, 20, 11]];

@@ -109,7 +109,10 @@ pub fn fuse(
     if let Machine::Cuda(_) = model.machine {
         rounding::round_stored_operands(&mut whole, &facts, &groups);
     }
-    let groups = passes::restore(&mut whole, groups);
+    let mut groups = passes::restore(&mut whole, groups);
+    if let Machine::Cuda(_) = model.machine {
+        rounding::round_folds(&mut whole, &mut groups, &offered);
+    }
     let (groups, in_place) = order::order(&whole.formula, groups, &offered, &disposable);
     let (mut kernels, work) = extract::extract(&whole, &groups, &in_place);
     for kernel in &mut kernels {

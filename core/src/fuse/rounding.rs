@@ -7,7 +7,7 @@ use super::facts::Facts;
 use super::members::Group;
 use crate::base::{DType, IdVec};
 use crate::index::{
-    Action, ArrayId, Contraction, Formula, Node, Statement, inlining, replacing_reads,
+    Action, ArrayId, Contraction, Expr, Formula, Node, Statement, inlining, replacing_reads,
 };
 use crate::rewrite::Whole;
 
@@ -88,5 +88,96 @@ pub fn round_stored_operands(
             });
             readers.iter().for_each(|&reader| statements[reader].map_roots(&mut narrow));
         }
+    }
+}
+
+/// Lets a fold store its result in 16 bits, where another kernel would read it only to round it. That kernel could
+/// not join a fold that walks, or that blocks share. A product has its own ways to round, and only a map can overwrite
+/// one of the `offered` inputs.
+pub fn round_folds(
+    Whole { formula, provenance, .. }: &mut Whole,
+    groups: &mut Vec<Group>,
+    offered: &[(ArrayId, ArrayId)],
+) {
+    let mut readers = formula.arrays.map(|_| 0);
+    let read = formula.statements.iter().flat_map(|it| it.reads(&formula.exprs));
+    read.chain(formula.outputs.iter().copied()).for_each(|array| readers[array] += 1);
+    let mut producers = formula.arrays.map(|_| None);
+    for (group, members) in groups.iter().map(|it| &it.members).enumerate() {
+        members.iter().for_each(|&at| producers[formula.statements[at].target] = Some((group, at)));
+    }
+    let mut dropped = Vec::new();
+    for position in 0..formula.statements.len() {
+        let Statement { target, ref action, value, .. } = formula.statements[position];
+        if let &Node::Convert(dtype @ (DType::F16 | DType::BF16), read) = formula.exprs.node(value)
+            && let Node::Load { array, dtype: DType::F32, .. } = *formula.exprs.node(read)
+            && (action, formula.arrays[target].dtype, readers[array]) == (&Action::Define, dtype, 1)
+            && let Some((group, fold)) = producers[array]
+            && matches!(formula.statements[fold].action, Action::Reduce(_))
+            && groups[group].place(position).is_none()
+            && !provenance[target].is_double
+            && offered.iter().all(|&(output, _)| output != target)
+            && let Some(moved) = axes_read(formula, position, read)
+            && groups[group].members.iter().all(|&at| Contraction::of(formula, at).is_none())
+        {
+            take_over(formula, &mut groups[group], fold, target, &moved);
+            provenance[target].rounds_to = provenance[array].rounds_to;
+            dropped.push(position);
+        }
+    }
+    let mut position = 0..;
+    formula
+        .statements
+        .retain(|_| position.next().is_some_and(|at| dropped.binary_search(&at).is_err()));
+    groups.retain_mut(|Group { members, shared }| {
+        let left = Vec::from_iter(
+            (0..members.len()).filter(|&at| dropped.binary_search(&members[at]).is_err()),
+        );
+        shared.iter_mut().for_each(|axis| *axis = axis.among(&left));
+        *members = left
+            .iter()
+            .map(|&at| members[at] - dropped.partition_point(|&it| it < members[at]))
+            .collect();
+        !members.is_empty()
+    });
+}
+
+/// For each axis of the array that a map `read`s, the map's own axis along it, if the map takes each element once.
+fn axes_read(formula: &Formula, map: usize, read: Expr) -> Option<Vec<Option<usize>>> {
+    let (exprs, map) = (&formula.exprs, &formula.statements[map]);
+    let Node::Load { array, indices, .. } = exprs.node(read) else { return None };
+    let axis = |(&index, &extent): (&Expr, &Expr)| match exprs.as_var(index) {
+        Some(axis) => (map.axes[axis].extent == extent).then_some(Some(axis)),
+        None => ([index, extent].map(|it| exprs.as_int(it)) == [Some(0), Some(1)]).then_some(None),
+    };
+    let axes: Vec<_> =
+        indices.iter().zip(&formula.arrays[*array].extents).map(axis).collect::<Option<_>>()?;
+    let is_once = |(at, extent)| {
+        axes.iter().filter(|&&it| it == Some(at)).count()
+            == usize::from(exprs.as_int(extent) != Some(1))
+    };
+    map.extents().into_iter().enumerate().all(is_once).then_some(axes)
+}
+
+/// Gives a `fold` of `group` another target, along which its kept axes have `moved`.
+fn take_over(
+    formula: &mut Formula,
+    group: &mut Group,
+    fold: usize,
+    target: ArrayId,
+    moved: &[Option<usize>],
+) {
+    let (mut statement, rank) = (formula.statements[fold].clone(), formula.rank(target));
+    let position =
+        |old: usize| moved.get(old).map_or_else(|| Some(old - moved.len() + rank), |&it| it);
+    statement.axes.splice(..moved.len(), formula.axes_of(target));
+    let vars = formula.vars(&statement.axes);
+    statement
+        .map_roots(|root| formula.exprs.substitute_with(root, |old| Some(vars[position(old)?])));
+    formula.statements[fold] = Statement { target, ..statement };
+    let place = group.place(fold).expect("it is a member");
+    for shared in &mut group.shared {
+        shared.axes[place] =
+            position(shared.axes[place]).expect("a shared axis has several points");
     }
 }

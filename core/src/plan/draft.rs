@@ -149,11 +149,13 @@ fn combining_kernel(source: &Formula, alike: &[Parts]) -> Kernel {
     for Parts { partial: Partial { target, op, .. }, count, elements, .. } in alike {
         let Array { name, dtype, .. } = &source.arrays[*target];
         let extents = [count, elements].map(|extent| extent.within(&mut formula.exprs));
-        let parts = formula.input_over("parts", *dtype, extents.into());
+        let unrounded = if dtype.is_float() { source.precision() } else { *dtype };
+        let parts = formula.input_over("parts", unrounded, extents.into());
         let axes: Vec<_> = formula.axes_of(parts).into_iter().rev().collect();
         let (vars, always) = (formula.vars(&axes), formula.exprs.bool(true));
         let value = formula.load(parts, &[vars[1], vars[0]]);
         let total = formula.reduce(name, *op, axes, 1, always, value);
+        formula.arrays[total].dtype = *dtype;
         formula.outputs.push(total);
     }
     let shared = SharedAxis::all_of(&[size], formula.statements.len());

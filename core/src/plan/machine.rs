@@ -2,6 +2,7 @@
 
 use super::gpu::features::{Feature, Features};
 use super::gpu::gemm::Gemm;
+use super::gpu::layout::VECTOR_BYTES;
 use crate::base::{DType, Result};
 use crate::ir::{Target, VectorUnit};
 
@@ -33,6 +34,11 @@ impl Machine {
 
     pub fn avoided(self) -> Features {
         if let Self::Cuda(gpu) = self { gpu.avoided } else { Features::NONE }
+    }
+
+    /// The lanes of its widest vector, if it can move only vectors that are aligned.
+    pub fn aligned_lanes(self) -> Option<usize> {
+        matches!(self, Self::Cuda(_)).then_some(VECTOR_BYTES / DType::F16.size())
     }
 
     /// All that can make one plan faster on it than on another machine.

@@ -4,7 +4,7 @@
 
 pub use super::range::{Loop, Role, points};
 use crate::base::ReduceOp;
-use crate::index::{ArrayId, Expr, Exprs, Extent, Memo, Node, VarSet};
+use crate::index::{ArrayId, Carry, Expr, Exprs, Extent, Memo, Node, VarSet};
 
 /// Where each kind of variable lies. A statement's own axes come before all of these.
 pub mod position {
@@ -49,6 +49,28 @@ impl Write {
     }
 }
 
+/// A recurrence along a nest's one ordered loop, which keeps its state in registers.
+#[derive(Clone, Copy, Debug)]
+pub struct Scan {
+    pub carry: Carry,
+    /// Whether it starts at the loop's end.
+    pub is_down: bool,
+    /// Loads that stand for the state before the current step, and after it. The nest's writes use the second.
+    pub state: Expr,
+    pub result: Expr,
+    /// The second in terms of the first.
+    pub value: Expr,
+    /// If it goes in order and adds, a load that stands for the residue of the state, and the next residue.
+    pub residue: Option<[Expr; 2]>,
+}
+
+impl Scan {
+    /// Where it is along `steps` when it has `done` some.
+    pub fn position_after(&self, exprs: &mut Exprs, steps: &Loop, done: Expr) -> Expr {
+        if self.is_down { exprs.linear(&[(steps.len, 1), (done, -1)], -1) } else { done }
+    }
+}
+
 /// Loops, outermost first, and what happens at each of their points. All values of a point are
 /// computed before any is stored.
 #[derive(Clone, Debug, Default)]
@@ -63,6 +85,7 @@ pub struct Nest {
     pub is_pinned: bool,
     /// The ordered loops whose points may run side by side, if they all finish before a loop around them goes on.
     pub abreast: VarSet,
+    pub scan: Option<Scan>,
 }
 
 impl Nest {
@@ -86,7 +109,10 @@ impl Nest {
                 .chain(write.merge.as_mut().map(|(_, when)| when))
         });
         let check = self.check.iter_mut().flat_map(|(failed, offender)| [failed, offender]);
-        writes.chain(check).for_each(|root| *root = replace(*root));
+        let scan = self.scan.iter_mut().flat_map(|scan| {
+            [&mut scan.value].into_iter().chain(scan.residue.as_mut().map(|[_, next]| next))
+        });
+        writes.chain(check).chain(scan).for_each(|root| *root = replace(*root));
     }
 
     /// Replaces the variables at some positions, all at once.

@@ -7,6 +7,8 @@ use super::estimates::Subjects;
 use super::frame::Frame;
 use super::memory_plan::MemoryPlan;
 use super::observer::Observer;
+use super::planner::Planner;
+use super::prepare::sizes_of;
 use super::requests::ResourceRequests;
 use super::unit::Code;
 use super::{Architecture, Claim, Executable, Failure, Overwrite};
@@ -15,7 +17,7 @@ use crate::fuse::Fused;
 use crate::graph::{Graph, Snapshot, lower_regions};
 use crate::lower::lower;
 use crate::plan::{Guide, Machine, schedule};
-use crate::sizes::{Formulas, Nested, Sizes};
+use crate::sizes::{Formulas, Nested};
 
 /// What a dry run needs to know of a device.
 pub struct DryDevice {
@@ -38,6 +40,7 @@ impl DryProgram {
     pub fn new(
         device: DryDevice,
         graph: &Graph,
+        planner: Option<&Planner>,
         prepare: impl Fn(&Formulas<'_>) -> Result<(Fused, Vec<Guide>)>,
     ) -> Result<Self> {
         let machine = device.machine;
@@ -50,7 +53,7 @@ impl DryProgram {
         };
         let graph = lower_regions(graph)?;
         let nested = Nested::of(&graph);
-        let mut sizes = Sizes::of(&nested);
+        let mut sizes = sizes_of(&nested, planner, machine);
         let code = Code::new(&sizes.widest_formulas(), build)?;
         let lowered: Vec<_> = code.kernels.iter().collect();
         let plan = MemoryPlan::new(&code, &nested, sizes.values(), &lowered, device.alignment);

@@ -76,7 +76,7 @@ impl Backend for Imagined {
         let machine = self.gpu.machine_with_library();
         let device =
             DryDevice { allocator: &self.memory, threads: 1, alignment: COPY_BYTES, machine };
-        Ok(Arc::new(DryProgram::new(device, graph, |formulas| {
+        Ok(Arc::new(DryProgram::new(device, graph, planner, |formulas| {
             plan_kernels(formulas, planner, machine, |_| Ok(()))
         })?))
     }

@@ -20,15 +20,15 @@ use super::frame::Frame;
 use super::memory_plan::MemoryPlan;
 use super::observer::Observer;
 use super::planner::Planner;
-use super::prepare::prepare;
-use super::provide::provide;
+use super::prepare::{prepare, sizes_of};
+use super::provide::{build_for_targets, provide};
 use super::requests::ResourceRequests;
 use super::thunk::{Task, tasks};
 use super::{Backend, Claim, Executable, Failure};
 use crate::base::{Allocator, Buffer, Result, remembered};
 use crate::graph::{Graph, Snapshot, lower_regions};
 use crate::plan::Machine;
-use crate::sizes::{Nested, Sizes};
+use crate::sizes::Nested;
 use crate::{capture, emit, ranks};
 
 impl<E: Engine> Backend for E {
@@ -60,15 +60,16 @@ impl<E: Engine> Backend for E {
     ) -> Result<(Arc<dyn Executable>, bool)> {
         let graph = lower_regions(graph)?;
         let nested = Nested::of(&graph);
-        let (mut sizes, id) = (Sizes::of(&nested), planner.map_or(0, |planner| planner.id));
-        let (code, is_new) =
-            match self.kernels().patterns.find(id, &mut sizes, |it| provide(self, it, planner)) {
-                // The other ranks are waiting for this one at the program's first meeting.
-                Err(error) if graph.communicates() => {
-                    ranks::joined()?.session()?.meet(&[], Err(error))
-                }
-                outcome => outcome,
-            }?;
+        let mut sizes = sizes_of(&nested, planner, self.kernels().machine());
+        let id = planner.map_or(0, |planner| planner.id);
+        let found = build_for_targets(self, &nested, planner).and_then(|()| {
+            self.kernels().patterns.find(id, &mut sizes, |it| provide(self, it, planner))
+        });
+        let (code, is_new) = match found {
+            // The other ranks are waiting for this one at the program's first meeting.
+            Err(error) if graph.communicates() => ranks::joined()?.session()?.meet(&[], Err(error)),
+            outcome => outcome,
+        }?;
         let lowered: Vec<_> = code.kernels.iter().map(|kernel| &kernel.lowered).collect();
         let plan = MemoryPlan::new(&code, &nested, sizes.values(), &lowered, E::ALIGNMENT);
         let mut requests = ResourceRequests::of_plan(&plan, &lowered);
@@ -105,7 +106,9 @@ impl<E: Engine> Backend for E {
         let (allocator, machine) = (self.allocator(), self.kernels().machine());
         let device =
             DryDevice { allocator, threads: self.threads(), alignment: E::ALIGNMENT, machine };
-        Ok(Arc::new(DryProgram::new(device, graph, |it| prepare(self, it, planner, machine))?))
+        Ok(Arc::new(DryProgram::new(device, graph, planner, |it| {
+            prepare(self, it, planner, machine)
+        })?))
     }
 }
 

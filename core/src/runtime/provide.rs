@@ -1,14 +1,15 @@
 //! Gets the kernels of a graph for its device, and builds them for the targets of `OPTASK_PREPARE` too.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::bundles::{Bundle, bundles_of};
 use super::compile::{Built, Kernels};
 use super::engine::Engine;
+use super::patterns::Patterns;
 use super::planner::Planner;
 use super::platform::{Platform, Source};
-use super::prepare::prepare;
+use super::prepare::{prepare, sizes_of};
 use super::probes::Probe;
 use super::settings;
 use super::supply::{Supply, first_that_serves};
@@ -17,7 +18,7 @@ use crate::base::{Error, Result};
 use crate::fuse::Fused;
 use crate::lower::Lowered;
 use crate::plan::Features;
-use crate::sizes::Formulas;
+use crate::sizes::{Formulas, Nested};
 
 type Provided<Code> = (Fused, Vec<Arc<Built<Code>>>);
 
@@ -26,7 +27,7 @@ pub fn provide<E: Engine>(
     formulas: &Formulas<'_>,
     planner: Option<&Planner>,
 ) -> Result<Provided<E::Code>> {
-    let (targets, kernels) = (targets()?, engine.kernels());
+    let kernels = engine.kernels();
     let attempt = |avoided| {
         first_that_serves(kernels.supplies(), |supply| {
             let machine = supply.machine.avoiding(avoided);
@@ -38,29 +39,40 @@ pub fn provide<E: Engine>(
             Ok((fused, built))
         })
     };
-    let provided = loop {
+    loop {
         let avoided = kernels.avoided();
         match attempt(avoided) {
             // One of its features has just failed its check.
             Err(Error::Compile(_)) if kernels.avoided() != avoided => {}
             // A prepared folder has each kernel with no feature too.
             Err(error) if avoided != Features::NONE && !kernels.supplies()[0].builds()? => {
-                break attempt(Features::ALL).map_err(|_| error)?;
+                break attempt(Features::ALL).map_err(|_| error);
             }
-            outcome => break outcome?,
+            outcome => break outcome,
         }
-    };
+    }
+}
+
+/// A target may have finer classes of sizes than the device, so each has its own patterns.
+pub fn build_for_targets(
+    engine: &impl Engine,
+    nested: &Nested<'_>,
+    planner: Option<&Planner>,
+) -> Result<()> {
+    static BUILT: LazyLock<Patterns<()>> = LazyLock::new(Patterns::default);
     // What runs under a planner is an experiment, and no part of the program.
-    for target in targets.iter().filter(|_| planner.is_none()) {
-        build_for(engine, formulas, target).map_err(|error| {
+    for (id, target) in (0..).zip(targets()?).filter(|_| planner.is_none()) {
+        let build =
+            |formulas: &Formulas<'_>| Ok((build_for(engine, formulas, target)?, Vec::new()));
+        BUILT.find(id, &mut sizes_of(nested, None, target.machine), build).map_err(|error| {
             Error::Compile(format!("cannot prepare {}: {error}", target.platform.name()))
         })?;
     }
-    Ok(provided)
+    Ok(())
 }
 
 /// Takes the route that the target's device will take, as far as the cache.
-fn build_for(engine: &impl Engine, formulas: &Formulas<'_>, target: &Supply) -> Result<()> {
+fn build_for(engine: &impl Engine, formulas: &Formulas<'_>, target: &Supply) -> Result<Fused> {
     let unkept = "kernels cannot be kept; set OPTASK_CACHE_DIR to a folder that can be written";
     target.list().map_err(|error| Error::message(format!("{error}, so {unkept}")))?;
     let keep = |source: Source<'_>| match target.code(source)?.is_kept() {
@@ -82,11 +94,11 @@ fn build_for(engine: &impl Engine, formulas: &Formulas<'_>, target: &Supply) -> 
         {
             keep(Source::Generated(&Bundle::new(&members, &lowered).source))?;
         }
-        Ok::<_, Error>(built)
+        Ok::<_, Error>((fused, built))
     };
     let machine = target.machine.avoiding(settings::avoided()?);
-    let mut features =
-        BTreeSet::from_iter(build(machine)?.iter().flat_map(|it| it.lowered.features.iter()));
+    let (fused, built) = build(machine)?;
+    let mut features = BTreeSet::from_iter(built.iter().flat_map(|it| it.lowered.features.iter()));
     // The target will check them, and needs other kernels if one fails.
     if !features.is_empty() {
         build(machine.avoiding(Features::ALL))?;
@@ -101,5 +113,6 @@ fn build_for(engine: &impl Engine, formulas: &Formulas<'_>, target: &Supply) -> 
     }
     let natives =
         formulas.graph.steps.iter().filter_map(|step| step.operation.native.as_ref()?.entry.cuda);
-    natives.filter(|_| is_gpu).try_for_each(|text| keep(Source::Native(text)))
+    natives.filter(|_| is_gpu).try_for_each(|text| keep(Source::Native(text)))?;
+    Ok(fused)
 }

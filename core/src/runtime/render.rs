@@ -49,7 +49,7 @@ pub fn render(graph: &Graph, stage: Stage, gpu: Architecture) -> Result<String> 
     }
     let graph = lower_regions(graph)?;
     let nested = Nested::of(&graph);
-    let sizes = Sizes::of(&nested);
+    let sizes = Sizes::of(&nested).with_vectors(gpu.machine().aligned_lanes());
     let mut sizes = if stage == Stage::OpenCuda { sizes } else { sizes.fixed() };
     with_bodies(&nested, &sizes.widest_formulas(), stage, gpu)
 }

@@ -78,6 +78,8 @@ pub struct Sizes<'a> {
     sides: FxHashSet<usize>,
     /// The classes that have been narrowed, by their unknowns.
     classes: FxHashMap<usize, Interval>,
+    /// The unknowns that are whole vectors, each with the lanes of one. Their parameters count vectors.
+    units: FxHashMap<usize, i64>,
     /// The unknown behind each size parameter of the latest pattern.
     parameters: Vec<usize>,
 }
@@ -99,8 +101,39 @@ impl<'a> Sizes<'a> {
             graphs,
             sides,
             classes: FxHashMap::default(),
+            units: FxHashMap::default(),
             parameters: Vec::new(),
         }
+    }
+
+    /// Lets the rows of each large input of floats that are whole vectors of `lanes`, if given, have a class of their
+    /// own. Its kernels then know that every row is aligned.
+    pub fn with_vectors(mut self, lanes: Option<usize>) -> Self {
+        /// An input with fewer elements, at the top of its class, takes less time than a launch.
+        const LARGE: i64 = 1 << 16;
+        let Some(lanes) = lanes.map(|it| it as i64) else { return self };
+        let count = self.equations.unknowns.values.len();
+        let tops = Vec::from_iter((0..count).map(|unknown| self.class(unknown).max));
+        let unknowns = &mut self.equations.unknowns;
+        for (leaf, extents) in self.nested.graph.leaves.iter().zip(&self.graphs[0].leaves) {
+            let extents = Vec::from_iter(extents.iter().map(|&it| unknowns.resolve(it)));
+            let most = extents.iter().map(|&it| unknowns.exprs.evaluate(it, &tops));
+            if let [_, .., row] = extents[..]
+                && leaf.ty.dtype.is_float()
+                && most.fold(1, i64::saturating_mul) >= LARGE
+            {
+                let row = unknowns.exprs.as_monomial(row);
+                let factors = row.factors.iter().filter_map(|&it| unknowns.index(it));
+                let whole = factors
+                    .filter(|&it| row.coefficient % lanes != 0 && unknowns.values[it] % lanes == 0);
+                self.units.extend(whole.map(|unknown| (unknown, lanes)));
+            }
+        }
+        self
+    }
+
+    fn unit(&self, unknown: usize) -> i64 {
+        self.units.get(&unknown).copied().unwrap_or(1)
     }
 
     /// Makes every size a constant.
@@ -113,7 +146,8 @@ impl<'a> Sizes<'a> {
 
     /// The value of each size parameter of the latest pattern.
     pub fn values(&self) -> Vec<i64> {
-        self.parameters.iter().map(|&unknown| self.equations.unknowns.values[unknown]).collect()
+        let values = &self.equations.unknowns.values;
+        self.parameters.iter().map(|&unknown| values[unknown] / self.unit(unknown)).collect()
     }
 
     fn class(&self, unknown: usize) -> Interval {
@@ -132,12 +166,14 @@ impl<'a> Sizes<'a> {
             let source = &self.equations.unknowns.exprs;
             exprs.import(source, size, &mut memo, &mut |exprs, node| {
                 let Node::Parameter { index, .. } = *node else { return None };
-                let class = self.class(index);
+                let (Interval { min, max }, unit) = (self.class(index), self.unit(index));
+                let class = Interval { min: (min + unit - 1) / unit, max: max / unit };
                 if class.min == class.max {
-                    return Some(exprs.int(class.min));
+                    return Some(exprs.int(class.min * unit));
                 }
                 parameters.push(index);
-                Some(exprs.parameter(parameters.len() - 1, class))
+                let count = exprs.parameter(parameters.len() - 1, class);
+                Some(exprs.linear(&[(count, unit)], 0))
             })
         };
         let mut graphs = Vec::new();

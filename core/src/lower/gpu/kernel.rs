@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{nest, rerun};
+use super::{nest, rerun, scan};
 use crate::base::{BinaryOp, DType, Result};
 use crate::index::{ArrayId, Statement};
 use crate::ir::{Dim, LoopKind, Space, Stmt, Var};
@@ -137,6 +137,11 @@ impl Body<'_> {
                 written.extend(writes);
                 writer.scoped(|writer| match &step.work {
                     Work::Nest(layout) => nest::write(writer, layout, self.context),
+                    Work::Steps(steps, layout) => writer.repeat_all("step", steps, &mut |writer| {
+                        nest::write(writer, layout, self.context);
+                        writer.ir.push(Stmt::Barrier);
+                    }),
+                    Work::Scan(teams) => scan::write(writer, teams),
                     Work::Product(plan) => plan.write(writer),
                     Work::Sort { sorting, trips, threads } => {
                         writer.count_to("trip", LoopKind::Serial, *trips, |writer, trip| {

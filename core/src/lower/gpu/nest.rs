@@ -26,6 +26,7 @@ pub struct Context {
 
 pub fn write(writer: &mut Writer, layout: &Layout, context: Context) {
     let nest = NestWriter { layout, context, copies: VectorCopy::all(writer, layout) };
+    let edges = layout.edges.as_deref();
     let condition = layout.nest.only_if.unwrap_or_else(|| writer.exprs.bool(true));
     writer.provided(condition, |writer| {
         read_common_inputs(writer, layout);
@@ -37,11 +38,18 @@ pub fn write(writer: &mut Writer, layout: &Layout, context: Context) {
             privately(writer, layout.kept.inside, |writer| {
                 let first = writer.int(0);
                 nest.terms(writer, &totals, first, layout.folded.trips);
+                if let Some(layout) = edges.filter(|_| !totals.is_empty()) {
+                    let edges = NestWriter { layout, context, copies: None };
+                    edges.terms(writer, &totals, first, layout.folded.trips);
+                }
             });
             if !totals.is_empty() {
                 nest.finish(writer, &totals);
             }
         });
+        if let Some(edges) = edges.filter(|_| nest.folds().next().is_none()) {
+            write(writer, edges, context);
+        }
         if nest.copies.is_some() && !context.leaves_copies {
             writer.ir.push(Stmt::AwaitCopies { pending: 0 });
         }
@@ -64,7 +72,7 @@ fn read_common_inputs(writer: &mut Writer, layout: &Layout) {
 
 /// Work that the threads for which `condition` holds do on elements of their own. Only some threads would
 /// reach a barrier there, and the passes cannot always prove that none is needed, so they are told.
-fn privately(writer: &mut Writer, condition: Expr, body: impl FnOnce(&mut Writer)) {
+pub fn privately(writer: &mut Writer, condition: Expr, body: impl FnOnce(&mut Writer)) {
     writer.count_to("own", LoopKind::Private, 1, |writer, _| writer.provided(condition, body));
 }
 

@@ -259,7 +259,7 @@ impl Writer {
         }
     }
 
-    /// Stores `value`, which has the type of the buffer, as `write` says.
+    /// Stores `value` as `write` says. It has the type of the buffer, unless it is a fold that is yet to be rounded.
     pub fn store(&mut self, write: &Write, mut value: Var) {
         self.provided(write.valid, |writer| {
             let (pointer, index) = writer.address(write.buffer, write.offset);
@@ -271,6 +271,7 @@ impl Writer {
                 let merged = writer.ir.binary(op.step(), earlier, value);
                 value = mask.map_or(merged, |mask| writer.ir.select(mask, merged, value));
             }
+            let value = writer.ir.cast(writer.ir.dtype_of(pointer), value);
             writer.ir.store(pointer, index, value);
         });
     }

@@ -43,12 +43,16 @@ pub fn nest(model: &Model, profile: &Profile, lens: &[f64]) -> [f64; 2] {
     /// A GPU's threads meet at a barrier after each nest, and wait for each step that needs the last.
     const BARRIER: f64 = 150.0;
     const STEP: f64 = 30.0;
+    /// A step of a scan, which is a share of its stretch's trip to memory, and what regrouping adds to it.
+    const SCANNED_STEP: f64 = 8.0;
+    const REGROUPING: f64 = 16.0;
     let (points, is_map) = (lens.iter().product::<f64>(), profile.kind == Kind::Map);
     let (folded, ordered) = (profile.along(lens, Role::Folded), profile.along(lens, Role::Ordered));
     let mut least = points * (1.0 + profile.work + profile.accesses().count() as f64);
-    let is_cpu = matches!(model.machine, Machine::Cpu(_));
+    let scans = profile.is_regrouped && matches!(model.machine, Machine::Cuda(_));
     let is_free =
-        |axis| profile.roles[axis] != Role::Ordered || is_cpu && profile.abreast.contains(axis);
+        |axis| profile.roles[axis] != Role::Ordered || scans || profile.abreast.contains(axis);
+    let ordered = ordered / profile.abreast.iter().map(|axis| lens[axis]).product::<f64>();
     for axis in (0..lens.len()).filter(|&it| lens[it] > 1.0 && is_free(it)) {
         let is_folded = profile.roles[axis] == Role::Folded;
         let reads: f64 = profile.reads.iter().map(|read| access(read, axis, is_map)).sum();
@@ -60,7 +64,7 @@ pub fn nest(model: &Model, profile: &Profile, lens: &[f64]) -> [f64; 2] {
             (run, inner) = (run * lens[outer], outer);
         }
         if let Machine::Cuda(_) = model.machine {
-            run = points / ordered;
+            run = if scans { points } else { points / ordered };
         }
         let vector = 1.0 + profile.work + reads + write;
         let finishing = if is_folded { FOLDING_LANES * points / folded } else { 0.0 };
@@ -68,6 +72,11 @@ pub fn nest(model: &Model, profile: &Profile, lens: &[f64]) -> [f64; 2] {
     }
     match model.machine {
         Machine::Cpu(_) => [least / model.issue, 0.0],
+        Machine::Cuda(_) if scans => [
+            (least + REGROUPING * points / model.lanes) / model.issue,
+            BARRIER + SCANNED_STEP * ordered,
+        ],
+        Machine::Cuda(_) if !profile.abreast.is_empty() => [least / model.issue, BARRIER * ordered],
         Machine::Cuda(_) => [least / model.issue, BARRIER + STEP * ordered],
     }
 }

@@ -44,8 +44,10 @@ pub fn count(model: &Model, sketch: &Sketch, tiling: &Tiling) -> Work {
     for (at, (profile, lens)) in sketch.statements.iter().zip(&lens).enumerate() {
         // A statement joins the nest of a map before it, and finds that one's values in registers.
         let before = at.checked_sub(1).map(|before| &sketch.statements[before]);
-        let joins =
-            before.is_some_and(|it| it.kind == Kind::Map && it.points() == profile.points());
+        let follows_scan = profile.kind == Kind::Map && matches!(model.machine, Machine::Cuda(_));
+        let joins = before.is_some_and(|it| {
+            (it.kind == Kind::Map || it.is_scan && follows_scan) && it.points() == profile.points()
+        });
         nest += usize::from(!joins || profile.kind == Kind::Product);
         let (points, depth) = (lens.iter().product::<f64>(), profile.along(lens, Role::Folded));
         let mut visited = lens.clone();

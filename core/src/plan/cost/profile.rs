@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 
 use crate::base::Shape;
 use crate::index::{
-    Action, ArrayId, Contraction, Expr, Formula, Node, Statement, VarSet, exact_type, first_step,
-    step_along, usual_stride, wide_parts,
+    Action, ArrayId, Carry, Contraction, Expr, Formula, Node, Statement, VarSet, exact_type,
+    first_step, step_along, usual_stride, wide_parts,
 };
 use crate::plan::nest::Role;
 
@@ -149,6 +149,9 @@ pub struct Profile {
     pub roles: SmallVec<[Role; 6]>,
     /// The ordered axes along which vectors can run all the same.
     pub abreast: VarSet,
+    /// Whether a GPU keeps its state in registers, and whether threads can then share its steps.
+    pub is_scan: bool,
+    pub is_regrouped: bool,
     /// The simple operations at each point. What varies along only some axes counts that much less.
     pub work: f64,
     /// Whether a mask hides much of the domain.
@@ -255,7 +258,10 @@ impl Profile {
         let (abreast, mut hasher) = (formula.abreast(statement), FxHasher::default());
         (kind, &domain, &roles, abreast, work.to_bits(), is_masked, groups, has_open_rows, factors)
             .hash(&mut hasher);
-        limited.hash(&mut hasher);
+        let carry = formula.carry_of(statement);
+        let (is_scan, is_regrouped) =
+            (carry.is_some(), carry.is_some_and(|it| it != Carry::InOrder));
+        (limited, is_scan, is_regrouped).hash(&mut hasher);
         for access in reads.iter().chain([&write]) {
             (
                 access.elements,
@@ -273,6 +279,8 @@ impl Profile {
             domain,
             roles,
             abreast,
+            is_scan,
+            is_regrouped,
             work,
             is_masked,
             groups,

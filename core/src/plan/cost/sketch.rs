@@ -247,16 +247,20 @@ impl Sketch {
 
     /// Lets each block take several tiles along a folded dimension, so that there are about `blocks` blocks.
     pub fn with_sequence(&self, dims: Vec<TiledDim>, blocks: usize) -> Tiling {
+        const POINTS_FOR_A_PARTIAL: usize = 16;
+        self.with_partials(dims, blocks, POINTS_FOR_A_PARTIAL)
+    }
+
+    /// The same, with at most one element of partial results for so many `points`.
+    pub fn with_partials(&self, dims: Vec<TiledDim>, blocks: usize, points: usize) -> Tiling {
         /// More tiles than this in one running sum would cost accuracy.
         const LONGEST: usize = 256;
-        /// There is at most one element of partial results for this many points.
-        const POINTS_FOR_A_PARTIAL: usize = 16;
         let folded = dims.iter().enumerate().filter(|(_, dim)| self.is_folded(dim));
         let sequence = folded.max_by_key(|(_, dim)| dim.tiles()).map(|(along, dim)| {
             let others = dims.iter().map(TiledDim::tiles).product::<usize>() / dim.tiles();
             let wanted = blocks.div_ceil(others).max(dim.tiles().div_ceil(LONGEST));
             let room = self.room_for_partials() as usize / size_of::<f32>();
-            let most = room.min(self.points() / POINTS_FOR_A_PARTIAL) / self.folded_elements(dim);
+            let most = room.min(self.points() / points) / self.folded_elements(dim);
             (along, dim.tiles().div_ceil(wanted.min(most).max(1)))
         });
         Tiling { dims, sequence: sequence.filter(|&(_, each)| each > 1), is_joined: false }

@@ -3,6 +3,7 @@
 //! Neighbouring threads take neighbouring elements of memory. If those are terms of one result, the
 //! threads of a row share that result. If not, each thread has results of its own.
 
+use super::peel::peel;
 use crate::base::IdVec;
 use crate::index::{ArrayId, Expr, Exprs, first_step, stride_along};
 use crate::plan::choices::Chooser;
@@ -68,6 +69,8 @@ pub struct Layout {
     pub folded: Deal,
     /// The lanes of a vector.
     pub width: usize,
+    /// The points that are in no vector, if rows are [peeled](super::peel). They fold into the same results.
+    pub edges: Option<Box<Layout>>,
 }
 
 impl Layout {
@@ -84,12 +87,25 @@ impl Layout {
         pinned.for_each(|range| range.role = Role::Ordered);
         sort_loops(tiled, &mut nest);
         let with_width = |tiled: &mut Tiled, width| {
-            let layout = Self::with_width(&mut tiled.formula.exprs, nest.clone(), threads, width)?;
-            (width == 1 || layout.moves_whole_vectors(tiled)).then_some(layout)
+            let layout =
+                Self::with_width(&mut tiled.formula.exprs, nest.clone(), threads, width, None);
+            layout
+                .filter(|layout| width == 1 || layout.moves_whole_vectors(tiled))
+                .or_else(|| (width > 2).then(|| Self::peeled(tiled, &nest, threads, width))?)
         };
         let widths: &[usize] = if nest.writes.is_empty() { &[1] } else { &[8, 4, 2, 1] };
         let options = widths.iter().filter_map(|&width| with_width(tiled, width)).collect();
         chooser.pick(&format!("{subject}.lanes"), options, |layout| layout.width.to_string())
+    }
+
+    fn peeled(tiled: &mut Tiled, nest: &Nest, threads: Threads, width: usize) -> Option<Self> {
+        let sharing =
+            Some(if nest.folds().next().is_some() { Sharing::Row } else { Sharing::None });
+        let [body, edges] = peel(&mut tiled.formula.exprs, nest, width)?;
+        let body = Self::with_width(&mut tiled.formula.exprs, body, threads, width, sharing)?;
+        body.moves_whole_vectors(tiled).then_some(())?;
+        let edges = Self::with_width(&mut tiled.formula.exprs, edges, threads, 1, sharing)?;
+        Some(Self { edges: Some(Box::new(edges)), ..body })
     }
 
     fn with_width(
@@ -97,6 +113,7 @@ impl Layout {
         mut nest: Nest,
         threads: Threads,
         width: usize,
+        sharing: Option<Sharing>,
     ) -> Option<Self> {
         let loops = std::mem::take(&mut nest.loops);
         let along_terms = loops.last().is_some_and(|range| range.role == Role::Folded);
@@ -109,7 +126,9 @@ impl Layout {
         if !may_regroup && width > 1 && groups > 1 {
             return None;
         }
-        let sharing = if along_terms && 8 * points(&folded) > threads.x {
+        let sharing = if let Some(given) = sharing {
+            given
+        } else if along_terms && 8 * points(&folded) > threads.x {
             Sharing::Row
         } else if may_regroup && groups > 1 && points(&folded) >= (2 * groups).max(32) {
             Sharing::Column(columns)
@@ -132,7 +151,17 @@ impl Layout {
         let kept = deal(exprs, &kept, KEPT_TRIP, of_kept, &mut values)?;
         let folded = deal(exprs, &folded, FOLDED_TRIP, of_folded, &mut values)?;
         nest.substitute(exprs, &values);
-        Some(Self { nest, threads, sharing, kept, folded, width })
+        // The length of a peeled row depends on which it is.
+        let zero = exprs.int(0);
+        let [kept, folded] = [kept, folded].map(|deal| {
+            let value = |at| values.iter().find(|it| it.0 == at).map(|it| it.1);
+            let inside = exprs.substitute_with(deal.inside, value);
+            Deal {
+                inside: exprs.substitute_with(inside, |at| (at == LANE).then_some(zero)),
+                ..deal
+            }
+        });
+        Some(Self { nest, threads, sharing, kept, folded, width, edges: None })
     }
 
     /// Whether each access is one element for all lanes, or one aligned instruction. Anything else
@@ -207,7 +236,7 @@ pub(super) fn deal(
 }
 
 /// The buffer and offset of everything that a nest touches at each of its points.
-fn accesses(exprs: &Exprs, nest: &Nest) -> Vec<(ArrayId, Expr)> {
+pub(super) fn accesses(exprs: &Exprs, nest: &Nest) -> Vec<(ArrayId, Expr)> {
     let loads = exprs.loads(&nest.roots()).into_iter().map(|(buffer, at)| (buffer, at[0]));
     let stores = nest.writes.iter().filter(|write| write.fold.is_none());
     loads.chain(stores.map(|write| (write.buffer, write.offset))).collect()

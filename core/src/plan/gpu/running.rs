@@ -67,6 +67,11 @@ fn move_to_tile(block: &mut Block, stage: usize, loops: &[Loop], write: &mut Wri
     let vars: Vec<_> = loops.iter().map(|range| range.var(exprs)).collect();
     let offset = exprs.flatten(&vars, &shape);
     let tile = block.new_tile(write.buffer, shape.iter().product());
+    let formula = &mut block.tiled.formula;
+    // A fold is rounded only where it is finished.
+    if formula.arrays[tile].dtype.is_float() {
+        formula.arrays[tile].dtype = formula.precision();
+    }
     block.carried.push(tile);
     let value = block.load(tile, offset);
     let store = Write::plain(&mut block.tiled.formula.exprs, write.buffer, write.offset, value);

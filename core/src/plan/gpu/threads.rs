@@ -2,6 +2,7 @@
 
 use super::block::Block;
 use super::layout::{Layout, Threads, sort_loops};
+use super::scan::{self, Teams};
 use super::work::{Blocks, SharedTile, Spill, Step, Work};
 use super::{product, sorting};
 use crate::base::{BinaryOp, DType};
@@ -11,7 +12,7 @@ use crate::plan::choices::Chooser;
 use crate::plan::draft::Draft;
 use crate::plan::kernel::Kernel;
 use crate::plan::machine::Gpu;
-use crate::plan::nest::{Nest, Role, points};
+use crate::plan::nest::{Loop, Nest, Role, points};
 use crate::plan::schedule::{Bindings, Method};
 use crate::plan::stages::stage::{Stage, Storage};
 
@@ -72,12 +73,14 @@ fn choose_threads(block: &mut Block, chooser: &mut Chooser<'_>) -> Threads {
     const LARGE: usize = 48 << 10;
     let warp = WARP_SIZE as usize;
     let mut nests: Vec<_> = block.nests().filter(|nest| nest.only_if.is_none()).cloned().collect();
-    nests.iter_mut().for_each(|nest| nest.loops.retain(|range| range.role != Role::Ordered));
+    let scans = Vec::from_iter(nests.extract_if(.., |nest| nest.scan.is_some()));
+    nests.iter_mut().for_each(|nest| _ = take_steps(nest));
     let sorts = block.tiled.stages.iter().filter_map(|stage| match stage {
         Stage::Sort(sort) => Some(sorting::runs(sort)),
         _ => None,
     });
-    let most = nests.iter().map(|nest| points(&nest.loops)).chain(sorts).max().unwrap_or(1);
+    let others = sorts.chain(scans.iter().map(scan::most_threads));
+    let most = nests.iter().map(|nest| points(&nest.loops)).chain(others).max().unwrap_or(1);
     let multiplies = block.tiled.stages.iter().any(|stage| matches!(stage, Stage::Product(_)));
     let count = if multiplies {
         product::THREADS
@@ -99,6 +102,13 @@ fn choose_threads(block: &mut Block, chooser: &mut Chooser<'_>) -> Threads {
     chooser.pick("threads", options.collect(), |threads| format!("{}x{}", threads.x, threads.y))
 }
 
+/// Removes the loops of `nest` that must go in order, and returns them.
+fn take_steps(nest: &mut Nest) -> Vec<Loop> {
+    let abreast = nest.loops.iter_mut().filter(|range| nest.abreast.contains(range.position));
+    abreast.for_each(|range| range.role = Role::Kept);
+    nest.loops.extract_if(.., |range| range.role == Role::Ordered).collect()
+}
+
 fn lay_out(block: &mut Block, threads: Threads, gpu: Gpu, chooser: &mut Chooser<'_>) -> Vec<Step> {
     let stages = std::mem::take(&mut block.tiled.stages);
     let is_alone = stages.iter().filter(|stage| matches!(stage, Stage::Product(_))).count() == 1;
@@ -107,6 +117,14 @@ fn lay_out(block: &mut Block, threads: Threads, gpu: Gpu, chooser: &mut Chooser<
         let (subject, was_rare) = (stage.subject(&block.tiled.formula), chooser.is_rare);
         chooser.is_rare |= matches!(stage, Stage::Nest(Nest { only_if: Some(_), .. }));
         let work = match stage {
+            Stage::Nest(nest @ Nest { scan: Some(scan), .. }) => {
+                let teams = Teams::new(&mut block.tiled, (nest, scan), threads, chooser, &subject);
+                Work::Scan(Box::new(teams))
+            }
+            Stage::Nest(mut nest) if !nest.abreast.is_empty() => {
+                let steps = take_steps(&mut nest);
+                Work::Steps(steps, Layout::new(&mut block.tiled, nest, threads, chooser, &subject))
+            }
             Stage::Nest(nest) => {
                 Work::Nest(Layout::new(&mut block.tiled, nest, threads, chooser, &subject))
             }
@@ -130,6 +148,8 @@ fn lay_out(block: &mut Block, threads: Threads, gpu: Gpu, chooser: &mut Chooser<
 fn spills(block: &Block, steps: &[Step], gpu: Gpu) -> Vec<(ArrayId, usize)> {
     let exchanges = steps.iter().map(|step| match &step.work {
         Work::Nest(layout) => layout.exchange_bytes(),
+        Work::Scan(teams) => teams.exchange_bytes(),
+        Work::Steps(..) => 0,
         Work::Product(plan) => {
             plan.multiplier.operands.iter().filter_map(SharedTile::panels).count()
                 * Panels::ALIGNMENT

@@ -1,7 +1,7 @@
 //! The method that suits any kernel: a block takes a tile through its stages, in shared memory.
 
 use super::block::Block;
-use super::{online, product, running, scatter, staging, threads};
+use super::{online, peel, product, running, scatter, staging, threads};
 use crate::index::Action;
 use crate::plan::analysis::Analysis;
 use crate::plan::choose_tiling::choose_tiling;
@@ -76,6 +76,7 @@ pub fn plan(
     } else if !multiplies {
         // Around a product, a copy would save little and leave room for fewer blocks.
         staging::stage_inputs(&mut block, budget, draft.chooser);
+        peel::skew_tiles(&mut block);
     }
     threads::launch(draft, block, &bindings, gpu);
 }

@@ -1,5 +1,6 @@
 //! Proposes tilings for a GPU, whose blocks fill it and whose tiles fit its shared memory.
 
+use crate::ir::WARP_SIZE;
 use crate::plan::cost::profile::Kind;
 use crate::plan::cost::sketch::{Place, Sketch};
 use crate::plan::machine::Gpu;
@@ -18,7 +19,10 @@ pub fn propose(sketch: &Sketch, gpu: Gpu) -> Vec<Tiling> {
         chain_tiles(sketch, gpu)
     } else if sketch.has(Kind::Scatter) {
         let kept = sketch.shared.iter().map(|axis| axis.extent).product();
-        vec![Tiling { dims: row_dims(sketch, kept, FEWEST_POINTS), ..Tiling::default() }]
+        // A thread adds its values one after another, so a block may have as little as a warp.
+        let even = usize::next_power_of_two(kept / (2 * gpu.multiprocessors));
+        let points = even.clamp(WARP_SIZE as usize, FEWEST_POINTS);
+        vec![Tiling { dims: row_dims(sketch, kept, points), ..Tiling::default() }]
     } else if let Some(tiling) = transposing_tiles(sketch) {
         vec![tiling]
     } else {
@@ -28,19 +32,45 @@ pub fn propose(sketch: &Sketch, gpu: Gpu) -> Vec<Tiling> {
 
 /// Maps and reductions go a few rows at a time.
 fn row_tiles(sketch: &Sketch, gpu: Gpu) -> Vec<Tiling> {
-    const SEQUENCES: usize = 64;
     let only_folds =
         !sketch.has(Kind::Map) && sketch.arrays.iter().all(|it| it.place != Place::Temporary);
     let most = if only_folds { 4 * MOST_POINTS } else { MOST_POINTS };
     let even = (sketch.points() / (2 * gpu.multiprocessors)).next_power_of_two();
-    let tiling = |points| {
-        sketch.with_sequence(row_dims(sketch, sketch.points(), points), 4 * gpu.multiprocessors)
-    };
-    // A recurrence has work for only one thread in each sequence, so a block takes many sequences.
-    let recurs = sketch.has(Kind::Recurrence);
-    let sequences: usize = sketch.shared.iter().map(|axis| axis.extent).product();
-    let many = recurs.then(|| SEQUENCES * (sketch.points() / sequences));
-    many.into_iter().chain([even.clamp(FEWEST_POINTS, most), FEWEST_POINTS]).map(tiling).collect()
+    let all: usize = sketch.shared.iter().map(|axis| axis.extent).product();
+    let sequences = sequences(sketch, all, gpu).into_iter().map(|it| it * (sketch.points() / all));
+    let tiling = |points| in_turns(sketch, row_dims(sketch, sketch.points(), points), gpu);
+    let points = sequences.map(|it| it.max(FEWEST_POINTS));
+    points.chain([even.clamp(FEWEST_POINTS, most), FEWEST_POINTS]).map(tiling).collect()
+}
+
+/// How many of `all` sequences a block might take, if the kernel has a recurrence.
+fn sequences(sketch: &Sketch, all: usize, gpu: Gpu) -> Vec<usize> {
+    /// For those that have work for only one thread each.
+    const MANY: usize = 64;
+    let mut recurrences = sketch.statements.iter().filter(|it| it.kind == Kind::Recurrence);
+    if !sketch.has(Kind::Recurrence) {
+        return Vec::new();
+    } else if !recurrences.all(|it| it.is_regrouped) {
+        return vec![MANY];
+    }
+    let are_columns =
+        (0..sketch.shared.len()).any(|it| sketch.is_contiguous(&sketch.dim(vec![it])));
+    let even = (all / (8 * gpu.multiprocessors)).next_power_of_two();
+    vec![even.clamp(4, if are_columns { 256 } else { 16 }), 4]
+}
+
+/// A block that takes many tiles in turn waits for each, with few others beside it to fill the time. More partial
+/// results then cost less.
+fn in_turns(sketch: &Sketch, dims: Vec<TiledDim>, gpu: Gpu) -> Tiling {
+    const FEW_TURNS: usize = 2;
+    const POINTS_FOR_A_PARTIAL: usize = 2;
+    let blocks = 4 * gpu.multiprocessors;
+    let wide = sketch.with_partials(dims.clone(), blocks, POINTS_FOR_A_PARTIAL);
+    let mut tiling = sketch.with_sequence(dims, blocks);
+    if let Some((_, each)) = &mut tiling.sequence {
+        *each = wide.sequence.map_or(1, |(_, fewest)| fewest).max(FEW_TURNS);
+    }
+    tiling
 }
 
 /// Cuts `all` points into tiles of about `wanted`.
@@ -70,6 +100,12 @@ fn row_dims(sketch: &Sketch, all: usize, wanted: usize) -> Vec<TiledDim> {
             let least = if sketch.is_contiguous(last) { FEWEST_COLUMNS } else { 1 };
             // An even number of rows keeps more tiles aligned for vectors.
             let unit = if room >= 16 { least.max(4) } else { least };
+            // Each warp takes a row, and a block has a power of two of them.
+            let room = if room < 16 && sketch.has(Kind::Reduction) {
+                room.next_power_of_two()
+            } else {
+                room
+            };
             last.tile = room.next_multiple_of(unit).min(last.extent);
         }
         [] => {}

@@ -3,6 +3,7 @@
 use super::block::Block;
 use super::layout::{Layout, Threads};
 use super::panels;
+use super::scan::Teams;
 use crate::base::DType;
 use crate::index::{ArrayId, Expr, Exprs, Size};
 use crate::ir::Panels;
@@ -41,6 +42,9 @@ pub struct Step {
 
 pub enum Work {
     Nest(Layout),
+    /// A recurrence whose points run side by side within each step of these loops.
+    Steps(Vec<Loop>, Layout),
+    Scan(Box<Teams>),
     Product(Box<Multiplication>),
     /// Each team takes a row on each of so many trips.
     Sort {

@@ -53,6 +53,7 @@ pub(super) fn stage<'a>(
         row_stride,
         adding_width: one_thread.as_ref().map(|it| it.lanes),
         may_shrink,
+        may_scan: one_thread.is_none() && kernel.in_place.is_empty(),
         addresses,
         storage,
         partials: Vec::new(),

@@ -3,8 +3,11 @@
 use super::stage::{Stage, Storage};
 use super::stager::{Address, Span, Stager};
 use crate::base::strides;
-use crate::index::{Memo, Statement, Sweep, with_residue};
-use crate::plan::nest::{Loop, Nest, Role, Write};
+use crate::index::{Carry, Memo, Node, Statement, Sweep, with_residue};
+use crate::plan::nest::{Loop, Nest, Role, Scan, Write};
+
+/// Up to this many steps, plain additions meet the tolerance.
+const MOST_PLAIN: usize = 256;
 
 impl Stager<'_> {
     pub(super) fn recurrence(&mut self, position: usize, spans: &[Span]) {
@@ -21,6 +24,12 @@ impl Stager<'_> {
             writes: vec![self.write_to(target, &address, value)],
             ..Nest::default()
         };
+        if let Some(carry) = self.analysis.formula.carry_of(&statement).filter(|_| self.may_scan) {
+            self.scan(&statement, carry, &mut nest);
+            let coordinates = self.coordinates(position, spans);
+            nest.substitute(&mut self.analysis.formula.exprs, &coordinates);
+            return self.stages.push(Stage::Nest(nest));
+        }
         let abreast = self.analysis.formula.abreast(&statement);
         let is_abreast = |span: &&Span| span.axis.is_some_and(|axis| abreast.contains(axis));
         nest.abreast = spans.iter().filter(is_abreast).map(|span| span.range.position).collect();
@@ -42,6 +51,31 @@ impl Stager<'_> {
         self.stages.push(Stage::Nest(nest));
     }
 
+    /// Moves the recurrence out of the nest's write. Maps of its result can then join the nest, in either direction.
+    fn scan(&mut self, statement: &Statement, carry: Carry, nest: &mut Nest) {
+        let registers = self.new_buffer(statement.target, Storage::None);
+        let (formula, write) = (&mut self.analysis.formula, &mut nest.writes[0]);
+        let is_down =
+            (0..statement.axes.len()).any(|it| formula.sweep(statement, it) == Some(Sweep::Down));
+        let (dtype, exprs) = (formula.arrays[registers].dtype, &mut formula.exprs);
+        let [state, result, residue] = [0, 1, 2].map(|slot| {
+            let place = [exprs.int(slot), exprs.bool(true)];
+            exprs.load(registers, dtype, &place)
+        });
+        let value = exprs.rewrite(write.value, &mut Memo::default(), &mut |_, node| {
+            matches!(node, Node::Load { array, .. } if *array == write.buffer).then_some(state)
+        });
+        let is_long =
+            nest.loops.iter().any(|it| it.role == Role::Ordered && it.longest() > MOST_PLAIN);
+        let compensated = (carry == Carry::InOrder && is_long && dtype.is_float())
+            .then(|| with_residue(exprs, value, |read| (read == state).then_some(residue)));
+        let (value, residue) = compensated
+            .flatten()
+            .map_or((value, None), |(value, next)| (value, Some([residue, next])));
+        (write.value, nest.scan) =
+            (result, Some(Scan { carry, is_down, state, result, value, residue }));
+    }
+
     /// Makes a long recurrence that adds carry the [residue](with_residue) of each element.
     fn compensate(
         &mut self,
@@ -50,8 +84,6 @@ impl Stager<'_> {
         address: &Address,
         nest: &mut Nest,
     ) {
-        /// Up to this many steps, plain additions meet the tolerance.
-        const MOST_PLAIN: usize = 256;
         let (formula, target) = (&mut self.analysis.formula, statement.target);
         let is_ordered = |span: &&Span| {
             span.role == Role::Ordered && !nest.abreast.contains(span.range.position)

@@ -3,7 +3,7 @@
 use super::march::Marching;
 use super::stage::{March, Partial, Stage, Storage};
 use crate::base::{BinaryOp, IdVec};
-use crate::index::{Action, ArrayId, Expr};
+use crate::index::{Action, ArrayId, Expr, Statement};
 use crate::plan::analysis::Analysis;
 use crate::plan::nest::{Loop, Role, Write, position};
 use crate::plan::tiling::{Cut, Tiling};
@@ -40,6 +40,8 @@ pub struct Stager<'a> {
     pub adding_width: Option<usize>,
     /// Whether tiles, and their layouts, may follow the sizes of a launch.
     pub may_shrink: bool,
+    /// Whether threads can share the steps of a recurrence.
+    pub may_scan: bool,
     pub addresses: IdVec<ArrayId, Option<Address>>,
     pub storage: IdVec<ArrayId, Storage>,
     pub partials: Vec<Partial>,
@@ -58,7 +60,13 @@ impl Stager<'_> {
     pub fn new_buffer(&mut self, like: ArrayId, storage: Storage) -> ArrayId {
         let formula = &mut self.analysis.formula;
         self.storage.push(storage);
-        formula.arrays.push(formula.arrays[like].clone())
+        let mut array = formula.arrays[like].clone();
+        // A fold is rounded only where it is finished.
+        let folds = |it: &Statement| it.target == like && matches!(it.action, Action::Reduce(_));
+        if array.dtype.is_float() && formula.statements.iter().any(folds) {
+            array.dtype = formula.precision();
+        }
+        formula.arrays.push(array)
     }
 
     /// The statement's own axes that a dimension stands for.

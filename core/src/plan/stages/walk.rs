@@ -51,7 +51,7 @@ impl Stager<'_> {
             [&tile, &whole].map(|address| self.write_to(target, address, value));
         let formula = &self.analysis.formula;
         let steps = self.walks.iter().map(|walk| formula.elements(walk.cursor).div_ceil(walk.step));
-        let dtype = formula.arrays[target].dtype;
+        let dtype = formula.arrays[tile.buffer].dtype;
         let is_long = (op, dtype.kind()) == (ReduceOp::Sum, Kind::Float)
             && steps.fold(1, usize::saturating_mul) > MOST_PLAIN;
         let residues = is_long.then(|| self.new_buffer(target, self.storage[tile.buffer]));

@@ -8,7 +8,7 @@ use super::Walker;
 use super::route::{Leg, Route, Spread, kept};
 use super::tables::{clamp, replace, unnamed};
 use crate::base::{BinaryOp, DType, ReduceOp};
-use crate::index::{Action, Expr, Statement, VarSet};
+use crate::index::{Action, ArrayId, Expr, Exprs, Statement, VarSet};
 
 struct Pieces {
     count: Expr,
@@ -20,15 +20,35 @@ struct Pieces {
     up_to: Expr,
     /// The row of the piece that is the first variable, or the number of rows.
     row: Expr,
+    /// Whether most rows are empty, and have no piece.
+    is_sparse: bool,
+}
+
+/// The fold of the pieces, and any map that makes the result of it.
+type Total = (Route, Option<Statement>);
+
+impl Pieces {
+    /// The first piece of the row that has this `number`, and the one after its last.
+    fn of_row(&self, exprs: &mut Exprs, number: Expr) -> [Expr; 2] {
+        let (previous, zero) = (exprs.linear(&[(number, 1)], -1), exprs.int(0));
+        let [before, up_to] = [previous, number].map(|it| replace(exprs, self.up_to, 0, it));
+        let is_later = exprs.less(zero, number);
+        [exprs.guarded(is_later, before), up_to]
+    }
 }
 
 impl Walker<'_> {
     pub(super) fn add_balanced(&mut self, routes: &[Route]) {
         let Some(pieces) = self.pieces(routes) else { return self.add_pass(routes) };
-        let (pieces, totals): (Vec<_>, Vec<_>) =
+        let (each, totals): (Vec<_>, Vec<_>) =
             routes.iter().map(|route| self.in_pieces(route, &pieces)).unzip();
-        self.add_pass(&pieces);
-        totals.chunks(1).for_each(|route| self.add_pass(route));
+        self.add_pass(&each);
+        for (total, then) in totals {
+            let served = total.statement.target;
+            self.add_pass(&[total]);
+            self.formula().statements.extend(then);
+            self.serve(served);
+        }
     }
 
     fn pieces(&mut self, routes: &[Route]) -> Option<Pieces> {
@@ -80,7 +100,8 @@ impl Walker<'_> {
         let further = exprs.quotient(further, length as i64);
 
         // Each row has one piece, but for an empty one among many.
-        let (owners, own) = match leg.spread == Spread::Disjoint && exprs.most(all) > entries {
+        let is_sparse = leg.spread == Spread::Disjoint && exprs.most(all) > entries;
+        let (owners, own) = match is_sparse {
             true => (positions, self.running((ReduceOp::Sum, DType::I32), (&axes, 0), own)),
             false => (all, exprs.linear(&[(row, 1)], 1)),
         };
@@ -95,11 +116,11 @@ impl Walker<'_> {
         let rising = replace(exprs, up_to, 0, probe);
         let row = self.count_below((&[count, all].map(unnamed), 1), rising, (BinaryOp::Le, piece));
         self.serve(statement.target);
-        Some(Pieces { count, length, rows, shape, up_to, row })
+        Some(Pieces { count, length, rows, shape, up_to, row, is_sparse })
     }
 
     /// The fold of each piece, and that of each row's pieces.
-    fn in_pieces(&mut self, route: &Route, pieces: &Pieces) -> (Route, Route) {
+    fn in_pieces(&mut self, route: &Route, pieces: &Pieces) -> (Route, Total) {
         let (fold, formula) = (&route.statement, self.formula());
         let rows = Vec::from_iter(pieces.rows.iter().map(|at| route.outer[at].0));
         let own = Vec::from_iter(kept(formula, fold).iter().filter(|axis| !rows.contains(axis)));
@@ -112,10 +133,7 @@ impl Walker<'_> {
             exprs.flatten(&Vec::from_iter(rows.iter().map(|&axis| vars[axis])), &pieces.shape),
             exprs.int(0),
         );
-        let [before, up_to] = [exprs.linear(&[(number, 1)], -1), number]
-            .map(|it| replace(exprs, pieces.up_to, 0, it));
-        let is_later = exprs.less(zero, number);
-        let of_row = [exprs.guarded(is_later, before), up_to];
+        let of_row = pieces.of_row(exprs, number);
 
         // A piece takes the place of the rows' axes.
         let others = Vec::from_iter((0..fold.axes.len()).filter(|axis| !rows.contains(axis)));
@@ -158,6 +176,11 @@ impl Walker<'_> {
         each.outer.iter_mut().for_each(|it| it.0 = moved(it.0));
         each.outer.insert(0, (0, 1));
 
+        if pieces.is_sparse && self.is_for_gpu() {
+            return (each, self.by_look_up(fold, (parts, &own), pieces, of_row));
+        }
+        let formula = self.formula();
+        let exprs = &mut formula.exprs;
         let (rank, guard) = (like.extents.len(), exprs.bool(true));
         let usual = exprs.most(pieces.count).div_ceil(exprs.most(all)).saturating_sub(1).max(1);
         let axes = [&fold.axes[..rank], &[unnamed(pieces.count)]].concat();
@@ -172,6 +195,59 @@ impl Walker<'_> {
             value,
         };
         self.serve(fold.target);
-        (each, self.tiled(total, vec![Leg::plain(rank, None, of_row, usual)]))
+        (each, (self.tiled(total, vec![Leg::plain(rank, None, of_row, usual)]), None))
+    }
+
+    /// A block for each of many empty rows would take longer than their bytes do. So only rows of several pieces are
+    /// folded, each at half the number of its first even piece, and a map looks all rows up. `parts` comes with the
+    /// axes of `fold` that it has.
+    fn by_look_up(
+        &mut self,
+        fold: &Statement,
+        (parts, own): (ArrayId, &[usize]),
+        pieces: &Pieces,
+        of_row: [Expr; 2],
+    ) -> Total {
+        let (formula, op) = (self.formula(), fold.action.fold());
+        let slots = formula.exprs.parts(pieces.count, 2);
+        let kept = [unnamed(slots)].into_iter().chain(own.iter().map(|&axis| fold.axes[axis]));
+        let axes = Vec::from_iter(kept.chain([unnamed(pieces.count)]));
+        let (mut vars, rank) = (formula.vars(&axes), axes.len() - 1);
+        let (slot, exprs) = (vars[0], &mut formula.exprs);
+        let [zero, one, nowhere] = [0, 1, -1].map(|it| exprs.int(it));
+        let (even, all) = (exprs.linear(&[(slot, 2)], 0), exprs.product(&pieces.shape));
+        let (row, last) = (replace(exprs, pieces.row, 0, even), exprs.linear(&[(all, 1)], -1));
+        let clamped = clamp(exprs, row, [zero, last]);
+        let [start, end] = pieces.of_row(exprs, clamped);
+        let (count, first) = (exprs.sub(end, start), exprs.parts(start, 2));
+        let tests = [exprs.less(row, all), exprs.less(one, count), exprs.equal(first, slot)];
+        let is_due = exprs.all(tests);
+        let leg = Leg::plain(rank, None, [start, exprs.guarded(is_due, end)], 1);
+        vars.swap_remove(0);
+        let (value, guard) = (formula.load(parts, &vars), formula.exprs.bool(true));
+        let like = formula.arrays[fold.target].clone();
+        let extents = axes[..rank].iter().map(|axis| axis.extent).collect();
+        let totals = formula.declare(&format!("{}.totals", like.name), like.dtype, extents);
+        let total = Statement { target: totals, axes, action: Action::Reduce(op), guard, value };
+
+        let axes = fold.axes[..like.extents.len()].to_vec();
+        let (vars, exprs) = (formula.vars(&axes), &mut formula.exprs);
+        let count = exprs.sub(of_row[1], of_row[0]);
+        let mut value = exprs.constant(op.identity(like.dtype.kind()));
+        let single = (parts, exprs.equal(count, one), of_row[0]);
+        for (array, is_there, at) in
+            [single, (totals, exprs.less(one, count), exprs.parts(of_row[0], 2))]
+        {
+            // A read out of range touches no memory.
+            let at = formula.exprs.select(is_there, at, nowhere);
+            let found = formula.load(
+                array,
+                &Vec::from_iter([at].into_iter().chain(own.iter().map(|&axis| vars[axis]))),
+            );
+            value = formula.exprs.select(is_there, found, value);
+        }
+        self.serve(fold.target);
+        let map = Statement { target: fold.target, axes, action: Action::Define, guard, value };
+        (self.tiled(total, vec![leg]), Some(map))
     }
 }

@@ -130,6 +130,8 @@ impl Walker<'_> {
     /// `key`, both are in terms of the first variable.
     pub(super) fn sort(&mut self, key: Expr, values: Expr, bins: Expr) -> [Expr; 2] {
         const LARGEST_RADIX: usize = 1 << 10;
+        /// Few values take as long as one thread's stretch does, so they get more digits, and shorter stretches.
+        const FEW_VALUES: usize = 1 << 16;
         const ONE_DIGIT: usize = 64;
         let signatures =
             [0, 1].map(|which| (Action::Tally, vec![values, bins], vec![key; 1 + which]));
@@ -148,7 +150,9 @@ impl Walker<'_> {
             [order, starts] = self.sort_by_digit(key, order, values, keys);
             starts
         } else {
-            let digits = (2..).find(|&digits| LARGEST_RADIX.pow(digits) >= most).unwrap_or(2);
+            let are_few = self.formula().exprs.most(values) <= FEW_VALUES;
+            let largest = if are_few { ONE_DIGIT } else { LARGEST_RADIX };
+            let digits = (2..).find(|&digits| largest.pow(digits) >= most).unwrap_or(2);
             let radix = (1..)
                 .map(|it| 8 * it)
                 .find(|it: &usize| it.pow(digits) >= most)

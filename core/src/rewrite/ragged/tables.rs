@@ -103,8 +103,8 @@ impl Walker<'_> {
         (axes, along): (&[Axis], usize),
         value: Expr,
     ) -> Expr {
-        /// A thread of a GPU takes so many steps, and other threads the other stretches.
-        const STRETCH: usize = 64;
+        /// A team of a GPU's threads takes so many steps, and other teams the other stretches.
+        const STRETCH: usize = 256;
         let exprs = &mut self.formula().exprs;
         let (length, tag) = (exprs.most(axes[along].extent), exprs.int(op as i64));
         if length == 1 {

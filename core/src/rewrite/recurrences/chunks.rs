@@ -4,7 +4,7 @@
 //! through each. One step for each chunk then gives the true state at its end. From those, all run again,
 //! unless the steps only add.
 //!
-//! A GPU gives each chunk a thread. A CPU's chunks are so short that they need not carry their rounding errors.
+//! A GPU gives each chunk a team of threads. A CPU's chunks are so short that they need not carry their rounding errors.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -19,8 +19,11 @@ use crate::rewrite::whole::{Whole, inherit};
 /// Fewer steps than this take less time than the further launches.
 const FEWEST_STEPS: usize = 2048;
 
-/// A recurrence that keeps one lane in this many busy is left as it is.
-const BUSY_ENOUGH: f64 = 8.0;
+/// A GPU takes more sequences than this for each multiprocessor as they are, since a team of threads shares each.
+const FEW_SEQUENCES: usize = 8;
+
+/// The fewest steps of its chunks.
+const GPU_STEPS: usize = 256;
 
 /// A CPU shares out more chains than this as they are, unless a chunk needs only one pass.
 const FEW_CHAINS: usize = 3;
@@ -56,7 +59,7 @@ struct Scan {
     is_reversed: bool,
     /// The steps of a chunk.
     length: usize,
-    /// Where those go among the axes: before the chunks, or after.
+    /// Where those go among the axes, which is after the chunks.
     place: usize,
     gain: Gain,
     /// Whether each step only adds to the state.
@@ -92,20 +95,20 @@ impl Scan {
             gain(exprs, statement.value, statement.target)?
         };
         let is_sum = [one, exprs.guarded(exists, one)].contains(&gain.factor);
-        let (length, place) = match model.machine {
+        let length = match model.machine {
             Machine::Cuda(gpu) => {
-                let busy = (formula.points(statement) / count) as f64 * BUSY_ENOUGH;
-                (busy <= model.lanes * gpu.multiprocessors as f64).then_some(())?;
-                (count.isqrt().next_power_of_two(), axis)
+                let sequences = formula.points(statement) / count;
+                (sequences <= FEW_SEQUENCES * gpu.multiprocessors).then_some(())?;
+                count.isqrt().next_power_of_two().max(GPU_STEPS)
             }
             Machine::Cpu(_) => {
                 let is_last = domain[axis + 1..].iter().all(|&extent| extent == 1);
                 let pays = !is_count && (is_sum || formula.points(statement) / count <= FEW_CHAINS);
                 (is_last && pays).then_some(())?;
-                (CPU_STEPS, axis + 1)
+                CPU_STEPS
             }
         };
-        Some(Self { axis, is_reversed: step == 1, length, place, gain, is_sum })
+        Some(Self { axis, is_reversed: step == 1, length, place: axis + 1, gain, is_sum })
     }
 
     /// Stores the dear functions in each step, which all passes need. They cannot be of the state.

@@ -1,0 +1,115 @@
+//! Teams of threads share the steps of a recurrence, or the points of each step.
+
+use optask::ops::LinearRecurrence;
+use optask::prelude::*;
+
+use crate::rows::request_bytes;
+use crate::support::{agree, assert_close, both_ways, counted, on_gpu, tensor, tensors};
+
+fn recur(x: &[Tensor]) -> Result<Tensor> {
+    LinearRecurrence::new(&x[0], &x[1]).apply()
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn a_scan_along_rows_moves_whole_vectors_once() {
+    for shape in [[67, 1000], [128, 520]] {
+        agree(Device::Cpu, DType::BF16, &[&shape[..]; 2], recur);
+    }
+    on_gpu(|| {
+        let x = tensors(DType::BF16, &[&[128, 1024][..]; 2])?;
+        assert_eq!(request_bytes(&[recur(&x)?]), [512; 2]);
+        let results = both_ways(&x, recur, |y| tensor(y.dtype(), y.shape(), 9))?;
+        let names = ["launches", "read_bytes", "write_bytes", "local_bytes"];
+        let [launches, read, written, local] = counted(names, || optask::eval(&results).unwrap());
+        assert_eq!([launches, written, local], [1, 3 * 128 * 1024 * 2, 0]);
+        // Both directions read the factors.
+        assert!(read < 9 * 128 * 1024, "{read}");
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn running_sums_are_coalesced_along_either_axis() {
+    for axis in [0, 1] {
+        agree(Device::Cpu, DType::F32, &[&[200, 392]], |x| x[0].cumsum(axis));
+        on_gpu(|| {
+            let y = tensor(DType::F32, &[256, 512], 0)?.cumsum(axis)?;
+            let counts = counted(["read_sectors", "write_sectors"], || y.eval().unwrap());
+            assert_eq!(counts, [256 * 512 * 4 / 32; 2]);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn a_scan_passes_on_what_single_steps_would() {
+    const STEPS: usize = 301;
+    let (mut a, mut b) = ([[0.9f32; STEPS]; 4], [[1.0f32; STEPS]; 4]);
+    // Regrouped, these would give NaN: infinity times the zero that a run starts from, or times a product that has
+    // left the range of f64.
+    (a[0][40], b[1][3]) = (f32::INFINITY, f32::NEG_INFINITY);
+    a[1][8..].fill(1e-44);
+    // The product of a run leaves the range of f32, and the state does not.
+    a[2][16..20].copy_from_slice(&[1e30, 1e30, 1e-30, 1e-30]);
+    b[2][..18].fill(1e-30);
+    b[3][200] = f32::NAN;
+    let actual = on_gpu(|| recur(&[Tensor::new(a)?, Tensor::new(b)?])?.to_vec::<f32>());
+    for (row, actual) in actual.chunks(STEPS).enumerate() {
+        let step = |state: &mut f64, at: usize| {
+            *state = f64::from(a[row][at]) * *state + f64::from(b[row][at]);
+            Some(*state as f32)
+        };
+        for (at, expected) in (0..STEPS).scan(0.0, step).enumerate() {
+            assert_close(
+                &format!("step {at} of row {row}"),
+                &[actual[at]],
+                &[expected],
+                DType::F32,
+            );
+        }
+    }
+}
+
+/// A neuron that adds up its input, and starts again once it has fired.
+#[op_task(forward { y[n, t] = if y[n, t - 1].or(0.0) > 900.0 { 0.0 } else { y[n, t - 1].or(0.0) + x[n, t] }; })]
+struct Fires {
+    #[input([N, T])]
+    x: Tensor,
+    #[output([N, T])]
+    y: Tensor,
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn steps_that_cannot_be_regrouped_read_vectors_and_keep_their_residue() {
+    const SHAPE: [usize; 2] = [8, 10_000];
+    let run = || Fires::new(&Tensor::from_slice(&vec![0.0999f32; 80_000], &SHAPE)?).apply();
+    let y = on_gpu(run);
+    // So few rows get a block each, in which one thread works.
+    assert_eq!(request_bytes(std::slice::from_ref(&y)), [16; 2]);
+    let expected = Device::Reference.scope(|| run()?.to_vec::<f32>()).unwrap();
+    assert_close("y", &y.to_vec::<f32>().unwrap(), &expected, DType::F32);
+}
+
+#[op_task(forward {
+    y[t, n, s] = tanh(x[t, n, s] + 0.5 * y[t - 1, n, s - 1].or(0.0) - 0.25 * y[t - 1, n, s + 1].or(0.0));
+})]
+struct Spread {
+    #[input([T, N, S])]
+    x: Tensor,
+    #[output([T, N, S])]
+    y: Tensor,
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn threads_share_the_points_of_one_step() {
+    let spread = |x: &[Tensor]| Spread::new(&x[0]).apply();
+    agree(Device::Reference, DType::F32, &[&[20, 3, 121]], spread);
+    let [read, written] =
+        on_gpu(|| Ok(request_bytes(&[spread(&tensors(DType::F32, &[&[20, 3, 121]])?)?])));
+    assert!(read > 100 && written > 100, "{read}, {written}");
+}

@@ -207,7 +207,7 @@ pub struct Formula {
     pub outputs: Vec<ArrayId>,
     pub statements: Vec<Statement>,
     pub written: WrittenGradients,
-    /// The last inputs or outputs, if they are [temporaries](super::Residuals) of its operator.
+    /// The last inputs or outputs, if they are temporaries of its operator.
     pub handed_on: Vec<ArrayId>,
 }
 

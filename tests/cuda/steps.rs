@@ -102,6 +102,9 @@ fn a_decoded_token_waits_once_and_ids_are_followed_through_programs() {
         // Token `n` is followed by `n + 1`, and the last by one that the table lacks.
         let rows = Vec::from_iter((0..20).map(|at| f32::from(at % 5 == at / 5 + 1)));
         let table = Tensor::from_slice(&rows, &[4, 5])?;
+        // A new program may displace an old one, which is unloaded after a wait.
+        Tensor::new([0i64])?.embedding(&table)?.argmax(1)?.item::<i64>()?;
+        Tensor::new([0i64, 1])?.embedding(&table)?.eval()?;
         let mut token = Tensor::new([0i64])?;
         for expected in 1..=4 {
             token = token.embedding(&table)?.argmax(1)?;

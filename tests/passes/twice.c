@@ -1,8 +1,10 @@
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline))
 typedef float f32;
+typedef double f64;
 typedef unsigned short f16;
 typedef unsigned short bf16;
+typedef signed char i8;
 typedef int i32;
 typedef long long i64;
 typedef unsigned char u8;

@@ -125,7 +125,9 @@ fn a_sum_with_a_division_is_still_a_matrix_product_both_ways() -> Result<()> {
         let results = gradients.into_iter().chain([y]).flatten();
         let sources = results.map(|result| render(&[result], Stage::CudaIr));
         let sources = sources.collect::<Result<Vec<_>>>()?;
-        Ok(sources.iter().filter(|source| source.contains("matrix_mul_add")).count())
+        let multiplies =
+            |it: &&String| it.contains("matrix_mul_add") || it.contains("start_product");
+        Ok(sources.iter().filter(multiplies).count())
     };
     assert_eq!(products(|w, v| DividedFirst::new(w, v).apply())?, 3);
     assert_eq!(products(|w, v| DividedLast::new(w, v).apply())?, 3);

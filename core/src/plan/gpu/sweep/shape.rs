@@ -121,7 +121,8 @@ impl Shape {
         alone.sort_by_key(|shape| shape.tall > 1 && leaves_idle(shape, 2));
 
         let has_groups = gpu.has_groups && suits_groups(pass);
-        let sizes = [(8, true), (8, false), (4, true), (4, false), (2, false)];
+        // The edge of a mask takes registers for each column.
+        let sizes = [(8, pass.mask.is_none()), (8, false), (4, true), (4, false), (2, false)];
         let sizes =
             sizes.into_iter().filter(|&(wide, _)| has_groups && wide * SQUARE <= TILE.max(columns));
         let sizes = sizes.flat_map(|size| [(2, size), (1, size)]);

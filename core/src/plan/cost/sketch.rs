@@ -7,11 +7,15 @@ use std::rc::Rc;
 use rustc_hash::FxHasher;
 use smallvec::SmallVec;
 
+use super::count::LONGEST_RUN;
 use super::profile::{Kind, Profile};
 use crate::index::ArrayId;
 use crate::plan::kernel::SharedAxis;
 use crate::plan::nest::Role;
 use crate::plan::tiling::{MOST_DIMS, TiledDim, Tiling, points_in};
+
+/// What partial results may take in any kernel, however small.
+const SPARE_BYTES: f64 = (32 << 20) as f64;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Place {
@@ -124,9 +128,8 @@ impl Sketch {
 
     /// The bytes that partial results may take: little more than its temporaries would, were they stored.
     pub fn room_for_partials(&self) -> f64 {
-        const ALWAYS: f64 = (32 << 20) as f64;
         let temporaries = self.arrays.iter().filter(|array| array.place == Place::Temporary);
-        ALWAYS + self.bytes() / 8.0 + temporaries.map(|array| array.bytes).sum::<f64>()
+        SPARE_BYTES + self.bytes() / 8.0 + temporaries.map(|array| array.bytes).sum::<f64>()
     }
 
     /// The points of the largest statement.
@@ -253,14 +256,19 @@ impl Sketch {
 
     /// The same, with at most one element of partial results for so many `points`.
     pub fn with_partials(&self, dims: Vec<TiledDim>, blocks: usize, points: usize) -> Tiling {
-        /// More tiles than this in one running sum would cost accuracy.
+        /// More tiles than this in one running sum begin to cost accuracy.
         const LONGEST: usize = 256;
         let folded = dims.iter().enumerate().filter(|(_, dim)| self.is_folded(dim));
         let sequence = folded.max_by_key(|(_, dim)| dim.tiles()).map(|(along, dim)| {
             let others = dims.iter().map(TiledDim::tiles).product::<usize>() / dim.tiles();
-            let wanted = blocks.div_ceil(others).max(dim.tiles().div_ceil(LONGEST));
-            let room = self.room_for_partials() as usize / size_of::<f32>();
-            let most = room.min(self.points() / points) / self.folded_elements(dim);
+            let parts_in =
+                |bytes: f64| bytes as usize / size_of::<f32>() / self.folded_elements(dim);
+            // Short runs over a square of scores would leave partial results that grow with that square.
+            let accurate = dim.tiles().div_ceil(LONGEST).min(parts_in(SPARE_BYTES + self.bytes()));
+            let wanted =
+                blocks.div_ceil(others).max(accurate).max(dim.tiles().div_ceil(LONGEST_RUN));
+            let most = parts_in(self.room_for_partials())
+                .min(self.points() / points / self.folded_elements(dim));
             (along, dim.tiles().div_ceil(wanted.min(most).max(1)))
         });
         Tiling { dims, sequence: sequence.filter(|&(_, each)| each > 1), is_joined: false }

@@ -2,14 +2,11 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
-use std::sync::LazyLock;
 
 use crate::spills::assert_no_spills;
-use crate::train_example::build_train;
 
 fn train(arguments: &str) -> Command {
-    static PATH: LazyLock<String> = LazyLock::new(|| build_train(&[]));
-    let mut command = Command::new(&*PATH);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_train"));
     command.args(arguments.split_whitespace());
     command
 }

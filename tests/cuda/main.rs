@@ -21,6 +21,4 @@ mod steps;
 mod support;
 mod sweeps;
 mod traffic;
-#[path = "../train_example.rs"]
-mod train_example;
 mod trust;

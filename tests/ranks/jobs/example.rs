@@ -3,12 +3,11 @@
 use std::process::Command;
 
 use super::mpirun;
-use super::train_example::build_train;
 use crate::outputs;
 
 #[test]
 fn it_splits_the_same_batches_prints_once_and_reaches_the_same_loss() {
-    let train = build_train(&["--features", "mpi"]);
+    let train = env!("CARGO_BIN_EXE_train");
     let loss = |command: &mut Command| {
         // Three ranks get 2, 1 and 1 of these 4 rows.
         let flags =
@@ -20,10 +19,10 @@ fn it_splits_the_same_batches_prints_once_and_reaches_the_same_loss() {
         );
         out.split_whitespace().last().unwrap().parse::<f32>().unwrap()
     };
-    let alone = loss(&mut Command::new(&train));
+    let alone = loss(&mut Command::new(train));
     assert!(alone < 4.5, "{alone}");
     for (ranks, more) in [(2, None), (3, Some("--shard-optimizer"))] {
-        let together = loss(mpirun(ranks).arg(&train).args(more));
+        let together = loss(mpirun(ranks).arg(train).args(more));
         assert!(
             (together - alone).abs() <= 0.005,
             "{ranks} ranks reach {together}, and one {alone}"

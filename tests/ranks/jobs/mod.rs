@@ -10,8 +10,6 @@ mod losses;
 mod picks;
 mod split_models;
 mod statistics;
-#[path = "../../train_example.rs"]
-mod train_example;
 
 use std::process::Command;
 

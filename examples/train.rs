@@ -14,11 +14,11 @@ use clap::Parser;
 use optask::Error;
 use optask::distributed::{DataParallel, World};
 use optask::nn::{Embedding, LayerNorm, Linear};
-use optask::ops::Attention;
+use optask::ops::{Attention, Sample};
 use optask::optim::AdamW;
 use optask::prelude::*;
 use optask::profile::{Architecture, dry_run_on};
-use support::{Corpus, Flags, Progress, Reporter, Saver, at_least_one, draw, print};
+use support::{Corpus, Flags, Progress, Reporter, Saver, at_least_one, print};
 
 /// Blends each position with the one before it, by a learned amount for each feature.
 ///
@@ -114,13 +114,14 @@ impl Gpt {
 
     /// Continues `text` a byte at a time. The window keeps its shape, so it is compiled once.
     fn sample(&self, mut text: Vec<u8>, context: usize, seed: u64) -> Result<String> {
-        let mut rng = fastrand::Rng::with_seed(seed);
+        optask::seed(seed);
         for _ in 0..240 {
             let mut window = text[text.len().saturating_sub(context)..].to_vec();
             let last = window.len() - 1;
             window.resize(context, 0);
-            let logits = self.logits(&Tensor::from_slice(&window, &[1, context])?)?.to_vec()?;
-            text.push(draw(&logits[256 * last..][..256], 0.8, &mut rng) as u8);
+            let logits = self.logits(&Tensor::from_slice(&window, &[1, context])?)?;
+            let next = Sample::new(&logits.slice_at(1, last, 1)?).temperature(0.8).top_k(40);
+            text.push(next.apply()?.item::<i64>()? as u8);
         }
         Ok(String::from_utf8_lossy(&text)
             .replace(|c: char| c.is_control() && !"\n\t".contains(c), "?"))

@@ -13,8 +13,6 @@ mod hub;
 mod model;
 #[path = "../support/progress.rs"]
 mod progress;
-#[path = "../support/sampling.rs"]
-mod sampling;
 #[cfg(test)]
 mod tests;
 #[path = "../support/text.rs"]
@@ -28,6 +26,7 @@ use command::{at_least_one, print};
 use folder::{Folder, Vocabulary};
 use model::Gpt2;
 use optask::Error;
+use optask::ops::Sample;
 use optask::optim::{AdamW, Group, Schedule};
 use optask::prelude::*;
 use progress::Progress;
@@ -142,11 +141,12 @@ fn generate(
         )));
     }
     let (mut caches, mut seen) = (model.caches(), 0);
-    let mut rng = fastrand::Rng::with_seed(options.seed);
+    optask::seed(options.seed);
     while ids.len() < most {
         let unseen = Tensor::from_slice(&ids[seen..], &[1, ids.len() - seen])?;
-        let logits = model.next_logits(&unseen, &mut caches)?.to_vec()?;
-        let token = sampling::draw(&logits, options.temperature, &mut rng) as i64;
+        let logits = model.next_logits(&unseen, &mut caches)?;
+        let token =
+            Sample::new(&logits).temperature(options.temperature).top_k(40).apply()?.item()?;
         if Some(token) == end {
             break;
         }

@@ -4,7 +4,6 @@ mod command;
 mod corpus;
 mod progress;
 mod report;
-mod sampling;
 mod saver;
 mod text;
 
@@ -15,7 +14,6 @@ pub use command::{at_least_one, print};
 pub use corpus::Corpus;
 pub use progress::Progress;
 pub use report::Reporter;
-pub use sampling::draw;
 pub use saver::{Flags, Saver};
 
 /// Runs `train` with the command line's options, on every rank if there are several. After a signal, the

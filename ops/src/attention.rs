@@ -1,14 +1,14 @@
-//! Attention, and the position encoding that goes with it.
+//! Attention.
 
-use std::f64::consts::TAU;
-
+use crate::TensorOps;
 use crate::prelude::*;
 
 /// Scaled dot-product attention. A query that may see no key gives zeros.
 #[op_task(
     compose,
     require(G >= 1 && H % G == 0, "the heads of `k` and `v` must divide those of `q`"),
-    require(0.0 <= dropout && dropout <= 1.0, "`dropout` must be between 0 and 1")
+    require(0.0 <= dropout && dropout <= 1.0, "`dropout` must be between 0 and 1"),
+    require(causal || offset == 0, "`offset` needs `causal`")
 )]
 pub struct Attention {
     /// The queries: batch, heads, positions, width.
@@ -20,15 +20,19 @@ pub struct Attention {
     /// The values.
     #[input([B, G, S, E])]
     v: Tensor,
-    /// Added to the scores. Where it is -inf, the key and the value may hold anything, even NaN.
-    #[input([B, H, T, S], broadcast)]
+    /// Floats are added to the scores. Of truth values, true lets a query see a key, as in PyTorch's function. Where
+    /// it is -inf or false, the key and the value may hold anything, even NaN.
+    #[input([B, H, T, S], any, broadcast)]
     mask: Option<Tensor>,
     #[output([B, H, T, E])]
     y: Tensor,
-    /// Whether query `i` sees only the keys up to `i`, as with PyTorch's `is_causal`. Queries that stand
-    /// for the last positions belong to `nn::KeyValueCache::attend`.
+    /// Whether query `i` sees only the keys up to `i + offset`.
     #[arg(default = false)]
     causal: bool,
+    /// The position of the first causal query among the keys. At 0 it is as with PyTorch's `is_causal`, and at
+    /// `S - T` the queries stand for the last positions.
+    #[arg(default = 0)]
+    offset: i64,
     /// The factor on the scores, which is `1 / sqrt(D)` unless given.
     #[arg(some_f32)]
     scale: Option<f64>,
@@ -40,17 +44,37 @@ pub struct Attention {
 impl Compose for Attention {
     fn compose(&self) -> Result<Tensor> {
         let groups = self.k.shape()[1];
-        let mask = self.mask.as_ref().map(|mask| split_heads(mask, groups)).transpose()?;
+        let split = |mask| split_heads(&additive(mask, &self.q)?, groups);
+        let mask = self.mask.as_ref().map(split).transpose()?;
+        // Beyond these it changes nothing, and could overflow.
+        let offset = self.offset.clamp(-(self.q.shape()[2] as i64), self.k.shape()[2] as i64);
         let q = split_heads(&self.q, groups)?;
         let draw = || KeptWeights::new(&q, &self.k).p(self.dropout).apply();
         let gain = if self.dropout < 1.0 { 1.0 / (1.0 - self.dropout) } else { 0.0 };
-        let y = GroupedAttention::new(&q, &self.k, &self.v, self.causal)
+        let y = GroupedAttention::new(&q, &self.k, &self.v, self.causal, offset)
             .mask(mask.as_ref())
             .kept((self.dropout > 0.0).then(draw).transpose()?.as_ref())
             .gain((self.dropout > 0.0).then_some(gain))
             .scale(self.scale)
             .apply()?;
         y.reshape(&[&self.q.shape()[..3], &self.v.shape()[3..]].concat())
+    }
+}
+
+/// `mask` as what is added to the scores of the queries `q`.
+fn additive(mask: &Tensor, q: &Tensor) -> Result<Tensor> {
+    match mask.dtype() {
+        DType::Bool => {
+            let number =
+                |value: f32| q.device().scope(|| Tensor::full(&[], value))?.cast(q.dtype());
+            mask.if_else(&number(0.0)?, &number(f32::NEG_INFINITY)?)
+        }
+        same if same == q.dtype() => Ok(mask.clone()),
+        other => {
+            let message =
+                format!("`mask` is {other}, but it must be bool or, as `q` is, {}", q.dtype());
+            Err(Error::invalid("Attention", message))
+        }
     }
 }
 
@@ -84,7 +108,7 @@ struct KeptWeights {
     fn is_hidden(b, g, h, i, j) { mask[b, g, h, i, j].or(0.0) == -INFINITY }
     let factor = scale.or(rsqrt(float(max(D, 1))));
     // Adding -0 changes no bit, so it is no work. Adding 0 would change -0.
-    let s[b, g, h, i, j] = if causal && j > i {
+    let s[b, g, h, i, j] = if causal && j > i + offset {
         -INFINITY
     } else {
         sum(|d| q[b, g, h, i, d] * k[b, g, j, d]) * factor + mask[b, g, h, i, j].or(-0.0)
@@ -98,7 +122,7 @@ struct KeptWeights {
     };
     let total[b, g, h, i] = sum(|j| p[b, g, h, i, j]);
     // A hidden value may be infinite, so it is left out and not multiplied by 0.
-    y[b, g, h, i, e] = sum(|j| if causal && j > i || is_hidden(b, g, h, i, j) {
+    y[b, g, h, i, e] = sum(|j| if causal && j > i + offset || is_hidden(b, g, h, i, j) {
         0.0
     } else {
         (if kept[b, g, h, i, j].or(true) { 1.0 } else { 0.0 }) * p[b, g, h, i, j] * v[b, g, j, e]
@@ -121,62 +145,10 @@ struct GroupedAttention {
     #[arg]
     causal: bool,
     #[arg]
+    offset: i64,
+    #[arg]
     scale: Option<f64>,
     /// Makes up for those that it drops.
     #[arg]
     gain: Option<f64>,
-}
-
-/// Rotary position encoding. It pairs `d` with `d + D / 2`, as Llama checkpoints do.
-#[op_task(
-    compose,
-    require(D % 2 == 0, "the last axis must be even"),
-    require(base > 0.0, "`base` must be positive")
-)]
-pub struct Rope {
-    /// Positions, then features, on the last two axes.
-    #[input([.., T, D])]
-    x: Tensor,
-    #[output([.., T, D])]
-    y: Tensor,
-    /// Pair `d` turns by `base ^ (-2d / D)` radians from one position to the next.
-    #[arg(default = 10000.0)]
-    base: f64,
-}
-
-/// A whole turn, in the units of [`Rotate`].
-const TURN: f64 = (1u128 << 64) as f64;
-
-impl Compose for Rope {
-    fn compose(&self) -> Result<Tensor> {
-        let pairs = self.x.shape()[self.x.rank() - 1] / 2;
-        // As any argument, it has the precision of the call.
-        let base =
-            if self.x.dtype() == DType::F64 { self.base } else { f64::from(self.base as f32) };
-        let speeds = Vec::from_iter((0..pairs).map(|pair| {
-            let radians = base.powf(-(pair as f64) / pairs as f64);
-            ((radians / TAU).fract() * TURN) as u64 as i64
-        }));
-        let speeds = self.x.device().scope(|| Tensor::from_slice(&speeds, &[pairs]))?;
-        Rotate::new(&self.x, &speeds).apply()
-    }
-}
-
-/// Turns each pair of features by its speed times its position: the formula of `Rope`.
-///
-/// A speed counts 2⁻⁶⁴ths of a turn, so whole turns wrap away before the angle is rounded.
-#[op_task(forward {
-    let angle[t: T, d: 2 * P] = float(t * speeds[d % P]) * (PI / 9223372036854775808.0);
-    let cosine[t, d] = cos(angle[t, d]);
-    let sine[t, d] = sin(angle[t, d]);
-    y[.., t, d] = x[.., t, d] * cosine[t, d]
-        + sine[t, d] * if d < P { -x[.., t, d + P] } else { x[.., t, d - P] };
-})]
-struct Rotate {
-    #[input([.., T, 2 * P])]
-    x: Tensor,
-    #[input([P], i64)]
-    speeds: Tensor,
-    #[output([.., T, 2 * P])]
-    y: Tensor,
 }

@@ -19,13 +19,15 @@ mod random;
 mod ranges;
 mod recurrence;
 mod reduction;
+mod rotary;
+mod sampling;
 mod softmax;
 mod sorting;
 mod subscript;
 mod window;
 
 pub use activation::{Elu, Gelu, LeakyRelu, Relu, Sigmoid, Silu, Softplus, SwiGlu};
-pub use attention::{Attention, Rope};
+pub use attention::Attention;
 pub use convolution::{AvgPool2d, Conv2d, MaxPool2d};
 pub use elementwise::{
     Abs, Clamp, Cos, Equal, Erf, Exp, Greater, GreaterEqual, Less, LessEqual, Log, LogicalAnd,
@@ -46,6 +48,8 @@ pub use random::{Dropout, Rand, RandInt, Randn};
 pub use ranges::{Arange, Eye, Linspace};
 pub use recurrence::{CumSum, LinearRecurrence};
 pub use reduction::{ArgMax, LogSumExp, Max, Mean, Min, Prod, Sum, Variance};
+pub use rotary::Rope;
+pub use sampling::Sample;
 pub use softmax::{LogSoftmax, Softmax};
 pub use sorting::{ArgSort, Sort, TopK};
 pub use subscript::Subscript;

@@ -12,6 +12,8 @@ pub struct Fit {
     unclaimed: BTreeMap<String, Tensor>,
     values: Vec<(Param, Tensor)>,
     faults: Vec<String>,
+    /// Whether floats stay in the type that they come in.
+    keeps_types: bool,
 }
 
 fn type_of(tensor: &Tensor) -> String {
@@ -20,7 +22,11 @@ fn type_of(tensor: &Tensor) -> String {
 
 impl Fit {
     pub fn new(tensors: BTreeMap<String, Tensor>) -> Self {
-        Self { unclaimed: tensors, values: Vec::new(), faults: Vec::new() }
+        Self { unclaimed: tensors, values: Vec::new(), faults: Vec::new(), keeps_types: false }
+    }
+
+    pub fn keeping_types(self, keeps_types: bool) -> Self {
+        Self { keeps_types, ..self }
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -46,15 +52,27 @@ impl Fit {
             self.faults.push(format!("out of range: `{name}` {loss}"));
             return Ok(None);
         }
-        tensor.cast(to).map(Some)
+        let value = tensor.cast(to)?;
+        // Converting each now lets go of its original, so the weights are never held in both types.
+        if from != to {
+            value.eval()?;
+        }
+        Ok(Some(value))
     }
 
     /// Claims a value for each of a model's tensors, under any of its paths.
     pub fn model(&mut self, tensors: &[(Vec<String>, Param)]) -> Result<()> {
         for (paths, param) in tensors {
-            let like = param.stored_value();
+            let mut like = param.stored_value();
             let given = Vec::from_iter(paths.iter().filter(|path| self.has(path)));
             let first = given.first().copied().unwrap_or(&paths[0]);
+            if let Some(stored) = self.unclaimed.get(first).map(Tensor::dtype)
+                && self.keeps_types
+                && stored.is_float()
+                && like.dtype().is_float()
+            {
+                like = like.cast(stored)?;
+            }
             let value = self.claim(first, &like)?;
             for other in given.iter().skip(1) {
                 if let (Some(value), Some(twin)) = (&value, self.claim(other, &like)?)
@@ -73,9 +91,13 @@ impl Fit {
     pub fn commit(mut self, headline: &str) -> Result<()> {
         let unexpected = |(name, tensor)| format!("unexpected: `{name}`, {}", type_of(tensor));
         self.faults.extend(self.unclaimed.iter().map(unexpected));
-        if self.faults.is_empty() {
+        if !self.faults.is_empty() {
+            return Err(Error::message(format!("{headline}:\n  {}", self.faults.join("\n  "))));
+        }
+        if !self.keeps_types {
             return assign_all(&self.values, &[]);
         }
-        Err(Error::message(format!("{headline}:\n  {}", self.faults.join("\n  "))))
+        crate::eval(self.values.iter().map(|(_, value)| value))?;
+        self.values.iter().try_for_each(|(param, value)| param.adopt(value))
     }
 }

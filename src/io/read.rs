@@ -40,7 +40,7 @@ const PICKLE: &str =
 #[derive(Clone, Copy, PartialEq)]
 pub enum OtherTypes {
     Refuse,
-    /// f64 is rounded to f32, and integers become i32 or i64.
+    /// Integers become i32 or i64.
     Convert,
 }
 

@@ -56,8 +56,8 @@ impl Weights {
     /// Reads a safetensors file, the shards that a `.safetensors.index.json` lists, or a folder that
     /// holds one of those, onto the current device.
     ///
-    /// f64 is rounded to f32, and integer types that optask lacks become i32 or i64. A number that is too
-    /// large for that is an error, and so is a tensor that would become all zeros.
+    /// Each tensor keeps its type, but integer types that optask lacks become i32 or i64. A number that is too
+    /// large for that is an error.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let path = &if path.is_dir() { find_in(path)? } else { path.to_owned() };
@@ -100,9 +100,19 @@ impl Weights {
     ///
     /// The error lists every tensor that is missing, unexpected, misshapen or beyond the range of its
     /// parameter's type, and the model is unchanged.
-    pub fn load_into(mut self, model: &(impl Module + ?Sized)) -> Result<()> {
+    pub fn load_into(self, model: &(impl Module + ?Sized)) -> Result<()> {
+        self.load(model, false)
+    }
+
+    /// The same, but floats keep the type that they have here, as with PyTorch's `assign=True`. The model takes the
+    /// very memory of these tensors, so nothing is converted or copied.
+    pub fn assign_to(self, model: &(impl Module + ?Sized)) -> Result<()> {
+        self.load(model, true)
+    }
+
+    fn load(mut self, model: &(impl Module + ?Sized), keeps_types: bool) -> Result<()> {
         self.tensors.retain(|name, _| !RESERVED.iter().any(|start| name.starts_with(start)));
-        let mut fit = Fit::new(self.tensors);
+        let mut fit = Fit::new(self.tensors).keeping_types(keeps_types);
         fit.model(&stored_tensors(model)?)?;
         fit.commit("the weights do not fit the model")
     }

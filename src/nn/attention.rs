@@ -106,20 +106,16 @@ impl MultiHeadAttention {
     #[track_caller]
     pub fn attend(&self, x: &Tensor, memory: &Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
         let q = self.project(x, Projection::Query)?;
-        let mut mask = additive(mask, &q)?;
+        let mask = additive(mask, &q)?;
         let memory = &without_padding(memory, mask.as_ref())?;
         let (k, v) =
             (self.project(memory, Projection::Key)?, self.project(memory, Projection::Value)?);
-        let (queries, keys) = (q.shape()[2], k.shape()[2]);
-        // The operator's own `causal` lines the first query up with the first key.
-        let is_late = self.causal && first_position("MultiHeadAttention", queries, keys)? > 0;
-        if is_late {
-            let later =
-                q.device().scope(|| LaterKeys::new(queries, keys).apply())?.cast(q.dtype())?;
-            mask = Some(if let Some(mask) = mask { (later + mask)? } else { later });
+        let mut attention = ops::Attention::new(&q, &k, &v).mask(mask.as_ref());
+        if self.causal {
+            let first = first_position("MultiHeadAttention", q.shape()[2], k.shape()[2])?;
+            attention = attention.causal(true).offset(first as i64);
         }
-        let attention = ops::Attention::new(&q, &k, &v).mask(mask.as_ref());
-        self.mix(&attention.causal(self.causal && !is_late).dropout(self.dropout.rate()).apply()?)
+        self.mix(&attention.dropout(self.dropout.rate()).apply()?)
     }
 
     /// Self-attention for the next positions of a sequence, whose earlier ones are in `cache`.
@@ -199,17 +195,6 @@ pub(super) fn first_position(layer: &'static str, queries: usize, keys: usize) -
         return Err(Error::invalid(layer, message));
     };
     Ok(position)
-}
-
-/// What is added to the scores of the last `queries` of `keys` positions, to hide the later ones.
-#[op_task(forward { y[i, j] = if j > keys - queries + i { -INFINITY } else { 0.0 }; })]
-struct LaterKeys {
-    #[output([queries, keys], f32)]
-    y: Tensor,
-    #[arg]
-    queries: usize,
-    #[arg]
-    keys: usize,
 }
 
 /// Turns truth values into what is added to the scores.

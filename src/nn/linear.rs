@@ -39,6 +39,19 @@ impl Linear {
     }
 }
 
+/// What can stand for a [`Linear`] in a larger layer, such as one with quantised weights or with an adapter.
+pub trait Projection {
+    /// Maps `[.., inputs]` to `[.., outputs]`.
+    fn forward(&self, x: &Tensor) -> Result<Tensor>;
+}
+
+impl Projection for Linear {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        Self::forward(self, x)
+    }
+}
+
 /// A learned vector for each id.
 #[derive(Clone, Debug, Module)]
 #[non_exhaustive]

@@ -7,6 +7,7 @@ mod attention;
 mod cache;
 mod convolution;
 mod dropout;
+mod grouped;
 mod linear;
 mod lstm;
 mod normalization;
@@ -15,7 +16,8 @@ pub use attention::MultiHeadAttention;
 pub use cache::KeyValueCache;
 pub use convolution::Conv2d;
 pub use dropout::Dropout;
-pub use linear::{Embedding, Linear};
+pub use grouped::GroupedQueryAttention;
+pub use linear::{Embedding, Linear, Projection};
 pub use lstm::Lstm;
 pub use normalization::{BatchNorm, LayerNorm, RmsNorm};
 

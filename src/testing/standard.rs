@@ -26,8 +26,8 @@ check_cases!(
 check_cases!(
     Attention,
     [
-        Case::new().extent("H", 4).extent("G", 2).arg("dropout", 0),
-        Case::new().arg("dropout", 0),
-        Case::new().extent("H", 2).extent("G", 1).arg("dropout", 0.25),
+        Case::new().extent("H", 4).extent("G", 2).arg("dropout", 0).arg("offset", 0),
+        Case::new().arg("dropout", 0).arg("causal", true),
+        Case::new().extent("H", 2).extent("G", 1).arg("dropout", 0.25).arg("offset", 0),
     ]
 );

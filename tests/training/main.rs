@@ -1,9 +1,11 @@
 //! Layers, optimizers, files and the conveniences of tensors.
 
 mod caches;
+mod casts;
 mod checkpoints;
 mod einsum;
 mod files;
+mod generation;
 mod layers;
 mod manual;
 mod optimizers;

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::state::settle;
 use super::{Param, State};
-use crate::base::{DType, Device, Result};
+use crate::base::{DType, Device, Error, Result};
 
 /// Something that holds parameters. Derive it: `#[derive(Module)]`.
 ///
@@ -44,6 +44,19 @@ pub trait Module {
     /// Makes gradients and optimizers skip every parameter inside, or stop skipping them.
     fn set_frozen(&self, frozen: bool) {
         self.parameters().iter().for_each(|(_, param)| param.set_frozen(frozen));
+    }
+
+    /// [`cast`](super::Tensor::cast)s every parameter and state inside that holds floats. They are converted one at a
+    /// time, so the model is never held twice, and initial values stay uncomputed until they are used.
+    #[track_caller]
+    fn set_dtype(&self, dtype: DType) -> Result<()> {
+        if !dtype.is_float() {
+            return Err(Error::invalid("set_dtype", format!("{dtype} is not a float type")));
+        }
+        for (_, param) in stored_tensors(self)? {
+            param.convert(dtype)?;
+        }
+        Ok(())
     }
 }
 

@@ -9,8 +9,9 @@ use super::catch_up::after_replacing;
 use super::effects::expect_replaceable;
 use super::precision::narrowed;
 use super::{LossScale, Tensor};
-use crate::base::{Error, ProcessGuard, Result, Site, lock_process};
-use crate::graph::{Origin, Version, Watch};
+use crate::base::{DType, Error, ProcessGuard, Result, Site, lock_process};
+use crate::graph::{Origin, Value, Version, Watch};
+use crate::index::Primitive;
 
 /// A tensor that training replaces. Its clones are the same parameter: their gradients add up, and
 /// it is updated once.
@@ -87,6 +88,41 @@ impl Param {
         Ok(())
     }
 
+    /// Holds its floats as `dtype` from now on.
+    #[track_caller]
+    pub(super) fn convert(&self, dtype: DType) -> Result<()> {
+        let old = self.stored_value();
+        if !old.dtype().is_float() || old.dtype() == dtype {
+            return Ok(());
+        }
+        // A pending value of a parameter would be stored on the way, so the cast starts from what it was made of.
+        let new = match old.0.pending_source() {
+            Some((source, _)) if source.operation.primitive == Some(Primitive::Detach) => {
+                Tensor(source.operands[0].clone()).cast(dtype)?
+            }
+            _ => {
+                let new = old.cast(dtype)?;
+                new.eval().map(|()| new)?
+            }
+        };
+        drop(old);
+        self.adopt(&new)
+    }
+
+    /// Holds `value` from now on, whatever its type, and computes nothing.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn adopt(&self, value: &Tensor) -> Result<()> {
+        expect_replaceable(&self.stored_value(), "Param")?;
+        if self.stored_value().0.is_differentiated() {
+            return Err(Error::invalid("Param", "its type cannot change inside a gradient call"));
+        }
+        let new = value.0.detached(origin("Param"))?;
+        let held = self.slot().succeed(new);
+        after_replacing(held);
+        Ok(())
+    }
+
     /// Makes its value a variable of `watch`, and gives its loss scale.
     pub(super) fn add_to(&self, watch: &mut Watch, origin: Origin) -> Result<Option<LossScale>> {
         let mut slot = self.slot();
@@ -139,6 +175,11 @@ impl Slot {
         let is_unshared =
             Arc::strong_count(&new.0) == 1 && new.0.version.get().is_none() && !new.0.is_watched();
         let new = if is_unshared { new.0.clone() } else { new.0.copy_of_computed() };
+        self.succeed(new)
+    }
+
+    /// The same for a value that nothing else knows.
+    fn succeed(&mut self, new: Arc<Value>) -> usize {
         let old = std::mem::replace(&mut self.value.0, new.clone());
         new.succeed(&old, old.version.get().map(|version| version.next(new.id)));
         if old.is_shared(&new) { old.ty.bytes() } else { 0 }

@@ -1,15 +1,21 @@
 //! The keys and values of a sequence that is generated a few positions at a time.
 
+mod rows;
+
 use super::attention::{additive, first_position};
 use crate::__private::{expect_no_deeper_than, loop_depth};
 use crate::prelude::*;
 use crate::{Error, ops};
+use rows::Padding;
 
 /// The keys and values that one attention layer has seen so far.
 ///
 /// Its time and memory follow its length. It keeps room for the next power of two of positions, and for
 /// 64 at least. Until that is full, every step has the same shapes, runs the same program and writes its own
 /// positions in place. A clone goes its own way.
+///
+/// Its sequences may have [different lengths](Self::truncate_each). The shorter ones are then padded at their starts,
+/// and no query sees the padding.
 #[derive(Clone, Debug)]
 pub struct KeyValueCache {
     /// Only a limit. The room ignores it, so that it cannot change the order of a sum.
@@ -17,6 +23,7 @@ pub struct KeyValueCache {
     length: usize,
     /// Keys and values, each `[batch, heads, room, _]`. The first append decides the rest.
     stored: Option<[Tensor; 2]>,
+    padding: Option<Padding>,
     /// How many loops it was made in. In a further one, its length would not follow the trips.
     loops: usize,
 }
@@ -24,13 +31,22 @@ pub struct KeyValueCache {
 /// Less room would save little, and each doubling costs a copy and new shapes.
 const LEAST_ROOM: usize = 64;
 
+fn room_for(length: usize) -> usize {
+    length.checked_next_power_of_two().unwrap_or(length).max(LEAST_ROOM)
+}
+
 /// What is added to the scores of the last `queries` of `length` positions, to hide from each the
-/// positions that are unfilled or, if `causal`, later.
+/// positions that are padding, unfilled or, if `causal`, later.
 #[op_task(forward {
-    y[i, j] = if j < length && (!causal || j <= length - queries + i) { 0.0 } else { -INFINITY };
+    y[b, h, i, j] = {
+        let is_held = j >= padding[b].or(0) && j < length;
+        if is_held && (!causal || j <= length - queries + i) { 0.0 } else { -INFINITY }
+    };
 })]
 struct CacheMask {
-    #[output([queries, room], f32)]
+    #[input([B], i64)]
+    padding: Option<Tensor>,
+    #[output([if B == 0 { 1 } else { B }, 1, queries, room], f32)]
     y: Tensor,
     #[arg]
     queries: usize,
@@ -57,7 +73,7 @@ impl KeyValueCache {
     /// An empty cache that refuses to hold more than `capacity` positions. Those that it does not use cost
     /// nothing.
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, length: 0, stored: None, loops: loop_depth() }
+        Self { capacity, length: 0, stored: None, padding: None, loops: loop_depth() }
     }
 
     /// An empty cache that takes any number of positions.
@@ -77,7 +93,7 @@ impl KeyValueCache {
         self.capacity = self.capacity.max(self.length.saturating_add(additional));
     }
 
-    /// How many positions it holds.
+    /// How many positions it holds of its longest sequence.
     pub fn len(&self) -> usize {
         self.length
     }
@@ -85,6 +101,29 @@ impl KeyValueCache {
     /// Whether it holds none.
     pub fn is_empty(&self) -> bool {
         self.length == 0
+    }
+
+    /// The keys that it holds, as `[batch, heads, len, _]`. A step that finds them still in use writes to a copy.
+    #[track_caller]
+    pub fn keys(&self) -> Result<Tensor> {
+        self.held()?[0].slice(2, 0..self.length)
+    }
+
+    /// The values that it holds, likewise.
+    #[track_caller]
+    pub fn values(&self) -> Result<Tensor> {
+        self.held()?[1].slice(2, 0..self.length)
+    }
+
+    #[track_caller]
+    fn held(&self) -> Result<&[Tensor; 2]> {
+        let Some(stored) = &self.stored else {
+            return Err(Error::invalid(
+                "KeyValueCache",
+                "it holds no keys to attend to or to read",
+            ));
+        };
+        Ok(stored)
     }
 
     /// Adds keys and values of shape `[batch, heads, positions, _]` after those that it holds.
@@ -105,8 +144,7 @@ impl KeyValueCache {
             );
             return Err(Error::invalid("KeyValueCache", message));
         }
-        let needed = length + added;
-        let room = needed.checked_next_power_of_two().unwrap_or(needed).max(LEAST_ROOM);
+        let room = room_for(length + added);
         let empty = |like: &Tensor| {
             let shape = [like.shape()[0], like.shape()[1], room, like.shape()[3]];
             like.device().scope(|| Tensor::zeros(&shape))?.cast(like.dtype())
@@ -127,19 +165,18 @@ impl KeyValueCache {
     /// [`Attention`](ops::Attention) of queries `[batch, heads, positions, _]` to what it holds. If
     /// `causal`, they stand for its last positions, and each sees no later one.
     ///
-    /// `mask` is as in [`attend`](super::MultiHeadAttention::attend). Its last axis may have any extent from
+    /// `mask` is as in [`attend`](super::MultiHeadAttention::attend), so true hides a position. Its last axis may have any extent from
     /// the length to the capacity, so one mask can serve every step.
     #[track_caller]
     pub fn attend(&self, q: &Tensor, causal: bool, mask: Option<&Tensor>) -> Result<Tensor> {
-        let Some([k, v]) = &self.stored else {
-            return Err(Error::invalid("KeyValueCache", "it holds no keys to attend to"));
-        };
+        let [k, v] = self.held()?;
         let queries = q.shape().get(2).copied().unwrap_or(0);
         if causal {
             first_position("KeyValueCache", queries, self.length)?;
         }
         let room = k.shape()[2];
-        let hidden = CacheMask::new(queries, room, self.length, causal);
+        let padding = self.padding.as_ref().map(|padding| &padding.tensor);
+        let hidden = CacheMask::new(queries, room, self.length, causal).padding(padding);
         let mut hidden = q.device().scope(|| hidden.apply())?.cast(q.dtype())?;
         if let Some(mask) = additive(mask, q)? {
             hidden = (hidden + self.fitted(&mask, room)?)?;

@@ -28,6 +28,19 @@ pub struct LeakyRelu {
     slope: f64,
 }
 
+/// Scales negative elements by learned slopes.
+#[op_task(forward {
+    y[..] = if x[..] > 0.0 { x[..] } else if slope[..] == 0.0 && x[..] == -INFINITY { 0.0 } else { slope[..] * x[..] };
+})]
+pub struct PRelu {
+    #[input([..])]
+    x: Tensor,
+    #[weight([..], broadcast)]
+    slope: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
 /// The exponential linear unit, which bends negative elements towards `-alpha`.
 #[op_task(forward { y[..] = if x[..] > 0.0 { x[..] } else { alpha * expm1(x[..]) }; })]
 pub struct Elu {
@@ -60,9 +73,43 @@ pub struct Silu {
     y: Tensor,
 }
 
-/// `ln(1 + exp(x))`, a smooth `Relu`.
-#[op_task(forward { y[..] = if x[..] > 20.0 { x[..] } else { ln1p(exp(x[..])) }; })]
+/// `ln(1 + exp(beta * x)) / beta`, a smooth `Relu`.
+#[op_task(require(beta.or(1.0) != 0.0, "`beta` must not be 0"), forward {
+    let scaled[..] = x[..] * beta.or(1.0);
+    y[..] = if scaled[..] > 20.0 { x[..] } else { ln1p(exp(scaled[..])) / beta.or(1.0) };
+})]
 pub struct Softplus {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+    /// How sharp the bend is. The default is 1.
+    #[arg]
+    beta: Option<f64>,
+}
+
+/// The logarithm of each element's sigmoid.
+#[op_task(forward { y[..] = if x[..] > 0.0 { -ln1p(exp(-x[..])) } else { x[..] - ln1p(exp(x[..])) }; })]
+pub struct LogSigmoid {
+    #[input([..])]
+    x: Tensor,
+    #[output([..])]
+    y: Tensor,
+}
+
+/// Each element times the `tanh` of its softplus, which is a ratio of polynomials in `exp(x)`.
+#[op_task(forward {
+    y[..] = if x[..] < -750.0 {
+        0.0
+    } else if x[..] > 20.0 {
+        x[..]
+    } else {
+        let rise = exp(x[..]) * (exp(x[..]) + 2.0);
+        // Far above 0, the slope of the first form would be a difference of close numbers.
+        x[..] * if x[..] < 0.0 { rise / (rise + 2.0) } else { 1.0 - 2.0 / (rise + 2.0) }
+    };
+})]
+pub struct Mish {
     #[input([..])]
     x: Tensor,
     #[output([..])]

@@ -2,6 +2,13 @@
 
 use crate::prelude::*;
 
+functions! {
+    pub(crate) mod factors {
+        // A term with no weight is left out, even if it is infinite.
+        fn weigh(factor, term) { if factor == 0.0 { 0.0 } else { factor * term } }
+    }
+}
+
 /// The absolute value of each element. Its gradient at 0 is 0.
 #[op_task(forward { y[..] = abs(x[..]); })]
 pub struct Abs {

@@ -1,7 +1,7 @@
-//! Loss functions.
+//! Losses of scores for classes.
 
+use crate::elementwise::factors;
 use crate::prelude::*;
-use crate::reduction::shrink_for_squares;
 
 /// The mean negative log-probability of the targets, over the rows that are not ignored.
 ///
@@ -14,6 +14,9 @@ pub struct CrossEntropy {
     /// The right class of each row.
     #[input([..], int)]
     targets: Tensor,
+    /// How much a row of each class counts in the mean.
+    #[input([C], untrainable)]
+    weights: Option<Tensor>,
     #[output([])]
     loss: Tensor,
     /// The target that marks a row as ignored.
@@ -27,90 +30,83 @@ pub struct CrossEntropy {
 impl Compose for CrossEntropy {
     fn compose(&self) -> Result<Tensor> {
         let smoothing = (self.smoothing > 0.0).then_some(self.smoothing);
-        RowCrossEntropy::new(&self.logits, &self.targets, self.ignore).smoothing(smoothing).apply()
+        let loss = RowCrossEntropy::new(&self.logits, &self.targets, self.ignore, false);
+        loss.weights(self.weights.as_ref()).smoothing(smoothing).apply()
     }
 }
 
-/// The mean negative log-probability of the targets: the formula of `CrossEntropy`.
-#[op_task(forward {
-    let top[..] = detach(max(|c| logits[.., c]));
-    let miss[..] = if targets[..] == ignore { 0.0 } else { top[..] - logits[.., targets[..]] };
+/// [`CrossEntropy`] of scores that are log-probabilities already.
+#[op_task(compose)]
+pub struct NllLoss {
+    /// The logarithm of each class's probability, on the last axis.
+    #[input([.., C])]
+    x: Tensor,
+    /// The right class of each row.
+    #[input([..], int)]
+    targets: Tensor,
+    /// How much a row of each class counts in the mean.
+    #[input([C], untrainable)]
+    weights: Option<Tensor>,
+    #[output([])]
+    loss: Tensor,
+    /// The target that marks a row as ignored.
+    #[arg(default = -100)]
+    ignore: i64,
+}
+
+impl Compose for NllLoss {
+    fn compose(&self) -> Result<Tensor> {
+        RowCrossEntropy::new(&self.x, &self.targets, self.ignore, true)
+            .weights(self.weights.as_ref())
+            .apply()
+    }
+}
+
+/// The mean negative log-probability of the targets: the formula of `CrossEntropy` and `NllLoss`.
+#[op_task(use factors, forward {
+    let top[..] = if is_normalised { 0.0 } else { detach(max(|c| logits[.., c])) };
+    let own[..] = weights[targets[..]].or(1.0);
+    let miss[..] = if targets[..] == ignore { 0.0 } else { weigh(own[..], top[..] - logits[.., targets[..]]) };
+    // What the probabilities of a row's target add up to, with their weights.
+    let mass[..] = if weights.is_none() || smoothing.is_none() {
+        own[..]
+    } else {
+        smoothing * mean(|c| weights[c]) + (1.0 - smoothing) * own[..]
+    };
     let row[..] = if targets[..] == ignore {
         0.0
     } else {
-        ln(sum(|c| exp(logits[.., c] - top[..]))) + if smoothing.is_none() {
+        (if is_normalised { 0.0 } else { mass[..] * ln(sum(|c| exp(logits[.., c] - top[..]))) }) + if smoothing.is_none() {
             miss[..]
         } else {
-            smoothing * mean(|c| top[..] - logits[.., c])
+            smoothing * mean(|c| weigh(weights[c].or(1.0), top[..] - logits[.., c]))
                 + if smoothing < 1.0 { (1.0 - smoothing) * miss[..] } else { 0.0 }
         }
     };
     let count = sum(|..| if targets[..] == ignore { 0 } else { 1 });
-    loss[] = sum(|..| row[..]) / float(max(count, 1));
+    let total = sum(|..| if targets[..] == ignore { 0.0 } else { own[..] });
+    loss[] = if weights.is_none() {
+        sum(|..| row[..]) / float(max(count, 1))
+    } else if total == 0.0 {
+        0.0
+    } else {
+        sum(|..| row[..] / total)
+    };
 })]
 struct RowCrossEntropy {
     #[input([.., C])]
     logits: Tensor,
     #[input([..], int)]
     targets: Tensor,
+    #[input([C], untrainable)]
+    weights: Option<Tensor>,
     #[output([])]
     loss: Tensor,
     #[arg]
     ignore: i64,
+    #[arg]
+    is_normalised: bool,
     /// Without it, the pass over the logits has no sums for it.
     #[arg]
     smoothing: Option<f64>,
-}
-
-/// The mean squared difference.
-#[op_task(compose)]
-pub struct MseLoss {
-    #[input([..])]
-    x: Tensor,
-    #[input([..])]
-    target: Tensor,
-    #[output([])]
-    loss: Tensor,
-}
-
-impl Compose for MseLoss {
-    fn compose(&self) -> Result<Tensor> {
-        let count = self.x.elements();
-        MeanSquare::new(&self.x, &self.target, count, shrink_for_squares(count)).apply()
-    }
-}
-
-/// The sum of the squared differences over `count`: the formula of `MseLoss`.
-#[op_task(forward {
-    loss[] = sum(|..| powi((x[..] - target[..]) * shrink, 2)) / (float(count) * shrink * shrink);
-})]
-struct MeanSquare {
-    #[input([..])]
-    x: Tensor,
-    #[input([..])]
-    target: Tensor,
-    #[output([])]
-    loss: Tensor,
-    #[arg(dynamic)]
-    count: usize,
-    #[arg]
-    shrink: f64,
-}
-
-/// The mean binary cross-entropy of `sigmoid(x)` against probabilities.
-#[op_task(forward {
-    loss[] = mean(|..| {
-        // Unlike `abs`, a selection has the right derivatives of every order at 0.
-        let size = if x[..] > 0.0 { x[..] } else { -x[..] };
-        let wrong = if x[..] > 0.0 { 1.0 - target[..] } else { target[..] };
-        (if size == INFINITY && wrong == 0.0 { 0.0 } else { wrong * size }) + ln1p(exp(-size))
-    });
-})]
-pub struct BceWithLogits {
-    #[input([..])]
-    x: Tensor,
-    #[input([..])]
-    target: Tensor,
-    #[output([])]
-    loss: Tensor,
 }

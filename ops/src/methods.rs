@@ -69,6 +69,15 @@ macro_rules! output {
     };
 }
 
+/// The result of a method that is no single operator.
+struct Done(Result<Tensor>);
+
+impl Done {
+    fn apply(self) -> Result<Tensor> {
+        self.0
+    }
+}
+
 /// The order of the axes of `x` in which `a` and `b` have changed places.
 #[track_caller]
 fn swapped(x: &Tensor, a: i64, b: i64) -> Result<Vec<i64>> {
@@ -125,12 +134,32 @@ methods! {
     fn silu() = Silu::new(x);
     /// [`Softplus`] of each element.
     fn softplus() = Softplus::new(x);
+    /// [`LogSigmoid`] of each element.
+    fn log_sigmoid() = LogSigmoid::new(x);
+    /// [`Mish`] of each element.
+    fn mish() = Mish::new(x);
     /// [`Gelu`] of each element.
     fn gelu() = Gelu::new(x);
     /// [`LeakyRelu`] of each element.
     fn leaky_relu(slope: impl Float) = LeakyRelu::new(x).slope(slope);
     /// [`Elu`] of each element.
     fn elu(alpha: impl Float) = Elu::new(x).alpha(alpha);
+    /// [`PRelu`] with one slope, or one for each channel on axis 1.
+    fn prelu(slope: &Tensor) = PRelu::new(x, &compositions::per_channel(x, slope)?);
+    /// The scaled [`Elu`] of self-normalising networks.
+    fn selu() = Done(compositions::selu(x));
+    /// `alpha * elu(x / alpha)`, whose slope is continuous.
+    fn celu(alpha: impl Float) = Done(compositions::celu(x, alpha.to_f64()));
+    /// Keeps each element between 0 and 6.
+    fn relu6() = Clamp::new(x).min(0.0).max(6.0);
+    /// Keeps each element between -1 and 1.
+    fn hard_tanh() = Clamp::new(x).min(-1.0).max(1.0);
+    /// `relu6(x + 3) / 6`.
+    fn hard_sigmoid() = Done(compositions::hard_sigmoid(x));
+    /// Each element times its [`hard_sigmoid`](Self::hard_sigmoid).
+    fn hard_swish() = Done(compositions::hard_swish(x));
+    /// The first half of `axis`, times the sigmoid of the second.
+    fn glu(axis: i64) = Done(compositions::glu(x, axis));
     /// Keeps each element between two bounds: [`Clamp`].
     fn clamp(min: impl Float, max: impl Float) = Clamp::new(x).min(min).max(max);
     /// `silu(self) * other`: [`SwiGlu`].
@@ -235,6 +264,20 @@ methods! {
     fn linear(w: &Tensor, bias: Option<&Tensor>) = Linear::new(x, w).bias(bias);
     /// [`Conv2d`] with stride 1 and no padding.
     fn conv2d(w: &Tensor, bias: Option<&Tensor>) = Conv2d::new(x, w).bias(bias);
+    /// [`Conv`] with stride 1 and no padding, over as many axes as `w` has after its first two.
+    fn conv(w: &Tensor, bias: Option<&Tensor>) = Conv::new(x, w).bias(bias);
+    /// [`ConvTranspose`] with no padding.
+    fn conv_transpose(w: &Tensor, bias: Option<&Tensor>, stride: &[usize]) = ConvTranspose::new(x, w).bias(bias).stride(stride);
+    /// [`MaxPool`] over the last axes, with no padding.
+    fn max_pool(size: &[usize], stride: &[usize]) = MaxPool::new(x, size).stride(stride);
+    /// [`AvgPool`] over the last axes, with no padding.
+    fn avg_pool(size: &[usize], stride: &[usize]) = AvgPool::new(x, size).stride(stride);
+    /// Gives the last axes these extents: [`AdaptiveMaxPool`].
+    fn adaptive_max_pool(size: &[usize]) = AdaptiveMaxPool::new(x, size);
+    /// Gives the last axes these extents: [`AdaptiveAvgPool`].
+    fn adaptive_avg_pool(size: &[usize]) = AdaptiveAvgPool::new(x, size);
+    /// Gives the last axes these extents: [`Interpolate`].
+    fn interpolate(size: &[usize], mode: Interpolation) = Interpolate::new(x).size(size).mode(mode);
     /// [`MaxPool2d`] with no padding.
     fn max_pool2d(size: [usize; 2], stride: [usize; 2]) = MaxPool2d::new(x, size, stride);
     /// [`AvgPool2d`] with no padding.
@@ -243,6 +286,14 @@ methods! {
     fn layer_norm(gain: &Tensor, bias: &Tensor) = LayerNorm::new(x).gain(gain).bias(bias);
     /// [`RmsNorm`] over the last axis.
     fn rms_norm(gain: &Tensor) = RmsNorm::new(x, gain);
+    /// [`GroupNorm`] with no scale and no shift.
+    fn group_norm(groups: usize) = GroupNorm::new(x, groups);
+    /// Normalises each channel of each sample by itself: [`GroupNorm`] with a group for each.
+    fn instance_norm() = GroupNorm::new(x, x.shape().get(1).map_or(1, |&channels| channels.max(1)));
+    /// Scales the vectors along `axis` to a length of 1: [`Normalize`].
+    fn normalize(axis: i64) = Done(compositions::normalize(x, axis, 1e-12));
+    /// The cosine of the angle between the vectors along `axis`, with broadcasting. A length counts as at least 1e-8.
+    fn cosine_similarity(other: &Tensor, axis: i64) = Done(compositions::cosine_similarity(x, other, axis));
     /// Zeroes each element with probability `p`: [`Dropout`].
     fn dropout(p: impl Float) = Dropout::new(x).p(p);
     /// Rotary position encoding: [`Rope`].
@@ -252,6 +303,21 @@ methods! {
     fn cross_entropy(targets: &Tensor) = CrossEntropy::new(x, targets);
     /// The mean squared difference: [`MseLoss`].
     fn mse_loss(target: &Tensor) = MseLoss::new(x, target);
+    /// [`NllLoss`] of these log-probabilities.
+    fn nll_loss(targets: &Tensor) = NllLoss::new(x, targets);
+    /// The mean absolute difference: [`SmoothL1Loss`] with a `beta` of 0.
+    fn l1_loss(target: &Tensor) = SmoothL1Loss::new(x, target).beta(0.0);
+    /// [`SmoothL1Loss`], whose parabola ends at `beta`.
+    fn smooth_l1_loss(target: &Tensor, beta: impl Float) = SmoothL1Loss::new(x, target).beta(beta);
+    /// Half the squared difference up to `delta`, and a straight line from there: `delta` times [`SmoothL1Loss`].
+    fn huber_loss(target: &Tensor, delta: impl Float) = Done(compositions::huber_loss(x, target, delta.to_f64()));
+    /// [`KlDivLoss`] of these log-probabilities.
+    fn kl_div_loss(target: &Tensor) = KlDivLoss::new(x, target);
+    /// The mean over the rows of `1 - cosine` where the sign is 1, and of `max(cosine - margin, 0)` where it is -1.
+    fn cosine_embedding_loss(other: &Tensor, signs: &Tensor, margin: impl Float) =
+        Done(compositions::cosine_embedding_loss(x, other, signs, margin.to_f64()));
+    /// [`BceLoss`] of these probabilities.
+    fn bce_loss(target: &Tensor) = BceLoss::new(x, target);
     /// [`BceWithLogits`] of these logits.
     fn bce_with_logits(target: &Tensor) = BceWithLogits::new(x, target);
 }

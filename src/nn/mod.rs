@@ -4,22 +4,34 @@
 //! loads as it is.
 
 mod attention;
+mod batch_norm;
 mod cache;
 mod convolution;
 mod dropout;
+mod group_norm;
 mod grouped;
+mod gru;
 mod linear;
 mod lstm;
 mod normalization;
+mod prelu;
+mod recurrent;
 
 pub use attention::MultiHeadAttention;
+pub use batch_norm::BatchNorm;
 pub use cache::KeyValueCache;
-pub use convolution::Conv2d;
+pub use convolution::{
+    Conv, Conv1d, Conv2d, Conv3d, ConvTranspose, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d,
+};
 pub use dropout::Dropout;
+pub use group_norm::{GroupNorm, InstanceNorm};
 pub use grouped::GroupedQueryAttention;
+pub use gru::Gru;
 pub use linear::{Embedding, Linear, Projection};
 pub use lstm::Lstm;
-pub use normalization::{BatchNorm, LayerNorm, RmsNorm};
+pub use normalization::{LayerNorm, RmsNorm};
+pub use prelu::PRelu;
+pub use recurrent::Recurrent;
 
 use crate::prelude::*;
 

@@ -2,6 +2,7 @@
 
 mod checker;
 mod command_line;
+mod edges;
 mod forms;
 mod layers;
 mod numerics;

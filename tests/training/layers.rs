@@ -19,7 +19,16 @@ fn compare<M: Module>(
     layer: M,
     forward: impl Fn(&M, &Given) -> Result<Tensor>,
 ) -> Result<()> {
-    let part = |kind| recorded("layers", &format!("{case}/{kind}"));
+    compare_with("layers", case, layer, forward)
+}
+
+pub fn compare_with<M: Module>(
+    record: &str,
+    case: &str,
+    layer: M,
+    forward: impl Fn(&M, &Given) -> Result<Tensor>,
+) -> Result<()> {
+    let part = |kind| recorded(record, &format!("{case}/{kind}"));
     part("before").load_into(&layer)?;
     let ((_, y), grads) = value_and_grad(&layer, |layer| {
         let y = forward(layer, &part("given").tensors)?;

@@ -1,5 +1,6 @@
 //! Layers, optimizers, files and the conveniences of tensors.
 
+mod blocks;
 mod caches;
 mod casts;
 mod checkpoints;

@@ -7,7 +7,8 @@ fn the_reference_names_every_standard_operator() {
         export.split(';').next().unwrap().split([' ', ',', '{', '}', ':', '\n'])
     });
     let is_operator = |word: &&str| {
-        word.starts_with(char::is_uppercase) && !["Subscript", "TensorOps"].contains(word)
+        word.starts_with(char::is_uppercase)
+            && !["Interpolation", "Subscript", "TensorOps"].contains(word)
     };
     let operators = Vec::from_iter(words.filter(is_operator));
     assert!(operators.contains(&"Add") && operators.contains(&"Conv2d"));

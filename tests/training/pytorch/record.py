@@ -1,6 +1,6 @@
 """Records what PyTorch's layers and optimizers compute, for the tests in the folder above.
 
-Needs `torch` and `safetensors`. It rewrites the two safetensors files beside it, in which a tensor
+Needs `torch` and `safetensors`. It rewrites the safetensors files beside it, in which a tensor
 is called CASE/KIND/NAME. Everything is computed in f64, from starting values that f32 can hold.
 """
 
@@ -79,6 +79,79 @@ def layers() -> Iterator[Record]:
     yield layer("deep_lstm", deep, recur, x=rows, h=normal(4, 2, 3), c=normal(4, 2, 3))
 
 
+def gated(module: nn.Module, x: Tensor, **start: Tensor) -> Tensor:
+    return torch.cat([part.flatten() for part in module(x, *start.values())])
+
+
+def blocks() -> Iterator[Record]:
+    line, image, volume = normal(2, 4, 7), normal(2, 4, 3, 4), normal(1, 2, 3, 4, 3)
+    yield layer("conv1d", nn.Conv1d(4, 6, 4, padding="same", groups=2), plain, x=line)
+    yield layer("conv3d", nn.Conv3d(2, 3, (2, 3, 1), (1, 2, 2), (1, 1, 0)), plain, x=volume)
+    yield layer("up1d", nn.ConvTranspose1d(4, 2, 3, 2, dilation=2, bias=False), plain, x=line)
+    up = nn.ConvTranspose2d(4, 6, (3, 2), (2, 3), (1, 0), (1, 2), 2)
+    yield layer("up2d", up, plain, x=image)
+    yield layer("up3d", nn.ConvTranspose3d(2, 1, 2, 2), plain, x=volume)
+    yield layer("group_norm", nn.GroupNorm(2, 4, eps=0.1), plain, x=image)
+    yield layer("instance_norm", nn.InstanceNorm1d(4, affine=True), plain, x=line)
+    yield layer("prelu", nn.PReLU(4), plain, x=image)
+    bare = [
+        nn.BatchNorm1d(4, affine=False),
+        nn.RMSNorm(7, eps=0.1, elementwise_affine=False),
+        nn.GroupNorm(2, 4, affine=False),
+        nn.InstanceNorm1d(4, eps=0.2),
+        nn.LayerNorm(7, eps=0.3, elementwise_affine=False),
+    ]
+    yield layer("bare", nn.Sequential(nn.PReLU(), *bare), plain, x=line)
+    yield layer("gru", nn.GRU(7, 3), gated, x=line)
+    deep = nn.GRU(7, 3, num_layers=2, bidirectional=True, batch_first=True)
+    yield layer("deep_gru", deep, gated, x=line, h=normal(4, 2, 3))
+
+
+FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "selu": F.selu,
+    "celu": lambda x: F.celu(x, 0.5),
+    "relu6": F.relu6,
+    "hard_tanh": F.hardtanh,
+    "hard_sigmoid": F.hardsigmoid,
+    "hard_swish": F.hardswish,
+    "mish": F.mish,
+    "log_sigmoid": F.logsigmoid,
+    "glu": lambda x: F.glu(x, 0),
+    "normalize": lambda x: F.normalize(x, dim=1),
+    "cosine": lambda x: F.cosine_similarity(x, x[0, :, :1], 1),
+    "instance_norm": F.instance_norm,
+    "max_pool": lambda x: F.max_pool2d(x, (2, 3), 2, 1, (2, 1), ceil_mode=True),
+    "avg_pool": lambda x: F.avg_pool1d(x, 3, 2, 1, ceil_mode=True),
+    "bare_avg_pool": lambda x: F.avg_pool3d(x[None], 2, 2, 1, True, count_include_pad=False)[0],
+    "adaptive_max_pool": lambda x: F.adaptive_max_pool2d(x, (2, 4)),
+    "adaptive_avg_pool": lambda x: F.adaptive_avg_pool2d(x, (7, 4)),
+    "nearest": lambda x: F.interpolate(x, scale_factor=1.7),
+    "nearest_exact": lambda x: F.interpolate(x, 4, mode="nearest-exact"),
+    "linear": lambda x: F.interpolate(x, 9, mode="linear", align_corners=True),
+    "bicubic": lambda x: F.interpolate(x[None], (2, 11), mode="bicubic")[0],
+    "l1": lambda x: F.l1_loss(x[0], x[1]),
+    "huber": lambda x: F.huber_loss(x[0], x[1], delta=2.5),
+    "kl": lambda x: F.kl_div(x[0], x[1].sigmoid(), reduction="batchmean"),
+    "bce": lambda x: F.binary_cross_entropy(x[0].sigmoid(), x[1].sigmoid()),
+    "nll": lambda x: F.nll_loss(x[0], torch.tensor([5, -100, 0])),
+    "weighted": lambda x: F.cross_entropy(
+        x[0], torch.tensor([5, -100, 0]), torch.arange(6).double(), label_smoothing=0.2
+    ),
+    "cosine_embedding": lambda x: F.cosine_embedding_loss(*x, torch.tensor([1, -1, -1]), -0.5),
+}
+
+
+def functions() -> Iterator[Record]:
+    """Each function's result, and the gradient of the sum of its sines. Some points are kinks."""
+    x = normal(2, 3, 6) * 3
+    x[0, 0] = torch.tensor([-3, -1, 0, 1, 3, 6])
+    yield named("all/given", {"x": x.float().double()})
+    for case, function in FUNCTIONS.items():
+        own = x.float().double().requires_grad_()
+        y = function(own)
+        yield named(f"{case}/result", {"y": y, "dx": torch.autograd.grad(y.sin().sum(), own)[0]})
+
+
 def grouped(parameters: Any) -> optim.Optimizer:
     first, first_bias, second, second_bias = parameters
     biases = {"params": [first_bias, second_bias], "weight_decay": 0.0}
@@ -126,7 +199,7 @@ def optimizers() -> Iterator[Record]:
 
 
 def main() -> None:
-    for records in [layers, optimizers]:
+    for records in [layers, blocks, functions, optimizers]:
         torch.manual_seed(0)
         tensors = {name: x for record in records() for name, x in record.items()}
         save_file(tensors, Path(__file__).with_name(f"{records.__name__}.safetensors"))

@@ -1,14 +1,15 @@
 //! Checks the spellings of one entry against its twin, and then has them all take turns.
 
-use optask::{Error, Result};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use optask::{Device, Error, Result};
+use optask_gallery::Process;
+use optask_gallery::timing::{TOLERANCE, median};
 
 use crate::Options;
-use crate::case::{Case, median};
-use crate::process::{self, Process};
+use crate::case;
 use crate::report::{Cost, Row};
-
-/// The largest difference from PyTorch, over the largest element of that result or gradient.
-const TOLERANCE: f64 = 1e-3;
 
 struct Side {
     process: Process,
@@ -21,6 +22,20 @@ fn cost(times: Vec<[f64; 2]>, peak_bytes: f64) -> Cost {
     Cost { forward, both, peak_bytes }
 }
 
+/// This program again, serving one case within limits.
+fn serving(name: &str, options: &Options) -> Result<Process> {
+    // A GPU's driver maps far more than it uses.
+    let limit = match options.device {
+        Device::Cuda(_) => String::new(),
+        _ => format!("ulimit -d {}; ", options.gigabytes.saturating_mul(1 << 20)),
+    };
+    let mut command = Command::new("sh");
+    command.args(["-c", &format!("{limit}exec \"$0\" \"$@\"")]);
+    command.arg(std::env::current_exe().map_err(Error::message)?);
+    command.args(["--serve", name, "--device", &options.device.to_string()]);
+    Process::start(command.stderr(Stdio::piped()), Duration::from_secs(options.seconds))
+}
+
 pub fn compare(
     entry: &str,
     spellings: &[&str],
@@ -30,11 +45,11 @@ pub fn compare(
     let folder = tempfile::tempdir().map_err(Error::message)?;
     let file = folder.path().join("tensors.safetensors").display().to_string();
     let names = Vec::from_iter(spellings.iter().map(|spelling| format!("{entry}/{spelling}")));
-    Case::named(&names[0])?.write_inputs(&file)?;
+    case::named(&names[0])?.write_inputs(&file)?;
     let [peer_bytes] = peer.ask(&format!("load {entry} {file}"))?;
 
     let checked = |name: &String| {
-        let mut process = process::case(name, options)?;
+        let mut process = serving(name, options)?;
         let [peak_bytes] = process.ask(&file)?;
         let [error] = peer.ask(&format!("compare {file}"))?;
         match error <= TOLERANCE {

@@ -2,10 +2,9 @@
 
 use optask::prelude::*;
 use optask::{Error, eval};
+use optask_gallery::Process;
+use optask_gallery::timing::write;
 use optask_gallery::{Maker, Size};
-
-use crate::case::write;
-use crate::process::Process;
 
 /// The largest difference from PyTorch, over the largest element of that result or gradient.
 const TOLERANCE: f64 = 1e-9;

@@ -7,7 +7,6 @@
 mod case;
 mod compare;
 mod doubles;
-mod process;
 mod report;
 
 use std::num::NonZeroUsize;
@@ -16,7 +15,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use optask::{Device, Error, Result};
-use optask_gallery::{ENTRIES, Size};
+use optask_gallery::{ENTRIES, Process, Size, timing};
 
 #[derive(Parser)]
 struct Options {
@@ -82,18 +81,23 @@ fn chosen(
 fn run(options: &Options) -> Result<bool> {
     options.f64.unwrap_or(options.device).set_default()?;
     if let Some(name) = &options.serve {
-        return case::Case::named(name)?.serve().map(|()| true);
+        return case::serve(&case::named(name)?).map(|()| true);
     }
     let chosen = Device::Reference.scope(|| chosen(options))?;
     if options.kernels {
         for (entry, spellings) in chosen {
             for name in spellings.iter().map(|spelling| format!("{entry}/{spelling}")) {
-                println!("{name}\n{}", case::Case::named(&name)?.kernels()?);
+                let case = case::named(&name)?;
+                println!("{name}\n{}", timing::kernels(|| case.step())?);
             }
         }
         return Ok(true);
     }
-    let (mut peer, mut rows) = (process::peer(options)?, Vec::new());
+    let twins =
+        options.twins.as_ref().map(std::path::absolute).transpose().map_err(Error::message)?;
+    let script = twins.unwrap_or_else(|| "../../gallery/twins".into()).join("serve.py");
+    let (mut peer, mut rows) =
+        (Process::peer(options.python.as_deref(), &script, options.device)?, Vec::new());
     if options.f64.is_some() {
         let mut all_agree = true;
         for (name, spellings) in chosen {

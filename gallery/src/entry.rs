@@ -41,6 +41,14 @@ pub struct Spelling {
 }
 
 impl Spelling {
+    /// A function of an entry's inputs.
+    pub fn new(
+        name: &'static str,
+        function: impl Fn(&[Tensor]) -> Result<Tensor> + 'static,
+    ) -> Self {
+        Self { name, function: Box::new(function) }
+    }
+
     /// Its result, not yet computed.
     pub fn apply(&self, inputs: &[Tensor]) -> Result<Tensor> {
         (self.function)(inputs)
@@ -104,10 +112,9 @@ impl<const N: usize> Builder<N> {
         name: &'static str,
         function: impl Fn(&[Tensor; N]) -> Result<Tensor> + 'static,
     ) -> Self {
-        let function = Box::new(move |inputs: &[Tensor]| {
+        self.0.spellings.push(Spelling::new(name, move |inputs| {
             function(inputs.try_into().map_err(optask::Error::message)?)
-        });
-        self.0.spellings.push(Spelling { name, function });
+        }));
         self
     }
 

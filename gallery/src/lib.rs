@@ -19,13 +19,16 @@ pub mod experts;
 pub mod images;
 pub mod losses;
 pub mod points;
+mod process;
 pub mod products;
 pub mod quantised;
 pub mod recurrent;
 pub mod sparse;
 pub mod state_space;
+pub mod timing;
 
 pub use entry::{Entry, Size, Spelling};
+pub use process::Process;
 
 /// Makes an entry. Its inputs are the same each time.
 pub type Maker = fn(Size) -> optask::Result<Entry>;

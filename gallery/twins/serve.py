@@ -9,6 +9,7 @@ time              answers with the seconds of the forward, and of both direction
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -36,9 +37,9 @@ def read(path: str) -> list[Tensor]:
 
 
 class Entry:
-    def __init__(self, call: str, path: str) -> None:
+    def __init__(self, call: str, path: str, functions: object = twins) -> None:
         name, *settings = call.split(",")
-        self.twin, self.settings = getattr(twins, name), [int(it) for it in settings]
+        self.twin, self.settings = getattr(functions, name), [int(it) for it in settings]
         *self.inputs, self.seed = read(path)
         self.floats = [x.requires_grad_() for x in self.inputs if x.is_floating_point()]
         torch.set_default_dtype(self.seed.dtype)
@@ -79,14 +80,14 @@ class Entry:
         return torch.stack([(a - b).abs().max() / b.abs().max() for a, b in pairs]).max().item()
 
 
-def main() -> None:
+def main(make: Callable[[str, str], Entry] = Entry) -> None:
     # A default device slows every call, so the CPU gets none.
     if DEVICE.type != "cpu":
         torch.set_default_device(DEVICE)
     for line in sys.stdin:
         command, _, rest = line.rstrip("\n").partition(" ")
         if command in ("load", "expect"):
-            entry = Entry(*rest.split(" ", 1))
+            entry = make(*rest.split(" ", 1))
             print(entry.warm_up() if command == "load" else 0, flush=True)
         elif command == "compare":
             print(entry.error(read(rest)), flush=True)

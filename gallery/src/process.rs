@@ -8,12 +8,11 @@ use std::time::Duration;
 
 use optask::{Device, Error, Result};
 
-use crate::Options;
-
 /// With these glibc keeps freed memory, which spares PyTorch fresh pages.
 const KEEP_MEMORY: [(&str, &str); 2] =
     [("MALLOC_MMAP_MAX_", "0"), ("MALLOC_TRIM_THRESHOLD_", "17179869184")];
 
+/// A child process, which is ended when this is dropped.
 pub struct Process {
     child: Child,
     answers: Receiver<String>,
@@ -21,38 +20,24 @@ pub struct Process {
     patience: Duration,
 }
 
-/// PyTorch takes seconds to start, so one process serves every entry.
-pub fn peer(options: &Options) -> Result<Process> {
-    let (root, python) = (Path::new(env!("CARGO_MANIFEST_DIR")), options.python.as_deref());
-    let mut command = Command::new(python.unwrap_or(&root.join("../benches/peers/run")));
-    match python {
-        Some(_) => {
-            command.arg(options.twins.as_ref().unwrap_or(&root.join("twins")).join("serve.py"))
-        }
-        None => command.args(["torch numpy safetensors", "../../gallery/twins/serve.py"]),
-    };
-    command.env("TWINS_DEVICE", options.device.to_string());
-    // The second keeps PyTorch's profiler quiet.
-    command.envs([("PYTHONDONTWRITEBYTECODE", "1"), ("KINETO_LOG_LEVEL", "6")]);
-    Process::start(command.envs(KEEP_MEMORY), Duration::MAX)
-}
-
-/// This program again, serving one case within limits.
-pub fn case(name: &str, options: &Options) -> Result<Process> {
-    // A GPU's driver maps far more than it uses.
-    let limit = match options.device {
-        Device::Cuda(_) => String::new(),
-        _ => format!("ulimit -d {}; ", options.gigabytes.saturating_mul(1 << 20)),
-    };
-    let mut command = Command::new("sh");
-    command.args(["-c", &format!("{limit}exec \"$0\" \"$@\"")]);
-    command.arg(std::env::current_exe().map_err(Error::message)?);
-    command.args(["--serve", name, "--device", &options.device.to_string()]);
-    Process::start(command.stderr(Stdio::piped()), Duration::from_secs(options.seconds))
-}
-
 impl Process {
-    fn start(command: &mut Command, patience: Duration) -> Result<Self> {
+    /// PyTorch's side, which takes seconds to start, and so serves every case. A relative `script` is found from
+    /// `benches/peers`. Without a `python` that has the packages, they are installed.
+    pub fn peer(python: Option<&Path>, script: &Path, device: Device) -> Result<Self> {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let mut command = Command::new(python.unwrap_or(&root.join("../benches/peers/run")));
+        match python {
+            Some(_) => command.arg(root.join("../benches/peers").join(script)),
+            None => command.arg("torch numpy safetensors").arg(script),
+        };
+        command.env("TWINS_DEVICE", device.to_string()).env("PYTHONPATH", root.join("twins"));
+        // The second keeps PyTorch's profiler quiet.
+        command.envs([("PYTHONDONTWRITEBYTECODE", "1"), ("KINETO_LOG_LEVEL", "6")]);
+        Self::start(command.envs(KEEP_MEMORY), Duration::MAX)
+    }
+
+    /// Runs `command`, whose answers may each take as long as `patience`.
+    pub fn start(command: &mut Command, patience: Duration) -> Result<Self> {
         let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut child = started.map_err(|error| {
             Error::message(format!("cannot run {}: {error}", command.get_program().display()))
@@ -65,6 +50,7 @@ impl Process {
         Ok(Self { child, answers, patience })
     }
 
+    /// Sends a line, and gives the numbers that answer it.
     pub fn ask<const N: usize>(&mut self, request: &str) -> Result<[f64; N]> {
         // If it has ended, the missing answer says why.
         writeln!(self.child.stdin.as_ref().expect("it is piped"), "{request}").ok();

@@ -70,10 +70,14 @@ impl Compose for Interpolate {
             !(is_nearest && *align_corners),
             || "`align_corners` needs the mode linear or cubic",
         )?;
-        axis_by_axis(x, axes, |x, axis| {
-            let old = x.shape()[x.rank() - 2];
-            let new =
-                scales.get(axis).map_or_else(|| sizes[axis], |scale| (old as f64 * scale) as usize);
+        let olds = &x.shape()[x.rank() - axes..];
+        let scaled = |axis: usize| {
+            scales
+                .get(axis)
+                .map_or_else(|| sizes[axis], |scale| (olds[axis] as f64 * scale) as usize)
+        };
+        axis_by_axis(x, axes, scaled(0) > olds[0], |x, axis| {
+            let (old, new) = (olds[axis], scaled(axis));
             ensure((1..LONGEST).contains(&new) && old < LONGEST, || {
                 format!(
                     "an axis of {old} would get {new} elements, and both must be from 1 to 2^30"
@@ -81,19 +85,14 @@ impl Compose for Interpolate {
             })?;
             let (up, down) = lowest_terms(new, old);
             // `outer` new elements cover as much as `inner` old ones.
+            let is_aligned = *align_corners && old > 1;
             let (outer, inner) = match scales.get(axis) {
-                _ if *align_corners => {
-                    if new == 1 {
-                        (1, 0)
-                    } else {
-                        lowest_terms(new - 1, old - 1)
-                    }
-                }
+                _ if is_aligned => lowest_terms(new.max(2) - 1, old - 1),
                 Some(&scale) => fraction(scale),
                 None => (up, down),
             };
             let (step, start, unit) = match mode {
-                _ if *align_corners => (inner, 0, outer),
+                _ if is_aligned => (inner, 0, outer),
                 Interpolation::Nearest => (inner, 0, outer),
                 Interpolation::NearestExact => (2 * inner, inner as i64, 2 * outer),
                 _ => (2 * inner, inner as i64 - outer as i64, 2 * outer),
@@ -130,7 +129,7 @@ fn fraction(scale: f64) -> (usize, usize) {
 }
 
 /// Samples the last axis but one at the exact positions `(i * step + start) / unit`: the formula of `Interpolate`.
-#[op_task(use factors, require(down >= 1 && unit >= 1), forward {
+#[op_task(use factors, require(down >= 1 && unit >= 1 && step >= 1), forward {
     fn left(i) { (i * step + start) / unit }
     fn kernel(distance) {
         if !is_cubic {
@@ -157,6 +156,15 @@ fn fraction(scale: f64) -> (usize, usize) {
             near + weigh(weight[0, i], x[.., left(i) - 1, b].or(0.0)) + weigh(weight[3, i], x[.., left(i) + 2, b].or(0.0))
         }
     };
+}, backward {
+    // The new elements that read an old one lie side by side. A derived gradient would search `unit` places for each tap.
+    fn taps() { if is_nearest { 1 } else if is_cubic { 4 } else { 2 } }
+    fn first(k) { ((k - taps() / 2) * unit - start + step - 1) / step }
+    let share[r: (taps() * unit + step - 1) / step, k: L] = {
+        let tap = k - ((first(k) + r) * step + start) / unit;
+        if !is_nearest { weight[tap + 1, first(k) + r].or(0.0) } else if tap == 0 { 1.0 } else { 0.0 }
+    };
+    x.grad[.., k, b] = sum(|r: (taps() * unit + step - 1) / step| weigh(share[r, k], y.grad[.., first(k) + r, b].or(0.0)));
 })]
 struct Resample {
     #[input([.., L, B])]

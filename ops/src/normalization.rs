@@ -7,7 +7,7 @@
 use crate::prelude::*;
 
 functions! {
-    mod range {
+    pub(crate) mod range {
         // A bound for f32, or its like for f64, whose exponents go eight times as far.
         fn bound(single) { if 1.0 + 1e-10 > 1.0 { powi(single, 8) } else { single } }
     }

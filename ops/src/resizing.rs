@@ -25,7 +25,7 @@ impl Compose for AdaptiveAvgPool {
         if size.iter().all(|&count| count == 1) {
             return Mean::new(x).axes(Vec::from_iter(-(size.len() as i64)..0)).keep(true).apply();
         }
-        axis_by_axis(x, size.len(), |x, axis| FoldParts::new(x, size[axis], false).apply())
+        axis_by_axis(x, size.len(), false, |x, axis| FoldParts::new(x, size[axis], false).apply())
     }
 }
 
@@ -45,7 +45,8 @@ impl Compose for AdaptiveMaxPool {
     fn compose(&self) -> Result<Tensor> {
         let Self { x, size } = self;
         check_extents(x, size.len())?;
-        axis_by_axis(x, size.len(), |x, axis| FoldParts::new(x, size[axis], true).apply())
+        // In this order, ties go to the first in memory.
+        axis_by_axis(x, size.len(), true, |x, axis| FoldParts::new(x, size[axis], true).apply())
     }
 }
 
@@ -82,13 +83,17 @@ struct FoldParts {
 
 /// Applies `resize` to each of the last axes of `x` in turn, as the last but one of its argument. It is told which,
 /// counting from the first of those. Only the result is rounded to 16 bits.
+///
+/// Vectors do worst along the last axis, so it is best taken when the tensor is smallest.
 pub(crate) fn axis_by_axis(
     x: &Tensor,
     axes: usize,
+    from_last: bool,
     mut resize: impl FnMut(&Tensor, usize) -> Result<Tensor>,
 ) -> Result<Tensor> {
     let (first, mut y) = (x.rank() - axes, x.cast(x.dtype().precision())?);
-    for axis in (first..x.rank()).rev() {
+    for turn in 0..axes {
+        let axis = if from_last { x.rank() - 1 - turn } else { first + turn };
         let mut shape = y.shape().to_vec();
         let rows = y.reshape(&[&shape[..=axis], &[shape[axis + 1..].iter().product()]].concat())?;
         let rows = resize(&rows, axis - first)?;

@@ -22,6 +22,7 @@ const NODES_IN_ALL: usize = 1 << 21;
 
 pub fn inline(Whole { formula, .. }: &mut Whole, _: &Model) {
     let kept = round_early(formula);
+    fill_in_constants(formula, &kept);
     copy_from_originals(formula);
     let mut readers: IdVec<ArrayId, BTreeSet<usize>> = formula.arrays.map(|_| BTreeSet::new());
     let mut is_output = formula.arrays.map(|_| false);
@@ -85,6 +86,25 @@ fn must_precede_update(
             && formula.elements(definition.target) < formula.elements(base)
     };
     !updates.is_empty() && definition.reads(&formula.exprs).into_iter().any(is_cut_short)
+}
+
+/// Constants go first, for they change what their readers cost. The gradient of a sum is 1, and a product with that is a copy.
+fn fill_in_constants(formula: &mut Formula, kept: &IdVec<ArrayId, bool>) {
+    let Formula { exprs, arrays, statements, .. } = formula;
+    let mut constants = FxHashMap::default();
+    for statement in statements {
+        if !constants.is_empty() {
+            for constant in statement.reads(exprs).iter().filter_map(|array| constants.get(array)) {
+                statement.map_roots(inlining(exprs, arrays, constant));
+            }
+        }
+        if statement.action == Action::Define
+            && matches!(exprs.node(statement.value), Node::Const(_))
+            && !kept[statement.target]
+        {
+            constants.insert(statement.target, statement.clone());
+        }
+    }
 }
 
 /// Makes a copy of a copy read the original. The backward of a running total is a chain of copies, and

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use optask::Error;
 use optask::io::Weights;
 use optask::prelude::*;
-use optask::{Error, eval};
+
+use crate::llama::{Config, Llama, Precision};
 
 pub struct Case(Weights);
 
@@ -18,25 +20,39 @@ impl Case {
         (0..).map_while(|index| self.0.tensors.get(&format!("{name}.{index}")).cloned()).collect()
     }
 
+    /// The Llama whose folder it names.
+    pub fn llama(&self, precision: Precision) -> Result<Llama> {
+        let folder = Path::new(&self.0.metadata["model"]);
+        let text = std::fs::read(folder.join("config.json")).map_err(Error::message)?;
+        let config = Config::parse(&serde_json::from_slice(&text).map_err(Error::message)?);
+        Llama::load(&config.map_err(Error::message)?, folder, precision)
+    }
+
+    /// The weights that PyTorch drew at random.
+    pub fn drawn(&self) -> Result<Weights> {
+        self.0.clone().rename(|name| Some(name.strip_prefix("weights.")?.into()))
+    }
+
     /// Loads the pretrained weights, if there are any, and those that PyTorch drew at random.
     pub fn load_into(
         &self,
         model: &impl Module,
         own_name: impl FnMut(&str) -> Option<String>,
     ) -> Result<()> {
-        let mut weights =
-            self.0.clone().rename(|name| Some(name.strip_prefix("weights.")?.into()))?;
+        let mut weights = self.drawn()?;
         if let Some(folder) = self.0.metadata.get("model") {
             weights.tensors.extend(Weights::read(folder)?.tensors);
         }
-        weights.rename(own_name)?.load_into(model)?;
-        // No conversion from bf16 may be left for the timed work.
-        eval(&Vec::from_iter(model.parameters().iter().map(|(_, param)| param.value())))
+        weights.rename(own_name)?.load_into(model)
+    }
+
+    pub fn expected(&self) -> Result<Vec<f32>> {
+        self.0.tensors["expected"].to_vec()
     }
 
     /// Fails unless each of `found` is within `tolerance` of PyTorch's.
     pub fn check(&self, found: &[f32], tolerance: f32) -> Result<()> {
-        let expected = self.0.tensors["expected"].to_vec::<f32>()?;
+        let expected = self.expected()?;
         if found.len() != expected.len() {
             let (found, expected) = (found.len(), expected.len());
             return Err(Error::message(format!("it gave {found} numbers, and PyTorch {expected}")));

@@ -5,10 +5,12 @@
 //! ```
 
 mod case;
+#[allow(unused, reason = "the example uses all of it")]
+#[path = "../../examples/llama/model/mod.rs"]
+mod llama;
 mod minilm;
 mod peer;
 mod rows;
-mod smollm;
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -65,7 +67,7 @@ fn measure_afresh(row: Row, case: &Path) -> Result<Figures> {
 fn compare(row: Row, count: usize, options: &Options) -> Result<Figures> {
     let folder = tempfile::tempdir().map_err(Error::message)?;
     let case = folder.path().join("case.safetensors");
-    let mut peer = Peer::start(options.python.as_deref(), row, count, &case)?;
+    let mut peer = Peer::start(options.python.as_deref(), &row.to_string(), count, &case)?;
     if !matches!(row, Row::Texts | Row::Batches) {
         // PyTorch only supplies the expected results here.
         drop(peer);
@@ -74,7 +76,7 @@ fn compare(row: Row, count: usize, options: &Options) -> Result<Figures> {
     let mut rounds = Vec::new();
     for _ in 0..options.rounds.get() {
         let mut figures = measure_afresh(row, &case)?;
-        figures.insert("peer".to_owned(), peer.seconds()?);
+        figures.insert("peer".to_owned(), peer.seconds("")?);
         rounds.push(figures);
     }
     let middle = |name: &String| median(rounds.iter().map(|figures| figures[name]).collect());

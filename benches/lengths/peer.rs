@@ -6,8 +6,6 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use optask::{Error, Result};
 
-use crate::rows::Row;
-
 const SCRIPT: &str = "with_transformers.py";
 
 /// With these glibc keeps freed memory, which spares PyTorch fresh pages.
@@ -21,14 +19,14 @@ pub struct Peer {
 
 impl Peer {
     /// Returns once the peer has written the row's [`Case`](crate::case::Case) to `case`.
-    pub fn start(python: Option<&Path>, row: Row, count: usize, case: &Path) -> Result<Self> {
+    pub fn start(python: Option<&Path>, row: &str, count: usize, case: &Path) -> Result<Self> {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/peers");
         let mut command = Command::new(python.unwrap_or(&folder.join("run")));
         match python {
             Some(_) => command.arg(folder.join(SCRIPT)),
-            None => command.args(["torch transformers", SCRIPT]),
+            None => command.args(["torch transformers gguf", SCRIPT]),
         };
-        command.args([row.to_string(), count.to_string()]).arg(case);
+        command.args([row, &count.to_string()]).arg(case);
         command.envs(KEEP_MEMORY).env("HF_HUB_DISABLE_PROGRESS_BARS", "1");
         let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut process = started.map_err(|error| {
@@ -39,9 +37,10 @@ impl Peer {
         peer.answer().map(|_| peer)
     }
 
-    /// Has it do the row's work once, and tells how long that took.
-    pub fn seconds(&mut self) -> Result<f64> {
-        writeln!(self.process.stdin.as_ref().expect("it is piped")).map_err(Error::message)?;
+    /// Has it do the row's work once, or the `part` of that name, and tells how long that took.
+    pub fn seconds(&mut self, part: &str) -> Result<f64> {
+        writeln!(self.process.stdin.as_ref().expect("it is piped"), "{part}")
+            .map_err(Error::message)?;
         self.answer()?.trim().parse().map_err(Error::message)
     }
 

@@ -11,8 +11,8 @@ use optask::optim::AdamW;
 use optask::prelude::*;
 
 use crate::case::Case;
+use crate::llama::Precision;
 use crate::minilm::MiniLm;
-use crate::smollm::{LAYERS, SmolLm};
 
 /// Times in seconds, and counts.
 pub type Figures = BTreeMap<String, f64>;
@@ -127,7 +127,9 @@ fn embeddings(case: &Case) -> Result<Figures> {
 }
 
 fn lora(case: &Case) -> Result<Figures> {
-    let (mut model, texts) = (SmolLm::load(case, Some(8))?, case.list("ids"));
+    let (mut model, texts) = (case.llama(Precision::F32)?, case.list("ids"));
+    model.adapt(8, 1.0, |path| path.ends_with("q_proj") || path.ends_with("v_proj"))?;
+    case.drawn()?.load_into(&model.adapters())?;
     let (mut optimizer, mut losses) = (AdamW::new(1e-3), Vec::new());
     let mut step = |ids: &Tensor| {
         let (loss, seconds) =
@@ -151,8 +153,9 @@ fn lora(case: &Case) -> Result<Figures> {
 }
 
 fn capacity(case: &Case) -> Result<Figures> {
-    let model = SmolLm::load(case, None)?;
-    let mut caches = [512, 8192].map(|capacity| vec![KeyValueCache::new(capacity); LAYERS]);
+    let model = case.llama(Precision::F32)?;
+    let mut caches =
+        [512, 8192].map(|capacity| vec![KeyValueCache::new(capacity); model.caches().len()]);
     let (mut logits, mut times) = ([Vec::new(), Vec::new()], [Vec::new(), Vec::new()]);
     for (index, ids) in case.list("ids").iter().enumerate() {
         // They go first in turn, in case that matters.

@@ -1,18 +1,22 @@
-"""PyTorch's side of `cargo bench --bench lengths`. Usage: with_transformers.py ROW COUNT FILE
+"""PyTorch's side of the benchmarks `lengths` and `tokens`. Usage: with_transformers.py ROW COUNT FILE
 
 It writes a row's inputs and PyTorch's results to FILE, and prints a line. For each line of its
-input, it then does the row's work again, and prints the seconds that it took.
+input, it then does the row's work again, or the part that the line names, and prints its seconds.
 """
 
+import copy
 import random
+import statistics
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from common import Step, seconds
+from common import seconds
+from for_llama_cpp import write_gguf
 from huggingface_hub import snapshot_download
 from safetensors.torch import save_file
 from texts import sentences
@@ -28,7 +32,8 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 class Case:
     tensors: dict[str, Tensor]
     metadata: dict[str, str] = field(default_factory=dict)
-    timed: Step | None = None
+    # Each does some work, and gives its seconds.
+    timed: dict[str, Callable[[], float]] = field(default_factory=dict)
 
 
 def download(name: str) -> str:
@@ -60,7 +65,7 @@ def embeddings(count: int, batch: int) -> Case:
         tensors[f"ids.{index}"] = each.input_ids
         if batch > 1:
             tensors[f"mask.{index}"] = each.attention_mask.float()
-    return Case(tensors, {"model": folder}, embed_all)
+    return Case(tensors, {"model": folder}, {"": partial(seconds, embed_all)})
 
 
 def language_model(tokens: int) -> tuple[str, nn.Module, Tensor]:
@@ -77,12 +82,12 @@ class Adapted(nn.Module):
     def __init__(self, base: nn.Linear, rank: int) -> None:
         super().__init__()
         self.base = base
-        self.down = nn.Linear(base.in_features, rank, bias=False)
-        self.up = nn.Linear(rank, base.out_features, bias=False)
-        nn.init.zeros_(self.up.weight)
+        self.lora_A = nn.Linear(base.in_features, rank, bias=False)
+        self.lora_B = nn.Linear(rank, base.out_features, bias=False)
+        nn.init.zeros_(self.lora_B.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.base(x) + self.up(self.down(x))
+        return self.base(x) + self.lora_B(self.lora_A(x))
 
 
 def lora(count: int) -> Case:
@@ -120,6 +125,36 @@ def capacity(count: int) -> Case:
     return Case(tensors | {"expected": model(text).logits[0, prompt - 1 :]}, {"model": folder})
 
 
+@torch.inference_mode()
+def token_seconds(model: nn.Module, pieces: list[Tensor]) -> float:
+    """The median time of the pieces after the first, each of which goes on from a cache."""
+    cache = model(pieces[0], logits_to_keep=1).past_key_values
+    steps = [partial(model, ids, past_key_values=cache) for ids in pieces[1:]]
+    return statistics.median(map(seconds, steps))
+
+
+@torch.inference_mode()
+def tokens(count: int) -> Case:
+    """As `capacity` on a text in English, with its loss. The model goes beside FILE, as GGUF."""
+    prompt, scored = 160, 1024
+    if prompt + count > 256:
+        sys.exit(f"error: only {256 - prompt} tokens fit after the prompt")
+    folder, model, _ = language_model(1)
+    words = (Path(__file__).parents[2] / "docs/tutorial.md").read_text()
+    text = AutoTokenizer.from_pretrained(folder)(words, return_tensors="pt").input_ids[:, :scored]
+    whole = model(text, labels=text)
+    pieces = list(text[:, : prompt + count].split([prompt] + [1] * count, dim=1))
+    tensors = {f"ids.{index}": ids.clone() for index, ids in enumerate(pieces)}
+    tensors |= {"text.0": text.clone(), "loss.0": whole.loss}
+    tensors["expected"] = whole.logits[0, prompt - 1 : prompt + count]
+    write_gguf(model, Path(sys.argv[3]).with_suffix(".gguf"))
+    models = {"f32": model, "bf16": copy.deepcopy(model).to(torch.bfloat16)}
+    timed: dict[str, Callable[[], float]] = {
+        name: partial(token_seconds, each, pieces) for name, each in models.items()
+    }
+    return Case(tensors, {"model": folder}, timed)
+
+
 @torch.no_grad()
 def sweep(count: int) -> Case:
     """The model is causal, so one pass over a text gives the result for each of its beginnings."""
@@ -148,6 +183,7 @@ ROWS: dict[str, Callable[[int], Case]] = {
     "lora": lora,
     "capacity": capacity,
     "sweep": sweep,
+    "tokens": tokens,
 }
 
 
@@ -160,8 +196,8 @@ def main() -> None:
     save_file(case.tensors, path, case.metadata or None)
     print("ready", flush=True)
     if case.timed:
-        for _ in sys.stdin:
-            print(seconds(case.timed), flush=True)
+        for line in sys.stdin:
+            print(case.timed[line.strip()](), flush=True)
 
 
 if __name__ == "__main__":

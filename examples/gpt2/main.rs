@@ -8,7 +8,10 @@
 
 #[path = "../support/command.rs"]
 mod command;
+mod files;
+#[path = "../support/folder.rs"]
 mod folder;
+#[path = "../support/hub.rs"]
 mod hub;
 mod model;
 #[path = "../support/progress.rs"]
@@ -18,12 +21,12 @@ mod tests;
 #[path = "../support/text.rs"]
 mod text;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{ArgGroup, Parser};
 use command::{at_least_one, print};
-use folder::{Folder, Vocabulary};
+use folder::{Folder, at_least_two, read_text, score};
 use model::Gpt2;
 use optask::Error;
 use optask::ops::Sample;
@@ -76,27 +79,8 @@ struct Options {
     device: Option<Device>,
 }
 
-fn read_text(path: &Path) -> Result<String> {
-    let fault = |why| Error::message(format!("{} {why}", path.display()));
-    let bytes = std::fs::read(path).map_err(|error| fault(format!("cannot be read: {error}")))?;
-    String::from_utf8(text::normalise(&bytes).map_err(fault)?).map_err(|error| {
-        let line = 1 + error.as_bytes()[..error.utf8_error().valid_up_to()]
-            .iter()
-            .filter(|&&byte| byte == b'\n')
-            .count();
-        fault(format!("is not UTF-8 on line {line}; save it as UTF-8"))
-    })
-}
-
-/// A loss needs a token to go on, and one to predict.
-fn at_least_two(ids: Vec<i64>, flag: &str) -> Result<Vec<i64>> {
-    match ids.len() {
-        count @ ..2 => {
-            Err(Error::message(format!("{flag} needs at least 2 tokens, and has {count}")))
-        }
-        _ => Ok(ids),
-    }
-}
+const NEEDS: hub::Needs =
+    hub::Needs { companions: &files::COMPANIONS, accepts: |folder| files::config(folder).is_ok() };
 
 fn fine_tune(model: &mut Gpt2, ids: &[i64], options: &Options) -> Result<()> {
     let Options { steps, batch, .. } = *options;
@@ -156,30 +140,20 @@ fn generate(
     Ok(ids)
 }
 
-fn score(model: &Gpt2, ids: &[i64]) -> Result<f32> {
-    if ids.len() > model.positions() {
-        let (count, limit) = (ids.len(), model.positions());
-        return Err(Error::message(format!(
-            "--score has {count} tokens, and the model takes {limit}"
-        )));
-    }
-    model.loss(&Tensor::from_slice(ids, &[1, ids.len()])?)?.item()
-}
-
 fn run(options: &Options) -> Result<()> {
     options.device.map_or(Ok(()), Device::set_default)?;
     let text = options.text.as_deref().map(read_text).transpose()?;
-    let folder = Folder(hub::find(&options.model)?);
-    let config = folder.config()?;
-    let vocabulary = Vocabulary::read(&folder)?;
+    let folder = Folder(hub::find(&options.model, &NEEDS)?);
+    let config = files::config(&folder)?;
+    let vocabulary = files::vocabulary(&folder)?;
     let mut model = Gpt2::load(&config, &folder.0)?;
     optask::seed(options.seed);
 
     if let Some(text) = text {
         let ids = at_least_two(vocabulary.encode(&text)?, "--text")?;
-        let output = folder.make_output(&options.output)?;
+        let output = files::make_output(&folder, &options.output)?;
         fine_tune(&mut model, &ids, options)?;
-        folder.save_with(&model, &output)?;
+        files::save(&folder, &model, &output)?;
         print(format!("saved the model in {}", options.output.display()))?;
     }
     if let Some(prompt) = &options.prompt {
@@ -190,8 +164,7 @@ fn run(options: &Options) -> Result<()> {
         print(vocabulary.decode(&ids[usize::from(start.is_some())..])?)?;
     }
     if let Some(text) = &options.score {
-        let ids = at_least_two(vocabulary.encode(text)?, "--score")?;
-        print(format!("loss {:.6}", score(&model, &ids)?))?;
+        print(score(text, &vocabulary, model.positions(), |ids| model.loss(ids))?)?;
     }
     Ok(())
 }

@@ -29,11 +29,18 @@ pub fn note(line: impl Display) {
 }
 
 /// Prints a result. `println!` would panic on a closed pipe or a full disk.
+#[allow(dead_code, reason = "`llama` prints in parts")]
 pub fn print(line: impl Display) -> optask::Result<()> {
+    print_part(format_args!("{line}\n"))
+}
+
+/// The same for a part of a line, which is shown at once.
+pub fn print_part(part: impl Display) -> optask::Result<()> {
     if !speaks() {
         return Ok(());
     }
-    writeln!(io::stdout(), "{line}")
+    write!(io::stdout(), "{part}")
+        .and_then(|()| io::stdout().flush())
         .map_err(|error| Error::message(format!("cannot write to standard output: {error}")))
 }
 

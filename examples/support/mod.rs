@@ -1,4 +1,4 @@
-//! The parts of the examples that are not about tensors. `train` uses all, and the others some.
+//! The parts of the examples that are not about tensors. These are those of `train`, and the others name their own.
 
 mod command;
 mod corpus;

@@ -32,8 +32,8 @@ impl Progress {
         steps: Range<u64>,
         unit: &'static str,
     ) -> Result<Self> {
-        let parameters: usize =
-            model.parameters().iter().map(|(_, param)| param.value().elements()).sum();
+        let trained = model.parameters().into_iter().filter(|(_, param)| !param.is_frozen());
+        let parameters: usize = trained.map(|(_, param)| param.value().elements()).sum();
         let place = match (Device::current()?, World::current().map_or(1, |world| world.size())) {
             (device, 1) => device.to_string(),
             (device, ranks) => format!("{device} in each of {ranks} ranks"),

@@ -14,11 +14,16 @@ pub fn normalise(bytes: &[u8]) -> Result<Vec<u8>, String> {
     if plain.contains(&0) {
         return Err("has zero bytes, so it is no text, or UTF-32, or UTF-16 with no byte-order mark; save it as UTF-8".to_owned());
     }
-    let is_half_of_crlf = |at: usize| plain[at] == b'\r' && plain.get(at + 1) == Some(&b'\n');
-    Ok((0..plain.len())
-        .filter(|&at| !is_half_of_crlf(at))
-        .map(|at| if plain[at] == b'\r' { b'\n' } else { plain[at] })
-        .collect())
+    let mut follows_return = false;
+    plain.retain_mut(|byte| {
+        let is_half_of_crlf = follows_return && *byte == b'\n';
+        follows_return = *byte == b'\r';
+        if follows_return {
+            *byte = b'\n';
+        }
+        !is_half_of_crlf
+    });
+    Ok(plain)
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, thread};
 
-use crate::hub::find;
+use crate::hub::{self, Needs};
 
 const TOKEN: &str = "hf_secret";
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
@@ -18,6 +18,10 @@ const FILES: [(&str, &str); 5] = [
     ("a", "first"),
     ("b", "second"),
 ];
+
+fn find(model: &str) -> optask::Result<PathBuf> {
+    hub::find(model, &crate::NEEDS)
+}
 
 /// Every model is private. `owner/moved` has become `owner/whole`, `owner/cut` cuts its last file
 /// short, and `owner/part` lacks it.
@@ -80,6 +84,15 @@ fn a_download_goes_to_pythons_cache() {
     let model = home.join("hub/models--owner--whole");
     assert_eq!(find("owner/whole").unwrap(), model.join("snapshots").join(COMMIT));
     assert_eq!(fs::read_to_string(model.join("refs/main")).unwrap(), COMMIT);
+}
+
+#[test]
+fn the_weights_of_a_model_that_is_refused_are_not_downloaded() {
+    if home(TOKEN).is_some() {
+        let folder =
+            hub::find("owner/whole", &Needs { accepts: |_| false, ..crate::NEEDS }).unwrap();
+        assert_eq!(folder.read_dir().unwrap().count(), 1);
+    }
 }
 
 #[test]

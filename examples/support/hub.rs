@@ -10,10 +10,18 @@ use indicatif::{ProgressBar, ProgressStyle};
 use optask::{Error, Result};
 use serde::Deserialize;
 
-use crate::folder::{COMPANIONS, INDEX, WEIGHTS};
+use crate::folder::{CONFIG, Folder, INDEX, WEIGHTS};
+
+/// What an example wants of a model.
+pub struct Needs {
+    /// The files beside the weights, of which a model may lack some.
+    pub companions: &'static [&'static str],
+    /// Whether the configuration will do. If not, nothing more is downloaded.
+    pub accepts: fn(&Folder) -> bool,
+}
 
 /// `model` if it is a folder. Otherwise the model of that name, in the cache that Python shares.
-pub fn find(model: &str) -> Result<PathBuf> {
+pub fn find(model: &str, needs: &Needs) -> Result<PathBuf> {
     if Path::new(model).is_dir() {
         return Ok(model.into());
     }
@@ -31,7 +39,7 @@ pub fn find(model: &str) -> Result<PathBuf> {
     let client = HFClientSync::from_inner(client).map_err(unusable)?;
     let (owner, name) = hf_hub::split_id(model);
     let source = |is_local| Source { repository: client.model(owner, name), is_local };
-    source(true).folder().or_else(|_| source(false).folder()).map_err(|why| {
+    source(true).folder(needs).or_else(|_| source(false).folder(needs)).map_err(|why| {
         Error::message(format!(
             "{model} is not a folder, and cannot be downloaded from {endpoint}: {why}"
         ))
@@ -64,19 +72,23 @@ struct Source {
 
 impl Source {
     /// The folder of the model, once it has all that the example needs.
-    fn folder(&self) -> Result<PathBuf, String> {
+    fn folder(&self, needs: &Needs) -> Result<PathBuf, String> {
         #[derive(Deserialize)]
         struct Index {
             weight_map: BTreeMap<String, String>,
         }
-        let config = self.file("config.json")?;
+        let config = self.file(CONFIG)?;
         let config = config.ok_or("there is no such model, or it has no config.json")?;
-        for name in COMPANIONS.into_iter().filter(|name| !config.ends_with(name)) {
+        let folder = Folder(config.parent().unwrap_or(&config).to_owned());
+        if !(needs.accepts)(&folder) {
+            return Ok(folder.0);
+        }
+        for name in needs.companions.iter().filter(|&&name| name != CONFIG) {
             self.file(name)?;
         }
-        let has = |name| config.with_file_name(name).exists();
+        let has = |name| needs.companions.contains(&name) && folder.has(name);
         if !(has("tokenizer.json") || has("vocab.json") && has("merges.txt")) {
-            return Err("it has no tokenizer.json, nor vocab.json and merges.txt".to_owned());
+            return Err("it has no tokenizer.json".to_owned());
         }
         if self.file(WEIGHTS)?.is_none() {
             let index = self.file(INDEX)?.ok_or("it has no safetensors weights")?;
@@ -89,7 +101,7 @@ impl Source {
                 }
             }
         }
-        Ok(config.parent().unwrap_or(&config).to_owned())
+        Ok(folder.0)
     }
 
     fn file(&self, name: &str) -> Result<Option<PathBuf>, String> {

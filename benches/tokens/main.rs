@@ -71,11 +71,13 @@ fn llama_cpp(program: &Path, model: &Path, depth: usize, count: usize) -> Result
     Ok(1.0 / rate.ok_or_else(|| failure(String::from_utf8_lossy(&output.stderr).into_owned()))?)
 }
 
-/// The seconds to add up so many bytes, which is as fast as a token could read them.
+/// The seconds to multiply one row by this matrix. That is one long launch, and as fast as a token could read as many bytes.
 fn reading(memory: &Tensor) -> Result<f64> {
+    let row = Tensor::rand(&memory.shape()[1..])?;
+    row.eval()?;
     let once = |_| {
         let start = Instant::now();
-        memory.sum()?.eval().map(|()| start.elapsed().as_secs_f64())
+        row.linear(memory, None)?.eval().map(|()| start.elapsed().as_secs_f64())
     };
     (0..5).map(once).collect::<Result<_>>().map(median)
 }
@@ -100,7 +102,7 @@ fn run(options: &Options) -> Result<()> {
             .try_for_each(|it| rows.iter().try_for_each(|&rows| it.print_kernels(rows)));
     };
 
-    let memory = Tensor::rand(&[1 << 27])?;
+    let memory = Tensor::rand(&[1 << 17, 1000])?;
     memory.eval()?;
     let mut times = BTreeMap::<_, Vec<f64>>::new();
     for _ in 0..options.rounds.get() {

@@ -56,6 +56,8 @@ impl Fit {
         // Converting each now lets go of its original, so the weights are never held in both types.
         if from != to {
             value.eval()?;
+            drop(tensor);
+            value.device().release_memory()?;
         }
         Ok(Some(value))
     }

@@ -22,6 +22,7 @@ mod sizes;
 mod sizes_odd;
 mod stages;
 mod tangents;
+mod thin;
 mod training;
 mod walkthrough;
 mod windows;

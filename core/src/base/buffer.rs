@@ -25,6 +25,9 @@ pub unsafe trait Allocator: Send + Sync {
     /// This allocator's `allocate(bytes)` must have given `address`, which is not used or freed again.
     unsafe fn free(&self, address: usize, bytes: usize);
 
+    /// Gives its source the freed memory that it keeps for later requests.
+    fn release_spare(&self) {}
+
     /// What it has taken from its source, if it counts.
     fn usage(&self) -> Option<MemoryUsage> {
         None

@@ -75,6 +75,10 @@ unsafe impl Allocator for Arc<dyn Allocator> {
         unsafe { (**self).free(address, bytes) };
     }
 
+    fn release_spare(&self) {
+        (**self).release_spare();
+    }
+
     fn usage(&self) -> Option<MemoryUsage> {
         (**self).usage()
     }

@@ -37,7 +37,10 @@ fn repeated_function(Kernel { formula, shared, .. }: &Kernel) -> Option<(Expr, [
         Action::Define => true,
         // A range leaves out terms that a tile would hold.
         Action::Reduce(_) => {
-            exprs.vars(statements[at].guard).iter().all(|axis| axis < formula.rank(statements[at].target))
+            exprs
+                .vars(statements[at].guard)
+                .iter()
+                .all(|axis| axis < formula.rank(statements[at].target))
                 && formula.points(&statements[at]) <= MOST_TERMS * shared_points
         }
         _ => false,

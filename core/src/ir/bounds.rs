@@ -201,8 +201,11 @@ impl Bounds {
             | Op::Extract(a, _)
             | Op::WarpShuffle { value: a, .. }
             | Op::Fold(ReduceOp::Max | ReduceOp::Min, a) => self.get(a),
-            Op::Bits(BitOp::And, _, b) if self.get(b).min >= 0 => {
-                Range::between(0, self.get(b).max)
+            Op::Bits(BitOp::And, a, b) if self.get(b).min >= 0 => {
+                match self.constant(a).zip(self.constant(b)) {
+                    Some((a, b)) => Range::exactly(a & b),
+                    None => Range::between(0, self.get(b).max),
+                }
             }
             Op::Bits(BitOp::Udiv, a, b) if self.get(a).min >= 0 => {
                 Range::binary(BinaryOp::Div, dtype, self.get(a), self.get(b))

@@ -92,6 +92,10 @@ unsafe impl<A: Allocator> Allocator for CachingAllocator<A> {
         state.used_bytes -= size;
     }
 
+    fn release_spare(&self) {
+        self.release(&mut lock_process(&self.state));
+    }
+
     fn usage(&self) -> Option<MemoryUsage> {
         self.inner.usage()
     }

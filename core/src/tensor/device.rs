@@ -48,6 +48,11 @@ impl Device {
         Ok(backend(self)?.memory().usage().unwrap_or_default())
     }
 
+    /// Gives that idle memory back, as after freeing tensors of sizes that will not be asked for again.
+    pub fn release_memory(self) -> Result<()> {
+        backend(self).map(|backend| backend.memory().release_spare())
+    }
+
     /// Runs `body` with this as the calling thread's current device. Fails if the device is missing.
     pub fn scope<T>(self, body: impl FnOnce() -> Result<T>) -> Result<T> {
         ambient::scoped(|ambient| &mut ambient.device, Some(self.available()?), body)

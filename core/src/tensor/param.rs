@@ -106,7 +106,8 @@ impl Param {
             }
         };
         drop(old);
-        self.adopt(&new)
+        self.adopt(&new)?;
+        new.device().release_memory()
     }
 
     /// Holds `value` from now on, whatever its type, and computes nothing.

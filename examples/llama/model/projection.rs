@@ -46,7 +46,7 @@ impl Dense {
         if let Matrix::Float(linear) = &self.matrix {
             self.matrix = pack(&linear.weight.value())?;
         }
-        Ok(())
+        Device::current()?.release_memory()
     }
 
     /// Adds an adapter, which starts by changing nothing.

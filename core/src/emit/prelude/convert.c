@@ -139,6 +139,16 @@ INLINE i8xN to_i8_f32xN(f32xN x) {
 //# to_i8_i32xN
 INLINE i8xN to_i8_i32xN(i32xN x) { return (i8xN)to_u8_i32xN(x); }
 
+//# to_i32_i8xN if avx2 8
+INLINE i32xN to_i32_i8xN(i8xN x) {
+#ifdef __clang__
+  return __builtin_convertvector(x, i32xN);
+#else
+  typedef char bytes __attribute__((vector_size(16)));
+  return __builtin_ia32_pmovsxbd256((bytes)(i64x2){(i64)x});
+#endif
+}
+
 //# to_i32_i8xN
 INLINE i32xN to_i32_i8xN(i8xN x) { return (to_i32_u8xN((u8xN)x) ^ 128) - 128; }
 

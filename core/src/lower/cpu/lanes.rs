@@ -19,10 +19,12 @@ pub struct Block<'a> {
 
 impl Lanes {
     /// Runs `body` for the whole blocks in the first `leading` steps, and then for the vectors that are left, one by one.
+    /// `kind` is that of the loop over the blocks.
     pub fn for_each_block(
         &self,
         writer: &mut Writer,
         leading: Expr,
+        kind: LoopKind,
         mut body: impl FnMut(&mut Writer, &Block<'_>),
     ) {
         let (exprs, size) = (&mut writer.exprs, self.width * self.abreast);
@@ -32,7 +34,7 @@ impl Lanes {
         let vectors = exprs.quotient(rounded_up, self.width as i64);
         if self.range.longest() >= size {
             let (start, end) = (writer.int(0), writer.index(blocks));
-            writer.count("block", LoopKind::Serial, start, end, |writer, block| {
+            writer.count("block", kind, start, end, |writer, block| {
                 let first = writer.ir.binary_int(BinaryOp::Mul, block, self.abreast as i64);
                 body(
                     writer,

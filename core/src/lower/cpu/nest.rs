@@ -3,7 +3,7 @@
 use super::lanes::Block;
 use super::masked;
 use crate::base::{BinaryOp, DType, Kind, ReduceOp, Scalar};
-use crate::index::{Expr, Exprs, Interval};
+use crate::index::{Expr, Exprs, Interval, Node};
 use crate::ir::{LoopKind, Space, Stmt, Var};
 use crate::lower::writer::Writer;
 use crate::plan::CACHE_LINE;
@@ -12,8 +12,19 @@ use crate::plan::nest::{Loop, Nest, Role, Write};
 
 /// `check` has the status and the code through which a check reports.
 pub fn write(writer: &mut Writer, planned: &VectorNest, check: Option<(Var, Var)>) {
-    let VectorNest { copies, nest, masked, interior, skips, overruns, lanes, restarts, ahead } =
-        planned;
+    let VectorNest {
+        copies,
+        nest,
+        masked,
+        interior,
+        skips,
+        overruns,
+        lanes,
+        restarts,
+        ahead,
+        unrolled,
+        contracts,
+    } = planned;
     copies.iter().for_each(|copy| writer.scoped(|writer| write(writer, copy, None)));
     let variants = masked.iter().flat_map(|masked| masked.within.iter().chain([&masked.beyond]));
     let variants = variants.chain(interior.iter().map(|it| &it.nest));
@@ -29,6 +40,8 @@ pub fn write(writer: &mut Writer, planned: &VectorNest, check: Option<(Var, Var)
         lanes,
         restarts,
         ahead,
+        unrolled: *unrolled,
+        contracts: *contracts,
         check,
     };
     let condition = nest.only_if.unwrap_or_else(|| writer.exprs.bool(true));
@@ -45,6 +58,8 @@ struct NestWriter<'a> {
     lanes: Option<&'a Lanes>,
     restarts: &'a [usize],
     ahead: &'a [Ahead],
+    unrolled: usize,
+    contracts: bool,
     check: Option<(Var, Var)>,
 }
 
@@ -66,6 +81,11 @@ impl NestWriter<'_> {
 
     fn leading(&self, lanes: &Lanes) -> Expr {
         self.interior.map_or(lanes.range.len, |interior| interior.len)
+    }
+
+    /// That of the first of the folded `loops` or, if there are none, of the one over the vectors.
+    fn kind(&self, loops: &[Loop]) -> LoopKind {
+        if loops.len() < self.unrolled { LoopKind::Unrolled } else { LoopKind::Serial }
     }
 
     /// Runs `body`, which has `loops`, unless it is skipped. A nest that folds skips only those that are `folded`.
@@ -92,8 +112,11 @@ impl NestWriter<'_> {
             (Some((range, inner)), _) if range.role != Role::Folded => {
                 writer.repeat("i", range, |writer| self.kept_loops(writer, inner))
             }
-            (_, Some(lanes)) => {
-                lanes.for_each_block(writer, self.leading(lanes), |writer, block| {
+            (_, Some(lanes)) => lanes.for_each_block(
+                writer,
+                self.leading(lanes),
+                LoopKind::Serial,
+                |writer, block| {
                     let totals = self.start(writer, Some(block.count));
                     self.folded_loops(writer, loops, Some(block), &totals);
                     if !totals.buffers.is_empty() {
@@ -103,8 +126,8 @@ impl NestWriter<'_> {
                             })
                         });
                     }
-                })
-            }
+                },
+            ),
             (_, None) => {
                 let totals = self.start(writer, self.lanes.map(|lanes| lanes.abreast));
                 self.folded_loops(writer, loops, None, &totals);
@@ -135,29 +158,34 @@ impl NestWriter<'_> {
     ) {
         writer.hoist(&self.roots);
         match (loops.split_first(), block, self.lanes_with(Role::Folded)) {
-            (Some((range, inner)), ..) => writer.repeat("k", range, |writer| {
-                if !self.restarts.contains(&range.position) {
-                    return self.folded_loops(writer, inner, block, totals);
-                }
-                let parts = self.start(writer, totals.vectors);
-                self.folded_loops(writer, inner, block, &parts);
-                self.for_each_slot(writer, totals.vectors, |writer, slot| {
-                    for (((op, _), &total), &part) in
-                        self.nest.folds().zip(&totals.buffers).zip(&parts.buffers)
-                    {
-                        let (so_far, more) =
-                            (writer.ir.load(total, slot, None), writer.ir.load(part, slot, None));
-                        let sum = writer.ir.binary(op.step(), so_far, more);
-                        writer.ir.store(total, slot, sum);
+            (Some((range, inner)), ..) => {
+                writer.repeat_as("k", self.kind(loops), range, |writer| {
+                    if !self.restarts.contains(&range.position) {
+                        return self.folded_loops(writer, inner, block, totals);
                     }
-                });
-            }),
-            (None, Some(block), _) => self.block(writer, block, totals),
-            (None, None, Some(lanes)) => {
-                lanes.for_each_block(writer, self.leading(lanes), |writer, block| {
-                    self.block(writer, block, totals)
+                    let parts = self.start(writer, totals.vectors);
+                    self.folded_loops(writer, inner, block, &parts);
+                    self.for_each_slot(writer, totals.vectors, |writer, slot| {
+                        for (((op, _), &total), &part) in
+                            self.nest.folds().zip(&totals.buffers).zip(&parts.buffers)
+                        {
+                            let (so_far, more) = (
+                                writer.ir.load(total, slot, None),
+                                writer.ir.load(part, slot, None),
+                            );
+                            let sum = writer.ir.binary(op.step(), so_far, more);
+                            writer.ir.store(total, slot, sum);
+                        }
+                    });
                 })
             }
+            (None, Some(block), _) => self.block(writer, block, totals),
+            (None, None, Some(lanes)) => lanes.for_each_block(
+                writer,
+                self.leading(lanes),
+                self.kind(loops),
+                |writer, block| self.block(writer, block, totals),
+            ),
             (None, None, None) => self.for_each_slot(writer, None, |writer, slot| {
                 self.point(writer, self.nest, totals, slot)
             }),
@@ -185,6 +213,9 @@ impl NestWriter<'_> {
             writer.report(status, check);
         }
         for ((op, write), &buffer) in nest.folds().zip(&totals.buffers) {
+            if self.contracts {
+                contract(writer, write.value);
+            }
             let total = writer.ir.load(buffer, slot, None);
             let total = writer.accumulate(op, write, total);
             writer.ir.store(buffer, slot, total);
@@ -285,6 +316,24 @@ impl NestWriter<'_> {
             let value = writer.ir.cast(writer.accumulator_type(write), value);
             writer.store(write, value);
         }
+    }
+}
+
+/// Computes each `a * b + c` under `root` as one multiply-add.
+fn contract(writer: &mut Writer, root: Expr) {
+    for sum in writer.exprs.reachable(&[root]) {
+        let Node::Binary(BinaryOp::Add, left, right) = *writer.exprs.node(sum) else { continue };
+        let parts = [(left, right), (right, left)].into_iter().find_map(|(product, c)| {
+            let Node::Binary(BinaryOp::Mul, a, b) = *writer.exprs.node(product) else {
+                return None;
+            };
+            (writer.exprs.kind(sum) == Kind::Float).then_some([a, b, c])
+        });
+        let Some(parts) = parts else { continue };
+        writer.provide(sum, |writer| {
+            let [a, b, c] = parts.map(|part| writer.value(part));
+            writer.ir.mul_add(a, b, c)
+        });
     }
 }
 

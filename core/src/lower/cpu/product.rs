@@ -34,28 +34,37 @@ pub fn write(
     kernels: &mut MicroKernels<'_>,
 ) {
     let Multiply { ref rows, ref columns, registers: (height, vectors), .. } = *multiply;
-    let mut across = |writer: &mut Writer, rows, count: Option<Expr>| {
-        for_each_piece(writer, columns, vectors, width, |writer, vectors| {
+    let mut across = |writer: &mut Writer, tall, count: Option<Expr>| {
+        let mut strides = strides(multiply);
+        if multiply.is_spread && tall == height {
+            let apart = writer.exprs.quotient(rows.len, height as i64);
+            [0, 3].into_iter().for_each(|at| strides[at] = writer.exprs.mul(strides[at], apart));
+        }
+        for_each_piece(writer, columns, [vectors, width], false, |writer, vectors| {
             let known = |stride| writer.exprs.as_int(stride);
             let function = kernels.name_of(Shape {
                 dtype: writer.exprs.precision(),
-                rows,
+                rows: tall,
                 counts_rows: count.is_some(),
                 counts_columns: !multiply.is_padded,
                 vectors,
                 width,
-                strides: strides(multiply).map(known),
+                strides: strides.map(known),
                 paces: multiply
                     .fetches
                     .iter()
                     .map(|fetch| (fetch.pace, known(fetch.stride)))
                     .collect(),
             });
-            writer.provided(multiply.is_due, |writer| call(writer, multiply, count, function));
+            writer.provided(multiply.is_due, |writer| {
+                call(writer, multiply, strides, count, function)
+            });
         });
     };
     if rows.lens().is_some() || rows.is_multiple_of(height) {
-        return for_each_piece(writer, rows, height, 1, |writer, rows| across(writer, rows, None));
+        return for_each_piece(writer, rows, [height, 1], multiply.is_spread, |writer, rows| {
+            across(writer, rows, None)
+        });
     }
     // A kernel for each count of rows would take long to compile, and a short tile is hardly faster than a whole one.
     let (exprs, height) = (&mut writer.exprs, height.min(rows.longest()));
@@ -75,7 +84,13 @@ fn strides(Multiply { matrices: [left, right, result], .. }: &Multiply) -> [Expr
     [left.strides[0], left.strides[1], right.strides[1], result.strides[0]]
 }
 
-fn call(writer: &mut Writer, multiply: &Multiply, rows: Option<Expr>, function: String) {
+fn call(
+    writer: &mut Writer,
+    multiply: &Multiply,
+    strides: [Expr; 4],
+    rows: Option<Expr>,
+    function: String,
+) {
     let zero = writer.exprs.int(0);
     let pointers = multiply.matrices.map(|matrix| {
         let start = writer
@@ -88,7 +103,7 @@ fn call(writer: &mut Writer, multiply: &Multiply, rows: Option<Expr>, function: 
     let if_unknown = |writer: &mut Writer, stride| {
         writer.exprs.as_int(stride).is_none().then(|| writer.index(stride))
     };
-    args.extend(strides(multiply).into_iter().filter_map(|stride| if_unknown(writer, stride)));
+    args.extend(strides.into_iter().filter_map(|stride| if_unknown(writer, stride)));
     args.extend(rows.map(|rows| writer.index(rows)));
     if !multiply.is_padded {
         let first = multiply.columns.var(&mut writer.exprs);
@@ -103,12 +118,12 @@ fn call(writer: &mut Writer, multiply: &Multiply, rows: Option<Expr>, function: 
 }
 
 /// Covers `range` with pieces of `size` units and then one shorter piece. `body` is told the units in
-/// its piece, and finds the loop's variable at the start of it.
+/// its piece, and finds the loop's variable at the start of it. If the whole pieces `are_spread`, each starts one step after the last.
 fn for_each_piece(
     writer: &mut Writer,
     range: &Loop,
-    size: usize,
-    unit: usize,
+    [size, unit]: [usize; 2],
+    are_spread: bool,
     mut body: impl FnMut(&mut Writer, usize),
 ) {
     let exprs = &mut writer.exprs;
@@ -117,7 +132,8 @@ fn for_each_piece(
     let (pieces, left_over) =
         (exprs.quotient(units, size as i64), exprs.remainder(units, size as i64));
     let mut piece = |writer: &mut Writer, which, units| {
-        let start = writer.ir.binary_int(BinaryOp::Mul, which, (size * unit) as i64);
+        let step = if are_spread && units == size { 1 } else { size * unit };
+        let start = writer.ir.binary_int(BinaryOp::Mul, which, step as i64);
         writer.bind(range.position, start);
         body(writer, units);
     };

@@ -32,7 +32,7 @@ pub fn write(writer: &mut Writer, transpose: &Transpose, width: usize) {
     let is_whole = columns.is_multiple_of(width) && depth.is_multiple_of(width);
 
     let pack_strip = |writer: &mut Writer| {
-        lanes.for_each_block(writer, depth.len, |writer, block| {
+        lanes.for_each_block(writer, depth.len, LoopKind::Serial, |writer, block| {
             let square = writer.ir.alloc("square", dtype, Space::Local, width * width);
             if !is_whole {
                 let zero = writer.ir.constant(dtype, Scalar::Float(0.0));

@@ -233,9 +233,20 @@ impl Writer {
 
     /// A serial loop that binds the variable of `range`.
     pub fn repeat(&mut self, hint: &str, range: &Loop, body: impl FnOnce(&mut Self)) {
+        self.repeat_as(hint, LoopKind::Serial, range, body);
+    }
+
+    /// The same of any `kind`.
+    pub fn repeat_as(
+        &mut self,
+        hint: &str,
+        kind: LoopKind,
+        range: &Loop,
+        body: impl FnOnce(&mut Self),
+    ) {
         let end = self.index(range.len);
         let start = self.ir.int_like(end, 0);
-        self.count(hint, LoopKind::Serial, start, end, |writer, var| {
+        self.count(hint, kind, start, end, |writer, var| {
             writer.bind(range.position, var);
             body(writer);
         });

@@ -16,6 +16,10 @@ pub struct Context<'a, 'g> {
     pub sequence: Option<(usize, Expr)>,
     /// Whether products must add in an order that follows from their depth alone.
     pub is_pinned: bool,
+    /// Whether the kernel multiplies a few rows by a large matrix: as [sums](super::thin::Thin), or as a product of which
+    /// that matrix is the [left operand](super::thin::streams_left).
+    pub is_thin: bool,
+    pub streams_left: bool,
     /// What the choices of the current stage are named after.
     pub subject: String,
 }

@@ -3,6 +3,7 @@
 mod ahead;
 mod context;
 mod interior;
+mod jam;
 mod loops;
 mod masked;
 mod nest;
@@ -16,6 +17,7 @@ mod reuse;
 mod rows_ahead;
 mod skips;
 mod stream;
+mod thin;
 pub(super) mod tilings;
 mod transpose;
 mod window;
@@ -25,6 +27,7 @@ use super::analysis::Analysis;
 use super::candidates::ranked;
 use super::choices::Chooser;
 use super::choose_tiling::choose_tiling;
+use super::cost::sketch::Sketch;
 use super::draft::Draft;
 use super::kernel::Kernel;
 use super::machine::Cpu;
@@ -38,6 +41,7 @@ use crate::index::ArrayId;
 use ahead::Prefetcher;
 use context::Context;
 use recurrence::Recurrence;
+use thin::Thin;
 use transpose::Transposing;
 use work::{Ahead, Tasks, Work};
 
@@ -53,10 +57,10 @@ pub(super) fn plan(draft: &mut Draft<'_, '_>, cpu: Cpu) {
         draft.charge(&analysis.sketch, &tiling);
         tiling
     });
-    let is_lone_product = analysis.lone_product().is_some();
+    let sketch = analysis.sketch.clone();
     let one_thread = Some(OneThread { lanes: cpu.lanes() });
     let tiled = stage(analysis, tiling, &|columns| cpu.row_stride(columns), one_thread, may_shrink);
-    let tasks = tasks(&job.kernel, tiled, cpu, is_lone_product, draft.chooser);
+    let tasks = tasks(&job.kernel, tiled, cpu, &sketch, draft.chooser);
     let memory = draft.bind(&tasks.tiled, &job.bindings);
     draft.launch_tiled(Method::Cpu(Box::new(tasks)), memory);
 }
@@ -65,9 +69,12 @@ fn tasks(
     kernel: &Kernel,
     mut tiled: Tiled,
     cpu: Cpu,
-    is_lone_product: bool,
+    sketch: &Sketch,
     chooser: &mut Chooser<'_>,
 ) -> Tasks {
+    let (is_lone_product, thin) = (sketch.lone_product.is_some(), Thin::of(sketch));
+    let streams_left = thin::streams_left(sketch, cpu);
+    let has_streams = streams_left || thin.as_ref().is_some_and(|thin| thin.has_streams);
     let is_invariant = reuse::invariant_stages(&tiled);
     let aliases = reuse::tiles_in_place(&tiled, &is_invariant);
     let interleaves =
@@ -77,7 +84,7 @@ fn tasks(
     let walks = !tiled.walks.nested.is_empty();
     let distant = if walks { Vec::new() } else { distant(kernel, &tiled, cpu, &streamed) };
     let mut ahead = rows_ahead::plan(&mut tiled, &distant);
-    if ahead.iter().any(|own| !own.is_empty()) && !chooser.flag("prefetch", true) {
+    if ahead.iter().any(|own| !own.is_empty()) && !chooser.flag("prefetch", !has_streams) {
         ahead.iter_mut().for_each(Vec::clear);
     }
     let prefetcher = is_lone_product.then(|| Prefetcher::new(&mut tiled, &distant));
@@ -89,8 +96,17 @@ fn tasks(
         .zip(tiling.is_first_tile(&mut formula.exprs))
         .filter(|_| !walks);
     let is_pinned = (0..kernel.formula.statements.len()).any(|at| walk::is_pinned(kernel, at));
-    let mut context =
-        Context { cpu, chooser, formula, storage, sequence, is_pinned, subject: String::new() };
+    let mut context = Context {
+        cpu,
+        chooser,
+        formula,
+        storage,
+        sequence,
+        is_pinned,
+        is_thin: thin.is_some(),
+        streams_left,
+        subject: String::new(),
+    };
     let mut body = Vec::new();
     for ((stage, ahead), is_invariant) in
         std::mem::take(stages).into_iter().zip(ahead).zip(is_invariant)

@@ -3,7 +3,7 @@
 use super::context::Context;
 use super::loops::{arrangements, lanes_for};
 use super::work::{Ahead, Interior, LANE, Lanes, Masked, VectorNest, Work};
-use super::{repeats, rows_ahead, skips, window};
+use super::{jam, repeats, rows_ahead, skips, window};
 use crate::base::{Kind, ReduceOp};
 use crate::index::{Exprs, stride_along};
 use crate::plan::nest::{Nest, Role};
@@ -39,6 +39,8 @@ pub fn vectorized(
     let copies = Vec::from_iter(
         copies.into_iter().flatten().map(|copy| vectorized(context, copy, &[], false)),
     );
+    let is_thin = context.is_thin;
+    let room = vector.filter(|_| is_thin).and_then(|vector| jam::jam(context, &mut nest, vector));
     let (exprs, chooser) = (&mut context.formula.exprs, &mut *context.chooser);
     if let Some(sliding) = window::sliding_loops(exprs, &nest, vector).filter(|_| !nest.is_pinned) {
         let results = chooser.number(
@@ -57,14 +59,11 @@ pub fn vectorized(
         along.filter(|_| !may_overrun && !nest.is_pinned).map_or(width, |it| lanes_for(it, width));
     let mut abreast = 1;
     if vector.is_some() && nest.folds().next().is_some() && !nest.is_pinned {
-        abreast = chooser.number(
-            &unroll,
-            vec![accumulators(exprs, &nest, vector), 4, 2, 1],
-            1..=MOST_ABREAST,
-        );
+        let favourite = room.map_or_else(|| accumulators(exprs, &nest, vector), |room| room.min(4));
+        abreast = chooser.number(&unroll, vec![favourite, 4, 2, 1], 1..=MOST_ABREAST);
     }
     let restarts = break_up_long_sums(exprs, &mut nest, vector, width * abreast);
-    let skips = skips::take(exprs, &mut nest, vector);
+    let skips = skips::take(exprs, &mut nest, vector, is_thin);
     let mut interior = vector.and_then(|vector| Interior::of(exprs, &nest, vector));
     let lanes = nest.loops.iter().position(|range| Some(range.position) == vector).map(|which| {
         let lanes = Lanes::new(exprs, &nest.loops.remove(which), width, abreast);
@@ -80,7 +79,22 @@ pub fn vectorized(
     let has_end = lanes.as_ref().is_some_and(|it| !it.range.is_multiple_of(width * it.abreast));
     let interior = interior.filter(|_| has_end && masked.is_none());
     let ahead = rows_ahead::offsets(exprs, &nest, ahead);
-    VectorNest { copies, nest, lanes, masked, interior, skips, overruns, restarts, ahead }
+    let unrolled = room
+        .and(lanes.as_ref())
+        .map_or(0, |lanes| jam::short_loops(exprs, &nest, &lanes.range, width));
+    VectorNest {
+        copies,
+        nest,
+        lanes,
+        masked,
+        interior,
+        skips,
+        overruns,
+        restarts,
+        ahead,
+        unrolled,
+        contracts: room.is_some(),
+    }
 }
 
 fn is_innermost(nest: &Nest, vector: Option<usize>) -> bool {

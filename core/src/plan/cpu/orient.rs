@@ -36,11 +36,13 @@ fn has_few_rows(formula: &Formula, product: &Contraction, extents: &[usize]) -> 
     const MOST_IDLE_LANES: usize = 10;
     let [rows, columns, depth] =
         [product.rows, product.columns, product.depth].map(|vars| points(vars, extents));
-    let Node::Load { indices, .. } = formula.exprs.node(product.right) else { return false };
-    let last = indices.last().and_then(|&index| formula.exprs.as_var(index));
-    let padded = rows.next_multiple_of(WIDEST_VECTOR);
-    last.is_some_and(|axis| product.depth.contains(axis))
-        && padded - rows <= MOST_IDLE_LANES
+    // The weights may be unpacked from their largest read.
+    let (exprs, padded) = (&formula.exprs, rows.next_multiple_of(WIDEST_VECTOR));
+    let weights =
+        exprs.loads(&[product.right]).into_iter().max_by_key(|(array, _)| formula.elements(*array));
+    let last = weights.and_then(|(_, indices)| Some(exprs.vars(*indices.last()?)));
+    last.is_some_and(|vars| !vars.is_empty() && vars.without(product.depth).is_empty())
+        && (padded - rows <= MOST_IDLE_LANES || padded == WIDEST_VECTOR)
         && 3 * padded * (depth + columns) <= columns * depth
 }
 

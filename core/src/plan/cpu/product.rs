@@ -46,6 +46,7 @@ fn choose_depth(context: &mut Context<'_, '_>, product: &Product) -> usize {
         context.is_input(*buffer) && stride.is_some_and(|stride| stride.unsigned_abs() >= line)
     });
     let deepest = match () {
+        () if context.streams_left => MOST_TERMS,
         () if is_masked && depth >= 2 * DEEPEST_MASKED => DEEPEST_MASKED,
         () if is_transposed => DEEPEST_TRANSPOSED,
         () => DEEPEST,
@@ -122,6 +123,11 @@ fn choose_registers(context: &mut Context<'_, '_>, product: &Product) -> (usize,
     let mut options =
         Vec::from_iter((1..=widest.1).rev().map(|wide| context.cpu.register_tile(wide)));
     options.push((widest.0 * 2 / 3, widest.1));
+    if context.streams_left {
+        // Rows that lie far apart may all fall in one set of the first cache.
+        const WAYS: usize = 8;
+        options.iter_mut().for_each(|(rows, _)| *rows = WAYS.min(*rows));
+    }
     let time = |&tile: &_| register_tiles(tile, sizes) * if tile == widest { 1.0 } else { MARGIN };
     options.sort_by(|a, b| time(a).total_cmp(&time(b)));
     context
@@ -181,8 +187,9 @@ pub fn plan(
     ];
     let pieces = [(rows, height), (columns, vectors * width)];
     let fetches = prefetcher.map(|it| fetches(context, it, [&blocks, &block], pieces, &operands));
-    let fetches = fetches
-        .filter(|all| !all.is_empty() && context.chooser.flag(&context.name("prefetch"), true));
+    let fetches = fetches.filter(|all| {
+        !all.is_empty() && context.chooser.flag(&context.name("prefetch"), !context.streams_left)
+    });
     let panels = Panels {
         width: vectors * width,
         are_reused: is_first_tile.is_some() || rows.longest() > FEWEST_REUSES * height,
@@ -194,12 +201,20 @@ pub fn plan(
     let kept =
         is_first_tile.map(|is_first_tile| Work::When(is_first_tile, std::mem::take(&mut body)));
     let (left, packing) = pack::left(context, left, rows, &block);
+    let is_even =
+        !context.formula.exprs.vars_of(&[is_piece_due, terms, add]).contains(rows.position);
+    let is_spread = context.streams_left
+        && is_even
+        && packing.is_empty()
+        && rows.lens().is_some()
+        && context.chooser.flag(&context.name("spread"), true);
     body.extend(packing);
     body.push(Work::Multiply(Box::new(Multiply {
         rows: rows.clone(),
         columns: columns.clone(),
         depth: block,
         registers: (height, vectors),
+        is_spread,
         matrices: [left, right, result],
         is_padded: product.is_padded,
         is_due: is_piece_due,

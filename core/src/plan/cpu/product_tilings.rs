@@ -1,5 +1,6 @@
 //! Proposes tilings for a CPU kernel that is one matrix product.
 
+use super::thin::streams_left;
 use crate::plan::cost::sketch::Sketch;
 use crate::plan::machine::Cpu;
 use crate::plan::nest::Role;
@@ -56,6 +57,8 @@ pub fn propose(sketch: &Sketch, statement: usize, cpu: Cpu, is_thorough: bool) -
         [Role::Row, Role::Column, Role::Folded].map(|role| sketch.runs(statement, role));
     let (lanes, depth) = (cpu.lanes(), profile.points() / profile.write.elements);
     let (height, vectors) = cpu.register_tile(points_in(&columns).div_ceil(lanes));
+    // Each row of a register tile then follows a longer run through memory.
+    let few_rows = if streams_left(sketch, cpu) { 2 * FEW_ROWS } else { FEW_ROWS };
     let spacing = if is_thorough { 1 } else { 3 };
     let some = |cuts: Vec<_>, count| cuts.into_iter().take(count).step_by(spacing);
 
@@ -75,7 +78,7 @@ pub fn propose(sketch: &Sketch, statement: usize, cpu: Cpu, is_thorough: bool) -
         };
         for columns in some(Cut::all(&columns, vectors * lanes, WIDEST), SIZES[1]) {
             if split.is_none() && cpu.can_keep(columns.size() * depth) {
-                let few = FEW_ROWS.next_multiple_of(height);
+                let few = few_rows.next_multiple_of(height);
                 let mut cuts = Cut::all(&rows, few, usize::MAX);
                 cuts.retain(|cut| cut.size() == cut.tile && cut.tile >= 2 * few);
                 let in_turn = |tall: Cut<'_>| {

@@ -7,8 +7,9 @@ use crate::base::{BinaryOp, Kind};
 use crate::index::{Expr, Exprs, Interval, Node, boundaries, outside, stride_along};
 use crate::plan::nest::{Loop, Nest, Role, Write};
 
-/// Takes those tests out of `nest`, whose vectors run along the loop at `vector`, if any.
-pub fn take(exprs: &mut Exprs, nest: &mut Nest, vector: Option<usize>) -> Vec<Skip> {
+/// Takes those tests out of `nest`, whose vectors run along the loop at `vector`, if any. In a kernel that `is_thin`, a test of
+/// floats counts too, since it spares a read from memory.
+pub fn take(exprs: &mut Exprs, nest: &mut Nest, vector: Option<usize>, is_thin: bool) -> Vec<Skip> {
     let mut tests = |write: &Write| {
         if write.fold.is_none() {
             return exprs.conjuncts(write.valid);
@@ -33,7 +34,9 @@ pub fn take(exprs: &mut Exprs, nest: &mut Nest, vector: Option<usize>) -> Vec<Sk
             Some(vector) if vars.contains(vector) => {
                 !folds && slacks(exprs, test, vector).is_some()
             }
-            Some(_) => wide.contains(&test) || is_on_integers && exprs.reads_memory(test),
+            Some(_) => {
+                wide.contains(&test) || (is_on_integers || is_thin) && exprs.reads_memory(test)
+            }
             None => nest.loops.iter().any(|range| slacks(exprs, test, range.position).is_some()),
         };
         if !pays {

@@ -1,6 +1,7 @@
 //! Proposes tilings for a CPU. Of those that cost about the same, the earliest is taken.
 
 use super::product_tilings;
+use super::thin::Thin;
 use crate::plan::cost::profile::Kind;
 use crate::plan::cost::sketch::Sketch;
 use crate::plan::machine::Cpu;
@@ -11,10 +12,15 @@ pub fn propose(sketch: &Sketch, cpu: Cpu, is_thorough: bool) -> Vec<Tiling> {
     if let Some(statement) = sketch.lone_product {
         return product_tilings::propose(sketch, statement, cpu, is_thorough);
     }
-    let mut tilings = vec![Tiling::default()];
+    let (mut tilings, thin) = (vec![Tiling::default()], Thin::of(sketch));
+    if let Some(thin) = thin.as_ref().filter(|thin| thin.has_streams) {
+        in_streams(sketch, thin, &mut tilings);
+        return tilings;
+    }
     for cuts_sums in [true, false] {
-        let may_cut = |axis| cuts_sums || !sketch.roles(axis).contains(&Role::Folded);
-        if !cuts_sums && (0..sketch.shared.len()).all(may_cut) {
+        let is_free = |axis| cuts_sums || !sketch.roles(axis).contains(&Role::Folded);
+        let may_cut = |axis| is_free(axis) && !thin.iter().any(|thin| thin.rows.contains(&axis));
+        if !cuts_sums && (0..sketch.shared.len()).all(is_free) {
             break;
         }
         if sketch.has_product() {
@@ -24,6 +30,37 @@ pub fn propose(sketch: &Sketch, cpu: Cpu, is_thorough: bool) -> Vec<Tiling> {
         }
     }
     tilings
+}
+
+/// A tile has all of the few rows, and enough of the matrix for several long runs through it.
+fn in_streams(sketch: &Sketch, thin: &Thin, tilings: &mut Vec<Tiling>) {
+    /// The bytes of the matrix in a tile, and its most elements, since packed ones take long to unpack.
+    const SIZES: [(usize, usize); 2] = [(1 << 18, 3 << 16), (1 << 17, 3 << 15)];
+    const BLOCKS: usize = 64;
+    let may_cut = |axis| !thin.rows.contains(&axis) && !thin.depth.contains(&axis);
+    let elements = sketch.points() / thin.sizes[0];
+    for (bytes, most) in SIZES {
+        let wanted = most.min((elements as f64 * bytes as f64 / thin.bytes) as usize);
+        let mut dims = sketch.leading_dims(may_cut, |dims| elements / points_in(dims) <= wanted);
+        let each = (elements / points_in(&dims)).max(1);
+        if let Some(last) = dims.last_mut() {
+            last.tile = match each <= thin.sizes[1] {
+                true => in_pairs(last.extent, wanted / each),
+                // Each point is a matrix of its own, as the keys of a head are, so runs gain nothing from more.
+                false => (wanted / each / 4).clamp(1, last.extent),
+            };
+        }
+        tilings.push(sketch.with_sequence(dims, BLOCKS));
+    }
+}
+
+/// A tile of whole vectors near `wanted`. If it can, it makes an even number of equal ones, which few workers share best.
+fn in_pairs(extent: usize, wanted: usize) -> usize {
+    const UNIT: usize = 8;
+    let wanted = wanted.min(extent.div_ceil(2)).max(2 * UNIT).next_multiple_of(UNIT);
+    let near = (2 * UNIT..=wanted * 3 / 2).step_by(UNIT).filter(|tile| 2 * tile > wanted);
+    let even = near.filter(|tile| extent.is_multiple_of(2 * tile));
+    even.min_by_key(|tile| tile.abs_diff(wanted)).unwrap_or(wanted).min(extent)
 }
 
 /// Maps and reductions go a few rows at a time. Every `spacing`th size is tried.

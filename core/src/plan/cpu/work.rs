@@ -53,6 +53,10 @@ pub struct VectorNest {
     pub restarts: Vec<usize>,
     /// What each vector fetches ahead.
     pub ahead: Vec<Ahead>,
+    /// How many of its innermost loops are written out, with that over the vectors as the first.
+    pub unrolled: usize,
+    /// Whether `a * b + c` within a term is rounded only once.
+    pub contracts: bool,
 }
 
 /// The variables of the vector within a loop, and of the lane within the vector.
@@ -146,6 +150,8 @@ pub struct Multiply {
     pub depth: Loop,
     /// The rows, and the vectors across, of a register tile.
     pub registers: (usize, usize),
+    /// Whether the rows of a register tile lie as far apart as they can, and not next to each other.
+    pub is_spread: bool,
     /// The left operand, the right one and the result.
     pub matrices: [Panel; 3],
     /// Whether each row of the result may be written in whole vectors.

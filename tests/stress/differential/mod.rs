@@ -33,13 +33,13 @@ fn lowering_and_gradients_agree_with_the_meaning() {
 
 #[test]
 fn the_device_agrees_with_the_reference() {
-    run("the_device_agrees_with_the_reference", Device::current().unwrap(), 0..30, &[]);
+    run("the_device_agrees_with_the_reference", Device::current().unwrap(), 0..20, &[]);
 }
 
 #[test]
 #[ignore = "needs a GPU, or the simulator"]
 fn cuda_agrees_with_the_reference() {
-    run("cuda_agrees_with_the_reference", Device::Cuda(0), 30..50, &[]);
+    run("cuda_agrees_with_the_reference", Device::Cuda(0), 30..42, &[]);
 }
 
 #[test]

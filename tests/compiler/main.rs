@@ -23,6 +23,7 @@ mod sizes_odd;
 mod stages;
 mod tangents;
 mod thin;
+mod tiles;
 mod training;
 mod walkthrough;
 mod windows;

@@ -1,6 +1,6 @@
 //! Convolutions, pooling and other reads at strided or divided indices.
 
-use optask::ops::{AvgPool2d, Conv2d, MaxPool2d};
+use optask::ops::{AvgPool2d, Conv2d, GroupNorm, MaxPool2d};
 use optask::prelude::*;
 
 use crate::{agree, normal};
@@ -99,4 +99,26 @@ fn a_large_output_beside_a_sum_is_whole() {
     assert!(of_x.iter().zip(&x).zip(gain.iter().cycle()).all(|((&got, x), gain)| got == x * gain));
     let squares = |column| x[column..].iter().step_by(COLUMNS).map(|x| x * x).sum::<f32>();
     assert_eq!(of_gain, Vec::from_iter((0..COLUMNS).map(squares)));
+}
+
+#[test]
+fn a_transposed_convolution_whose_copies_do_not_overlap_is_a_product() {
+    agree(&[&[2, 6, 5, 7], &[6, 5, 2, 3]], |x| x[0].conv_transpose(&x[1], None, &[2, 3]));
+}
+
+#[test]
+fn filters_that_many_tiles_read_are_lined_up_first() {
+    agree(&[&[2, 4, 13, 12], &[5, 4, 2, 2]], |x| x[0].conv(&x[1], None));
+}
+
+#[test]
+fn an_output_that_joins_axes_keeps_its_shape() -> Result<()> {
+    agree(&[&[2, 6, 5, 7], &[6]], |x| GroupNorm::new(&x[0], 2).gain(&x[1]).apply());
+    let start = crate::tensor(&[2, 6, 5], 0);
+    let twice = optask::repeat(2, start.clone(), |_, x| (x * 2.0)?.group_norm(2))?;
+    twice.eval()?;
+    assert_eq!(twice.shape(), [2, 6, 5]);
+    let once = |x: Tensor| (x * 2.0)?.group_norm(2);
+    crate::assert_close("a loop", &twice.to_vec()?, &once(once(start)?)?.to_vec()?, 2e-5);
+    Ok(())
 }

@@ -79,6 +79,9 @@ pub fn kernels_of(formulas: &Formulas<'_>, machine: Machine) -> Fused {
         whole.apply(rewrite::REDUCTIONS, &model);
         whole.apply(rewrite::SEQUENCES, &model);
     });
+    if let Machine::Cpu(_) = machine {
+        rewrite::keep_axes_of_outputs(&mut whole, &formulas.graph.overwrites);
+    }
     fuse(whole, &formulas.graph.overwrites, &formulas.graph.disposable, &model)
 }
 

@@ -42,6 +42,7 @@ impl Contraction {
     pub fn of_statement(formula: &mut Formula, statement: &Statement) -> Option<Self> {
         if statement.action != Action::Reduce(ReduceOp::Sum)
             || formula.exprs.kind(statement.value) != Kind::Float
+            || formula.arrays[statement.target].is_repair
         {
             return None;
         }

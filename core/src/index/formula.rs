@@ -27,6 +27,8 @@ pub struct Array {
     pub is_averaged: bool,
     /// Set on a reduction whose guard seldom holds. A loop would rather compute it again than keep it.
     pub is_rare: bool,
+    /// Set on a sum that is taken only where a quicker way has failed. It is planned as if it had no terms.
+    pub is_repair: bool,
 }
 
 /// One loop of a statement.
@@ -236,6 +238,7 @@ impl Formula {
             recomputed: false,
             is_averaged: false,
             is_rare: false,
+            is_repair: false,
         })
     }
 
@@ -251,9 +254,11 @@ impl Formula {
 
     /// Declares an array like one of `source`.
     pub fn declare_like(&mut self, source: &Self, array: ArrayId) -> ArrayId {
-        let Array { name, dtype, extents, .. } = &source.arrays[array];
+        let Array { name, dtype, extents, is_repair, .. } = &source.arrays[array];
         let extents = extents.iter().map(|&it| self.exprs.copy(&source.exprs, it)).collect();
-        self.declare(name, *dtype, extents)
+        let own = self.declare(name, *dtype, extents);
+        self.arrays[own].is_repair = *is_repair;
+        own
     }
 
     pub fn input_over(&mut self, name: &str, dtype: DType, extents: Vec<Expr>) -> ArrayId {

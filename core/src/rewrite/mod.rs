@@ -29,6 +29,7 @@ mod ragged;
 mod range;
 mod recurrences;
 mod reorder;
+mod reshaped;
 mod scatters;
 mod selections;
 mod transposes;
@@ -37,9 +38,11 @@ mod updates;
 mod views;
 mod whole;
 mod wide;
+mod winograd;
 mod zero_factors;
 
 pub use assemble::assemble;
+pub use reshaped::keep_axes_of_outputs;
 pub use whole::{NativeStep, Pass, Provenance, Rule, Whole};
 pub use wide::MOST_ARRAYS;
 
@@ -95,6 +98,8 @@ pub const SEQUENCES: &[Rule] = &[
 /// The rules that depend on what reads each array. They come once fusion has settled what is inlined and
 /// what is computed again.
 pub const READS: &[Rule] = &[
+    ("winograd", winograd::share_multiplications),
+    ("filters", products::line_up_filters),
     ("batches", products::put_batches_first),
     ("layout", layout::follow_inputs),
     ("channels", channels::put_channels_last),

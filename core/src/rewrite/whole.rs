@@ -23,7 +23,8 @@ pub struct Provenance {
     pub is_double: bool,
     /// If it is one slice of a vast array, a number that only the statements of that slice have. Otherwise 0.
     pub slice: usize,
-    /// Whether it is for one run of a long axis. To fuse it with what joins the runs would undo their sharing out.
+    /// Whether it is for one run of a long axis, or one tile of a convolution. To fuse it with what joins those would
+    /// undo their sharing out.
     pub is_run: bool,
     /// Whether it is one of the products that a sum was taken apart into. No second sum is multiplied out in it.
     pub is_term: bool,

@@ -187,7 +187,10 @@ impl Profile {
         product: Option<&Contraction>,
     ) -> Self {
         let statement = &formula.statements[position].clone();
-        let (domain, roots) = (formula.domain(statement), statement.roots());
+        let (mut domain, roots) = (formula.domain(statement), statement.roots());
+        if formula.arrays[statement.target].is_repair {
+            domain[formula.rank(statement.target)..].fill(1);
+        }
         let mut loads = formula.exprs.loads(&roots);
         loads.retain(|(array, _)| *array != statement.target);
         loads.extend(statement.needs_whole().iter().map(|&array| (array, SmallVec::new())));

@@ -41,8 +41,12 @@ pub fn vectorized(
     );
     let is_thin = context.is_thin;
     let room = vector.filter(|_| is_thin).and_then(|vector| jam::jam(context, &mut nest, vector));
+    // Results that are unrolled together could not be skipped one by one.
+    let is_repair = nest.writes.iter().any(|write| context.formula.arrays[write.buffer].is_repair);
     let (exprs, chooser) = (&mut context.formula.exprs, &mut *context.chooser);
-    if let Some(sliding) = window::sliding_loops(exprs, &nest, vector).filter(|_| !nest.is_pinned) {
+    if let Some(sliding) =
+        window::sliding_loops(exprs, &nest, vector).filter(|_| !nest.is_pinned && !is_repair)
+    {
         let results = chooser.number(
             &window,
             [4, 8, 2].map(|share| registers / share).into(),

@@ -7,12 +7,16 @@ use crate::base::BinaryOp;
 use crate::index::{ArrayId, Expr, Exprs, Formula, Monomial, stride_along};
 use crate::plan::choices::Chooser;
 use crate::plan::kernel::Kernel;
-use crate::plan::machine::Cpu;
+use crate::plan::machine::{CACHE_LINE, Cpu};
 use crate::plan::nest::{Loop, Nest, Role, Write};
 use crate::plan::stages::stage::{Stage, Tiled};
 
 /// In shorter runs, too many lines would be written only in part.
 const SHORTEST_RUN: usize = 256;
+
+/// A line that is streamed in part, and in part stored plainly, takes as long as dozens of others. So a run that may start
+/// or end within one must be this long.
+const SHORTEST_RAGGED_RUN: usize = 2048;
 
 /// The outputs to store past the caches, which spares fetching each line just to overwrite it. That pays
 /// for those that would leave the last cache before anything reads them.
@@ -33,12 +37,16 @@ pub fn streamed(
         let Stage::Nest(nest) = stage else { continue };
         for write in nest.writes.iter().filter(|write| write.merge.is_none()) {
             if outputs.contains(&write.buffer)
-                && long_run(exprs, nest, write.offset).is_some()
+                && let Some(run) =
+                    long_run(exprs, nest, write.offset).map(|which| &nest.loops[which])
                 && !read.contains(&write.buffer)
                 && kernel.in_place.iter().all(|&(output, _)| output != write.buffer)
                 && chooser.flag(
                     &format!("{}.streamed", tiled.formula.arrays[write.buffer].name),
-                    traffic >= cached && 4 * bytes(write.buffer) >= cached,
+                    traffic >= cached
+                        && 4 * bytes(write.buffer) >= cached
+                        && (run.longest() >= SHORTEST_RAGGED_RUN
+                            || run.is_multiple_of(CACHE_LINE / cpu.float_bytes())),
                 )
             {
                 streamed.push(write.buffer);

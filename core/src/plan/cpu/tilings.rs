@@ -25,6 +25,7 @@ pub fn propose(sketch: &Sketch, cpu: Cpu, is_thorough: bool) -> Vec<Tiling> {
         }
         if sketch.has_product() {
             around_products(sketch, cpu, &may_cut, &mut tilings);
+            by_strips(sketch, &mut tilings);
         } else {
             by_rows(sketch, cpu, &may_cut, if is_thorough { 1 } else { 2 }, &mut tilings);
         }
@@ -151,5 +152,37 @@ fn around_products(
                 tilings.extend(joined.into_iter().chain([tiling]));
             }
         }
+    }
+}
+
+/// A batch of products whose results are all needed together, as a convolution's in tiles are, takes a strip of an image
+/// at a time. Its rows are several axes, of which one is cut.
+fn by_strips(sketch: &Sketch, tilings: &mut Vec<Tiling>) {
+    const ROWS: [usize; 4] = [96, 48, 192, 384];
+    let mut products =
+        (0..sketch.statements.len()).filter(|&at| sketch.statements[at].kind == Kind::Product);
+    let (Some(product), None) = (products.next(), products.next()) else { return };
+    let [batch, rows, columns] =
+        [Role::Batch, Role::Row, Role::Column].map(|role| sketch.dim_with_role(product, role));
+    let shared = batch.extent * rows.extent * columns.extent;
+    let is_folded = |&axis: &usize| sketch.roles(axis).contains(&Role::Folded);
+    if shared == sketch.statements[product].write.elements
+        || rows.axes.len() < 2
+        || rows.axes.iter().chain(&batch.axes).any(is_folded)
+    {
+        return;
+    }
+    for wanted in ROWS {
+        let inner = |cut: usize| sketch.dim(rows.axes[cut + 1..].to_vec()).extent;
+        let cut = (0..rows.axes.len())
+            .find(|&cut| inner(cut) <= wanted)
+            .expect("the last has nothing inside it");
+        let mut dims = Vec::from_iter(
+            [batch.axes.clone(), rows.axes[..cut].to_vec(), vec![rows.axes[cut]]]
+                .map(|axes| sketch.dim(axes)),
+        );
+        dims[2].tile = (wanted / inner(cut)).min(dims[2].extent);
+        dims.retain(|dim| !dim.axes.is_empty());
+        tilings.push(Tiling { dims, ..Tiling::default() });
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! In `sum(|c| x[n, o / 24, c] * w[o, c])` both factors vary along `o`, but only `w` along `o % 24`, as in a matrix
 //! product. And where terms count only if `j % 2 == 0`, the other positions need no sum at all.
+//! In `sum(|c| x[c, j / 2] * w[c, j % 2])`, as in a transposed convolution, each digit is a side of the product.
 
 use super::is_long_sum;
 use crate::base::{BinaryOp, MAX_RANK};
@@ -45,6 +46,8 @@ fn by_digits(formula: &mut Formula, sum: &Statement) -> Option<Expr> {
 
     let (mut split, mut element) = (sum.clone(), formula.vars(&sum.axes[..rank]));
     let mut is_product = Contraction::of_statement(formula, sum).is_some();
+    // The remainders that go first, counted from the last axis of the result.
+    let mut phases = Vec::new();
     for (axis, unit) in quotients {
         let mut trial = with_digits(formula, &split, axis, unit);
         let exprs = &formula.exprs;
@@ -53,7 +56,19 @@ fn by_digits(formula: &mut Formula, sum: &Statement) -> Option<Expr> {
                 .conjuncts(trial.guard)
                 .iter()
                 .any(|&it| exprs.vars(it) == VarSet::of(axis + 1));
-        if !is_skipped {
+        let sees = |digit| {
+            exprs
+                .loads(&[trial.value])
+                .into_iter()
+                .map(move |(_, at)| exprs.vars_of(&at).contains(digit))
+        };
+        let is_phase = !is_skipped
+            && exprs.most(unit) < FEWEST_COLUMNS
+            && sees(axis + 1).any(|it| it)
+            && sees(axis).zip(sees(axis + 1)).all(|(a, b)| !(a && b));
+        if is_phase {
+            phases.push(element.len() - 1 - axis);
+        } else if !is_skipped {
             if is_product || exprs.most(unit) < FEWEST_COLUMNS {
                 continue;
             }
@@ -70,8 +85,13 @@ fn by_digits(formula: &mut Formula, sum: &Statement) -> Option<Expr> {
         split = trial;
     }
     (element.len() > rank).then(|| {
+        let phases = Vec::from_iter(phases.iter().rev().map(|back| element.len() - 1 - back));
+        let others = (0..split.axes.len()).filter(|axis| !phases.contains(axis));
+        let order = Vec::from_iter(phases.iter().copied().chain(others));
+        let (axes, roots) = formula.over_only(&split.axes, order.iter().copied(), &split.roots());
+        let element = Vec::from_iter(order[..element.len()].iter().map(|&axis| element[axis]));
         let name = format!("{}.digits", formula.arrays[sum.target].name);
-        let sums = formula.sum_at_each(&name, &split.axes, element.len(), split.guard, split.value);
+        let sums = formula.sum_at_each(&name, &axes, element.len(), roots[0], roots[1]);
         formula.exprs.substitute(sums, &element)
     })
 }

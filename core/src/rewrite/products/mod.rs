@@ -10,12 +10,14 @@
 //! | `digits` | Takes apart an axis of the result that the terms divide. |
 //! | `groups` | Makes one product of rows that each choose their weights. |
 //! | `operands` | Computes a dear function of an operand once. |
+//! | `filters` | Copies an operand whose depth lies in short runs. |
 //! | `batches` | Moves a batch axis that comes last to the front. |
 //!
 //! `store` makes the arrays that these need, each only once, and `windows` keeps those small.
 
 mod batches;
 mod digits;
+mod filters;
 mod groups;
 mod integers;
 mod lookups;
@@ -30,6 +32,7 @@ mod windows;
 
 pub use batches::put_batches_first;
 pub use digits::split_divided_axes;
+pub use filters::line_up_filters;
 pub use groups::{flatten_grouped_sums, group_gathers, group_scatters, is_grouped_product};
 pub use integers::multiply_integers_as_floats;
 pub use lookups::{share_lookups, tabulate_lookups};

@@ -219,9 +219,13 @@ impl Split {
         let seen_right = exprs.vars_of(&right) & kept;
         let (mut left, others): (Vec<_>, Vec<_>) =
             others.into_iter().partition(|&part| exprs.vars(part).contains(row));
+        // An operand that has 16 bits stays exact, if the other must be rounded anyway.
+        let spares_right = is_16_bit(exprs, &right) && !is_16_bit(exprs, &left);
         for part in others {
-            let fits_right = (exprs.vars(part) & kept).without(seen_right).is_empty();
-            if fits_right { right.push(part) } else { left.push(part) }
+            let fits = |side| (exprs.vars(part) & kept).without(side).is_empty();
+            let spares = spares_right && exprs.kind(part) == Kind::Float;
+            let goes_right = fits(seen_right) && !(spares && fits(exprs.vars_of(&left)));
+            if goes_right { right.push(part) } else { left.push(part) }
         }
         let seen_left = exprs.vars_of(&left) & kept;
         let (rows, columns) = (seen_left.without(seen_right), seen_right.without(seen_left));
@@ -240,6 +244,11 @@ impl Split {
             columns,
         })
     }
+}
+
+fn is_16_bit(exprs: &Exprs, parts: &[Expr]) -> bool {
+    let floats = Vec::from_iter(parts.iter().filter(|&&part| exprs.kind(part) == Kind::Float));
+    matches!(floats[..], [&only] if exact_type(exprs, only).size() == 2)
 }
 
 /// A type that holds every value of `value` exactly.

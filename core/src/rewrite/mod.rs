@@ -10,6 +10,7 @@ mod channels;
 mod counts;
 mod crowded;
 mod demand;
+mod exact;
 mod few_queries;
 mod fill;
 mod in_order;
@@ -107,6 +108,7 @@ pub const READS: &[Rule] = &[
     ("planes", planes::split_into_planes),
     ("turns", in_order::lighten_ordered_scatters),
     ("range", range::keep_range_of_operands),
+    ("exact", exact::keep_operands_exact),
     ("queries", few_queries::share_out_keys),
     ("wide", wide::split_wide_statements),
     ("narrow", narrow::narrow_integers),

@@ -181,11 +181,12 @@ fn few_queries_share_out_their_keys() {
         };
         let ((actual, ir), (expected, _)) = (on_gpu(run), Device::Reference.scope(run).unwrap());
         assert_close("attention", &actual, &expected, dtype);
-        // Each of the six runs of a set of keys has a block, in the one launch that reads them.
+        // Blocks share out the runs of both sets of keys, in the one launch that reads them.
         let reading = |line: &&str| {
             line.starts_with("kernel") && (line.contains("%k:") || line.contains("%v:"))
         };
         let kernels = Vec::from_iter(ir.lines().filter(reading));
-        assert!(matches!(kernels[..], [only] if only.contains("blocks 12 ")), "{kernels:#?}");
+        let blocks = format!("blocks {} ", 2 * KEYS.div_ceil(32));
+        assert!(matches!(kernels[..], [only] if only.contains(&blocks)), "{kernels:#?}");
     }
 }

@@ -18,6 +18,10 @@ use crate::plan::gpu::chain::{FEW_QUERIES, LONGEST_ROW};
 /// With fewer runs than this, the last step costs more than they gain.
 const FEWEST_RUNS: usize = 4;
 
+/// A block waits for each few keys in turn, so runs are cut down to this until each multiprocessor has so many.
+const SHORTEST_RUN: usize = 32;
+const RUNS_AT_ONCE: usize = 2;
+
 pub fn share_out_keys(Whole { formula, provenance, .. }: &mut Whole, model: &Model) {
     let Machine::Cuda(gpu) = model.machine else { return };
     let is_long = |it: &Statement| {
@@ -40,7 +44,11 @@ pub fn share_out_keys(Whole { formula, provenance, .. }: &mut Whole, model: &Mod
         let is_apart = |it: &Softmax| {
             found.iter().all(|other| it.keys.keys().all(|at| !other.keys.contains_key(at)))
         };
-        found.extend(softmax.filter(is_apart));
+        found.extend(softmax.filter(is_apart).map(|softmax| {
+            let keys = formula.points(&formula.statements[at]) / formula.elements(softmax.top);
+            let each = softmax.blocks * keys / (RUNS_AT_ONCE * gpu.multiprocessors);
+            Softmax { run: 1 << each.clamp(SHORTEST_RUN, LONGEST_ROW).ilog2(), ..softmax }
+        }));
     }
     for (at, statement) in std::mem::take(&mut formula.statements).into_iter().enumerate() {
         let target = statement.target;
@@ -63,6 +71,8 @@ struct Softmax {
     rows: BTreeMap<usize, Vec<Expr>>,
     /// How many sets of keys there are.
     blocks: usize,
+    /// The keys of one run.
+    run: usize,
     /// For the target of each statement so far: its counterpart with an axis of runs, and its own axis of keys.
     in_runs: BTreeMap<ArrayId, (ArrayId, Option<usize>)>,
 }
@@ -121,19 +131,26 @@ impl Softmax {
         }
         let blocks =
             blocks.filter(|blocks| formula.elements(maximum.target) <= FEW_QUERIES * blocks)?;
-        Some(Self { top: maximum.target, keys, rows, blocks, in_runs: BTreeMap::new() })
+        Some(Self {
+            top: maximum.target,
+            keys,
+            rows,
+            blocks,
+            run: LONGEST_ROW,
+            in_runs: BTreeMap::new(),
+        })
     }
 
     /// Appends the statement that was at `position`, for each run; and if it folds the keys, what joins the runs.
     fn push(&mut self, formula: &mut Formula, position: usize, mut statement: Statement) {
         let (axis, target) = (self.keys[&position], statement.target);
         let (count, like) = (statement.axes[axis].extent, formula.arrays[target].clone());
-        let runs = Axis { name: "", extent: formula.exprs.parts(count, LONGEST_ROW) };
-        statement.axes[axis].extent = formula.exprs.int(LONGEST_ROW as i64);
+        let runs = Axis { name: "", extent: formula.exprs.parts(count, self.run) };
+        statement.axes[axis].extent = formula.exprs.int(self.run as i64);
         statement.axes.insert(0, runs);
         let mut vars = formula.vars(&statement.axes);
         let (run, within, exprs) = (vars.remove(0), vars[axis], &mut formula.exprs);
-        vars[axis] = exprs.linear(&[(run, LONGEST_ROW as i64), (within, 1)], 0);
+        vars[axis] = exprs.linear(&[(run, self.run as i64), (within, 1)], 0);
         let mut memo = Memo::default();
         statement.map_roots(|root| {
             exprs.rewrite(root, &mut memo, &mut |exprs, node| match *node {
@@ -166,9 +183,15 @@ impl Softmax {
         let action = statement.action.clone();
         formula.statements.push(Statement { target: own, ..statement });
         if folds {
-            let axes = Vec::from_iter(formula.axes_of(target).into_iter().chain([runs]));
-            let (guard, value) =
-                (formula.exprs.bool(true), self.joined(formula, position, own, &axes));
+            // With a constant count, the reads of all runs are under way together.
+            let most = formula.exprs.int(formula.exprs.most(runs.extent) as i64);
+            let all = Axis { extent: most, ..runs };
+            let axes = Vec::from_iter(formula.axes_of(target).into_iter().chain([all]));
+            let (term, exprs) = (self.joined(formula, position, own, &axes), &mut formula.exprs);
+            let (run, guard) = (exprs.var(axes.len() - 1, most), exprs.bool(true));
+            let exists = exprs.less(run, runs.extent);
+            let nothing = exprs.constant(action.fold().identity(exprs.kind(term)));
+            let value = exprs.select(exists, term, nothing);
             formula.statements.push(Statement { target, axes, action, guard, value });
         }
     }

@@ -96,6 +96,18 @@ fn products_spill_nothing() {
     }
 }
 
+#[test]
+#[ignore = "needs NVRTC"]
+fn attention_with_dropout_spills_nothing() {
+    let results = Device::Reference.scope(|| {
+        let x = [(); 4].map(|()| stand_in(DType::BF16, &[8, 12, 1024, 64]));
+        let attend =
+            |x: &[Tensor]| Attention::new(&x[0], &x[1], &x[2]).causal(true).dropout(0.1).apply();
+        both_ways(&x[..3], attend, |_| Ok(x[3].clone()))
+    });
+    check_stage("Attention with dropout", &results.unwrap(), Stage::OpenCuda);
+}
+
 /// Parameters make the width of a head a constant, so the sweep reads its operands where they are.
 #[test]
 #[ignore = "needs NVRTC"]

@@ -5,7 +5,7 @@ use optask::ops::{Attention, Rope};
 use optask::prelude::*;
 
 use crate::attention::{Floored, Windowed, causal};
-use crate::support::{assert_close, both_ways, on_gpu, tensor, tensors};
+use crate::support::{assert_close, both_ways, ids, on_gpu, tensor, tensors};
 
 #[track_caller]
 pub fn assert_is_swept(result: &Tensor) {
@@ -93,6 +93,15 @@ fn dropout_and_shared_keys_are_right() {
     agree(DType::BF16, &[&[1, 4, 70, 48], &[1, 2, 150, 48], &[1, 2, 150, 24]], dropping);
 }
 
+/// What all keys or all values have in common cancels in the queries' gradient, but its rounding errors would not.
+#[test]
+#[ignore = "needs sim/run"]
+fn the_gradient_of_a_row_with_few_keys_cancels() {
+    agree(DType::BF16, &[&[1, 2, 48, 16][..]; 3], |x| {
+        causal(&[x[0].clone(), (&x[1] + 16.0)?, (&x[2] + 16.0)?])
+    });
+}
+
 #[test]
 #[ignore = "needs sim/run"]
 fn computed_operands_and_a_mask_tensor_are_right() {
@@ -130,6 +139,45 @@ fn users_formulas_are_right() {
     agree(|x| Windowed::new(&x[0], &x[1], &x[2]).apply());
     agree(|x| Floored::new(&x[0], &x[1], &x[2]).apply());
     agree(|x| Undetached::new(&x[0], &x[1], &x[2]).apply());
+}
+
+/// Its mask has a bound from data, and its weights read an integer and a bool for each key.
+#[op_task(forward {
+    let s[b, i, j] = if j >= length[b] || j + 70 < i || !seen[j] {
+        -INFINITY
+    } else {
+        sum(|d| q[b, i, d] * k[b, j, d]) + float(rank[j] % 3)
+    };
+    let top[b, i] = detach(max(|j| s[b, i, j]));
+    let p[b, i, j] = if top[b, i] == -INFINITY { 0.0 } else { exp(s[b, i, j] - top[b, i]) };
+    y[b, i, e] = sum(|j| p[b, i, j] * v[b, j, e]) / max(sum(|j| p[b, i, j]), 0.5);
+})]
+struct Ranked {
+    #[input([B, T, D])]
+    q: Tensor,
+    #[input([B, T, D])]
+    k: Tensor,
+    #[input([B, T, D])]
+    v: Tensor,
+    #[input([B], int)]
+    length: Tensor,
+    #[input([T], int)]
+    rank: Tensor,
+    #[input([T], bool)]
+    seen: Tensor,
+    #[output([B, T, D])]
+    y: Tensor,
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn lengths_and_the_integers_of_each_key_are_right() {
+    const KEYS: usize = 264;
+    agree(DType::BF16, &[&[3, KEYS, 8][..]; 3], |x| {
+        let seen = Tensor::from_slice(&Vec::from_iter((0..KEYS).map(|j| j % 5 != 0)), &[KEYS])?;
+        let (length, rank) = (Tensor::new([1i64 << 40, 100, -1])?, ids(&[KEYS], 7)?);
+        Ranked::new(&x[0], &x[1], &x[2], &length, &rank, &seen).apply()
+    });
 }
 
 /// Puts `odd` in one row of one of `q`, `k`, `v` and the output's gradient.

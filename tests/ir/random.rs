@@ -112,7 +112,7 @@ pub fn program(seed: u64, lanes: i64) -> Case {
         Buffer::zeros(dtype, lanes as usize),
         Buffer::ints(dtype, (0..LEN).map(|_| random.i64(-20..80))),
     ];
-    let launch = Launch { blocks: 1, threads: [1; 3] };
+    let launch = Launch::new(1, [1; 3]);
     Case::launched(&format!("program_{seed}"), launch, 1, buffers, |b, p| {
         repeat(b, Serial, dtype, 5, |b, chunk| {
             repeat(b, Vector, dtype, lanes, |b, lane| {
@@ -193,7 +193,7 @@ fn exchanges(seed: u64) -> (Case, Buffer) {
             (random.i64(1..4), (0..random.u8(1..5)).map(|_| step(&mut random, phase)).collect())
         })
         .collect();
-    let launch = Launch { blocks: 1, threads: [THREADS as u32, 1, 1] };
+    let launch = Launch::new(1, [THREADS as u32, 1, 1]);
     let case = Case::launched(
         &format!("exchanges_{seed}"),
         launch,

@@ -27,7 +27,7 @@ fn argmax(b: &mut Builder, left: &[Var], right: &[Var]) -> Vec<Var> {
 
 /// In a loop, every thread writes its row's sum, maximum and argmax. All data is negative.
 fn case(threads: [u32; 3]) -> Case {
-    let launch = Launch { blocks: 1, threads };
+    let launch = Launch::new(1, threads);
     let (count, mut random) = (launch.thread_count() as usize, fastrand::Rng::with_seed(7));
     let input = Buffer::ints(F32, (0..ROUNDS * count).map(|_| -random.i64(1..200)));
     let buffers = [F32, F32, I64]

@@ -20,7 +20,7 @@ fn exchange(
     expected: fn(i64) -> i64,
     body: impl FnOnce(&mut Builder, Var) -> Var,
 ) -> Exchange {
-    let launch = Launch { blocks: 1, threads: [THREADS as u32, 1, 1] };
+    let launch = Launch::new(1, [THREADS as u32, 1, 1]);
     let case =
         Case::launched(name, launch, 1, vec![Buffer::zeros(I32, THREADS as usize)], |b, p| {
             let thread = b.thread_index(Dim::X);
@@ -259,7 +259,7 @@ fn aligned_vector_loops_move_all_four_lanes_in_one_request() {
         [(F32, 0, 128, 1), (F16, 4, 120, 1), (F32, 0, 126, 3), (F32, 2, 128, 2), (F32, 1, 128, 4)]
     {
         let input = Buffer::ints(dtype, 0..shift + count);
-        let launch = Launch { blocks: 1, threads: [32, 1, 1] };
+        let launch = Launch::new(1, [32, 1, 1]);
         let case = Case::launched(
             "copy",
             launch,

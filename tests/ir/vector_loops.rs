@@ -61,7 +61,7 @@ fn padding(lanes: i64) -> Case {
 
 /// Each block sums a row into an accumulator for each lane, and folds those.
 fn row_sums(lanes: i64) -> Case {
-    let launch = Launch { blocks: 3, threads: [1; 3] };
+    let launch = Launch::new(3, [1; 3]);
     Case::launched(
         "row_sums",
         launch,

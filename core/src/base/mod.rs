@@ -25,7 +25,9 @@ pub use fork::{NoFork, ProcessGuard, Thread, forks, lock_process};
 pub(crate) use id::define_id;
 pub use id::{Id, IdVec, TensorId};
 pub use recent::Recent;
-pub use scalar::{BinaryOp, ReduceOp, Scalar, UnaryOp, floor_div, floor_rem, mix_bits, uniform};
+pub use scalar::{
+    BinaryOp, KEY_STRIDE, ReduceOp, Scalar, UnaryOp, floor_div, floor_rem, mix_bits, uniform,
+};
 pub use shape::{MAX_RANK, Shape, TensorType, element_count, strides};
 pub use spans::Spans;
 pub use suggest::nearest;

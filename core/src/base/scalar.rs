@@ -348,9 +348,12 @@ fn float_rem(a: f64, b: f64) -> f64 {
     (if is_opposite { rest + b } else { rest }).copysign(b)
 }
 
+/// What [`mix_bits`] adds to its key for each index.
+pub const KEY_STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
+
 /// Output number `index` of the SplitMix64 generator seeded with `key`.
 pub fn mix_bits(key: u64, index: u64) -> u64 {
-    let z = key.wrapping_add(index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let z = key.wrapping_add(index.wrapping_add(1).wrapping_mul(KEY_STRIDE));
     let z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     z ^ (z >> 31)

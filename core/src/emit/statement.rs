@@ -142,9 +142,11 @@ impl<'a> Printer<'a> {
                 format!("INLINE void {name}")
             }
             (Some(launch), true) => {
-                // Unless told that one block at a time will do, ptxas spills to make room for more.
-                let threads = launch.thread_count();
-                format!("extern \"C\" __global__ void __launch_bounds__({threads}, 1) {name}")
+                // Unless told how many blocks at a time will do, ptxas spills to make room for more.
+                let (threads, blocks) = (launch.thread_count(), launch.resident);
+                format!(
+                    "extern \"C\" __global__ void __launch_bounds__({threads}, {blocks}) {name}"
+                )
             }
             (Some(_), false) => {
                 params.push("i32 block".to_owned());

@@ -79,7 +79,8 @@ impl<'a> Code<'a> {
     }
 
     pub fn likely_registers(&self) -> usize {
-        (32 + self.local_bytes / 4).min(255).min((1 << 16) / self.threads)
+        let blocks = self.function.launch.map_or(1, |launch| launch.resident.max(1) as usize);
+        (32 + self.local_bytes / 4).min(255).min((1 << 16) / (blocks * self.threads) / 8 * 8)
     }
 
     fn measure(&mut self, block: &[Stmt]) -> Body {

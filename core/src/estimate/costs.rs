@@ -57,6 +57,9 @@ impl Cost {
             Op::Binary(BinaryOp::Add | BinaryOp::Sub, ..) => Self::plain(words),
             Op::Binary(BinaryOp::Mul, ..) => Self::plain(2.0 * words - 1.0),
             Op::Binary(BinaryOp::Div | BinaryOp::Rem, ..) => division(6.0),
+            Op::Binary(BinaryOp::Random, ..) if is_by_constant => {
+                Self { logic: 10.0, ..Self::plain(19.0) }
+            }
             Op::Binary(BinaryOp::Random, ..) => Self { logic: 12.0, ..Self::plain(30.0) },
             // A comparison can take another's result with it.
             Op::Binary(BinaryOp::And | BinaryOp::Or, ..) => Self::logic(0.25),

@@ -41,9 +41,15 @@ pub struct Launch {
     pub blocks: u32,
     /// The threads of a block, along x, y and z.
     pub threads: [u32; 3],
+    /// How many blocks the registers of a GPU's multiprocessor must have room for.
+    pub resident: u32,
 }
 
 impl Launch {
+    pub fn new(blocks: u32, threads: [u32; 3]) -> Self {
+        Self { blocks, threads, resident: 1 }
+    }
+
     /// The threads of one block.
     pub fn thread_count(self) -> u32 {
         self.threads.into_iter().fold(1, u32::saturating_mul)

@@ -87,6 +87,9 @@ impl Display for Function {
         if let Some(launch) = self.launch {
             let [x, y, z] = launch.threads;
             write!(f, " blocks {} threads {x} {y} {z}", launch.blocks)?;
+            if launch.resident != 1 {
+                write!(f, " resident {}", launch.resident)?;
+            }
         }
         writeln!(f, " {{")?;
         printer.block(f, &self.body, 1)?;

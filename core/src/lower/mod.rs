@@ -53,7 +53,7 @@ pub fn lower(name: &str, schedule: &Schedule, machine: Machine) -> Result<Lowere
             Method::Library(gemm, arrays) => {
                 invocations.push(Invocation {
                     function: String::new(),
-                    launch: Launch { blocks: 0, threads: [0; 3] },
+                    launch: Launch::new(0, [0; 3]),
                     blocks: Size::fixed(0),
                     bindings: arrays.iter().map(|&array| bindings[array]).collect(),
                     maps: Vec::new(),

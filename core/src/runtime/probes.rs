@@ -36,6 +36,7 @@ fn problems(feature: Feature) -> Vec<Problem> {
             deep(&["reloaded", "groups 2"]),
             long(&["held", "groups 1"]),
             wide(&["reloaded", "groups 1"]),
+            Problem(gradients([136, 200, 32]), &["groups 2"]),
         ],
         Feature::Library => vec![single(false), across()],
         Feature::LibraryBias => {
@@ -69,6 +70,22 @@ fn attention(dtype: DType, [i, j, d, e]: [usize; 4]) -> String {
          let top: f32[2, {i}] |h: 2, i: {i}, j: {j}| max s[h, i, j];
          let p: f32[2, {i}, {j}] |h: 2, i: {i}, j: {j}| define exp(s[h, i, j] - top[h, i]);
          output y: f32[2, {i}, {e}] |h: 2, i: {i}, e: {e}, j: {j}| sum p[h, i, j] * v[h, j, e];"
+    )
+}
+
+/// Like attention's backward: it weighs between products that are under way, under a mask, and by values of each column.
+fn gradients([i, j, d]: [usize; 3]) -> String {
+    let (scores, points) = (format!("f32[2, {i}, {j}]"), format!("h: 2, i: {i}, j: {j}"));
+    let result = format!("f32[2, {i}, {d}] |h: 2, i: {i}, e: {d}, j: {j}|");
+    format!(
+        "input k: bf16[2, {i}, {d}]; input v: bf16[2, {i}, {d}]; input top: f32[2, {j}];
+         input q: bf16[2, {j}, {d}]; input g: bf16[2, {j}, {d}];
+         let s: {scores} |{points}, d: {d}| sum k[h, i, d] * q[h, j, d];
+         let t: {scores} |{points}, d: {d}| sum v[h, i, d] * g[h, j, d];
+         let p: {scores} |{points}| define if i <= j {{ exp(s[h, i, j] * 0.125 - top[h, j]) }} else {{ 0.0 }};
+         let w: {scores} |{points}| define if i <= j {{ p[h, i, j] * t[h, i, j] }} else {{ 0.0 }};
+         output a: {result} sum p[h, i, j] * g[h, j, e];
+         output b: {result} sum w[h, i, j] * q[h, j, e];"
     )
 }
 

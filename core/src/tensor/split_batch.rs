@@ -8,7 +8,7 @@ use super::apply::origin;
 use super::module::trained_parts;
 use super::state::proposals;
 use super::{Module, Tensor, ambient, snapshot};
-use crate::base::{DType, Data, Device, Error, Kind, Result, TensorType, mix_bits};
+use crate::base::{DType, Data, Device, Error, KEY_STRIDE, Kind, Result, TensorType, mix_bits};
 use crate::capture::is_dry_run;
 use crate::graph::{Application, Batch, Layout, Operation, Origin, OwnRows, Spread, Tape, Value};
 
@@ -106,14 +106,12 @@ impl SplitBatch {
     /// The key with which a random slot of these tensors gets this rank's rows of the numbers that `key`
     /// gives the whole batch. A slot that has no such rows gets numbers of its own.
     pub(super) fn key(self, key: u64, slot: &[TensorType]) -> u64 {
-        /// What `mix_bits` adds to its key for each index.
-        const STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
         let elements: usize = slot.iter().map(TensorType::elements).sum();
         if self.rows == 0 || !elements.is_multiple_of(self.rows) {
             return mix_bits(key, self.start as u64);
         }
         let skipped = (self.start as u64).wrapping_mul((elements / self.rows) as u64);
-        key.wrapping_add(skipped.wrapping_mul(STRIDE))
+        key.wrapping_add(skipped.wrapping_mul(KEY_STRIDE))
     }
 
     /// Applies `operation`. A mean that counts its own terms is taken over those of all ranks.

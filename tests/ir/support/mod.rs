@@ -25,7 +25,7 @@ impl Case {
         buffers: Vec<Buffer>,
         body: impl FnOnce(&mut Builder, &[Var]),
     ) -> Self {
-        Self::launched(name, Launch { blocks: 1, threads: [1; 3] }, outputs, buffers, body)
+        Self::launched(name, Launch::new(1, [1; 3]), outputs, buffers, body)
     }
 
     pub fn launched(

@@ -78,10 +78,9 @@ impl Parser<'_, '_> {
     fn launch(&mut self) -> Result<Launch> {
         let blocks = self.count_after("blocks")?;
         self.tokens.expect("threads")?;
-        Ok(Launch {
-            blocks,
-            threads: [self.tokens.count()?, self.tokens.count()?, self.tokens.count()?],
-        })
+        let threads = [self.tokens.count()?, self.tokens.count()?, self.tokens.count()?];
+        let resident = if self.tokens.eat("resident") { self.tokens.count()? } else { 1 };
+        Ok(Launch { blocks, threads, resident })
     }
 
     fn list<T>(

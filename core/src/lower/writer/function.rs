@@ -66,7 +66,7 @@ impl Writer {
         };
         let mut writer = Self {
             short_inputs: tiled.storage.ids().filter(is_short).collect(),
-            ir: Builder::new(name, Some(Launch { blocks: most as u32, threads })),
+            ir: Builder::new(name, Some(Launch::new(most as u32, threads))),
             exprs: tiled.formula.exprs.clone(),
             blocks,
             bindings: Vec::new(),

@@ -331,6 +331,11 @@ impl Writer {
         }
     }
 
+    /// Has `expr` computed again when it is next needed.
+    pub fn forget(&mut self, expr: Expr) {
+        self.known.remove(&expr);
+    }
+
     /// One element of a local array.
     pub fn get(&mut self, array: Var, slot: usize) -> Var {
         let slot = self.int(slot);

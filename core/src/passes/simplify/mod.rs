@@ -103,12 +103,16 @@ impl Simplifier<'_> {
         self.b.push(stmt);
     }
 
-    /// Whether `block` stores to shared memory in a branch. No barrier may be able to go there, so the
-    /// promise that it needs none must be kept.
+    /// Whether `block` stores to shared memory in a branch, where no barrier may be able to go, or starts copies,
+    /// between which none should. The promise that it needs none must then be kept.
     fn may_look_like_a_race(&self, block: &[Stmt]) -> bool {
         let space = |pointer: Var| self.b.type_of(pointer).space();
         let stores = |stmt: &Stmt| matches!(*stmt, Stmt::Store { pointer, .. } if space(pointer) == Some(Space::Shared));
-        any_stmt(block, |stmt| matches!(stmt, Stmt::If { then, .. } if any_stmt(then, stores)))
+        any_stmt(block, |stmt| match stmt {
+            Stmt::If { then, .. } => any_stmt(then, stores),
+            Stmt::StartCopy { .. } | Stmt::Hopper { .. } => true,
+            _ => false,
+        })
     }
 
     /// Defines `var` as the simplest form of `op`, or gives another variable that has its value.

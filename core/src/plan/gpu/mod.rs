@@ -21,6 +21,7 @@ mod parts;
 mod passes;
 mod peel;
 mod product;
+mod reciprocals;
 mod running;
 pub mod scan;
 mod scatter;

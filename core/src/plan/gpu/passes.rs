@@ -10,6 +10,8 @@ use std::collections::BTreeSet;
 use super::chain::{Class, ProductChain};
 use super::online::follows_maximum;
 use super::parts::Part;
+use super::reciprocals::with_reciprocals;
+use crate::base::ReduceOp;
 use crate::index::{Action, Expr, Formula, Size, replacing_reads};
 use crate::plan::analysis::Analysis;
 use crate::plan::kernel::{Kernel, SharedAxis};
@@ -53,7 +55,7 @@ pub fn cut(analysis: &Analysis<'_>) -> Option<Vec<Part>> {
 }
 
 /// The kernel with 16 bits for each temporary that is only ever an operand of products, which would
-/// round it anyway.
+/// round it anyway. The sums beside its passes divide once for each row.
 pub fn with_rounded_operands(analysis: &Analysis<'_>) -> Kernel {
     let mut kernel = analysis.kernel.clone();
     let (Some(dtype), Some(chain)) = (kernel.rounds_to, ProductChain::new(analysis)) else {
@@ -61,7 +63,10 @@ pub fn with_rounded_operands(analysis: &Analysis<'_>) -> Kernel {
     };
     let Formula { exprs, arrays, statements, outputs, .. } = &mut kernel.formula;
     for at in (0..statements.len()).filter(|&at| chain.classes[at] == Class::Narrow) {
-        let target = statements[at].target;
+        let (target, own) = (statements[at].target, &mut statements[at]);
+        if own.action == Action::Reduce(ReduceOp::Sum) && analysis.contractions[at].is_none() {
+            own.value = with_reciprocals(exprs, own.value, own.axes.len().saturating_sub(1));
+        }
         let is_operand = |reader: usize| {
             let reads = |root: Expr| {
                 analysis.formula.exprs.loads(&[root]).iter().any(|(array, _)| *array == target)

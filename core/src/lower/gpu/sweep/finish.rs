@@ -1,9 +1,9 @@
 //! Stores the results of a sweep, and the evidence that they can be trusted.
 
-use super::place::{Cell, LANES, Place, Point, QUAD, STEP, registers};
+use super::place::{Cell, LANES, Place, Point, QUAD, TURN, registers};
 use super::weights::across_quad;
 use crate::base::{BinaryOp, DType, ReduceOp, Scalar};
-use crate::index::Expr;
+use crate::index::{Expr, Node};
 use crate::ir::{LoopKind, Var};
 use crate::lower::writer::Writer;
 use crate::plan::Flags;
@@ -31,8 +31,12 @@ pub fn write(
             writer.set(total, row, whole);
         }
     }
-    for &(store, output) in outputs {
-        (0..place.rows()).for_each(|row| store_row(writer, place, store, output, row));
+    for row in 0..place.rows() {
+        let true_row = place.true_row(&mut writer.exprs, row);
+        let exists = writer.exprs.less(true_row, pass.rows.len);
+        writer.provided(exists, |writer| {
+            outputs.iter().for_each(|&(store, output)| store_row(writer, place, store, output, row))
+        });
     }
     let minds_empty_rows = pass.minds_empty_rows(&mut writer.exprs);
     if let Some(flags) = flags {
@@ -55,18 +59,21 @@ fn store_row(writer: &mut Writer, place: Place<'_>, store: &Store, output: Var, 
         let mut point = Point::in_row(exprs, pass, row).in_results(exprs, row, own, slot);
         let [indices, among_sums] = [indices, &fold.indices]
             .map(|all| Vec::from_iter(all.iter().map(|&index| point.of(exprs, index))));
-        let (value, true_row) = (point.of(exprs, value), place.true_row(exprs, row));
+        let value = point.of(exprs, value);
         let extents = &pass.formula.arrays[target].extents;
         let (offset, share, count) =
             (exprs.flatten(&indices, extents), place.share(exprs), exprs.product(extents));
         let first = exprs.mul(share, count);
         let inside = exprs.inside(&among_sums, &pass.formula.arrays[fold.target].extents);
         let offset = exprs.add(first, offset);
-        let conditions = [is_own, exprs.less(true_row, pass.rows.len), inside];
-        let stores = exprs.all(conditions);
+        let stores = exprs.and(is_own, inside);
+        let dtype = writer.ir.dtype_of(output);
+        let value = match *exprs.node(value) {
+            Node::Convert(stored, unrounded) if stored == dtype => unrounded,
+            _ => value,
+        };
         writer.provided(stores, |writer| {
-            let (value, index) =
-                (writer.value_as(writer.ir.dtype_of(output), value), writer.index(offset));
+            let (value, index) = (writer.value_as(dtype, value), writer.index(offset));
             writer.ir.store(output, index, value);
         });
     };
@@ -77,7 +84,11 @@ fn store_row(writer: &mut Writer, place: Place<'_>, store: &Store, output: Var, 
         let leads = exprs.equal(member, zero);
         return store(writer, zero, slot, leads);
     };
-    let squares = pass.operands[partner].squares();
+    let (squares, unknown) = (pass.operands[partner].squares(), exprs.index(LANE, 2));
+    // What the whole row shares, such as a reciprocal, is computed first.
+    let anywhere =
+        Point::in_row(exprs, pass, row).in_results(exprs, row, unknown, unknown).of(exprs, value);
+    writer.hoist(&[anywhere]);
     for cell in Place::cells(row, squares).step_by(2) {
         writer.count_to("lane", LoopKind::Vector, 2, |writer, lane| {
             writer.bind(LANE, lane);
@@ -143,7 +154,7 @@ impl Evidence<'_> {
                     (self.place.bands(exprs), exprs.int(self.place.shape.threads().count() as i64));
                 let each = exprs.mul(bands, threads);
                 let trips = exprs.parts(pass.columns.len, each);
-                let trips = Loop::fixed(exprs, STEP, trips, Role::Kept);
+                let trips = Loop::fixed(exprs, TURN, trips, Role::Kept);
                 writer.repeat("trip", &trips, |writer| {
                     let exprs = &mut writer.exprs;
                     let digits = [

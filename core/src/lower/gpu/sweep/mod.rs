@@ -1,9 +1,13 @@
 //! Writes a [sweep](crate::plan::gpu::sweep), whose scores stay in registers.
 
+mod chunks;
+mod columns;
+mod draws;
 mod finish;
 mod operands;
 mod place;
 mod products;
+mod reach;
 mod ring;
 mod steps;
 mod weights;
@@ -14,7 +18,6 @@ use crate::plan::gpu::sweep::shape::Sweep;
 use crate::plan::{Bindings, Flags};
 use operands::OperandTile;
 use place::Place;
-use steps::Steps;
 
 pub fn write(
     name: &str,
@@ -35,8 +38,9 @@ pub fn write(
         Vec::from_iter(operands.map(|(&operand, source)| {
             OperandTile::new(&mut writer, place, operand, source, bindings)
         }));
-    let steps = Steps::start(&mut writer, place, &tiles);
-    steps.run(&mut writer);
-    finish::write(&mut writer, place, &steps.totals, &outputs, flags);
-    Ok(writer.finish())
+    let totals = steps::write(&mut writer, place, &tiles);
+    finish::write(&mut writer, place, &totals, &outputs, flags);
+    let mut written = writer.finish();
+    written.function.launch.iter_mut().for_each(|it| it.resident = shape.resident as u32);
+    Ok(written)
 }

@@ -50,6 +50,7 @@ impl<'a> OperandTile<'a> {
         let (operand, place) = (&self.operand, self.place);
         let (threads, pass) = (place.shape.threads(), place.pass);
         let shape = [place.shape.lines(operand), operand.squares() * SQUARE / VECTOR];
+        let mut latest: Option<(Expr, Var)> = None;
         for done in (0..shape[0] * shape[1]).step_by(threads.count()) {
             let exprs = &mut writer.exprs;
             let rank = threads.rank(exprs);
@@ -71,8 +72,17 @@ impl<'a> OperandTile<'a> {
                 None => exprs.linear(&[(within, operand.stride() as i64), (own, 1)], 0),
             };
             let exists = exprs.inside(&[line, own], &[axis.len, operand.extent]);
-            let (to, from) =
-                (self.pointer(writer, stage, to), writer.pointer(self.source.array, from));
+            // One step serves all of a thread's lines, where an offset for each would stay in a register.
+            let step = latest.map(|(offset, pointer)| (exprs.sub(from, offset), pointer));
+            let pointer = match step.filter(|&(step, _)| exprs.vars(step).is_empty()) {
+                Some((step, pointer)) => {
+                    let step = writer.index(step);
+                    writer.ir.offset(pointer, step)
+                }
+                None => writer.pointer(self.source.array, from),
+            };
+            latest = Some((from, pointer));
+            let (to, from) = (self.pointer(writer, stage, to), pointer);
             let mask = writer.value(exists);
             writer.ir.push(Stmt::StartCopy { to, from, mask });
         }

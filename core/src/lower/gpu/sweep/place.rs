@@ -9,17 +9,18 @@ use crate::plan::gpu::sweep::pass::{OWN, Pass};
 use crate::plan::gpu::sweep::shape::{SHARE, Shape, count};
 use crate::plan::gpu::work::SQUARE;
 use crate::plan::nest::Loop;
-use crate::plan::region::Region;
 
-/// The variables of the block, of its band of rows, of the step of the sweep, of that step's tile, of
-/// the chunk within it, of the stage of shared memory that has it, and of each of the thread's rows.
+/// The variables of the block, of its band of rows, of the first tile in its reach and of their number, of the turn of
+/// the sweep, of that turn's tile, of the chunk within it, of the stage of shared memory that has it, and of each of the
+/// thread's rows.
 const BLOCK: usize = FREE;
 const BAND: usize = FREE + 1;
-pub const STEP: usize = FREE + 2;
-const TILE_NUMBER: usize = FREE + 3;
-pub const CHUNK: usize = FREE + 4;
-pub const STAGE: usize = FREE + 5;
-const ROWS: usize = FREE + 6;
+pub const REACH: [usize; 2] = [FREE + 2, FREE + 3];
+pub const TURN: usize = FREE + 4;
+pub const TILE_NUMBER: usize = FREE + 5;
+pub const CHUNK: usize = FREE + 6;
+pub const STAGE: usize = FREE + 7;
+const ROWS: usize = FREE + 8;
 
 pub const LANES: usize = WARP_SIZE as usize;
 /// This many neighbouring threads share each row of a square.
@@ -44,7 +45,12 @@ impl Cell {
     pub fn offset(self, exprs: &mut Exprs) -> Expr {
         let lane = exprs.index(X, LANES);
         let pair = exprs.remainder(lane, QUAD as i64);
-        exprs.linear(&[(pair, 2)], (self.column / 2 * 8 + self.column % 2) as i64)
+        exprs.linear(&[(pair, 2)], self.distance() as i64)
+    }
+
+    /// How far its column is from the thread's first.
+    pub fn distance(self) -> usize {
+        self.column / 2 * 8 + self.column % 2
     }
 }
 
@@ -78,13 +84,14 @@ impl Place<'_> {
         let exprs = &mut writer.exprs;
         let (bands, [member, rank]) = (self.bands(exprs), self.member_and_rank(exprs));
         let band = match self.sees_more_in_later_rows(exprs) {
-            true => exprs.linear(&[(bands, 1), (rank, -1)], -1),
-            false => rank,
+            true => rank,
+            false => exprs.linear(&[(bands, 1), (rank, -1)], -1),
         };
         let digits =
             exprs.unflatten(member, &Vec::from_iter(self.pass.batch.iter().map(|axis| axis.len)));
         bind_all(writer, &self.pass.batch, &digits);
         bind(writer, BAND, band);
+        self.find_reach(writer);
         for row in 0..self.rows() {
             let true_row = self.true_row(&mut writer.exprs, row);
             let repeated = self.clamped(&mut writer.exprs, true_row);
@@ -92,12 +99,14 @@ impl Place<'_> {
         }
     }
 
-    /// The block's member of the batch, and how many of that member's bands start earlier. Cohorts follow each
-    /// other, and the last has what members are left.
+    /// The block's member of the batch, and how many of that member's bands start later. Cohorts follow each
+    /// other. The first has what members are left over, so that the launch ends on the short bands of a whole one.
     fn member_and_rank(self, exprs: &mut Exprs) -> [Expr; 2] {
         let (block, bands, most) = (self.block(exprs), self.bands(exprs), self.shape.cohort as i64);
+        let blocks = self.shape.blocks(exprs, self.pass);
+        let later = exprs.linear(&[(blocks, 1), (block, -1)], -1);
         let (sweep, each) =
-            (exprs.quotient(block, self.shape.shares as i64), exprs.linear(&[(bands, most)], 0));
+            (exprs.quotient(later, self.shape.shares as i64), exprs.linear(&[(bands, most)], 0));
         let (cohort, within) = (exprs.div(sweep, each), exprs.binary(BinaryOp::Rem, sweep, each));
         let (batch, first) = (count(exprs, &self.pass.batch), exprs.linear(&[(cohort, most)], 0));
         let (left, most) = (exprs.sub(batch, first), exprs.int(most));
@@ -113,19 +122,8 @@ impl Place<'_> {
         })
     }
 
-    /// Binds the variables of one step of the sweep.
-    pub fn enter_step(self, writer: &mut Writer, step: Expr) {
-        let (exprs, outer) = (&mut writer.exprs, &self.pass.outer);
-        let shape = Vec::from_iter(
-            outer.iter().map(|axis| axis.len).chain([self.shape.tiles(exprs, self.pass)]),
-        );
-        let digits = exprs.unflatten(step, &shape);
-        bind_all(writer, outer, &digits);
-        bind(writer, TILE_NUMBER, digits[outer.len()]);
-    }
-
     /// Whether the mask hides the last tile from the first row, as a causal one does.
-    fn sees_more_in_later_rows(self, exprs: &mut Exprs) -> bool {
+    pub fn sees_more_in_later_rows(self, exprs: &mut Exprs) -> bool {
         let Some(mask) = &self.pass.mask else { return false };
         let (first, last) = (exprs.int(0), exprs.linear(&[(self.pass.columns.len, 1)], -1));
         let corner = |at| Some(if at == self.pass.columns.position { last } else { first });
@@ -133,15 +131,20 @@ impl Place<'_> {
         exprs.is(is_live, false)
     }
 
-    /// Whether the mask hides the columns past the last, as a causal one does. Their weights are then those of other
-    /// hidden columns, and need no test of their own.
-    pub fn hides_missing_columns(self, exprs: &mut Exprs) -> bool {
-        let Pass { mask: Some(mask), columns, .. } = self.pass else { return false };
+    /// Whether a column exists, and the mask leaves it. A causal one needs no help to hide those past the last.
+    pub fn is_seen(self, exprs: &mut Exprs) -> Expr {
+        let Pass { mask, columns, .. } = self.pass;
+        let live = mask.as_ref().map_or(exprs.bool(true), |mask| mask.live);
         let beyond = exprs.index(columns.position, self.shape.tile());
         let missing = exprs.add(columns.len, beyond);
-        let is_live =
-            exprs.substitute_with(mask.live, |at| (at == columns.position).then_some(missing));
-        exprs.is(is_live, false) && !exprs.vars_of(&mask.elsewhere).contains(columns.position)
+        let is_left = exprs.substitute_with(live, |at| (at == columns.position).then_some(missing));
+        if exprs.is(is_left, false) {
+            return live;
+        }
+        let extent = exprs.linear(&[(columns.len, 1)], self.shape.tile() as i64);
+        let column = exprs.var(columns.position, extent);
+        let exists = exprs.less(column, columns.len);
+        exprs.and(live, exists)
     }
 
     pub fn block(self, exprs: &mut Exprs) -> Expr {
@@ -176,7 +179,7 @@ impl Place<'_> {
     }
 
     /// The number of the warp's team.
-    fn team(self, exprs: &mut Exprs) -> Expr {
+    pub fn team(self, exprs: &mut Exprs) -> Expr {
         let warp = exprs.index(Y, self.shape.warps());
         exprs.quotient(warp, self.shape.team() as i64)
     }
@@ -222,73 +225,6 @@ impl Place<'_> {
         let within = exprs.add(chunk, offset);
         self.column_of_tile(exprs, within)
     }
-
-    /// The box of some rows of the band and some columns of the tile, each a first one and a count.
-    fn region(self, exprs: &mut Exprs, spans: [(Expr, usize); 2]) -> Region {
-        let [rows, columns] =
-            spans.map(|(first, count)| [first, exprs.linear(&[(first, 1)], count as i64 - 1)]);
-        let rows = rows.map(|within| {
-            let row = self.row_of_band(exprs, within);
-            self.clamped(exprs, row)
-        });
-        let columns = columns.map(|within| self.column_of_tile(exprs, within));
-        Region::default().span(&self.pass.rows, rows).span(&self.pass.columns, columns)
-    }
-
-    /// A mask may read data, such as a length.
-    fn may_hold(self, exprs: &mut Exprs, region: &Region, condition: Expr) -> Expr {
-        let anywhere = region.may_hold(exprs, condition);
-        let (values, slots, memo) = Default::default();
-        Point { pass: self.pass, values, slots, memo }.of(exprs, anywhere)
-    }
-
-    fn chunk_region(self, exprs: &mut Exprs, rows: (Expr, usize)) -> Region {
-        let columns = (self.chunk(exprs), self.shape.chunk_columns());
-        self.region(exprs, [rows, columns])
-    }
-
-    /// Each tile has one band that multiplies it whatever the mask says, so that a value in it which is
-    /// not finite shows in some result. Under a causal mask that band needs the tile anyway.
-    fn is_witness(self, exprs: &mut Exprs) -> Expr {
-        let (tile, band) = (self.tile(exprs), self.band(exprs));
-        let (tiles, bands) = (self.shape.tiles(exprs, self.pass), self.bands(exprs));
-        // This is `tile * bands / tiles == band`, with no division.
-        let (scaled, first) = (exprs.mul(tile, bands), exprs.mul(band, tiles));
-        let past = exprs.sub(scaled, first);
-        exprs.in_range(past, tiles)
-    }
-
-    /// Whether the block has work in the current tile.
-    pub fn tile_is_due(self, exprs: &mut Exprs) -> Expr {
-        let Some(mask) = &self.pass.mask else { return exprs.bool(true) };
-        let zero = exprs.int(0);
-        let region =
-            self.region(exprs, [(zero, self.shape.block_rows()), (zero, self.shape.tile())]);
-        let (is_live, is_witness) =
-            (self.may_hold(exprs, &region, mask.live), self.is_witness(exprs));
-        exprs.or(is_live, is_witness)
-    }
-
-    /// Whether the team has work in the current chunk.
-    pub fn chunk_is_due(self, exprs: &mut Exprs) -> Expr {
-        let Some(mask) = &self.pass.mask else { return exprs.bool(true) };
-        let last = self.shape.warps() / self.shape.team() - 1;
-        let busiest = if self.sees_more_in_later_rows(exprs) { last } else { 0 };
-        let (team, busiest) = (self.team(exprs), exprs.int(busiest as i64));
-        let conditions = [exprs.equal(team, busiest), self.is_witness(exprs)];
-        let rows = (self.team_strip(exprs), self.shape.team_rows());
-        let (is_witness, region) = (exprs.all(conditions), self.chunk_region(exprs, rows));
-        let is_live = self.may_hold(exprs, &region, mask.live);
-        exprs.or(is_live, is_witness)
-    }
-
-    /// Whether `condition` holds in all of the warp's chunk.
-    pub fn holds_in_chunk(self, exprs: &mut Exprs, condition: Expr) -> Expr {
-        let rows = (self.strip(exprs), self.shape.strip_rows());
-        let (region, fails) = (self.chunk_region(exprs, rows), exprs.not(condition));
-        let may_fail = self.may_hold(exprs, &region, fails);
-        exprs.not(may_fail)
-    }
 }
 
 /// Turns expressions of the pass into those of a nest, at one row and column.
@@ -301,6 +237,11 @@ pub struct Point<'a> {
 }
 
 impl<'a> Point<'a> {
+    /// In no row or column in particular.
+    pub fn anywhere(pass: &'a Pass) -> Self {
+        Self { pass, values: Vec::new(), slots: Vec::new(), memo: Memo::default() }
+    }
+
     /// Somewhere in one of the thread's rows.
     pub fn in_row(exprs: &mut Exprs, pass: &'a Pass, row: usize) -> Self {
         let values = vec![(pass.rows.position, exprs.var(ROWS + row, pass.rows.len))];
@@ -351,12 +292,12 @@ impl<'a> Point<'a> {
     }
 }
 
-fn bind(writer: &mut Writer, position: usize, value: Expr) {
+pub fn bind(writer: &mut Writer, position: usize, value: Expr) {
     let value = writer.index(value);
     writer.bind(position, value);
 }
 
-fn bind_all(writer: &mut Writer, loops: &[Loop], values: &[Expr]) {
+pub fn bind_all(writer: &mut Writer, loops: &[Loop], values: &[Expr]) {
     loops.iter().zip(values).for_each(|(axis, &value)| bind(writer, axis.position, value));
 }
 

@@ -1,5 +1,7 @@
 //! Writes the products of a chunk: those that make its scores, and those that fold its weights.
 
+use std::collections::VecDeque;
+
 use super::operands::OperandTile;
 use super::place::{Cell, Place, registers};
 use crate::base::{DType, Scalar};
@@ -40,65 +42,75 @@ impl<'a> Products<'a> {
         Self { place, tiles, held: held.collect() }
     }
 
-    pub fn scores(&self, writer: &mut Writer, stage: Expr) {
+    /// A group starts the products of all scores at once.
+    pub fn start_scores(&self, writer: &mut Writer, stage: Expr, queue: &mut Queue) {
         let Place { pass, shape } = self.place;
-        let (count, mut started) = (shape.tall * shape.wide * SHARE, Vec::new());
         for score in &pass.scores {
             let [stays, streams] = score.operands.map(|operand| &self.tiles[operand]);
-            let (held, deep) = (self.held[score.operands[0]], stays.operand.squares());
+            let count = shape.tall * shape.wide * SHARE;
             let sums = registers(writer, "scores", count, Scalar::Float(0.0));
             writer.buffers.insert(score.array, sums);
-            if let Some(right) = streams.panels {
-                let (first, strip) =
-                    (writer.exprs.int(0), self.place.team_strip(&mut writer.exprs));
-                let left = held.unwrap_or_else(|| stays.start_in_panels(writer, first, strip));
-                let (columns, depth) = (shape.chunk_columns(), deep * SQUARE);
-                let product =
-                    GroupProduct { columns, depth, adds: false, left: stays.panels, right };
-                started.push(self.start(writer, product, [sums, left], streams, stage));
-                continue;
-            }
-            for depth in 0..deep {
-                let left = Vec::from_iter((0..shape.tall).map(|row| match held {
-                    Some(held) => at_slot(writer, held, (row * deep + depth) * PAIRS),
-                    None => load_own(writer, self.place, stays, (row, depth)),
-                }));
-                for column in 0..shape.wide {
-                    let line = self.line(writer, streams, stage, column);
-                    let right = streams.load(writer, line, depth, true);
-                    self.multiply(writer, sums, (column, shape.wide), &left, right);
-                }
-            }
+            let Some(right) = streams.panels else { continue };
+            let (first, strip) = (writer.exprs.int(0), self.place.team_strip(&mut writer.exprs));
+            let held = self.held[score.operands[0]];
+            let left = held.unwrap_or_else(|| stays.start_in_panels(writer, first, strip));
+            let (columns, depth) = (shape.chunk_columns(), stays.operand.squares() * SQUARE);
+            let product = GroupProduct { columns, depth, adds: false, left: stays.panels, right };
+            queue.0.push_back(self.start(writer, product, [sums, left], streams, stage));
         }
-        await_products(writer, &started);
     }
 
-    /// `weights` has the pairs of each fold that is a product, and `totals` the sums of each.
-    pub fn fold(&self, writer: &mut Writer, stage: Expr, weights: &[Option<Var>], totals: &[Var]) {
-        let (Place { pass, shape }, mut started) = (self.place, Vec::new());
-        for ((fold, &sums), &pairs) in pass.folds.iter().zip(totals).zip(weights) {
-            let Some((partner, pairs)) = fold.partner.zip(pairs) else { continue };
-            let (partner, squares) = (&self.tiles[partner], pass.operands[partner].squares());
-            if let Some(panels) = partner.panels {
-                let (columns, depth) = (squares * SQUARE, shape.chunk_columns());
-                let right = Panels { transposed: true, ..panels };
-                let product = GroupProduct { columns, depth, adds: true, left: None, right };
-                started.push(self.start(writer, product, [sums, pairs], partner, stage));
-                continue;
-            }
-            for depth in 0..shape.wide {
-                let left = Vec::from_iter((0..shape.tall).map(|row| {
-                    let corner = Cell { row: 2 * row, column: 4 * depth };
-                    at_slot(writer, pairs, corner.slot(shape.wide) / 2)
-                }));
-                let line = self.line(writer, partner, stage, depth);
-                for column in 0..squares {
-                    let right = partner.load(writer, line, column, false);
-                    self.multiply(writer, sums, (column, squares), &left, right);
-                }
+    /// Scores are finished in order.
+    pub fn finish_score(&self, writer: &mut Writer, stage: Expr, score: usize, queue: &mut Queue) {
+        let (shape, score) = (self.place.shape, &self.place.pass.scores[score]);
+        if shape.groups > 0 {
+            return queue.await_first(writer);
+        }
+        let [stays, streams] = score.operands.map(|operand| &self.tiles[operand]);
+        let (held, deep) = (self.held[score.operands[0]], stays.operand.squares());
+        let sums = writer.buffers[&score.array];
+        for depth in 0..deep {
+            let left = Vec::from_iter((0..shape.tall).map(|row| match held {
+                Some(held) => at_slot(writer, held, (row * deep + depth) * PAIRS),
+                None => load_own(writer, self.place, stays, (row, depth)),
+            }));
+            for column in 0..shape.wide {
+                let line = self.line(writer, streams, stage, column);
+                let right = streams.load(writer, line, depth, true);
+                self.multiply(writer, sums, (column, shape.wide), &left, right);
             }
         }
-        await_products(writer, &started);
+    }
+
+    /// Adds to the `sums` of a fold the product of its partner with some `pairs` of weights. A group only starts that.
+    pub fn fold(
+        &self,
+        writer: &mut Writer,
+        stage: Expr,
+        (fold, pairs): (usize, Var),
+        sums: Var,
+        queue: &mut Queue,
+    ) {
+        let Place { pass, shape } = self.place;
+        let partner = &self.tiles[pass.folds[fold].partner.expect("it is a product")];
+        let squares = partner.operand.squares();
+        if let Some(panels) = partner.panels {
+            let (columns, depth) = (squares * SQUARE, shape.chunk_columns());
+            let right = Panels { transposed: true, ..panels };
+            let product = GroupProduct { columns, depth, adds: true, left: None, right };
+            return queue.0.push_back(self.start(writer, product, [sums, pairs], partner, stage));
+        }
+        for depth in 0..shape.wide {
+            let left = Vec::from_iter((0..shape.tall).map(|row| {
+                let corner = Cell { row: 2 * row, column: 4 * depth };
+                at_slot(writer, pairs, corner.slot(shape.wide) / 2)
+            }));
+            let line = self.line(writer, partner, stage, depth);
+            for column in 0..squares {
+                let right = partner.load(writer, line, column, false);
+                self.multiply(writer, sums, (column, squares), &left, right);
+            }
+        }
     }
 
     /// The first line of one square of the chunk.
@@ -151,11 +163,21 @@ fn at_slot(writer: &mut Writer, registers: Var, slot: usize) -> Var {
     writer.ir.offset(registers, slot)
 }
 
-/// In order, so that work on the first sums can start while the others are made.
-fn await_products(writer: &mut Writer, started: &[(Var, usize)]) {
-    for (&(sums, count), pending) in started.iter().zip((0..started.len()).rev()) {
-        let op = Hopper::AwaitProducts { count, pending: pending.min(Hopper::MOST_PENDING) };
+/// The sums of a group's products that are under way, oldest first, and how many each has.
+#[derive(Default)]
+pub struct Queue(VecDeque<(Var, usize)>);
+
+impl Queue {
+    fn await_first(&mut self, writer: &mut Writer) {
+        let (sums, count) = self.0.pop_front().expect("a product is under way");
+        let op = Hopper::AwaitProducts { count, pending: self.0.len().min(Hopper::MOST_PENDING) };
         writer.ir.push(Stmt::Hopper { op, args: vec![sums] });
+    }
+
+    pub fn finish(mut self, writer: &mut Writer) {
+        while !self.0.is_empty() {
+            self.await_first(writer);
+        }
     }
 }
 

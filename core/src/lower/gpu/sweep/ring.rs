@@ -18,15 +18,15 @@ pub struct Ring<'a> {
 struct Engine {
     /// One for each stage, of which a phase ends whenever that is full.
     signals: Var,
-    /// How many tiles have been asked for, and how many taken. A mask makes that fewer than the steps.
-    counts: Var,
+    /// How many tiles have been asked for, and how many taken, if a mask makes that fewer than the turns.
+    counts: Option<Var>,
 }
 
 const FILLED: usize = 0;
 const TAKEN: usize = 1;
 
 impl<'a> Ring<'a> {
-    /// A barrier must follow.
+    /// A barrier must come before the first tile is taken.
     pub fn new(writer: &mut Writer, place: Place<'a>, tiles: &'a [OperandTile<'a>]) -> Self {
         let (shape, tiles) = (place.shape, tiles.iter().filter(|tile| tile.operand.streams));
         let engine = (shape.groups > 0).then(|| {
@@ -38,9 +38,13 @@ impl<'a> Ring<'a> {
                     writer.ir.push(Stmt::Hopper { op: Hopper::OpenSignal, args });
                 }
             });
-            let counts = writer.ir.alloc("counts", DType::I32, Space::Local, 2);
-            let zero = writer.int(0);
-            [FILLED, TAKEN].into_iter().for_each(|slot| writer.set(counts, slot, zero));
+            let is_due = place.tile_is_due(&mut writer.exprs);
+            let counts = (!writer.exprs.is(is_due, true)).then(|| {
+                let (counts, zero) =
+                    (writer.ir.alloc("counts", DType::I32, Space::Local, 2), writer.int(0));
+                [FILLED, TAKEN].into_iter().for_each(|slot| writer.set(counts, slot, zero));
+                counts
+            });
             Engine { signals, counts }
         });
         Self { place, tiles: tiles.collect(), engine }
@@ -54,13 +58,13 @@ impl<'a> Ring<'a> {
         }
     }
 
-    /// Starts to copy the tiles of `step`, which has been entered.
-    pub fn fill(&self, writer: &mut Writer, step: Expr) {
+    /// Starts to copy the tiles of `turn`, whose step has been entered.
+    pub fn fill(&self, writer: &mut Writer, turn: Expr) {
         let Some(engine) = &self.engine else {
-            let stage = writer.exprs.remainder(step, self.place.shape.stages as i64);
+            let stage = writer.exprs.remainder(turn, self.place.shape.stages as i64);
             return self.tiles.iter().for_each(|tile| tile.start_copy(writer, stage));
         };
-        let (stage, signal, _) = self.advance(writer, engine, FILLED);
+        let (stage, signal, _) = self.advance(writer, engine, FILLED, turn);
         in_one_thread(writer, self.place.shape, |writer| {
             let bytes = self.tiles.iter().map(|tile| tile.bytes()).sum();
             writer.ir.push(Stmt::Hopper { op: Hopper::Expect { bytes }, args: vec![signal] });
@@ -68,26 +72,41 @@ impl<'a> Ring<'a> {
         });
     }
 
-    /// The stage that has the tiles of `step`, once they are there.
-    pub fn take(&self, writer: &mut Writer, step: Expr) -> Expr {
+    /// The stage that has the tiles of `turn`, once they are there.
+    pub fn take(&self, writer: &mut Writer, turn: Expr) -> Expr {
         let Some(engine) = &self.engine else {
-            return writer.exprs.remainder(step, self.place.shape.stages as i64);
+            return writer.exprs.remainder(turn, self.place.shape.stages as i64);
         };
-        let (stage, signal, parity) = self.advance(writer, engine, TAKEN);
+        let (stage, signal, parity) = self.advance(writer, engine, TAKEN, turn);
         writer.ir.push(Stmt::Hopper { op: Hopper::AwaitSignal, args: vec![signal, parity] });
         stage
     }
 
     /// Counts one more tile. Returns its stage, the signal of that, and the parity of its phase.
-    fn advance(&self, writer: &mut Writer, engine: &Engine, counter: usize) -> (Expr, Var, Var) {
-        let (stages, count) = (self.place.shape.stages, writer.get(engine.counts, counter));
-        let ir = &mut writer.ir;
-        let next = ir.binary_int(BinaryOp::Add, count, 1);
-        let next = ir.binary_int(BinaryOp::Rem, next, 2 * stages as i64);
+    fn advance(
+        &self,
+        writer: &mut Writer,
+        engine: &Engine,
+        counter: usize,
+        turn: Expr,
+    ) -> (Expr, Var, Var) {
+        let stages = self.place.shape.stages;
+        let count = match engine.counts {
+            Some(counts) => {
+                let count = writer.get(counts, counter);
+                let next = writer.ir.binary_int(BinaryOp::Add, count, 1);
+                let next = writer.ir.binary_int(BinaryOp::Rem, next, 2 * stages as i64);
+                writer.set(counts, counter, next);
+                count
+            }
+            None => {
+                let count = writer.exprs.remainder(turn, 2 * stages as i64);
+                writer.value_as(DType::I32, count)
+            }
+        };
         let [stage, parity] =
-            [BinaryOp::Rem, BinaryOp::Div].map(|op| ir.binary_int(op, count, stages as i64));
-        let signal = ir.offset(engine.signals, stage);
-        writer.set(engine.counts, counter, next);
+            [BinaryOp::Rem, BinaryOp::Div].map(|op| writer.ir.binary_int(op, count, stages as i64));
+        let signal = writer.ir.offset(engine.signals, stage);
         writer.bind(STAGE, stage);
         (writer.exprs.index(STAGE, stages), signal, parity)
     }

@@ -11,17 +11,20 @@
 //! Skipping what a mask hides is exact only if the values behind it are finite. So a sweep raises a flag
 //! if it meets one that is not, and the pass then runs again in plain tiles.
 
+mod lighten;
 mod pack;
 pub mod pass;
 pub mod shape;
 pub mod stores;
+mod weighing;
 
+use super::reciprocals::with_reciprocals;
 use crate::index::Size;
 use crate::plan::draft::Draft;
 use crate::plan::schedule::{Flags, Method};
 use crate::plan::stages::stage::{Partial, Storage, Tiled};
 use crate::plan::tiling::Tiling;
-use pass::Pass;
+use pass::{OWN, Pass};
 use shape::{Shape, Source, Sweep};
 
 pub(super) fn plan(draft: &mut Draft<'_, '_>, mut pass: Pass, shapes: Vec<Shape>) {
@@ -34,6 +37,9 @@ pub(super) fn plan(draft: &mut Draft<'_, '_>, mut pass: Pass, shapes: Vec<Shape>
     let (has_tail, mut stores) =
         (finished.is_some(), finished.unwrap_or_else(|| pass.stores_of_folds()));
     stores.retain(|store| pass.formula.outputs.contains(&store.target));
+    for store in &mut stores {
+        store.value = with_reciprocals(&mut pass.formula.exprs, store.value, OWN);
+    }
     let mut formula = pass.formula.clone();
     let sources = Vec::from_iter(pass.operands.iter().map(|operand| {
         let (array, offset) =

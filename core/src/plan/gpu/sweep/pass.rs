@@ -4,6 +4,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::weighing::Weighing;
 use crate::base::{BinaryOp, DType, Kind, ReduceOp, UnaryOp};
 use crate::index::{
     Action, ArrayId, Contraction, Expr, Exprs, Formula, Mask, Memo, Node, VarSet, outside,
@@ -65,6 +66,7 @@ pub struct Pass {
     pub mask: Option<Mask>,
     /// Whether some product leaves terms out by zeroing their weights.
     pub zeroes_terms: bool,
+    pub weighing: Weighing,
 }
 
 impl Pass {
@@ -102,12 +104,18 @@ impl Pass {
             maximum: None,
             mask: None,
             zeroes_terms: false,
+            weighing: Weighing::default(),
         };
         let mut reader = Reader { pass, analysis, axes, wide: FxHashMap::default() };
         (0..=last).try_for_each(|at| reader.statement(at))?;
         let mut pass = reader.pass;
         pass.find_maximum(kernel)?;
         pass.find_mask();
+        pass.absorb_conditions();
+        pass.hoist_constants();
+        let mut exprs = std::mem::take(&mut pass.formula.exprs);
+        pass.weighing = Weighing::new(&pass, &mut exprs);
+        pass.formula.exprs = exprs;
         (!pass.scores.is_empty()).then_some(pass)
     }
 
@@ -141,27 +149,6 @@ impl Pass {
     /// The variables that change during a sweep.
     pub fn swept(&self) -> VarSet {
         self.outer.iter().chain([&self.columns]).map(|axis| axis.position).collect()
-    }
-
-    /// The weights' reads of inputs that are the same for all rows, or else for the whole sweep. They
-    /// are made early, so that a product hides the wait for them.
-    pub fn side_loads(&self, of_columns: bool) -> Vec<Expr> {
-        let exprs = &self.formula.exprs;
-        let mut loads = exprs.reachable(&self.weights());
-        loads.retain(|&load| {
-            let (vars, node) = (exprs.vars(load), exprs.node(load));
-            matches!(node, Node::Load { array, .. } if self.formula.inputs.contains(array))
-                && vars.meets(self.swept()) == of_columns
-                && !(of_columns && vars.contains(self.rows.position))
-        });
-        loads
-    }
-
-    /// Whether the weights need random numbers.
-    pub fn draws(&self) -> bool {
-        let exprs = &self.formula.exprs;
-        let mut nodes = exprs.reachable(&self.weights()).into_iter();
-        nodes.any(|node| matches!(exprs.node(node), Node::Binary(BinaryOp::Random, ..)))
     }
 
     /// Whether `node` reads the running maximum.

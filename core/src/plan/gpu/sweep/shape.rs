@@ -1,11 +1,14 @@
 //! How much of a pass a warp holds in registers, and the order of the blocks.
 
+use std::cmp::Reverse;
+
 use super::pass::{Factor, Pass};
 use super::stores::Store;
+use super::weighing::Weighing;
 use crate::index::{ArrayId, Expr, Exprs, Size};
 use crate::ir::{GROUP_WARPS, GroupProduct, Panels, WARP_SIZE};
 use crate::plan::gpu::layout::Threads;
-use crate::plan::gpu::panels::{TensorMap, panels};
+use crate::plan::gpu::panels::{TensorMap, VECTOR, panels};
 use crate::plan::gpu::work::SQUARE;
 use crate::plan::nest::{Loop, points};
 use crate::plan::stages::stage::Tiled;
@@ -18,14 +21,17 @@ const TILE: usize = 64;
 /// A thread's share of a square: this many f32s, or half as many pairs.
 pub const SHARE: usize = 8;
 
-/// Of a thread's 255 registers, those for squares. The rest go to addresses and arithmetic.
+/// Of a thread's 255 registers, the most for squares. The rest go to addresses and arithmetic.
 const REGISTERS: usize = 192;
-/// A group needs no addresses of fragments, but cannot put off its reads of what belongs to each column.
+/// With more than this in all, a warp's addresses of fragments may spill.
+const AMPLE_REGISTERS: usize = 168;
+/// A group needs no such addresses.
 const GROUP_REGISTERS: usize = 224;
-/// Of those, the 64-bit hashes of random numbers take this many.
-const HASH_REGISTERS: usize = 48;
-/// With no more than this, a multiprocessor holds two blocks of two groups, so that one multiplies while the other weighs.
-const FEW_REGISTERS: usize = 80;
+/// With no more than these, a multiprocessor holds three groups, or four.
+const FEWER_REGISTERS: usize = 136;
+const FEWEST_REGISTERS: usize = 96;
+/// What each square of heavy weights takes beside its scores.
+const HEAVY_REGISTERS: usize = 16;
 
 /// With fewer chunks than this along a row, too much of a product lies on the edge of a mask.
 const MASKED_CHUNKS: usize = 16;
@@ -57,6 +63,8 @@ pub struct Shape {
     pub wide: usize,
     /// Whether the operands that stay are in registers, and not read again for each chunk.
     pub holds: bool,
+    /// The blocks that a multiprocessor must have room for, so that some multiply while others weigh.
+    pub resident: usize,
     /// The blocks that share one sweep, each of which leaves partial results.
     pub shares: usize,
     /// The most members of the batch that run side by side.
@@ -104,6 +112,7 @@ impl Shape {
             tall: 1,
             wide: 1,
             holds: true,
+            resident: 1,
             shares: 1,
             cohort: cohort(pass),
         };
@@ -118,7 +127,9 @@ impl Shape {
         let sizes = sizes.into_iter().chain([(1, 2), (1, 1)].map(|size| (size, false)));
         let mut alone =
             Vec::from_iter(sizes.map(|((tall, wide), holds)| Self { tall, wide, holds, ..plain }));
-        alone.sort_by_key(|shape| shape.tall > 1 && leaves_idle(shape, 2));
+        alone.sort_by_key(|shape| {
+            (shape.registers(pass).max(AMPLE_REGISTERS), shape.tall > 1 && leaves_idle(shape, 2))
+        });
 
         let has_groups = gpu.has_groups && suits_groups(pass);
         // The edge of a mask takes registers for each column.
@@ -127,25 +138,29 @@ impl Shape {
             sizes.into_iter().filter(|&(wide, _)| has_groups && wide * SQUARE <= TILE.max(columns));
         let sizes = sizes.flat_map(|size| [(2, size), (1, size)]);
         let mut grouped = Vec::from_iter(sizes.map(|(groups, (wide, holds))| {
-            Self { groups, wide, holds, ..plain }.deepened(pass, gpu.shared_bytes)
+            Self { groups, wide, holds, ..plain }
+                .crowded(pass, gpu)
+                .deepened(pass, gpu.shared_bytes)
         }));
+        // A group that is alone in its block doubles the traffic, and narrow chunks add steps. Heavy weights hide both.
         grouped.sort_by_key(|shape| {
-            let is_paired = shape.registers(pass) <= FEW_REGISTERS;
+            let is_small = leaves_idle(&Self { groups: 2, ..*shape }, 1);
             (
-                (shape.groups > 1) == leaves_idle(&Self { groups: 2, ..*shape }, 1),
-                shape.chunk_columns() < TILE,
-                !is_paired,
+                shape.registers(pass).max(GROUP_REGISTERS),
+                if shape.groups > 1 { is_small } else { !is_small && !pass.weighing.is_heavy },
+                shape.chunk_columns() < TILE && !pass.weighing.is_heavy,
+                Reverse(shape.groups * shape.resident),
                 pass.mask.is_some() && shape.chunk_columns() > TILE.max(columns / MASKED_CHUNKS),
             )
         });
 
         let steps = |shape: &Self| points(&pass.outer) * columns.div_ceil(shape.tile());
         let needed = |shape: &Self| (steps(shape) * shape.tile() / TILE).div_ceil(MOST_STEPS);
-        let budgets = [REGISTERS, GROUP_REGISTERS - if pass.draws() { HASH_REGISTERS } else { 0 }];
+        let budgets = [REGISTERS, GROUP_REGISTERS];
         let mut shapes = [grouped, alone].concat();
         // A running maximum is right only once one block has seen all of its tiles.
         shapes.retain(|shape| {
-            shape.registers(pass) <= budgets[usize::from(shape.groups > 0)]
+            shape.square_registers(pass) <= budgets[usize::from(shape.groups > 0)]
                 && shape.shared_bytes(pass) <= gpu.shared_bytes
                 && (pass.maximum.is_none() || needed(shape) == 1)
         });
@@ -156,10 +171,22 @@ impl Shape {
         shapes
     }
 
-    /// With as many stages as leave room for another block, if the registers do.
+    /// With as many blocks to a multiprocessor as fit.
+    fn crowded(self, pass: &Pass, gpu: Gpu) -> Self {
+        let by_registers = match (self.groups, self.registers(pass)) {
+            (1, ..=FEWER_REGISTERS) if pass.weighing.is_heavy => 3,
+            (1, _) | (_, ..=FEWEST_REGISTERS) => 2,
+            _ => 1,
+        };
+        Self {
+            resident: by_registers.min(gpu.shared_bytes / self.shared_bytes(pass)).max(1),
+            ..self
+        }
+    }
+
+    /// With as many stages as there is room for.
     fn deepened(self, pass: &Pass, shared_bytes: usize) -> Self {
-        let is_paired = self.groups == 1 || self.registers(pass) <= FEW_REGISTERS;
-        let room = if is_paired { shared_bytes / 2 } else { shared_bytes };
+        let room = shared_bytes / self.resident;
         let mut deeper = (self.stages..=MOST_STAGES).map(|stages| Self { stages, ..self });
         deeper.rfind(|shape| shape.shared_bytes(pass) <= room).unwrap_or(self)
     }
@@ -173,24 +200,46 @@ impl Shape {
         let (rows, columns) = (self.team_rows(), self.chunk_columns());
         let groups = match self.groups {
             0 => String::new(),
-            groups => format!(", groups {groups}, stages {}", self.stages),
+            groups => {
+                format!(", groups {groups}, stages {}, resident {}", self.stages, self.resident)
+            }
         };
         format!("{rows}x{columns} {operands}{groups}, {} to a sweep", self.shares)
     }
 
-    fn registers(self, pass: &Pass) -> usize {
+    /// Those of its results, of a chunk's scores, and of what it holds.
+    fn square_registers(self, pass: &Pass) -> usize {
         let partners = pass.folds.iter().filter_map(|fold| fold.partner);
         let results: usize = partners.map(|partner| pass.operands[partner].squares()).sum();
         let held = pass.operands.iter().filter(|operand| self.holds && !operand.streams);
         let held: usize = held.map(Factor::squares).sum();
-        let beside = if self.groups > 0 { self.wide * pass.side_loads(true).len() } else { 0 };
-        self.tall
-            * (SHARE * (results + self.wide * pass.scores.len()) + SHARE / 2 * (held + beside))
+        self.tall * (SHARE * (results + self.wide * pass.scores.len()) + SHARE / 2 * held)
+    }
+
+    /// With those that its weights take, as far as `ptxas` was seen to need more for them.
+    fn registers(self, pass: &Pass) -> usize {
+        let Weighing { of_rows, of_columns, is_heavy, .. } = &pass.weighing;
+        let beside = if self.groups == 0 {
+            // Where a width is no constant, each copy of a tile has an address and a test of its own.
+            let is_open = |it: &&Factor| it.streams && pass.formula.exprs.is_symbolic(it.extent);
+            let open = pass.operands.iter().filter(is_open).map(|it| self.stage_len(it));
+            let copies = open.sum::<usize>() / (VECTOR * self.threads().count());
+            2 * self.tall * of_rows.len() + 3 * copies
+        } else {
+            // The last weights take the place of the scores, but earlier products still have their own.
+            let products = pass.folds.iter().filter(|fold| fold.partner.is_some()).count();
+            let edge =
+                if pass.mask.is_some() { self.wide.saturating_sub(TILE / SQUARE) } else { 0 };
+            SHARE / 2 * (self.wide * products.saturating_sub(1) + edge)
+        };
+        let heavy = if *is_heavy { HEAVY_REGISTERS * self.tall * self.wide } else { 0 };
+        self.square_registers(pass) + beside + SHARE / 2 * of_columns.len() + heavy
     }
 
     fn shared_bytes(self, pass: &Pass) -> usize {
         let elements: usize = pass.operands.iter().map(|operand| self.room(operand)).sum();
-        elements * pass.dtype.size() + if self.groups > 0 { SPARE_BYTES } else { 0 }
+        let of_columns = 2 * self.tile() * pass.weighing.of_columns.len() * size_of::<i64>();
+        elements * pass.dtype.size() + of_columns + if self.groups > 0 { SPARE_BYTES } else { 0 }
     }
 
     /// The lines of an operand that are copied together.

@@ -224,7 +224,8 @@ impl Shape {
             let is_open = |it: &&Factor| it.streams && pass.formula.exprs.is_symbolic(it.extent);
             let open = pass.operands.iter().filter(is_open).map(|it| self.stage_len(it));
             let copies = open.sum::<usize>() / (VECTOR * self.threads().count());
-            2 * self.tall * of_rows.len() + 3 * copies
+            let edge = if pass.mask.is_some() { self.wide } else { 0 };
+            2 * self.tall * (of_rows.len() + edge) + 3 * copies
         } else {
             // The last weights take the place of the scores, but earlier products still have their own.
             let products = pass.folds.iter().filter(|fold| fold.partner.is_some()).count();

@@ -27,47 +27,8 @@ impl Compose for CumSum {
         }
         let (before, after) = x.shape().split_at(x.axis(*axis)?);
         let shape = [before.iter().product(), after[0], after[1..].iter().product()];
-        running_sum(&x.cast(wide)?.reshape(&shape)?)?.reshape(x.shape())?.cast(result)
+        RunningSum::new(&x.cast(wide)?.reshape(&shape)?).apply()?.reshape(x.shape())?.cast(result)
     }
-}
-
-/// Sums along the middle axis. A long one is cut into blocks, which run side by side.
-fn running_sum(x: &Tensor) -> Result<Tensor> {
-    const BLOCK: usize = 256;
-    let &[rows, length, width] = x.shape() else { unreachable!("the caller gives three axes") };
-    if length <= 4 * BLOCK || x.elements() == 0 {
-        return RunningSum::new(x).apply();
-    }
-    let (blocks, cut) = (length.div_ceil(BLOCK), IntoBlocks::new(x, BLOCK).apply()?);
-    let within = RunningSum::new(&cut.reshape(&[rows * blocks, BLOCK, width])?).apply()?;
-    let within = within.reshape(cut.shape())?;
-    let totals = within.slice(2, BLOCK - 1..BLOCK)?.reshape(&[rows, blocks, width])?;
-    let sums = JoinBlocks::new(&within, &running_sum(&totals)?).apply()?;
-    FromBlocks::new(&sums, x, BLOCK).apply()
-}
-
-/// Cuts the middle axis into blocks, of which the last ends in zeros. Padding it would make a size of the remainder.
-#[op_task(forward { y[r, b, t, w] = x[r, b * size + t, w].or(0.0); })]
-struct IntoBlocks {
-    #[input([R, T, W], any)]
-    x: Tensor,
-    #[output([R, (T + size - 1) / size, size, W], any)]
-    y: Tensor,
-    #[arg]
-    size: usize,
-}
-
-/// The opposite of [`IntoBlocks`] for `like`.
-#[op_task(forward { y[r, t, w] = x[r, t / size, t % size, w]; })]
-struct FromBlocks {
-    #[input([R, (T + size - 1) / size, size, W], any)]
-    x: Tensor,
-    #[input([R, T, W], any, untrainable)]
-    like: Tensor,
-    #[output([R, T, W], any)]
-    y: Tensor,
-    #[arg]
-    size: usize,
 }
 
 /// The running sum along the middle axis: the formula of `CumSum`.
@@ -78,33 +39,6 @@ struct RunningSum {
     #[input([R, T, W], any)]
     x: Tensor,
     #[output([R, T, W], any)]
-    y: Tensor,
-}
-
-/// Adds to each block's running sum the total of the blocks before it.
-///
-/// `totals` has rounded differently, so a sum is kept on its own side of the total at its block's end.
-/// The result then never moves against the sign of a term.
-#[op_task(forward {
-    let own[r, b, w] = within[r, b, T - 1, w];
-    let rough[r, b, t, w] = totals[r, b - 1, w].or(0.0) + within[r, b, t, w];
-    let is_past[r, b, t, w] = within[r, b, t, w] == own[r, b, w]
-        || within[r, b, t, w] < own[r, b, w] && rough[r, b, t, w] > totals[r, b, w]
-        || within[r, b, t, w] > own[r, b, w] && rough[r, b, t, w] < totals[r, b, w];
-    // It is 0 where the sum is finite, and carries its gradient.
-    let nothing[r, b, t, w] = rough[r, b, t, w] - detach(rough[r, b, t, w]);
-    y[r, b, t, w] = if is_past[r, b, t, w] && nothing[r, b, t, w] == 0.0 {
-        detach(totals[r, b, w]) + nothing[r, b, t, w]
-    } else {
-        rough[r, b, t, w]
-    };
-})]
-struct JoinBlocks {
-    #[input([R, B, T, W], any)]
-    within: Tensor,
-    #[input([R, B, W], any)]
-    totals: Tensor,
-    #[output([R, B, T, W], any)]
     y: Tensor,
 }
 

@@ -139,6 +139,37 @@ fn odd_rows_are_padded_for_the_library_or_left_to_a_generated_product() {
 
 #[test]
 #[ignore = "needs sim/run"]
+fn a_large_product_is_padded_to_whole_vectors_and_its_padding_reaches_nothing() {
+    // The outputs, and then the inputs too, are odd. The flip reads the result backwards.
+    let layer = |x: &[Tensor]| x[0].linear(&x[1], Some(&x[2]))?.flip(&[1])?.tanh();
+    for inputs in [264, 259] {
+        let [calls, mma] = counted(["cublas_calls", "mma"], || {
+            agree(Device::Cpu, DType::BF16, &[&[258, inputs], &[261, inputs], &[261]], |x| {
+                layer(&[(&x[0] * 0.125)?, x[1].clone(), x[2].clone()])
+            });
+        });
+        assert_eq!([calls, mma], [4, 0]);
+    }
+    // A row of infinities times the padding is NaN.
+    let sums = on_gpu(|| {
+        let [x, w] = [(258, f32::INFINITY), (261, 1.0)].map(|(rows, it)| {
+            Tensor::from_slice(&vec![optask::bf16::from_f32(it); rows * 264], &[rows, 264])
+        });
+        x?.linear(&w?, None)?.sum_over(&[1])?.cast(DType::F32)?.to_vec::<f32>()
+    });
+    assert_eq!(sums, [f32::INFINITY; 258]);
+    let (_, seen) = optask::profile::dry_run_on(optask::profile::Architecture::H100, || {
+        let x = tensors(DType::BF16, &[&[512, 256], &[1001, 256]])?;
+        x[0].linear(&x[1], None)?.eval()
+    })
+    .unwrap();
+    let launches = seen.estimates().unwrap().launches;
+    let product = launches.iter().find(|it| it.estimate.function == "cuBLAS").unwrap();
+    assert_eq!(product.estimate.written_bytes, 512 * 1008 * 2);
+}
+
+#[test]
+#[ignore = "needs sim/run"]
 fn a_linear_layer_with_no_bias_is_one_call() {
     on_gpu(|| {
         let x = tensors(DType::BF16, &[&[5, 20], &[7, 20]])?;

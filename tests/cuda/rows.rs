@@ -81,3 +81,34 @@ fn the_launch_that_combines_partial_sums_rounds_them() {
         Ok(())
     });
 }
+
+#[test]
+#[ignore = "needs sim/run"]
+fn rows_stay_in_registers_and_their_columns_are_summed_there() {
+    // The norm measures from the first element of a sum that it computes itself.
+    let block = |x: &[Tensor]| (&x[0] + x[0].tanh()?)?.layer_norm(&x[1], &x[2]);
+    // Rows of a few lanes, of a warp and of several; the last vector, the last tile and the last block are not full.
+    for (dtype, rows, width) in [
+        (DType::F32, 2203, 20),
+        (DType::BF16, 1101, 264),
+        (DType::F32, 7, 2052),
+        (DType::F16, 45, 33),
+    ] {
+        agree(Device::Cpu, dtype, &[&[rows, width], &[width], &[width]], block);
+    }
+    agree(Device::Cpu, DType::F32, &[&[3, 701, 136]], |x| {
+        x[0].max_over(&[0, 1])? + x[0].sum_over(&[0, 1])?
+    });
+    // Here a block goes along the batch, and the rows of its tile stay apart.
+    agree(Device::Cpu, DType::F32, &[&[64, 16, 256]], |x| x[0].sum_over(&[0]));
+    agree(Device::Cpu, DType::F32, &[&[64, 16, 256], &[16, 256]], |x| x[0].softmax(-1)? * &x[1]);
+    on_gpu(|| {
+        let gain = Param::new(tensor(DType::BF16, &[768], 1)?)?.value();
+        let y = tensor(DType::BF16, &[1100, 768], 0)?.layer_norm(&gain, &gain)?;
+        // A block of eight rows waits only for its copy of the gain.
+        assert_eq!(counted(["barriers"], || y.eval().unwrap()), [1100u64.div_ceil(8)]);
+        let y = tensor(DType::BF16, &[1100, 768], 0)?.softmax(-1)?;
+        assert_eq!(counted(["barriers", "shared_requests"], || y.eval().unwrap()), [0, 0]);
+        Ok(())
+    });
+}

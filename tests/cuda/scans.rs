@@ -113,3 +113,15 @@ fn threads_share_the_points_of_one_step() {
         on_gpu(|| Ok(request_bytes(&[spread(&tensors(DType::F32, &[&[20, 3, 121]])?)?])));
     assert!(read > 100 && written > 100, "{read}, {written}");
 }
+
+#[test]
+#[ignore = "needs sim/run"]
+fn a_bf16_recurrence_keeps_only_its_result_for_its_backward() {
+    on_gpu(|| {
+        let x = [tensor(DType::BF16, &[1024, 64], 0)?, tensor(DType::BF16, &[1024, 64], 1)?];
+        let (y, _pullback) =
+            optask::vjp(&x.to_vec(), |x| optask::ops::LinearRecurrence::new(&x[0], &x[1]).apply())?;
+        assert_eq!(counted(["write_bytes"], || y.eval().unwrap()), [1024 * 64 * 2]);
+        Ok(())
+    });
+}

@@ -86,14 +86,47 @@ fn a_plan_is_checked_once_and_replaced_if_it_is_wrong_or_fatal() {
     run("OPTASK_AVOID=wgmma", &["OPTASK_AVOID has `wgmma`, which is none of cp.async, "]);
 }
 
+/// Eight maps share a launch, and four launches make a graph. Prints how many of each the last run has.
+fn repeat() {
+    let counts = on_gpu(|| {
+        let (mut counts, mut kept) = ([0; 2], Vec::new());
+        for run in 0..5 {
+            let inputs = (0..8).map(|at| Tensor::from_slice(&[(run + at) as f32; 4], &[4]));
+            let doubled = inputs.map(|x| x? * 2.0).collect::<Result<Vec<_>>>()?;
+            counts = counted(["launches", "graph_launches"], || optask::eval(&doubled).unwrap());
+            assert_eq!(doubled[7].to_vec::<f32>()?, [2.0 * (run + 7) as f32; 4]);
+            kept.push(doubled);
+        }
+        Ok(counts)
+    });
+    println!("counts: {counts:?}");
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn launches_are_sent_one_by_one_where_sharing_or_replay_is_not_trusted() {
+    if std::env::var_os(ERRAND).is_some() {
+        return repeat();
+    }
+    let cache = tempfile::tempdir().unwrap();
+    let run = |settings: &str, words: &[&str]| {
+        assert_says(child(cache.path(), settings).output().unwrap(), words)
+    };
+    run("", &["counts: [1, 0]"]);
+    run("OPTASK_AVOID=shared-launches", &["counts: [8, 1]"]);
+    let defect = "OPTASK_AVOID=shared-launches OPTASK_SIM_DEFECT=graph-update:skip";
+    run(defect, &["`graphs` FAILED its check", "counts: [8, 0]"]);
+}
+
 #[test]
 #[ignore = "needs sim/run"]
 fn the_doctor_checks_each_kind_and_blames_only_what_is_broken() {
-    let cases: [(&str, &[&str], usize); 3] = [
-        ("cp.async.cg", &["cp.async"], 6),
+    let cases: [(&str, &[&str], usize); 4] = [
+        ("cp.async.cg", &["cp.async"], 8),
         // Without the first, generated products have no tensor cores at all.
-        ("mma.sync", &["mma-products", "mma-sweeps"], 4),
-        ("cublas", &["cublas"], 5),
+        ("mma.sync", &["mma-products", "mma-sweeps"], 6),
+        ("cublas", &["cublas"], 7),
+        ("graph-update", &["graphs"], 8),
     ];
     for (instruction, broken, sound) in cases {
         let mut doctor = optask("doctor");

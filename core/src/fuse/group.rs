@@ -94,6 +94,15 @@ pub fn group(
         [link.first.0, link.second.0].iter().any(|&at| facts.profiles[at].kind != Kind::Map)
     };
     links.sort_by_key(|link| (turn(link), has_sum(link)));
+    // A product that rounds its own result writes half the bytes, and can stay with a GPU's library.
+    let rounds_a_product = |link: &&&Link<'_>| {
+        let [sum, map] = [link.first.0, link.second.0].map(|at| &*facts.profiles[at]);
+        matches!(model.machine, Machine::Cuda(_))
+            && (sum.kind, map.kind, map.write.size) == (Kind::Product, Kind::Map, 2)
+            && facts.readers[sum.write.array] == [link.second.0]
+            && map.reads.iter().filter(|read| read.elements >= sum.write.elements).count() == 1
+    };
+    links.iter().filter(rounds_a_product).for_each(|link| grouping.try_merge(link));
     let (weighty, slight) = links.split_at(links.partition_point(|link| !turn(link).0));
     // One merge can make another pay, or close the way round that kept it from being made.
     let twice = |links| {

@@ -7,6 +7,7 @@
 //! 2. `recompute` lets each backward repeat what is not worth keeping for it.
 //! 3. `group` joins statements that can run tile by tile along common axes.
 //!    If that leaves vast temporaries, `slices` cuts their statements up, and they are joined again.
+//!    So they are after `pad` has made whole vectors of the rows of a GPU's products.
 //!    `passes` adds the groups that walk.
 //! 4. `order` sequences the groups so that parameters can be updated in place.
 //! 5. `extract` cuts each group out, so that equal groups are compiled once.
@@ -21,6 +22,7 @@ mod inline;
 mod keep;
 mod members;
 mod order;
+mod pad;
 mod passes;
 mod recompute;
 mod rounding;
@@ -111,6 +113,7 @@ pub fn fuse(
     let disposable = Vec::from_iter(disposable.iter().map(|&input| whole.formula.inputs[input]));
     if let Machine::Cuda(_) = model.machine {
         rounding::round_stored_operands(&mut whole, &facts, &groups);
+        rounding::round_states_again(&mut whole.formula, &facts, &groups);
     }
     let mut groups = passes::restore(&mut whole, groups);
     if let Machine::Cuda(_) = model.machine {
@@ -154,6 +157,10 @@ fn reshape_and_group(
     let mut facts = Facts::of(&mut whole.formula);
     let mut groups = group::group(whole, &facts, usize::MAX, offered, (model, &mut estimates));
     if slices::slice(whole, &mut facts, &groups, model) {
+        groups = group::group(whole, &facts, usize::MAX, offered, (model, &mut estimates));
+    }
+    if matches!(model.machine, Machine::Cuda(_)) && pad::pad_products(whole, &facts, &groups) {
+        facts = Facts::of(&mut whole.formula);
         groups = group::group(whole, &facts, usize::MAX, offered, (model, &mut estimates));
     }
     (facts, groups)

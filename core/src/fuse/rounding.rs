@@ -55,6 +55,30 @@ pub fn round_early(formula: &mut Formula) -> IdVec<ArrayId, bool> {
     kept
 }
 
+/// Lets the kernel that stores the rounded state of a recurrence round that state again, and not read it back.
+pub fn round_states_again(formula: &mut Formula, facts: &Facts, groups: &[Group]) {
+    for (group, &at) in groups.iter().flat_map(|it| it.members.iter().map(move |at| (it, at))) {
+        let rounding = formula.statements[at].clone();
+        let is_own_state = |array| {
+            facts.producers[array].is_some_and(|it| {
+                group.place(it).is_some() && formula.statements[it].action == Action::Recur
+            })
+        };
+        let (inside, outside): (Vec<usize>, Vec<_>) =
+            facts.readers[rounding.target].iter().partition(|&&it| group.place(it).is_some());
+        if let Node::Convert(DType::BF16, read) = *formula.exprs.node(rounding.value)
+            && matches!(*formula.exprs.node(read), Node::Load { array, .. } if is_own_state(array))
+            && rounding.action == Action::Define
+            && (facts.is_output[rounding.target] || !outside.is_empty())
+        {
+            let Formula { exprs, arrays, statements, .. } = formula;
+            inside
+                .into_iter()
+                .for_each(|it| statements[it].map_roots(inlining(exprs, arrays, &rounding)));
+        }
+    }
+}
+
 /// Stores in 16 bits each map that other kernels only multiply on tensor cores, which would round it anyway.
 pub fn round_stored_operands(
     Whole { formula, provenance, .. }: &mut Whole,

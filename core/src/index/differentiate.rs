@@ -102,6 +102,8 @@ pub fn differentiate(forward: &Formula, trainable: &[bool], request: &GradientRe
     }
 
     let mut formula = tape.formula;
+    formula.remove_dead_statements();
+    formula.multiply_by_rounded_states(forward);
     let read = formula.remove_dead_statements();
     (formula.inputs, operands) = formula
         .inputs

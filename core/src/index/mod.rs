@@ -30,6 +30,7 @@ mod reads;
 mod records;
 mod recurrence;
 mod residuals;
+mod rounded_states;
 mod running;
 mod scan;
 mod shift;

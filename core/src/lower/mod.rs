@@ -9,7 +9,9 @@ mod writer;
 use crate::base::Result;
 use crate::index::Size;
 use crate::ir::{Launch, Module};
-use crate::plan::{Binding, Feature, Features, Machine, Method, OpenGemm, Schedule, TensorMap};
+use crate::plan::{
+    Binding, CACHE_LINE, Feature, Features, Machine, Method, OpenGemm, Schedule, TensorMap,
+};
 
 /// One launch of a function of the module, or one call of a library.
 #[derive(Clone, Debug)]
@@ -21,10 +23,24 @@ pub struct Invocation {
     pub bindings: Vec<Binding>,
     /// The parameters, by position, that take a map of their memory and not its address.
     pub maps: Vec<(usize, TensorMap<Size>)>,
-    /// The bytes of scratch that each CPU thread needs.
-    pub scratch: usize,
+    /// The bytes of each tile in a CPU thread's scratch.
+    pub scratch: Vec<Size>,
     /// The product that a library computes in place of a function, on its bindings.
     pub gemm: Option<Box<OpenGemm>>,
+}
+
+impl Invocation {
+    /// Where a `tile` starts in a thread's scratch at these `sizes`. A line lies before the first, and after each.
+    pub fn scratch_offset(&self, tile: usize, sizes: &[i64]) -> usize {
+        let earlier = self.scratch[..tile]
+            .iter()
+            .map(|it| it.at(sizes).next_multiple_of(CACHE_LINE) + CACHE_LINE);
+        CACHE_LINE + earlier.sum::<usize>()
+    }
+
+    pub fn scratch_bytes(&self, sizes: &[i64]) -> usize {
+        if self.scratch.is_empty() { 0 } else { self.scratch_offset(self.scratch.len(), sizes) }
+    }
 }
 
 /// One kernel as IR, and how to run it.
@@ -57,7 +73,7 @@ pub fn lower(name: &str, schedule: &Schedule, machine: Machine) -> Result<Lowere
                     blocks: Size::fixed(0),
                     bindings: arrays.iter().map(|&array| bindings[array]).collect(),
                     maps: Vec::new(),
-                    scratch: 0,
+                    scratch: Vec::new(),
                     gemm: Some(gemm.clone()),
                 });
                 features = features | features::used(&launch.method, None);

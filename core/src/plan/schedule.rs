@@ -18,7 +18,7 @@ pub enum Binding {
     Workspace(usize),
     /// The i64 that is one of the kernel's size parameters. A GPU takes it by value.
     Size(usize),
-    /// On the CPU, the running thread's own memory, this many bytes in.
+    /// On the CPU, a tile in the running thread's own memory, by its position among the launch's.
     Scratch(usize),
     /// The two i64s in which a failed check leaves its code and the offending value.
     Status,

@@ -28,6 +28,11 @@ impl Bundle {
         let shared_bytes = functions.iter().map(|it| dynamic_shared_bytes(it)).max().unwrap_or(0);
         Self { source: bundle::source(&functions), shared_bytes }
     }
+
+    /// The one launch of a probe, as two members.
+    pub fn of_probe(lowered: &Lowered) -> Self {
+        Self::new(&[(0, 0); 2], &[lowered])
+    }
 }
 
 /// The members of each bundle that is worth having for `wave`, whose kernels are `lowered`.

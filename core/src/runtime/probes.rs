@@ -14,6 +14,11 @@ use DType::{BF16, F16, F32};
 /// A formula, and the words of a choice that its plan takes if there is one.
 struct Problem(String, &'static [&'static str]);
 
+/// One launch of several blocks.
+const ROWS: &str = "input a: f32[6, 7, 200];
+    let top: f32[6, 7] |i: 6, j: 7, k: 200| max a[i, j, k];
+    output y: f32[6, 7, 200] |i: 6, j: 7, k: 200| define a[i, j, k] - top[i, j];";
+
 fn problems(feature: Feature) -> Vec<Problem> {
     let along = || product(BF16, [136, 136, 328], ["i, k", "j, k"], false);
     let across = || product(F16, [72, 56, 200], ["k, i", "k, j"], false);
@@ -42,6 +47,7 @@ fn problems(feature: Feature) -> Vec<Problem> {
         Feature::LibraryBias => {
             vec![single(true), product(BF16, [40, 24, 72], ["i, k", "j, k"], true)]
         }
+        Feature::SharedLaunches | Feature::Replay => vec![Problem(ROWS.to_owned(), &[])],
     }
 }
 
@@ -136,8 +142,9 @@ impl Probe {
     pub fn all(feature: Feature, machine: Machine) -> Result<Vec<Self>> {
         let Machine::Cuda(gpu) = machine else { return Ok(Vec::new()) };
         // A small problem then gets the plan of one that fills the GPU.
-        let machine = Machine::Cuda(Gpu { multiprocessors: 1, ..gpu })
-            .avoiding(Features::ALL.iter().filter(|&later| later > feature).collect());
+        let machine = Machine::Cuda(Gpu { multiprocessors: 1, ..gpu }).avoiding(
+            Features::ALL.iter().filter(|&it| it > feature || feature.only_sends()).collect(),
+        );
         let probe = |problem: Problem| {
             let kernel = problem.kernel()?;
             let schedule = problem.schedule(&kernel, machine)?;
@@ -152,7 +159,9 @@ impl Probe {
         };
         let all = side_by_side(problems(feature).into_iter(), None, |it| unobserved(|| probe(it)));
         let mut all = all.into_iter().collect::<Result<Vec<_>>>()?;
-        all.retain(|probe| probe.featured.lowered.features.contains(feature));
+        all.retain(|probe| {
+            feature.only_sends() || probe.featured.lowered.features.contains(feature)
+        });
         Ok(all)
     }
 

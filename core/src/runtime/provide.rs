@@ -17,7 +17,7 @@ use super::targets::targets;
 use crate::base::{Error, Result};
 use crate::fuse::Fused;
 use crate::lower::Lowered;
-use crate::plan::Features;
+use crate::plan::{Feature, Features};
 use crate::sizes::{Formulas, Nested};
 
 type Provided<Code> = (Fused, Vec<Arc<Built<Code>>>);
@@ -103,11 +103,17 @@ fn build_for(engine: &impl Engine, formulas: &Formulas<'_>, target: &Supply) -> 
     if !features.is_empty() {
         build(machine.avoiding(Features::ALL))?;
     }
+    features.extend(is_gpu.then_some(Feature::Replay));
+    features.extend((!fused.waves.is_empty()).then_some(Feature::SharedLaunches));
     while let Some(feature) = features.pop_last() {
         for probe in Probe::all(feature, machine)? {
             features.extend(probe.featured.lowered.features.iter().filter(|&it| it < feature));
             for built in [&probe.plain()?, &probe.featured] {
                 settings::unobserved(|| keep_kernel(&built.lowered, &built.code))?;
+            }
+            if feature == Feature::SharedLaunches {
+                let bundle = Bundle::of_probe(&probe.featured.lowered);
+                settings::unobserved(|| keep(Source::Generated(&bundle.source)))?;
             }
         }
     }

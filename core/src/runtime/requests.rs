@@ -33,7 +33,8 @@ impl ResourceRequests {
         for task in tasks(&plan.thunks) {
             match task {
                 Task::Launch(launch) => {
-                    let bytes = lowered[launch.kernel].invocations[launch.invocation].scratch;
+                    let bytes = lowered[launch.kernel].invocations[launch.invocation]
+                        .scratch_bytes(&launch.sizes);
                     requests.thread_scratch = requests.thread_scratch.max(bytes);
                 }
                 Task::Native(native) => {

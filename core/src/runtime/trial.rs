@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::base::{Buffer, DType, IdVec, Kind, Result, Scalar, mix_bits, uniform};
 use crate::index::{Action, ArrayId};
+use crate::lower::Invocation;
 use crate::plan::{Binding, Kernel};
 use crate::runtime::compile::Built;
 use crate::runtime::engine::{Engine, Queue};
@@ -90,7 +91,7 @@ impl<'a, E: Engine> Trial<'a, E> {
         let stride = lowered
             .invocations
             .iter()
-            .map(|it| it.scratch)
+            .map(|it| it.scratch_bytes(self.sizes))
             .max()
             .unwrap_or(0)
             .next_multiple_of(128);
@@ -102,14 +103,16 @@ impl<'a, E: Engine> Trial<'a, E> {
             .collect::<Result<_>>()?;
         let (scratch, resources) = (allocate(stride * engine.threads())?, engine.serve(&requests)?);
         // Here a view's number is its address.
-        let locate = |binding: &Binding| match *binding {
+        let locate = |invocation: &Invocation, binding: &Binding| match *binding {
             Binding::Array(array) => Location::View(self.buffer(array).address()),
             Binding::Workspace(position) => Location::View(workspaces[position].address()),
             Binding::Status | Binding::CheckCode => Location::View(self.status.address()),
             Binding::Size(index) => {
                 Location::View(self.size_words.address() + index * size_of::<i64>())
             }
-            Binding::Scratch(offset) => Location::Scratch(offset),
+            Binding::Scratch(tile) => {
+                Location::Scratch(invocation.scratch_offset(tile, self.sizes))
+            }
         };
         let address = |location: Location, thread: usize| match location {
             Location::Scratch(offset) => scratch.address() + thread * stride + offset,
@@ -117,7 +120,10 @@ impl<'a, E: Engine> Trial<'a, E> {
             _ => unreachable!("a trial has no frame"),
         };
         let arguments = Vec::from_iter(
-            lowered.invocations.iter().map(|it| Vec::from_iter(it.bindings.iter().map(locate))),
+            lowered
+                .invocations
+                .iter()
+                .map(|it| Vec::from_iter(it.bindings.iter().map(|binding| locate(it, binding)))),
         );
 
         let mut queue = engine.queue(&resources)?;
@@ -145,15 +151,34 @@ impl<'a, E: Engine> Trial<'a, E> {
         counts.iter().try_fold(Duration::ZERO, |_, &runs| run(runs))
     }
 
-    /// The outputs of one run. They are cleared first, so that no plan passes off those of another as its own.
+    /// The outputs of one run.
     pub fn results(&mut self, built: &Built<E::Code>) -> Result<Vec<Vec<u8>>> {
-        let mut results = Vec::new();
+        self.clear()?;
+        self.rounds(built, &[1])?;
+        self.outputs()
+    }
+
+    /// The arguments of a launch that takes only inputs and outputs.
+    pub fn addresses(&self, invocation: &Invocation) -> Vec<usize> {
+        let address = |binding: &Binding| match *binding {
+            Binding::Array(array) => self.buffer(array).address(),
+            _ => unreachable!("it takes only arrays"),
+        };
+        invocation.bindings.iter().map(address).collect()
+    }
+
+    /// Fills the outputs with zeros, so that no plan passes off the results of another as its own.
+    pub fn clear(&mut self) -> Result<()> {
         for &output in &self.kernel.formula.outputs {
             let bytes = self.buffers[output].take().map_or(0, |buffer| buffer.bytes());
             let buffer = self.buffers[output].insert(Buffer::new(self.engine.allocator(), bytes)?);
             self.engine.write(buffer, &vec![0; bytes])?;
         }
-        self.rounds(built, &[1])?;
+        Ok(())
+    }
+
+    pub fn outputs(&self) -> Result<Vec<Vec<u8>>> {
+        let mut results = Vec::new();
         for buffer in self.kernel.formula.outputs.iter().map(|&output| self.buffer(output)) {
             self.engine
                 .read(buffer, 0..buffer.bytes(), &mut |bytes| results.push(bytes.to_vec()))?;

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::nested::Nested;
 use super::unknowns::{Origin, Unknowns};
 use crate::graph::{Feed, Operation, Recipe, Region, Relation, Table, Window, Yield};
-use crate::index::{Expr, Node};
+use crate::index::{Action, Expr, Node};
 
 /// An operation, by what it is: which of its copies the cache has handed out depends on earlier calls.
 type Applied = (Arc<Recipe>, Vec<usize>);
@@ -30,6 +30,8 @@ pub struct Equations {
 pub struct GraphSizes {
     pub leaves: Vec<Vec<Expr>>,
     pub steps: Vec<Vec<Expr>>,
+    /// The extents of each 16-bit result of a step that folds, as a product does.
+    pub folded_halves: Vec<Vec<Expr>>,
 }
 
 impl Equations {
@@ -79,7 +81,7 @@ impl Equations {
         graphs: &mut Vec<GraphSizes>,
     ) -> Table<Vec<Expr>> {
         let (graph, mut extents) = (&*nested.graph, Table::of_leaves(leaves.clone()));
-        graphs.push(GraphSizes { leaves, steps: Vec::new() });
+        graphs.push(GraphSizes { leaves, ..GraphSizes::default() });
         for (position, step) in graph.steps.iter().enumerate() {
             let operands = Vec::from_iter(step.operands.iter().map(|&id| extents[id].as_slice()));
             let (sizes, results) = self
@@ -89,6 +91,17 @@ impl Equations {
                 self.add_body(region, &nested.bodies[&position], &operands, &results, graphs);
             }
             graphs[nested.position].steps.push(sizes);
+            if step
+                .operation
+                .formula
+                .statements
+                .iter()
+                .any(|it| matches!(it.action, Action::Reduce(_)))
+            {
+                let halves =
+                    results.iter().zip(&step.operation.results).filter(|it| it.1.dtype.size() == 2);
+                graphs[nested.position].folded_halves.extend(halves.map(|it| it.0.clone()));
+            }
             extents.results.push(results);
         }
         for &(output, leaf) in &graph.overwrites {

@@ -106,8 +106,8 @@ impl<'a> Sizes<'a> {
         }
     }
 
-    /// Lets the rows of each large input of floats that are whole vectors of `lanes`, if given, have a class of their
-    /// own. Its kernels then know that every row is aligned.
+    /// Lets rows that are whole vectors of `lanes`, if given, have a class of their own: those of each large input of
+    /// floats, and of each large 16-bit product. Kernels then know that every row is aligned, or that padding pays.
     pub fn with_vectors(mut self, lanes: Option<usize>) -> Self {
         /// An input with fewer elements, at the top of its class, takes less time than a launch.
         const LARGE: i64 = 1 << 16;
@@ -115,11 +115,12 @@ impl<'a> Sizes<'a> {
         let count = self.equations.unknowns.values.len();
         let tops = Vec::from_iter((0..count).map(|unknown| self.class(unknown).max));
         let unknowns = &mut self.equations.unknowns;
-        for (leaf, extents) in self.nested.graph.leaves.iter().zip(&self.graphs[0].leaves) {
+        let leaves = self.nested.graph.leaves.iter().zip(&self.graphs[0].leaves);
+        let inputs = leaves.filter(|(leaf, _)| leaf.ty.dtype.is_float()).map(|(_, it)| it);
+        for extents in inputs.chain(&self.graphs[0].folded_halves) {
             let extents = Vec::from_iter(extents.iter().map(|&it| unknowns.resolve(it)));
             let most = extents.iter().map(|&it| unknowns.exprs.evaluate(it, &tops));
             if let [_, .., row] = extents[..]
-                && leaf.ty.dtype.is_float()
                 && most.fold(1, i64::saturating_mul) >= LARGE
             {
                 let row = unknowns.exprs.as_monomial(row);

@@ -6,7 +6,7 @@ use super::work::Work;
 
 /// What `OPTASK_SIM_DEFECT` says.
 pub(super) struct Defect {
-    /// The start of an instruction, or `cublas`.
+    /// The start of an instruction, `cublas` or `graph-update`.
     instruction: String,
     effect: Effect,
 }
@@ -35,6 +35,10 @@ impl Defect {
             return refuse(Code::INVALID_VALUE, message);
         }
         Ok(Self { instruction: instruction.to_owned(), effect })
+    }
+
+    pub fn skips(&self, what: &str) -> bool {
+        self.instruction == what && self.effect == Effect::Skip
     }
 
     /// Takes the instruction out of `ptx`, if it is to be skipped.

@@ -85,6 +85,9 @@ export! { with_context(driver):
         };
         // SAFETY: the caller passes the kernel's arguments.
         let new = unsafe { driver.prepare(call) }?;
+        if driver.settings.defect.as_ref().is_some_and(|it| it.skips("graph-update")) {
+            return Ok(());
+        }
         let alive = driver
             .graphs
             .items

@@ -16,10 +16,13 @@ use crate::rewrite::Whole;
 /// What it is worth to store none of a cluster's temporaries, as a share of its time, besides their rent.
 const WORTH: f64 = 0.75;
 
+const VAST_BYTES: f64 = (1u64 << 30) as f64;
+
 const MOST_PASSES: usize = 3;
 
 /// Each slice adds its statements to the formula.
 const MOST_SLICES: usize = 64;
+const FEWEST_SLICES: usize = 4;
 
 #[derive(Clone)]
 pub struct Pass {
@@ -68,8 +71,15 @@ pub fn cheapest(
         model.spread(facts.rent(model, write.array, write.bytes()))
     };
     let time: f64 = times.values().sum();
-    let worth = WORTH * time + cluster.wide.iter().map(rent).fold(0.0, f64::max);
-    let (formula, price) = (&whole.formula, worth / cluster.stored_bytes);
+    let rent = cluster.wide.iter().map(rent).fold(0.0, f64::max);
+    let worth = WORTH * time + rent;
+    // A GPU is fast only on large products. So it slices only what pays rent or is vast, and gives little time for smaller slices.
+    let further = match model.machine {
+        Machine::Cuda(_) if rent == 0.0 && cluster.stored_bytes < VAST_BYTES => return None,
+        Machine::Cuda(_) => WORTH * time / 2.0,
+        Machine::Cpu(_) => worth,
+    };
+    let (formula, price) = (&whole.formula, further / cluster.stored_bytes);
     let search = Search { formula, facts, cluster, model, times, price };
     let most = if cluster.compares(formula) { 1 } else { MOST_PASSES };
     search.finish(&BTreeSet::new(), most).filter(|passes| search.cost(passes) < time + worth)
@@ -102,7 +112,7 @@ impl Search<'_> {
     /// All that one pass can do along an `axis` of the seed. Large sums over that axis are left out unless it `folds`.
     fn pass(&self, done: &BTreeSet<usize>, axis: usize, folds: bool) -> Option<Pass> {
         let Self { facts, cluster, model, .. } = *self;
-        let (slices, unit) = self.slices(axis)?;
+        let (most, unit) = self.slices(axis)?;
         let write = |at: usize| &facts.profiles[at].write;
         let is_large = |at: usize| write(at).bytes() * MOST_SLICES as f64 > cluster.stored_bytes;
         let able = self.able(done, axis);
@@ -127,9 +137,22 @@ impl Search<'_> {
             results.iter().filter(|&&at| is_folded(at)).map(|&at| write(at).bytes()).sum();
         let adding = model.spread(3.0 * model.stream(sums, 3.0 * sums));
         let launches = results.len() as f64 * model.launched(model.launch_in_work());
-        let time = members.keys().filter_map(|at| self.times.get(at)).sum::<f64>()
-            + slices as f64 * (adding + launches);
-        let bytes = cluster.stored_bytes / slices as f64 + 2.0 * sums;
+        let whole: f64 = members.keys().filter_map(|at| self.times.get(at)).sum();
+        let time = |slices: usize| whole + slices as f64 * (adding + launches);
+        // A library writes its part of a sum, and does not add it.
+        let is_gpu = matches!(model.machine, Machine::Cuda(_));
+        let held = if is_gpu { 3.0 } else { 2.0 } * sums;
+        // The last slice also has what is left over, which is much along a short axis.
+        let least = self.formula.exprs.least(self.formula.extents(write(cluster.seed).array)[axis]);
+        let left_over =
+            |slices: usize| if is_gpu { ((slices - 1) * unit) as f64 / least as f64 } else { 0.0 };
+        let bytes = |slices: usize| {
+            cluster.stored_bytes * (1.0 / slices as f64 + left_over(slices) / 2.0) + held
+        };
+        let cost = |&slices: &usize| time(slices) + self.price * bytes(slices);
+        let fewer = (FEWEST_SLICES..most).filter(|it| it.is_power_of_two() && is_gpu);
+        let slices = fewer.chain([most]).min_by(|a, b| cost(a).total_cmp(&cost(b)))?;
+        let (time, bytes) = (time(slices), bytes(slices));
         (!results.is_empty()).then_some(Pass { members, results, slices, unit, time, bytes })
     }
 
@@ -165,7 +188,7 @@ impl Search<'_> {
         able
     }
 
-    /// How many slices there are along an `axis` of the seed, and what their length is a multiple of.
+    /// The most slices that are of use along an `axis` of the seed, and what their length is a multiple of.
     fn slices(&self, axis: usize) -> Option<(usize, usize)> {
         /// Slices need be no smaller than this, or than this share of the inputs and results.
         const BYTES: f64 = (16 << 20) as f64;

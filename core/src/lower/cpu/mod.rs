@@ -10,16 +10,16 @@ mod transpose;
 use super::sort;
 use super::writer::Writer;
 use super::writer::Written;
-use crate::base::{DType, Result};
-use crate::index::Statement;
+use crate::base::{BinaryOp, DType, Result};
+use crate::index::{ArrayId, Expr, Exprs, Size, Statement};
 use crate::ir::{Scope, Space, Type, Var};
 use crate::plan::cpu::work::{Tasks, Work};
 use crate::plan::stages::stage::Storage;
-use crate::plan::{Binding, Bindings, CACHE_LINE};
+use crate::plan::{Binding, Bindings};
 use product::MicroKernels;
 
 pub fn write(name: &str, tasks: &Tasks, bindings: &Bindings) -> Result<Written> {
-    let (tiled, mut scratch) = (&tasks.tiled, 0);
+    let (tiled, mut scratch) = (&tasks.tiled, Vec::new());
     let mut writer = Writer::new(name, tiled, tiled.blocks(), [1; 3], DType::I64)?;
     writer.declare_arrays(tiled, bindings, &tasks.streamed);
     let check =
@@ -29,13 +29,12 @@ pub fn write(name: &str, tasks: &Tasks, bindings: &Bindings) -> Result<Written> 
             && tasks.aliases.iter().all(|&(tile, _)| tile != buffer)
         {
             let array = &tiled.formula.arrays[buffer];
-            // A line lies before the first tile, and after each.
-            scratch = scratch.max(CACHE_LINE);
             let ty = Type::Pointer { dtype: array.dtype, scope: Scope::padded(), writable: true };
-            writer.bindings.push(Binding::Scratch(scratch));
+            writer.bindings.push(Binding::Scratch(scratch.len()));
             let pointer = writer.ir.param(&array.name, ty);
             writer.buffers.insert(buffer, pointer);
-            scratch += (len * array.dtype.size()).next_multiple_of(CACHE_LINE) + CACHE_LINE;
+            let len = used(tasks, &mut writer.exprs, buffer, len);
+            scratch.push(Size::product(&writer.exprs, [len], array.dtype.size()));
         }
     }
     for &(tile, spent) in &tasks.aliases {
@@ -49,6 +48,20 @@ pub fn write(name: &str, tasks: &Tasks, bindings: &Bindings) -> Result<Written> 
     });
     let callees = body.kernels.written.into_iter().map(|(_, function)| function).collect();
     Ok(Written { callees, scratch, ..writer.finish() })
+}
+
+/// The elements that are used of a `tile`, which has room for `len`, by itself or by one that takes its memory.
+fn used(tasks: &Tasks, exprs: &mut Exprs, tile: ArrayId, len: usize) -> Expr {
+    let own = tasks
+        .tiled
+        .used
+        .iter()
+        .find(|it| it.0 == tile)
+        .map_or_else(|| exprs.int(len as i64), |it| it.1);
+    tasks.aliases.iter().filter(|it| it.1 == tile).fold(own, |most, &(heir, _)| {
+        let other = used(tasks, exprs, heir, len);
+        exprs.binary(BinaryOp::Max, most, other)
+    })
 }
 
 struct Body<'a> {

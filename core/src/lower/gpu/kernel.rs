@@ -73,6 +73,14 @@ impl Body<'_> {
     }
 
     fn allocate(&self, writer: &mut Writer, carried: bool) {
+        for &(buffer, len) in &self.block.registers {
+            if self.block.carried.contains(&buffer) == carried {
+                let array = &self.block.tiled.formula.arrays[buffer];
+                writer
+                    .buffers
+                    .insert(buffer, writer.ir.alloc(&array.name, array.dtype, Space::Local, len));
+            }
+        }
         for (tile, bytes) in self.block.tiles() {
             if self.block.carried.contains(&tile) == carried && !self.is_spilled(tile) {
                 let array = &self.block.tiled.formula.arrays[tile];

@@ -4,7 +4,7 @@ use super::copy::VectorCopy;
 use super::quick;
 use crate::base::{BinaryOp, Kind, ReduceOp};
 use crate::index::{Expr, Node, VarSet};
-use crate::ir::{LoopKind, Space, Stmt, Var};
+use crate::ir::{BitOp, LoopKind, Space, Stmt, Var, WARP_SIZE};
 use crate::lower::writer::Writer;
 use crate::plan::gpu::layout::{FOLDED_TRIP, KEPT_TRIP, LANE, Layout, Sharing, X, Y};
 use crate::plan::nest::Write;
@@ -30,8 +30,11 @@ pub fn write(writer: &mut Writer, layout: &Layout, context: Context) {
     let condition = layout.nest.only_if.unwrap_or_else(|| writer.exprs.bool(true));
     writer.provided(condition, |writer| {
         read_common_inputs(writer, layout);
-        let kind =
-            if layout.sharing == Sharing::None { LoopKind::Private } else { LoopKind::Serial };
+        let kind = match layout.sharing {
+            _ if layout.is_unrolled => LoopKind::Unrolled,
+            Sharing::None => LoopKind::Private,
+            Sharing::Row | Sharing::Column(_) => LoopKind::Serial,
+        };
         writer.count_to("trip", kind, layout.kept.trips, |writer, trip| {
             writer.bind(KEPT_TRIP, trip);
             let totals = nest.start(writer);
@@ -137,7 +140,8 @@ impl NestWriter<'_> {
         }
         let end = writer.ir.binary_int(BinaryOp::Add, first, count as i64);
         let end = writer.ir.binary_int(BinaryOp::Min, end, self.layout.folded.trips as i64);
-        writer.count("term", LoopKind::Private, first, end, |writer, trip| {
+        let kind = if self.layout.is_unrolled { LoopKind::Unrolled } else { LoopKind::Private };
+        writer.count("term", kind, first, end, |writer, trip| {
             writer.bind(FOLDED_TRIP, trip);
             writer.provided(self.layout.folded.inside, |writer| match &self.copies {
                 Some(copies) => copies.iter().for_each(|copy| copy.start(writer)),
@@ -166,7 +170,14 @@ impl NestWriter<'_> {
             let more = writer.accumulate(op, write, so_far);
             writer.ir.store(total, lane, more);
         }
-        let maps: Vec<_> = nest.writes.iter().filter(|write| write.fold.is_none()).collect();
+        let mut maps: Vec<_> = nest.writes.iter().filter(|write| write.fold.is_none()).collect();
+        // Among registers, a merge is a thread's own running fold.
+        for write in maps.extract_if(.., |write| self.layout.is_unrolled && write.merge.is_some()) {
+            let (pointer, index) = writer.address(write.buffer, write.offset);
+            let so_far = writer.ir.load(pointer, index, None);
+            let more = writer.accumulate(write.merge.expect("it merges").0, write, so_far);
+            writer.ir.store(pointer, index, more);
+        }
         if let [write] = maps[..] {
             // Most points of a scatter belong to other threads, and should cost them no reads.
             return writer.provided(write.valid, |writer| {
@@ -208,15 +219,38 @@ impl NestWriter<'_> {
         let exprs = &mut writer.exprs;
         let (x, zero) = (exprs.index(X, self.layout.threads.x), exprs.int(0));
         let leads = exprs.equal(x, zero);
-        let stores = exprs.and(leads, self.layout.kept.inside);
+        // In registers, each thread has its own copy.
+        let stores = match self.layout.is_unrolled {
+            true => exprs.bool(true),
+            false => exprs.and(leads, self.layout.kept.inside),
+        };
         privately(writer, stores, |writer| {
             self.folds().zip(results).for_each(|((_, write), value)| writer.store(write, value));
         });
     }
 
-    /// Every thread leaves its totals in shared memory, and the first `columns` threads add them up.
+    /// Folds the totals of the threads of a warp that have the same column.
+    fn fold_within_warps(&self, writer: &mut Writer, totals: &[Var], columns: usize) {
+        for distance in (columns.ilog2()..WARP_SIZE.ilog2()).map(|step| 1 << step) {
+            let lane = writer.ir.lane_index();
+            let distance = writer.ir.int_like(lane, distance);
+            let partner = writer.ir.bits(BitOp::Xor, lane, distance);
+            for ((op, _), &total) in self.folds().zip(totals) {
+                for slot in 0..self.layout.width {
+                    let own = writer.get(total, slot);
+                    let other = writer.ir.warp_shuffle(own, partner);
+                    let both = writer.ir.binary(op.step(), own, other);
+                    writer.set(total, slot, both);
+                }
+            }
+        }
+    }
+
+    /// Every warp leaves its totals in shared memory, and the first `columns` threads add them up.
     fn finish_columns(&self, writer: &mut Writer, totals: &[Var], columns: usize) {
         let Layout { threads, width, kept, .. } = *self.layout;
+        self.fold_within_warps(writer, totals, columns);
+        let period = columns.max(WARP_SIZE as usize);
         let exprs = &mut writer.exprs;
         let (rank, end) = (threads.rank(exprs), exprs.int(columns as i64));
         let (own, leads) = (exprs.linear(&[(rank, width as i64)], 0), exprs.less(rank, end));
@@ -230,9 +264,9 @@ impl NestWriter<'_> {
         };
         let shared: Vec<_> = totals.iter().map(publish).collect();
         privately(writer, stores, |writer| {
-            let (second, groups) = (writer.int(1), writer.int(threads.count() / columns));
+            let (second, groups) = (writer.int(1), writer.int(threads.count() / period));
             writer.count("group", LoopKind::Serial, second, groups, |writer, group| {
-                let further = writer.ir.binary_int(BinaryOp::Mul, group, (columns * width) as i64);
+                let further = writer.ir.binary_int(BinaryOp::Mul, group, (period * width) as i64);
                 let first = writer.ir.binary(BinaryOp::Add, own, further);
                 self.add(writer, totals, &shared, first);
             });

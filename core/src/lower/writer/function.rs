@@ -19,8 +19,8 @@ pub struct Written {
     /// What to pass for each parameter.
     pub bindings: Vec<Binding>,
     pub maps: Vec<(usize, TensorMap<Size>)>,
-    /// The bytes of scratch that each CPU thread needs.
-    pub scratch: usize,
+    /// The bytes of each tile in a CPU thread's scratch.
+    pub scratch: Vec<Size>,
 }
 
 /// A kernel function under construction, and the IR value of each expression that is in scope.
@@ -142,7 +142,7 @@ impl Writer {
             blocks: self.blocks,
             bindings: self.bindings,
             maps: self.maps,
-            scratch: 0,
+            scratch: Vec::new(),
         }
     }
 

@@ -142,7 +142,7 @@ pub fn product(model: &Model, profile: &Profile, lens: &[f64], setting: Setting)
 /// The multiply-adds of a GPU's multiprocessor in a cycle, at its peak.
 pub fn multiply_rate(model: &Model, profile: &Profile, rounds: bool) -> f64 {
     let takes_tensor_cores = rounds || profile.factors.iter().all(|factor| factor.is_16_bit);
-    model.lanes * if takes_tensor_cores { 32.0 } else { 1.0 }
+    model.lanes * if takes_tensor_cores { 16.0 } else { 1.0 }
 }
 
 /// The most terms that a register tile adds up before it stores its sums.

@@ -57,7 +57,10 @@ pub fn count(model: &Model, sketch: &Sketch, tiling: &Tiling) -> Work {
         for (access, &array) in profile.accesses().zip(&sketch.numbers[at]) {
             let (footprint, own) = (walked(model, profile, access, &visited), &mut touched[array]);
             let is_read = !std::ptr::eq(access, &profile.write);
-            own.nests += f64::from(std::mem::replace(&mut own.latest, nest) != nest);
+            // To look a few elements up is no further pass.
+            let is_glance = matches!(model.machine, Machine::Cuda(_))
+                && 16.0 * bytes(footprint) < bytes(own.footprint);
+            own.nests += f64::from(!is_glance && std::mem::replace(&mut own.latest, nest) != nest);
             if bytes(footprint) > bytes(own.footprint) {
                 own.footprint = footprint;
             }
@@ -68,7 +71,11 @@ pub fn count(model: &Model, sketch: &Sketch, tiling: &Tiling) -> Work {
             );
             if is_read && !is_operand {
                 let moving = (0..lens.len()).filter(|&axis| access.steps[axis] != 0);
-                let times = points / moving.map(|axis| lens[axis]).product::<f64>();
+                let elements = moving.map(|axis| lens[axis]).product::<f64>();
+                // A GPU's thread keeps in a register what is the same for a whole row.
+                let is_kept =
+                    matches!(model.machine, Machine::Cuda(_)) && points > 4.0 * elements * elements;
+                let times = if is_kept { 1.0 } else { points / elements };
                 rereads += (times - 1.0) * model.fetch(footprint, bytes(footprint));
             }
         }

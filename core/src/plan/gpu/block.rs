@@ -11,13 +11,15 @@ pub struct Block {
     pub carried: Vec<ArrayId>,
     /// The tiles that a product multiplies from, which must be in shared memory.
     pub operands: Vec<ArrayId>,
+    /// The buffers of which each thread has its own, with their lengths.
+    pub registers: Vec<(ArrayId, usize)>,
     /// The 16-bit type to which operands may be rounded for the tensor cores.
     pub rounds_to: Option<DType>,
 }
 
 impl Block {
     pub fn new(tiled: Tiled, rounds_to: Option<DType>) -> Self {
-        Self { tiled, carried: Vec::new(), operands: Vec::new(), rounds_to }
+        Self { tiled, carried: Vec::new(), operands: Vec::new(), registers: Vec::new(), rounds_to }
     }
 
     pub fn new_buffer(&mut self, name: &str, dtype: DType, storage: Storage) -> ArrayId {

@@ -12,11 +12,13 @@ pub enum Feature {
     GroupSweeps,
     Library,
     LibraryBias,
+    SharedLaunches,
+    Replay,
 }
 
 impl Feature {
     /// With their names in messages and in `OPTASK_AVOID`.
-    const ALL: [(Self, &str); 7] = [
+    const ALL: [(Self, &str); 9] = [
         (Self::AsyncCopies, "cp.async"),
         (Self::WarpProducts, "mma-products"),
         (Self::GroupProducts, "wgmma-products"),
@@ -24,7 +26,14 @@ impl Feature {
         (Self::GroupSweeps, "wgmma-sweeps"),
         (Self::Library, "cublas"),
         (Self::LibraryBias, "cublas-bias"),
+        (Self::SharedLaunches, "shared-launches"),
+        (Self::Replay, "graphs"),
     ];
+
+    /// Whether it is a way to send launches, which no kernel knows of.
+    pub fn only_sends(self) -> bool {
+        self >= Self::SharedLaunches
+    }
 
     pub fn name(self) -> &'static str {
         Self::ALL[self as usize].1

@@ -3,11 +3,13 @@
 //! Neighbouring threads take neighbouring elements of memory. If those are terms of one result, the
 //! threads of a row share that result. If not, each thread has results of its own.
 
+use std::fmt;
+
 use super::peel::peel;
 use crate::base::IdVec;
-use crate::index::{ArrayId, Expr, Exprs, first_step, stride_along};
+use crate::index::{ArrayId, Expr, Exprs, Node, VarSet, first_step, stride_along};
 use crate::plan::choices::Chooser;
-use crate::plan::nest::{Loop, Nest, Role, points, position};
+use crate::plan::nest::{Loop, Nest, Role, Write, points, position};
 use crate::plan::stages::stage::{Storage, Tiled};
 
 /// The variables of a thread's place in its block, of the lane within its vector, and of how many
@@ -41,6 +43,12 @@ impl Threads {
     }
 }
 
+impl fmt::Display for Threads {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}", self.x, self.y)
+    }
+}
+
 /// Which threads work on one result.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sharing {
@@ -71,6 +79,8 @@ pub struct Layout {
     pub width: usize,
     /// The points that are in no vector, if rows are [peeled](super::peel). They fold into the same results.
     pub edges: Option<Box<Layout>>,
+    /// Whether each trip has code of its own, as it must to have its own registers.
+    pub is_unrolled: bool,
 }
 
 impl Layout {
@@ -147,9 +157,12 @@ impl Layout {
                 (exprs.quotient(rank, columns as i64), groups, 1),
             ],
         };
+        let counts =
+            (sharing == Sharing::Row).then(|| take_guard_of_rows(exprs, &mut nest, &folded));
         let mut values = Vec::new();
         let kept = deal(exprs, &kept, KEPT_TRIP, of_kept, &mut values)?;
-        let folded = deal(exprs, &folded, FOLDED_TRIP, of_folded, &mut values)?;
+        let mut folded = deal(exprs, &folded, FOLDED_TRIP, of_folded, &mut values)?;
+        folded.inside = exprs.all(counts.into_iter().chain([folded.inside]));
         nest.substitute(exprs, &values);
         // The length of a peeled row depends on which it is.
         let zero = exprs.int(0);
@@ -161,7 +174,7 @@ impl Layout {
                 ..deal
             }
         });
-        Some(Self { nest, threads, sharing, kept, folded, width, edges: None })
+        Some(Self { nest, threads, sharing, kept, folded, width, edges: None, is_unrolled: false })
     }
 
     /// Whether each access is one element for all lanes, or one aligned instruction. Anything else
@@ -200,6 +213,30 @@ impl Layout {
     }
 }
 
+/// Takes from the terms of `nest` the conditions that all of them have, and that are the same along the `folded` loops.
+/// A row for which they fail is skipped.
+fn take_guard_of_rows(exprs: &mut Exprs, nest: &mut Nest, folded: &[Loop]) -> Expr {
+    let along = VarSet::from_iter(folded.iter().map(|range| range.position));
+    let guard_of = |write: &Write| {
+        let Node::Select { condition, then, otherwise } = *exprs.node(write.value) else {
+            return None;
+        };
+        let is_idle = exprs.as_const(otherwise) == Some(write.fold?.identity(exprs.kind(then)));
+        (is_idle && !exprs.vars(condition).meets(along)).then_some((condition, then))
+    };
+    let guards: Option<Vec<_>> = nest.writes.iter().map(guard_of).collect();
+    match guards
+        .filter(|all| nest.check.is_none() && all.iter().all(|it| it.0 == all[0].0))
+        .as_deref()
+    {
+        Some(all @ &[(guard, _), ..]) => {
+            nest.writes.iter_mut().zip(all).for_each(|(write, &(_, term))| write.value = term);
+            guard
+        }
+        _ => exprs.bool(true),
+    }
+}
+
 /// Deals `loops` out in vectors of `width` to `threads` threads, of which this is number `thread`, and
 /// adds their variables to `values`. Fails if a loop could end in the middle of a vector.
 pub(super) fn deal(
@@ -225,10 +262,14 @@ pub(super) fn deal(
         if !(range.unit().coefficient as usize * inner).is_multiple_of(width) {
             return None;
         }
-        let within = exprs.remainder(first, (range.longest() * inner) as i64);
         let end = exprs.linear(&[(range.len, inner as i64)], 0);
-        let exists = exprs.less(within, end);
-        inside = exprs.and(inside, exists);
+        inside = if which == 0 {
+            exprs.less(first, end)
+        } else {
+            let within = exprs.remainder(first, (range.longest() * inner) as i64);
+            let exists = exprs.less(within, end);
+            exprs.and(inside, exists)
+        };
     }
     let (point, shape) = (exprs.add(first, lane), Vec::from_iter(loops.iter().map(Loop::longest)));
     values.extend(loops.iter().map(|range| range.position).zip(exprs.unflatten(point, &shape)));

@@ -12,7 +12,7 @@ use crate::plan::nest::{Loop, Nest, Role, position};
 use crate::plan::stages::stage::{Stage, Storage};
 
 /// In a shorter row, the edges would take as long as the vectors save.
-const SHORTEST_ROW: usize = 512;
+pub const SHORTEST_ROW: usize = 512;
 
 /// The lanes of the widest vector.
 const WIDEST: usize = VECTOR_BYTES / 2;

@@ -21,6 +21,17 @@ pub fn launch(draft: &mut Draft<'_, '_>, mut block: Block, bindings: &Bindings, 
     let status = guard_overwrites(&mut block, &draft.job.kernel);
     let threads = choose_threads(&mut block, draft.chooser);
     let steps = lay_out(&mut block, threads, gpu, draft.chooser);
+    launch_steps(draft, (block, steps), (threads, status), bindings, gpu);
+}
+
+/// The same, once its stages have been dealt out.
+pub fn launch_steps(
+    draft: &mut Draft<'_, '_>,
+    (mut block, steps): (Block, Vec<Step>),
+    (threads, status): (Threads, Option<ArrayId>),
+    bindings: &Bindings,
+    gpu: Gpu,
+) {
     let spilled = Vec::from_iter(
         spills(&block, &steps, gpu).into_iter().map(|(tile, bytes)| Spill { tile, bytes }),
     );
@@ -99,7 +110,7 @@ fn choose_threads(block: &mut Block, chooser: &mut Chooser<'_>) -> Threads {
     let others = counts.iter().flat_map(|&count| [(count, count), (warp, count)]);
     let options =
         [(x, count)].into_iter().chain(others).map(|(x, count)| Threads { x, y: count / x });
-    chooser.pick("threads", options.collect(), |threads| format!("{}x{}", threads.x, threads.y))
+    chooser.pick("threads", options.collect(), Threads::to_string)
 }
 
 /// Removes the loops of `nest` that must go in order, and returns them.

@@ -55,8 +55,9 @@ fn sequences(sketch: &Sketch, all: usize, gpu: Gpu) -> Vec<usize> {
     }
     let are_columns =
         (0..sketch.shared.len()).any(|it| sketch.is_contiguous(&sketch.dim(vec![it])));
-    let even = (all / (8 * gpu.multiprocessors)).next_power_of_two();
-    vec![even.clamp(4, if are_columns { 256 } else { 16 }), 4]
+    // The more sequences a block has, the smaller their teams, and the less each member spends on the others' runs.
+    let (blocks, most) = if are_columns { (8, 256) } else { (4, 32) };
+    vec![(all / (blocks * gpu.multiprocessors)).next_power_of_two().clamp(4, most), 4]
 }
 
 /// A block that takes many tiles in turn waits for each, with few others beside it to fill the time. More partial

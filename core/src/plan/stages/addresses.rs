@@ -2,7 +2,9 @@
 
 use super::stage::Storage;
 use super::stager::{Address, Span, Stager};
-use crate::index::{ArrayId, Expr, Exprs, Extent, Formula, Memo, Node};
+use crate::base::BinaryOp;
+use crate::index::{Action, ArrayId, Expr, Exprs, Extent, Formula, Memo, Node};
+use crate::plan::CACHE_LINE;
 use crate::plan::nest::{Role, position};
 
 impl Stager<'_> {
@@ -37,7 +39,27 @@ impl Stager<'_> {
                 }
             }
         }
+        // The outermost loop ends at its true length, whatever the layout within it.
         Address { buffer, fixed, strides, ring: None }
+    }
+
+    /// The same for a tile that nothing touches past the end of its first span, which is the outermost.
+    pub(super) fn tile_of_true_size(
+        &mut self,
+        target: ArrayId,
+        spans: &[(&Span, Expr)],
+        len: usize,
+    ) -> Address {
+        let address = self.tile_address(target, spans, len);
+        if let Some(&(span, stride)) = spans.first() {
+            let exprs = &mut self.analysis.formula.exprs;
+            let extent = span.range.extent(exprs);
+            let (used, most) = (exprs.mul(extent, stride), exprs.int(len as i64));
+            if exprs.is_symbolic(used) {
+                self.used.push((address.buffer, exprs.binary(BinaryOp::Min, used, most)));
+            }
+        }
+        address
     }
 
     /// The kept spans, as the axes of a tile.
@@ -56,25 +78,38 @@ impl Stager<'_> {
 
     /// A row-major tile, whose rows are padded if a product might read it.
     pub(super) fn plain_tile(&mut self, target: ArrayId, spans: &[Span]) -> Address {
+        const LONG: usize = 1024;
+        const LINE: i64 = (CACHE_LINE / size_of::<f32>()) as i64;
         let (kept, ring) = (self.in_memory_order(spans), self.ring_of(target));
         let has_product = self.analysis.contractions.iter().any(Option::is_some);
+        // No tiling cuts the steps of a recurrence, so its tiles can be of any length.
+        let recurs = self.analysis.formula.statements.iter().any(|it| it.action == Action::Recur);
         let exprs = &mut self.analysis.formula.exprs;
         // Rows that follow each other with no gap can be one loop.
         let is_dense = self.may_shrink && !has_product;
         let extent = |span: &&Span| match ring {
             Some((axis, size)) if span.axis == Some(axis) => exprs.int(size as i64),
-            _ if is_dense => span.range.extent(exprs),
+            _ if is_dense || self.may_shrink && recurs && span.range.longest() > LONG => {
+                span.range.extent(exprs)
+            }
             _ => exprs.int(span.range.longest() as i64),
         };
         let mut shape = Vec::from_iter(kept.iter().map(extent));
         if let [_, .., row] = &mut shape[..]
             && has_product
         {
-            *row = exprs.int((self.row_stride)(exprs.most(*row)) as i64);
+            *row = match exprs.as_int(*row) {
+                Some(len) => exprs.int((self.row_stride)(len as usize) as i64),
+                // An odd number of lines, so that rows fall in different sets of a cache.
+                None => {
+                    let pairs = exprs.parts(*row, 2 * LINE as usize);
+                    exprs.linear(&[(pairs, 2 * LINE)], LINE)
+                }
+            };
         }
         let len = shape.iter().map(|&extent| exprs.most(extent)).product();
         let layout = Vec::from_iter(kept.into_iter().zip(exprs.strides(&shape)));
-        Address { ring, ..self.tile_address(target, &layout, len) }
+        Address { ring, ..self.tile_of_true_size(target, &layout, len) }
     }
 
     pub(super) fn offset(&mut self, address: &Address, indices: &[Expr]) -> Expr {

@@ -56,6 +56,7 @@ pub(super) fn stage<'a>(
         may_scan: one_thread.is_none() && kernel.in_place.is_empty(),
         addresses,
         storage,
+        used: Vec::new(),
         partials: Vec::new(),
         stages: Vec::new(),
         walks: Vec::new(),
@@ -89,9 +90,20 @@ pub(super) fn stage<'a>(
     stager.stages.splice(..0, std::mem::take(&mut stager.opening));
     stager.stages.append(&mut stager.closing);
     stager.drop_unread_tiles();
-    let Stager { analysis, tiling, cuts, stages, storage, partials, walks, marches, .. } = stager;
+    let Stager { analysis, tiling, cuts, stages, storage, used, partials, walks, marches, .. } =
+        stager;
     let walks = Walks { nested: walks, repeated };
-    Tiled { formula: analysis.formula, tiling, cuts, stages, storage, partials, walks, marches }
+    Tiled {
+        formula: analysis.formula,
+        tiling,
+        cuts,
+        stages,
+        storage,
+        used,
+        partials,
+        walks,
+        marches,
+    }
 }
 
 impl Stager<'_> {

@@ -101,8 +101,11 @@ impl Stager<'_> {
             shape.push(exprs.int(outer as i64));
             span_strides.extend(spans.iter().copied().zip(exprs.strides(&shape)));
         }
-        let address =
-            self.tile_address(statement.target, &span_strides, batch.longest() * class_strides[0]);
+        let address = self.tile_of_true_size(
+            statement.target,
+            &span_strides,
+            batch.longest() * class_strides[0],
+        );
         let (result, exprs) = (address.buffer, &mut self.analysis.formula.exprs);
         let loops = vec![batch.clone(), rows.clone(), columns.clone()];
         let terms: Vec<_> = loops

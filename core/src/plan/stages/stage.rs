@@ -121,6 +121,8 @@ pub struct Tiled {
     pub cuts: Vec<Cut>,
     pub stages: Vec<Stage>,
     pub storage: IdVec<ArrayId, Storage>,
+    /// How many elements some tiles use at the sizes of a launch. The others use all.
+    pub used: Vec<(ArrayId, Expr)>,
     pub partials: Vec<Partial>,
     pub walks: Walks,
     pub marches: Vec<March>,

@@ -44,6 +44,7 @@ pub struct Stager<'a> {
     pub may_scan: bool,
     pub addresses: IdVec<ArrayId, Option<Address>>,
     pub storage: IdVec<ArrayId, Storage>,
+    pub used: Vec<(ArrayId, Expr)>,
     pub partials: Vec<Partial>,
     pub stages: Vec<Stage>,
     pub walks: Vec<Walk>,

@@ -21,6 +21,7 @@ pub mod nvrtc;
 mod parameters;
 mod queue;
 mod report;
+mod sending;
 mod state;
 mod stream;
 mod trust;
@@ -42,7 +43,7 @@ use super::{host, settings};
 use crate::base::{Allocator, Buffer, Device, Error, Result, lock, side_by_side};
 use crate::emit::{dynamic_shared_bytes, symbol};
 use crate::lower::{Invocation, Lowered};
-use crate::plan::{Gpu, Machine};
+use crate::plan::{Feature, Gpu, Machine};
 use crate::ranks::{Communicator, Session};
 use blas::Blas;
 use blas_lt::Adviser;
@@ -194,7 +195,9 @@ impl Engine for Cuda {
 
     fn serve(&self, requests: &ResourceRequests) -> Result<Resources> {
         static STARTING: Mutex<()> = Mutex::new(());
-        let bundles = side_by_side(requests.bundles.iter(), None, |it| bundle::load(self, it));
+        let shares = !requests.bundles.is_empty() && self.may_send_by(Feature::SharedLaunches)?;
+        let bundles = if shares { &requests.bundles[..] } else { &[] };
+        let bundles = side_by_side(bundles.iter(), None, |it| bundle::load(self, it));
         let bundles = bundles.into_iter().collect::<Result<_>>()?;
         let _alone = lock(&STARTING);
         if requests.libraries.contains(blas::LIBRARY) && self.blas.get().is_none() {

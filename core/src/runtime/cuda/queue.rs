@@ -11,7 +11,7 @@ use super::state::LoadedBundle;
 use super::stream::Turn;
 use super::{Code, Cuda, Entry, bundle, native};
 use crate::base::{Result, lock};
-use crate::plan::Binding;
+use crate::plan::{Binding, Feature};
 use crate::runtime::compile::Built;
 use crate::runtime::engine::Queue;
 use crate::runtime::frame::Frame;
@@ -32,6 +32,7 @@ const MOST_VARIANTS: usize = 4;
 pub struct Resources {
     /// What it has sent for each stretch of its work. Native tasks and collectives lie between the stretches.
     stretches: Mutex<Vec<Stretch>>,
+    /// There are none on a GPU that must do without.
     bundles: Vec<Arc<LoadedBundle>>,
 }
 
@@ -127,9 +128,14 @@ impl<'a> Batch<'a> {
 
     /// Sends off the commands so far, and keeps the stream for what must follow them.
     fn flush(&mut self) -> Result<Turn<'a>> {
+        // Nothing is recorded in a first run, so that needs no verdict.
+        let is_first = || lock(&self.resources.stretches).len() <= self.stretches;
+        let may_replay = self.commands.len() >= FEWEST_COMMANDS
+            && self.cuda.replays
+            && (is_first() || self.cuda.may_send_by(Feature::Replay)?);
         let (turn, commands) = (self.cuda.stream.turn()?, std::mem::take(&mut self.commands));
         self.flushed += commands.len();
-        if commands.len() < FEWEST_COMMANDS || !self.cuda.replays {
+        if !may_replay {
             one_by_one(self.cuda, &turn, &commands, &mut self.started)?;
             return Ok(turn);
         }
@@ -146,7 +152,7 @@ impl<'a> Batch<'a> {
 /// # Safety
 ///
 /// As for [`Queue::launch`].
-unsafe fn command(
+pub unsafe fn command(
     kernel: &Built<Code>,
     invocation: usize,
     sizes: &[i64],
@@ -201,7 +207,10 @@ impl<'a> Queue<'a, Cuda> for Batch<'a> {
                     command(&kernels[it.kernel], it.invocation, &it.sizes, &it.arguments, &address),
                 )
             });
-            bundle::join(&self.resources.bundles[bundle], &Vec::from_iter(each))
+            match self.resources.bundles.get(bundle) {
+                Some(loaded) => bundle::join(loaded, &Vec::from_iter(each)),
+                None => each.map(|(_, command)| command).collect(),
+            }
         };
         commands.into_iter().try_for_each(|command| self.push(command))
     }

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 
 use super::verdict::{PATIENCE, Record, Verdict};
-use super::{Code, Cuda, blas};
+use super::{Code, Cuda, blas, sending};
 use crate::base::{Error, Result, lock, side_by_side};
 use crate::plan::{Feature, Features};
 use crate::runtime::compile::Built;
@@ -33,6 +33,15 @@ impl Cuda {
             }
         }
         Ok(())
+    }
+
+    /// Whether launches may be sent by `feature`. No turn on the stream may be held meanwhile.
+    pub fn may_send_by(&self, feature: Feature) -> Result<bool> {
+        if self.kernels.avoided().contains(feature) {
+            return Ok(false);
+        }
+        let verdict = self.verdict(feature, &self.kernels.supplies()[0], false)?;
+        Ok(!matches!(verdict, Verdict::Failed(_)))
     }
 
     /// If it `doubts`, a pass in an earlier process does not count.
@@ -63,7 +72,8 @@ impl Examiner<'_> {
         if let Some(verdict) = self.known.get(&feature) {
             return Ok(verdict.clone());
         }
-        let probes = self.probes(feature)?;
+        let mut probes = self.probes(feature)?;
+        probes.retain(|_| feature != Feature::Replay || self.cuda.replays);
         let verdict = match probes.is_empty() {
             true => Verdict::Unchecked("no probe has such a plan on this GPU".to_owned()),
             false => self.look_up(feature, &probes)?,
@@ -105,7 +115,9 @@ impl Examiner<'_> {
     }
 
     fn look_up(&self, feature: Feature, probes: &[Probe]) -> Result<Verdict> {
-        let library = blas::release().ok().filter(|_| feature >= Feature::Library);
+        let library = blas::release()
+            .ok()
+            .filter(|_| matches!(feature, Feature::Library | Feature::LibraryBias));
         let compilers = self.supply.compilers().join(", ");
         let mut key = vec![feature.name(), env!("CARGO_PKG_VERSION"), &self.cuda.model, &compilers];
         key.extend(library.map(|release| release.description.as_str()));
@@ -132,13 +144,29 @@ impl Examiner<'_> {
             if !self.supply.builds()? && (is_missing(&plain) || is_missing(&featured)) {
                 return Ok(Verdict::Unchecked("its probes were not prepared".to_owned()));
             }
-            let trial = Trial::new(self.cuda, &probe.kernel, &[], INPUTS)?;
-            let mut trial = trial.expect("a probe is safe on any data");
+            let trial = |scale: u8| {
+                let trial = Trial::new(
+                    self.cuda,
+                    &probe.kernel,
+                    &[],
+                    INPUTS.map(|it| it * f64::from(scale)),
+                )?;
+                Ok(trial.expect("a probe is safe on any data"))
+            };
+            let count = if feature.only_sends() { sending::TRIALS } else { 1 };
+            let (mut trials, plain) = ((1..=count).map(trial).collect::<Result<Vec<_>>>()?, plain?);
             // This also waits for earlier work, whose faults are not the feature's.
-            let expected = trial.results(&plain?)?;
-            let actual = featured.and_then(|it| watched(feature, record, || trial.results(&it)));
+            let expected =
+                trials.iter_mut().map(|it| it.results(&plain)).collect::<Result<Vec<_>>>()?;
+            let mut run = |built: Built<Code>| match feature.only_sends() {
+                true => unobserved(|| sending::results(self.cuda, feature, &built, &mut trials)),
+                false => Ok(vec![trials[0].results(&built)?]),
+            };
+            let actual = featured.and_then(|built| watched(feature, record, || run(built)));
             match actual {
-                Ok(actual) if trial.agree(&expected, &actual) => record.abandon(),
+                Ok(actual) if expected.iter().zip(&actual).all(|(a, b)| trials[0].agree(a, b)) => {
+                    record.abandon()
+                }
                 Ok(_) => return Ok(record.fail("its results differ from the plain plan's")),
                 Err(error @ Error::OutOfMemory { .. }) => {
                     record.abandon();

@@ -173,7 +173,7 @@ impl<'a, 'p> Scope<'a, 'p> {
             let argument = |binding: &Binding| match *binding {
                 Binding::Array(array) => self.locate(call.arrays[array]),
                 Binding::Workspace(position) => workspaces[position],
-                Binding::Scratch(offset) => Location::Scratch(offset),
+                Binding::Scratch(tile) => Location::Scratch(launch.scratch_offset(tile, &sizes)),
                 Binding::Status => Location::Word(0),
                 Binding::Size(index) => {
                     Location::Word(self.builder.plan.first_size_word() + call.sizes[index])

@@ -64,6 +64,7 @@ pub(super) fn plan(draft: &mut Draft<'_, '_>, mut pass: Pass, shapes: Vec<Shape>
     }
     let blocks = shape.blocks(&mut formula.exprs, &pass);
     let tiled = Tiled {
+        used: Vec::new(),
         marches: Vec::new(),
         walks: Default::default(),
         cuts: Vec::new(),

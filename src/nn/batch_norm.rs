@@ -1,6 +1,7 @@
 //! The layer that normalises over the batch.
 
 use super::constant;
+use super::normalization::MaybeParam;
 use crate::__private::narrowed;
 use crate::__private::ranks::SplitBatch;
 use crate::distributed::normalise_over_ranks;
@@ -58,24 +59,19 @@ impl BatchNorm {
             mode,
         }
     }
-
-    /// Maps `[batch, channels, ..]` to the same shape.
-    #[track_caller]
-    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        self.normalise(x, &self.weight.stored_value(), &self.bias.stored_value())
-    }
 }
 
-impl BatchNorm<()> {
+impl<W: MaybeParam> BatchNorm<W> {
     /// Maps `[batch, channels, ..]` to the same shape.
     #[track_caller]
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        if let Some((weight, bias)) = self.weight.param().zip(self.bias.param()) {
+            return self.normalise(x, &weight.stored_value(), &bias.stored_value());
+        }
         let like = self.running_mean.value()?;
         self.normalise(x, &like.ones_like()?, &like.zeros_like()?)
     }
-}
 
-impl<W> BatchNorm<W> {
     /// Sets the weight of each batch in the running statistics. The default is 0.1.
     pub fn momentum(self, momentum: f32) -> Self {
         Self { momentum, ..self }

@@ -5,6 +5,23 @@ use crate::__private::narrowed;
 use crate::ops;
 use crate::prelude::*;
 
+/// A norm's `Param`, or `()`. With a `forward` for each, the path `LayerNorm::forward` would be ambiguous.
+pub trait MaybeParam {
+    fn param(&self) -> Option<&Param>;
+}
+
+impl MaybeParam for Param {
+    fn param(&self) -> Option<&Param> {
+        Some(self)
+    }
+}
+
+impl MaybeParam for () {
+    fn param(&self) -> Option<&Param> {
+        None
+    }
+}
+
 /// How a layer reads its parameters.
 type Value = fn(&Param) -> Tensor;
 
@@ -45,25 +62,20 @@ impl LayerNorm {
     pub fn without_bias(self) -> Self {
         Self { bias: None, ..self }
     }
+}
 
+impl<W: MaybeParam> LayerNorm<W> {
     /// Maps `[.., width]` to the same shape.
     #[track_caller]
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let (x, value) = unrounded(x, &self.weight)?;
-        let (gain, bias) = (value(&self.weight), self.bias.as_ref().map(value));
+        let Some(weight) = self.weight.param() else {
+            return narrowed(&ops::LayerNorm::new(x).eps(self.eps).apply()?);
+        };
+        let (x, value) = unrounded(x, weight)?;
+        let (gain, bias) = (value(weight), self.bias.as_ref().map(value));
         narrowed(&ops::LayerNorm::new(&x).gain(&gain).bias(bias.as_ref()).eps(self.eps).apply()?)
     }
-}
 
-impl LayerNorm<()> {
-    /// Keeps the shape.
-    #[track_caller]
-    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        narrowed(&ops::LayerNorm::new(x).eps(self.eps).apply()?)
-    }
-}
-
-impl<W> LayerNorm<W> {
     /// Sets what is added to the variance. The default is 1e-5.
     pub fn eps(self, eps: f32) -> Self {
         Self { eps, ..self }
@@ -90,25 +102,22 @@ impl RmsNorm {
     pub fn without_weight(self) -> RmsNorm<()> {
         RmsNorm { weight: (), eps: self.eps }
     }
+}
 
+impl<W: MaybeParam> RmsNorm<W> {
     /// Maps `[.., width]` to the same shape.
     #[track_caller]
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let (x, value) = unrounded(x, &self.weight)?;
-        narrowed(&ops::RmsNorm::new(&x, &value(&self.weight)).eps(self.eps).apply()?)
+        let (x, gain) = match self.weight.param() {
+            Some(weight) => unrounded(x, weight).map(|(x, value)| (x, value(weight)))?,
+            None => {
+                let width = &x.shape()[x.rank().saturating_sub(1)..];
+                (x.clone(), x.device().scope(|| Tensor::ones(width))?.cast(x.dtype())?)
+            }
+        };
+        narrowed(&ops::RmsNorm::new(&x, &gain).eps(self.eps).apply()?)
     }
-}
 
-impl RmsNorm<()> {
-    /// Keeps the shape.
-    #[track_caller]
-    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let ones = x.device().scope(|| Tensor::ones(&x.shape()[x.rank().saturating_sub(1)..]))?;
-        narrowed(&ops::RmsNorm::new(x, &ones.cast(x.dtype())?).eps(self.eps).apply()?)
-    }
-}
-
-impl<W> RmsNorm<W> {
     /// Sets what is added to the mean square. The default is [`f32::EPSILON`].
     pub fn eps(self, eps: f32) -> Self {
         Self { eps, ..self }

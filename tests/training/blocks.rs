@@ -62,6 +62,22 @@ fn norms_follow_pytorch_with_and_without_weights() -> Result<()> {
     })
 }
 
+/// This is how a trait of the user's own, as for a list of layers, reaches their methods.
+#[test]
+fn a_norm_is_called_by_the_path_of_its_type() -> Result<()> {
+    Device::Reference.scope(|| {
+        let x = Tensor::new([[3f32, -3.0], [-3.0, 3.0]])?;
+        for y in [
+            LayerNorm::forward(&LayerNorm::new(2)?, &x)?,
+            RmsNorm::forward(&RmsNorm::new(2)?, &x)?,
+            BatchNorm::forward(&BatchNorm::new(2)?, &x)?,
+        ] {
+            assert_close("a norm", &y, &(&x / 3.0)?);
+        }
+        Ok(())
+    })
+}
+
 #[test]
 fn grus_follow_pytorch() -> Result<()> {
     let joined =

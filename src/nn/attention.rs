@@ -106,7 +106,7 @@ impl MultiHeadAttention {
     #[track_caller]
     pub fn attend(&self, x: &Tensor, memory: &Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
         let q = self.project(x, Projection::Query)?;
-        let mask = additive(mask, &q)?;
+        let mask = additive("MultiHeadAttention", mask, &q)?;
         let memory = &without_padding(memory, mask.as_ref())?;
         let (k, v) =
             (self.project(memory, Projection::Key)?, self.project(memory, Projection::Value)?);
@@ -236,7 +236,11 @@ fn without_padding(memory: &Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
 
 /// A layer's `mask` as what is added to the scores of the queries `q`.
 #[track_caller]
-pub(super) fn additive(mask: Option<&Tensor>, q: &Tensor) -> Result<Option<Tensor>> {
+pub(super) fn additive(
+    layer: &'static str,
+    mask: Option<&Tensor>,
+    q: &Tensor,
+) -> Result<Option<Tensor>> {
     let Some(mask) = mask else { return Ok(None) };
     let mask = match (mask.shape(), q.shape()) {
         (&[count, rows, columns], &[batch, heads, ..]) if count == batch * heads => {
@@ -245,7 +249,7 @@ pub(super) fn additive(mask: Option<&Tensor>, q: &Tensor) -> Result<Option<Tenso
         // Broadcasting would deal a mask for each sequence out to the heads, if they were as many.
         (&[count, _, _], _) if count != 1 => {
             let expected = "with three axes it must be [batch * heads, _, _]; a mask for each sequence is [batch, 1, _, _]";
-            return Err(Error::shape("MultiHeadAttention", "mask", mask.shape(), expected));
+            return Err(Error::shape(layer, "mask", mask.shape(), expected));
         }
         _ => mask.clone(),
     };
@@ -254,7 +258,7 @@ pub(super) fn additive(mask: Option<&Tensor>, q: &Tensor) -> Result<Option<Tenso
         float if float.is_float() => mask.cast(q.dtype()).map(Some),
         other => {
             let message = format!("`mask` must hold floats or truth values, not {other}");
-            Err(Error::invalid("MultiHeadAttention", message))
+            Err(Error::invalid(layer, message))
         }
     }
 }

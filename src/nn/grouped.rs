@@ -94,7 +94,7 @@ impl<P: Projection> GroupedQueryAttention<P> {
         mask: Option<&Tensor>,
     ) -> Result<Tensor> {
         let [q, k, v] = self.project(x, positions, 0)?;
-        let mask = super::attention::additive(mask, &q)?;
+        let mask = super::attention::additive("GroupedQueryAttention", mask, &q)?;
         let attention = Attention::new(&q, &k, &v).mask(mask.as_ref()).causal(true);
         self.mix(&attention.dropout(self.dropout.rate()).apply()?)
     }

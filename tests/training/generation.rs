@@ -109,6 +109,12 @@ fn sequences_of_different_lengths_are_cut_back_and_reordered() -> Result<()> {
 
     assert_error(cache.reorder(&[2]), "holds 2 sequences, and has no number 2");
     assert_error(cache.truncate_each(&[1]), "holds 2 sequences, but 1 lengths were given");
+    let one = embedded(&[[1]])?;
+    assert_error(
+        layer.forward_cached(&one, &mut cache),
+        "KeyValueCache: `k` has shape [1, 2, 1, 2]",
+    );
+    assert_error(layer.attend(&one, None, Some(&Tensor::new(1)?)), "GroupedQueryAttention: `mask`");
     assert_error(GroupedQueryAttention::new(8, 4, 3), "3 heads of keys must divide 4 heads");
     Ok(())
 }

@@ -137,6 +137,15 @@ impl KeyValueCache {
             );
             return Err(Error::shape("KeyValueCache", "v", v.shape(), expected));
         }
+        for ((slot, new), old) in [("k", k), ("v", v)].into_iter().zip(self.stored.iter().flatten())
+        {
+            let [batch, heads, width] = [0, 1, 3].map(|axis| old.shape()[axis]);
+            if new.shape() != [batch, heads, new.shape()[2], width] {
+                let expected =
+                    format!("it must be [{batch}, {heads}, _, {width}], like what the cache holds");
+                return Err(Error::shape("KeyValueCache", slot, new.shape(), expected));
+            }
+        }
         let (Self { capacity, length, .. }, added) = (&*self, k.shape()[2]);
         if added > capacity - length {
             let message = format!(
@@ -178,7 +187,7 @@ impl KeyValueCache {
         let padding = self.padding.as_ref().map(|padding| &padding.tensor);
         let hidden = CacheMask::new(queries, room, self.length, causal).padding(padding);
         let mut hidden = q.device().scope(|| hidden.apply())?.cast(q.dtype())?;
-        if let Some(mask) = additive(mask, q)? {
+        if let Some(mask) = additive("KeyValueCache", mask, q)? {
             hidden = (hidden + self.fitted(&mask, room)?)?;
         }
         ops::Attention::new(q, k, v).mask(&hidden).apply()

@@ -88,6 +88,8 @@ impl Compose for Interpolate {
             let is_aligned = *align_corners && old > 1;
             let (outer, inner) = match scales.get(axis) {
                 _ if is_aligned => lowest_terms(new.max(2) - 1, old - 1),
+                // As in PyTorch, a scale that is too near 1 to change the extent changes nothing.
+                _ if new == old && *mode == Interpolation::Linear => (1, 1),
                 Some(&scale) => fraction(scale),
                 None => (up, down),
             };

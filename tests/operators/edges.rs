@@ -64,6 +64,17 @@ fn windows_and_lengths_do_not_overflow_or_spread_infinities() {
 }
 
 #[test]
+fn a_line_through_as_many_elements_leaves_them_alone() -> Result<()> {
+    Device::Reference.scope(|| {
+        let scaled = |[x]: &[Tensor; 1]| {
+            Interpolate::new(x).scale([1.25]).mode(Interpolation::Linear).apply()
+        };
+        assert_with_gradients([vector(&[1.0, 4.0, 2.0])], scaled, &[1.0, 4.0, 2.0], [&[1.0; 3]]);
+        Ok(())
+    })
+}
+
+#[test]
 fn losses_leave_out_what_has_no_weight() -> Result<()> {
     Device::Reference.scope(|| {
         let (logs, chances) = (vector(&[-INF, -1.0]), vector(&[0.0, 1.0]));

@@ -164,7 +164,7 @@ fn run(options: &Options) -> Result<()> {
         print(vocabulary.decode(&ids[usize::from(start.is_some())..])?)?;
     }
     if let Some(text) = &options.score {
-        print(score(text, &vocabulary, model.positions(), |ids| model.loss(ids))?)?;
+        print(score(vocabulary.encode(text)?, model.positions(), |ids| model.loss(ids))?)?;
     }
     Ok(())
 }

@@ -155,7 +155,8 @@ fn run(options: &Options, show: &mut dyn FnMut(&str) -> Result<()>) -> Result<()
         options.sampling.reply(&model, config.positions, (&vocabulary, &chat), prompt, show)?;
     }
     if let Some(text) = &options.score {
-        show(&(score(text, &vocabulary, config.positions, |ids| model.loss(ids))? + "\n"))?;
+        let ids = vocabulary.encode_with(text, true)?;
+        show(&(score(ids, config.positions, |ids| model.loss(ids))? + "\n"))?;
     }
     Ok(())
 }

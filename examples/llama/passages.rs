@@ -43,7 +43,7 @@ impl<'a> Passages<'a> {
         }
         let mut first = Vec::new();
         for piece in &pieces {
-            first = vocabulary.encode(piece)?;
+            first = vocabulary.encode_with(piece, true)?;
             if first.len() >= 2 {
                 break;
             }
@@ -62,7 +62,7 @@ impl<'a> Passages<'a> {
                 self.rng.shuffle(&mut self.pieces);
                 self.used = 0;
             }
-            let ids = self.vocabulary.encode(self.pieces[self.used])?;
+            let ids = self.vocabulary.encode_with(self.pieces[self.used], true)?;
             self.used += 1;
             // Windows share a token, so that each but the first is predicted once.
             let targets = ids.len().saturating_sub(1);

@@ -43,10 +43,7 @@ impl Sampling {
         // A template adds the token that starts a text. With none, the tokenizer does, and the prompt is shown too.
         let (mut unseen, mut ids) = match chat.ask(prompt) {
             Some(question) => (vocabulary.encode(&question?)?, Vec::new()),
-            None => {
-                let marked = vocabulary.0.encode_fast(prompt, true).map_err(Error::message)?;
-                (marked.get_ids().iter().map(|&id| id.into()).collect(), vocabulary.encode(prompt)?)
-            }
+            None => (vocabulary.encode_with(prompt, true)?, vocabulary.encode(prompt)?),
         };
         if !(1..positions).contains(&unseen.len()) {
             let (count, limit) = (unseen.len(), positions - 1);

@@ -109,7 +109,12 @@ impl Vocabulary {
 
     /// The tokens of `text`, with none added.
     pub fn encode(&self, text: &str) -> Result<Vec<i64>> {
-        let encoding = self.0.encode_fast(text, false).map_err(Error::message)?;
+        self.encode_with(text, false)
+    }
+
+    /// The same, and if `marks`, those that the tokenizer puts around a text, such as Llama's `<s>`.
+    pub fn encode_with(&self, text: &str, marks: bool) -> Result<Vec<i64>> {
+        let encoding = self.0.encode_fast(text, marks).map_err(Error::message)?;
         Ok(encoding.get_ids().iter().map(|&id| id.into()).collect())
     }
 
@@ -129,14 +134,13 @@ pub fn at_least_two(ids: Vec<i64>, flag: &str) -> Result<Vec<i64>> {
     }
 }
 
-/// The line that `--score` prints for `text`. The model sees `positions` tokens at most, and `loss` is its own.
+/// The line that `--score` prints for `ids`. The model sees `positions` tokens at most, and `loss` is its own.
 pub fn score(
-    text: &str,
-    vocabulary: &Vocabulary,
+    ids: Vec<i64>,
     positions: usize,
     loss: impl FnOnce(&Tensor) -> Result<Tensor>,
 ) -> Result<String> {
-    let ids = at_least_two(vocabulary.encode(text)?, "--score")?;
+    let ids = at_least_two(ids, "--score")?;
     if ids.len() > positions {
         let message = format!("--score has {} tokens, and the model takes {positions}", ids.len());
         return Err(Error::message(message));

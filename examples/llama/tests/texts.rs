@@ -3,11 +3,12 @@
 use std::fs;
 
 use optask::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{assert_refused, parts, tiny, write};
+use super::{TEXT, assert_refused, parts, tiny, write};
 use crate::chat::Chat;
 use crate::folder::{Folder, Vocabulary};
+use crate::passages::Passages;
 
 const TEMPLATE: &str = "{% for message in messages %}
     {% if message.content.startswith('!') %}{{ raise_exception('no shouting') }}{% endif %}
@@ -37,6 +38,26 @@ fn a_template_runs_as_in_transformers_wherever_it_is_kept() -> Result<()> {
         .unwrap();
     assert_eq!(chat()?.ask("").unwrap()?, "4");
     Ok(())
+}
+
+#[test]
+fn the_token_that_starts_a_text_comes_before_a_score_and_a_passage() -> Result<()> {
+    Device::Reference.scope(|| {
+        let model = tiny(&json!({}))?;
+        let (path, folder) = (model.path(), Folder(model.path().to_owned()));
+        let spelt_out = parts(path, &["--score", &format!("</s>{TEXT}")])?;
+        let mut tokenizer: Value = folder.parse("tokenizer.json", |text| serde_json::from_slice(text))?;
+        let marked = json!([{"SpecialToken": {"id": "</s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]);
+        tokenizer["post_processor"] = json!({
+            "type": "TemplateProcessing", "single": marked, "pair": marked,
+            "special_tokens": {"</s>": {"id": "</s>", "ids": [11], "tokens": ["</s>"]}},
+        });
+        write(path, "tokenizer.json", &tokenizer);
+        assert_eq!(parts(path, &["--score", TEXT])?, spelt_out);
+        let (ids, _) = Passages::new("ab", &Vocabulary::read(&folder)?, 2, 0)?.next_batch(1)?;
+        assert_eq!(ids.to_vec::<i64>()?, [11, 0, 1]);
+        Ok(())
+    })
 }
 
 #[test]

@@ -42,6 +42,10 @@ fn by_loops(
 
 #[test]
 fn tiles_agree_with_the_plain_sums_also_beside_infinities_and_huge_numbers() -> Result<()> {
+    Device::Cpu.scope(compare_with_plain_sums)
+}
+
+fn compare_with_plain_sums() -> Result<()> {
     for (sides, dilation) in [([17, 19], 1), ([18, 17], 2)] {
         let (images, filters) = ([1, CHANNELS, sides[0], sides[1]], [CHANNELS, CHANNELS, 3, 3]);
         let [usual, mut w, dy] =
@@ -59,7 +63,7 @@ fn tiles_agree_with_the_plain_sums_also_beside_infinities_and_huge_numbers() -> 
             })?;
             let formulas =
                 String::from_iter(seen.records().kernels.iter().map(|kernel| kernel.formula()));
-            assert_eq!(formulas.matches(".lost[").count() > 0, Device::current()? == Device::Cpu);
+            assert!(formulas.contains(".lost["), "{formulas}");
             for (result, expected) in results.iter().zip(by_loops([&x, &w, &dy], sides, dilation)) {
                 assert_close(&format!("{result:?}"), &result.to_vec()?, &expected, 2e-5);
             }

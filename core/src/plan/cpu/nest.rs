@@ -29,20 +29,23 @@ pub fn vectorized(
 ) -> VectorNest {
     const MOST_ABREAST: usize = 8;
     let [loops, window, unroll] = ["loops", "window", "unroll"].map(|choice| context.name(choice));
+    // A repair must be skipped result by result, and at no cost. So it is not unrolled, and copies nothing beforehand.
+    let is_repair = nest.writes.iter().any(|write| context.formula.arrays[write.buffer].is_repair);
     let (width, registers) = (context.width(), context.cpu.unit.registers());
     let (exprs, chooser) = (&mut context.formula.exprs, &mut *context.chooser);
-    let options = arrangements(exprs, nest, width);
+    let mut options = arrangements(exprs, nest, width);
+    if is_repair {
+        options.sort_by_key(|(nest, vector)| !skips::is_alike_in_lanes(exprs, nest, *vector));
+    }
     let (mut nest, vector) = chooser.pick(&loops, options, |(nest, vector)| show(nest, *vector));
     let copies = vector
-        .filter(|_| nest.only_if.is_none())
+        .filter(|_| nest.only_if.is_none() && !is_repair)
         .map(|vector| repeats::copy_gathers(context, &mut nest, vector));
     let copies = Vec::from_iter(
         copies.into_iter().flatten().map(|copy| vectorized(context, copy, &[], false)),
     );
     let is_thin = context.is_thin;
     let room = vector.filter(|_| is_thin).and_then(|vector| jam::jam(context, &mut nest, vector));
-    // Results that are unrolled together could not be skipped one by one.
-    let is_repair = nest.writes.iter().any(|write| context.formula.arrays[write.buffer].is_repair);
     let (exprs, chooser) = (&mut context.formula.exprs, &mut *context.chooser);
     if let Some(sliding) =
         window::sliding_loops(exprs, &nest, vector).filter(|_| !nest.is_pinned && !is_repair)

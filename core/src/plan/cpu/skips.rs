@@ -69,6 +69,16 @@ pub fn take(exprs: &mut Exprs, nest: &mut Nest, vector: Option<usize>, is_thin: 
     skips
 }
 
+/// Whether there are vectors, and the data that decide which terms count are the same in all of their lanes.
+pub fn is_alike_in_lanes(exprs: &Exprs, nest: &Nest, vector: Option<usize>) -> bool {
+    let tests = nest.writes.iter().flat_map(|write| match *exprs.node(write.value) {
+        Node::Select { condition, .. } => exprs.conjuncts(condition),
+        _ => Vec::new(),
+    });
+    let tested = exprs.vars_of(&Vec::from_iter(tests.filter(|&test| exprs.reads_memory(test))));
+    vector.is_some_and(|vector| !tested.contains(vector))
+}
+
 /// Where `range` starts and ends, by the `skips` of its `inner` loops that compare its variable with data. Those are taken out.
 fn ends(exprs: &mut Exprs, range: &Loop, inner: usize, skips: &mut Vec<Skip>) -> [Expr; 2] {
     let (var, mut start, mut end) = (range.var(exprs), exprs.int(0), range.len);

@@ -34,11 +34,11 @@ impl Registration {
         paragraph.map(str::trim).collect::<Vec<_>>().join(" ")
     }
 
-    /// The name if no other operator has it, and else the path.
+    /// The name if [`find_operator`] takes it for this operator, and else the path.
     pub fn unique_name(&self) -> String {
         let name = self.definition.name;
-        let namesakes = operators().iter().filter(|other| other.definition.name == name);
-        if namesakes.count() > 1 { self.path() } else { name.to_owned() }
+        let is_own = find_operator(name).is_ok_and(|it| std::ptr::eq(it, self));
+        if is_own { name.to_owned() } else { self.path() }
     }
 
     fn is_standard(&self) -> bool {

@@ -1,4 +1,4 @@
-"""Writes a Llama of `transformers` as a file that `llama-bench` runs, in f32 and with no tokenizer."""
+"""Writes a Llama of `transformers` as a file for `llama-bench`, in f32 and with no tokenizer."""
 
 from pathlib import Path
 

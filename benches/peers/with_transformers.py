@@ -1,4 +1,4 @@
-"""PyTorch's side of the benchmarks `lengths` and `tokens`. Usage: with_transformers.py ROW COUNT FILE
+"""PyTorch's side of `lengths` and `tokens`. Usage: with_transformers.py ROW COUNT FILE
 
 It writes a row's inputs and PyTorch's results to FILE, and prints a line. For each line of its
 input, it then does the row's work again, or the part that the line names, and prints its seconds.

@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use case::Case;
 use clap::{Parser, ValueEnum};
@@ -110,6 +110,8 @@ fn run(options: &Options) -> Result<()> {
         note("memory".to_owned(), reading(&memory)?);
         for decoder in &decoders {
             let name = &decoder.name;
+            // A peer's threads go on polling for a while after its turn.
+            std::thread::sleep(Duration::from_millis(500));
             for &rows in &rows {
                 note(format!("{name} {rows}"), decoder.seconds(rows)?);
             }

@@ -42,7 +42,7 @@ fn rows_that_fill_no_block_are_right() {
         x[0].linear(&x[1], None)?.swi_glu(&x[0].linear(&x[2], None)?)
     });
     // With no parameter, every extent is a launch's.
-    agree(&[tensor(&[1, 133], 0), gate], |x| x[0].matmul(&x[1].transpose(0, 1)?));
+    agree(&[tensor(&[4, 133], 0), gate], |x| x[0].matmul(&x[1].transpose(0, 1)?));
     // This one is a product, whose weights are spread over its register tiles.
     agree(&[tensor(&[5, 257], 0), tensor(&[259, 257], 1)], |x| {
         x[0].linear(&Param::new(x[1].clone())?.value(), None)
@@ -80,7 +80,8 @@ fn the_matrix_is_read_once_along_distant_runs() {
         assert!(!sums.get("tiles").unwrap().contains('n'), "{sums}");
         assert_eq!([sums.get("y.streams"), sums.get("prefetch")], [Some("4"), Some("false")]);
     }
-    for product in [4, 16].map(|rows| plan(rows, "w[o, i]", "f32")) {
+    assert_eq!(plan(4, "w[o, i]", "bf16").get("y.streams"), Some("3"));
+    for product in [5, 16].map(|rows| plan(rows, "w[o, i]", "f32")) {
         let choices = ["transposed", "y.depth", "y.spread"].map(|name| product.get(name));
         assert_eq!(choices, ["true", "576", "true"].map(Some), "{product}");
     }

@@ -57,6 +57,12 @@ impl<'a> Analysis<'a> {
         Self::with_contractions(self.kernel, self.formula, self.contractions)
     }
 
+    /// With the product at `statement` as a plain sum.
+    pub fn without_product(mut self, statement: usize) -> Self {
+        self.contractions[statement] = None;
+        Self::with_contractions(self.kernel, self.formula, self.contractions)
+    }
+
     /// The role of a statement's own axis.
     pub fn role(&self, statement: usize, axis: usize) -> Role {
         self.sketch.statements[statement].roles[axis]

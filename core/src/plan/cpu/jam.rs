@@ -4,8 +4,9 @@
 //! theirs. Those lie far apart, so that each is the next of a long run through memory.
 
 use super::context::Context;
+use super::thin::MOST_ROWS;
 use crate::base::{BinaryOp, Kind, ReduceOp};
-use crate::index::{Contraction, Expr, Exprs, VarSet};
+use crate::index::{Expr, Exprs, VarSet};
 use crate::plan::nest::{Loop, Nest, Role, Write};
 
 /// The runs that a core reads at once.
@@ -54,7 +55,7 @@ pub fn jam(context: &mut Context<'_, '_>, nest: &mut Nest, vector: usize) -> Opt
     let few = rows.last().filter(|range| {
         range.is_steady(exprs)
             && range.lens().is_some()
-            && range.longest() < Contraction::FEWEST
+            && range.longest() <= MOST_ROWS
             && range.longest() * nest.writes.len() <= accumulators
     });
     few.or(streamed)?;

@@ -1,8 +1,9 @@
-//! Chooses whether a lone product is computed as it stands, or transposed.
+//! Chooses whether a lone product is computed as it stands, transposed, or as plain sums.
 //!
 //! The left operand may have any layout, and the right one must be contiguous along its columns. So one way
 //! can be much cheaper to pack.
 
+use super::thin::{MOST_ROWS, Thin};
 use crate::index::{Contraction, Expr, Formula, Node, VarSet};
 use crate::plan::analysis::Analysis;
 use crate::plan::choices::Chooser;
@@ -10,8 +11,16 @@ use crate::plan::choices::Chooser;
 pub fn orient<'a>(analysis: Analysis<'a>, chooser: &mut Chooser<'_>) -> Analysis<'a> {
     let Some((statement, product)) = analysis.lone_product() else { return analysis };
     let (formula, extents) = (&analysis.formula, &analysis.sketch.statements[statement].domain);
-    let pays = has_window_on_the_right(formula, product, extents)
-        || has_few_rows(formula, product, extents);
+    let has_few_rows = has_few_rows(formula, product, extents);
+    // The fewest rows that make a product would leave most lanes of a transposed one idle.
+    if has_few_rows && points(product.rows, extents) <= MOST_ROWS && product.groups.is_none() {
+        let sums = analysis.clone().without_product(statement);
+        if Thin::of(&sums.sketch).is_some_and(|thin| thin.has_streams) && chooser.flag("sums", true)
+        {
+            return sums;
+        }
+    }
+    let pays = has_few_rows || has_window_on_the_right(formula, product, extents);
     if chooser.flag("transposed", pays) { analysis.transposed(statement) } else { analysis }
 }
 

@@ -3,7 +3,6 @@
 //! Their time is that of reading the matrix once. A core reads fastest along several long runs that lie far apart, with
 //! no requests of its own, so the plans of such kernels take a few distant rows of the matrix side by side.
 
-use crate::index::Contraction;
 use crate::plan::cost::profile::{Access, Kind, Profile};
 use crate::plan::cost::sketch::Sketch;
 use crate::plan::machine::Cpu;
@@ -12,7 +11,10 @@ use crate::plan::nest::Role;
 /// With fewer points, the further code gains nothing.
 const FEWEST_POINTS: usize = 1 << 14;
 
-/// A kernel of sums with too few rows to be matrix products, and of far less other work.
+/// Each has an accumulator for each run through the matrix.
+pub const MOST_ROWS: usize = 4;
+
+/// A kernel of sums with too few rows for register tiles, and of far less other work.
 pub struct Thin {
     /// The shared axes of the few rows, which a tile must hold whole to read the matrix only once.
     pub rows: Vec<usize>,
@@ -49,10 +51,8 @@ fn matrix(profile: &Profile) -> Option<&Access> {
             > 1
     };
     let rows = extent_of(profile, |axis| is_kept(axis) && matrix.steps[axis] == 0);
-    (rows < Contraction::FEWEST
-        && profile.reads.iter().any(is_rows)
-        && is_near(true) != is_near(false))
-    .then_some(matrix)
+    (rows <= MOST_ROWS && profile.reads.iter().any(is_rows) && is_near(true) != is_near(false))
+        .then_some(matrix)
 }
 
 impl Thin {

@@ -113,8 +113,7 @@ impl Gpt {
     }
 
     /// Continues `text` a byte at a time. The window keeps its shape, so it is compiled once.
-    fn sample(&self, mut text: Vec<u8>, context: usize, seed: u64) -> Result<String> {
-        optask::seed(seed);
+    fn sample(&self, mut text: Vec<u8>, context: usize) -> Result<String> {
         for _ in 0..240 {
             let mut window = text[text.len().saturating_sub(context)..].to_vec();
             let last = window.len() - 1;
@@ -226,7 +225,9 @@ fn train(options: &Options) -> Result<()> {
     progress.finish();
     saver.finish(&model, &optimizer)?;
 
-    World::current()?.on_first(|| print(model.sample(corpus.prompt(), context, seed)? + "\n"))?;
+    // On every rank, since they must keep one seed, and a checkpoint may have brought another.
+    optask::seed(seed);
+    World::current()?.on_first(|| print(model.sample(corpus.prompt(), context)? + "\n"))?;
     let loss = |rows: &_| model.loss(rows, DType::F32);
     let loss = corpus.held_out_loss(batch, |batch| parallel.mean(batch.tensors(), loss)?.item())?;
     print(format!("validation loss {loss:.4}"))

@@ -67,7 +67,7 @@ fn a_plan_is_checked_once_and_replaced_if_it_is_wrong_or_fatal() {
         assert!(!said.to_lowercase().contains("warning"), "{said}");
     }
     let (together, said) = (sweeps(), run(&logged, &["groups: true"]));
-    assert_eq!((together, sweeps()), (3 + 2, 1), "three probes, once: {said}");
+    assert_eq!((together, sweeps()), (4 + 2, 1), "four probes, once: {said}");
 
     let defect = |effect| format!("OPTASK_SIM_DEFECT=wgmma.mma_async:{effect}");
     run(&defect("skip"), &[failed, "results differ", "groups: false"]);

@@ -354,3 +354,60 @@ fn an_index_of_an_operand_is_not_rounded() {
         LookedUp::new(&x[0], &x[1], &x[2]).apply()
     });
 }
+
+/// `gain` is beyond f16 for a row of zeros.
+#[op_task(forward {
+    let s[i, j] = sum(|d| q[i, d] * k[j, d]);
+    let top[i] = detach(max(|j| s[i, j]));
+    let gain[j] = rsqrt(sum(|e| v[j, e] * v[j, e]) + 1e-12);
+    y[i, e] = sum(|j| exp(s[i, j] - top[i]) * v[j, e] * gain[j]);
+})]
+struct UnitValues {
+    #[input([T, D])]
+    q: Tensor,
+    #[input([S, D])]
+    k: Tensor,
+    #[input([S, D])]
+    v: Tensor,
+    #[output([T, D])]
+    y: Tensor,
+}
+
+#[op_task(forward {
+    let s[i, j] = sum(|d| q[i, d] * k[j, d]);
+    y[i, e] = floor(sum(|j| tanh(s[i, j]) * v[j, e]) * 0.0 + count[i, e] / by[i]);
+})]
+struct Floors {
+    #[input([T, D])]
+    q: Tensor,
+    #[input([S, D])]
+    k: Tensor,
+    #[input([S, D])]
+    v: Tensor,
+    #[input([T, D])]
+    count: Tensor,
+    #[input([T])]
+    by: Tensor,
+    #[output([T, D])]
+    y: Tensor,
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn no_factor_moves_out_of_range_and_no_quotient_across_a_step() {
+    let [unit, floors] = on_gpu(|| {
+        let filled = |dtype, shape: &[usize], value: f32| {
+            let x = Tensor::full(shape, value)?.cast(dtype)?;
+            x.eval().map(|()| x)
+        };
+        let x = tensors(DType::F16, &[&[40, 8], &[72, 8]])?;
+        let unit = UnitValues::new(&x[0], &x[1], &filled(DType::F16, &[72, 8], 0.0)?).apply()?;
+        // In f32, 41 times its reciprocal is less than 1.
+        let (count, by) = (filled(DType::BF16, &[40, 8], 41.0)?, filled(DType::BF16, &[40], 41.0)?);
+        let x = tensors(DType::BF16, &[&[40, 8], &[72, 8]])?;
+        let floors = Floors::new(&x[0], &x[1], &x[1], &count, &by).apply()?;
+        assert_is_swept(&floors);
+        Ok([unit, floors].map(|y| y.cast(DType::F32)?.to_vec::<f32>()))
+    });
+    assert_eq!((unit.unwrap(), floors.unwrap()), (vec![0.0; 320], vec![1.0; 320]));
+}

@@ -219,8 +219,8 @@ impl Split {
         let seen_right = exprs.vars_of(&right) & kept;
         let (mut left, others): (Vec<_>, Vec<_>) =
             others.into_iter().partition(|&part| exprs.vars(part).contains(row));
-        // An operand that has 16 bits stays exact, if the other must be rounded anyway.
-        let spares_right = is_16_bit(exprs, &right) && !is_16_bit(exprs, &left);
+        // A bf16 operand stays exact, if the other must be rounded anyway. In f16 the factor could take that out of range.
+        let spares_right = is_bf16(exprs, &right) && !is_bf16(exprs, &left);
         for part in others {
             let fits = |side| (exprs.vars(part) & kept).without(side).is_empty();
             let spares = spares_right && exprs.kind(part) == Kind::Float;
@@ -246,9 +246,9 @@ impl Split {
     }
 }
 
-fn is_16_bit(exprs: &Exprs, parts: &[Expr]) -> bool {
+fn is_bf16(exprs: &Exprs, parts: &[Expr]) -> bool {
     let floats = Vec::from_iter(parts.iter().filter(|&&part| exprs.kind(part) == Kind::Float));
-    matches!(floats[..], [&only] if exact_type(exprs, only).size() == 2)
+    matches!(floats[..], [&only] if exact_type(exprs, only) == DType::BF16)
 }
 
 /// A type that holds every value of `value` exactly.

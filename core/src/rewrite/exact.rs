@@ -1,4 +1,4 @@
-//! Takes the scale of each row out of a 16-bit operand of the products around a softmax.
+//! Takes the scale of each row out of a bf16 operand of the products around a softmax.
 //!
 //! Attention's backward multiplies `dy / total` with the values, and subtracts a sum that nearly cancels that. Tensor
 //! cores would round the quotient, and leave its error behind. So they get `dy` itself, and `1 / total` scales their sums.
@@ -19,7 +19,7 @@ pub fn keep_operands_exact(Whole { formula, provenance, .. }: &mut Whole, model:
         let statement = &formula.statements[at];
         let (target, value) = (statement.target, statement.value);
         if statement.action == Action::Define
-            && let Some(dtype) = provenance[target].rounds_to
+            && let Some(dtype @ DType::BF16) = provenance[target].rounds_to
             && let Some(last) = statement.axes.len().checked_sub(1)
             && formula.has_full_precision(target)
             && uses.is_movable(formula, target)

@@ -7,7 +7,10 @@ use crate::index::{Expr, Exprs, Memo, Node};
 /// range is first scaled, as is the dividend.
 pub fn with_reciprocals(exprs: &mut Exprs, value: Expr, axis: usize) -> Expr {
     const FAR: f64 = (1u128 << 64) as f64;
-    exprs.rewrite(value, &mut Memo::default(), &mut |exprs, node| {
+    let mut steps = exprs.reachable(&[value]);
+    steps.retain(|&node| has_steps(exprs, node));
+    let mut exact = Memo::from_iter(exprs.reachable(&steps).into_iter().map(|node| (node, node)));
+    exprs.rewrite(value, &mut exact, &mut |exprs, node| {
         let Node::Binary(BinaryOp::Div, dividend, divisor) = *node else { return None };
         let is_shared = exprs.kind(divisor) == Kind::Float
             && exprs.reads_memory(divisor)
@@ -23,4 +26,14 @@ pub fn with_reciprocals(exprs: &mut Exprs, value: Expr, axis: usize) -> Expr {
             exprs.mul(dividend, reciprocal)
         })
     })
+}
+
+/// Whether the last bit of an operand can change all of `node`.
+fn has_steps(exprs: &Exprs, node: Expr) -> bool {
+    use UnaryOp::{Ceil, Floor, Round};
+    exprs.kind(node) != Kind::Float
+        || matches!(
+            exprs.node(node),
+            Node::Unary(Floor | Ceil | Round, _) | Node::Binary(BinaryOp::Rem, ..)
+        )
 }

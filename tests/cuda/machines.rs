@@ -71,7 +71,7 @@ fn the_doctor_says_what_is_missing_and_the_default_device_is_one_that_works() {
     for line in ["NVIDIA driver   CUDA 13.0", "NVRTC           13.0", "default device  cuda:0"] {
         assert!(whole.contains(line) && !whole.contains("NO:"), "{whole}");
     }
-    let checks = if whole.contains("capability 9.0") { 7 } else { 5 };
+    let checks = if whole.contains("capability 9.0") { 9 } else { 7 };
     assert_eq!(whole.matches("agrees with the plain plan").count(), checks, "{whole}");
     let cases = [
         ("libcuda.so", "NVIDIA driver   NO: ", "cpu"),

@@ -94,11 +94,13 @@ pub fn group(
         [link.first.0, link.second.0].iter().any(|&at| facts.profiles[at].kind != Kind::Map)
     };
     links.sort_by_key(|link| (turn(link), has_sum(link)));
-    // A product that rounds its own result writes half the bytes, and can stay with a GPU's library.
+    // A product that rounds its own result writes half the bytes, and can stay with a GPU's library. One that
+    // reads wider operands, such as scores, must stay free to join the kernel that makes them.
     let rounds_a_product = |link: &&&Link<'_>| {
         let [sum, map] = [link.first.0, link.second.0].map(|at| &*facts.profiles[at]);
         matches!(model.machine, Machine::Cuda(_))
             && (sum.kind, map.kind, map.write.size) == (Kind::Product, Kind::Map, 2)
+            && sum.reads.iter().all(|read| read.size == 2)
             && facts.readers[sum.write.array] == [link.second.0]
             && map.reads.iter().filter(|read| read.elements >= sum.write.elements).count() == 1
     };

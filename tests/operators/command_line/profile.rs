@@ -96,6 +96,6 @@ fn an_estimate_sees_a_plan_that_starves_the_gpu() {
             "RmsNorm --shape x=bf16[8192,1024] gain=bf16[1024] --forward --arch sm_90a --plan";
         estimate(&format!("{line} {}", file.path().display()))["forward_ms"].as_f64().unwrap() * 1e3
     };
-    let times = ["", "y.lanes = 1", "tiles = none"].map(micros);
+    let times = ["", "registers = false\ny.lanes = 1", "tiles = none"].map(micros);
     assert!(times[1] > 1.15 * times[0] && times[2] > 50.0 * times[0], "{times:?}");
 }

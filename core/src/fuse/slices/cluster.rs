@@ -113,6 +113,10 @@ impl Cluster {
         axes
     }
 
+    pub fn sorts(&self, formula: &Formula) -> bool {
+        self.statements().any(|at| formula.statements[at].is_sort())
+    }
+
     /// Whether an extreme is found again by comparing for equality. Another pass could round otherwise, and miss it.
     pub fn compares(&self, formula: &Formula) -> bool {
         let exprs = &formula.exprs;

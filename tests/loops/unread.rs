@@ -120,6 +120,85 @@ fn nor_does_an_operand_or_a_step_that_indices_ids_or_the_state_pass_over() {
     check_derivatives::<ByState>();
 }
 
+/// The same with ids that are clamped, and not tested.
+#[op_task(require(T >= 1), forward {
+    let y[t] = sqrt(x[t]) + sum(|p| y[min(ids[t, p], t - 1)].or(0.0));
+    last[] = y[T - 1];
+})]
+struct ByClampedIds {
+    #[input([T])]
+    x: Tensor,
+    #[input([T, P], int)]
+    ids: Tensor,
+    #[output([])]
+    last: Tensor,
+}
+
+#[op_task(require(T >= 1), forward {
+    let y[t, d] = sqrt(x[t, d]) + y[max(next[t], t + 1), (d + 1) % D].or(0.0);
+    first[d] = y[0, d];
+})]
+struct ByLaterIds {
+    #[input([T, D])]
+    x: Tensor,
+    #[input([T], int)]
+    next: Tensor,
+    #[output([D])]
+    first: Tensor,
+}
+
+/// Each step goes back by as much as the data say.
+#[op_task(require(T >= 1), forward {
+    let root[t: T] = sqrt(x[t]) + y[t - max(skip[t], 1)].or(0.0);
+    let y[t: T] = tanh(sum(|k: 0..2| root[t] * float(k + 1)) * 0.1);
+    last[] = y[T - 1];
+})]
+struct ByJumps {
+    #[input([T])]
+    x: Tensor,
+    #[input([T], int)]
+    skip: Tensor,
+    #[output([])]
+    last: Tensor,
+}
+
+#[op_task(require(T >= 1), forward {
+    let y[t] = sqrt(x[t]) + if t > 0 { y[min(t * t / 7, t - 1)] + y[min(t / 3, t - 1)] } else { 0.0 };
+    last[] = y[T - 1];
+})]
+struct ByArithmetic {
+    #[input([T])]
+    x: Tensor,
+    #[output([])]
+    last: Tensor,
+}
+
+#[op_task(require(T >= 1), forward {
+    let y[t] = sqrt(x[t]) + if t / 2 < t { y[t / 2] } else { 0.0 };
+    last[] = y[T - 1];
+})]
+struct ByHalves {
+    #[input([T])]
+    x: Tensor,
+    #[output([])]
+    last: Tensor,
+}
+
+#[test]
+fn nor_does_a_step_that_is_passed_over_by_an_index_with_no_inverse() {
+    let ids = || Tensor::new([[9, 9], [0, 9], [1, 9], [0, 0], [9, 0]]);
+    assert_unread(&[&[5]], &[1, 2], 0.0, |x| Ok(vec![ByClampedIds::new(&x[0], &ids()?).apply()?]));
+    on_reference(|| {
+        let (next, skip) = (Tensor::new([2, 0, 0, 9, 9])?, Tensor::new([0, 0, 2, 0, 2])?);
+        let later = |x: &[Tensor]| Ok(vec![ByLaterIds::new(&x[0], &next).apply()?]);
+        assert_unread(&[&[5, 2]], &[2, 3, 8, 9], 0.0, later);
+        assert_unread(&[&[5]], &[1, 3], 0.0, |x| Ok(vec![ByJumps::new(&x[0], &skip).apply()?]));
+        assert_unread(&[&[5]], &[3], 0.0, |x| Ok(vec![ByHalves::new(&x[0]).apply()?]));
+        assert_unread(&[&[5]], &[3], 0.0, |x| Ok(vec![ByArithmetic::new(&x[0]).apply()?]));
+        Ok(())
+    });
+}
+
 /// The first element decides whether the second is read, and here it never is.
 #[op_task(forward {
     let all[i] = ln(x[i] * scale[]);

@@ -66,7 +66,12 @@ pub fn where_read_with(
             if (array != statement.target || guess.is_some())
                 && !formula.exprs.is(read[array], true)
             {
-                let guard = both(&mut formula.exprs, runs, is_reached);
+                // In a cycle, what keeps a step in order must be tested before that step's mask is read.
+                let tests = match guesses.is_empty() {
+                    true => [runs, is_reached],
+                    false => [both(&mut formula.exprs, statement.guard, is_reached), runs],
+                };
+                let guard = both(&mut formula.exprs, tests[0], tests[1]);
                 let touched = formula.touched(&statement.axes, guard, array, &indices);
                 read[array] = either(&mut formula.exprs, read[array], touched);
             }

@@ -58,35 +58,16 @@ pub struct Cut {
 impl Formula {
     /// Nothing if it needs no loop. The error says why no order computes it.
     pub fn cut_at_loop(&self) -> Result<Option<Cut>, String> {
-        match self.cut(true)? {
-            // Which elements are read may be as hard to order as a step such as `min(ids[p], i - 1)` is to invert.
-            Some(cut) if cut.before.needs_loop() && !cut.before.has_order() => self.cut(false),
-            cut => Ok(cut),
-        }
-    }
-
-    fn has_order(&self) -> bool {
-        self.cut(false).is_ok_and(|cut| {
-            cut.is_none_or(|it| [it.before, it.trip, it.after].iter().all(Self::has_order))
-        })
-    }
-
-    fn cut(&self, detaches_unread: bool) -> Result<Option<Cut>, String> {
         let Some(cycle) = self.first_loop() else { return Ok(None) };
         let (mut whole, members) = (self.clone(), self.statements[cycle.clone()].to_vec());
         let Some(mut steps) = Steps::of(&mut whole, members) else {
-            return self
-                .lined_up(cycle.clone())
-                .ok_or_else(|| self.disorder(cycle))?
-                .cut(detaches_unread);
+            return self.lined_up(cycle.clone()).ok_or_else(|| self.disorder(cycle))?.cut_at_loop();
         };
         let extents = Vec::from_iter((0..cycle.len()).map(|member| steps.extent(member)));
         let longest = |a, b| if a == b { a } else { whole.exprs.binary(BinaryOp::Max, a, b) };
         let trips = extents.into_iter().reduce(longest).expect("a cycle has a member");
         let waits = whole.take_followers(&mut steps, cycle.end, trips);
-        if detaches_unread {
-            whole.detach_at_the_edges(&mut steps, &waits);
-        }
+        whole.detach_at_the_edges(&mut steps, &waits);
 
         let mut trip = Trip::of(&whole, &steps, trips);
         let mut after = Self { exprs: trip.formula.exprs.clone(), ..whole };

@@ -10,7 +10,7 @@ use super::steps::Steps;
 use crate::base::{DType, Id, IdVec};
 use crate::index::usage::{Guesses, both, where_read_with};
 use crate::index::{
-    Action, ArrayId, Axis, Expr, Formula, Memo, Node, Statement, VarSet, replacing_reads,
+    Action, ArrayId, Axis, Expr, Exprs, Formula, Memo, Node, Statement, VarSet, replacing_reads,
 };
 
 /// Whether `array` depends on itself, given what each array `reads`.
@@ -20,6 +20,19 @@ fn leads_back(reads: &FxHashMap<ArrayId, Vec<ArrayId>>, array: ArrayId) -> bool 
         open.extend(reads.get(&reader).into_iter().flatten().filter(|&&it| reached.insert(it)));
     }
     reached.contains(&array)
+}
+
+/// On which side of `step` an `element` lies, if it is at `index` and `guard` holds. It is true where that is not known.
+fn order_of(exprs: &mut Exprs, guard: Expr, index: Expr, step: Expr, element: Expr) -> Expr {
+    for (sign, gap) in [(1, 1), (-1, 1), (1, 0), (-1, 0)] {
+        let [slack, stated] =
+            [index, element].map(|it| exprs.linear(&[(step, sign), (it, -sign)], -gap));
+        if exprs.follows(slack, guard) {
+            let below = exprs.int(-1);
+            return exprs.less(below, stated);
+        }
+    }
+    exprs.bool(true)
 }
 
 impl Formula {
@@ -172,7 +185,7 @@ impl Formula {
     }
 
     /// A count of reads by ids as a sum for each element, since a scatter has no axis to step along. A test such as
-    /// `column[p] < i` then speaks of the element.
+    /// `column[p] < i` then speaks of the element, and so does what is known of an index such as `min(ids[p], i - 1)`.
     fn without_scatter(&mut self, count: Statement) -> Statement {
         let Action::Scatter { ref indices, .. } = count.action else { return count };
         let mut axes: Vec<Axis> = self.axes_of(count.target);
@@ -180,12 +193,16 @@ impl Formula {
         axes.extend(&count.axes);
         let (vars, exprs) = (self.vars(&axes), &mut self.exprs);
         let indices = Vec::from_iter(indices.iter().map(|&it| exprs.substitute(it, &vars[rank..])));
-        let guard = exprs.substitute(count.guard, &vars[rank..]);
+        let known = exprs.substitute(count.guard, &vars[rank..]);
         let mut memo = Memo::from_iter(indices.iter().copied().zip(vars.iter().copied()));
-        let mut guard = exprs.rewrite(guard, &mut memo, &mut |_, _| None);
+        let mut guard = exprs.rewrite(known, &mut memo, &mut |_, _| None);
         for (&index, &element) in indices.iter().zip(&vars) {
             let lands = exprs.equal(index, element);
             guard = both(exprs, guard, lands);
+            for &step in &vars[rank..] {
+                let order = order_of(exprs, known, index, step, element);
+                guard = both(exprs, guard, order);
+            }
         }
         Statement { axes, action: Action::Reduce(count.action.fold()), guard, ..count }
     }

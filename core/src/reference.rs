@@ -79,8 +79,18 @@ pub fn interpret(
 ) -> Result<Vec<Vec<Scalar>>, String> {
     let mut memory = formula.arrays.map(|_| Vec::new());
     formula.inputs.iter().zip(inputs).for_each(|(&array, values)| memory[array] = values);
-    for statement in &formula.statements {
-        run(formula, statement, &mut memory, arithmetic)?;
+    let mut run_all = |formula: &Formula, memory: &mut Memory| {
+        formula.statements.iter().try_for_each(|it| run(formula, it, memory, arithmetic))
+    };
+    run_all(formula, &mut memory)?;
+    // The sum behind a mean has room to spare here only if its terms are f32.
+    let has_overflowed = |array: ArrayId| {
+        formula.arrays[array].is_averaged && memory[array].iter().any(|it| !it.float().is_finite())
+    };
+    if formula.precision() == DType::F64 && formula.arrays.ids().any(has_overflowed) {
+        let safe = formula.with_safe_means();
+        (formula.arrays.len()..safe.arrays.len()).for_each(|_| _ = memory.push(Vec::new()));
+        run_all(&safe, &mut memory)?;
     }
     Ok(formula.outputs.iter().map(|&array| std::mem::take(&mut memory[array])).collect())
 }

@@ -165,7 +165,10 @@ fn norms_and_log_sums_hold_over_the_range_of_f64() -> Result<()> {
     let unit = [3.0 / 12.5f64.sqrt(), 4.0 / 12.5f64.sqrt()];
     assert_close(&ops::RmsNorm::new(&x, &gain).eps(0.0).apply()?, &unit.repeat(3), 1e-15);
     assert_close(&ops::LayerNorm::new(&x).eps(0.0).apply()?, &[-1.0, 1.0].repeat(3), 1e-15);
-    assert_close(&doubles(&[1.5e308, 0.5e308]).mean()?, &[1e308], 1e-15);
+    on_devices(|| {
+        assert_close(&doubles(&[1.5e308, 0.5e308]).mean()?, &[1e308], 1e-15);
+        Ok(())
+    });
     assert_close(&doubles(&[0.0, -700.0]).softmax(-1)?, &[1.0, (-700f64).exp()], 1e-15);
     Ok(())
 }

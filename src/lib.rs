@@ -42,6 +42,7 @@
 extern crate self as optask;
 
 mod batches;
+#[cfg(feature = "cli")]
 pub mod cli;
 pub mod distributed;
 pub mod io;
@@ -61,7 +62,7 @@ pub use optask_core::{
     value_and_grad,
 };
 pub use optask_core::{
-    Pullback, Start, Tangents, Tensors, checkpoint, einsum, jvp, repeat, scan, vjp,
+    Elements, Pullback, Start, Tangents, Tensors, checkpoint, einsum, jvp, repeat, scan, vjp,
 };
 pub use optask_core::{native, tasks};
 pub use optask_macros::{Module, functions, op_task};

@@ -49,11 +49,11 @@ pub use runtime::{Compilations, compilations};
 pub use task::operator::{Compose, Operator};
 pub use tensor::pullback::{Pullback, vjp};
 pub use tensor::pushforward::{Tangents, jvp};
+pub use tensor::{Elements, Start, Tensors, checkpoint, einsum, repeat, scan};
 pub use tensor::{
     Grads, Loss, Mode, Module, Param, State, Tensor, Variables, Visitor, arithmetic, eval,
     mixed_precision, seed, value_and_grad,
 };
-pub use tensor::{Start, Tensors, checkpoint, einsum, repeat, scan};
 
 /// Operators whose tasks are written by hand: the traits to implement, and the fields of accessors.
 pub mod native {

@@ -6,6 +6,7 @@ mod edges;
 mod forms;
 mod layers;
 mod numerics;
+mod sharing;
 mod standard;
 mod types;
 

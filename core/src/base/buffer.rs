@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::{Device, MemoryUsage, Result, Scalar, Spans, lock};
+use super::{Device, Error, MemoryUsage, Result, Scalar, Spans, lock};
 
 /// A source of memory on one device.
 ///
@@ -50,6 +50,22 @@ unsafe impl Allocator for NoMemory {
     unsafe fn free(&self, _: usize, _: usize) {}
 }
 
+/// Stands behind memory of the host that has an owner of its own.
+struct Adopted;
+
+// SAFETY: it gives no memory.
+unsafe impl Allocator for Adopted {
+    fn device(&self) -> Option<Device> {
+        Some(Device::Cpu)
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<usize> {
+        Err(Error::OutOfMemory { device: Device::Cpu, bytes })
+    }
+
+    unsafe fn free(&self, _: usize, _: usize) {}
+}
+
 /// Names a buffer for good. Its address does not, because addresses are used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BufferId(u64);
@@ -84,6 +100,14 @@ impl Buffer {
         let (id, address) = (BufferId::fresh(), allocator.allocate(bytes.max(1))?);
         let (written, spans, on_free) = Default::default();
         Ok(Self { id, address, bytes, written, spans, allocator: allocator.clone(), on_free })
+    }
+
+    /// A buffer of the host whose memory is that of `elements`, and so aligned only as they are.
+    pub fn of_vec<T: bytemuck::NoUninit + Send>(mut elements: Vec<T>) -> Self {
+        let (address, bytes) = (elements.as_mut_ptr().expose_provenance(), size_of_val(&*elements));
+        let (id, allocator) = (BufferId::fresh(), Arc::new(Adopted));
+        let on_free = Mutex::new(vec![Box::new(move || drop(elements)) as Box<_>]);
+        Self { id, address, bytes, written: bytes.into(), spans: None.into(), allocator, on_free }
     }
 
     /// Whether a dry run made it, so that it has no memory.

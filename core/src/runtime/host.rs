@@ -2,8 +2,11 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{Layout, alloc, dealloc};
+use std::marker::PhantomData;
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::sync::Arc;
+
+use bytemuck::CheckedBitPattern;
 
 use super::allocator::CachingAllocator;
 use super::capacity::{Bounded, host_capacity};
@@ -98,6 +101,23 @@ pub fn contents_mut(buffer: &mut Buffer) -> &mut [u8] {
     let address = buffer.address_to_read(Device::Cpu, &(0..buffer.bytes()));
     // SAFETY: the buffer owns these bytes, and is borrowed exclusively.
     unsafe { std::slice::from_raw_parts_mut(with_exposed_provenance_mut(address), buffer.bytes()) }
+}
+
+/// A host buffer that is known to hold valid elements of `T`.
+pub struct Lent<T>(Arc<Buffer>, PhantomData<T>);
+
+impl<T: CheckedBitPattern> Lent<T> {
+    /// Nothing if it does not, as where a file has a bool that is neither 0 nor 1.
+    pub fn of(buffer: Arc<Buffer>) -> Option<Self> {
+        let is_valid = bytemuck::checked::try_cast_slice::<_, T>(contents(&buffer)).is_ok();
+        is_valid.then_some(Self(buffer, PhantomData))
+    }
+
+    pub fn elements(&self) -> &[T] {
+        let bytes = contents(&self.0);
+        // SAFETY: `of` has checked these bytes, and nothing overwrites a buffer that is held.
+        unsafe { std::slice::from_raw_parts(bytes.as_ptr().cast(), bytes.len() / size_of::<T>()) }
+    }
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ mod execute;
 mod folder;
 mod foresight;
 mod frame;
-mod host;
+pub mod host;
 mod imagined;
 mod interpreter;
 mod inventory;

@@ -27,6 +27,16 @@ pub(super) fn checked_elements(function: &'static str, shape: &[usize]) -> Resul
     }
 }
 
+#[track_caller]
+pub(super) fn expect_elements(function: &'static str, shape: &[usize], given: usize) -> Result<()> {
+    let count = checked_elements(function, shape)?;
+    if count == given {
+        return Ok(());
+    }
+    let message = format!("the shape {shape:?} has {count} elements, but {given} were given");
+    Err(Error::invalid(function, message))
+}
+
 /// An element, or arrays of them nested to any depth: what [`Tensor::new`] takes. Users cannot name it.
 #[diagnostic::on_unimplemented(
     note = "a tensor of f64 comes from `Tensor::from_f64` or from `cast`"
@@ -85,19 +95,12 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn copy_of<T: Readable>(
+    pub(super) fn copy_of<T: Readable>(
         function: &'static str,
         elements: &[T],
         shape: &[usize],
     ) -> Result<Self> {
-        let count = checked_elements(function, shape)?;
-        if count != elements.len() {
-            let message = format!(
-                "the shape {shape:?} has {count} elements, but {} were given",
-                elements.len()
-            );
-            return Err(Error::invalid(function, message));
-        }
+        expect_elements(function, shape, elements.len())?;
         Self::upload(
             TensorType::new(T::STORED_AS, shape),
             bytemuck::cast_slice(elements),
@@ -242,7 +245,7 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn expect_dtype(&self, function: &'static str, dtype: DType) -> Result<()> {
+    pub(super) fn expect_dtype(&self, function: &'static str, dtype: DType) -> Result<()> {
         if self.dtype() == dtype {
             return Ok(());
         }

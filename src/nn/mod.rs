@@ -16,6 +16,7 @@ mod lstm;
 mod normalization;
 mod prelu;
 mod recurrent;
+mod resizing;
 
 pub use attention::MultiHeadAttention;
 pub use batch_norm::BatchNorm;
@@ -32,6 +33,7 @@ pub use lstm::Lstm;
 pub use normalization::{LayerNorm, RmsNorm};
 pub use prelu::PRelu;
 pub use recurrent::Recurrent;
+pub use resizing::{AdaptiveAvgPool, AdaptiveMaxPool, AvgPool, MaxPool, Upsample};
 
 use crate::prelude::*;
 

@@ -268,3 +268,29 @@ fn mixed_precision_keeps_updates_too_small_for_bf16_even_around_the_whole_step()
     assert_error(mixed_precision(DType::I32, || Ok(())), "i32 is not a float type");
     Ok(())
 }
+
+#[test]
+fn pooling_and_upsampling_layers_pass_on_each_setting() -> Result<()> {
+    use optask::nn::{AdaptiveAvgPool, AdaptiveMaxPool, AvgPool, MaxPool, Upsample};
+    use optask::ops::Interpolation::{Linear, Nearest};
+
+    Device::Reference.scope(|| {
+        let x = Tensor::new([[[4f32, 2.0, 6.0, 0.0, 8.0]]])?;
+        let mean = AvgPool::new([2]).stride([3]).pad([1]);
+        let cases: [(_, &[f32]); 9] = [
+            (MaxPool::new([2]).ceil(true).forward(&x), &[4.0, 6.0, 8.0]),
+            (MaxPool::new([2]).stride([1]).dilation([2]).forward(&x), &[6.0, 2.0, 8.0]),
+            (mean.forward(&x), &[2.0, 3.0]),
+            (mean.count_pad(false).forward(&x), &[4.0, 3.0]),
+            (AdaptiveAvgPool::new([1]).forward(&x), &[4.0]),
+            (AdaptiveMaxPool::new([2]).forward(&x), &[6.0, 8.0]),
+            (Upsample::by([0.5], Nearest).forward(&x), &[4.0, 6.0]),
+            (Upsample::to([2], Linear).forward(&x), &[2.5, 2.0]),
+            (Upsample::to([3], Linear).align_corners(true).forward(&x), &[4.0, 6.0, 8.0]),
+        ];
+        for (case, (actual, expected)) in cases.into_iter().enumerate() {
+            assert_eq!(actual?.to_vec::<f32>()?, expected, "case {case}");
+        }
+        Ok(())
+    })
+}

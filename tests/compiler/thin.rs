@@ -68,6 +68,21 @@ fn queries_that_share_their_keys_skip_what_a_mask_hides() -> Result<()> {
 }
 
 #[test]
+fn a_few_rows_share_the_unpacking_of_a_named_matrix() {
+    let plan = |rows: usize| {
+        let text = format!(
+            "input x: f32[{rows}, 576]; input codes: u8[1536, 576]; input step: f32[1536, 18];
+            let w: f32[1536, 576] |o: 1536, i: 576| define step[o, i / 32] * (float(codes[o, i] % 16) - 8.0);
+            output y: f32[{rows}, 1536] |n: {rows}, o: 1536, i: 576| sum x[n, i] * w[o, i];"
+        );
+        schedule(&fused(CPU, &text).kernels[0], CPU, &Guide::Model).unwrap().plan
+    };
+    for sums in [1, 2, 4].map(plan) {
+        assert!(sums.get("w.loops").is_none() && sums.get("y.streams").is_some(), "{sums}");
+    }
+}
+
+#[test]
 fn the_matrix_is_read_once_along_distant_runs() {
     let plan = |rows: usize, weight: &str, dtype: &str| {
         let text = format!(

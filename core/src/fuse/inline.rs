@@ -7,10 +7,13 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 
 use super::rounding::round_early;
-use crate::base::IdVec;
-use crate::index::{Action, ArrayId, Contraction, Formula, Node, Statement, inlining};
+use crate::base::{IdVec, Kind, ReduceOp};
+use crate::index::{
+    Action, ArrayId, Contraction, Expr, Formula, Node, Statement, VarSet, inlining,
+};
 use crate::plan::cost::arithmetic::STORE_AND_LOAD;
 use crate::plan::cost::model::Model;
+use crate::plan::cpu::thin::{FEWEST_POINTS, MOST_ROWS};
 use crate::rewrite::Whole;
 
 /// No statement grows past this many nodes, which bounds recursion and the size of a kernel.
@@ -157,6 +160,14 @@ fn is_worth_inlining(
     if cost == 0.0 {
         return true;
     }
+    if let [reader] = Vec::from_iter(readers)[..]
+        && !is_output
+        && cost < MOST_ROWS as f64 * STORE_AND_LOAD
+        && evaluations <= MOST_ROWS as f64 * size
+        && unpacks_for_rows(formula, definition, &formula.statements[*reader])
+    {
+        return true;
+    }
     // Beside a sort, the few values that it picks are better computed again than a whole row kept for them.
     let is_sorted = readers.iter().any(|&reader| formula.statements[reader].is_sort());
     let most = if is_sorted { 1.125 * size } else { size };
@@ -165,4 +176,20 @@ fn is_worth_inlining(
     !is_output
         && (evaluations <= most || cost < STORE_AND_LOAD && traffic < 1.5)
         && !readers.iter().any(&mut contracts)
+}
+
+/// Whether `definition` makes a large matrix from integers, which `sum` multiplies by some rows. If those are few, they
+/// share the unpacking of each element.
+fn unpacks_for_rows(formula: &Formula, definition: &Statement, sum: &Statement) -> bool {
+    let (exprs, matrix) = (&formula.exprs, definition.target);
+    let is_read_whole = |indices: &[Expr]| {
+        let (used, kept) = (exprs.vars_of(indices), VarSet::from_iter(0..formula.rank(sum.target)));
+        formula.points_of(sum, used) == formula.elements(matrix)
+            && formula.points_of(sum, used | kept) == formula.points(sum)
+    };
+    let is_packed = |array: &ArrayId| formula.arrays[*array].dtype.kind() == Kind::Int;
+    sum.action == Action::Reduce(ReduceOp::Sum)
+        && formula.elements(matrix) >= FEWEST_POINTS
+        && definition.reads(exprs).iter().any(is_packed)
+        && exprs.loads(&[sum.value]).iter().any(|it| it.0 == matrix && is_read_whole(&it.1))
 }

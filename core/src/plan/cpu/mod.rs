@@ -17,7 +17,7 @@ mod reuse;
 mod rows_ahead;
 mod skips;
 mod stream;
-mod thin;
+pub mod thin;
 pub(super) mod tilings;
 mod transpose;
 mod window;

@@ -9,7 +9,7 @@ use crate::plan::machine::Cpu;
 use crate::plan::nest::Role;
 
 /// With fewer points, the further code gains nothing.
-const FEWEST_POINTS: usize = 1 << 14;
+pub const FEWEST_POINTS: usize = 1 << 14;
 
 /// Each has an accumulator for each run through the matrix.
 pub const MOST_ROWS: usize = 4;

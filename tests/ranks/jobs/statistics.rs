@@ -128,6 +128,10 @@ const REFUSED: &[(&str, bool, Loss)] = &[
     ("Mean", false, |y, _| (y - y.mean_over(&[0])?)?.exp()?.mean()),
     ("Squares", true, |y, _| Ok(Squares::new(y).apply()?.0)),
     ("BatchNorm", true, |y, _| normalised(y, true)?.cross_entropy(&y.argmax(-1)?)),
+    ("CrossEntropy", true, |y, _| {
+        let (ids, weights) = (y.argmax(-1)?, Tensor::new([1f32, 2.0, 5.0])?);
+        optask::ops::CrossEntropy::new(y, &ids).weights(&weights).apply()
+    }),
     ("Max", true, |y, _| y.max()),
     ("Variance", false, |y, _| y.variance()),
     ("Softmax", false, |y, _| y.softmax(0)?.exp()?.mean()),

@@ -54,6 +54,8 @@ struct Search<'a> {
     times: BTreeMap<usize, f64>,
     /// What a byte is worth, in cycles.
     price: f64,
+    /// Whether cuBLAS computes the products of a slice.
+    by_library: bool,
 }
 
 /// None are better than to store the temporaries.
@@ -75,14 +77,13 @@ pub fn cheapest(
     let worth = WORTH * time + rent;
     // A GPU is fast only on large products. So it slices only what pays rent or is vast, and gives little time for smaller slices.
     // A search is bound by its sort instead.
-    let further = match model.machine {
-        Machine::Cuda(_) if cluster.sorts(&whole.formula) => worth,
-        Machine::Cuda(_) if rent == 0.0 && cluster.stored_bytes < VAST_BYTES => return None,
-        Machine::Cuda(_) => WORTH * time / 2.0,
-        Machine::Cpu(_) => worth,
-    };
+    let by_library = matches!(model.machine, Machine::Cuda(_)) && !cluster.sorts(&whole.formula);
+    if by_library && rent == 0.0 && cluster.stored_bytes < VAST_BYTES {
+        return None;
+    }
+    let further = if by_library { WORTH * time / 2.0 } else { worth };
     let (formula, price) = (&whole.formula, further / cluster.stored_bytes);
-    let search = Search { formula, facts, cluster, model, times, price };
+    let search = Search { formula, facts, cluster, model, times, price, by_library };
     let most = if cluster.compares(formula) { 1 } else { MOST_PASSES };
     search.finish(&BTreeSet::new(), most).filter(|passes| search.cost(passes) < time + worth)
 }
@@ -142,18 +143,17 @@ impl Search<'_> {
         let whole: f64 = members.keys().filter_map(|at| self.times.get(at)).sum();
         let time = |slices: usize| whole + slices as f64 * (adding + launches);
         // A library writes its part of a sum, and does not add it.
-        let by_library = matches!(model.machine, Machine::Cuda(_)) && !cluster.sorts(self.formula);
-        let held = if by_library { 3.0 } else { 2.0 } * sums;
+        let held = if self.by_library { 3.0 } else { 2.0 } * sums;
         // The last slice also has what is left over, which is much along a short axis.
         let least = self.formula.exprs.least(self.formula.extents(write(cluster.seed).array)[axis]);
         let left_over = |slices: usize| {
-            if by_library { ((slices - 1) * unit) as f64 / least as f64 } else { 0.0 }
+            if self.by_library { ((slices - 1) * unit) as f64 / least as f64 } else { 0.0 }
         };
         let bytes = |slices: usize| {
             cluster.stored_bytes * (1.0 / slices as f64 + left_over(slices) / 2.0) + held
         };
         let cost = |&slices: &usize| time(slices) + self.price * bytes(slices);
-        let fewer = (FEWEST_SLICES..most).filter(|it| it.is_power_of_two() && by_library);
+        let fewer = (FEWEST_SLICES..most).filter(|it| it.is_power_of_two() && self.by_library);
         let slices = fewer.chain([most]).min_by(|a, b| cost(a).total_cmp(&cost(b)))?;
         let (time, bytes) = (time(slices), bytes(slices));
         (!results.is_empty()).then_some(Pass { members, results, slices, unit, time, bytes })

@@ -62,7 +62,8 @@ pub use optask_core::{
     value_and_grad,
 };
 pub use optask_core::{
-    Elements, Pullback, Start, Tangents, Tensors, checkpoint, einsum, jvp, repeat, scan, vjp,
+    Elements, Pullback, Replay, Start, Tangents, Tensors, checkpoint, einsum, jvp, repeat, scan,
+    vjp,
 };
 pub use optask_core::{native, tasks};
 pub use optask_macros::{Module, functions, op_task};

@@ -49,7 +49,7 @@ pub use runtime::{Compilations, compilations};
 pub use task::operator::{Compose, Operator};
 pub use tensor::pullback::{Pullback, vjp};
 pub use tensor::pushforward::{Tangents, jvp};
-pub use tensor::{Elements, Start, Tensors, checkpoint, einsum, repeat, scan};
+pub use tensor::{Elements, Replay, Start, Tensors, checkpoint, einsum, repeat, scan};
 pub use tensor::{
     Grads, Loss, Mode, Module, Param, State, Tensor, Variables, Visitor, arithmetic, eval,
     mixed_precision, seed, value_and_grad,

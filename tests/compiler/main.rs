@@ -14,6 +14,7 @@ mod products;
 mod random_graphs;
 mod ranges;
 mod reductions;
+mod replay;
 mod residuals;
 mod sampling;
 mod scans;

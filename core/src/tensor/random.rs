@@ -13,7 +13,7 @@ static LATEST: Mutex<(u64, u64)> = Mutex::new((0, 0));
 static SEEDINGS: AtomicU64 = AtomicU64::new(0);
 
 /// The random numbers of one thread.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Stream {
     /// The seed, and how many keys have been drawn.
     state: (u64, u64),
@@ -63,6 +63,16 @@ pub fn set_random_state(state: (u64, u64)) {
         let derived_at = ambient.stream.and_then(|stream| stream.derived_at);
         ambient.stream = Some(Stream { state, derived_at });
     });
+}
+
+/// What `body` gives, unless it has drawn keys. Those are then put back.
+pub(super) fn unless_it_draws<T>(body: impl FnOnce() -> T) -> Option<T> {
+    let (before, result) = (ambient::with(|ambient| ambient.stream), body());
+    ambient::with(|ambient| {
+        let unused = |stream: Stream| Stream { state: (stream.state.0, 0), ..stream };
+        let restored = before.or(ambient.stream.map(unused));
+        (std::mem::replace(&mut ambient.stream, restored) == before).then_some(result)
+    })
 }
 
 /// Draws the key of one application's random numbers.

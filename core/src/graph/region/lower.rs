@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::hoist::hoist;
+use super::inlined::with_bodies;
 use super::{Control, Feed, Region, Yield};
 use crate::base::Result;
 use crate::graph::{Blame, Graph, Leaf, Operation, Results, Step, Table, ValueId};
@@ -16,6 +17,8 @@ pub fn lower_regions(graph: &Graph) -> Result<Cow<'_, Graph>> {
     if graph.steps.iter().all(|step| step.operation.region.is_none()) {
         return Ok(Cow::Borrowed(graph));
     }
+    let whole = with_bodies(graph)?;
+    let graph = whole.as_ref().unwrap_or(graph);
     let live = graph.ancestors(graph.outputs.iter().copied());
     let mut lowered = Graph { steps: Vec::new(), ..graph.clone() };
     let mut ids = Table::of_leaves((0..graph.leaves.len() as u32).map(ValueId::Leaf).map(Some));

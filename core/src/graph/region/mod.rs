@@ -10,6 +10,7 @@
 mod backward;
 mod filled;
 mod hoist;
+mod inlined;
 mod lower;
 mod rows;
 mod split;
@@ -73,11 +74,14 @@ pub struct Region {
     pub spare: usize,
     /// The carried leaves whose operands are given again, for the last leaves.
     pub starts: Vec<usize>,
+    /// Whether it is a checkpoint that [only stands for its body](inlined).
+    pub is_inlined: bool,
 }
 
 impl Region {
     pub fn new(control: Control, body: Graph, feeds: Vec<Feed>, yields: Vec<Yield>) -> Self {
-        Self { control, body, feeds, yields, histories: Vec::new(), spare: 0, starts: Vec::new() }
+        let (histories, spare, starts, is_inlined) = Default::default();
+        Self { control, body, feeds, yields, histories, spare, starts, is_inlined }
     }
 
     pub fn trips(&self) -> usize {

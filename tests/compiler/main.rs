@@ -27,6 +27,7 @@ mod thin;
 mod tiles;
 mod training;
 mod walkthrough;
+mod weights;
 mod windows;
 
 use optask::__private::middle::{Planning, with_planning};

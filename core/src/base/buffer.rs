@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use super::copies::{Copies, Kept};
 use super::{Device, Error, MemoryUsage, Result, Scalar, Spans, lock};
 
 /// A source of memory on one device.
@@ -91,6 +92,7 @@ pub struct Buffer {
     /// How many bytes have been written, from the first on.
     written: AtomicUsize,
     spans: Mutex<Option<Spans>>,
+    copies: Mutex<Copies>,
     allocator: Arc<dyn Allocator>,
     on_free: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
 }
@@ -98,8 +100,17 @@ pub struct Buffer {
 impl Buffer {
     pub fn new(allocator: &Arc<dyn Allocator>, bytes: usize) -> Result<Self> {
         let (id, address) = (BufferId::fresh(), allocator.allocate(bytes.max(1))?);
-        let (written, spans, on_free) = Default::default();
-        Ok(Self { id, address, bytes, written, spans, allocator: allocator.clone(), on_free })
+        let (written, spans, copies, on_free) = Default::default();
+        Ok(Self {
+            id,
+            address,
+            bytes,
+            written,
+            spans,
+            copies,
+            allocator: allocator.clone(),
+            on_free,
+        })
     }
 
     /// A buffer of the host whose memory is that of `elements`, and so aligned only as they are.
@@ -107,7 +118,8 @@ impl Buffer {
         let (address, bytes) = (elements.as_mut_ptr().expose_provenance(), size_of_val(&*elements));
         let (id, allocator) = (BufferId::fresh(), Arc::new(Adopted));
         let on_free = Mutex::new(vec![Box::new(move || drop(elements)) as Box<_>]);
-        Self { id, address, bytes, written: bytes.into(), spans: None.into(), allocator, on_free }
+        let (spans, copies) = Default::default();
+        Self { id, address, bytes, written: bytes.into(), spans, copies, allocator, on_free }
     }
 
     /// Whether a dry run made it, so that it has no memory.
@@ -136,7 +148,25 @@ impl Buffer {
         *super::lock_process(&self.spans)
     }
 
-    /// Whatever changes its contents must call this.
+    /// Whatever overwrites its contents must call this.
+    pub fn forget_contents(&self) {
+        self.set_spans(None);
+        // A buffer that is freed takes other locks.
+        let copies = std::mem::take(&mut *super::lock_process(&self.copies));
+        drop(copies);
+    }
+
+    /// What the kernel with this `key` has made of its present contents, if that was kept.
+    pub fn kept_copy(&self, key: u64) -> Option<Arc<Self>> {
+        super::lock_process(&self.copies).get(key)
+    }
+
+    pub fn keep_copy(&self, key: u64, copy: &Arc<Self>) {
+        let Some(copy) = Kept::new(key, copy) else { return };
+        let dropped = super::lock_process(&self.copies).insert(copy, self.bytes);
+        drop(dropped);
+    }
+
     pub fn set_spans(&self, spans: Option<Spans>) {
         *super::lock_process(&self.spans) = spans;
     }

@@ -1,6 +1,7 @@
 //! What every stage shares: element types, shapes, scalar operations, ids, errors and buffers.
 
 mod buffer;
+mod copies;
 mod device;
 mod dtype;
 mod element;

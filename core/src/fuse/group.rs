@@ -293,6 +293,7 @@ impl Grouping<'_> {
 
     fn can_join(&self, statement: usize) -> bool {
         self.order(statement) < self.orders
+            && !self.whole.provenance[self.facts.profiles[statement].write.array].is_kept
             && !matches!(self.facts.profiles[statement].kind, Kind::Scatter | Kind::Other)
     }
 
@@ -447,7 +448,9 @@ impl Grouping<'_> {
         let mut members = [a.members.as_slice(), &b.members].concat();
         members.sort_unstable();
         let mut pairs: Vec<(usize, usize)> = Vec::new();
-        for (&first, &second) in link.first.1.axes.iter().zip(&link.second.1.axes) {
+        let by_array = link.first.1.axes.iter().copied().zip(link.second.1.axes.iter().copied());
+        let alike = self.axes_read_alike(link).map(|axis| (Some(axis), Some(axis)));
+        for (first, second) in by_array.chain(alike) {
             let in_a = first.and_then(|axis| a.shared_axis(link.first.0, axis));
             let in_b = second.and_then(|axis| b.shared_axis(link.second.0, axis));
             let is_new = |pair: &(usize, usize)| {
@@ -486,6 +489,17 @@ impl Grouping<'_> {
             }
         }
         merged
+    }
+
+    /// The axes of two readers that go through an array in the same way. Both `g` and `c` of `x[8 * g + c]` are such.
+    fn axes_read_alike(&self, link: &Link<'_>) -> impl Iterator<Item = usize> {
+        let Link { first: (first, a), second: (second, b) } = *link;
+        let statements = &self.whole.formula.statements;
+        let are_alike = self.facts.producers[a.array] != Some(first)
+            && statements[first].extents() == statements[second].extents()
+            && a.steps == b.steps
+            && (a.irregular | b.irregular).is_empty();
+        (0..a.steps.len()).filter(move |&axis| are_alike && a.steps[axis] != 0)
     }
 
     fn is_too_wide(&self, group: &Group) -> bool {

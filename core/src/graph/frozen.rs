@@ -24,11 +24,13 @@ pub struct Leaf {
     pub is_scalar: bool,
     /// Whether it is the value of a `Param` or a `State`, whose extents never vary.
     pub is_parameter: bool,
+    /// Whether it is a `Param`'s, and likely to be the same in the next run.
+    pub is_steady: bool,
 }
 
 impl Leaf {
     pub fn tensor(ty: TensorType) -> Self {
-        Self { ty, is_scalar: false, is_parameter: false }
+        Self { ty, is_scalar: false, is_parameter: false, is_steady: false }
     }
 }
 

@@ -15,20 +15,22 @@ use crate::base::{Site, TensorId};
 #[derive(Clone)]
 pub struct Version {
     pub id: TensorId,
+    /// Whether it is of a `Param`. A `State` is expected to change from one forward to the next.
+    pub is_weight: bool,
     /// The id of the version that the parameter holds at present.
     present: Arc<AtomicU64>,
 }
 
 impl Version {
     /// The first version of a new parameter.
-    pub fn first(id: TensorId) -> Self {
-        Self { id, present: Arc::new(AtomicU64::new(id.into())) }
+    pub fn first(id: TensorId, is_weight: bool) -> Self {
+        Self { id, is_weight, present: Arc::new(AtomicU64::new(id.into())) }
     }
 
     /// The version that replaces this one.
     pub fn next(&self, id: TensorId) -> Self {
         self.present.store(id.into(), Ordering::Relaxed);
-        Self { id, present: self.present.clone() }
+        Self { id, ..self.clone() }
     }
 
     /// Says that its parameter is gone.

@@ -25,6 +25,7 @@ mod shares;
 mod signature;
 mod snapshot;
 mod spread;
+mod steady;
 mod tangent;
 mod tape;
 mod value;

@@ -87,6 +87,13 @@ impl Operation {
 }
 
 impl Snapshot {
+    /// Whether it has a backward, or one is yet to come.
+    pub(super) fn is_training(&self) -> bool {
+        let trains =
+            |it: &Arc<Application>| it.operation.order > 0 || it.residue.wanted.get().is_some();
+        self.applications.iter().rev().any(trains) || self.targets.iter().any(|it| it.is_watched())
+    }
+
     /// Gives each step the temporaries that an earlier program has stored for it.
     pub fn use_residuals(&mut self, is_dry: bool) {
         let mut leaves = FxHashMap::default();

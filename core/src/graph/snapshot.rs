@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::value::{Claim, address};
-use super::{Application, Blame, Graph, Kept, Leaf, Origin, Status, Step, Value, ValueId};
+use super::{Application, Blame, Graph, Kept, Leaf, Origin, Status, Step, Value, ValueId, Version};
 use crate::base::{Data, NoFork, TensorType};
 
 /// What the walk has made of a value or an application.
@@ -176,7 +176,7 @@ impl Snapshot {
                     argument.kind().dtype(application.operation.formula.precision()),
                     &[],
                 );
-                ids.push(self.add_leaf(ty, Data::Scalar(argument), false));
+                ids.push(self.add_leaf(ty, Data::Scalar(argument), None));
             }
             let step = self.applications.len() as u32;
             self.graph.steps.push(Step {
@@ -232,12 +232,13 @@ impl Snapshot {
         if is_shared {
             self.known.insert(key(value), Known::Leaf(self.inputs.len() as u32));
         }
-        Ok(self.add_leaf(value.ty.clone(), data, is_version))
+        Ok(self.add_leaf(value.ty.clone(), data, value.version.get()))
     }
 
-    fn add_leaf(&mut self, ty: TensorType, data: Data, is_parameter: bool) -> ValueId {
+    fn add_leaf(&mut self, ty: TensorType, data: Data, version: Option<&Version>) -> ValueId {
+        let (is_parameter, is_steady) = (version.is_some(), version.is_some_and(|it| it.is_weight));
         let is_scalar = matches!(data, Data::Scalar(_));
         self.inputs.push(data);
-        self.graph.add_leaf(Leaf { ty, is_scalar, is_parameter })
+        self.graph.add_leaf(Leaf { ty, is_scalar, is_parameter, is_steady })
     }
 }

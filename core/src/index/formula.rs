@@ -29,6 +29,8 @@ pub struct Array {
     pub is_rare: bool,
     /// Set on a sum that is taken only where a quicker way has failed. It is planned as if it had no terms.
     pub is_repair: bool,
+    /// Set on a product's right operand in panels. Its axes are the batch, the panel, the depth, and the column in the panel.
+    pub is_packed: bool,
 }
 
 /// One loop of a statement.
@@ -239,6 +241,7 @@ impl Formula {
             is_averaged: false,
             is_rare: false,
             is_repair: false,
+            is_packed: false,
         })
     }
 
@@ -254,10 +257,10 @@ impl Formula {
 
     /// Declares an array like one of `source`.
     pub fn declare_like(&mut self, source: &Self, array: ArrayId) -> ArrayId {
-        let Array { name, dtype, extents, is_repair, .. } = &source.arrays[array];
+        let Array { name, dtype, extents, is_repair, is_packed, .. } = &source.arrays[array];
         let extents = extents.iter().map(|&it| self.exprs.copy(&source.exprs, it)).collect();
         let own = self.declare(name, *dtype, extents);
-        self.arrays[own].is_repair = *is_repair;
+        (self.arrays[own].is_repair, self.arrays[own].is_packed) = (*is_repair, *is_packed);
         own
     }
 

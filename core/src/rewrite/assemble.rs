@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::whole::{NativeStep, Provenance, Whole};
 use crate::base::{DType, Id, IdVec, ReduceOp};
-use crate::graph::{Graph, ValueId};
+use crate::graph::{Graph, Leaf, ValueId};
 use crate::index::{Action, ArrayId, Expr, Formula, Primitive, Statement};
 use crate::sizes::Formulas;
 
@@ -24,7 +24,8 @@ struct Assembler {
 
 pub fn assemble(formulas: &Formulas<'_>) -> Whole {
     let (graph, formula) = (formulas.graph, formulas.leaves.clone());
-    let provenance = formula.arrays.map(|_| Provenance::default());
+    let of_leaf = |leaf: &Leaf| Provenance { is_steady: leaf.is_steady, ..Provenance::default() };
+    let provenance = graph.leaves.iter().map(of_leaf).collect();
     let mut assembler = Assembler { formula, provenance, ..Assembler::default() };
     let mut results: Vec<Vec<ArrayId>> = Vec::new();
     let array_of = |results: &[Vec<ArrayId>], id| match id {
@@ -53,7 +54,7 @@ pub fn assemble(formulas: &Formulas<'_>) -> Whole {
         if std::mem::replace(&mut is_output[array], true) {
             let (like, value) = (formula.arrays[array].clone(), formula.load_in_place(array));
             let is_double = like.dtype == DType::F64;
-            provenance.push(Provenance { is_double, ..provenance[array] });
+            provenance.push(Provenance { is_double, is_steady: false, ..provenance[array] });
             formula.exprs.set_precision(like.dtype.precision());
             array = match formula.elements(array) {
                 0 => formula.declare(&like.name, like.dtype, like.extents),

@@ -37,6 +37,7 @@ mod transposes;
 mod unroll;
 mod updates;
 mod views;
+mod weights;
 mod whole;
 mod wide;
 mod winograd;
@@ -99,6 +100,7 @@ pub const SEQUENCES: &[Rule] = &[
 /// The rules that depend on what reads each array. They come once fusion has settled what is inlined and
 /// what is computed again.
 pub const READS: &[Rule] = &[
+    ("pixels", weights::keep_pixels_together),
     ("winograd", winograd::share_multiplications),
     ("filters", products::line_up_filters),
     ("batches", products::put_batches_first),
@@ -113,4 +115,5 @@ pub const READS: &[Rule] = &[
     ("wide", wide::split_wide_statements),
     ("narrow", narrow::narrow_integers),
     ("demand", demand::guard_by_demand),
+    ("panels", weights::pack_weights),
 ];

@@ -28,6 +28,10 @@ pub struct Provenance {
     pub is_run: bool,
     /// Whether it is one of the products that a sum was taken apart into. No second sum is multiplied out in it.
     pub is_term: bool,
+    /// Whether it is an input that is a [steady](crate::graph::Leaf::is_steady) weight.
+    pub is_steady: bool,
+    /// Whether it is a copy of such a weight, which has a kernel of its own and is kept from run to run.
+    pub is_kept: bool,
 }
 
 impl Provenance {
@@ -93,6 +97,6 @@ impl Whole {
 /// Gives the arrays that were just added to `formula` the provenance of the one that they serve.
 pub fn inherit(provenance: &mut IdVec<ArrayId, Provenance>, formula: &Formula, served: ArrayId) {
     while provenance.len() < formula.arrays.len() {
-        provenance.push(provenance[served]);
+        provenance.push(Provenance { is_steady: false, is_kept: false, ..provenance[served] });
     }
 }

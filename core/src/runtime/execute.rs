@@ -167,6 +167,8 @@ impl<E: Engine> Run<'_, '_, E> {
             Thunk::Wave(wave) => {
                 wave.steps.iter().try_for_each(|it| self.share(it, &wave.launches))
             }
+            Thunk::UnlessKept { copy, .. } if self.frame.is_kept(*copy) => Ok(()),
+            Thunk::UnlessKept { body, .. } => self.thunks(body, induction),
             Thunk::Claim => self.attempt(|run| run.claim(Overwrite::Parameter)),
             Thunk::Verdict => {
                 self.attempt(Self::check)?;

@@ -10,7 +10,7 @@ use super::arena::ALIGNMENT;
 use super::requests::ResourceRequests;
 
 use super::location::Location;
-use super::memory_plan::{MemoryPlan, Output, STATUS_WORDS};
+use super::memory_plan::{KeptCopy, MemoryPlan, Output, STATUS_WORDS};
 use super::{Claim, Overwrite};
 use crate::base::{Allocator, Buffer, DType, Data, Result, Scalar};
 use crate::capture::{self, BufferKind};
@@ -35,6 +35,8 @@ pub struct Frame<'a> {
     inputs: Vec<Cell<usize>>,
     /// One that overwrites an input is set when that is claimed.
     outputs: Vec<OnceCell<Arc<Buffer>>>,
+    /// The plan's copies of weights, each with whether an earlier run has left it.
+    copies: Vec<(Arc<Buffer>, bool)>,
     /// The planned buffers, the scratch of one thunk, that of each thread, and the parameter block.
     arena: Buffer,
     scratch: usize,
@@ -64,12 +66,13 @@ impl<'a> Frame<'a> {
             Data::Buffer(buffer) => Cell::new(buffer.address()),
             Data::Scalar(_) | Data::Absent => Cell::new(0),
         };
-        let frame = Self {
+        let mut frame = Self {
             plan,
             snapshot,
             allocator,
             inputs: snapshot.inputs.iter().map(address).collect(),
             outputs: vec![OnceCell::new(); plan.outputs.len()],
+            copies: Vec::with_capacity(plan.copies.len()),
             arena,
             scratch,
             thread_scratch,
@@ -82,7 +85,36 @@ impl<'a> Frame<'a> {
                 frame.allocate_output(position)?;
             }
         }
+        for copy in &plan.copies {
+            let (buffer, is_kept) = frame.find_or_allocate(copy)?;
+            frame.point(copy.view, buffer.address());
+            frame.copies.push((buffer, is_kept));
+        }
         Ok(frame)
+    }
+
+    fn find_or_allocate(&self, copy: &KeptCopy) -> Result<(Arc<Buffer>, bool)> {
+        if let Data::Buffer(weight) = &self.snapshot.inputs[copy.input]
+            && let Some(kept) = weight.kept_copy(copy.key)
+        {
+            return Ok((kept, true));
+        }
+        let caller = || Some(copy.maker.caller(self.snapshot));
+        let describe = || (BufferKind::Tensor, copy.name.clone(), caller());
+        Ok((Arc::new(capture::allocate(self.allocator, copy.bytes, describe)?), false))
+    }
+
+    pub fn is_kept(&self, copy: usize) -> bool {
+        self.copies[copy].1
+    }
+
+    /// Leaves the copies that a successful run has made with their weights.
+    pub fn keep_copies(&self) {
+        for (copy, (buffer, is_kept)) in self.plan.copies.iter().zip(&self.copies) {
+            if let (false, Data::Buffer(weight)) = (is_kept, &self.snapshot.inputs[copy.input]) {
+                weight.keep_copy(copy.key, buffer);
+            }
+        }
     }
 
     fn allocate_output(&self, position: usize) -> Result<&Buffer> {
@@ -110,7 +142,7 @@ impl<'a> Frame<'a> {
                         true => Arc::new(capture::phantom(buffer.bytes())?),
                         false => buffer.clone(),
                     };
-                    buffer.set_spans(None);
+                    buffer.forget_contents();
                     self.outputs[output].get_or_init(|| buffer);
                 }
                 _ => {

@@ -163,6 +163,7 @@ impl<E: Engine> Executable for Program<E> {
         // SAFETY: the frame was made for this program's plan, on its device.
         unsafe { execute(self, queue, exchange, &frame, (snapshot, is_sure), claim, observer) }?;
         self.code.has_succeeded.store(true, Ordering::Relaxed);
+        frame.keep_copies();
         let outputs = frame.into_outputs();
         // SAFETY: a run that succeeds writes every output in full.
         outputs.iter().for_each(|output| unsafe { output.assume_written() });

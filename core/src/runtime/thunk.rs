@@ -15,6 +15,11 @@ pub enum Thunk {
     Loop(LoopThunk),
     DynamicSlice(DynamicSliceThunk),
     Wave(WaveThunk),
+    /// Runs its body if no earlier run has left this one of the plan's [copies](super::memory_plan::KeptCopy).
+    UnlessKept {
+        copy: usize,
+        body: Vec<Thunk>,
+    },
     /// The ranks tell each other whether they have failed. A program with collectives has one.
     Verdict,
     /// Comes before the first overwrite of a parameter, and before any verdict.
@@ -158,6 +163,7 @@ pub fn tasks(thunks: &[Thunk]) -> Vec<&Task> {
         Thunk::Task(task, _) => vec![task],
         Thunk::Loop(LoopThunk { body, .. })
         | Thunk::Wave(WaveThunk { launches: body, .. })
+        | Thunk::UnlessKept { body, .. }
         | Thunk::DynamicSlice(DynamicSliceThunk { body, .. }) => tasks(body),
         Thunk::Verdict | Thunk::Claim => Vec::new(),
     });
@@ -173,6 +179,7 @@ pub fn for_each_task(thunks: &[Thunk], times: usize, visit: &mut impl FnMut(&Tas
                 for_each_task(body, times.saturating_mul(*trips), visit)
             }
             Thunk::DynamicSlice(DynamicSliceThunk { body, .. })
+            | Thunk::UnlessKept { body, .. }
             | Thunk::Wave(WaveThunk { launches: body, .. }) => for_each_task(body, times, visit),
             Thunk::Verdict | Thunk::Claim => {}
         }

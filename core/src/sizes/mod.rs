@@ -53,6 +53,8 @@ struct GraphPattern {
     outputs: Vec<ValueId>,
     overwrites: Vec<(usize, usize)>,
     disposable: Vec<usize>,
+    /// For each leaf, whether it is steady.
+    steady: Vec<bool>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -195,6 +197,7 @@ impl<'a> Sizes<'a> {
                 outputs: graph.outputs.clone(),
                 overwrites: graph.overwrites.clone(),
                 disposable: graph.disposable.clone(),
+                steady: graph.leaves.iter().map(|leaf| leaf.is_steady).collect(),
             });
         }
         (self.graphs, self.parameters) = (solved, parameters);

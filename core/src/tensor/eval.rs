@@ -44,7 +44,9 @@ impl Tensor {
 
 /// The pending work behind `tensors`.
 pub fn snapshot(tensors: &[Tensor]) -> Snapshot {
-    Snapshot::of(tensors.iter().map(|tensor| &tensor.0), Kept::Shared)
+    let mut snapshot = Snapshot::of(tensors.iter().map(|tensor| &tensor.0), Kept::Shared);
+    snapshot.settle_steady_leaves();
+    snapshot
 }
 
 /// Computes `roots`, among which are the new values of `replacement`. Gives the bytes of new memory that
@@ -101,6 +103,7 @@ fn run(mut snapshot: Snapshot, mut replacement: Option<&mut Replacement<'_>>) ->
     }
     let replaced = replacement.as_ref().map_or_else(Vec::new, |it| it.offer(&mut snapshot));
     snapshot.offer_windows();
+    snapshot.settle_steady_leaves();
     let program = match dry_run {
         Some(_) => backend(device)?.compile_dry(&snapshot.graph, programs::planner().as_deref())?,
         None => programs::find(device, &snapshot)?,

@@ -40,13 +40,13 @@ impl Param {
                 format!("only floats can be trained, not {}", value.dtype()),
             ));
         }
-        Self::of_any_type(&value)
+        Self::of_any_type(&value, true)
     }
 
     #[track_caller]
-    pub(super) fn of_any_type(value: &Tensor) -> Result<Self> {
+    pub(super) fn of_any_type(value: &Tensor, is_weight: bool) -> Result<Self> {
         let value = Tensor(value.0.detached(origin("Param"))?);
-        value.0.version.get_or_init(|| Version::first(value.id()));
+        value.0.version.get_or_init(|| Version::first(value.id(), is_weight));
         let slot = Slot { value, frozen: false, read_at: None, loss_scale: None, is_part: false };
         Ok(Self(Arc::new(Mutex::new(slot))))
     }

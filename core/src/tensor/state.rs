@@ -32,7 +32,7 @@ impl State {
     /// A state that starts as `value`, which may hold any type.
     #[track_caller]
     pub fn new(value: Tensor) -> Result<Self> {
-        Ok(Self { storage: Param::of_any_type(&value)?, change: Arc::default() })
+        Ok(Self { storage: Param::of_any_type(&value, false)?, change: Arc::default() })
     }
 
     /// What it holds now.

@@ -177,7 +177,7 @@ fn streaming(model: &Model, cpu: Cpu, [rows, columns, depth]: [f64; 3]) -> f64 {
 
 /// To bring one element of the left (0) or the right operand to where the register tile reads it.
 fn packing(model: &Model, profile: &Profile, side: usize, lens: &[f64]) -> f64 {
-    let Factor { work, read, is_plain, .. } = profile.factors[side];
+    let Factor { work, read, is_plain, is_packed, .. } = profile.factors[side];
     let Some(read) = read.map(|at| &profile.reads[at]) else {
         return (2.0 + work as f64) / model.lanes;
     };
@@ -185,6 +185,8 @@ fn packing(model: &Model, profile: &Profile, side: usize, lens: &[f64]) -> f64 {
         |role| (0..lens.len()).find(|&it| profile.roles[it] == role && read.steps[it].abs() == 1);
     let (across, down) = (runs_along([Role::Row, Role::Column][side]), runs_along(Role::Folded));
     let (run, moving) = match (side, across, down) {
+        _ if is_packed && is_plain => return 0.0,
+        _ if is_packed => (None, 1.0),
         (0, _, Some(_)) if is_plain => return 0.0,
         (_, Some(axis), _) | (0, _, Some(axis)) => (Some(axis), access(read, axis, false)),
         (_, None, Some(axis)) => (Some(axis), TRANSPOSE),

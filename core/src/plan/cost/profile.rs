@@ -42,10 +42,17 @@ pub struct Footprint {
 impl Access {
     fn new(formula: &mut Formula, statement: &Statement, array: ArrayId, indices: &[Expr]) -> Self {
         let shape = formula.shape(array);
-        let (offset, inside) = (
-            formula.exprs.flatten(indices, &formula.arrays[array].extents),
-            formula.inside(array, indices),
-        );
+        let offset = match (indices, &shape[..]) {
+            // A tile touches as much of its panels as it would of an operand that runs along the depth.
+            (&[batch, panel, step, lane], &[batches, panels, depth, width])
+                if formula.arrays[array].is_packed && array != statement.target =>
+            {
+                let order = [batches, panels, width, depth];
+                formula.exprs.flatten(&[batch, panel, lane, step], &order)
+            }
+            _ => formula.exprs.flatten(indices, &formula.arrays[array].extents),
+        };
+        let inside = formula.inside(array, indices);
         let (exprs, mut irregular) = (&mut formula.exprs, VarSet::default());
         let steps = SmallVec::<[_; 6]>::from_iter((0..statement.axes.len()).map(|axis| {
             usual_stride(exprs, offset, axis).unwrap_or_else(|| {
@@ -141,6 +148,8 @@ pub struct Factor {
     /// Whether it is an array of full precision as it lies in memory.
     pub is_plain: bool,
     pub is_16_bit: bool,
+    /// Whether its read is of panels, which need no transposing.
+    pub is_packed: bool,
 }
 
 pub struct Profile {
@@ -228,6 +237,7 @@ impl Profile {
                 work: exprs.work(&[value]),
                 read,
                 is_plain: exprs.is_full_load(value) && read.is_some_and(is_regular),
+                is_packed: read.is_some_and(|at| formula.arrays[reads[at].array].is_packed),
                 is_16_bit: exact_type(exprs, value).size() == 2,
             }
         };

@@ -38,7 +38,13 @@ impl Patch {
             moves.extend((usual != 0).then_some((usual, range.longest(), stride)));
         }
         moves.sort_unstable();
-        let [(1, len, _), (usual, runs, stride)] = moves[..] else { return None };
+        let (len, (usual, runs, stride)) = match moves[..] {
+            [(1, len, _), runs] => (len, runs),
+            [(1, len, step)] if loops.iter().any(|range| range.longest() == 1) => {
+                (len, (0, 1, step))
+            }
+            _ => return None,
+        };
         let zero = exprs.int(0);
         let is_looped = |at| loops.iter().any(|range| range.position == at);
         let start = exprs.substitute_with(offset, |at| is_looped(at).then_some(zero));

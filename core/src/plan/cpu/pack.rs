@@ -7,8 +7,8 @@ use super::context::Context;
 use super::loops::{cost_along, periods};
 use super::nest;
 use super::transpose::squares;
-use super::work::{Panel, VectorNest, Work};
-use crate::index::{Expr, Exprs, Node, step_along};
+use super::work::{LANE, Panel, VectorNest, Work};
+use crate::index::{Expr, Exprs, Formula, Node, step_along};
 use crate::plan::nest::{Loop, Nest, Role, Write};
 use crate::plan::stages::stage::Storage;
 
@@ -23,6 +23,28 @@ fn in_place(exprs: &mut Exprs, value: Expr, across: &Loop, depth: &Loop) -> Opti
         step_along(exprs, indices[0], depth.position)?,
     ];
     exprs.is(indices[1], true).then_some(Panel { buffer: array, offset: indices[0], strides })
+}
+
+/// The same for a right operand that was packed beforehand, if each piece of `width` columns lies in one of its panels.
+pub fn in_panels(
+    context: &mut Context<'_, '_>,
+    value: Expr,
+    [columns, depth]: [&Loop; 2],
+    width: usize,
+) -> Option<Panel> {
+    let (lanes, Formula { exprs, arrays, .. }) = (context.width(), &mut *context.formula);
+    let read = exprs.is_full_load(value).then(|| exprs.node(value).clone());
+    let Some(Node::Load { array, indices, .. }) = read else { return None };
+    (arrays[array].is_packed && exprs.is(indices[1], true)).then_some(())?;
+    let piece = exprs.index(columns.position, columns.longest().div_ceil(width));
+    let lane = exprs.index(LANE, width.min(columns.longest()));
+    let column = exprs.linear(&[(piece, width as i64), (lane, 1)], 0);
+    let offset = exprs.substitute_with(indices[0], |at| (at == columns.position).then_some(column));
+    // A vector that starts at a multiple of its length ends within its panel.
+    let start = exprs.sub(offset, lane);
+    (!exprs.vars(start).contains(LANE) && exprs.divides(lanes, start)).then_some(())?;
+    let strides = [exprs.int(1), step_along(exprs, indices[0], depth.position)?];
+    Some(Panel { buffer: array, offset: indices[0], strides })
 }
 
 /// Copies `value` in the order in which `to` holds it.
@@ -142,10 +164,12 @@ pub fn right(
     panels: &Panels,
 ) -> (Panel, Vec<Work>) {
     let (width, panel) = (context.width(), panels.width);
+    let packed = in_panels(context, value, [columns, depth], panel);
     let exprs = &mut context.formula.exprs;
     let as_it_lies = in_place(exprs, value, columns, depth)
         .filter(|it| exprs.as_int(it.strides[0]) == Some(1) && columns.is_multiple_of(width))
         .map(|it| (it, !panels.are_reused || step(exprs, it) <= 2 * panel as u64));
+    let as_it_lies = packed.map(|it| (it, true)).or(as_it_lies);
     let is_transposed = match choose(context, "right", value, [columns, depth], as_it_lies) {
         Packing::InPlace(panel) => return (panel, Vec::new()),
         Packing::Copied { along_depth } => along_depth,

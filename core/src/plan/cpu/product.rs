@@ -146,6 +146,27 @@ fn first_of_several_tiles(context: &mut Context<'_, '_>, product: &Product) -> O
     (can_keep && context.chooser.flag(&context.name("right.kept"), fits)).then_some(is_first)
 }
 
+/// A read that touches what `right` does, if that was packed beforehand. Its loops run over the panels, and along one.
+fn by_panels(
+    context: &mut Context<'_, '_>,
+    right: Expr,
+    [columns, block]: [&Loop; 2],
+    width: usize,
+) -> Option<(Expr, [Loop; 2])> {
+    let Panel { buffer, offset, .. } = pack::in_panels(context, right, [columns, block], width)?;
+    let (shape, exprs) = (context.formula.shape(buffer), &mut context.formula.exprs);
+    let [_, _, depth, width] = shape[..] else { return None };
+    let lens = [(columns, columns.longest().div_ceil(width)), (block, block.longest() * width)];
+    let loops = lens.map(|(range, len)| Loop::fixed(exprs, range.position, len, Role::Kept));
+    let (zero, always) = (exprs.int(0), exprs.bool(true));
+    let is_inner = |at| at == columns.position || at == block.position;
+    let start = exprs.substitute_with(offset, |at| is_inner(at).then_some(zero));
+    let terms =
+        [(start, 1), (loops[0].var(exprs), (depth * width) as i64), (loops[1].var(exprs), 1)];
+    let offset = exprs.linear(&terms, 0);
+    Some((exprs.load(buffer, exprs.precision(), &[offset, always]), loops))
+}
+
 pub fn plan(
     context: &mut Context<'_, '_>,
     product: &Product,
@@ -181,9 +202,11 @@ pub fn plan(
 
     let always = exprs.bool(true);
     let is_first_tile = first_of_several_tiles(context, product);
+    let (fetched, loops) = by_panels(context, right, [columns, &block], vectors * width)
+        .unwrap_or_else(|| (right, [columns.clone(), block.clone()]));
     let operands = [
         (left, [rows.clone(), block.clone()], always),
-        (right, [columns.clone(), block.clone()], is_first_tile.unwrap_or(always)),
+        (fetched, loops, is_first_tile.unwrap_or(always)),
     ];
     let pieces = [(rows, height), (columns, vectors * width)];
     let fetches = prefetcher.map(|it| fetches(context, it, [&blocks, &block], pieces, &operands));

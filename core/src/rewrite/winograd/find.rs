@@ -4,6 +4,7 @@ use super::transforms::{PRODUCTS, RESULTS, TAPS};
 use crate::index::{Contraction, Expr, Exprs, Formula, Statement, VarSet};
 use crate::plan::cost::model::Model;
 use crate::plan::cost::pairs::{passing, simple};
+use crate::rewrite::weights::Weights;
 
 /// Two variables that the data are read by only as `long + step * short`.
 #[derive(Clone, Copy)]
@@ -46,7 +47,12 @@ pub struct Convolution {
 }
 
 impl Convolution {
-    pub fn of(formula: &mut Formula, statement: &Statement, model: &Model) -> Option<Self> {
+    pub fn of(
+        formula: &mut Formula,
+        statement: &Statement,
+        weights: &Weights,
+        model: &Model,
+    ) -> Option<Self> {
         /// Each window adds axes.
         const MOST_AXES: usize = 12;
         let has_taps = statement
@@ -61,7 +67,8 @@ impl Convolution {
         let found = sides
             .into_iter()
             .find_map(|operands| Self::with_operands(formula, statement, &product, operands))?;
-        found.pays(formula, statement, model).then_some(found)
+        let is_kept = !found.gives_taps && weights.source(formula, found.other).is_some();
+        found.pays(formula, statement, is_kept, model).then_some(found)
     }
 
     fn with_operands(
@@ -131,12 +138,20 @@ impl Convolution {
             * self.windows.iter().map(tiles).product::<f64>()
     }
 
-    fn pays(&self, formula: &Formula, statement: &Statement, model: &Model) -> bool {
+    /// Transformed filters that `are_kept` need only be read.
+    fn pays(
+        &self,
+        formula: &Formula,
+        statement: &Statement,
+        are_kept: bool,
+        model: &Model,
+    ) -> bool {
         /// In simple operations for an element: to transpose it, and to take it through a transform along each axis.
         const TRANSPOSING: f64 = 6.0;
         const TRANSFORMING: f64 = 4.0;
         /// Transformed filters also take a trip through memory, for which few other elements make up.
         const FILTERING: f64 = 32.0;
+        const READING: f64 = 6.0;
         /// Packing windows adds this much to a plain convolution.
         const PACKING: f64 = 1.15;
         let (exprs, all) = (&formula.exprs, VarSet::from_iter(0..statement.axes.len()));
@@ -152,14 +167,14 @@ impl Convolution {
                     .map(|vars| count(vars, &|tiles| tiles * of_tile))
                     .iter()
                     .sum::<f64>()
-                    + count(filters, &|_| of_taps)
+                    + if are_kept { 0.0 } else { count(filters, &|_| of_taps) }
             });
         let products = count(if self.gives_taps { filters } else { images }, &|tiles| {
             PRODUCTS * if self.gives_taps { 1 } else { tiles }
         });
         let arithmetic = count(all, &|tiles| PRODUCTS * tiles)
             + TRANSPOSING * plain
-            + FILTERING * count(filters, &|_| PRODUCTS)
+            + if are_kept { READING } else { FILTERING } * count(filters, &|_| PRODUCTS)
             + TRANSFORMING * self.windows.len() as f64 * transformed;
         let bytes = exprs.precision().size() as f64;
         let in_tiles = simple(model, arithmetic)

@@ -8,6 +8,7 @@ mod transforms;
 mod write;
 
 use super::reorder::Uses;
+use super::weights::Weights;
 use super::whole::{Whole, inherit};
 use crate::index::{Action, ArrayId, Formula, inlining};
 use crate::plan::Machine;
@@ -17,9 +18,9 @@ use find::Convolution;
 pub fn share_multiplications(Whole { formula, provenance, .. }: &mut Whole, model: &Model) {
     // A GPU has multiplications to spare.
     let Machine::Cpu(_) = model.machine else { return };
-    let mut done = Vec::new();
+    let (weights, mut done) = (Weights::of(formula, provenance), Vec::new());
     for mut statement in std::mem::take(&mut formula.statements) {
-        if let Some(convolution) = Convolution::of(formula, &statement, model) {
+        if let Some(convolution) = Convolution::of(formula, &statement, &weights, model) {
             let written;
             (statement, written) = write::in_tiles(formula, &statement, &convolution);
             inherit(provenance, formula, statement.target);

@@ -2,6 +2,7 @@
 
 mod builder;
 mod collectives;
+mod copies;
 mod loops;
 mod parts;
 mod scope;
@@ -12,7 +13,7 @@ mod waves;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use parts::{MemoryPlan, Output, STATUS_WORDS};
+pub use parts::{KeptCopy, MemoryPlan, Output, STATUS_WORDS};
 use summary::{Maker, TaskSummary};
 
 use super::Overwrite::{Parameter, Window};

@@ -21,6 +21,18 @@ pub struct Output {
     pub overwrites: Option<usize>,
 }
 
+/// What a kernel makes of a steady weight. The weight's buffer keeps it for later runs, also of other programs.
+pub struct KeptCopy {
+    pub input: usize,
+    /// A hash of the kernel.
+    pub key: u64,
+    /// Through which the thunks find it.
+    pub view: usize,
+    pub bytes: usize,
+    pub name: String,
+    pub maker: Maker,
+}
+
 /// A part of the arena.
 pub struct PlannedBuffer {
     pub offset: usize,
@@ -52,6 +64,7 @@ pub struct MemoryPlan {
     /// Who made each check, and its message. Its code is its position plus 1.
     pub checks: Vec<(Blame, Arc<Fault>)>,
     pub buffers: Vec<PlannedBuffer>,
+    pub copies: Vec<KeptCopy>,
     pub arena_bytes: usize,
     /// How many views the thunks use.
     pub views: usize,

@@ -86,7 +86,14 @@ impl<'a, 'p> Scope<'a, 'p> {
                     }
                     continue;
                 }
-                Work::Kernel(call) => self.kernel(call, |array| last_readers[array] == position),
+                Work::Kernel(call) => {
+                    let copy = self.keep_copy(call);
+                    let body = self.kernel(call, |array| last_readers[array] == position);
+                    match copy {
+                        Some(copy) => vec![Thunk::UnlessKept { copy, body }],
+                        None => body,
+                    }
+                }
                 Work::Native(step) => self.opaque(step),
             };
             thunks.extend(self.on_views(&reads, inner, first).into_iter().map(|it| (position, it)));

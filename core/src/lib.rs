@@ -14,6 +14,8 @@ mod emit;
 #[allow(missing_docs)]
 mod estimate;
 #[allow(missing_docs)]
+mod export;
+#[allow(missing_docs)]
 mod fuse;
 #[allow(missing_docs)]
 mod graph;
@@ -117,6 +119,10 @@ pub mod __private {
 
     pub mod emit {
         pub use crate::emit::*;
+    }
+
+    pub mod export {
+        pub use crate::export::*;
     }
 
     pub mod ranks {

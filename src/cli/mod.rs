@@ -4,6 +4,7 @@ mod check;
 mod describe;
 mod doctor;
 mod emit;
+mod export;
 mod files;
 mod ops;
 mod opt;
@@ -38,6 +39,8 @@ enum Command {
     Run(run::Run),
     /// Prints a stage of compiling an operator for given shapes
     Emit(emit::Emit),
+    /// Compiles an operator for all sizes, into a library with a C header and a Python package
+    Export(export::Export),
     /// Times an operator and its backward, on a file's tensors or random ones, and counts their memory
     Profile(profile::Profile),
     /// Times other plans for an operator's kernels, and keeps the best in the kernel cache
@@ -71,6 +74,7 @@ pub fn main() -> ExitCode {
         Command::Describe(command) => command.execute(),
         Command::Run(command) => command.execute(),
         Command::Emit(command) => command.execute(),
+        Command::Export(command) => command.execute(),
         Command::Profile(command) => command.execute(),
         Command::Tune(command) => command.execute(),
         Command::Check(command) => command.execute(),

@@ -41,7 +41,7 @@ fn repeated_function(Kernel { formula, shared, .. }: &Kernel) -> Option<(Expr, [
                 .vars(statements[at].guard)
                 .iter()
                 .all(|axis| axis < formula.rank(statements[at].target))
-                && formula.points(&statements[at]) <= MOST_TERMS * shared_points
+                && formula.points(&statements[at]) <= MOST_TERMS.saturating_mul(shared_points)
         }
         _ => false,
     };

@@ -95,6 +95,17 @@ impl Graph {
         }
     }
 
+    /// The name of an operation, however deep, that runs Rust code or deals with other ranks.
+    pub fn first_needing_host(&self) -> Option<&'static str> {
+        self.steps.iter().map(|step| &step.operation).find_map(|operation| {
+            match &operation.region {
+                Some(region) => region.body.first_needing_host(),
+                None => (operation.native.is_some() || operation.parallel.is_some())
+                    .then_some(operation.name),
+            }
+        })
+    }
+
     pub fn add_leaf(&mut self, leaf: Leaf) -> ValueId {
         self.leaves.push(leaf);
         ValueId::Leaf(self.leaves.len() as u32 - 1)

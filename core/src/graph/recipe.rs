@@ -206,6 +206,26 @@ impl Recipe {
         }
     }
 
+    /// The form of the operator that it comes from, and how many of its sizes are that one's.
+    pub fn form(&self) -> Option<(&Form, usize)> {
+        match &self.source {
+            Source::Operator(form, _) => Some((form, self.small.len())),
+            Source::Changed(recipe, _) => recipe.form(),
+            Source::Primitive(..) | Source::Slots { .. } => None,
+        }
+    }
+
+    /// Whether the two would mean the same, were they given the same sizes.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (&self.source, &other.source) {
+            (Source::Operator(a, _), Source::Operator(b, _)) => a.is_like(b),
+            (Source::Changed(a, change), Source::Changed(b, also)) => {
+                a.is_like(b) && change == also
+            }
+            (a, b) => a == b,
+        }
+    }
+
     /// The formula at `sizes`, which are in `exprs`. There is none if it would differ in kind from the operation's.
     pub fn formula(&self, mut exprs: Exprs, sizes: &[Expr]) -> Option<Resized> {
         let formula = match &self.source {

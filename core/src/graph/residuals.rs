@@ -11,11 +11,10 @@ use rustc_hash::FxHashMap;
 use super::operation::Key;
 use super::recipe::Change;
 use super::tape::Entry;
-use super::value::address;
 use super::{
     Application, Control, Leaf, Operation, Recording, Snapshot, Status, Table, Value, ValueId,
 };
-use crate::base::{Data, Device, Error, remembered};
+use crate::base::{Data, Device, Error, TensorId, remembered};
 use crate::index::{ArrayId, GradientRequest, Operand, rough_count};
 use crate::ranks::job_of_several;
 
@@ -94,8 +93,8 @@ impl Snapshot {
         self.applications.iter().rev().any(trains) || self.targets.iter().any(|it| it.is_watched())
     }
 
-    /// Gives each step the temporaries that an earlier program has stored for it.
-    pub fn use_residuals(&mut self, is_dry: bool) {
+    /// Gives each step the temporaries that an earlier program has stored for it, and tells which leaf each is.
+    pub fn use_residuals(&mut self, is_dry: bool) -> FxHashMap<TensorId, ValueId> {
         let mut leaves = FxHashMap::default();
         for (position, application) in self.applications.iter().enumerate() {
             let Some(stored) = application.residue.stored.get() else { continue };
@@ -109,13 +108,14 @@ impl Snapshot {
             let Some(given) = given.flatten() else { continue };
             self.graph.steps[position].operation = given;
             for (value, data) in values {
-                let leaf = *leaves.entry(address(value)).or_insert_with(|| {
+                let leaf = *leaves.entry(value.id).or_insert_with(|| {
                     self.inputs.push(data);
                     self.graph.add_leaf(Leaf::tensor(value.ty.clone()))
                 });
                 self.graph.steps[position].operands.push(leaf);
             }
         }
+        leaves
     }
 
     /// Adds to the targets what the backwards that are yet to come will need.

@@ -59,7 +59,7 @@ pub use foresight::{Foresight, Known};
 pub use formula::{Action, Array, ArrayId, Axis, Fault, Formula, Pace, Statement};
 pub use groups::Groups;
 pub use integer::Sum;
-pub use lower::{Form, describe_backward};
+pub use lower::{Form, FormArgument, describe_backward};
 pub use mask::{Mask, boundaries, demand, outside, wide_parts};
 pub use primitive::Primitive;
 pub use reads::{inlining, replacing_reads};

@@ -269,4 +269,24 @@ impl Size {
     pub fn most(&self) -> usize {
         self.exprs.most(self.root)
     }
+
+    /// What it is seen to be a multiple of.
+    pub fn coefficient(&self) -> usize {
+        self.exprs.clone().as_monomial(self.root).coefficient.unsigned_abs() as usize
+    }
+
+    /// The same, with `numbers[index]` as the number of each size parameter.
+    pub fn renumbered(&self, numbers: &[usize]) -> Self {
+        let mut exprs = Exprs::default();
+        let root =
+            exprs.import(&self.exprs, self.root, &mut Memo::default(), &mut |exprs, node| {
+                let Node::Parameter { index, bounds } = *node else { return None };
+                Some(exprs.parameter(numbers[index], bounds))
+            });
+        Self { exprs, root }
+    }
+
+    pub fn parts(&self) -> (&Exprs, Expr) {
+        (&self.exprs, self.root)
+    }
 }

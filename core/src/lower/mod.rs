@@ -6,7 +6,7 @@ mod gpu;
 mod sort;
 mod writer;
 
-use crate::base::Result;
+use crate::base::{Error, Result};
 use crate::index::Size;
 use crate::ir::{Launch, Module};
 use crate::plan::{
@@ -54,17 +54,31 @@ pub struct Lowered {
     pub features: Features,
 }
 
+/// The most blocks of one launch.
+const MOST_BLOCKS: usize = i32::MAX as usize;
+
 /// The names of the functions start with `name`.
 pub fn lower(name: &str, schedule: &Schedule, machine: Machine) -> Result<Lowered> {
+    let lowered = lower_for_any_blocks(name, schedule, machine);
+    match lowered.invocations.iter().map(|it| it.blocks.most()).find(|&it| it > MOST_BLOCKS) {
+        Some(most) => {
+            Err(Error::Compile(format!("a kernel would need {most} blocks, which is too many")))
+        }
+        None => Ok(lowered),
+    }
+}
+
+/// The same, for a caller that checks at each launch that the count of blocks fits an i32.
+pub fn lower_for_any_blocks(name: &str, schedule: &Schedule, machine: Machine) -> Lowered {
     let mut module = Module { target: machine.target(), functions: Vec::new() };
     let (mut invocations, mut features) = (Vec::new(), Features::NONE);
     for launch in &schedule.launches {
         let (name, bindings) = (format!("{name}{}", launch.suffix), &launch.bindings);
         let mut written = match &launch.method {
-            Method::Cpu(tasks) => cpu::write(&name, tasks, bindings)?,
-            Method::Gpu(blocks) => gpu::kernel::write(&name, blocks, bindings)?,
+            Method::Cpu(tasks) => cpu::write(&name, tasks, bindings),
+            Method::Gpu(blocks) => gpu::kernel::write(&name, blocks, bindings),
             Method::Sweep(sweep, flags) => {
-                gpu::sweep::write(&format!("{name}_sweep"), sweep, bindings, flags.as_ref())?
+                gpu::sweep::write(&format!("{name}_sweep"), sweep, bindings, flags.as_ref())
             }
             Method::Library(gemm, arrays) => {
                 invocations.push(Invocation {
@@ -95,5 +109,5 @@ pub fn lower(name: &str, schedule: &Schedule, machine: Machine) -> Result<Lowere
         });
         module.functions.extend(written.callees.into_iter().chain([written.function]));
     }
-    Ok(Lowered { module, invocations, workspaces: schedule.workspaces.clone(), features })
+    Lowered { module, invocations, workspaces: schedule.workspaces.clone(), features }
 }

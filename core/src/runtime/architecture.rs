@@ -16,7 +16,7 @@ pub struct Architecture {
     pub(super) capability: Version,
     pub(super) multiprocessors: usize,
     /// The shared memory that a block may have.
-    shared_kib: usize,
+    pub(super) shared_kib: usize,
 }
 
 impl Architecture {

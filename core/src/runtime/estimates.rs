@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::location::Location;
 use super::memory_plan::{MemoryPlan, STATUS_WORDS};
+use super::quantity::Quantity;
 use super::thunk::{LaunchThunk, Task, for_each_task};
 use super::{Architecture, cuda};
 use crate::base::{Data, Result, Scalar};
@@ -104,7 +105,7 @@ impl Subjects {
                     let new = || lazily(move || subject.estimate(invocation, &sizes, &scalars));
                     Some(entry.or_insert_with(new).clone())
                 }
-                Task::Copy { bytes: bytes @ 1.., .. } => {
+                Task::Copy { bytes: Quantity { value: bytes @ 1.., .. }, .. } => {
                     Some(lazily(move || Ok(of_copy(bytes, &gpu.rates()))))
                 }
                 _ => None,

@@ -225,10 +225,12 @@ impl<E: Engine> Run<'_, '_, E> {
                 let outcome = unrecorded(|| unsafe { run.queue.native(native, frame) });
                 outcome.map_err(|error| Failure::of(native.blame, error.to_string()))
             }),
-            Task::Copy { bytes: 0, .. } => Ok(()),
+            Task::Copy { bytes, .. } if bytes.value == 0 => Ok(()),
             Task::Copy { from, to, bytes } => self.attempt(|run| {
                 // SAFETY: the plan provides for it.
-                Ok(unsafe { run.queue.copy(frame.address(*from), frame.address(*to), *bytes) }?)
+                Ok(unsafe {
+                    run.queue.copy(frame.address(*from), frame.address(*to), bytes.value)
+                }?)
             }),
             Task::Collective(thunk) => self.communicate(|exchange| {
                 let pairs = thunk.operands.iter().zip(&thunk.results);
@@ -295,14 +297,14 @@ impl<E: Engine> Run<'_, '_, E> {
         for carry in &thunk.carries {
             frame.point(carry.written, frame.address(carry.initial));
         }
-        for remaining in (0..thunk.trips).rev() {
+        for remaining in (0..thunk.trips.value).rev() {
             let next = self.evaluate(&thunk.update, induction);
             for carry in &thunk.carries {
                 frame.point(carry.read, frame.address(Location::View(carry.written)));
                 let written = match carry.between {
                     Between::Turns(spare) if remaining % 2 == 1 => frame.address(spare),
-                    Between::Stack { base, stride_bytes } if remaining > 0 => {
-                        frame.address(base) + next as usize * stride_bytes
+                    Between::Stack { base, ref stride_bytes } if remaining > 0 => {
+                        frame.address(base) + next as usize * stride_bytes.value
                     }
                     Between::Turns(_) | Between::Stack { .. } => frame.address(carry.result),
                 };
@@ -319,7 +321,7 @@ impl<E: Engine> Run<'_, '_, E> {
             let mut address = self.frame.address(slice.base);
             for start in &slice.starts {
                 let offset = self.attempt(|run| run.offset(&start.offset, induction))?;
-                address += offset.clamp(0, start.last) as usize * start.stride_bytes;
+                address += offset.clamp(0, start.last) as usize * start.stride_bytes.value;
             }
             self.frame.point(slice.view, address);
         }

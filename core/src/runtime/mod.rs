@@ -1,5 +1,6 @@
 //! Devices, and the programs that run on them.
 
+pub mod ahead;
 mod allocator;
 mod architecture;
 mod arena;
@@ -34,6 +35,7 @@ mod prepare;
 mod probes;
 mod program;
 mod provide;
+mod quantity;
 mod render;
 mod report;
 mod requests;

@@ -1,6 +1,7 @@
 //! The offsets of dynamic slices.
 
 use super::location::Location;
+use super::quantity::Quantity;
 use crate::base::{BinaryOp, DType, Scalar, UnaryOp};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +23,7 @@ pub enum Module {
     Constant(Scalar),
     Induction,
     Parameter(Location),
+    Quantity(Quantity),
     /// A constant, plus multiples of other modules.
     Sum(i64, Vec<(Self, i64)>),
     Unary(UnaryOp, Box<Self>),
@@ -38,6 +40,7 @@ impl Module {
             Self::Constant(constant) => *constant,
             Self::Induction => Scalar::Int(induction),
             Self::Parameter(location) => parameter(*location),
+            Self::Quantity(quantity) => Scalar::Int(quantity.value as i64),
             Self::Sum(constant, terms) => {
                 let terms =
                     terms.iter().map(|(term, factor)| value(term).int().wrapping_mul(*factor));

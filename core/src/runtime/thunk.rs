@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::location::Location;
 use super::offset::{Module, Offset};
+use super::quantity::Quantity;
 use crate::graph::{Blame, Operation};
 use crate::task::native::NativeTask;
 
@@ -32,7 +33,7 @@ pub enum Task {
     Copy {
         from: Location,
         to: Location,
-        bytes: usize,
+        bytes: Quantity,
     },
     /// Starts a collective, which then runs beside the tasks that follow.
     Collective(CollectiveThunk),
@@ -68,6 +69,8 @@ pub struct LaunchThunk {
     pub invocation: usize,
     /// The kernel's size parameters.
     pub sizes: SmallVec<[i64; 4]>,
+    /// Which of the program's each of those is.
+    pub parameters: SmallVec<[usize; 4]>,
     pub arguments: Vec<Location>,
     pub can_fail: bool,
 }
@@ -105,7 +108,7 @@ pub struct Sharing {
 /// Runs its body `trips` times. The induction variable lives on the host, so nothing waits for the
 /// device, and it starts afresh each time that the loop is entered.
 pub struct LoopThunk {
-    pub trips: usize,
+    pub trips: Quantity,
     pub init: Module,
     /// Gives the next value of the induction variable from the current one.
     pub update: Module,
@@ -125,12 +128,11 @@ pub struct Carry {
 }
 
 /// Where a carry is between trips.
-#[derive(Clone, Copy)]
 pub enum Between {
     /// This buffer and the result take turns. They are the same where the body works in place.
     Turns(Location),
     /// In the slice of this stack that the next value of the induction variable names.
-    Stack { base: Location, stride_bytes: usize },
+    Stack { base: Location, stride_bytes: Quantity },
 }
 
 /// Runs its body on views of larger buffers.
@@ -154,7 +156,7 @@ pub struct Start {
     pub offset: Offset,
     /// The offset is clamped to `0..=last`, which is the full extent less the slice's.
     pub last: i64,
-    pub stride_bytes: usize,
+    pub stride_bytes: Quantity,
 }
 
 /// Every task among `thunks`, however deep.
@@ -176,7 +178,7 @@ pub fn for_each_task(thunks: &[Thunk], times: usize, visit: &mut impl FnMut(&Tas
         match thunk {
             Thunk::Task(task, moment) => visit(task, *moment, times),
             Thunk::Loop(LoopThunk { body, trips, .. }) => {
-                for_each_task(body, times.saturating_mul(*trips), visit)
+                for_each_task(body, times.saturating_mul(trips.value), visit)
             }
             Thunk::DynamicSlice(DynamicSliceThunk { body, .. })
             | Thunk::UnlessKept { body, .. }

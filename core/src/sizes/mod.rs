@@ -5,10 +5,17 @@
 //! from which `formulas` makes what the rest of the compiler takes.
 //!
 //! All of this follows from the graph alone, so no result depends on the shapes that came before.
+//!
+//! A program that is compiled ahead of time cannot afford a guess, since no later call is solved afresh. Its sizes are
+//! [`Fitted`] to several graphs, and it is [`Ranged`] over wide classes, with conditions that each call checks.
 
 mod equations;
+mod fitted;
+mod fitter;
 mod formulas;
 mod nested;
+mod predictions;
+mod ranged;
 mod reshapes;
 mod unknowns;
 mod windows;
@@ -18,8 +25,11 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+pub use fitted::{Fitted, Requiring};
+pub use fitter::Fitter;
 pub use formulas::{Formulas, Misfit};
 pub use nested::Nested;
+pub use ranged::{Ranged, Ranges};
 
 use crate::base::DType;
 use crate::graph::{LARGEST_SMALL, Recipe, ValueId};

@@ -120,7 +120,7 @@ impl Constants<'_> {
 }
 
 /// The literals, extents and arguments of a constant term, from left to right.
-pub(super) fn leaves(term: &Term) -> Vec<&Term> {
+pub fn leaves(term: &Term) -> Vec<&Term> {
     let children = match *term {
         Term::Unary(_, operand) => vec![operand],
         Term::Binary(_, left, right) | Term::Greater { left, right, .. } => vec![left, right],

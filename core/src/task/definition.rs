@@ -23,7 +23,7 @@ pub struct Definition {
     pub body: Body,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub enum Body {
     /// Index notation. `backward` is empty unless it overrules some derived gradients.
     Formula { forward: &'static [Assignment], backward: &'static [Assignment], text: &'static str },

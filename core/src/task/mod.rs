@@ -2,7 +2,7 @@
 
 mod arguments;
 pub mod binding;
-mod constant;
+pub mod constant;
 pub mod definition;
 mod element_types;
 pub mod erased;

@@ -2,7 +2,8 @@
 
 use super::constant::Constants;
 use super::definition::{ArgumentValue, Definition, TensorSlot};
-use super::syntax::Subscript;
+use super::syntax::{Subscript, Term};
+use crate::base::{DType, TensorType};
 
 /// The shape that `slot` declares, at these values of the names, of `..` and of the arguments. There
 /// is none if the slot declares none, or if an extent has no value or a negative one.
@@ -24,4 +25,17 @@ pub fn sample_shape(
         }
     }
     Some(shape)
+}
+
+/// The value of one extent, at these values of the names and with these slots `given`.
+pub fn sample_extent(
+    definition: &Definition,
+    term: &Term,
+    (extents, given): (&[usize], &[bool]),
+    arguments: &[ArgumentValue],
+) -> Option<usize> {
+    let slot = |&is_given: &bool| vec![TensorType::new(DType::F32, &[]); is_given.into()];
+    let tensors = &Vec::from_iter(given.iter().map(slot));
+    let constants = Constants { definition, extents, tensors, arguments };
+    constants.evaluate(term).ok()?.int().try_into().ok()
 }

@@ -8,6 +8,7 @@ use super::random::Stream;
 use crate::base::{DType, Device};
 use crate::graph::{Origin, Value};
 use crate::runtime::Planner;
+use crate::task::definition::ArgumentValue;
 
 #[derive(Default)]
 pub(super) struct Ambient {
@@ -23,6 +24,8 @@ pub(super) struct Ambient {
     /// The index of each loop whose body is being traced, outermost first.
     pub indices: Vec<Arc<Value>>,
     pub stream: Option<Stream>,
+    /// If someone has asked for them, the arguments of each operator that has been applied since.
+    pub arguments: Option<Vec<Vec<ArgumentValue>>>,
 }
 
 thread_local! {
@@ -36,6 +39,10 @@ pub(super) fn with<T>(look: impl FnOnce(&mut Ambient) -> T) -> T {
         Ok(()) => AMBIENT.with_borrow_mut(look),
         Err(_) => look(&mut Ambient::default()),
     }
+}
+
+pub(super) fn note_arguments(arguments: &[ArgumentValue]) {
+    with(|ambient| ambient.arguments.iter_mut().for_each(|all| all.push(arguments.to_vec())));
 }
 
 /// Runs `body` with `value` in one `field` of the settings.

@@ -102,6 +102,7 @@ pub fn apply(
     arguments: &[ArgumentValue],
 ) -> Result<Outputs> {
     let origin = origin(definition.name);
+    ambient::note_arguments(arguments);
     let device = common_device(tensors.iter().copied().flatten(), origin)?;
     let operation =
         Operation::forward(definition, tensors, |tensor| &tensor.0.ty, arguments, origin.site)?;

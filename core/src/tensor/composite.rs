@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
 
-use super::Tensor;
 use super::apply::{blame, common_device, origin, types_of};
+use super::{Tensor, ambient};
 use crate::base::{Error, Lazy, Recent, Result, Site, lock_process};
 use crate::graph::{Origin, Reported, call_words};
 use crate::task::definition::{ArgumentValue, Definition, Role};
@@ -27,6 +27,7 @@ pub fn check_composite(
     arguments: &[ArgumentValue],
 ) -> Result<Composing> {
     let origin = origin(definition.name);
+    ambient::note_arguments(arguments);
     common_device(tensors.iter().copied().flatten(), origin)?;
     let checked = resolved(definition, tensors, arguments, origin.site).and_then(|call| {
         check_dynamic_requirements(definition, &call, arguments, origin.site).map(|()| call)

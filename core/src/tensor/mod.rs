@@ -38,6 +38,8 @@ mod split_batch;
 mod split_model;
 mod state;
 mod tensors;
+#[allow(missing_docs)]
+pub mod traced;
 mod variables;
 mod views;
 mod watched;

@@ -70,8 +70,8 @@ pub fn seeded_gradients(
 }
 
 /// The way from some variables to some results.
-struct Recorded {
-    recording: Recording,
+pub(super) struct Recorded {
+    pub recording: Recording,
     outline: String,
     devices: Vec<Device>,
     /// Those of the variables that have strays.
@@ -80,7 +80,7 @@ struct Recorded {
 }
 
 impl Recorded {
-    fn new<V: Variables + ?Sized>(
+    pub fn new<V: Variables + ?Sized>(
         variables: &V,
         watched: &Watched<'_, V::Gradient>,
         results: &impl Tensors,
@@ -95,7 +95,7 @@ impl Recorded {
     }
 
     /// The gradient of each variable that the results depend on.
-    fn pull(&self, seeds: &impl Tensors) -> Result<Vec<Option<Tensor>>> {
+    pub fn pull(&self, seeds: &impl Tensors) -> Result<Vec<Option<Tensor>>> {
         let Self { recording, outline, devices, names, origin } = self;
         let error = |message: String| Err(Error::invalid_at(origin.operator, message, origin.site));
         if seeds.outline() != *outline {

@@ -54,7 +54,7 @@ impl Graph {
         Ok(self.add_step(operation, operands.iter().copied(), blame)[0])
     }
 
-    pub(super) fn add_copy(&mut self, value: ValueId, blame: Blame) -> Result<ValueId> {
+    pub fn add_copy(&mut self, value: ValueId, blame: Blame) -> Result<ValueId> {
         self.add_primitive(Primitive::Cast(self.type_of(value).dtype), &[value], blame)
     }
 

@@ -109,6 +109,18 @@ impl Region {
         self.outputs().chain(histories)
     }
 
+    /// Those of its `operands` and `results` that have an element for each trip.
+    pub fn stacks<'a, T>(
+        &self,
+        operands: &'a [T],
+        results: &'a [T],
+    ) -> impl Iterator<Item = &'a T> {
+        let sliced =
+            operands.iter().zip(&self.feeds).filter(|it| matches!(it.1, Feed::Slice | Feed::Index));
+        let stacked = results.iter().zip(self.results()).filter(|it| it.1.1 == Yield::Stack);
+        sliced.map(|it| it.0).chain(stacked.map(|it| it.0))
+    }
+
     fn add_output(&mut self, value: ValueId, how: Yield) -> usize {
         self.body.outputs.push(value);
         self.yields.push(how);

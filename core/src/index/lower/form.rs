@@ -2,11 +2,12 @@
 
 use std::hash::{Hash, Hasher};
 
-use super::Lowering;
+use super::{Lowering, Source};
 use crate::base::{DType, Result, Scalar, Site, TensorType};
 use crate::index::{Expr, Exprs, Formula};
 use crate::task::definition::{ArgumentValue, Definition, Role};
 use crate::task::resolve::Resolved;
+use crate::task::syntax::{Place, Term};
 
 /// All that shapes the formula of a call, but for its sizes. Those are its named extents, its axes under `..`,
 /// and [some of its arguments](Definition::is_size).
@@ -45,7 +46,7 @@ impl Hash for Operator {
 
 /// One scalar of an argument.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Argument {
+pub enum Argument {
     Constant(Scalar),
     Dynamic,
     Size,
@@ -151,6 +152,46 @@ impl Form {
             }
         }
         Ok(lowering.formula)
+    }
+
+    /// The extent `term` of a slot of `definition`, given its named extents and which slots have tensors.
+    pub fn extent(
+        definition: &'static Definition,
+        term: &Term,
+        exprs: &mut Exprs,
+        (named, given): (&[Expr], &[bool]),
+        arguments: &[ArgumentValue],
+    ) -> Result<Expr> {
+        let mut lowering = Lowering::new(definition, std::panic::Location::caller(), false);
+        let own = &mut lowering.formula.exprs;
+        lowering.extents = named.iter().map(|&it| own.copy(exprs, it)).collect();
+        let constants = |all: &ArgumentValue| all.iter().map(|&it| own.constant(it)).collect();
+        lowering.arguments = arguments.iter().map(constants).collect();
+        for slot in (0..given.len()).filter(|&slot| given[slot]) {
+            lowering.store(Place::Slot(slot), Source::Zeros, Vec::new());
+        }
+        let scope = lowering.empty_scope();
+        lowering.integer(term, &scope).map(|extent| exprs.copy(&lowering.formula.exprs, extent))
+    }
+
+    pub fn definition(&self) -> &'static Definition {
+        self.operator.0
+    }
+
+    /// The scalars of each argument.
+    pub fn arguments(&self) -> &[Vec<Argument>] {
+        &self.arguments
+    }
+
+    /// For each slot, whether it is an operand that is given.
+    pub fn given(&self) -> Vec<bool> {
+        self.operands.iter().map(Option::is_some).collect()
+    }
+
+    /// Whether the two differ only in what follows from their sizes.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.operator, &self.dtypes, self.rest, &self.arguments)
+            == (other.operator, &other.dtypes, other.rest, &other.arguments)
     }
 
     /// How many of its sizes are no arguments.

@@ -20,7 +20,7 @@ use super::{ArrayId, Axis, Expr, Formula, GradientRequest, differentiate};
 use crate::base::{DType, Error, Kind, Result, Site, TensorType};
 use crate::task::definition::{Body, Definition, ElementRule, Role, TensorSlot};
 use crate::task::syntax::{Assignment, Place, Subscript};
-pub use form::Form;
+pub use form::{Argument as FormArgument, Form};
 use mean::{Mean, Precise};
 use places::{Source, Stored};
 use reduce::Fold;

@@ -10,7 +10,7 @@ mod transpose;
 use super::sort;
 use super::writer::Writer;
 use super::writer::Written;
-use crate::base::{BinaryOp, DType, Result};
+use crate::base::{BinaryOp, DType};
 use crate::index::{ArrayId, Expr, Exprs, Size, Statement};
 use crate::ir::{Scope, Space, Type, Var};
 use crate::plan::cpu::work::{Tasks, Work};
@@ -18,9 +18,9 @@ use crate::plan::stages::stage::Storage;
 use crate::plan::{Binding, Bindings};
 use product::MicroKernels;
 
-pub fn write(name: &str, tasks: &Tasks, bindings: &Bindings) -> Result<Written> {
+pub fn write(name: &str, tasks: &Tasks, bindings: &Bindings) -> Written {
     let (tiled, mut scratch) = (&tasks.tiled, Vec::new());
-    let mut writer = Writer::new(name, tiled, tiled.blocks(), [1; 3], DType::I64)?;
+    let mut writer = Writer::new(name, tiled, tiled.blocks(), [1; 3], DType::I64);
     writer.declare_arrays(tiled, bindings, &tasks.streamed);
     let check =
         tiled.formula.statements.iter().any(Statement::is_check).then(|| writer.declare_check());
@@ -47,7 +47,7 @@ pub fn write(name: &str, tasks: &Tasks, bindings: &Bindings) -> Result<Written> 
         writer.for_each_stage(&tiled.walks, &tasks.body, |writer, work| body.write(writer, work))
     });
     let callees = body.kernels.written.into_iter().map(|(_, function)| function).collect();
-    Ok(Written { callees, scratch, ..writer.finish() })
+    Written { callees, scratch, ..writer.finish() }
 }
 
 /// The elements that are used of a `tile`, which has room for `len`, by itself or by one that takes its memory.

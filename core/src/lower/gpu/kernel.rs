@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::{nest, rerun, scan};
-use crate::base::{BinaryOp, DType, Result};
+use crate::base::{BinaryOp, DType};
 use crate::index::{ArrayId, Statement};
 use crate::ir::{Dim, LoopKind, Space, Stmt, Var};
 use crate::lower::sort;
@@ -16,11 +16,11 @@ use crate::plan::stages::stage::Storage;
 use crate::plan::walk::Walks;
 use crate::plan::{Binding, Bindings};
 
-pub fn write(name: &str, planned: &Blocks, bindings: &Bindings) -> Result<Written> {
+pub fn write(name: &str, planned: &Blocks, bindings: &Bindings) -> Written {
     let Blocks { ref block, ref steps, threads, limit, ref launched, only_if, ref spilled, status } =
         *planned;
     let shape = [threads.x as u32, threads.y as u32, 1];
-    let mut writer = Writer::new(name, &block.tiled, launched.clone(), shape, DType::I32)?;
+    let mut writer = Writer::new(name, &block.tiled, launched.clone(), shape, DType::I32);
     writer.declare_arrays(&block.tiled, bindings, &[]);
     let check = block
         .tiled
@@ -57,7 +57,7 @@ pub fn write(name: &str, planned: &Blocks, bindings: &Bindings) -> Result<Writte
         Some(is_raised) => writer.when(is_raised, work),
         None => work(&mut writer),
     }
-    Ok(writer.finish())
+    writer.finish()
 }
 
 struct Body<'a> {

@@ -2,10 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::base::{BinaryOp, DType, Error, Result};
+use crate::base::{BinaryOp, DType};
 use crate::graph::LARGEST_SMALL;
 use crate::index::{ArrayId, Expr, Exprs, Interval, Monomial, Size, VarSet};
 use crate::ir::{Builder, Function, Launch, LoopKind, Scope, Space, Stmt, Type, Var};
+use crate::lower::MOST_BLOCKS;
 use crate::plan::nest::{Loop, Role, position};
 use crate::plan::stages::stage::{Storage, Tiled};
 use crate::plan::tiling::Cut;
@@ -53,13 +54,8 @@ impl Writer {
         blocks: Size,
         threads: [u32; 3],
         index_type: DType,
-    ) -> Result<Self> {
-        let most = i32::try_from(blocks.most()).map_err(|_| {
-            Error::Compile(format!(
-                "a kernel would need {} blocks, which is too many",
-                blocks.most()
-            ))
-        })?;
+    ) -> Self {
+        let most = blocks.most().min(MOST_BLOCKS);
         let is_short = |&array: &ArrayId| {
             matches!(tiled.storage[array], Storage::Input)
                 && tiled.formula.elements(array) < 1 << 30
@@ -79,7 +75,7 @@ impl Writer {
             learned: Vec::new(),
         };
         tiled.formula.exprs.parameters().for_each(|(index, size)| writer.declare_size(index, size));
-        Ok(writer)
+        writer
     }
 
     /// Clamping it changes nothing, but tells the passes its bounds. Those are loose, so that neighbouring classes

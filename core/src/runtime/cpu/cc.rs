@@ -1,6 +1,6 @@
 //! Builds shared libraries with the system's C compiler.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::OnceLock;
 
@@ -100,6 +100,19 @@ pub fn identity() -> Result<String> {
 
 pub fn flags(unit: VectorUnit) -> Vec<String> {
     c_flags(unit).iter().chain(LINK_FLAGS).map(|&flag| flag.to_owned()).collect()
+}
+
+/// Links `objects` into a library that stays loaded, since it may have started threads.
+pub fn link(objects: &[PathBuf], library: &Path) -> Result<()> {
+    let stays: &[&str] = if cfg!(target_os = "linux") { &["-Wl,-z,nodelete", "-ldl"] } else { &[] };
+    let mut command = Command::new(compiler());
+    command
+        .args(["-shared", "-pthread"])
+        .args(objects)
+        .args(stays)
+        .args(["-lm", "-o"])
+        .arg(library);
+    run(&mut command, "link the library").map(drop)
 }
 
 /// Compiles `source` to `library`, whose folder is its own.

@@ -2,16 +2,20 @@
 
 use super::scope::Scope;
 use super::updates::SpentBases;
-use super::{Builder, Location, Maker};
-use crate::base::{Scalar, TensorType};
-use crate::graph::{Feed, Region, Yield};
+use super::{Builder, Location, Maker, Room};
+use crate::base::Scalar;
+use crate::graph::{Control, Feed, Region, Yield};
+use crate::index::{Formula, Size};
 use crate::rewrite::NativeStep;
 use crate::runtime::offset::{Module, Offset};
+use crate::runtime::quantity::Quantity;
 use crate::runtime::thunk::{Between, Carry, DynamicSliceThunk, LoopThunk, Slice, Start, Thunk};
 
 /// One loop, as far as it has been planned.
 struct Layout<'a> {
     region: &'a Region,
+    body: &'a Formula,
+    trips: Quantity,
     maker: Maker,
     /// Where the body finds its leaves, and leaves its outputs.
     inputs: Vec<Location>,
@@ -20,8 +24,8 @@ struct Layout<'a> {
     slices: Vec<Slice>,
     /// What each trip copies before and after the body, where a view could be misaligned: from where, to
     /// where, and how many bytes.
-    copies_in: Vec<(Location, Location, usize)>,
-    copies_out: Vec<(Location, Location, usize)>,
+    copies_in: Vec<(Location, Location, Quantity)>,
+    copies_out: Vec<(Location, Location, Quantity)>,
 }
 
 impl Scope<'_, '_> {
@@ -36,8 +40,26 @@ impl Scope<'_, '_> {
         let (outputs, stacks) = results.split_at(region.yields.len());
         let (inputs, outputs) = (operands.to_vec(), outputs.to_vec());
         let (carries, slices, copies_in, copies_out) = Default::default();
-        let mut layout =
-            Layout { region, maker, inputs, outputs, carries, slices, copies_in, copies_out };
+        let trips = self.builder.quantity(region.trips(), || {
+            match region.stacks(&work.operands, &work.results).next() {
+                Some(&stack) => {
+                    Size::of(&self.formula.exprs, self.formula.arrays[stack].extents[0])
+                }
+                None => Size::fixed(region.trips()),
+            }
+        });
+        let mut layout = Layout {
+            region,
+            body: &body.fused.whole.formula,
+            trips,
+            maker,
+            inputs,
+            outputs,
+            carries,
+            slices,
+            copies_in,
+            copies_out,
+        };
         layout.add_slices(self.builder);
         let (mut thunks, spent) = (Vec::new(), SpentBases::of(body.fused));
         for (output, how) in region.yields.iter().enumerate() {
@@ -50,7 +72,8 @@ impl Scope<'_, '_> {
             thunks.extend(layout.add_carry(self.builder, (leaf, output), is_in_place, stack));
         }
 
-        let Layout { inputs, outputs, carries, slices, copies_in, copies_out, .. } = layout;
+        let init = layout.first_position();
+        let Layout { trips, inputs, outputs, carries, slices, copies_in, copies_out, .. } = layout;
         let copy_all = |builder: &mut Builder<'_>, copies: Vec<_>| {
             Vec::from_iter(
                 copies.into_iter().map(|(from, to, bytes)| builder.copy(from, to, bytes, maker)),
@@ -70,11 +93,13 @@ impl Scope<'_, '_> {
             self.builder.keep_alive(location, first);
             self.builder.keep_alive(location, self.builder.now().saturating_sub(1).max(first));
         }
-        let start = first_position(region);
         thunks.push(Thunk::Loop(LoopThunk {
-            trips: region.trips(),
-            init: Module::Constant(Scalar::Int(start)),
-            update: Module::Sum(if start == 0 { 1 } else { -1 }, vec![(Module::Induction, 1)]),
+            trips,
+            init,
+            update: Module::Sum(
+                if is_reversed(region) { -1 } else { 1 },
+                vec![(Module::Induction, 1)],
+            ),
             carries,
             body: vec![Thunk::DynamicSlice(DynamicSliceThunk { slices, body: inner })],
         }));
@@ -82,53 +107,66 @@ impl Scope<'_, '_> {
     }
 }
 
-fn first_position(region: &Region) -> i64 {
-    region.positions().next().unwrap_or(0) as i64
+fn is_reversed(region: &Region) -> bool {
+    matches!(region.control, Control::Loop { reversed: true, .. })
 }
 
 impl Layout<'_> {
-    /// A view of one element of type `ty` along the first axis of `base`.
+    fn first_position(&self) -> Module {
+        match is_reversed(self.region) {
+            true => Module::Sum(-1, vec![(Module::Quantity(self.trips.clone()), 1)]),
+            false => Module::Constant(Scalar::Int(0)),
+        }
+    }
+
+    /// A view of one element along the first axis of `base`.
     fn slice(
         &self,
         builder: &mut Builder<'_>,
         base: Location,
-        ty: &TensorType,
-        offset: Offset,
+        room: &Room,
+        offset: Module,
     ) -> Slice {
-        let start =
-            Start { offset, last: self.region.trips() as i64 - 1, stride_bytes: ty.bytes() };
+        let start = Start {
+            offset: Offset::Module(offset),
+            last: self.trips.most() as i64 - 1,
+            stride_bytes: room.bytes.clone(),
+        };
         Slice { view: builder.new_view(), base, starts: vec![start] }
     }
 
     /// Each trip's own part of `base`.
-    fn trip_of(&mut self, builder: &mut Builder<'_>, base: Location, ty: &TensorType) -> Location {
-        let slice = self.slice(builder, base, ty, Offset::Module(Module::Induction));
+    fn trip_of(&mut self, builder: &mut Builder<'_>, base: Location, room: &Room) -> Location {
+        let slice = self.slice(builder, base, room, Module::Induction);
         Location::View(self.slices.push_mut(slice).view)
     }
 
-    /// A buffer for the body to use in place of views of type `ty`, if those could be misaligned.
-    fn staging(&self, builder: &mut Builder<'_>, ty: &TensorType) -> Option<Location> {
-        let is_needed = !builder.is_aligned(ty, ty.bytes());
-        is_needed.then(|| builder.reserve(ty.bytes(), format!("slice: {ty}"), self.maker))
+    /// A buffer for the body to use in place of views of this `room`, if those could be misaligned.
+    fn staging(&self, builder: &mut Builder<'_>, room: &Room) -> Option<Location> {
+        let is_needed = !builder.is_aligned(room, &room.bytes);
+        is_needed
+            .then(|| builder.reserve(room.bytes.clone(), format!("slice: {}", room.ty), self.maker))
     }
 
     fn add_slices(&mut self, builder: &mut Builder<'_>) {
         let region = self.region;
         for (leaf, feed) in region.feeds.iter().enumerate() {
             if matches!(feed, Feed::Slice | Feed::Index) {
-                let ty = &region.body.leaves[leaf].ty;
+                let room = builder.room(self.body, self.body.inputs[leaf]);
                 let (view, own) =
-                    (self.trip_of(builder, self.inputs[leaf], ty), self.staging(builder, ty));
-                self.copies_in.extend(own.map(|own| (view, own, ty.bytes())));
+                    (self.trip_of(builder, self.inputs[leaf], &room), self.staging(builder, &room));
+                self.copies_in.extend(own.map(|own| (view, own, room.bytes)));
                 self.inputs[leaf] = own.unwrap_or(view);
             }
         }
-        for (output, (value, how)) in region.outputs().enumerate() {
+        for (output, &how) in region.yields.iter().enumerate() {
             if how == Yield::Stack {
-                let ty = region.body.type_of(value);
-                let (view, own) =
-                    (self.trip_of(builder, self.outputs[output], ty), self.staging(builder, ty));
-                self.copies_out.extend(own.map(|own| (own, view, ty.bytes())));
+                let room = builder.room(self.body, self.body.outputs[output]);
+                let (view, own) = (
+                    self.trip_of(builder, self.outputs[output], &room),
+                    self.staging(builder, &room),
+                );
+                self.copies_out.extend(own.map(|own| (own, view, room.bytes)));
                 self.outputs[output] = own.unwrap_or(view);
             }
         }
@@ -143,16 +181,17 @@ impl Layout<'_> {
         is_in_place: bool,
         stack: Option<Location>,
     ) -> Option<Thunk> {
-        let (ty, maker) = (&self.region.body.leaves[leaf].ty, self.maker);
-        let (mut initial, result, bytes) = (self.inputs[leaf], self.outputs[output], ty.bytes());
+        let (room, maker) = (builder.room(self.body, self.body.inputs[leaf]), self.maker);
+        let (mut initial, result, bytes) =
+            (self.inputs[leaf], self.outputs[output], room.bytes.clone());
         let (read, written) = (builder.new_view(), builder.new_view());
         (self.inputs[leaf], self.outputs[output]) = (Location::View(read), Location::View(written));
         let (between, start) = match stack {
-            Some(base) if builder.is_aligned(ty, bytes) => {
-                let first =
-                    self.slice(builder, base, ty, Offset::Constant(first_position(self.region)));
+            Some(base) if builder.is_aligned(&room, &bytes) => {
+                let first = self.slice(builder, base, &room, self.first_position());
                 builder.keep_alive(base, builder.now());
-                let body = vec![builder.copy(initial, Location::View(first.view), bytes, maker)];
+                let body =
+                    vec![builder.copy(initial, Location::View(first.view), room.bytes, maker)];
                 let start = Thunk::DynamicSlice(DynamicSliceThunk { slices: vec![first], body });
                 (Between::Stack { base, stride_bytes: bytes }, Some(start))
             }
@@ -164,10 +203,10 @@ impl Layout<'_> {
             }
             Some(_) | None => {
                 if let Some(base) = stack {
-                    let own = self.trip_of(builder, base, ty);
-                    self.copies_in.push((Location::View(read), own, bytes));
+                    let own = self.trip_of(builder, base, &room);
+                    self.copies_in.push((Location::View(read), own, bytes.clone()));
                 }
-                (Between::Turns(builder.reserve(bytes, format!("carry: {ty}"), maker)), None)
+                (Between::Turns(builder.reserve(bytes, format!("carry: {}", room.ty), maker)), None)
             }
         };
         self.carries.push(Carry { initial, result, between, read, written });

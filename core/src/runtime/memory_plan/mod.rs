@@ -24,7 +24,7 @@ use super::unit::Code;
 use crate::base::Id;
 use crate::lower::Lowered;
 use crate::sizes::Nested;
-use builder::{Builder, describe};
+use builder::{Builder, Room, describe};
 use scope::Scope;
 
 impl MemoryPlan {
@@ -36,6 +36,28 @@ impl MemoryPlan {
         sizes: Vec<i64>,
         lowered: &[&Lowered],
         alignment: usize,
+    ) -> Self {
+        Self::build(code, nested, sizes, lowered, (alignment, false))
+    }
+
+    /// A plan that holds at all values of the size parameters, and says how each of its numbers follows from them.
+    /// Its buffers are ordered as suits `sizes`.
+    pub fn open<K>(
+        code: &Code<K>,
+        nested: &Nested<'_>,
+        sizes: Vec<i64>,
+        lowered: &[&Lowered],
+        alignment: usize,
+    ) -> Self {
+        Self::build(code, nested, sizes, lowered, (alignment, true))
+    }
+
+    fn build<K>(
+        code: &Code<K>,
+        nested: &Nested<'_>,
+        sizes: Vec<i64>,
+        lowered: &[&Lowered],
+        (alignment, is_open): (usize, bool),
     ) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let (id, formulas, unit) =
@@ -63,7 +85,7 @@ impl MemoryPlan {
         plan.outputs = formula.outputs[..unit.outputs].iter().map(output).collect();
         let outputs: Vec<_> = (0..plan.outputs.len()).map(Location::Output).collect();
 
-        let mut builder = Builder { plan, lowered, alignment };
+        let mut builder = Builder { plan, lowered, alignment, is_open };
         let mut thunks = Scope::new(&mut builder, unit, &inputs, &outputs, &[]).thunks();
         if unit.graph.communicates() {
             collectives::add_verdict(&mut thunks);

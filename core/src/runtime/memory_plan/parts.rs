@@ -8,6 +8,7 @@ use crate::graph::Blame;
 use crate::index::{Fault, Formula};
 use crate::runtime::arena::Lifetime;
 use crate::runtime::bundles::Member;
+use crate::runtime::quantity::Quantity;
 use crate::runtime::thunk::Thunk;
 
 /// The words at the start of the parameter block, in which a failed check reports.
@@ -38,6 +39,7 @@ pub struct PlannedBuffer {
     pub offset: usize,
     /// From one moment to another. A moment is the position of a task among the summaries.
     pub life: Lifetime,
+    pub bytes: Quantity,
     /// The name and type of what it holds.
     pub name: String,
     pub maker: Maker,

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::updates::SpentBases;
-use super::{Builder, Location, Maker, TaskSummary, describe};
+use super::{Builder, Location, Maker, Room, TaskSummary, describe};
 use crate::base::{IdVec, TensorType};
 use crate::fuse::{Call, Work};
 use crate::graph::Control;
@@ -136,10 +136,14 @@ impl<'a, 'p> Scope<'a, 'p> {
         self.formula.type_at(array, &self.builder.plan.sizes)
     }
 
+    pub fn room(&self, array: ArrayId) -> Room {
+        self.builder.room(self.formula, array)
+    }
+
     /// A new buffer like `array`.
     pub fn reserve_like(&mut self, array: ArrayId) -> Location {
         let name = describe(self.formula, array, &self.builder.plan.sizes);
-        self.builder.reserve(self.type_of(array).bytes(), name, self.maker(array))
+        self.builder.reserve(self.room(array).bytes, name, self.maker(array))
     }
 
     pub fn locate(&mut self, array: ArrayId) -> Location {
@@ -173,7 +177,8 @@ impl<'a, 'p> Scope<'a, 'p> {
         let lowered = self.builder.lowered[kernel];
         let sizes = SmallVec::from_iter(call.sizes.iter().map(|&it| self.builder.plan.sizes[it]));
         let mut reserve = |bytes: &Size| {
-            self.builder.reserve(bytes.at(&sizes), "workspace".to_owned(), operators[0])
+            let bytes = self.builder.quantity(bytes.at(&sizes), || bytes.renumbered(&call.sizes));
+            self.builder.reserve(bytes, "workspace".to_owned(), operators[0])
         };
         let workspaces: Vec<_> = lowered.workspaces.iter().map(&mut reserve).collect();
         for (invocation, launch) in lowered.invocations.iter().enumerate() {
@@ -192,8 +197,8 @@ impl<'a, 'p> Scope<'a, 'p> {
             };
             let arguments = launch.bindings.iter().map(argument).collect();
             let can_fail = launch.bindings.contains(&Binding::CheckCode);
-            let launch =
-                LaunchThunk { kernel, invocation, sizes: sizes.clone(), arguments, can_fail };
+            let (sizes, parameters) = (sizes.clone(), SmallVec::from_slice(&call.sizes));
+            let launch = LaunchThunk { kernel, invocation, sizes, parameters, arguments, can_fail };
             let summary = TaskSummary::of_launch(&launch, operators.clone());
             thunks.push(self.builder.task(Task::Launch(launch), summary));
         }
@@ -220,7 +225,7 @@ impl<'a, 'p> Scope<'a, 'p> {
             self.locations[target] = Some(from);
             return None;
         }
-        let (to, bytes) = (self.locate(target), self.type_of(target).bytes());
+        let (to, bytes) = (self.locate(target), self.room(target).bytes);
         Some(self.builder.copy(from, to, bytes, self.maker(target)))
     }
 

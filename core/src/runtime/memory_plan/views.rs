@@ -7,8 +7,9 @@ use super::Location;
 use super::scope::Scope;
 use crate::base::{BinaryOp, DType, IdVec, Kind};
 use crate::fuse::Call;
-use crate::index::{Action, ArrayId, Expr, Exprs, Formula, Node, Statement};
+use crate::index::{Action, ArrayId, Expr, Exprs, Formula, Node, Size, Statement};
 use crate::runtime::offset::{Module, Offset};
+use crate::runtime::quantity::Quantity;
 use crate::runtime::thunk::{DynamicSliceThunk, Slice, Start, Thunk};
 
 /// No offset of more nodes than this is evaluated on the host.
@@ -42,18 +43,22 @@ impl Scope<'_, '_> {
         let mut scratch = Formula::computed_in(self.formula.precision());
         let mut own = scratch.import(self.formula, copy, |array| array);
         let sizes = &self.builder.plan.sizes;
-        own.axes
-            .iter_mut()
-            .for_each(|axis| axis.extent = scratch.exprs.at_sizes(axis.extent, sizes));
-        own.value = scratch.exprs.at_sizes(own.value, sizes);
+        let known = |exprs: &mut Exprs, expr| match self.builder.is_open {
+            true => expr,
+            false => exprs.at_sizes(expr, sizes),
+        };
+        own.axes.iter_mut().for_each(|axis| axis.extent = known(&mut scratch.exprs, axis.extent));
+        own.value = known(&mut scratch.exprs, own.value);
         let Node::Load { array, indices, dtype } = scratch.exprs.node(own.value).clone() else {
             return None;
         };
         let (vars, exprs) = (scratch.vars(&own.axes), &mut scratch.exprs);
-        let (shape, ty) = (self.type_of(array).shape, self.type_of(copy.target));
-        let extents = Vec::from_iter(shape.iter().map(|&extent| exprs.int(extent as i64)));
-        let (inside, from) = (exprs.inside(&indices, &extents), exprs.flatten(&indices, &shape));
-        let to = exprs.flatten(&vars, &ty.shape);
+        let extents = Vec::from_iter(self.formula.arrays[array].extents.iter().map(|&extent| {
+            let extent = exprs.copy(&self.formula.exprs, extent);
+            known(exprs, extent)
+        }));
+        let (inside, from) = (exprs.inside(&indices, &extents), exprs.flatten(&indices, &extents));
+        let (to, room) = (exprs.flatten(&vars, &own.extents()), self.room(copy.target));
         let distance = exprs.sub(from, to);
         if !exprs.is(inside, true) || !exprs.vars(distance).is_empty() {
             return None;
@@ -62,8 +67,8 @@ impl Scope<'_, '_> {
         let mut starts = Vec::new();
         for (term, stride) in distance.terms {
             let bounds = exprs.bounds(term);
-            let stride_bytes = usize::try_from(stride).ok()? * dtype.size();
-            if bounds.min != 0 || !self.builder.is_aligned(&ty, stride_bytes) {
+            let stride_bytes = Quantity::fixed(usize::try_from(stride).ok()? * dtype.size());
+            if bounds.min != 0 || !self.builder.is_aligned(&room, &stride_bytes) {
                 return None;
             }
             starts.push(Start {
@@ -72,15 +77,18 @@ impl Scope<'_, '_> {
                 stride_bytes,
             });
         }
-        let (last, stride_bytes) = (distance.constant, dtype.size());
+        let (last, stride_bytes) = (distance.constant, Quantity::fixed(dtype.size()));
         starts.push(Start { offset: Offset::Constant(last), last, stride_bytes });
-        self.builder.is_aligned(&ty, usize::try_from(last).ok()? * stride_bytes).then_some(starts)
+        let skipped = Quantity::fixed(usize::try_from(last).ok()? * dtype.size());
+        self.builder.is_aligned(&room, &skipped).then_some(starts)
     }
 
     fn offset(&self, exprs: &Exprs, start: Expr) -> Option<Offset> {
         let is_small = exprs.reachable(&[start]).len() <= LARGEST_MODULE;
         let module = is_small.then(|| self.module(exprs, start)).flatten();
-        module.map(Offset::Module).or_else(|| self.device_value(exprs, start))
+        // Which element of a buffer has the offset would depend on the sizes.
+        let read = || self.device_value(exprs, start).filter(|_| !self.builder.is_open);
+        module.map(Offset::Module).or_else(read)
     }
 
     /// `expr` as a function of what the host knows. Floats would round differently there.
@@ -104,7 +112,11 @@ impl Scope<'_, '_> {
                 Module::Select([part(condition)?, part(then)?, part(otherwise)?].into())
             }
             Node::Convert(dtype, value) => Module::Convert(dtype, part(value)?.into()),
-            Node::Parameter { .. } | Node::Var { .. } | Node::Detach(_) => return None,
+            Node::Parameter { index, .. } => {
+                let value = self.builder.plan.sizes[index] as usize;
+                Module::Quantity(self.builder.quantity(value, || Size::of(exprs, expr)))
+            }
+            Node::Var { .. } | Node::Detach(_) => return None,
         })
     }
 

@@ -1,0 +1,75 @@
+//! Plans the programs of a variant, for each machine that is to have it.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use super::family::Family;
+use super::variants::{Tier, Variant};
+use crate::base::{Error, Result};
+use crate::ir::VectorUnit;
+use crate::runtime::ahead::{OpenProgram, Target};
+use crate::sizes::{Nested, Ranged, Ranges};
+
+pub struct Planned {
+    pub family: Arc<Family>,
+    pub tier: Tier,
+    pub ranged: Ranged,
+    /// For each target, best first, the family's programs.
+    pub builds: Vec<(Target, Vec<OpenProgram>)>,
+}
+
+impl Planned {
+    /// Over the first of its choices that can be planned.
+    pub fn of(variant: &Variant, is_for_gpu: bool) -> Result<Self> {
+        let targets = targets(variant.tier, is_for_gpu)?;
+        let mut outcome = Err(Error::Internal("a variant has no ranges".into()));
+        for ranges in &variant.choices {
+            // A rewrite may join statements into one whose points can no longer be counted.
+            outcome = catch_unwind(AssertUnwindSafe(|| Self::over(variant, ranges, &targets)))
+                .unwrap_or_else(|_| Err(Error::Internal("its sizes overflow".into())));
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
+    fn over(
+        Variant { family, tier, .. }: &Variant,
+        ranges: &Ranges,
+        targets: &[Target],
+    ) -> Result<Self> {
+        let mut ranged = Ranged::new(ranges.clone());
+        let mut builds = Vec::from_iter(targets.iter().map(|&target| (target, Vec::new())));
+        for program in &family.programs {
+            let nested = Nested::of(&program.traced.graph);
+            let formulas = ranged.formulas((&family.fitter.exprs, &program.fitted), &nested);
+            let formulas = formulas.map_err(|name| {
+                Error::Compile(format!("`{name}` has no formula for such sizes"))
+            })?;
+            for (target, programs) in &mut builds {
+                programs.push(target.plan(&nested, &formulas)?);
+            }
+        }
+        Ok(Self { family: family.clone(), tier: *tier, ranged, builds })
+    }
+}
+
+/// Each build takes time, and a processor can run what is meant for a narrower vector unit. So only some tiers have
+/// the widest, and only the last resorts have the narrowest.
+pub fn targets(tier: Tier, is_for_gpu: bool) -> Result<Vec<Target>> {
+    use VectorUnit::{Avx2, Avx512, Portable};
+    if is_for_gpu {
+        return Ok(Target::gpus().into());
+    }
+    let mut units = match (Target::own_unit()?, tier) {
+        ((own, is_chosen), _) if is_chosen || !cfg!(target_arch = "x86_64") => vec![own],
+        (_, Tier::Typical | Tier::Near) | ((Avx512, _), Tier::Broad) => vec![Avx512, Avx2],
+        (_, Tier::Broad | Tier::Long) => vec![Avx2],
+        (_, Tier::Widest) => vec![Avx2, Portable],
+        (_, Tier::Degenerate) => vec![Portable],
+    };
+    // Tiles that suit the top of a range would leave threads idle lower down.
+    let times = if tier == Tier::Typical { 1 } else { 8 };
+    units.drain(..).map(|unit| Target::cpu(unit, times)).collect()
+}

@@ -1,0 +1,79 @@
+//! The gallery's operators, each exported at one size and called at others.
+
+use optask::__private::export::{Interface, TypedCall};
+use optask::__private::{
+    ElementRule, Kind, Registration, Scalar, TensorType, operators, sample_shape,
+};
+use optask::DType;
+
+use crate::sweep::{Sweep, show};
+
+/// A call with extents of 8 to 32 that the operator accepts.
+fn typical_call(operator: &'static Registration) -> TypedCall {
+    let (definition, mut rng) = (operator.definition, fastrand::Rng::with_seed(3));
+    let mut draw = || {
+        let extents =
+            Vec::from_iter(definition.extents.iter().map(|_| [8, 8, 16, 32][rng.usize(..4)]));
+        let integers =
+            definition.arguments.iter().map(|it| (it.kind == Kind::Int).then(|| rng.i64(2..=4)));
+        let values = Vec::from_iter(integers.map(|it| it.map(Scalar::Int).into_iter().collect()));
+        let inputs = definition.tensors.iter().filter(|slot| slot.is_operand()).map(|slot| {
+            let dtype = match slot.element {
+                ElementRule::Fixed(dtype) => dtype,
+                ElementRule::Int => DType::I64,
+                _ => DType::F32,
+            };
+            Some((
+                slot.name.to_owned(),
+                TensorType::new(dtype, &sample_shape(definition, slot, (&extents, &[8]), &values)?),
+            ))
+        });
+        let arguments = definition.arguments.iter().zip(&values);
+        let arguments = arguments
+            .filter_map(|(it, value)| Some((it.name.to_owned(), value.first()?.int().to_string())));
+        let call = TypedCall {
+            operator,
+            inputs: inputs.collect::<Option<_>>()?,
+            arguments: arguments.collect(),
+        };
+        Interface::of(call.clone(), &[]).is_ok().then_some(call)
+    };
+    (0..500).find_map(|_| draw()).unwrap_or_else(|| panic!("{} takes no call", definition.name))
+}
+
+fn check(is_chosen: impl Fn(&str) -> bool, options: &str) {
+    let all = operators().iter().filter(|it| it.definition.module.starts_with("optask_gallery"));
+    let mut outcomes = Vec::new();
+    for operator in all.filter(|it| is_chosen(it.definition.name)) {
+        let (line, start) = (show(&typical_call(operator), false), std::time::Instant::now());
+        let outcome = Sweep::of(&line, options).and_then(|sweep| {
+            print!("{}", sweep.library.notes);
+            sweep.check_all().and_then(|count| {
+                if count >= 4 { Ok(count) } else { Err(format!("only {count} calls have values")) }
+            })
+        });
+        println!(
+            "{line}: {} in {:.1?}",
+            outcome.as_ref().map_or_else(|why| format!("FAILED\n{why}\n"), usize::to_string),
+            start.elapsed()
+        );
+        outcomes.push(outcome);
+    }
+    assert!(!outcomes.is_empty() && outcomes.iter().all(Result::is_ok));
+}
+
+#[test]
+fn a_ragged_product_is_right_at_other_sizes() {
+    check(|name| name == "CsrProduct", "");
+}
+
+/// `EXPORT_ONLY` may name some operators, and `EXPORT_OPTIONS` add to the command line, as `--device cuda` does.
+#[test]
+fn exhaustive_every_operator_is_right_at_other_sizes() {
+    let [only, options] =
+        ["EXPORT_ONLY", "EXPORT_OPTIONS"].map(|name| std::env::var(name).unwrap_or_default());
+    if options.contains("cuda") {
+        crate::cuda::enter_context();
+    }
+    check(|name| only.is_empty() || only.split(',').any(|it| name.starts_with(it)), &options);
+}

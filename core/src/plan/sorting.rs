@@ -11,6 +11,9 @@ use crate::index::{ArrayId, Expr, Exprs, Formula, Interval};
 /// The entries that a thread sorts in its registers, before any merge.
 pub const RUN: usize = 8;
 
+/// So many entries fill the banks of a GPU's shared memory.
+pub const BANKED: usize = 16;
+
 /// In a shorter row, counting the values of each digit costs more than merging.
 const FEWEST_FOR_DIGITS: usize = 128;
 
@@ -22,6 +25,8 @@ pub struct Sorting {
     pub dtype: DType,
     /// The entries of one half of a team's room: whole runs.
     pub capacity: usize,
+    /// The slots of that half. On a GPU a gap follows every [`BANKED`] entries, or all threads' runs would start in the same banks.
+    pub half: usize,
     /// A tile for each integer of an entry.
     pub words: Vec<ArrayId>,
 }
@@ -115,11 +120,12 @@ impl Sorting {
         let algorithm = chooser.pick(&format!("{name}.algorithm"), options, Algorithm::name);
         let capacity = if let Algorithm::Queues(_) = algorithm { queued } else { points }
             .next_multiple_of(RUN);
+        let half = if is_for_cpu { capacity } else { capacity + capacity / BANKED };
         let word = |_| {
-            storage.push(Storage::Tile(2 * capacity * team.count));
+            storage.push(Storage::Tile(2 * half * team.count));
             formula.declare(&format!("{name}.entries"), DType::I64, Vec::new())
         };
         let words = (0..words).map(word).collect();
-        Self { sort, team, algorithm, dtype, capacity, words }
+        Self { sort, team, algorithm, dtype, capacity, half, words }
     }
 }

@@ -1,6 +1,6 @@
 //! A radix sort of one thread's entries, from the lowest digit of their keys up. It is stable, so points need no digits.
 
-use super::entry::Entry;
+use super::entry::{Entry, Room};
 use super::{Register, Sorter};
 use crate::base::{BinaryOp::*, DType};
 use crate::ir::{BitOp, Builder, LoopKind, Space, Var};
@@ -30,8 +30,8 @@ impl Digit {
 
 impl Sorter<'_> {
     /// Returns the half in which they end. A digit that all keys share takes no pass.
-    pub(super) fn sort_by_digits(&self, writer: &mut Writer, bits: usize) -> Vec<Var> {
-        let lowest = if self.room.len() == 1 { 32 } else { 0 };
+    pub(super) fn sort_by_digits(&self, writer: &mut Writer, bits: usize) -> Room {
+        let lowest = if self.room.words.len() == 1 { 32 } else { 0 };
         let (varying, zero) = (self.varying_bits(writer), writer.int(0));
         let passes = Register::new(writer, "passes", zero);
         writer.count_to(
@@ -60,10 +60,10 @@ impl Sorter<'_> {
     fn varying_bits(&self, writer: &mut Writer) -> Var {
         let zero = writer.int(0);
         let (first, varying) =
-            (writer.get(self.room[0], 0), Register::new(writer, "varying", zero));
+            (writer.get(self.room.words[0], 0), Register::new(writer, "varying", zero));
         self.share_out(writer, self.points, |writer, at| {
             let (so_far, ir) = (varying.get(writer), &mut writer.ir);
-            let word = ir.load(self.room[0], at, None);
+            let word = ir.load(self.room.words[0], at, None);
             let differs = ir.bits(BitOp::Xor, word, first);
             let all = ir.bits(BitOp::Or, so_far, differs);
             varying.set(writer, all);
@@ -71,7 +71,7 @@ impl Sorter<'_> {
         varying.get(writer)
     }
 
-    fn distribute(&self, writer: &mut Writer, digit: Digit, [from, to]: [Vec<Var>; 2]) {
+    fn distribute(&self, writer: &mut Writer, digit: Digit, [from, to]: [Room; 2]) {
         let (radix, zero) = (1 << digit.bits, writer.int(0));
         let counts = writer.ir.alloc("counts", DType::I64, Space::Local, radix);
         let take_next = |ir: &mut Builder, word| {
@@ -85,7 +85,7 @@ impl Sorter<'_> {
             writer.ir.store(counts, value, zero)
         });
         self.share_out(writer, self.points, |writer, at| {
-            let word = writer.ir.load(from[0], at, None);
+            let word = writer.ir.load(from.words[0], at, None);
             take_next(&mut writer.ir, word);
         });
         let total = Register::new(writer, "total", zero);

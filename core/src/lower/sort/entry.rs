@@ -4,10 +4,29 @@ use super::{Register, Sorter};
 use crate::base::{BinaryOp, DType, UnaryOp};
 use crate::ir::{BitOp, Builder, Op, Type, Var};
 use crate::lower::writer::Writer;
+use crate::plan::sorting::BANKED;
 
 /// Two i64s, or one that has the key in its upper half and the point in its lower.
 #[derive(Clone)]
 pub struct Entry(pub Vec<Var>);
+
+/// Where entries lie: a pointer for each of their integers.
+#[derive(Clone)]
+pub struct Room {
+    pub words: Vec<Var>,
+    pub has_gaps: bool,
+}
+
+impl Room {
+    fn slot(&self, writer: &mut Writer, at: Var) -> Var {
+        if !self.has_gaps {
+            return at;
+        }
+        let shift = writer.ir.int_like(at, BANKED.ilog2().into());
+        let gaps = writer.ir.bits(BitOp::Shr, at, shift);
+        writer.ir.binary(BinaryOp::Add, at, gaps)
+    }
+}
 
 impl Entry {
     /// What follows every real one.
@@ -15,12 +34,14 @@ impl Entry {
         Self(vec![writer.ir.int(DType::I64, i64::MAX); words])
     }
 
-    pub fn load(writer: &mut Writer, room: &[Var], at: Var) -> Self {
-        Self(room.iter().map(|&word| writer.ir.load(word, at, None)).collect())
+    pub fn load(writer: &mut Writer, room: &Room, at: Var) -> Self {
+        let at = room.slot(writer, at);
+        Self(room.words.iter().map(|&word| writer.ir.load(word, at, None)).collect())
     }
 
-    pub fn store(&self, writer: &mut Writer, room: &[Var], at: Var) {
-        room.iter().zip(&self.0).for_each(|(&word, &value)| writer.ir.store(word, at, value));
+    pub fn store(&self, writer: &mut Writer, room: &Room, at: Var) {
+        let at = room.slot(writer, at);
+        room.words.iter().zip(&self.0).for_each(|(&word, &value)| writer.ir.store(word, at, value));
     }
 
     pub fn in_registers(&self, writer: &mut Writer) -> Vec<Register> {
@@ -74,7 +95,7 @@ impl Entry {
 impl Sorter<'_> {
     /// It is a filler if the row leaves `point` out, or ends before it.
     pub(super) fn entry_of(&self, writer: &mut Writer, point: Var) -> Entry {
-        let (sort, words) = (&self.planned.sort, self.room.len());
+        let (sort, words) = (&self.planned.sort, self.room.words.len());
         let filler = Entry::filler(writer, words);
         let found = filler.in_registers(writer);
         let exists = writer.ir.binary(BinaryOp::Lt, point, self.points);

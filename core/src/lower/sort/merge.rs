@@ -1,6 +1,6 @@
 //! A merge sort of the entries in a team's room. No branch depends on a key.
 
-use super::entry::Entry;
+use super::entry::{Entry, Room};
 use super::{Register, Sorter};
 use crate::base::{BinaryOp::*, UnaryOp};
 use crate::ir::{BitOp, LoopKind, Var};
@@ -16,8 +16,8 @@ const NETWORK: [[usize; 2]; 19] = [
 
 /// One pass, which merges pairs of runs.
 struct Pass {
-    from: Vec<Var>,
-    to: Vec<Var>,
+    from: Room,
+    to: Room,
     len: Var,
     /// The entries of a run, which is `1 << log`.
     width: Var,
@@ -52,14 +52,17 @@ impl Sorter<'_> {
     }
 
     /// Where the entries lie at so many passes from the first half.
-    pub(super) fn half(&self, writer: &mut Writer, passes: Var) -> Vec<Var> {
+    pub(super) fn half(&self, writer: &mut Writer, passes: Var) -> Room {
         let (one, ir) = (self.counter(writer, 1), &mut writer.ir);
         let which = ir.bits(BitOp::And, passes, one);
-        let start = ir.binary_int(Mul, which, self.planned.capacity as i64);
-        self.room.iter().map(|&word| ir.offset(word, start)).collect()
+        let start = ir.binary_int(Mul, which, self.planned.half as i64);
+        Room {
+            words: self.room.words.iter().map(|&word| ir.offset(word, start)).collect(),
+            ..self.room
+        }
     }
 
-    fn sort_run(&self, writer: &mut Writer, run: Var, to: &[Var]) {
+    fn sort_run(&self, writer: &mut Writer, run: Var, to: &Room) {
         let first = writer.ir.binary_int(Mul, run, RUN as i64);
         let places: [_; RUN] =
             std::array::from_fn(|at| writer.ir.binary_int(Add, first, at as i64));

@@ -10,25 +10,26 @@ use crate::base::{BinaryOp, DType};
 use crate::ir::{LoopKind, Space, Stmt, Var};
 use crate::plan::gpu::layout::Threads;
 use crate::plan::sorting::{Algorithm, RUN, Sorting};
-use entry::Entry;
+use entry::{Entry, Room};
 
 struct Sorter<'a> {
     planned: &'a Sorting,
     /// Those of a GPU's block, all of which run this code.
     threads: Option<Threads>,
     /// The team's part of each tile of entries.
-    room: Vec<Var>,
+    room: Room,
     /// These have the type of all counters here.
     member: Var,
     points: Var,
 }
 
 pub fn write(writer: &mut Writer, planned: &Sorting, threads: Option<Threads>) {
-    let Sorting { sort, team, algorithm, capacity, words, .. } = planned;
+    let Sorting { sort, team, algorithm, capacity, half, words, .. } = planned;
     let highest = writer.int(2 * sort.along.longest() + 4 * capacity);
     let dtype = writer.ir.dtype_of(highest);
-    let start = writer.exprs.linear(&[(team.number, 2 * *capacity as i64)], 0);
-    let room = words.iter().map(|&word| writer.pointer(word, start)).collect();
+    let start = writer.exprs.linear(&[(team.number, 2 * *half as i64)], 0);
+    let words = words.iter().map(|&word| writer.pointer(word, start)).collect();
+    let room = Room { words, has_gaps: half > capacity };
     let [member, points, places] =
         [team.member, sort.along.len, sort.places.len].map(|it| writer.value_as(dtype, it));
     let sorter = Sorter { planned, threads, room, member, points };

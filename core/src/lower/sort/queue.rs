@@ -20,7 +20,8 @@ struct Progress {
 
 impl Sorter<'_> {
     pub(super) fn select(&self, writer: &mut Writer, queue: Queue) {
-        let (zero, filler) = (self.counter(writer, 0), Entry::filler(writer, self.room.len()));
+        let (zero, filler) =
+            (self.counter(writer, 0), Entry::filler(writer, self.room.words.len()));
         self.clear_from(writer, 0);
         let key = writer.ir.constant(self.planned.dtype, Scalar::Int(0));
         let progress = Progress {
@@ -53,7 +54,7 @@ impl Sorter<'_> {
     }
 
     fn clear_from(&self, writer: &mut Writer, first: usize) {
-        let filler = Entry::filler(writer, self.room.len());
+        let filler = Entry::filler(writer, self.room.words.len());
         let count = self.counter(writer, self.planned.capacity - first);
         self.share_out(writer, count, |writer, nth| {
             let at = writer.ir.binary_int(Add, nth, first as i64);
@@ -108,7 +109,7 @@ impl Sorter<'_> {
     fn may_matter(&self, writer: &mut Writer, progress: &Progress, step: Var, is_last: Var) -> Var {
         let (sort, dtype, lanes) = (&self.planned.sort, self.planned.dtype, progress.queue.step);
         let (bar, filler) =
-            (Entry::get(writer, &progress.bar), Entry::filler(writer, self.room.len()));
+            (Entry::get(writer, &progress.bar), Entry::filler(writer, self.room.words.len()));
         let (has_bar, ir) = (bar.precedes(writer, &filler), &mut writer.ir);
         let (is_whole, yes) =
             (ir.unary(UnaryOp::Not, is_last), ir.constant(DType::Bool, Scalar::Bool(true)));

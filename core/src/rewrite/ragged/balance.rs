@@ -14,14 +14,14 @@ struct Pieces {
     count: Expr,
     length: usize,
     /// The outer axes that tell the rows apart, by their places in a route's list, and their extents.
-    rows: VarSet,
+    rows: Vec<usize>,
     shape: Vec<Expr>,
     /// The pieces up to the last of a row, which is the first variable.
     up_to: Expr,
     /// The row of the piece that is the first variable, or the number of rows.
     row: Expr,
-    /// Whether most rows are empty, and have no piece.
-    is_sparse: bool,
+    /// Whether a piece has the number of its first position, and most numbers have no piece. That takes no tables.
+    is_by_position: bool,
 }
 
 /// The fold of the pieces, and any map that makes the result of it.
@@ -78,29 +78,37 @@ impl Walker<'_> {
         {
             return None;
         }
-        let rows = VarSet::from_iter(
-            (0..first.outer.len()).filter(|&at| moving.contains(first.outer[at].0)),
-        );
+        let mut rows =
+            Vec::from_iter((0..first.outer.len()).filter(|&at| moving.contains(first.outer[at].0)));
+        if let Spread::Sorted(_) = leg.spread {
+            rows.sort_by_key(|&at| first.outer[at].0);
+        }
         let apart = first.outer.iter().filter(|it| !moving.contains(it.0));
         let blocks = apart.map(|&(axis, tile)| formula.domain(statement)[axis].div_ceil(tile));
         if 8 * blocks.product::<usize>() >= most {
             return None;
         }
-        let shape = Vec::from_iter(rows.iter().map(|at| statement.axes[first.outer[at].0].extent));
-        let exprs = &mut self.formula().exprs;
+        let shape = Vec::from_iter(rows.iter().map(|&at| statement.axes[first.outer[at].0].extent));
+        let (is_for_gpu, exprs) = (self.is_for_gpu(), &mut self.formula().exprs);
         let (all, spare) = (exprs.product(&shape), exprs.quotient(positions, length as i64));
         let ([zero, one], axes) = ([0, 1].map(|it| exprs.int(it)), [unnamed(all)]);
         let (row, span) = (exprs.var(0, all), exprs.sub(leg.ends[1], leg.ends[0]));
         let digits = exprs.unflatten(row, &shape);
-        let span = exprs.substitute_with(span, |axis| {
-            Some(digits[rows.iter().position(|at| first.outer[at].0 == axis)?])
-        });
+        let digit = |axis| Some(digits[rows.iter().position(|&at| first.outer[at].0 == axis)?]);
+        let is_sparse = matches!(leg.spread, Spread::Sorted(_)) && exprs.most(all) > entries;
+        if let Spread::Sorted(row) = leg.spread
+            && is_sparse
+            && is_for_gpu
+        {
+            let (count, up_to) = (positions, exprs.substitute_with(leg.ends[1], digit));
+            return Some(Pieces { count, length, rows, shape, up_to, row, is_by_position: true });
+        }
+        let span = exprs.substitute_with(span, digit);
         let [own, further] = [(span, one), (exprs.linear(&[(span, 1)], -1), positions)]
             .map(|(it, most)| clamp(exprs, it, [zero, most]));
         let further = exprs.quotient(further, length as i64);
 
         // Each row has one piece, but for an empty one among many.
-        let is_sparse = leg.spread == Spread::Disjoint && exprs.most(all) > entries;
         let (owners, own) = match is_sparse {
             true => (positions, self.running((ReduceOp::Sum, DType::I32), (&axes, 0), own)),
             false => (all, exprs.linear(&[(row, 1)], 1)),
@@ -116,13 +124,13 @@ impl Walker<'_> {
         let rising = replace(exprs, up_to, 0, probe);
         let row = self.count_below((&[count, all].map(unnamed), 1), rising, (BinaryOp::Le, piece));
         self.serve(statement.target);
-        Some(Pieces { count, length, rows, shape, up_to, row, is_sparse })
+        Some(Pieces { count, length, rows, shape, up_to, row, is_by_position: false })
     }
 
     /// The fold of each piece, and that of each row's pieces.
     fn in_pieces(&mut self, route: &Route, pieces: &Pieces) -> (Route, Total) {
         let (fold, formula) = (&route.statement, self.formula());
-        let rows = Vec::from_iter(pieces.rows.iter().map(|at| route.outer[at].0));
+        let rows = Vec::from_iter(pieces.rows.iter().map(|&at| route.outer[at].0));
         let own = Vec::from_iter(kept(formula, fold).iter().filter(|axis| !rows.contains(axis)));
         let like = formula.arrays[fold.target].clone();
         let extents = [pieces.count].into_iter().chain(own.iter().map(|&axis| like.extents[axis]));
@@ -164,19 +172,28 @@ impl Walker<'_> {
         let ([start, end], length) = (each.legs[0].ends, pieces.length as i64);
         let (piece, [first, after]) =
             (exprs.var(0, pieces.count), of_row.map(|it| exprs.substitute(it, &vars)));
-        let from = exprs.linear(&[(start, 1), (piece, length), (first, -length)], 0);
-        let [next, to] =
-            [(piece, 1), (from, length)].map(|(it, more)| exprs.linear(&[(it, 1)], more));
-        let has_next = exprs.less(next, after);
-        let to = exprs.select(has_next, to, end);
-        each.legs[0].ends = [from, exprs.guarded(exists, to)];
+        each.legs[0].ends = if pieces.is_by_position {
+            let (done, full) = (exprs.sub(piece, start), exprs.linear(&[(piece, 1)], length));
+            let within = exprs.remainder(done, length);
+            let (is_first, to) =
+                (exprs.equal(within, zero), exprs.binary(BinaryOp::Min, full, end));
+            let is_due = exprs.and(exists, is_first);
+            [piece, exprs.guarded(is_due, to)]
+        } else {
+            let from = exprs.linear(&[(start, 1), (piece, length), (first, -length)], 0);
+            let [next, to] =
+                [(piece, 1), (from, length)].map(|(it, more)| exprs.linear(&[(it, 1)], more));
+            let has_next = exprs.less(next, after);
+            let to = exprs.select(has_next, to, end);
+            [from, exprs.guarded(exists, to)]
+        };
         each.legs[0].usual =
             exprs.most(fold.axes[route.legs[0].axis].extent).div_ceil(exprs.most(pieces.count));
         each.outer.retain(|it| !rows.contains(&it.0));
         each.outer.iter_mut().for_each(|it| it.0 = moved(it.0));
         each.outer.insert(0, (0, 1));
 
-        if pieces.is_sparse && self.is_for_gpu() {
+        if pieces.is_by_position {
             return (each, self.by_look_up(fold, (parts, &own), pieces, of_row));
         }
         let formula = self.formula();
@@ -199,8 +216,8 @@ impl Walker<'_> {
     }
 
     /// A block for each of many empty rows would take longer than their bytes do. So only rows of several pieces are
-    /// folded, each at half the number of its first even piece, and a map looks all rows up. `parts` comes with the
-    /// axes of `fold` that it has.
+    /// folded, each by the first of its positions that is a multiple of a piece's length, and a map looks all rows up.
+    /// `parts` comes with the axes of `fold` that it has.
     fn by_look_up(
         &mut self,
         fold: &Statement,
@@ -209,21 +226,22 @@ impl Walker<'_> {
         of_row: [Expr; 2],
     ) -> Total {
         let (formula, op) = (self.formula(), fold.action.fold());
-        let slots = formula.exprs.parts(pieces.count, 2);
+        let slots = formula.exprs.parts(pieces.count, pieces.length);
         let kept = [unnamed(slots)].into_iter().chain(own.iter().map(|&axis| fold.axes[axis]));
-        let axes = Vec::from_iter(kept.chain([unnamed(pieces.count)]));
+        let axes = Vec::from_iter(kept.chain([unnamed(slots)]));
         let (mut vars, rank) = (formula.vars(&axes), axes.len() - 1);
-        let (slot, exprs) = (vars[0], &mut formula.exprs);
-        let [zero, one, nowhere] = [0, 1, -1].map(|it| exprs.int(it));
-        let (even, all) = (exprs.linear(&[(slot, 2)], 0), exprs.product(&pieces.shape));
-        let (row, last) = (replace(exprs, pieces.row, 0, even), exprs.linear(&[(all, 1)], -1));
+        let (slot, length, exprs) = (vars[0], pieces.length as i64, &mut formula.exprs);
+        let [zero, full, nowhere] = [0, length, -1].map(|it| exprs.int(it));
+        let (position, all) = (exprs.linear(&[(slot, length)], 0), exprs.product(&pieces.shape));
+        let (row, last) = (replace(exprs, pieces.row, 0, position), exprs.linear(&[(all, 1)], -1));
         let clamped = clamp(exprs, row, [zero, last]);
         let [start, end] = pieces.of_row(exprs, clamped);
-        let (count, first) = (exprs.sub(end, start), exprs.parts(start, 2));
-        let tests = [exprs.less(row, all), exprs.less(one, count), exprs.equal(first, slot)];
-        let is_due = exprs.all(tests);
-        let leg = Leg::plain(rank, None, [start, exprs.guarded(is_due, end)], 1);
+        let (count, first) = (exprs.sub(end, start), exprs.parts(start, pieces.length));
+        let tests = [exprs.less(row, all), exprs.less(full, count), exprs.equal(first, slot)];
+        let (is_due, several) = (exprs.all(tests), exprs.parts(count, pieces.length));
+        let leg = Leg::plain(rank, None, [zero, exprs.guarded(is_due, several)], 1);
         vars.swap_remove(0);
+        vars[0] = exprs.linear(&[(start, 1), (vars[0], length)], 0);
         let (value, guard) = (formula.load(parts, &vars), formula.exprs.bool(true));
         let like = formula.arrays[fold.target].clone();
         let extents = axes[..rank].iter().map(|axis| axis.extent).collect();
@@ -234,9 +252,9 @@ impl Walker<'_> {
         let (vars, exprs) = (formula.vars(&axes), &mut formula.exprs);
         let count = exprs.sub(of_row[1], of_row[0]);
         let mut value = exprs.constant(op.identity(like.dtype.kind()));
-        let single = (parts, exprs.equal(count, one), of_row[0]);
+        let single = (parts, exprs.less(zero, count), of_row[0]);
         for (array, is_there, at) in
-            [single, (totals, exprs.less(one, count), exprs.parts(of_row[0], 2))]
+            [single, (totals, exprs.less(full, count), exprs.parts(of_row[0], pieces.length))]
         {
             // A read out of range touches no memory.
             let at = formula.exprs.select(is_there, at, nowhere);

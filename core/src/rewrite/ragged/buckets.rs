@@ -2,8 +2,10 @@
 //!
 //! The sort is stable, so the order of each sum depends on the indices alone. It counts: a [tally](Action::Tally)
 //! and its running total give each value its place. On a GPU each thread tallies a stretch, and so that the counts
-//! are no more than the values, the bin is taken a digit at a time.
+//! are no more than the values, the bin is taken a digit at a time. Each digit takes several launches, so few values
+//! are [merged](super::merging) instead.
 
+use super::merging::MOST_MERGED;
 use super::route::{Leg, Spread, kept};
 use super::tables::{clamp, replace, unnamed};
 use super::{Walked, Walker};
@@ -82,7 +84,7 @@ impl Walker<'_> {
         let flat = exprs.var(0, values);
         let vars = coordinates(formula, flat);
         let key = formula.exprs.substitute_with(key, |axis| vars[axis]);
-        let [order, starts] = self.sort(key, values, bins);
+        let [order, starts, owner] = self.sort(key, values, bins);
 
         let formula = self.formula();
         let mut axes = formula.axes_of(scatter.target);
@@ -105,7 +107,7 @@ impl Walker<'_> {
         let ends = [bin, exprs.linear(&[(bin, 1)], 1)].map(|it| replace(exprs, starts, 0, it));
         let row = exprs.vars(bin).iter().next_back();
         let usual = exprs.most(values).div_ceil(exprs.most(bins));
-        let leg = Leg { spread: Spread::Disjoint, ..Leg::plain(walked, row, ends, usual) };
+        let leg = Leg { spread: Spread::Sorted(owner), ..Leg::plain(walked, row, ends, usual) };
 
         let mut sum =
             Statement { target: scatter.target, axes, action: Action::Reduce(op), guard, value };
@@ -126,53 +128,62 @@ impl Walker<'_> {
         Some((self.route(sum, vec![leg])?, Vec::from_iter(then)))
     }
 
-    /// `key` is at most `bins`. Returns the value at each sorted place, and the place where each bin starts. Like
-    /// `key`, both are in terms of the first variable.
-    pub(super) fn sort(&mut self, key: Expr, values: Expr, bins: Expr) -> [Expr; 2] {
-        const LARGEST_RADIX: usize = 1 << 10;
-        /// Few values take as long as one thread's stretch does, so they get more digits, and shorter stretches.
-        const FEW_VALUES: usize = 1 << 16;
+    /// `key` is at most `bins`. Returns the value at each sorted place, the place where each bin starts, and the bin at each
+    /// place. Like `key`, all are in terms of the first variable.
+    pub(super) fn sort(&mut self, key: Expr, values: Expr, bins: Expr) -> [Expr; 3] {
         const ONE_DIGIT: usize = 64;
         let signatures =
-            [0, 1].map(|which| (Action::Tally, vec![values, bins], vec![key; 1 + which]));
-        if let [Some(&order), Some(&starts)] = signatures.each_ref().map(|it| self.tables.get(it)) {
-            return [order, starts];
+            [1, 2, 3].map(|which| (Action::Tally, vec![values, bins], vec![key; which]));
+        if let [Some(&order), Some(&starts), Some(&rising)] =
+            signatures.each_ref().map(|it| self.tables.get(it))
+        {
+            return [order, starts, rising];
         }
-        let (axes, is_for_gpu) = ([unnamed(values)], self.is_for_gpu());
-        let key = self.stored("bin", &axes, key);
-        let exprs = &mut self.formula().exprs;
-        let zero = exprs.int(0);
-        let key = clamp(exprs, key, [zero, bins]);
-        let (keys, most) = (exprs.linear(&[(bins, 1)], 1), exprs.most(bins) + 1);
-        let (mut order, bin) = (exprs.var(0, values), exprs.var(0, keys));
-        let starts = if !is_for_gpu || most <= ONE_DIGIT + 1 {
-            let starts;
-            [order, starts] = self.sort_by_digit(key, order, values, keys);
-            starts
-        } else {
-            let are_few = self.formula().exprs.most(values) <= FEW_VALUES;
-            let largest = if are_few { ONE_DIGIT } else { LARGEST_RADIX };
-            let digits = (2..).find(|&digits| largest.pow(digits) >= most).unwrap_or(2);
-            let radix = (1..)
-                .map(|it| 8 * it)
-                .find(|it: &usize| it.pow(digits) >= most)
-                .unwrap_or(LARGEST_RADIX);
-            for unit in (0..digits).map(|digit| radix.pow(digit)) {
+        let (is_for_gpu, exprs) = (self.is_for_gpu(), &mut self.formula().exprs);
+        let (zero, keys) = (exprs.int(0), exprs.linear(&[(bins, 1)], 1));
+        let has_digits = is_for_gpu && exprs.most(bins) > ONE_DIGIT;
+        let ([order, rising], starts) =
+            if has_digits && (2..=MOST_MERGED).contains(&exprs.most(values)) {
+                (self.sort_by_merging(key, values, bins), None)
+            } else {
+                let key = self.stored("bin", &[unnamed(values)], key);
                 let exprs = &mut self.formula().exprs;
-                let key = replace(exprs, key, 0, order);
-                let (above, count) = (exprs.quotient(key, unit as i64), exprs.int(radix as i64));
-                let digit = exprs.remainder(above, radix as i64);
-                [order, _] = self.sort_by_digit(digit, order, values, count);
-            }
+                let (key, point) = (clamp(exprs, key, [zero, bins]), exprs.var(0, values));
+                let (order, starts) = if has_digits {
+                    (self.sort_by_digits(key, values, keys), None)
+                } else {
+                    let [order, starts] = self.sort_by_digit(key, point, values, keys);
+                    (order, Some(starts))
+                };
+                ([order, replace(&mut self.formula().exprs, key, 0, order)], starts)
+            };
+        let starts = starts.unwrap_or_else(|| {
             let exprs = &mut self.formula().exprs;
-            let place = exprs.var(1, values);
-            let rising = replace(exprs, key, 0, order);
+            let (bin, place) = (exprs.var(0, keys), exprs.var(1, values));
             let rising = replace(exprs, rising, 0, place);
             self.count_below((&[keys, values].map(unnamed), 1), rising, (BinaryOp::Lt, bin))
-        };
-        let starts = self.stored("starts", &[unnamed(keys)], starts);
-        self.tables.extend(signatures.into_iter().zip([order, starts]));
-        [order, starts]
+        });
+        let sorted = [order, self.stored("starts", &[unnamed(keys)], starts), rising];
+        self.tables.extend(signatures.into_iter().zip(sorted));
+        sorted
+    }
+
+    /// The value at each sorted place, for a `key` below `keys`.
+    fn sort_by_digits(&mut self, key: Expr, values: Expr, keys: Expr) -> Expr {
+        const LARGEST_RADIX: usize = 1 << 10;
+        let exprs = &mut self.formula().exprs;
+        let (mut order, most) = (exprs.var(0, values), exprs.most(keys));
+        let digits = (2..).find(|&digits| LARGEST_RADIX.pow(digits) >= most).unwrap_or(2);
+        let mut radices = (1..).map(|it: usize| 8 * it);
+        let radix = radices.find(|it| it.pow(digits) >= most).unwrap_or(LARGEST_RADIX);
+        for unit in (0..digits).map(|digit| radix.pow(digit)) {
+            let exprs = &mut self.formula().exprs;
+            let key = replace(exprs, key, 0, order);
+            let (above, count) = (exprs.quotient(key, unit as i64), exprs.int(radix as i64));
+            let digit = exprs.remainder(above, radix as i64);
+            [order, _] = self.sort_by_digit(digit, order, values, count);
+        }
+        order
     }
 
     /// Puts `payload` in the order of `digit`, which is below `radix`. Also returns where each digit starts.

@@ -18,6 +18,7 @@
 //! | `compared` | Keeps the bits of a recomputed sum the same. |
 //! | `balance` | Cuts long ranges into pieces. |
 //! | `buckets` | Sorts the values of a scatter by bin, which leaves a range for each. |
+//! | `merging` | Does that for a GPU, if the values are few. |
 //! | `tables` | Running totals and searches, from which the ends of walks come. |
 
 mod balance;
@@ -25,6 +26,7 @@ mod buckets;
 mod compared;
 mod keys;
 mod limits;
+mod merging;
 mod outside;
 mod pass;
 mod regroup;
@@ -96,9 +98,9 @@ impl Sorter {
     pub fn sort(&mut self, whole: &mut Whole, key: Expr, values: Expr, bins: Expr) -> [Expr; 2] {
         let mut walker =
             Walker { tables: std::mem::take(&mut self.tables), ..Walker::new(whole, self.machine) };
-        let sorted = walker.sort(key, values, bins);
+        let [order, starts, _] = walker.sort(key, values, bins);
         self.tables = walker.tables;
-        sorted
+        [order, starts]
     }
 }
 

@@ -109,7 +109,7 @@ impl Walker<'_> {
         let (bin, digits) = (clamp(exprs, id, ends), exprs.unflatten(flat, &shape));
         let key = exprs.add(first, bin);
         let key = exprs.substitute(key, &digits);
-        let [order, _] = self.sort(key, all, all);
+        let [order, ..] = self.sort(key, all, all);
 
         let formula = self.formula();
         let target = formula.permute("places", unnamed(all), order, flat);

@@ -16,9 +16,11 @@ const MOST_WALKS: usize = 3;
 pub enum Spread {
     /// No row is expected to have much of the work.
     Even,
-    /// One may have most of it. They are expected not to overlap, or sure not to.
+    /// One may have most of it. They are expected not to overlap.
     Uneven,
-    Disjoint,
+    /// The same, but each range starts where the one before ends, and the first at 0. This is the number of the row that has
+    /// a position, which is the first variable. Past the last range it is the count of rows.
+    Sorted(Expr),
 }
 
 /// One walk, in terms of a statement's own axes.

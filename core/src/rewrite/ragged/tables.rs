@@ -24,7 +24,7 @@ pub fn replace(exprs: &mut Exprs, root: Expr, position: usize, value: Expr) -> E
 }
 
 /// A binary search, written out, for [`Walker::count_below`].
-fn bisect(
+pub fn bisect(
     exprs: &mut Exprs,
     (axes, along): (&[Axis], usize),
     rising: Expr,

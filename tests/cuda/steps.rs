@@ -1,5 +1,6 @@
 //! What a step costs beside its kernels: launches, and waits of the host.
 
+use optask::nn::KeyValueCache;
 use optask::optim::{AdamW, Sgd};
 use optask::prelude::*;
 
@@ -128,6 +129,57 @@ fn a_decoded_token_waits_once_and_ids_are_followed_through_programs() {
         }
         Ok(())
     });
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn a_look_up_checks_its_own_ids() {
+    on_gpu(|| {
+        let (table, mut ids) = (tensor(DType::F32, &[11, 37], 0)?, vec![10i64; 301]);
+        let found = Tensor::from_slice(&ids, &[7, 43])?.embedding(&table)?;
+        assert_eq!(counted(["launches"], || found.eval().unwrap()), [1]);
+        assert_eq!(found.to_vec::<f32>()?, table.to_vec::<f32>()?[370..].repeat(301));
+        ids[300] = 12;
+        let error = Tensor::from_slice(&ids, &[7, 43])?.embedding(&table)?.eval().unwrap_err();
+        assert!(error.to_string().contains("index 12 "), "{error}");
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn a_cache_takes_keys_and_values_in_one_launch_and_stores_no_mask() {
+    let attend = |last: &mut dyn FnMut(&Tensor)| {
+        let (mut cache, mut seen) = (KeyValueCache::unbounded(), Vec::new());
+        for seed in 0..3 {
+            let x = tensor(DType::F32, &[1, 3, 1, 5], seed)?;
+            cache.append(&x, &(&x * -2.0)?)?;
+            let result = cache.attend(&x, true, None)?;
+            if seed == 2 {
+                last(&result);
+            }
+            seen.extend(result.to_vec::<f32>()?);
+        }
+        Ok(seen)
+    };
+    let mut launches = [0];
+    let actual =
+        on_gpu(|| attend(&mut |it| launches = counted(["launches"], || it.eval().unwrap())));
+    let expected = Device::Reference.scope(|| attend(&mut |_| ())).unwrap();
+    assert_close("attention", &actual, &expected, DType::F32);
+    assert_eq!(launches, [2]);
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn updates_that_swap_rows_read_the_old_ones() {
+    let swapped = || {
+        let [a, b] = [0, 1].map(|seed| tensor(DType::F32, &[5, 64], seed)?.tanh());
+        let (a, b) = (a?, b?);
+        let [of_a, of_b] = [a.slice_at(0, 3, 1)?, b.slice_at(0, 3, 1)?];
+        (a.update_at(0, 3, &of_b)? - b.update_at(0, 3, &of_a)?)?.to_vec::<f32>()
+    };
+    assert_close("a - b", &on_gpu(swapped), &Device::Reference.scope(swapped).unwrap(), DType::F32);
 }
 
 #[test]

@@ -222,7 +222,10 @@ impl Grouping<'_> {
             .flatten()
             .unwrap_or(ends.into());
         let Some(merged) = self.merged(&parts, link) else { return };
-        if self.repeats_a_deep_product(&merged) || self.sorts_a_long_product(&merged) {
+        if self.repeats_a_deep_product(&merged)
+            || self.sorts_a_long_product(&merged)
+            || self.only_moves_a_launch(&merged, link)
+        {
             return;
         }
         let doubt = match (is_wide || !self.takes_a_lone_product(&merged, link), self.model.machine)
@@ -401,6 +404,23 @@ impl Grouping<'_> {
         matches!(self.model.machine, Machine::Cuda(_))
             && self.profiles(group).any(is_long)
             && self.profiles(group).any(|it| it.kind == Kind::Product)
+    }
+
+    /// Whether a GPU would take the total of a short array in the many blocks that make it. To add their parts takes a launch,
+    /// and the total could no longer join its readers in one block, as in the norm of one token.
+    fn only_moves_a_launch(&self, merged: &Group, link: &Link<'_>) -> bool {
+        const LONGEST: usize = 1 << 13;
+        const POINTS_OF_MANY_BLOCKS: usize = 1 << 15;
+        let (total, place) = (&*self.facts.profiles[link.second.0], merged.place(link.second.0));
+        let is_folded =
+            |axis: &SharedAxis| place.is_some_and(|it| total.roles[axis.axes[it]] == Role::Folded);
+        matches!(self.model.machine, Machine::Cuda(_))
+            && total.kind == Kind::Reduction
+            && total.points() <= LONGEST
+            && !self.facts.readers[total.write.array].is_empty()
+            && !merged.shared.is_empty()
+            && merged.shared.iter().all(is_folded)
+            && self.profiles(merged).any(|it| it.points() >= POINTS_OF_MANY_BLOCKS)
     }
 
     /// Whether a matrix product that has a kernel to itself, but for maps, would then have to share it.

@@ -11,6 +11,7 @@ use crate::base::{IdVec, Kind, ReduceOp};
 use crate::index::{
     Action, ArrayId, Contraction, Expr, Formula, Node, Statement, VarSet, inlining,
 };
+use crate::plan::Machine;
 use crate::plan::cost::arithmetic::STORE_AND_LOAD;
 use crate::plan::cost::model::Model;
 use crate::plan::cpu::thin::{FEWEST_POINTS, MOST_ROWS};
@@ -23,7 +24,10 @@ const MOST_NODES: usize = 256;
 /// this many nodes.
 const NODES_IN_ALL: usize = 1 << 21;
 
-pub fn inline(Whole { formula, .. }: &mut Whole, _: &Model) {
+/// A GPU does several times as many in the time that it takes to start a kernel.
+const OPERATIONS_OF_A_LAUNCH: f64 = (1 << 23) as f64;
+
+pub fn inline(Whole { formula, .. }: &mut Whole, model: &Model) {
     let kept = round_early(formula);
     fill_in_constants(formula, &kept);
     copy_from_originals(formula);
@@ -51,7 +55,7 @@ pub fn inline(Whole { formula, .. }: &mut Whole, _: &Model) {
         let inlined = statement.action == Action::Define
             && !kept[statement.target]
             && !must_precede_update(formula, &statement, &own_readers, &updates)
-            && is_worth_inlining(formula, &statement, &own_readers, is_output, most_nodes);
+            && is_worth_inlining(formula, (&statement, &own_readers), is_output, most_nodes, model);
         if inlined {
             let Formula { exprs, arrays, statements, .. } = formula;
             for &reader in &own_readers {
@@ -128,10 +132,10 @@ fn copy_from_originals(formula: &mut Formula) {
 
 fn is_worth_inlining(
     formula: &mut Formula,
-    definition: &Statement,
-    readers: &BTreeSet<usize>,
+    (definition, readers): (&Statement, &BTreeSet<usize>),
     is_output: bool,
     most_nodes: usize,
+    model: &Model,
 ) -> bool {
     let exprs = &formula.exprs;
     let nodes = exprs.reachable(&[definition.value]);
@@ -171,10 +175,15 @@ fn is_worth_inlining(
     // Beside a sort, the few values that it picks are better computed again than a whole row kept for them.
     let is_sorted = readers.iter().any(|&reader| formula.statements[reader].is_sort());
     let most = if is_sorted { 1.125 * size } else { size };
+    // An array that is made from numbers alone, as a mask is from a length, would have a launch to itself.
+    let spares_launch = matches!(model.machine, Machine::Cuda(_))
+        && size > 1.0
+        && cost * evaluations < OPERATIONS_OF_A_LAUNCH
+        && definition.reads(&formula.exprs).iter().all(|&array| formula.elements(array) == 1);
     // A contraction reads each operand once for every tile, and fastest when it is plain memory.
     let mut contracts = |&reader: &usize| Contraction::of(formula, reader).is_some();
     !is_output
-        && (evaluations <= most || cost < STORE_AND_LOAD && traffic < 1.5)
+        && (evaluations <= most || spares_launch || cost < STORE_AND_LOAD && traffic < 1.5)
         && !readers.iter().any(&mut contracts)
 }
 

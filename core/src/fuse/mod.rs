@@ -10,6 +10,7 @@
 //!    So they are after `pad` has made whole vectors of the rows of a GPU's products.
 //!    `passes` adds the groups that walk.
 //! 4. `order` sequences the groups so that parameters can be updated in place.
+//!    On a GPU, `launches` joins checks to other groups before that, and updates after it.
 //! 5. `extract` cuts each group out, so that equal groups are compiled once.
 //! 6. On a CPU, `share` computes a dear function once in each kernel. A GPU has arithmetic to spare.
 //! 7. On a GPU, `waves` brings calls together that can share a launch.
@@ -20,6 +21,7 @@ mod facts;
 mod group;
 mod inline;
 mod keep;
+mod launches;
 mod members;
 mod order;
 mod pad;
@@ -118,8 +120,12 @@ pub fn fuse(
     let mut groups = passes::restore(&mut whole, groups);
     if let Machine::Cuda(_) = model.machine {
         rounding::round_folds(&mut whole, &mut groups, &offered);
+        launches::join_checks(&whole, &mut groups, &offered);
     }
-    let (groups, in_place) = order::order(&whole.formula, groups, &offered, &disposable);
+    let (mut groups, in_place) = order::order(&whole.formula, groups, &offered, &disposable);
+    if let Machine::Cuda(_) = model.machine {
+        launches::join_updates(&whole, &mut groups, &in_place);
+    }
     let (mut kernels, work) = extract::extract(&whole, &groups, &in_place);
     for kernel in &mut kernels {
         if let Machine::Cpu(_) = model.machine {

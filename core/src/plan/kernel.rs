@@ -34,8 +34,8 @@ impl SharedAxis {
 /// Statements that run together, and nothing about the program around them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Kernel {
-    /// Its inputs are read from memory, and its outputs are stored there. A check is alone in its
-    /// kernel.
+    /// Its inputs are read from memory, and its outputs are stored there. It has at most one
+    /// check.
     pub formula: Formula,
     pub shared: Vec<SharedAxis>,
     /// Outputs that overwrite an input of the program, and that input if this kernel reads it.

@@ -64,6 +64,7 @@ fn absorb(exprs: &mut Exprs, host: &mut Nest, guest: &Nest) -> bool {
         || host.is_pinned
         || guest.is_pinned
         || host.only_if.is_some()
+        || host.check.or(guest.check).is_some()
         || folds(guest) && host.loops.iter().any(|range| range.role == Role::Ordered)
         || folds(host) && folds(guest) && host.loops != guest.loops
     {

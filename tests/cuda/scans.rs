@@ -114,6 +114,28 @@ fn threads_share_the_points_of_one_step() {
     assert!(read > 100 && written > 100, "{read}, {written}");
 }
 
+#[op_task(forward {
+    y[t, n, s] = x[t, n, s] + 0.5 * y[t - 1, n, s - 1].or(0.0) + 0.25 * tanh(y[t - 2, n, s - 2].or(0.0));
+})]
+struct Echo {
+    #[input([T, N, S])]
+    x: Tensor,
+    #[output([T, N, S])]
+    y: Tensor,
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn the_steps_of_a_lattice_read_each_other_in_shared_memory() {
+    let echo = |x: &[Tensor]| Echo::new(&x[0]).apply();
+    for shape in [[289, 2, 7], [257, 2, 5]] {
+        agree(Device::Reference, DType::F32, &[&shape], echo);
+    }
+    let y = on_gpu(|| echo(&tensors(DType::F32, &[&[289, 2, 7]])?));
+    let [read] = counted(["read_bytes"], || y.eval().unwrap());
+    assert!(read < 5 * y.elements() as u64, "{read}");
+}
+
 #[test]
 #[ignore = "needs sim/run"]
 fn a_bf16_recurrence_keeps_only_its_result_for_its_backward() {

@@ -9,6 +9,7 @@ use crate::ir::{Dim, LoopKind, Space, Stmt, Var};
 use crate::lower::sort;
 use crate::lower::writer::{Writer, Written};
 use crate::plan::gpu::block::Block;
+use crate::plan::gpu::lattice::Lattice;
 use crate::plan::gpu::layout::{KEPT_TRIP, X, Y};
 use crate::plan::gpu::work::{Blocks, Spill, Step, Work};
 use crate::plan::nest::{Loop, Role};
@@ -125,6 +126,20 @@ impl Body<'_> {
         });
     }
 
+    fn write_lattice(&self, writer: &mut Writer, Lattice { fetch, steps, step }: &Lattice) {
+        let meeting = |writer: &mut Writer, layout| {
+            writer.scoped(|writer| nest::write(writer, layout, self.context));
+            writer.ir.push(Stmt::Barrier);
+        };
+        let stretch =
+            |writer: &mut Writer| writer.repeat_all("step", steps, &mut |it| meeting(it, step));
+        let Some((stretches, copy)) = fetch else { return stretch(writer) };
+        writer.repeat("stretch", stretches, |writer| {
+            meeting(writer, copy);
+            stretch(writer);
+        });
+    }
+
     /// The passes plan the barriers for shared memory. Those for global memory are written here.
     fn write(&self, writer: &mut Writer, index: Var) {
         self.allocate(writer, true);
@@ -145,10 +160,7 @@ impl Body<'_> {
                 written.extend(writes);
                 writer.scoped(|writer| match &step.work {
                     Work::Nest(layout) => nest::write(writer, layout, self.context),
-                    Work::Steps(steps, layout) => writer.repeat_all("step", steps, &mut |writer| {
-                        nest::write(writer, layout, self.context);
-                        writer.ir.push(Stmt::Barrier);
-                    }),
+                    Work::Lattice(lattice) => self.write_lattice(writer, lattice),
                     Work::Scan(teams) => scan::write(writer, teams),
                     Work::Product(plan) => plan.write(writer),
                     Work::Sort { sorting, trips, threads } => {

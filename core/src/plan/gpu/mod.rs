@@ -12,6 +12,7 @@ pub mod chain;
 pub mod features;
 pub mod gemm;
 mod holding;
+pub mod lattice;
 pub mod layout;
 mod library;
 mod lining;

@@ -1,6 +1,7 @@
 //! Deals a block's stages out to its threads, and finds room for its tiles.
 
 use super::block::Block;
+use super::lattice::Lattice;
 use super::layout::{Layout, Threads, sort_loops};
 use super::scan::{self, Teams};
 use super::work::{Blocks, SharedTile, Spill, Step, Work};
@@ -134,7 +135,13 @@ fn lay_out(block: &mut Block, threads: Threads, gpu: Gpu, chooser: &mut Chooser<
             }
             Stage::Nest(mut nest) if !nest.abreast.is_empty() => {
                 let steps = take_steps(&mut nest);
-                Work::Steps(steps, Layout::new(&mut block.tiled, nest, threads, chooser, &subject))
+                Work::Lattice(Box::new(Lattice::new(
+                    block,
+                    (nest, steps),
+                    threads,
+                    chooser,
+                    &subject,
+                )))
             }
             Stage::Nest(nest) => {
                 Work::Nest(Layout::new(&mut block.tiled, nest, threads, chooser, &subject))
@@ -160,7 +167,7 @@ fn spills(block: &Block, steps: &[Step], gpu: Gpu) -> Vec<(ArrayId, usize)> {
     let exchanges = steps.iter().map(|step| match &step.work {
         Work::Nest(layout) => layout.exchange_bytes(),
         Work::Scan(teams) => teams.exchange_bytes(),
-        Work::Steps(..) => 0,
+        Work::Lattice(_) => 0,
         Work::Product(plan) => {
             plan.multiplier.operands.iter().filter_map(SharedTile::panels).count()
                 * Panels::ALIGNMENT

@@ -1,6 +1,7 @@
 //! What a GPU's block does with one tile, with every choice made.
 
 use super::block::Block;
+use super::lattice::Lattice;
 use super::layout::{Layout, Threads};
 use super::panels;
 use super::scan::Teams;
@@ -42,8 +43,7 @@ pub struct Step {
 
 pub enum Work {
     Nest(Layout),
-    /// A recurrence whose points run side by side within each step of these loops.
-    Steps(Vec<Loop>, Layout),
+    Lattice(Box<Lattice>),
     Scan(Box<Teams>),
     Product(Box<Multiplication>),
     /// Each team takes a row on each of so many trips.

@@ -3,8 +3,8 @@
 use super::stage::{Stage, Storage};
 use super::stager::{Address, Span, Stager};
 use crate::base::strides;
-use crate::index::{Carry, Memo, Node, Statement, Sweep, with_residue};
-use crate::plan::nest::{Loop, Nest, Role, Scan, Write};
+use crate::index::{ArrayId, Carry, Memo, Node, Statement, Sweep, with_residue};
+use crate::plan::nest::{Loop, Nest, Role, Scan, Write, points};
 
 /// Up to this many steps, plain additions meet the tolerance.
 const MOST_PLAIN: usize = 256;
@@ -37,7 +37,18 @@ impl Stager<'_> {
             let leads = |it: &Loop| it.role == Role::Ordered && !nest.abreast.contains(it.position);
             nest.loops[first..].sort_by_key(|range| !leads(range));
         }
-        self.compensate(&statement, spans, &address, &mut nest);
+        let latest = self.latest_steps(&statement, spans, &nest);
+        if let Some(latest) = &latest {
+            self.addresses[target] = Some(latest.clone());
+            nest.writes[0].value = self.addressed(statement.value);
+            self.addresses[target] = Some(address.clone());
+        }
+        self.compensate(&statement, spans, latest.as_ref().unwrap_or(&address), &mut nest);
+        if let Some(latest) = &latest {
+            let copy = self.write_to(target, latest, nest.writes[0].value);
+            nest.writes.push(copy);
+            self.clear(latest.buffer);
+        }
         let mut coordinates = self.coordinates(position, spans);
         let formula = &mut self.analysis.formula;
         for (axis, index) in &mut coordinates {
@@ -84,30 +95,13 @@ impl Stager<'_> {
         address: &Address,
         nest: &mut Nest,
     ) {
-        let (formula, target) = (&mut self.analysis.formula, statement.target);
-        let is_ordered = |span: &&Span| {
-            span.role == Role::Ordered && !nest.abreast.contains(span.range.position)
-        };
-        let ordered = Vec::from_iter(spans.iter().filter(is_ordered));
-        let length: usize = ordered.iter().map(|span| span.range.longest()).sum();
+        let (formula, target) = (&self.analysis.formula, statement.target);
+        let length: usize = ordered(spans, nest).map(|span| span.range.longest()).sum();
         if length <= MOST_PLAIN || !formula.has_full_precision(target) {
             return;
         }
-        // Along a single axis, only the residues of the latest steps are kept, in a ring.
-        let ring = ordered[0].axis.filter(|_| ordered.len() == 1).map(|axis| {
-            let steps = formula.steps_of(statement).into_iter().filter_map(|steps| steps[axis]);
-            // A neighbour may still need the residue that a point would replace.
-            let spare = usize::from(!nest.abreast.is_empty());
-            (axis, steps.map(i64::abs).max().unwrap_or(1).clamp(1, length as i64) as usize + spare)
-        });
-        let spans = self.in_memory_order(spans);
-        let shape = Vec::from_iter(spans.iter().map(|span| match ring {
-            Some((axis, size)) if span.axis == Some(axis) => size,
-            _ => span.range.longest(),
-        }));
-        let layout = Vec::from_iter(spans.into_iter().zip(strides(&shape)));
-        let residues =
-            Address { ring, ..self.tile_address(target, &layout, shape.iter().product()) };
+        let ring = self.ring_for(statement, spans, nest);
+        let residues = self.ring_tile(target, spans, ring);
         let mut of_reads = Memo::default();
         for (array, indices) in self.analysis.formula.exprs.loads(&[statement.value]) {
             if array == target {
@@ -131,11 +125,69 @@ impl Stager<'_> {
         };
         nest.writes[0].value = value;
         nest.writes.push(Write::plain(exprs, residues.buffer, offset, residue));
+        self.clear(residues.buffer);
+    }
 
-        // NVRTC may load a residue before it tests whether there is one.
-        let all = Loop::fixed(exprs, 0, shape.iter().product::<usize>(), Role::Kept);
-        let (offset, zero) = (all.var(exprs), exprs.float(0.0));
-        let writes = vec![Write::plain(exprs, residues.buffer, offset, zero)];
+    /// A small tile from which a GPU's threads read each other's last steps. All steps may well need global memory.
+    fn latest_steps(
+        &mut self,
+        statement: &Statement,
+        spans: &[Span],
+        nest: &Nest,
+    ) -> Option<Address> {
+        const MOST_ELEMENTS: usize = 1 << 12;
+        (self.adding_width.is_none() && !nest.abreast.is_empty()).then_some(())?;
+        let (axis, size) = self.ring_for(statement, spans, nest)?;
+        let steps = ordered(spans, nest).next()?.range.longest();
+        (2 * size < steps && points(&nest.loops) / steps * size <= MOST_ELEMENTS)
+            .then(|| self.ring_tile(statement.target, spans, Some((axis, size))))
+    }
+
+    /// The axis of the steps, if there is only one, and how many of the latest are needed.
+    fn ring_for(
+        &self,
+        statement: &Statement,
+        spans: &[Span],
+        nest: &Nest,
+    ) -> Option<(usize, usize)> {
+        let [only] = Vec::from_iter(ordered(spans, nest))[..] else { return None };
+        let (axis, reads) = (only.axis?, self.analysis.formula.steps_of(statement));
+        let farthest = reads.into_iter().filter_map(|steps| steps[axis]).map(i64::abs).max();
+        // A neighbour may still need what a point would replace.
+        let spare = usize::from(!nest.abreast.is_empty());
+        Some((axis, (farthest.unwrap_or(1) as usize).clamp(1, only.range.longest()) + spare))
+    }
+
+    /// A tile like one of `target` that keeps only the steps of the `ring`, or all.
+    fn ring_tile(
+        &mut self,
+        target: ArrayId,
+        spans: &[Span],
+        ring: Option<(usize, usize)>,
+    ) -> Address {
+        let spans = self.in_memory_order(spans);
+        let shape = Vec::from_iter(spans.iter().map(|span| match ring {
+            Some((axis, size)) if span.axis == Some(axis) => size,
+            _ => span.range.longest(),
+        }));
+        let layout = Vec::from_iter(spans.into_iter().zip(strides(&shape)));
+        Address { ring, ..self.tile_address(target, &layout, shape.iter().product()) }
+    }
+
+    /// NVRTC may load an element of such a tile before it tests whether there is one.
+    fn clear(&mut self, tile: ArrayId) {
+        let Storage::Tile(len) = self.storage[tile] else { return };
+        let formula = &mut self.analysis.formula;
+        let (kind, exprs) = (formula.arrays[tile].dtype.kind(), &mut formula.exprs);
+        let all = Loop::fixed(exprs, 0, len, Role::Kept);
+        let (offset, zero) = (all.var(exprs), exprs.zero(kind));
+        let writes = vec![Write::plain(exprs, tile, offset, zero)];
         self.stages.push(Stage::Nest(Nest { loops: vec![all], writes, ..Nest::default() }));
     }
+}
+
+/// The loops of a recurrence whose points cannot run side by side.
+fn ordered<'a>(spans: &'a [Span], nest: &Nest) -> impl Iterator<Item = &'a Span> + use<'a> {
+    let abreast = nest.abreast;
+    spans.iter().filter(move |it| it.role == Role::Ordered && !abreast.contains(it.range.position))
 }

@@ -36,6 +36,7 @@
 //! | Train on several processes and machines | [`distributed`] |
 //! | Measure and tune | [`profile`], [`tune`], [`compilations`] |
 //! | Save and load | [`io`] |
+//! | Run and fine-tune an ONNX model | [`onnx`] |
 //!
 //! The manual is in the repository's `docs` folder.
 
@@ -67,6 +68,9 @@ pub use optask_core::{
 };
 pub use optask_core::{native, tasks};
 pub use optask_macros::{Module, functions, op_task};
+#[cfg(feature = "onnx")]
+#[doc(inline)]
+pub use optask_onnx as onnx;
 #[doc(inline)]
 pub use optask_ops as ops;
 pub use profile::tune;

@@ -9,17 +9,47 @@ pub type Named = Vec<(String, Tensor)>;
 /// What precedes a slot's name in the name of its gradient.
 pub const GRADIENT: &str = "grad.";
 
+/// What takes and gives named tensors: an operator, or a model that stands for one.
+pub trait Callable: Clone {
+    fn apply(&self, tensors: &Named, arguments: &[(String, String)]) -> Result<Named>;
+
+    /// Whether the tensor called `name` gets a gradient.
+    fn trains(&self, name: &str, tensor: &Tensor) -> bool;
+
+    /// The trainable tensors that it holds itself. One that is given under the same name stands in for it.
+    fn parameters(&self) -> Named {
+        Named::new()
+    }
+}
+
+impl Callable for &'static Registration {
+    fn apply(&self, tensors: &Named, arguments: &[(String, String)]) -> Result<Named> {
+        self.apply_named(tensors, arguments)
+    }
+
+    fn trains(&self, name: &str, tensor: &Tensor) -> bool {
+        is_trainable(self.definition, name, tensor)
+    }
+}
+
 /// An operator, with everything that it needs.
 #[derive(Clone)]
-pub struct Call {
-    pub operator: &'static Registration,
+pub struct Call<O = &'static Registration> {
+    pub operator: O,
     pub tensors: Named,
     pub arguments: Vec<(String, String)>,
 }
 
-impl Call {
+impl<O: Callable> Call<O> {
     pub fn apply(&self) -> Result<Named> {
-        self.operator.apply_named(&self.tensors, &self.arguments)
+        self.operator.apply(&self.tensors, &self.arguments)
+    }
+
+    /// The same call with the operator's own parameters among its tensors.
+    pub fn with_parameters(&self) -> Self {
+        let mut own = self.operator.parameters();
+        own.retain(|(name, _)| self.tensors.iter().all(|(given, _)| given != name));
+        Self { tensors: [self.tensors.clone(), own].concat(), ..self.clone() }
     }
 
     /// The same call with other tensors under the same names.
@@ -34,10 +64,9 @@ impl Call {
         &self,
         mut seed: impl FnMut(&str, &Tensor) -> Result<Option<Tensor>>,
     ) -> Result<(Named, Named)> {
-        let definition = self.operator.definition;
-        let mut outputs = Named::new();
-        let gradients = seeded_gradients(&tensors_of(&self.tensors), |variables| {
-            outputs = self.with_tensors(variables).apply()?;
+        let (call, mut outputs) = (self.with_parameters(), Named::new());
+        let gradients = seeded_gradients(&tensors_of(&call.tensors), |variables| {
+            outputs = call.with_tensors(variables).apply()?;
             let mut seeds = Vec::new();
             for (name, output) in &outputs {
                 let seed = seed(name, output)?.filter(|_| output.dtype().is_float());
@@ -46,8 +75,8 @@ impl Call {
             Ok(seeds)
         })?;
         let mut named = Named::new();
-        for ((name, tensor), gradient) in self.tensors.iter().zip(gradients) {
-            if is_trainable(definition, name, tensor) {
+        for ((name, tensor), gradient) in call.tensors.iter().zip(gradients) {
+            if self.operator.trains(name, tensor) {
                 let gradient = gradient.map_or_else(|| tensor.zeros_like(), Ok)?;
                 named.push((format!("{GRADIENT}{name}"), gradient));
             }

@@ -57,6 +57,11 @@ pub use tensor::{
     mixed_precision, seed, value_and_grad,
 };
 
+/// Files.
+pub mod io {
+    pub use crate::base::replace;
+}
+
 /// Operators whose tasks are written by hand: the traits to implement, and the fields of accessors.
 pub mod native {
     pub use crate::task::native::{
@@ -83,6 +88,7 @@ pub mod tasks {
         ArgumentSignature, OpTaskSignature, Permission, SlotName, SlotSignature, TaskKind,
         infer_bwd_signature,
     };
+    pub use crate::tensor::AnyOperator;
 }
 
 /// What macro expansions, the command line and the tests need. None of it is stable.

@@ -2,9 +2,10 @@
 
 use clap::Args;
 
+use super::subject::Subject;
 use crate::__private::{
     Argument, Body, Definition, ElementRule, Oracle, Registration, TensorSlot, describe_backward,
-    find_operator, operators,
+    operators,
 };
 use crate::named::tensors_of;
 use crate::tasks::TaskKind;
@@ -13,14 +14,21 @@ use crate::{Device, Result};
 
 #[derive(Args)]
 pub struct Describe {
-    /// The operator, after its crate or module if several have the name
+    /// The operator, after its crate or module if several have the name, or an ONNX file
     #[arg(value_name = "OP")]
     operator: String,
 }
 
 impl Describe {
     pub fn execute(self) -> Result<()> {
-        let operator = find_operator(&self.operator)?;
+        match Device::Reference.scope(|| Subject::find(&self.operator))? {
+            Subject::Operator(operator) => Self::operator(operator),
+            #[cfg(feature = "onnx")]
+            Subject::Model(path, model) => super::print(&format!("{path}\n\n{model}")),
+        }
+    }
+
+    fn operator(operator: &'static Registration) -> Result<()> {
         let definition = operator.definition;
         let mut page = Page(format!("{} ({})\n", definition.name, definition.module));
         if !definition.docs.trim().is_empty() {

@@ -3,16 +3,15 @@
 use clap::{Args, ValueEnum};
 
 use super::plans::Typed;
+use super::subject::Subject;
 use super::{Arguments, assignment};
-use crate::__private::{
-    Architecture, Stage, TensorType, element_count, find_operator, placeholder, render_for,
-};
+use crate::__private::{Architecture, Stage, TensorType, element_count, placeholder, render_for};
 use crate::named::{Call, tensors_of};
 use crate::{Device, Error, Result};
 
 #[derive(Args)]
 pub struct Emit {
-    /// The operator
+    /// The operator, or an ONNX file
     #[arg(value_name = "OP")]
     operator: String,
     /// The type of each tensor, as in x=f32[4,8]; the members of a list are xs.0, xs.1
@@ -56,7 +55,6 @@ enum Target {
 
 impl Emit {
     pub fn execute(self) -> Result<()> {
-        let operator = find_operator(&self.operator)?;
         let device =
             self.device.unwrap_or(if self.arch.is_some() { Device::Cuda(0) } else { Device::Cpu });
         let is_for_gpu = match self.target {
@@ -75,7 +73,9 @@ impl Emit {
                 ));
             }
             Target::Plan => {
-                let call = Typed { operator, shapes: self.shapes, arguments: self.arguments.pairs };
+                let operator = Device::Cpu.scope(|| Subject::find(&self.operator))?;
+                let shapes = operator.completed(self.shapes, &[])?;
+                let call = Typed { operator, shapes, arguments: self.arguments.pairs };
                 return super::print(&call.listing(device, self.arch, self.backward)?);
             }
             _ if self.device.is_some() => {
@@ -93,7 +93,9 @@ impl Emit {
         };
         // Nothing runs, so the default device need not exist.
         let results = Device::Reference.scope(|| {
-            let tensors = self.shapes.into_iter().map(|(name, ty)| (name, placeholder(ty)));
+            let operator = Subject::find(&self.operator)?;
+            let shapes = operator.completed(self.shapes, &[])?;
+            let tensors = shapes.into_iter().map(|(name, ty)| (name, placeholder(ty)));
             let call =
                 Call { operator, tensors: tensors.collect(), arguments: self.arguments.pairs };
             if !self.backward {

@@ -11,6 +11,7 @@ mod opt;
 mod plans;
 mod profile;
 mod run;
+mod subject;
 mod tune;
 
 use std::io::{self, Write};

@@ -6,24 +6,24 @@ use clap::Args;
 
 use crate::__private::middle::{Met, Planning, Plans, this_cpu, with_planning};
 use crate::__private::{Architecture, Registration, TensorType, machine_of, nearest, snapshot};
-use crate::named::{Call, tensors_of};
+use crate::named::{Call, Callable, tensors_of};
 use crate::profile::dry_run;
 use crate::{Device, Error, Result, Tensor, eval};
 
 /// An operator, and the types of its tensors.
-pub struct Typed {
-    pub operator: &'static Registration,
+pub struct Typed<O = &'static Registration> {
+    pub operator: O,
     pub shapes: Vec<(String, TensorType)>,
     pub arguments: Vec<(String, String)>,
 }
 
-impl Typed {
-    pub fn of(call: &Call) -> Self {
+impl<O: Callable> Typed<O> {
+    pub fn of(call: &Call<O>) -> Self {
         let typed = |(name, tensor): &(String, Tensor)| {
             (name.clone(), TensorType::new(tensor.dtype(), tensor.shape()))
         };
         Self {
-            operator: call.operator,
+            operator: call.operator.clone(),
             shapes: call.tensors.iter().map(typed).collect(),
             arguments: call.arguments.clone(),
         }
@@ -36,7 +36,7 @@ impl Typed {
         let walk = || {
             let tensors = self.shapes.iter().map(|(name, ty)| Ok((name.clone(), like(ty)?)));
             let call = Call {
-                operator: self.operator,
+                operator: self.operator.clone(),
                 tensors: tensors.collect::<Result<_>>()?,
                 arguments: self.arguments.clone(),
             };
@@ -97,7 +97,11 @@ pub struct PlanFile {
 impl PlanFile {
     /// Runs `body` under the file's plans, once each has been found valid for a kernel of `call`. It must use
     /// one of them.
-    pub fn scope<T>(&self, call: &Call, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub fn scope<T>(
+        &self,
+        call: &Call<impl Callable>,
+        body: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         let Some(path) = &self.plan else { return body() };
         let refuse = |why: String| Error::message(format!("`{}`: {why}", path.display()));
         let text = std::fs::read_to_string(path)

@@ -8,8 +8,9 @@ use serde_json::json;
 
 use super::emit::typed_slot;
 use super::plans::PlanFile;
+use super::subject::Subject;
 use super::{Arguments, DeviceChoice, files};
-use crate::__private::{TensorType, find_operator};
+use crate::__private::TensorType;
 use crate::named::{Call, GRADIENT, Named, tensors_of};
 use crate::prelude::*;
 use crate::profile::{Architecture, Estimates, Profiler, dry_run_on};
@@ -17,7 +18,7 @@ use crate::{Error, eval};
 
 #[derive(Args)]
 pub struct Profile {
-    /// The operator
+    /// The operator, or an ONNX file
     #[arg(value_name = "OP")]
     operator: String,
     /// A safetensors file with tensors named after the slots, as for `run`
@@ -140,26 +141,28 @@ impl Profile {
     /// A call that the operator accepts, with random tensors beside the `given` ones. Integers are mostly
     /// positions along some axis, so they are drawn from below each extent in turn, largest first, and are all 1
     /// if they cannot be 0.
-    fn call(&self, given: Named) -> Result<Call> {
-        let extents = self.shapes.iter().flat_map(|(_, ty)| ty.shape.iter().copied());
+    fn call(&self, given: Named) -> Result<Call<Subject>> {
+        let operator = Subject::find(&self.operator)?;
+        let shapes = operator.completed(self.shapes.clone(), &given)?;
+        let extents = shapes.iter().flat_map(|(_, ty)| ty.shape.iter().copied());
         let extents = extents.chain(given.iter().flat_map(|(_, tensor)| tensor.shape().to_vec()));
-        let mut ends: Vec<_> = extents.chain([self.shapes.len() + given.len(), 1]).collect();
+        let mut ends: Vec<_> = extents.chain([shapes.len() + given.len(), 1]).collect();
         ends.sort_unstable();
         ends.dedup();
-        let is_redrawn = self.shapes.iter().any(|(_, ty)| !ty.dtype.is_float());
+        let is_redrawn = shapes.iter().any(|(_, ty)| !ty.dtype.is_float());
         let mut first_error: Option<Error> = None;
         for integers in ends.into_iter().rev().map(|end| 0..end).chain(std::iter::once(1..2)) {
             let draw =
                 |(name, ty): &(String, TensorType)| Ok((name.clone(), random(ty, &integers)?));
-            let drawn = self.shapes.iter().map(draw);
+            let drawn = shapes.iter().map(draw);
             let call = Call {
-                operator: find_operator(&self.operator)?,
+                operator: operator.clone(),
                 tensors: given.iter().cloned().map(Ok).chain(drawn).collect::<Result<_>>()?,
                 arguments: self.arguments.pairs.clone(),
             };
             eval(&tensors_of(&call.tensors))?;
             match eval(&tensors_of(&call.apply()?)) {
-                Ok(()) => return Ok(call),
+                Ok(()) => return Ok(if self.forward { call } else { call.with_parameters() }),
                 Err(error @ Error::Invalid { .. }) if is_redrawn => {
                     _ = first_error.get_or_insert(error)
                 }

@@ -1,18 +1,19 @@
 //! `optask run`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 
 use super::plans::PlanFile;
+use super::subject::Subject;
 use super::{Arguments, DeviceChoice, files};
-use crate::__private::{find_operator, nearest};
+use crate::__private::nearest;
 use crate::named::{Call, GRADIENT, Named, tensors_of};
 use crate::{Error, Result, Tensor};
 
 #[derive(Args)]
 pub struct Run {
-    /// The operator
+    /// The operator, or an ONNX file
     #[arg(value_name = "OP")]
     operator: String,
     /// Tensors named after the slots (xs.0, xs.1 for a list); grad.<output> asks for gradients
@@ -34,15 +35,18 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self) -> Result<()> {
-        let operator = find_operator(&self.operator)?;
-        let [inputs, outputs] = [&self.inputs, &self.outputs].map(|path| path.canonicalize().ok());
-        if self.outputs.is_file() && inputs == outputs {
-            let path = self.outputs.display();
-            return Err(Error::message(format!(
-                "`{path}` holds the inputs; choose another --outputs"
-            )));
+        let outputs = self.outputs.canonicalize().ok().filter(|path| path.is_file());
+        for (path, what) in [(&*self.inputs, "inputs"), (Path::new(&self.operator), "model")] {
+            let is_read = what == "inputs" || Subject::is_file(&self.operator);
+            if is_read && outputs.is_some() && path.canonicalize().ok() == outputs {
+                let path = self.outputs.display();
+                return Err(Error::message(format!(
+                    "`{path}` holds the {what}; choose another --outputs"
+                )));
+            }
         }
         self.device.scope(|| {
+            let operator = Subject::find(&self.operator)?;
             let (seeds, tensors): (Named, Named) = files::read(&self.inputs)?
                 .into_iter()
                 .partition(|(name, _)| name.starts_with(GRADIENT));
@@ -59,8 +63,8 @@ impl Run {
 }
 
 /// The outputs, then the gradients of the operands, given those of some outputs in `seeds`.
-fn with_gradients(call: &Call, seeds: &Named) -> Result<Named> {
-    let refusal = |why| Error::message(format!("{}: {why}", call.operator.definition.name));
+fn with_gradients(call: &Call<Subject>, seeds: &Named) -> Result<Named> {
+    let refusal = |why| Error::message(format!("{}: {why}", call.operator.name()));
     let mut known = Vec::new();
     let (outputs, gradients) = call.differentiate(|output, tensor| {
         let name = format!("{GRADIENT}{output}");

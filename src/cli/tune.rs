@@ -4,15 +4,16 @@ use clap::Args;
 
 use super::emit::typed_slot;
 use super::plans::Typed;
+use super::subject::Subject;
 use super::{Arguments, DeviceChoice};
+use crate::__private::TensorType;
 use crate::__private::middle::Planning;
-use crate::__private::{TensorType, find_operator};
 use crate::profile::Tuning;
 use crate::{Device, Error, Result};
 
 #[derive(Args)]
 pub struct Tune {
-    /// The operator
+    /// The operator, or an ONNX file
     #[arg(value_name = "OP")]
     operator: String,
     /// The type of each tensor, as in x=f32[4,8]; the members of a list are xs.0, xs.1
@@ -29,11 +30,9 @@ pub struct Tune {
 
 impl Tune {
     pub fn execute(self) -> Result<()> {
-        let call = Typed {
-            operator: find_operator(&self.operator)?,
-            shapes: self.shapes,
-            arguments: self.arguments.pairs,
-        };
+        let operator = self.device.scope(|| Subject::find(&self.operator))?;
+        let shapes = operator.completed(self.shapes, &[])?;
+        let call = Typed { operator, shapes, arguments: self.arguments.pairs };
         let met = self.device.scope(|| match Device::current()? {
             Device::Reference => {
                 Err(Error::message("the reference device runs no kernels, so it has none to tune"))

@@ -4,12 +4,11 @@ mod checkpoint;
 mod convert;
 mod fit;
 pub(crate) mod read;
-mod replace;
 mod weights;
 mod write;
 
 pub use checkpoint::Checkpoint;
-pub(crate) use replace::replace;
+pub use optask_core::io::replace;
 pub use weights::Weights;
 
 use safetensors::Dtype;

@@ -9,6 +9,7 @@ mod error;
 mod fork;
 mod id;
 mod recent;
+mod replace;
 mod scalar;
 mod shape;
 mod spans;
@@ -26,6 +27,7 @@ pub use fork::{NoFork, ProcessGuard, Thread, forks, lock_process};
 pub(crate) use id::define_id;
 pub use id::{Id, IdVec, TensorId};
 pub use recent::Recent;
+pub use replace::replace;
 pub use scalar::{
     BinaryOp, KEY_STRIDE, ReduceOp, Scalar, UnaryOp, floor_div, floor_rem, mix_bits, uniform,
 };

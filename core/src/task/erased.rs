@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use super::definition::{Arity, Definition, Role};
 use super::registry::Registration;
-use crate::base::{Error, Result, nearest};
+use crate::base::{Error, Kind, Result, nearest};
 
 /// Builds an operator's struct from a call and applies it. Gives the tensors of each output slot.
 pub type Caller<T> = fn(&Call<'_, T>) -> Result<Vec<Vec<T>>>;
@@ -50,6 +50,32 @@ impl Registration {
                 .map(|(member, tensor)| (slot.member_name(member), tensor))
         });
         Ok(named.collect())
+    }
+
+    /// Checks all that can be known of `arguments` before there are tensors.
+    pub(crate) fn check_arguments(
+        &self,
+        arguments: &[(impl AsRef<str>, impl AsRef<str>)],
+    ) -> Result<()> {
+        let definition = self.definition;
+        let arguments = sort_arguments(definition, arguments)?;
+        let call = Call::<()> { definition, tensors: Vec::new(), arguments };
+        for (position, argument) in definition.arguments.iter().enumerate() {
+            let parse: Parser<()> = match argument.kind {
+                _ if argument.own_type => |_| Ok(()),
+                Kind::Float => |text| TextForm::<f64>::NEW.parser()(text).map(drop),
+                Kind::Int => |text| TextForm::<i64>::NEW.parser()(text).map(drop),
+                Kind::Bool => |text| TextForm::<bool>::NEW.parser()(text).map(drop),
+            };
+            let given = match argument.list {
+                true => call.list(position, parse)?.map(drop),
+                false => call.single(position, parse)?,
+            };
+            if !argument.optional && argument.default.is_none() {
+                call.required(position, given)?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -41,7 +41,7 @@ impl Registration {
         if is_own { name.to_owned() } else { self.path() }
     }
 
-    fn is_standard(&self) -> bool {
+    pub(crate) fn is_standard(&self) -> bool {
         let package = self.definition.module.split("::").next();
         matches!(package, Some("optask" | "optask_core" | "optask_ops"))
     }

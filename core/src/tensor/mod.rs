@@ -1,6 +1,7 @@
 //! The front door: tensors, applying operators to them, gradients, and evaluation.
 
 mod ambient;
+mod any_operator;
 mod apply;
 pub mod arithmetic;
 mod backward;
@@ -48,6 +49,7 @@ mod windows;
 use std::fmt;
 use std::sync::Arc;
 
+pub use any_operator::AnyOperator;
 pub use apply::{Outputs, apply, composing};
 pub use composite::{Detach, check_composed, check_composite};
 pub use construct::{from_scalars, to_scalars};

@@ -43,6 +43,8 @@ impl Operator {
 /// What stands between the parentheses of `#[op_task(…)]`.
 pub struct Options {
     pub crate_path: Path,
+    /// Whether commands and files can find it by its name.
+    pub is_registered: bool,
     pub requirements: Vec<Requirement>,
     /// Those of its blocks, and those that it shares with other operators.
     pub functions: Vec<Function>,

@@ -23,6 +23,9 @@ pub fn operator(operator: &Operator, checked: &Checked) -> TokenStream {
     let interface =
         call::interface(operator, &application::body(operator), &quote!(&__OPTASK_REGISTRATION));
     let (accessors, native) = native::accessors(operator);
+    let entry = operator.options.is_registered.then(
+        || quote!(__optask::inventory::submit!(__optask::Registered(&__OPTASK_REGISTRATION));),
+    );
     let items = in_scope(
         operator,
         &quote! {
@@ -30,7 +33,7 @@ pub fn operator(operator: &Operator, checked: &Checked) -> TokenStream {
             static __OPTASK_CALLER: __optask::Caller<__optask::Tensor> = #caller;
             static __OPTASK_REGISTRATION: __optask::Registration =
                 __optask::Registration::new(&__OPTASK_DEFINITION, &__OPTASK_CALLER);
-            __optask::inventory::submit!(__optask::Registered(&__OPTASK_REGISTRATION));
+            #entry
             #interface
             #native
         },

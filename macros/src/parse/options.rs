@@ -10,7 +10,8 @@ use super::{first_word, formula, pieces, statements};
 use crate::ast::{Block, Body, Function, Options, Requirement};
 use crate::diagnostics::{Diagnostics, hint};
 
-const OPTIONS: [&str; 7] = ["forward", "backward", "require", "use", "compose", "native", "crate"];
+const OPTIONS: [&str; 8] =
+    ["forward", "backward", "require", "use", "compose", "native", "crate", "unregistered"];
 
 /// Fusion may put a whole body in one kernel, which a C compiler takes ever longer over.
 const MOST_STATEMENTS: usize = 512;
@@ -21,6 +22,7 @@ enum Item {
     Backward(Ident, TokenStream),
     Require(Requirement),
     Crate(Path),
+    Unregistered,
     /// What a `use` has brought in.
     Function(Function),
     /// What it brings in from a group whose mistake has been reported.
@@ -31,6 +33,7 @@ pub fn parse(tokens: TokenStream, diagnostics: &mut Diagnostics) -> Options {
     let before = diagnostics.count();
     let mut options = Options {
         crate_path: parse_quote!(::optask),
+        is_registered: true,
         requirements: Vec::new(),
         functions: Vec::new(),
         body: Body::Refused,
@@ -60,6 +63,7 @@ pub fn parse(tokens: TokenStream, diagnostics: &mut Diagnostics) -> Options {
             }
             Some(Item::Require(requirement)) => options.requirements.push(requirement),
             Some(Item::Crate(path)) => options.crate_path = path,
+            Some(Item::Unregistered) => options.is_registered = false,
             Some(Item::Function(function)) => options.functions.push(function),
             Some(Item::Faulty) => is_faulty = true,
             None => {}
@@ -133,6 +137,7 @@ fn item(input: ParseStream) -> syn::Result<Item> {
         "backward" => Item::Backward(keyword.clone(), braces(&keyword, input)?),
         "compose" | "native" => Item::Body(keyword, None),
         "require" => Item::Require(requirement(input)?),
+        "unregistered" => Item::Unregistered,
         "crate" => {
             input.parse::<Token![=]>()?;
             Item::Crate(input.call(Path::parse_mod_style)?)

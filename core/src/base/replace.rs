@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use tempfile::NamedTempFile;
 
-use crate::__private::lock_process;
+use super::lock_process;
 
 /// How the name of a file starts and ends while it is being written.
 const PARTIAL: [&str; 2] = [".optask-", ".partial"];
@@ -16,7 +16,8 @@ const PARTIAL: [&str; 2] = [".optask-", ".partial"];
 /// A save reads no more of its folder's names than this, on average.
 const NAMES_PER_SAVE: usize = 1000;
 
-/// Writes beside `path` and then renames, unless `path` is something like a pipe.
+/// Gives a file new `contents`, so that it is either whole or as it was before. It writes beside `path` and then
+/// renames, unless `path` is something like a pipe.
 pub fn replace(path: &Path, contents: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let existing = path.metadata().ok();
     if existing.as_ref().is_some_and(|existing| !existing.is_file()) {

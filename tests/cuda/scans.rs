@@ -2,6 +2,7 @@
 
 use optask::ops::LinearRecurrence;
 use optask::prelude::*;
+use optask_gallery::state_space::SelectiveScan;
 
 use crate::rows::request_bytes;
 use crate::support::{agree, assert_close, both_ways, counted, on_gpu, tensor, tensors};
@@ -146,4 +147,23 @@ fn a_bf16_recurrence_keeps_only_its_result_for_its_backward() {
         assert_eq!(counted(["write_bytes"], || y.eval().unwrap()), [1024 * 64 * 2]);
         Ok(())
     });
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn a_sum_of_states_over_several_tiles_keeps_the_layout_of_its_result() {
+    let gradient = || {
+        let (wide, narrow) = ([255, 1, 125], [255, 1, 16]);
+        let x = tensors(DType::F32, &[&wide, &wide, &[125, 16], &narrow, &narrow])?;
+        let (delta, a) = (x[1].abs()?, (&x[2] - 1.0)?);
+        let scan = |c: &[Tensor]| SelectiveScan::new(&x[0], &delta, &a, &x[3], &c[0]).apply();
+        Ok(both_ways(&x[4..], scan, |y| tensor(DType::F32, y.shape(), 9))?.remove(1))
+    };
+    let found = on_gpu(gradient);
+    let [requests, conflicts] =
+        counted(["shared_requests", "bank_conflicts"], || found.eval().unwrap());
+    println!("{conflicts} conflicts in {requests} requests");
+    assert!(conflicts < requests / 2, "{conflicts} conflicts in {requests} requests");
+    let expected = Device::Cpu.scope(|| gradient()?.to_vec()).unwrap();
+    assert_close("the gradient", &found.to_vec().unwrap(), &expected, DType::F32);
 }

@@ -1,8 +1,10 @@
 //! Keeps on the chip the results that a block builds up over its tiles, and stores them once.
 
+use std::cmp::Reverse;
+
 use super::block::Block;
 use crate::base::UnaryOp;
-use crate::index::{Action, ArrayId, Expr};
+use crate::index::{Action, ArrayId, Expr, first_step};
 use crate::plan::nest::{Loop, Nest, Role, Write, points};
 use crate::plan::stages::stage::Stage;
 
@@ -62,7 +64,9 @@ pub fn keep_running_results(block: &mut Block, maxima: &[(ArrayId, Vec<ArrayId>)
 fn move_to_tile(block: &mut Block, stage: usize, loops: &[Loop], write: &mut Write) -> Running {
     let exprs = &mut block.tiled.formula.exprs;
     let used = loops.iter().filter(|range| exprs.vars(write.offset).contains(range.position));
-    let loops: Vec<_> = used.map(|range| range.in_role(Role::Kept)).collect();
+    let mut loops: Vec<_> = used.map(|range| range.in_role(Role::Kept)).collect();
+    // Threads that are neighbours in the result would otherwise meet in one bank.
+    loops.sort_by_cached_key(|it| Reverse(first_step(exprs, write.offset, it.position)));
     let shape: Vec<_> = loops.iter().map(Loop::longest).collect();
     let vars: Vec<_> = loops.iter().map(|range| range.var(exprs)).collect();
     let offset = exprs.flatten(&vars, &shape);

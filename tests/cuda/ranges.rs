@@ -67,7 +67,7 @@ struct Cells {
     y: Tensor,
 }
 
-/// A piece has 128 values, and a sorted run 256.
+/// A piece has 128 values.
 #[test]
 #[ignore = "needs sim/run"]
 fn a_scatter_into_many_bins_takes_few_launches_however_its_ids_repeat() {
@@ -85,7 +85,7 @@ fn a_scatter_into_many_bins_takes_few_launches_however_its_ids_repeat() {
             ))
         });
         let [launches] = counted(["launches"], || y.eval().unwrap());
-        assert!(launches <= 8, "{launches}");
+        assert!(launches <= 5, "{launches}");
         let mut expected = vec![0.0; bins * width];
         for (row, &cell) in x.chunks(width).zip(&cells).filter(|it| *it.1 >= 0) {
             let sums = &mut expected[cell as usize * width..];
@@ -96,12 +96,18 @@ fn a_scatter_into_many_bins_takes_few_launches_however_its_ids_repeat() {
     }
 }
 
-/// One run, runs of the least and of the greatest length, and too many values to merge.
+/// The longest single run, the longest runs that are merged, and too many values to merge.
 #[test]
 #[ignore = "needs sim/run"]
 fn exhaustive_lists_of_ids_of_any_length_are_sorted() {
-    for (count, rows) in [(1001, 67), (4999, 100_003), (40_001, 1001), (65_537, 70_001)] {
+    for (count, rows) in [(8191, 67), (40_001, 100_003), (65_537, 70_001)] {
         let look_up = |x: &[Tensor]| ids(&[count], rows)?.embedding(&x[0]);
         agree(Device::Cpu, DType::F32, &[&[rows, 1]], look_up);
     }
+}
+
+#[test]
+#[ignore = "needs sim/run"]
+fn ids_that_outgrow_a_block_are_merged_from_runs() {
+    agree(Device::Cpu, DType::F32, &[&[301, 1]], |x| ids(&[8201], 301)?.embedding(&x[0]));
 }

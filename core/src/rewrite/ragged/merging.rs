@@ -1,17 +1,18 @@
-//! Sorts a short list of keys in three launches of a GPU.
+//! Sorts a short list of keys on a GPU, in one block if it fits there.
 //!
-//! Runs of it are sorted side by side. A value's place in the whole is then the number of entries before its own in all
-//! runs, which bisection finds. There are never more than [`MOST_RUNS`], so the work does not grow with the square.
+//! Otherwise runs of it are sorted side by side. A value's place in the whole is then the number of entries before its own in
+//! all runs, which bisection finds. There are never more than [`MOST_RUNS`], so the work does not grow with the square.
 
 use super::Walker;
 use super::tables::{bisect, clamp, replace, unnamed};
 use crate::base::{BinaryOp, DType, ReduceOp};
 use crate::index::{Action, Expr, Statement, VarSet};
+use crate::plan::Machine;
 
 const MOST_RUNS: usize = 32;
 const SHORTEST_RUN: usize = 256;
-/// So many are one run, which saves two launches.
-const ONE_RUN: usize = 1 << 10;
+/// The shared memory for each value of a run: its entry in both halves of a room, and its point.
+const BYTES_OF_A_VALUE: usize = 26;
 /// The longest run must fit the shared memory of any GPU.
 pub const MOST_MERGED: usize = MOST_RUNS << 11;
 
@@ -19,11 +20,16 @@ impl Walker<'_> {
     /// `key` is from 0 to `bins`. Returns the value at each sorted place, and its key. All three are in terms of the
     /// first variable.
     pub(super) fn sort_by_merging(&mut self, key: Expr, values: Expr, bins: Expr) -> [Expr; 2] {
+        let room = if let Machine::Cuda(gpu) = self.machine { gpu.shared_bytes } else { 0 };
         let formula = self.formula();
         let exprs = &mut formula.exprs;
         // An entry is a key times `span`, plus its point. No two are equal, and ties keep their order.
         let span = exprs.most(values).next_power_of_two();
-        let length = if span <= ONE_RUN { span } else { (span / MOST_RUNS).max(SHORTEST_RUN) };
+        let length = if span * BYTES_OF_A_VALUE <= room {
+            span
+        } else {
+            (span / MOST_RUNS).max(SHORTEST_RUN)
+        };
         // With as many runs at every size, no test comes between a thread's searches.
         let shape = [span / length, length].map(|it| exprs.int(it as i64));
         let axes = shape.map(unnamed);
@@ -32,12 +38,9 @@ impl Walker<'_> {
         let (point, zero) = (exprs.flatten(&vars, &shape), exprs.int(0));
         let (exists, own) = (exprs.less(point, values), replace(exprs, key, 0, point));
         let padded = exprs.select(exists, own, bins);
-        let stored = self.stored("bin", &axes, padded);
-
-        let formula = self.formula();
         let (points, exprs) =
             (formula.declare("order.runs", DType::I64, shape.into()), &mut formula.exprs);
-        let (value, guard) = (clamp(exprs, stored, [zero, bins]), exprs.bool(true));
+        let (value, guard) = (clamp(exprs, padded, [zero, bins]), exprs.bool(true));
         let action = Action::Sort { descending: false };
         let sort = Statement { target: points, axes: axes.into(), action, guard, value };
         formula.statements.push(sort);

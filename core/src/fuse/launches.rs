@@ -1,5 +1,7 @@
 //! Saves a GPU the launches of checks and updates, which are too small to fill one and which `group` leaves alone.
 
+use std::collections::VecDeque;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::members::Group;
@@ -11,6 +13,8 @@ use crate::rewrite::Whole;
 ///
 /// The maps need nothing else that is computed, and replace no input. So no overwrite has to wait longer for the check.
 pub fn join_checks(whole: &Whole, groups: &mut Vec<Group>, offered: &[(ArrayId, ArrayId)]) {
+    /// Of the maps that read one array, which may be as many as the checks.
+    const MOST_TRIED: usize = 8;
     let formula = &whole.formula;
     let is_check = |group: &Group| formula.statements[group.members[0]].is_check();
     let checks = Vec::from_iter((0..groups.len()).filter(|&at| is_check(&groups[at])));
@@ -20,25 +24,28 @@ pub fn join_checks(whole: &Whole, groups: &mut Vec<Group>, offered: &[(ArrayId, 
     let inputs = FxHashSet::from_iter(formula.inputs.iter().copied());
     let replacing = FxHashSet::from_iter(offered.iter().map(|it| it.0));
     let is_plain = |it: &Statement| it.action == Action::Define && !replacing.contains(&it.target);
-    let mut hosts = FxHashMap::<_, Vec<_>>::default();
+    let (mut hosts, mut free) = (FxHashMap::<_, VecDeque<_>>::default(), FxHashMap::default());
     for (at, group) in groups.iter().enumerate() {
         if statements(formula, group).all(is_plain) {
-            reads(formula, group).into_iter().for_each(|it| hosts.entry(it).or_default().push(at));
+            let needs = reads(formula, group);
+            needs.iter().for_each(|&it| hosts.entry(it).or_default().push_back(at));
+            free.insert(at, needs);
         }
     }
     for at in checks {
         let (check, own) = (groups[at].members[0], reads(formula, &groups[at]));
-        let candidates = own.iter().min().and_then(|array| hosts.get(array));
-        let joined = candidates.into_iter().flatten().find_map(|&host| {
-            let (group, needs) = (&groups[host], reads(formula, &groups[host]));
-            let suits = statements(formula, group).all(is_plain)
-                && are_alike(whole, check, group.members[0])
-                && own.is_subset(&needs)
+        let Some(candidates) = own.iter().min().and_then(|it| hosts.get_mut(it)) else { continue };
+        let joined = candidates.iter().take(MOST_TRIED).enumerate().find_map(|(nth, &host)| {
+            let (group, needs) = (&groups[host], free.get(&host)?);
+            let suits = are_alike(whole, check, group.members[0])
+                && own.is_subset(needs)
                 && needs.difference(&own).all(|array| inputs.contains(array));
-            Some((host, suits.then(|| with_check(formula, group, check))??))
+            Some((nth, host, suits.then(|| with_check(formula, group, check))??))
         });
-        if let Some((host, group)) = joined {
+        if let Some((nth, host, group)) = joined {
             (groups[host], groups[at]) = (group, Group::default());
+            candidates.remove(nth);
+            free.remove(&host);
         }
     }
     groups.retain(|group| !group.members.is_empty());

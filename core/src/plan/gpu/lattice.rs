@@ -5,8 +5,10 @@
 
 use super::block::Block;
 use super::layout::{FREE, Layout, Threads};
+use super::tiles::EXCHANGES;
 use crate::index::{Expr, Memo, Node};
 use crate::plan::choices::Chooser;
+use crate::plan::machine::Gpu;
 use crate::plan::nest::{Loop, Nest, Role, Write, points};
 use crate::plan::stages::stage::Storage;
 
@@ -30,13 +32,13 @@ impl Lattice {
     pub fn new(
         block: &mut Block,
         (mut nest, mut steps): (Nest, Vec<Loop>),
-        threads: Threads,
+        (threads, gpu): (Threads, Gpu),
         chooser: &mut Chooser<'_>,
         subject: &str,
     ) -> Self {
         let mut fetch = None;
         if let [all] = &mut steps[..]
-            && let Some(length) = stretch(block, &nest, all)
+            && let Some(length) = stretch(block, &nest, all, gpu)
             && chooser.flag(&format!("{subject}.ahead"), true)
         {
             let exprs = &mut block.tiled.formula.exprs;
@@ -67,14 +69,16 @@ fn early_reads(block: &Block, nest: &Nest, steps: &Loop) -> Vec<Expr> {
     formula.exprs.reachable(&nest.roots()).into_iter().filter(is_early).collect()
 }
 
-/// As many steps as there is room for.
-fn stretch(block: &Block, nest: &Nest, steps: &Loop) -> Option<usize> {
+/// As many steps as there is room for, with no tile pushed out of shared memory.
+fn stretch(block: &Block, nest: &Nest, steps: &Loop, gpu: Gpu) -> Option<usize> {
     let bytes = |&load: &Expr| match block.tiled.formula.exprs.node(load) {
         Node::Load { dtype, .. } => dtype.size() * points(&nest.loops),
         _ => 0,
     };
     let each: usize = early_reads(block, nest, steps).iter().map(bytes).sum();
-    let most = MOST_BYTES.checked_div(each)?.min(LONGEST).min(steps.longest());
+    let staying = block.tiles().map(|it| it.1).filter(|&bytes| bytes <= gpu.shared_bytes);
+    let room = gpu.shared_bytes.saturating_sub(staying.sum::<usize>() + EXCHANGES);
+    let most = room.min(MOST_BYTES).checked_div(each)?.min(LONGEST).min(steps.longest());
     (most >= SHORTEST).then(|| 1 << most.ilog2())
 }
 

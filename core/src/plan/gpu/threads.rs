@@ -138,7 +138,7 @@ fn lay_out(block: &mut Block, threads: Threads, gpu: Gpu, chooser: &mut Chooser<
                 Work::Lattice(Box::new(Lattice::new(
                     block,
                     (nest, steps),
-                    threads,
+                    (threads, gpu),
                     chooser,
                     &subject,
                 )))

@@ -15,7 +15,7 @@ use crate::plan::stages::stage;
 use crate::plan::tiling::Tiling;
 
 /// What is left of shared memory for reductions to exchange their results, and for the operands of products.
-const EXCHANGES: usize = 16 << 10;
+pub const EXCHANGES: usize = 16 << 10;
 const OPERANDS: usize = 36 << 10;
 
 /// `options` are in the cost model's order.

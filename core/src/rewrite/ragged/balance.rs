@@ -80,7 +80,7 @@ impl Walker<'_> {
         }
         let mut rows =
             Vec::from_iter((0..first.outer.len()).filter(|&at| moving.contains(first.outer[at].0)));
-        if let Spread::Sorted(_) = leg.spread {
+        if matches!(leg.spread, Spread::Sorted(_)) && self.is_for_gpu() {
             rows.sort_by_key(|&at| first.outer[at].0);
         }
         let apart = first.outer.iter().filter(|it| !moving.contains(it.0));

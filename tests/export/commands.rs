@@ -67,3 +67,16 @@ fn the_same_export_or_one_that_fails_changes_nothing() {
         String::from_utf8(command.env("OPTASK_CC", &compiler).output().unwrap().stderr).unwrap();
     assert!(said.contains("failed to link the library") && contents(&out) == before, "{said}");
 }
+
+#[test]
+fn what_an_edit_of_a_composite_has_outdated_is_dropped() {
+    let (out, _parent) = folder();
+    let line = |dtype| format!("Choosy --shape x={dtype}[2,3] --fix N,D");
+    assert_eq!([line("f64"), line("f32")].map(|line| export(&line, &out).unwrap()), ["", ""]);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_exporter"));
+    command.arg("export").args(line("f32").split(' ')).arg("--out").arg(&out);
+    let said =
+        String::from_utf8(command.env("CHOOSY_EDITED", "1").output().unwrap().stderr).unwrap();
+    assert!(said.ends_with("must be exported again for cpu x=f64[_,_]\n"), "{said}");
+    assert!(!fs::read_to_string(out.join("fused.h")).unwrap().contains("x=f64"));
+}

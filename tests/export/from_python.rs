@@ -16,6 +16,8 @@ fn the_package_works_in_pytorch() {
         ("2nd-ops", "Partial --shape xs.0=f64[4] xs.1=f64[4] --fix N"),
         ("2nd-ops", "Filter --shape x=f32[9] w=f32[3] --fix T,K --arg stride=2"),
         ("2nd-ops", "Filter --shape x=f32[9] w=f32[3] --fix T,K"),
+        ("2nd-ops", "Filter --shape x=f32[9] w=f32[2] --fix T,K"),
+        ("2nd-ops", "MaxPool --shape x=f32[1,1,9] --fix x.0,x.1,x.2 --arg size=3 --arg stride=2"),
     ] {
         export(line, &parent.path().join(folder)).unwrap();
     }

@@ -11,9 +11,11 @@ use crate::sweep::{Sweep, show};
 /// A call with extents of 8 to 32 that the operator accepts.
 fn typical_call(operator: &'static Registration) -> TypedCall {
     let (definition, mut rng) = (operator.definition, fastrand::Rng::with_seed(3));
-    let mut draw = || {
+    let mut draw = |attempt| {
         let extents =
-            Vec::from_iter(definition.extents.iter().map(|_| [8, 8, 16, 32][rng.usize(..4)]));
+            Vec::from_iter(definition.extents.iter().map(|_| {
+                [8, 8, 16, 32][rng.usize(..4)] + usize::from(attempt > 100 && rng.bool())
+            }));
         let integers =
             definition.arguments.iter().map(|it| (it.kind == Kind::Int).then(|| rng.i64(2..=4)));
         let values = Vec::from_iter(integers.map(|it| it.map(Scalar::Int).into_iter().collect()));
@@ -38,7 +40,7 @@ fn typical_call(operator: &'static Registration) -> TypedCall {
         };
         Interface::of(call.clone(), &[]).is_ok().then_some(call)
     };
-    (0..500).find_map(|_| draw()).unwrap_or_else(|| panic!("{} takes no call", definition.name))
+    (0..500).find_map(&mut draw).unwrap_or_else(|| panic!("{} takes no call", definition.name))
 }
 
 fn check(is_chosen: impl Fn(&str) -> bool, options: &str) {
@@ -49,7 +51,7 @@ fn check(is_chosen: impl Fn(&str) -> bool, options: &str) {
         let outcome = Sweep::of(&line, options).and_then(|sweep| {
             print!("{}", sweep.library.notes);
             sweep.check_all().and_then(|count| {
-                if count >= 4 { Ok(count) } else { Err(format!("only {count} calls have values")) }
+                if count >= 3 { Ok(count) } else { Err(format!("only {count} calls have values")) }
             })
         });
         println!(

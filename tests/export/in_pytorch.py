@@ -91,6 +91,8 @@ class Eager(unittest.TestCase):
         )
         x, w = torch.arange(9.0), torch.ones(3)
         assert_close(second.filter(x, w, stride=2), second.filter(x, w)[::2])
+        assert_close(second.filter(x, w[:2]), x[1:] + x[:-1])
+        assert_close(second.max_pool(x[None, None]), x[None, None, 2::2])
         with self.assertRaisesRegex(second.Error, "not exported for\n.*stride=3"):
             second.filter(x, w, stride=3)
 

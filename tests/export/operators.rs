@@ -129,6 +129,32 @@ impl Compose for ByParity {
     }
 }
 
+/// It treats one width apart, and squares.
+#[op_task(compose)]
+pub struct Choosy {
+    #[input([N, D])]
+    x: Tensor,
+    #[output([N, D])]
+    y: Tensor,
+}
+
+impl Compose for Choosy {
+    fn compose(&self) -> Result<Tensor> {
+        let (rows, width) = (self.x.shape()[0], self.x.shape()[1]);
+        // It stands for an edit of this code.
+        let y = if std::env::var_os("CHOOSY_EDITED").is_some() {
+            self.x.sqrt()?
+        } else {
+            self.x.exp()?
+        };
+        match () {
+            () if rows == width => y.tanh(),
+            () if width == 96 => y.sin(),
+            () => Ok(y),
+        }
+    }
+}
+
 /// It has a task in Rust.
 #[op_task(native)]
 pub struct Opaque {

@@ -68,6 +68,21 @@ fn a_size_that_keeps_changing_the_graph_is_fixed_with_a_note() {
     assert!(refusal.contains("`x` has shape [8, 7], but its axis 1 must be 6"), "{refusal}");
 }
 
+#[test]
+fn a_branch_on_one_value_or_on_two_equal_sizes_is_found() {
+    let sweep = Sweep::of("Choosy x=f32[8,16]", "").unwrap();
+    [[9, 95], [9, 96], [700, 97], [33, 33], [96, 96], [1, 1]]
+        .iter()
+        .for_each(|sizes| assert_right(&sweep, sizes));
+}
+
+/// Its Rust code scales by a power of two, which changes with the count in steps.
+#[test]
+fn a_number_that_is_a_step_function_of_a_size() {
+    let sweep = swept("MseLoss x=f32[64] target=f32[64]", 7);
+    [[50], [200], [1000], [5000]].iter().for_each(|sizes| assert_right(&sweep, sizes));
+}
+
 /// Their Rust code reshapes, and some of it branches.
 #[test]
 fn exhaustive_standard_operators() {
@@ -84,6 +99,10 @@ fn exhaustive_standard_operators() {
         "CrossEntropy logits=f32[16,10] targets=i64[16]",
         "Attention q=f32[1,2,16,8] k=f32[1,2,16,8] v=f32[1,2,16,8] causal=true",
         "Dropout x=f32[8,8] p=0.5",
+        "Variance x=f32[64]",
+        "Slice x=f32[64] axis=0 start=0 end=40",
+        "AdaptiveAvgPool x=f32[1,1,16] size=4",
+        "MaxPool x=f32[1,2,16] size=3 stride=2 ceil=true",
         "Sort x=f32[4,16]",
         "CumSum x=f32[4,16] axis=1",
         "Concat xs.0=f32[4,3] xs.1=f32[6,3] axis=0",

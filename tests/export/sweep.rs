@@ -2,8 +2,8 @@
 
 use optask::__private::export::{Interface, Point, TypedCall};
 use optask::__private::{
-    Oracle, Scalar, TensorType, find_operator, for_each_piece, from_scalars, seeded_gradients,
-    set_random_state, to_scalars,
+    Arithmetic, Oracle, Rounding, Scalar, TensorType, find_operator, for_each_piece, from_scalars,
+    seeded_gradients, set_random_state, to_scalars,
 };
 use optask::prelude::*;
 
@@ -134,17 +134,13 @@ impl Sweep {
         let seed_of = |at: usize| seeds.get(at).map_or(vec![0; 1 << 20], |it| data(it).1);
         let Ok((outputs, gradients)) = results else {
             let error = results.as_ref().err().unwrap();
-            return self
-                .library
-                .step(&inputs, &point.numbers, seed_of, 0)
-                .map_or(Ok(()), |_| Err(format!("it misses `{error}`")));
+            return self.library.step(&inputs, &point.numbers, seed_of, 0).map_or(Ok(()), |step| {
+                // A call that has nothing to compute reads no ids.
+                let is_empty = step.outputs[0].iter().all(|it| it.1.is_empty());
+                if is_empty { Ok(()) } else { Err(format!("it misses `{error}`")) }
+            });
         };
-        let tolerance = inputs.iter().map(|it| match it.0.dtype {
-            DType::BF16 => 3e-2,
-            DType::F16 => 4e-3,
-            _ => 2e-5,
-        });
-        let tolerance = tolerance.fold(2e-5, f64::max);
+        let tolerance = tolerance(&self.interface.call(point).unwrap());
         let without_first = gradients.first().filter(|_| gradients.len() > 1).map(|it| 1 << it.0);
         for unwanted in [0].into_iter().chain(without_first) {
             let step = self.library.step(&inputs, &point.numbers, seed_of, unwanted)?;
@@ -153,7 +149,9 @@ impl Sweep {
             let actual = Vec::from_iter(step.outputs.iter().flatten().chain(&step.gradients));
             assert_eq!(actual.len(), expected.len());
             for (at, (actual, expected)) in actual.into_iter().zip(expected).enumerate() {
-                close(actual, expected, tolerance).map_err(|why| format!("result {at} {why}"))?;
+                assert_eq!(actual.0, TensorType::new(expected.dtype(), expected.shape()));
+                close(numbers(actual), expected, tolerance)
+                    .map_err(|why| format!("result {at} {why}"))?;
             }
         }
         Ok(())
@@ -212,15 +210,33 @@ impl Sweep {
             .map(|at| Ok((at, gradients[at].clone().map_or_else(|| inputs[at].zeros_like(), Ok)?)));
         let gradients = gradients.collect::<Result<Vec<_>>>()?;
         let all = Vec::from_iter(outputs.iter().chain(gradients.iter().map(|it| &it.1)).cloned());
-        if seeds.len() < outputs.len() || Oracle::new(&inputs, &all)?.work() > MOST_WORK {
+        let oracle = Oracle::new(&inputs, &all)?;
+        if seeds.len() < outputs.len() || oracle.work() > MOST_WORK {
             return Ok(None);
         }
-        Ok(Some(Expected {
-            inputs,
-            seeds,
-            results: optask::eval(&all).map(|()| (outputs, gradients)),
-        }))
+        let scalars = inputs.iter().map(to_scalars).collect::<Result<Vec<_>>>()?;
+        let rounded = oracle.run(
+            &scalars,
+            &mut Arithmetic { rounding: Rounding::Everywhere, ..Default::default() },
+        );
+        let results = optask::eval(&all).map(|()| (outputs, gradients));
+        // As in `optask check`, no device is blamed where rounding alone comes near the tolerance.
+        let is_tame = |(rounded, exact): (Vec<Scalar>, &Tensor)| {
+            close(rounded.into_iter().map(Scalar::float), exact, tolerance(call) / 4.0).is_ok()
+        };
+        let is_tame = results.is_err() || rounded?.into_iter().zip(&all).all(is_tame);
+        Ok(is_tame.then_some(Expected { inputs, seeds, results }))
     }
+}
+
+/// That of docs/numerics.md, for the coarsest floats of the call.
+fn tolerance(call: &TypedCall) -> f64 {
+    let tolerances = call.inputs.iter().map(|it| match it.1.dtype {
+        DType::BF16 => 3e-2,
+        DType::F16 => 4e-3,
+        _ => 2e-5,
+    });
+    tolerances.fold(2e-5, f64::max)
 }
 
 /// Floats are small and mostly positive, so that recurrences stay tame. Integers are below `limit`, and may `rise`.
@@ -250,17 +266,8 @@ fn data(tensor: &Tensor) -> Data {
     (TensorType::new(tensor.dtype(), tensor.shape()), bytes)
 }
 
-/// As docs/numerics.md has it: relative to the element, plus the root mean square.
-fn close((ty, bytes): &Data, expected: &Tensor, tolerance: f64) -> Result<(), String> {
-    if (ty.dtype, &ty.shape[..]) != (expected.dtype(), expected.shape()) {
-        return Err(format!("is {ty}, and not {expected:?}"));
-    }
-    let expected = Vec::from_iter(to_scalars(expected).unwrap().into_iter().map(Scalar::float));
-    let squares = expected.iter().filter(|it| it.is_finite()).map(|it| it * it);
-    let typical = (squares.sum::<f64>() / expected.len() as f64).sqrt();
-    // Where terms cancel exactly, what is left is the rounding of terms the size of the inputs.
-    let typical = if typical < 1e-12 { 1.0 } else { typical };
-    let actual = bytes.chunks(ty.dtype.size()).map(|it| match ty.dtype {
+fn numbers((ty, bytes): &Data) -> impl Iterator<Item = f64> {
+    bytes.chunks(ty.dtype.size()).map(|it| match ty.dtype {
         DType::F32 => f32::from_ne_bytes(it.try_into().unwrap()).into(),
         DType::F64 => f64::from_ne_bytes(it.try_into().unwrap()),
         DType::F16 => optask::f16::from_ne_bytes(it.try_into().unwrap()).into(),
@@ -269,10 +276,24 @@ fn close((ty, bytes): &Data, expected: &Tensor, tolerance: f64) -> Result<(), St
         DType::I32 => i32::from_ne_bytes(it.try_into().unwrap()).into(),
         DType::I8 => (it[0] as i8).into(),
         _ => it[0].into(),
-    });
+    })
+}
+
+/// As docs/numerics.md has it: relative to the element, plus the root mean square.
+fn close(
+    actual: impl Iterator<Item = f64>,
+    expected: &Tensor,
+    tolerance: f64,
+) -> Result<(), String> {
+    let is_float = expected.dtype().is_float();
+    let expected = Vec::from_iter(to_scalars(expected).unwrap().into_iter().map(Scalar::float));
+    let squares = expected.iter().filter(|it| it.is_finite()).map(|it| it * it);
+    let typical = (squares.sum::<f64>() / expected.len() as f64).sqrt();
+    // Where terms cancel exactly, what is left is the rounding of terms the size of the inputs.
+    let typical = if typical < 1e-12 { 1.0 } else { typical };
     let is_wrong = |&(_, (actual, expected)): &(usize, (f64, f64))| {
-        let is_near = ty.dtype.is_float()
-            && (actual - expected).abs() <= tolerance * (expected.abs() + typical);
+        let is_near =
+            is_float && (actual - expected).abs() <= tolerance * (expected.abs() + typical);
         !(actual == expected
             || actual.is_nan() && expected.is_nan()
             || is_near && expected.is_finite())

@@ -232,6 +232,12 @@ impl Family {
             Rule::Number(at) => interface.number(*at),
             Rule::Key(draw) => format!("optask_key(r->call->seed, {draw})"),
             Rule::Size(size) => in_c(&self.fitter.exprs, *size),
+            Rule::Bits { size, less, more, root } => {
+                format!(
+                    "ldexp(1, (optask_bits({} - {less}) + {more}) / {root})",
+                    in_c(&self.fitter.exprs, *size)
+                )
+            }
             Rule::Shifted(at, size) => {
                 format!("({} + {})", interface.number(*at), in_c(&self.fitter.exprs, *size))
             }

@@ -8,11 +8,12 @@ use super::interface::Interface;
 use super::objects::Objects;
 use super::planned::Planned;
 use super::program::{self, Frame, Place};
-use super::text::{constant, in_c, quoted};
+use super::text::{in_c, quoted};
 use crate::base::DType;
 use crate::index::{Expr, Exprs};
 use crate::ir::VectorUnit;
 use crate::runtime::ahead::Target;
+use crate::task::definition::Body;
 use crate::tensor::traced::Source;
 
 /// What the entry is called until its name is known.
@@ -44,15 +45,7 @@ pub fn write(
         + interface.variables.len();
     let mut body =
         format!("int64_t s[{}];\nTRY(optask_start(r));\n{}", most + 1, interface.declared_checks());
-    let extents = general.outputs.iter().flatten().map(|&it| in_c(&general.fitter.exprs, it));
-    let mut found = Vec::from_iter(
-        extents.enumerate().map(|(at, it)| format!("r->found[OPTASK_EXTENTS + {at}] = {it};\n")),
-    );
-    found.push(format!(
-        "r->found[OPTASK_SAVED] = {};\n",
-        saved_offset(general, general.saved.len())
-    ));
-    body.extend(found);
+    _ = writeln!(body, "r->found[OPTASK_SAVED] = {};", saved_offset(general, general.saved.len()));
     body += "r->is_trying = true;\n";
     variants.iter().for_each(|variant| body += &writer.variant(variant));
     _ = writeln!(
@@ -60,7 +53,7 @@ pub fn write(
         "r->is_trying = false;\nTRY({}(r, s));",
         writer.function(general.checks(interface))
     );
-    body += &writer.without_elements();
+    body += &(output_extents(general) + &writer.without_elements());
     let message = quoted(format!(
         "it was not exported for a call like this, so export it again with such shapes and arguments. It serves {serves}"
     ));
@@ -71,15 +64,24 @@ pub fn write(
     );
     let (name, count) = (quoted(interface.definition().name), interface.inputs.len());
     format!(
-        "{}int {ENTRY}(const optask_call *call, int task, void *const *data, const optask_number *numbers, const int64_t *extents, int64_t *found) {{\n\
+        "{}static int choose(optask_run *r) {{\n{LOCALS}{body}}}\n\n\
+         int {ENTRY}(const optask_call *call, int task, void *const *data, const optask_number *numbers, const int64_t *extents, int64_t *found) {{\n\
          static const optask_input inputs[] = {{{inputs}{{0, 0}}}};\n\
          int64_t unasked[OPTASK_EXTENTS + {}];\n\
-         optask_run run = {{{name}, inputs, {count}, {}, call, task, data, numbers, extents, found ? found : unasked}}, *r = &run;\n\
-         {LOCALS}{body}}}\n",
+         optask_run run = {{{name}, inputs, {count}, {}, call, task, data, numbers, extents, found ? found : unasked}};\n\
+         return optask_finish(&run, choose(&run));\n}}\n",
         writer.text,
         general.outputs.iter().flatten().count(),
         interface.outputs.len(),
     )
+}
+
+fn output_extents(family: &Family) -> String {
+    let extents = family.outputs.iter().flatten().map(|&it| in_c(&family.fitter.exprs, it));
+    extents
+        .enumerate()
+        .map(|(at, it)| format!("r->found[OPTASK_EXTENTS + {at}] = {it};\n"))
+        .collect()
 }
 
 fn bytes(exprs: &Exprs, dtype: DType, extents: &[Expr]) -> String {
@@ -140,40 +142,19 @@ impl Writer<'_> {
         for (at, &size) in family.sizes.iter().enumerate().filter(|it| !family.free.sizes[it.0]) {
             tests.push(format!("s[{at}] == {}", in_c(exprs, size)));
         }
-        for (at, ends) in family.trust.numbers.iter().enumerate() {
-            // The ends were found among f32s.
-            let own = format!(
-                "{}{}",
-                if ends.iter().flatten().any(|it| it.kind() == crate::base::Kind::Float) {
-                    "(float)"
-                } else {
-                    ""
-                },
-                interface.number(at)
-            );
-            tests.extend(
-                ends.iter()
-                    .zip([">=", "<="])
-                    .filter_map(|(end, sign)| Some(format!("{own} {sign} {}", constant((*end)?)))),
-            );
-        }
+        tests.extend(family.trust.tests(interface));
         let derived = ranged.derived.iter().zip(family.sizes.len()..);
         tests.extend(
             derived.map(|(&size, at)| format!("(s[{at}] = {}, 1)", in_c(&ranged.exprs, size))),
         );
         tests.extend(ranged.conditions.iter().map(|&it| in_c(&ranged.exprs, it)));
-        let extents = family.outputs.iter().flatten().enumerate();
-        tests
-            .extend(extents.map(|(at, &it)| {
-                format!("r->found[OPTASK_EXTENTS + {at}] == {}", in_c(exprs, it))
-            }));
         tests.push(format!(
             "r->found[OPTASK_SAVED] >= {}",
             saved_offset(family, family.saved.len())
         ));
         tests.push(format!("{}(r, s) == OPTASK_OK", self.function(family.checks(interface))));
 
-        let mut text = format!("if ({}) {{\n", tests.join(" && "));
+        let mut text = format!("if ({}) {{\n{}", tests.join(" && "), output_extents(family));
         for (target, programs) in builds {
             let mut functions = Vec::new();
             for (own, planned) in family.programs.iter().zip(programs) {
@@ -275,7 +256,14 @@ impl Writer<'_> {
             let work = if let Purpose::Backward(_) = it.purpose { zeros.as_str() } else { "" };
             (it.purpose, self.function(format!("{start}{work}return OPTASK_OK;\n")))
         }));
-        empty.push("1".to_owned());
+        // A composite may refuse inputs that are merely too small.
+        let is_composite = matches!(interface.definition().body, Body::Compose);
+        let extents = 0..interface.position((interface.inputs.len(), 0));
+        empty.push(
+            extents.fold(format!("({}", u8::from(!is_composite)), |any, at| {
+                format!("{any} || !e[{at}]")
+            }) + ")",
+        );
         text + &format!("if ({}) {}", empty.join(" && "), self.perform(&functions))
     }
 }

@@ -1,13 +1,13 @@
 //! The graphs of an operator's programs, with each of their sizes and scalars as a function of the call.
 
 use super::interface::{Axis, Interface, Point};
-use super::probes::Trust;
 use super::scalars::Rule;
+use super::trust::Trust;
 use super::witnesses::{Freedom, Walk};
 use crate::base::{DType, Result, TensorType};
 use crate::graph::lower_regions;
 use crate::index::{Expr, Form};
-use crate::sizes::{Fitted, Fitter, Nested};
+use crate::sizes::{Fitted, Fitter, Nested, Ranged};
 use crate::task::definition::Body;
 use crate::tensor::traced::{Source, Traced, Training};
 
@@ -48,14 +48,16 @@ pub struct Family {
     pub saved: Vec<(DType, Vec<Expr>)>,
     pub programs: Vec<Program>,
     pub trust: Trust,
+    /// Its programs over narrow ranges, once it is settled. They tell the shapes of all its statements.
+    pub modest: Option<Ranged>,
 }
 
 /// Why some calls make no family.
 pub enum Unfit {
     /// The graph changes with this variable.
     Variable(usize),
-    /// Some size or scalar follows no rule, or some formula needs a constant.
-    Rule,
+    /// Some size or scalar follows no rule, or some formula needs a constant. The text says which.
+    Rule(String),
     Refused,
 }
 
@@ -63,14 +65,14 @@ pub enum Unfit {
 type Graphs = Vec<(Purpose, Traced)>;
 
 impl Family {
-    /// That of some calls near `seed`. Its forward saves residuals only if it `keeps` them.
+    /// That of some calls near `seed`. Its forward saves residuals only if it `keeps` them. If it `strides`, the calls lie far apart.
     pub fn near(
         interface: &Interface,
         seed: &Point,
         free: &Freedom,
-        keeps: bool,
+        [keeps, strides]: [bool; 2],
     ) -> Result<Result<Self, Unfit>> {
-        let Some(mut walk) = Walk::new(interface, seed, free) else {
+        let Some(mut walk) = Walk::new(interface, seed, free, strides) else {
             return Ok(Err(Unfit::Refused));
         };
         let mut calls = Vec::<(Point, Graphs)>::new();
@@ -82,13 +84,19 @@ impl Family {
             calls.retain(|(_, known)| are_alike(known, &graphs));
             calls.push((walk.point.clone(), graphs));
             if calls.len() == WITNESSES || walk.point == *seed {
-                return Ok(Self::fit(interface, calls));
+                // Few callers have empty inputs, and few branches lie behind them.
+                let is_thorough = !seed.sizes.contains(&0) || *seed == interface.typical;
+                return Ok(Self::fit(interface, calls, is_thorough));
             }
         }
-        Ok(Err(Unfit::Rule))
+        Ok(Err(Unfit::Rule("its programs keep changing".to_owned())))
     }
 
-    fn fit(interface: &Interface, calls: Vec<(Point, Graphs)>) -> Result<Self, Unfit> {
+    fn fit(
+        interface: &Interface,
+        calls: Vec<(Point, Graphs)>,
+        is_thorough: bool,
+    ) -> Result<Self, Unfit> {
         let (points, graphs): (Vec<_>, Vec<_>) = calls.into_iter().unzip();
         let (witness, mut fitter) =
             (points[0].clone(), Fitter::new(points.iter().map(|it| it.sizes.clone()).collect()));
@@ -104,22 +112,35 @@ impl Family {
             sizes[variable] = tie.unwrap_or_else(|| fitter.parameter(variable));
         }
         let varies = |at| points.iter().any(|it: &Point| it.numbers[at] != witness.numbers[at]);
-        let free =
-            Freedom { sizes: is_free, numbers: (0..witness.numbers.len()).map(varies).collect() };
+        let free = Freedom {
+            sizes: is_free,
+            numbers: (0..witness.numbers.len()).map(varies).collect(),
+            orders: Vec::new(),
+        };
         let inputs = input_extents(interface, &mut fitter, &sizes).ok_or(Unfit::Refused)?;
         let (outputs, saved, programs) = Default::default();
         let trust = Trust::full(&witness);
-        let mut family =
-            Self { fitter, sizes, free, witness, inputs, outputs, saved, programs, trust };
+        let mut family = Self {
+            fitter,
+            sizes,
+            free,
+            witness,
+            inputs,
+            outputs,
+            saved,
+            programs,
+            trust,
+            modest: None,
+        };
         for position in 0..graphs[0].len() {
             let all = Vec::from_iter(graphs.iter().map(|it| &it[position].1));
             family
                 .add(graphs[0][position].0, &all, &points, interface.outputs.len())
-                .ok_or(Unfit::Rule)?;
+                .ok_or_else(|| Unfit::Rule("a size or a scalar follows no rule".to_owned()))?;
         }
         let applied = family.programs.remove(0);
         if let Body::Compose = interface.definition().body {
-            family.trust = Trust::of(interface, &family, &applied)?;
+            family.trust = Trust::of(interface, &family, &applied, is_thorough)?;
         }
         Ok(family)
     }

@@ -16,8 +16,11 @@ mod planned;
 mod probes;
 mod program;
 mod scalars;
+mod settle;
+mod special;
 mod terms;
 mod text;
+mod trust;
 mod variants;
 mod widest;
 mod witnesses;
@@ -30,7 +33,7 @@ pub use crate::runtime::ahead::link;
 pub use crate::tensor::traced::TypedCall;
 
 use crate::base::{Result, side_by_side};
-use crate::runtime::ahead::ALIGNMENT;
+use crate::runtime::ahead::{ALIGNMENT, is_verbose};
 use crate::tensor::traced::Source;
 use family::{Family, Purpose};
 use objects::Objects;
@@ -51,6 +54,10 @@ pub struct Exported {
     pub read: Vec<usize>,
     pub alone: Vec<usize>,
     pub draws: bool,
+    /// Whether `shapes` hold in every call.
+    pub is_regular: bool,
+    /// For each axis of the inputs, its extent if it can have no other.
+    pub extents: Vec<Option<i64>>,
     /// Its widest ranges, in words.
     pub serves: String,
     /// What could not stay free, with its value.
@@ -71,6 +78,7 @@ pub fn export(interface: &Interface, is_for_gpu: bool, is_tuned: bool) -> Result
             Ok(variant) => planned.push(variant),
             Err(error) if Some(position) == last_resort => return Err(error),
             // A later variant serves its calls, or they are refused.
+            Err(error) if is_verbose()? => eprintln!("optask: a variant is left out: {error}"),
             Err(_) => {}
         }
     }
@@ -107,7 +115,14 @@ pub fn export(interface: &Interface, is_for_gpu: bool, is_tuned: bool) -> Result
             .filter(|&at| programs().any(|it| it.purpose == Purpose::Backward(Some(at))))
             .collect(),
         draws: programs().flat_map(|it| &it.rules).any(|it| matches!(it, Some(Rule::Key(_)))),
-        constants: constants(interface, &general),
+        constants: constants(interface, &general, &planned),
+        is_regular: planned.iter().all(|it| has_shapes_of(&it.family, &general)),
+        extents: general
+            .inputs
+            .iter()
+            .flatten()
+            .map(|&it| general.fitter.exprs.as_int(it))
+            .collect(),
         serves,
     })
 }
@@ -132,17 +147,31 @@ fn serves(interface: &Interface, general: &Family, planned: &[Planned]) -> Strin
     all.join("; or ")
 }
 
-fn constants(interface: &Interface, general: &Family) -> Vec<String> {
+/// Whether the outputs of `family` have the shapes that `general` would give them, as far as two of its calls show.
+fn has_shapes_of(family: &Family, general: &Family) -> bool {
+    let extents = |of: &Family, sizes: &[i64]| {
+        Vec::from_iter(of.outputs.iter().flatten().map(|&it| of.fitter.exprs.evaluate(it, sizes)))
+    };
+    let ends = family.trust.sizes.iter().map(|it| it.max.min(it.min + 1000));
+    let other = family.completed(&Point { sizes: ends.collect(), ..family.witness.clone() });
+    [&family.witness, &other]
+        .iter()
+        .all(|it| extents(family, &it.sizes) == extents(general, &it.sizes))
+}
+
+fn constants(interface: &Interface, general: &Family, planned: &[Planned]) -> Vec<String> {
     let sizes = interface.variables.iter().zip(&general.sizes).filter(|it| !it.0.is_fixed);
     let sizes = sizes.filter_map(|(it, &size)| {
         Some(format!("{} = {}", it.name, general.fitter.exprs.as_int(size)?))
     });
-    let numbers = (0..interface.numbers.len()).filter(|&at| !general.free.numbers[at]).map(|at| {
-        format!(
-            "{} = {}",
-            interface.definition().arguments[interface.numbers[at]].name,
-            text_of(general.witness.numbers[at])
-        )
-    });
+    let numbers = (0..interface.numbers.len())
+        .filter(|&at| planned.iter().all(|it| !it.family.free.numbers[at]))
+        .map(|at| {
+            format!(
+                "{} = {}",
+                interface.definition().arguments[interface.numbers[at]].name,
+                text_of(general.witness.numbers[at])
+            )
+        });
     sizes.chain(numbers).collect()
 }

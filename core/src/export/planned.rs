@@ -7,7 +7,7 @@ use super::family::Family;
 use super::variants::{Tier, Variant};
 use crate::base::{Error, Result};
 use crate::ir::VectorUnit;
-use crate::runtime::ahead::{OpenProgram, Target};
+use crate::runtime::ahead::{OpenProgram, Target, is_verbose};
 use crate::sizes::{Nested, Ranged, Ranges};
 
 pub struct Planned {
@@ -27,11 +27,47 @@ impl Planned {
             // A rewrite may join statements into one whose points can no longer be counted.
             outcome = catch_unwind(AssertUnwindSafe(|| Self::over(variant, ranges, &targets)))
                 .unwrap_or_else(|_| Err(Error::Internal("its sizes overflow".into())));
-            if outcome.is_ok() {
+            if is_verbose()? {
+                let classes = Vec::from_iter(ranges.classes.iter().map(|it| it.min..=it.max));
+                eprintln!(
+                    "optask: {:?} over {classes:?}: {:?}",
+                    variant.tier,
+                    outcome.as_ref().map(Self::is_frugal)
+                );
+            }
+            if outcome.as_ref().is_ok_and(Self::is_frugal) {
                 break;
             }
         }
         outcome
+    }
+
+    /// Whether small calls need little scratch. Some tiles have room for the top of a range, whatever the call.
+    fn is_frugal(&self) -> bool {
+        const ALLOWANCE: f64 = (32 << 20) as f64;
+        const BYTES_FOR_EACH_POINT: f64 = 32.0;
+        const LONG: i64 = 1 << 12;
+        let (Ranges { classes, sample, .. }, ranged) = (self.ranged.ranges(), &self.ranged);
+        let least = Vec::from_iter(
+            classes.iter().zip(sample).map(|(class, &size)| size.min(8).max(class.min)),
+        );
+        let long = (0..least.len()).map(|variable| {
+            let mut sizes = least.clone();
+            sizes[variable] = LONG.clamp(classes[variable].min, classes[variable].max);
+            sizes
+        });
+        [sample.clone()].into_iter().chain(long).filter(|sizes| ranged.allows(sizes)).all(|sizes| {
+            let values = ranged.values_at(&sizes);
+            let points = |shape: &Vec<_>| {
+                shape.iter().map(|&it| ranged.exprs.evaluate(it, &values) as f64).product()
+            };
+            let most = ALLOWANCE
+                + BYTES_FOR_EACH_POINT * ranged.shapes.iter().map(points).fold(0.0, f64::max);
+            self.builds
+                .iter()
+                .flat_map(|it| &it.1)
+                .all(|program| program.largest_buffer(&values) as f64 <= most)
+        })
     }
 
     fn over(
@@ -70,6 +106,6 @@ pub fn targets(tier: Tier, is_for_gpu: bool) -> Result<Vec<Target>> {
         (_, Tier::Degenerate) => vec![Portable],
     };
     // Tiles that suit the top of a range would leave threads idle lower down.
-    let times = if tier == Tier::Typical { 1 } else { 8 };
+    let times = if tier == Tier::Typical { 1 } else { 4 };
     units.drain(..).map(|unit| Target::cpu(unit, times)).collect()
 }

@@ -2,36 +2,38 @@
 //!
 //! Its Rust code may branch on either. A branch that no probe takes stays unseen.
 
+use std::cmp::Ordering;
+
 use super::family::{Family, Program, Unfit};
 use super::interface::{Interface, Point};
+use super::trust::{LARGEST_SIZE, Trust};
 use crate::base::{Scalar, mix_bits};
+use crate::graph::LARGEST_SMALL;
 use crate::index::Interval;
 use crate::sizes::Nested;
 use crate::tensor::traced::Source;
 
-pub const LARGEST_SIZE: i64 = 1 << 32;
-
 /// Each size up to this is tried.
-const DENSE: i64 = 34;
+const DENSE: i64 = 17;
+
+/// So are these, which code may treat apart, and the powers of two. A threshold shows at any size beyond it.
+const COMMON: [i64; 18] =
+    [24, 48, 80, 96, 100, 160, 192, 224, 320, 384, 640, 768, 1000, 1280, 1536, 3072, 5120, 10_000];
+
+/// The most single values of one variable that are left out of its range.
+const MOST_HOLES: usize = 4;
 
 /// How many calls are tried in which all sizes differ from the witness's.
-const JOINT: u64 = 48;
+const JOINT: u64 = 32;
 
 /// A variable with fewer good values than this around the witness's changes the graph all the time, as a parity does.
 const NARROWEST: i64 = 8;
 
+/// How many wrong values on either side of a range are kept, to start other families from.
+const MOST_BEYOND: usize = 6;
+
 const FLOATS: [f64; 13] =
     [1e-37, 1e-30, 1e-12, 1e-6, 1e-3, 0.1, 0.5, 0.9, 1.0, 2.0, 10.0, 1e6, 1e37];
-
-/// The calls for which a family's graph is right.
-#[derive(Clone)]
-pub struct Trust {
-    pub sizes: Vec<Interval>,
-    /// The least and the greatest value of each number, unless it may have any.
-    pub numbers: Vec<[Option<Scalar>; 2]>,
-    /// Calls just beyond, which the operator accepts.
-    pub beyond: Vec<Point>,
-}
 
 struct Prober<'a> {
     interface: &'a Interface,
@@ -41,28 +43,37 @@ struct Prober<'a> {
 }
 
 impl Trust {
-    pub fn full(like: &Point) -> Self {
-        let sizes = vec![Interval { min: 1, max: LARGEST_SIZE }; like.sizes.len()];
-        Self { sizes, numbers: vec![[None; 2]; like.numbers.len()], beyond: Vec::new() }
-    }
-
-    /// `applied` is the family's forward, as it was applied.
-    pub fn of(interface: &Interface, family: &Family, applied: &Program) -> Result<Self, Unfit> {
+    /// `applied` is the family's forward, as it was applied. Unless it `is_thorough`, it tries a fifth of the calls.
+    pub fn of(
+        interface: &Interface,
+        family: &Family,
+        applied: &Program,
+        is_thorough: bool,
+    ) -> Result<Self, Unfit> {
         let prober =
             Prober { interface, family, applied, nested: Nested::of(&applied.traced.graph) };
         let (witness, mut trust) = (&family.witness, Self::full(&family.witness));
         let free = Vec::from_iter((0..witness.sizes.len()).filter(|&it| family.free.sizes[it]));
+        for (at, &a) in free.iter().enumerate() {
+            free[..at].iter().for_each(|&b| trust.compare(&prober, [a, b]));
+        }
+        let arguments =
+            interface.arguments.iter().flatten().filter(|it| matches!(it, Scalar::Int(_)));
+        let given = arguments
+            .map(|it| it.int())
+            .chain(interface.typical.sizes.clone())
+            .chain(witness.sizes.clone());
+        let powers = (3..=32).filter(|bits| bits % 4 == 0 || (is_thorough && *bits <= 14));
+        let values = (1..=if is_thorough { DENSE } else { LARGEST_SMALL as i64 + 2 })
+            .chain(powers.map(|bits| 1 << bits))
+            .chain(given.flat_map(|it| [it, it.saturating_add(1)]))
+            .chain(COMMON.into_iter().filter(|_| is_thorough));
+        let values = Vec::from_iter(values.filter(|it| (1..=LARGEST_SIZE).contains(it)));
         for &variable in &free {
-            let (own, round) = (
-                witness.sizes[variable],
-                (5..=32).map(|bits| 1 << bits).chain((2..9).map(|it| 10i64.pow(it))),
-            );
-            let near = round.flat_map(|it| [it - 1, it, it + 1]).chain(own - 2..=own + 2);
-            let values = (1..=DENSE).chain(near).filter(|it| (1..=LARGEST_SIZE).contains(it));
-            let [min, max] =
-                prober.reach(own, values.collect(), &mut trust.beyond, |point, size| {
-                    point.sizes[variable] = size
-                });
+            let set = |point: &mut Point, size| point.sizes[variable] = size;
+            let ([min, max], holes) =
+                trust.reach(&prober, (witness.sizes[variable], values.clone()), MOST_HOLES, set);
+            trust.holes.extend(holes.into_iter().map(|size| (variable, size)));
             trust.sizes[variable] =
                 Interval { min: min.unwrap_or(1), max: max.unwrap_or(LARGEST_SIZE) };
             if trust.sizes[variable].max - trust.sizes[variable].min < NARROWEST {
@@ -87,15 +98,84 @@ impl Trust {
             let scalar = |value| {
                 if is_float { Scalar::Float(of_rank(value).into()) } else { Scalar::Int(value) }
             };
-            let ends = prober.reach(own, values, &mut trust.beyond, |point, it| {
-                point.numbers[number] = scalar(it)
-            });
+            let set = |point: &mut Point, it| point.numbers[number] = scalar(it);
+            let (ends, _) = trust.reach(&prober, (own, values), 0, set);
             trust.numbers[number] = ends.map(|end| end.map(scalar));
         }
-        for draw in (0..JOINT).filter(|_| free.len() > 1) {
+        for draw in (0..JOINT).step_by(if is_thorough { 1 } else { 5 }).filter(|_| free.len() > 1) {
             trust.exclude(&prober, &free, draw)?;
         }
         Ok(trust)
+    }
+
+    fn is_wrong(&self, prober: &Prober<'_>, point: &Point) -> bool {
+        !self.excludes(&point.sizes) && prober.agrees(point) == Some(false)
+    }
+
+    /// Finds whether the graph depends on which of two variables is larger.
+    fn compare(&mut self, prober: &Prober<'_>, pair @ [a, b]: [usize; 2]) {
+        let witness = &prober.family.witness;
+        let at = |order: Ordering, size: i64| {
+            let mut point = witness.clone();
+            (point.sizes[a], point.sizes[b]) = (size + order as i64, size);
+            point
+        };
+        let sizes = [witness.sizes[a], witness.sizes[b]];
+        let is_wrong =
+            |order: &Ordering| sizes.iter().all(|&size| self.is_wrong(prober, &at(*order, size)));
+        let wrong = Vec::from_iter(
+            [Ordering::Less, Ordering::Equal, Ordering::Greater].into_iter().filter(is_wrong),
+        );
+        for &order in wrong.iter().filter(|_| !wrong.contains(&sizes[0].cmp(&sizes[1]))) {
+            self.orders.push((pair, order));
+            self.beyond.push(prober.family.completed(&at(order, sizes[0])));
+        }
+    }
+
+    /// How far below and above `own` one coordinate may go, unless all `values` on that side are right. It passes up to
+    /// `most_holes` wrong ones whose neighbours are right, and gives those too.
+    fn reach(
+        &mut self,
+        prober: &Prober<'_>,
+        (own, mut values): (i64, Vec<i64>),
+        most_holes: usize,
+        set: impl Fn(&mut Point, i64),
+    ) -> ([Option<i64>; 2], Vec<i64>) {
+        let at = |value| {
+            let mut point = prober.family.witness.clone();
+            set(&mut point, value);
+            point
+        };
+        let is_right = |value| !self.is_wrong(prober, &at(value));
+        values.sort_unstable();
+        values.dedup();
+        let (below, above) = values.split_at(values.partition_point(|&it| it < own));
+        let (mut holes, mut wrong) = (Vec::new(), Vec::<i64>::new());
+        let ends = [Vec::from_iter(below.iter().rev().copied()), above.to_vec()].map(|side| {
+            let first = side.iter().position(|&value| {
+                let is_wrong = !is_right(value);
+                let is_hole = is_wrong
+                    && holes.len() < most_holes
+                    && value > 2
+                    && [-2, -1, 1, 2].iter().all(|by| is_right(value + by));
+                holes.extend(is_hole.then_some(value));
+                is_wrong && !is_hole
+            })?;
+            let last = first.checked_sub(1).map_or(own, |it| side[it]);
+            // A small size makes a family of its own, so those come last.
+            for is_small in [false, true] {
+                let further =
+                    side[first..].iter().filter(|&&it| (it <= LARGEST_SMALL as i64) == is_small);
+                let mut further =
+                    Vec::from_iter(further.filter(|&&it| !is_right(it)).take(MOST_BEYOND));
+                further.sort_unstable();
+                wrong.extend(further);
+            }
+            Some(bisect([last, side[first]], is_right)[0])
+        });
+        self.beyond
+            .extend(wrong.iter().chain(&holes).map(|&value| prober.family.completed(&at(value))));
+        (ends, holes)
     }
 
     /// Tries one call within its sizes, and narrows them until that is right or outside.
@@ -109,7 +189,7 @@ impl Trust {
             point.sizes[variable] =
                 (size as i64).clamp(self.sizes[variable].min, self.sizes[variable].max);
         }
-        if prober.agrees(&point) != Some(false) {
+        if !self.is_wrong(prober, &point) {
             return Ok(());
         }
         // The call on the way there that is last to be right is a corner of what is left.
@@ -121,13 +201,13 @@ impl Trust {
             });
             Point { sizes: sizes.collect(), ..point.clone() }
         };
-        let corner = along(bisect([0, 64], |share| prober.agrees(&along(share)) != Some(false))[0]);
+        let corner = along(bisect([0, 64], |share| !self.is_wrong(prober, &along(share)))[0]);
         for &variable in free {
             let (class, size) = (&mut self.sizes[variable], corner.sizes[variable]);
             match point.sizes[variable].cmp(&witness.sizes[variable]) {
-                std::cmp::Ordering::Less => class.min = size,
-                std::cmp::Ordering::Greater => class.max = size,
-                std::cmp::Ordering::Equal => {}
+                Ordering::Less => class.min = size,
+                Ordering::Greater => class.max = size,
+                Ordering::Equal => {}
             }
             if class.max - class.min < NARROWEST {
                 return Err(Unfit::Variable(variable));
@@ -158,33 +238,6 @@ impl Prober<'_> {
             [&self.nested, &Nested::of(&other.graph)],
             &is_same_leaf,
         ))
-    }
-
-    /// How far below and above `own` one coordinate may go, unless all `values` on that side are right.
-    fn reach(
-        &self,
-        own: i64,
-        mut values: Vec<i64>,
-        beyond: &mut Vec<Point>,
-        set: impl Fn(&mut Point, i64),
-    ) -> [Option<i64>; 2] {
-        let at = |value| {
-            let mut point = self.family.witness.clone();
-            set(&mut point, value);
-            point
-        };
-        let is_right = |value| self.agrees(&at(value)) != Some(false);
-        values.sort_unstable();
-        values.dedup();
-        let (below, above) = values.split_at(values.partition_point(|&it| it < own));
-        [Vec::from_iter(below.iter().rev().copied()), above.to_vec()].map(|side| {
-            let first = side.iter().position(|&value| !is_right(value))?;
-            let [last, _] =
-                bisect([first.checked_sub(1).map_or(own, |it| side[it]), side[first]], is_right);
-            let wrong = side[first..].iter().take(DENSE as usize).filter(|&&it| !is_right(it));
-            beyond.extend(wrong.map(|&value| self.family.completed(&at(value))));
-            Some(last)
-        })
     }
 }
 

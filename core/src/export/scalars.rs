@@ -21,6 +21,13 @@ pub enum Rule {
     /// The random key that is drawn after so many others.
     Key(u64),
     Size(Expr),
+    /// A power of two near a root of a size: `1 << (bits(size - less) + more) / root`.
+    Bits {
+        size: Expr,
+        less: i64,
+        more: i64,
+        root: i64,
+    },
     /// An integer argument, plus a size.
     Shifted(usize, Expr),
     /// `(scale * product + shift)` to the power of 1 or -1, where each factor of the product has a power of its own.
@@ -72,11 +79,17 @@ impl Rule {
         let single = Vec::from_iter(
             POWERS.iter().flat_map(|&power| bases.iter().map(move |it| (it.clone(), power))),
         );
-        let pairs = single
-            .iter()
-            .enumerate()
-            .flat_map(|(at, a)| single[..at].iter().map(move |b| vec![b.clone(), a.clone()]));
-        let mut products = single.iter().map(|it| vec![it.clone()]).chain(pairs);
+        let pairs = single.iter().enumerate().flat_map(|(at, a)| {
+            single[..at].iter().filter(|b| b.0 != a.0).map(move |b| vec![b.clone(), a.clone()])
+        });
+        let steps = fitter.known().iter().flat_map(|it| {
+            let ways =
+                [[1, 0, 1], [1, 0, 2], [1, 1, 2], [0, 0, 1], [0, 0, 2], [0, 1, 2]].into_iter();
+            ways.flat_map(|[less, more, root]| {
+                [1.0, -1.0].map(|power| vec![(Self::Bits { size: it.0, less, more, root }, power)])
+            })
+        });
+        let mut products = single.iter().map(|it| vec![it.clone()]).chain(pairs).chain(steps);
         products.find_map(|factors| {
             let own = Vec::from_iter(points.iter().map(|at| product(&factors, &fitter.exprs, at)));
             let mut lines = [false, true].into_iter().flat_map(|is_inverse| {
@@ -98,6 +111,11 @@ impl Rule {
             Self::Number(at) => point.numbers[at],
             Self::Key(draw) => Scalar::Int(mix_bits(SEED, draw) as i64),
             Self::Size(size) => exprs.scalar(size, &point.sizes),
+            Self::Bits { size, less, more, root } => {
+                let bits =
+                    i64::BITS - (exprs.evaluate(size, &point.sizes) - less).max(0).leading_zeros();
+                Scalar::Float(2f64.powi(((i64::from(bits) + more) / root) as i32))
+            }
             Self::Shifted(at, size) => Scalar::Int(
                 point.numbers[at].int().wrapping_add(exprs.evaluate(size, &point.sizes)),
             ),
@@ -116,7 +134,7 @@ impl Rule {
             (own.float(), if let Self::Real { shift, .. } = self { shift.abs() } else { 0.0 });
         own as f32 == value as f32
             || own.is_nan() && value.is_nan()
-            || (own - value).abs() <= TOLERANCE * (value.abs() + slack)
+            || (own - value).abs() <= TOLERANCE * (value.abs() + slack.min(16.0 * value.abs()))
     }
 }
 
@@ -131,5 +149,9 @@ fn lines_through(own: &[f64], wanted: &[f64]) -> impl Iterator<Item = (f64, f64)
     let rounded = |value: f64| format!("{value:.3e}").parse().unwrap_or(value);
     let shift = rounded(wanted[0] - rounded(slope) * own[0]);
     let lines = [(rounded(ratio), 0.0), (ratio, 0.0), (rounded(slope), shift)];
-    lines.into_iter().filter(|(scale, shift)| scale.is_finite() && shift.is_finite())
+    // A shift that dwarfs the values would only cancel, and its slack would let anything pass.
+    let largest = wanted.iter().fold(0.0, |most, it| it.abs().max(most));
+    lines
+        .into_iter()
+        .filter(move |(scale, shift)| scale.is_finite() && shift.abs() <= 16.0 * largest)
 }

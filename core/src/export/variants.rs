@@ -4,12 +4,12 @@
 //! the typical call, calls like it, all extents free, and the widest ranges that can be addressed. Whatever those leave
 //! out at the low end, such as empty inputs, gets code of its own. A call takes the first that fits.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::family::{Family, Unfit};
+use super::family::Family;
 use super::interface::{Interface, Point};
-use super::probes::LARGEST_SIZE;
+use super::settle::{modest, settle};
+use super::trust::{LARGEST_SIZE, Order};
 use super::widest::widest;
 use super::witnesses::Freedom;
 use crate::base::{Error, Result};
@@ -25,19 +25,19 @@ const NEAR: [i64; 2] = [4, 16];
 const BROAD: [i64; 2] = [4, 256];
 
 /// A statement may have 2 to these powers of points. A later one is tried where planning fails.
-const POINT_BITS: [f64; 3] = [52.0, 44.0, 36.0];
+const POINT_BITS: [f64; 4] = [52.0, 44.0, 38.0, 32.0];
 
 /// An extent that the widest ranges keep below the first gets ranges in which it goes up to the second.
 const LONG: [i64; 2] = [1 << 17, 1 << 22];
-const MOST_LONG: usize = 3;
+const MOST_LONG: usize = 5;
 
-/// The most variants for calls that the ladder leaves out.
-const MOST_SPECIAL: usize = 12;
+/// The bits of points that the other extents leave to that one.
+const SPARE_BITS: f64 = 18.0;
 
 /// A GPU's rows are whole vectors if they are multiples of this.
 const LANES: i64 = 8;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tier {
     Typical,
     Near,
@@ -56,7 +56,7 @@ pub struct Variant {
 }
 
 pub struct Ladder<'a> {
-    interface: &'a Interface,
+    pub(super) interface: &'a Interface,
     /// It has the most freedom, and so tells the shapes of all results.
     pub general: Arc<Family>,
     pub variants: Vec<Variant>,
@@ -69,6 +69,7 @@ impl<'a> Ladder<'a> {
         let all = Freedom {
             sizes: variables.iter().map(|it| !it.is_fixed).collect(),
             numbers: vec![true; typical.numbers.len()],
+            orders: Vec::new(),
         };
         let general = settle(interface, typical, all, true)?;
         let general = Arc::new(
@@ -91,10 +92,7 @@ impl<'a> Ladder<'a> {
         let tops = Vec::from_iter(
             typical.sizes.iter().map(|&it| (BROAD[0] * power_above(it)).max(BROAD[1])),
         );
-        let start = Vec::from_iter(typical.sizes.iter().map(|&it| power_above(it).max(16)));
-        let Some(broad) = ladder.widened(&general, (&start, &tops), &[], POINT_BITS[1]) else {
-            return Err(Error::Internal("a family has no formulas".into()));
-        };
+        let broad = ladder.widened(&general, &[(tops, POINT_BITS[1])]);
         let broad = ladder.aligned(&general, broad, is_for_gpu);
         let tier = if is_free { Tier::Broad } else { Tier::Typical };
         ladder.variants.extend((is_tuned || !is_free).then(|| Variant {
@@ -105,25 +103,33 @@ impl<'a> Ladder<'a> {
         let widest = ladder.widest_variant(&general, Tier::Widest, None);
         let short = |&variable: &usize| {
             general.free.sizes[variable]
-                && !(variables[variable].is_width
-                    && typical.sizes[variable] <= LARGEST_SMALL as i64)
                 && widest.choices.first().is_some_and(|it| it.classes[variable].max < LONG[0])
         };
         let mut short = Vec::from_iter((0..variables.len()).filter(short).filter(|_| is_tuned));
         short.sort_by_key(|&it| (variables[it].is_width, -typical.sizes[it]));
+        let last_resort = ladder.variants.len();
         ladder.variants.push(widest);
         for &variable in short.iter().take(MOST_LONG) {
-            let caps = vec![LARGEST_SIZE; start.len()];
-            let choices = POINT_BITS.iter().filter_map(|&bits| {
-                let first = Vec::from_iter(
-                    (0..start.len()).map(|it| if it == variable { LONG[1] } else { start[it] }),
+            let all = |top| vec![top; variables.len()];
+            let choices = POINT_BITS.map(|bits| {
+                let mut own = all(0);
+                own[variable] = LONG[1];
+                let stages =
+                    [(all(BROAD[1]), bits - SPARE_BITS), (own, bits), (all(LARGEST_SIZE), bits)];
+                let mut ranges = ladder.widened(&general, &stages);
+                // The widest ranges have served all shorter calls.
+                let class = &mut ranges.classes[variable];
+                class.min = class.min.max(
+                    (ladder.variants[last_resort].choices[0].classes[variable].max / 16)
+                        .min(class.max / 2),
                 );
-                ladder.widened(&general, (&start, &caps), &first, bits)
+                ranges.sample[variable] = ranges.sample[variable].max(class.min);
+                ranges
             });
             ladder.variants.push(Variant {
                 family: general.clone(),
                 tier: Tier::Long,
-                choices: choices.collect(),
+                choices: choices.into(),
             });
         }
         ladder.add_special_cases().map(|()| ladder)
@@ -132,7 +138,11 @@ impl<'a> Ladder<'a> {
     /// Adds a variant around the typical call, in which only these `sizes` are free.
     fn add_tuned(&mut self, tier: Tier, sizes: Vec<bool>, is_for_gpu: bool) -> Result<()> {
         let typical = &self.interface.typical;
-        let free = Freedom { sizes, numbers: self.general.free.numbers.clone() };
+        let free = Freedom {
+            sizes,
+            numbers: self.general.free.numbers.clone(),
+            orders: self.general.orders_at(typical),
+        };
         let mut family = settle(self.interface, typical, free.clone(), true)?;
         // Callers reserve what the general family saves.
         if family.as_ref().is_some_and(|it| {
@@ -173,130 +183,51 @@ impl<'a> Ladder<'a> {
         ranges
     }
 
-    /// Ranges from 1 to tops that have grown from `start` toward `first`, and then toward `caps`.
-    fn widened(
-        &self,
-        family: &Family,
-        (start, caps): (&[i64], &[i64]),
-        first: &[i64],
-        bits: f64,
-    ) -> Option<Ranges> {
+    /// Ranges from 1 to tops that have grown in `stages`: each toward some caps, within some bits of points.
+    fn widened(&self, family: &Family, stages: &[(Vec<i64>, f64)]) -> Ranges {
         let (ranged, typical) =
-            (family.ranged(&modest(family)).ok()?, &self.interface.typical.sizes);
+            (family.modest.as_ref().expect("it is settled"), &self.interface.typical.sizes);
         let variables = self.interface.variables.iter().zip(typical);
         let is_slow = Vec::from_iter(
             variables.map(|(it, &size)| it.is_width && size <= LARGEST_SMALL as i64),
         );
-        let tops = [first, caps]
-            .into_iter()
-            .fold(start.to_vec(), |tops, caps| widest(&ranged, tops, caps, &is_slow, bits));
-        Some(ranges_of(
+        let start = typical.iter().map(|&it| power_above(it).max(16)).collect();
+        let tops = stages
+            .iter()
+            .fold(start, |tops, (caps, bits)| widest(ranged, tops, caps, &is_slow, *bits));
+        ranges_of(
             family,
             tops.into_iter().map(|max| Interval { min: 1, max }).collect(),
             &family.witness.sizes,
-        ))
+        )
     }
 
     /// With a `sample`, the extents that are 0 there are so in all its calls.
-    fn widest_variant(&self, family: &Arc<Family>, tier: Tier, sample: Option<&Point>) -> Variant {
-        let start =
-            Vec::from_iter(self.interface.typical.sizes.iter().map(|&it| power_above(it).max(16)));
-        let choices = POINT_BITS.iter().filter_map(|&bits| {
-            let ranges =
-                self.widened(family, (&start, &vec![LARGEST_SIZE; start.len()]), &[], bits)?;
-            Some(sample.map_or(ranges.clone(), |it| ranges_of(family, ranges.classes, &it.sizes)))
-        });
-        Variant { family: family.clone(), tier, choices: choices.collect() }
-    }
-
-    /// Adds variants for the calls that a composite treats apart, and for those in which some extent is 0.
-    fn add_special_cases(&mut self) -> Result<()> {
-        let (interface, general) = (self.interface, self.general.clone());
-        let free = Vec::from_iter((0..general.sizes.len()).filter(|&it| general.free.sizes[it]));
-        let with = |changes: &[(usize, i64)]| {
-            let mut point =
-                Point { sizes: general.witness.sizes.clone(), ..interface.typical.clone() };
-            changes.iter().for_each(|&(variable, size)| point.sizes[variable] = size);
-            general.completed(&point)
+    pub(super) fn widest_variant(
+        &self,
+        family: &Arc<Family>,
+        tier: Tier,
+        sample: Option<&Point>,
+    ) -> Variant {
+        // Some formulas have no form for an extent that may be vast.
+        let limits = POINT_BITS
+            .map(|bits| (LARGEST_SIZE, bits))
+            .into_iter()
+            .chain([1 << 16, 1 << 11].map(|top| (top, POINT_BITS[2])));
+        let wide = limits
+            .map(|(top, bits)| self.widened(family, &[(vec![top; family.sizes.len()], bits)]));
+        let at_sample = |ranges: Ranges| {
+            sample.map_or(ranges.clone(), |it| ranges_of(family, ranges.classes, &it.sizes))
         };
-        let mut points = VecDeque::from([interface.typical.clone()]);
-        points.extend(
-            (0..=LARGEST_SMALL as i64)
-                .flat_map(|size| free.iter().map(move |&it| (it, size)))
-                .map(|it| with(&[it])),
-        );
-        points.extend(general.trust.beyond.iter().cloned());
-        // The others may have to be as small.
-        for (size, others) in [(1, 1), (2, 2), (0, 1)] {
-            let small = |own| {
-                Vec::from_iter(free.iter().map(|&it| (it, if it == own { size } else { others })))
-            };
-            points.extend(free.iter().map(|&it| with(&small(it))));
-        }
-        let pairs = free
-            .iter()
-            .enumerate()
-            .flat_map(|(at, &a)| free[..at].iter().map(move |&b| [(a, 0), (b, 0)]));
-        points.extend(pairs.map(|pair| with(&pair)));
-        points.push_back(with(&Vec::from_iter(free.iter().map(|&it| (it, 0)))));
-
-        let reach =
-            |it: &Variant| Some((it.family.clone(), it.family.ranged(it.choices.first()?).ok()?));
-        let wide = self.variants.iter().filter(|it| it.tier == Tier::Widest);
-        let (mut reached, mut left) = (Vec::from_iter(wide.filter_map(reach)), MOST_SPECIAL);
-        while let Some(point) = points.pop_front().filter(|_| left > 0) {
-            let serves = |(family, ranged): &(Arc<Family>, Ranged)| {
-                family.takes(&point) && ranged.allows(&point.sizes)
-            };
-            let outputs = general.output_types(interface, &point.sizes);
-            if outputs.is_none_or(|all| all.iter().all(|it| it.elements() == 0))
-                || reached.iter().any(serves)
-                || interface.forward(&point).is_none()
-            {
-                continue;
-            }
-            left -= 1;
-            let tier = if point.sizes.contains(&0) { Tier::Degenerate } else { Tier::Widest };
-            for attempt in 0..4 {
-                let Some(family) = self.family_for(&point, attempt)? else { continue };
-                let variant = self.widest_variant(&family, tier, Some(&point));
-                if let Some(own) = reach(&variant).filter(serves) {
-                    points.extend(family.trust.beyond.iter().filter(|_| attempt > 0).cloned());
-                    reached.push(own);
-                    self.variants.push(variant);
-                    break;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// The general family, or one whose constants are the zeros of `point`, its small sizes, or all that sets it apart.
-    fn family_for(&self, point: &Point, attempt: usize) -> Result<Option<Arc<Family>>> {
-        let general = &self.general;
-        if attempt == 1 && !point.sizes.contains(&0) {
-            return Ok(None);
-        }
-        if attempt == 0 {
-            // A loop of no trips is another graph.
-            let mut steps = general.programs.iter().flat_map(|it| &it.traced.graph.steps);
-            return Ok(steps.all(|it| it.operation.region.is_none()).then(|| general.clone()));
-        }
-        let is_free = |variable: usize| {
-            let size = point.sizes[variable];
-            general.fitter.exprs.is_symbolic(general.sizes[variable])
-                && (size == general.witness.sizes[variable]
-                    || size > [0, 0, LARGEST_SMALL as i64, i64::MAX][attempt])
-        };
-        let numbers = general.free.numbers.iter().map(|&it| it && attempt < 3).collect();
-        let free = Freedom { sizes: (0..point.sizes.len()).map(is_free).collect(), numbers };
-        Ok(settle(self.interface, point, free, false)?.map(Arc::new))
+        let mut choices = Vec::from_iter(wide.chain([modest(family)]).map(at_sample));
+        choices.dedup();
+        Variant { family: family.clone(), tier, choices }
     }
 }
 
 impl Family {
     /// All its programs over `ranges`.
-    fn ranged(&self, ranges: &Ranges) -> Result<Ranged, &'static str> {
+    pub(super) fn ranged(&self, ranges: &Ranges) -> Result<Ranged, &'static str> {
         let mut ranged = Ranged::new(ranges.clone());
         for program in &self.programs {
             ranged.formulas(
@@ -307,17 +238,13 @@ impl Family {
         Ok(ranged)
     }
 
-    /// Whether `point` meets all but the ranges of its sizes.
-    fn takes(&self, point: &Point) -> bool {
-        let is_allowed =
-            |at: usize| match (self.free.numbers[at], self.trust.numbers[at], point.numbers[at]) {
-                (false, _, value) => value == self.witness.numbers[at],
-                (true, [min, max], value) => {
-                    min.is_none_or(|it| it.float() <= value.float())
-                        && max.is_none_or(|it| value.float() <= it.float())
-                }
-            };
-        self.completed(point) == *point && (0..point.numbers.len()).all(is_allowed)
+    /// How the variables whose order matters to it compare at `point`.
+    pub(super) fn orders_at(&self, point: &Point) -> Vec<Order> {
+        self.trust
+            .orders
+            .iter()
+            .map(|&([a, b], _)| ([a, b], point.sizes[a].cmp(&point.sizes[b])))
+            .collect()
     }
 
     fn saved_bytes(&self, sizes: &[i64]) -> i64 {
@@ -332,12 +259,12 @@ impl Family {
     }
 }
 
-fn power_above(size: i64) -> i64 {
+pub fn power_above(size: i64) -> i64 {
     (size as u64).next_power_of_two() as i64
 }
 
 /// `classes`, as far as `family` is trusted. A variable that is not free needs none.
-fn ranges_of(family: &Family, mut classes: Vec<Interval>, sample: &[i64]) -> Ranges {
+pub fn ranges_of(family: &Family, mut classes: Vec<Interval>, sample: &[i64]) -> Ranges {
     for (variable, (class, trusted)) in classes.iter_mut().zip(&family.trust.sizes).enumerate() {
         *class = match family.free.sizes[variable] {
             true => Interval {
@@ -353,60 +280,4 @@ fn ranges_of(family: &Family, mut classes: Vec<Interval>, sample: &[i64]) -> Ran
         .map(|(size, class)| *size.clamp(&class.min, &class.max))
         .collect();
     Ranges { units: vec![1; classes.len()], classes, sample }
-}
-
-/// From 1 to a little above its witness.
-fn modest(family: &Family) -> Ranges {
-    let sizes = &family.witness.sizes;
-    ranges_of(
-        family,
-        sizes.iter().map(|&it| Interval { min: 1, max: power_above(it + 1) }).collect(),
-        sizes,
-    )
-}
-
-/// The family near `seed` that keeps the most of `free`.
-fn settle(
-    interface: &Interface,
-    seed: &Point,
-    mut free: Freedom,
-    keeps: bool,
-) -> Result<Option<Family>> {
-    let attempt = |free: &Freedom, keeps| {
-        let usable = |family: Family| {
-            family.ranged(&modest(&family)).map(|_| family).map_err(|_| Unfit::Rule)
-        };
-        Ok::<_, Error>(Family::near(interface, seed, free, keeps)?.and_then(usable))
-    };
-    loop {
-        match attempt(&free, keeps)? {
-            Ok(family) => return Ok(Some(family)),
-            Err(Unfit::Refused) => return Ok(None),
-            Err(Unfit::Variable(variable)) => free.sizes[variable] = false,
-            Err(Unfit::Rule) => break,
-        }
-    }
-    let mut sizes = Vec::from_iter((0..free.sizes.len()).filter(|&it| free.sizes[it]));
-    sizes.sort_by_key(|&it| !interface.variables[it].is_width);
-    let numbers = Vec::from_iter((0..free.numbers.len()).filter(|&it| free.numbers[it]));
-    let without = |sizes: &[usize], numbers: &[usize]| {
-        let mut less = free.clone();
-        sizes.iter().for_each(|&it| less.sizes[it] = false);
-        numbers.iter().for_each(|&it| less.numbers[it] = false);
-        (less, keeps)
-    };
-    let singles = sizes
-        .iter()
-        .map(|&it| without(&[it], &[]))
-        .chain(numbers.iter().map(|&it| without(&[], &[it])));
-    let several = (2..=sizes.len()).map(|count| without(&sizes[..count], &[]));
-    let last = [without(&[], &numbers), without(&sizes, &numbers)];
-    for (free, keeps) in
-        [(free.clone(), false)].into_iter().chain(singles).chain(several).chain(last)
-    {
-        if let Ok(family) = attempt(&free, keeps)? {
-            return Ok(Some(family));
-        }
-    }
-    Ok(None)
 }

@@ -4,6 +4,7 @@
 //! until the operator accepts the call.
 
 use super::interface::{Interface, Point};
+use super::trust::{Order, is_in_order};
 use crate::base::{Scalar, mix_bits};
 use crate::graph::{Graph, LARGEST_SMALL};
 use crate::index::Monomial;
@@ -19,6 +20,8 @@ const MOST_CHANGES: usize = 3;
 pub struct Freedom {
     pub sizes: Vec<bool>,
     pub numbers: Vec<bool>,
+    /// How some variables must compare.
+    pub orders: Vec<Order>,
 }
 
 pub struct Walk<'a> {
@@ -29,13 +32,28 @@ pub struct Walk<'a> {
     /// How often the graph has changed with each variable.
     changes: Vec<usize>,
     rounds: u64,
+    /// Whether each step multiplies the sizes, where it would add a little.
+    strides: bool,
 }
 
 impl<'a> Walk<'a> {
     /// There is none if the operator refuses `seed`.
-    pub fn new(interface: &'a Interface, seed: &Point, free: &Freedom) -> Option<Self> {
+    pub fn new(
+        interface: &'a Interface,
+        seed: &Point,
+        free: &Freedom,
+        strides: bool,
+    ) -> Option<Self> {
         let (graph, changes) = (interface.forward(seed)?.traced.graph, vec![0; seed.sizes.len()]);
-        Some(Self { interface, free: free.clone(), point: seed.clone(), graph, changes, rounds: 0 })
+        Some(Self {
+            interface,
+            free: free.clone(),
+            point: seed.clone(),
+            graph,
+            changes,
+            rounds: 0,
+            strides,
+        })
     }
 
     /// Moves all that can move. The error is a variable with which the graph keeps changing.
@@ -83,8 +101,9 @@ impl<'a> Walk<'a> {
     /// The sizes to try, in order. Each has `variable` larger.
     fn moves(&self, variable: usize) -> Vec<Vec<i64>> {
         let (sizes, own) = (&self.point.sizes, self.point.sizes[variable]);
+        let far = if self.strides { 2 * own } else { 0 };
+        let distance = LARGEST_SMALL as i64 + 2 + self.draw(variable, 12 + own / 4) + far;
         // Odd and even sizes take turns.
-        let distance = LARGEST_SMALL as i64 + 2 + self.draw(variable, 12 + own / 4);
         let distance = distance + (own + distance + self.rounds as i64) % 2;
         let arguments = self.interface.arguments.iter().flatten().filter_map(|it| match *it {
             Scalar::Int(value) => Some(value),
@@ -103,7 +122,9 @@ impl<'a> Walk<'a> {
                 Vec::from_iter(sizes.iter().enumerate().map(size))
             };
             for &unit in &units {
-                let steps = (distance + unit - 1) / unit;
+                // The quotient of the two must not stay small.
+                let steps =
+                    ((distance + unit - 1) / unit).max(LARGEST_SMALL as i64 + 1 - own / unit);
                 // Landing on another size would tie the two.
                 let is_new = |&steps: &i64| !sizes.contains(&(own + steps * unit));
                 let steps = (steps + (steps + own / unit + self.rounds as i64) % 2..)
@@ -120,6 +141,7 @@ impl<'a> Walk<'a> {
                 moves.push(moved(&|size| size / common * (common + steps)));
             }
         }
+        moves.retain(|sizes| self.free.orders.iter().all(|order| is_in_order(order, sizes)));
         moves
     }
 

@@ -42,7 +42,7 @@ pub use operation::{Operation, call_words};
 pub use overwrites::Claims;
 pub use parallel::{Parallel, Parts};
 pub use parts::Mistake;
-pub use recipe::{LARGEST_SMALL, Recipe, Resized};
+pub use recipe::{Earlier, LARGEST_SMALL, Recipe, Resized};
 pub use region::{Control, Feed, Region, Trace, Yield, lower_regions};
 pub use report::Reported;
 pub use signature::{OPEN, Relation, Window};

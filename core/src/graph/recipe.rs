@@ -6,13 +6,13 @@ use std::hash::{Hash, Hasher};
 use std::panic::Location;
 use std::sync::{Arc, OnceLock};
 
-use rustc_hash::FxHasher;
+use rustc_hash::{FxHashMap, FxHasher};
 
 use super::divisor::{only_count, with_floor};
 use super::signature::Signature;
 use crate::base::{DType, TensorType};
 use crate::index::{
-    Action, ArrayId, Expr, Exprs, Form, Formula, GradientRequest, Loop, Operand, Primitive,
+    Action, ArrayId, Cut, Expr, Exprs, Form, Formula, GradientRequest, Loop, Operand, Primitive,
     Residuals, Size, TangentRequest, differentiate, tangents,
 };
 
@@ -107,6 +107,10 @@ pub(super) fn outline(formula: &Formula) -> Outline {
 fn reductions(formula: &Formula) -> usize {
     formula.statements.iter().filter(|it| matches!(it.action, Action::Reduce(_))).count()
 }
+
+/// The formulas that others have been made from, each with its parts if it has been cut at a loop.
+#[derive(Default)]
+pub struct Earlier(FxHashMap<Arc<Recipe>, (Formula, Option<Arc<Cut>>)>);
 
 /// A formula at other sizes.
 pub struct Resized {
@@ -227,7 +231,17 @@ impl Recipe {
     }
 
     /// The formula at `sizes`, which are in `exprs`. There is none if it would differ in kind from the operation's.
-    pub fn formula(&self, mut exprs: Exprs, sizes: &[Expr]) -> Option<Resized> {
+    pub fn formula(&self, exprs: Exprs, sizes: &[Expr]) -> Option<Resized> {
+        self.formula_after(exprs, sizes, None)
+    }
+
+    /// The same. Recipes that are given equal `exprs` and `sizes` may share their `earlier` work.
+    pub fn formula_after(
+        &self,
+        mut exprs: Exprs,
+        sizes: &[Expr],
+        mut earlier: Option<&mut Earlier>,
+    ) -> Option<Resized> {
         let formula = match &self.source {
             // A mean that divides by a literal is found, and summed with care, only if that is its very count.
             Source::Operator(form, count) => form
@@ -265,9 +279,26 @@ impl Recipe {
             }
             Source::Changed(recipe, change) => {
                 let count = sizes.get(recipe.small.len()).map(|&count| Size::of(&exprs, count));
-                let before =
-                    recipe.formula(std::mem::take(&mut exprs), &sizes[..recipe.small.len()])?;
-                return change.apply(recipe.with_all_operands(before, sizes)?, count);
+                let known = earlier.as_ref().and_then(|it| it.0.get(recipe)).cloned();
+                let (before, mut cut) = match known {
+                    Some(known) => known,
+                    None => {
+                        let own = &sizes[..recipe.small.len()];
+                        let before = recipe.formula_after(
+                            std::mem::take(&mut exprs),
+                            own,
+                            earlier.as_deref_mut(),
+                        )?;
+                        (recipe.with_all_operands(before, sizes)?, None)
+                    }
+                };
+                if matches!(change, Change::Looped { .. }) && cut.is_none() {
+                    cut = Some(Arc::new(before.cut_at_loop().ok()??));
+                }
+                if let Some(earlier) = earlier {
+                    earlier.0.insert(recipe.clone(), (before.clone(), cut.clone()));
+                }
+                return change.apply(before, cut.as_deref(), count);
             }
         };
         Some(Resized { formula, operands: None })
@@ -302,7 +333,7 @@ pub(super) fn by_input<'a>(
 }
 
 impl Change {
-    fn apply(&self, before: Formula, count: Option<Size>) -> Option<Resized> {
+    fn apply(&self, before: Formula, cut: Option<&Cut>, count: Option<Size>) -> Option<Resized> {
         let formula = match self {
             Self::Backward { trainable, request, operands } => {
                 let backward = differentiate(&before, trainable, request);
@@ -324,8 +355,8 @@ impl Change {
                 whole.statement_by_statement()?.swap_remove(*position)
             }
             Self::Looped { part, wiring } => {
-                let cut = before.cut_at_loop().ok()?.filter(|cut| cut.wiring == *wiring)?;
-                [cut.before, cut.trip, cut.after].into_iter().nth(*part)?
+                let cut = cut.filter(|cut| cut.wiring == *wiring)?;
+                [&cut.before, &cut.trip, &cut.after][*part].clone()
             }
             Self::Residuals { residuals, are_given } => {
                 before.with_residuals(residuals, *are_given)?

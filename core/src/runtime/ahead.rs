@@ -16,6 +16,7 @@ use super::folder::folder;
 use super::platform::{Platform, Source};
 use super::prepare::plan_kernels;
 use super::supply::Supply;
+use super::thunk::tasks;
 use super::unit::Code;
 use super::{Architecture, cache, settings};
 use crate::base::{Error, Result, side_by_side};
@@ -33,6 +34,25 @@ pub struct Target(Platform);
 pub struct OpenProgram {
     pub plan: MemoryPlan,
     pub kernels: Vec<Lowered>,
+}
+
+impl OpenProgram {
+    /// The most bytes that one planned buffer takes at these sizes, or one thread's tiles.
+    pub fn largest_buffer(&self, sizes: &[i64]) -> usize {
+        let buffers =
+            self.plan.buffers.iter().filter_map(|it| Some(it.bytes.size.as_ref()?.at(sizes)));
+        let tiles = tasks(&self.plan.thunks).into_iter().filter_map(|task| {
+            let Task::Launch(launch) = task else { return None };
+            let own = Vec::from_iter(launch.parameters.iter().map(|&it| sizes[it]));
+            Some(self.kernels[launch.kernel].invocations[launch.invocation].scratch_bytes(&own))
+        });
+        buffers.chain(tiles).max().unwrap_or(0)
+    }
+}
+
+/// Whether `OPTASK_DEBUG` asks to hear of each choice.
+pub fn is_verbose() -> Result<bool> {
+    Ok(settings::debug_level()? >= 1)
 }
 
 impl Target {

@@ -40,10 +40,12 @@ impl Fitted {
             };
             let (mine, theirs) = (&a.steps[step], &b.steps[twin]);
             let instance = &theirs.operation.instance;
+            let mut sizes = at(&fitted.steps[step]).into_iter().zip(&mine.operation.instance.sizes);
+            let has_become_small = sizes.any(|(size, &was)| size <= LARGEST_SMALL && size != was);
             let is_alike =
                 match mine.operation.region.as_ref().zip(theirs.operation.region.as_ref()) {
                     // A body is cut up by its statements, which change where short sums are written out.
-                    Some(_) if values.iter().any(|&it| it <= LARGEST_SMALL as i64) => true,
+                    Some(_) if has_become_small => true,
                     Some((region, also)) => {
                         let bodies = [&own.bodies[&step], &other.bodies[&twin]];
                         region.is_wired_as(also)

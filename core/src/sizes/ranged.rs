@@ -6,9 +6,11 @@
 use std::panic::Location;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::{Fitted, Formulas, Nested};
 use crate::base::{BinaryOp, DType, element_count};
-use crate::graph::{Resized, Step, Table};
+use crate::graph::{Earlier, Resized, Step, Table};
 use crate::index::{ArrayId, Expr, Exprs, Form, Formula, Interval, Memo, Node, Statement};
 
 /// The sizes that one set of programs is to serve.
@@ -34,13 +36,16 @@ pub struct Ranged {
     /// The value of each size parameter at the sample.
     values: Vec<i64>,
     parameters: Vec<Expr>,
+    /// By the sizes of a step.
+    earlier: FxHashMap<Vec<Expr>, Earlier>,
 }
 
 impl Ranged {
     pub fn new(ranges: Ranges) -> Self {
-        let (exprs, derived, conditions, shapes, parameters) = Default::default();
+        let (exprs, derived, conditions, shapes, parameters, earlier) = Default::default();
         let values = ranges.sample.clone();
-        let mut own = Self { ranges, exprs, derived, conditions, shapes, values, parameters };
+        let mut own =
+            Self { ranges, exprs, derived, conditions, shapes, values, parameters, earlier };
         for index in 0..own.ranges.classes.len() {
             let (class, unit) = (own.ranges.classes[index], own.ranges.units[index]);
             let mut size = own.exprs.parameter(index, class);
@@ -132,7 +137,11 @@ impl Ranged {
         {
             return Some(Resized { formula: operation.formula.clone(), operands: None });
         }
-        let mut resized = instance.recipe.formula(exprs.clone(), &own)?;
+        let mut resized = instance.recipe.formula_after(
+            exprs.clone(),
+            &own,
+            Some(self.earlier.entry(sizes.to_vec()).or_default()),
+        )?;
         // The recipe has left out the checks that held at its own sizes.
         if let Some((form, count)) = instance.recipe.form().filter(|it| !it.0.checks_indices)
             && let application = (form.clone(), sizes[..count].to_vec())
@@ -215,10 +224,16 @@ impl Ranged {
         }
     }
 
-    /// Whether the conditions hold at these values of the fitter's size parameters.
-    pub fn allows(&self, sizes: &[i64]) -> bool {
+    /// All size parameters, given the fitter's.
+    pub fn values_at(&self, sizes: &[i64]) -> Vec<i64> {
         let mut values = sizes.to_vec();
         self.derived.iter().for_each(|&it| values.push(self.exprs.evaluate(it, &values)));
+        values
+    }
+
+    /// Whether the conditions hold at these values of the fitter's size parameters.
+    pub fn allows(&self, sizes: &[i64]) -> bool {
+        let values = self.values_at(sizes);
         let is_inside = |(&size, class): (&i64, &Interval)| (class.min..=class.max).contains(&size);
         sizes.iter().zip(&self.ranges.classes).all(is_inside)
             && self.conditions.iter().all(|&it| self.exprs.scalar(it, &values).truth())

@@ -1,15 +1,16 @@
 //! Applies an operator to tensors that have no contents, for the graphs of its forward and its backward.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHasher};
 
 use super::apply::origin;
 use super::pullback::Recorded;
 use super::variables::Watched;
 use super::{Tensor, Variables, ambient, for_each_piece, placeholder, set_random_state};
 use crate::base::{Data, Device, Error, Result, Scalar, TensorId, TensorType};
-use crate::graph::{Blame, Graph, Kept, Snapshot, Status, Value, ValueId};
+use crate::graph::{Blame, Graph, Kept, Snapshot, Status, Step, Value, ValueId};
 use crate::index::Primitive;
 use crate::task::definition::{ArgumentValue, Role};
 use crate::task::registry::Registration;
@@ -21,7 +22,7 @@ pub const SEED: u64 = 0x5eed;
 const MOST_APART: usize = 3;
 
 /// What a leaf of a traced graph stands for.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Hash)]
 pub enum Source {
     Input(usize),
     Output(usize),
@@ -116,6 +117,21 @@ impl TypedCall {
             let backwards = choices.iter().zip(&recorded).map(backward).collect::<Result<_>>()?;
             Ok(Training { keeping, backwards })
         })
+    }
+
+    /// It changes with the formulas of the forward, and with how they are joined.
+    pub fn fingerprint(&self) -> Result<u64> {
+        fn add(graph: &Graph, hasher: &mut FxHasher) {
+            for Step { operation, operands, .. } in &graph.steps {
+                (&operation.formula, &operation.trainable_operands, operands).hash(hasher);
+                operation.region.iter().for_each(|region| add(&region.body, hasher));
+            }
+            graph.outputs.hash(hasher);
+        }
+        let (Traced { graph, leaves }, mut hasher) = (self.forward()?.traced, FxHasher::default());
+        add(&graph, &mut hasher);
+        leaves.hash(&mut hasher);
+        Ok(hasher.finish())
     }
 
     fn placeholders(&self) -> Vec<Tensor> {

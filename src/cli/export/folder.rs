@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use super::manifest::{Manifest, Operator};
 use super::names::identifier;
 use super::{header, python};
+use crate::__private::Registration;
 use crate::__private::export::{link, runtime_objects, runtime_version};
 use crate::{Error, Result};
 
@@ -83,6 +84,7 @@ impl Folder {
     pub fn add(
         &self,
         operator: Operator,
+        source: &'static Registration,
         objects: Vec<(String, Vec<u8>)>,
     ) -> Result<Option<String>> {
         let is_new = !self.path.exists();
@@ -91,7 +93,7 @@ impl Folder {
         let lock = File::open(&self.path).map_err(failed("open", &self.path))?;
         _ = lock.lock();
         let outcome = self.manifest().and_then(|mut manifest| {
-            let note = merge(&mut manifest, operator)?;
+            let note = merge(&mut manifest, operator, source)?;
             self.write(&manifest, BTreeMap::from_iter(objects)).map(|()| note)
         });
         if outcome.is_err() && is_new {
@@ -151,7 +153,11 @@ impl Folder {
     }
 }
 
-fn merge(manifest: &mut Manifest, mut operator: Operator) -> Result<Option<String>> {
+fn merge(
+    manifest: &mut Manifest,
+    mut operator: Operator,
+    source: &'static Registration,
+) -> Result<Option<String>> {
     let (new, old) =
         (std::mem::take(&mut operator.overloads), manifest.operators.remove(&operator.function));
     let taken = Vec::from_iter(
@@ -163,11 +169,12 @@ fn merge(manifest: &mut Manifest, mut operator: Operator) -> Result<Option<Strin
             operator.name
         )));
     }
-    let (kept, stale): (Vec<_>, Vec<_>) =
-        old.into_iter().partition(|old| old.fingerprint == operator.fingerprint);
-    operator.overloads.extend(kept.into_iter().flat_map(|old| old.overloads));
+    let is_same = old.as_ref().is_some_and(|old| old.fingerprint == operator.fingerprint);
+    let old = old.into_iter().flat_map(|old| old.overloads);
+    let stale: Vec<_>;
+    (operator.overloads, stale) = old.partition(|it| is_same && it.typical.is_current(source));
     operator.add(new);
-    let stale = stale.iter().flat_map(|old| &old.overloads).filter(|it| it.defaults.is_some());
+    let stale = stale.iter().filter(|it| it.defaults.is_some());
     let lost = Vec::from_iter(
         stale
             .map(|it| it.key.as_str())

@@ -97,10 +97,12 @@ fn row(overload: &Overload) -> String {
             it.usage
         )
     });
-    let Overload { key, entry, broadcast, trained, .. } = overload;
+    let Overload { key, entry, trained, .. } = overload;
+    let extents =
+        String::from_iter(overload.extents.iter().map(|it| format!("{}, ", it.unwrap_or(-1))));
     let (key, count, outputs) = (quoted(key), overload.outputs.len(), String::from_iter(outputs));
     format!(
-        "{{{key}, {entry}, \"{broadcast}\", {count}, (const int[][4]){{{outputs}{{0}}}}, \"{trained}\"}},\n"
+        "{{{key}, {entry}, (const int64_t[]){{{extents}0}}, {count}, (const int[][4]){{{outputs}{{0}}}}, \"{trained}\"}},\n"
     )
 }
 

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::names::identifier;
 use crate::__private::export::{Axis, Exported, Interface, TypedCall, hash, text_of};
-use crate::__private::{Arity, Definition, Kind, Role, TensorSlot};
+use crate::__private::{Arity, Definition, Kind, Registration, Role, TensorSlot};
+use crate::cli::emit::typed_slot;
 
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
@@ -63,7 +64,10 @@ pub struct Preset {
 #[derive(Serialize, Deserialize)]
 pub struct Overload {
     pub key: String,
+    /// A `1` for each axis of the inputs that is repeated to fit the others.
     pub broadcast: String,
+    pub extents: Vec<Option<i64>>,
+    pub typical: Typical,
     pub entry: String,
     pub objects: Vec<String>,
     pub trained: String,
@@ -72,6 +76,7 @@ pub struct Overload {
     pub outputs: Vec<Output>,
     pub saved: String,
     pub draws: bool,
+    pub is_regular: bool,
     pub serves: String,
     /// One for each argument, unless it only came with another overload.
     pub defaults: Option<Vec<Option<Preset>>>,
@@ -84,6 +89,30 @@ pub struct Output {
     pub dtype: String,
     pub shape: Vec<String>,
     pub usage: char,
+}
+
+/// The call that an overload was exported at.
+#[derive(Serialize, Deserialize)]
+pub struct Typical {
+    /// As `--shape` takes them.
+    inputs: Vec<String>,
+    arguments: Vec<(String, String)>,
+    fingerprint: Option<u64>,
+}
+
+impl Typical {
+    fn of(interface: &Interface) -> Self {
+        let call = interface.call(&interface.typical).expect("it has been traced");
+        let inputs = call.inputs.iter().map(|(name, ty)| format!("{name}={ty}")).collect();
+        Self { inputs, fingerprint: call.fingerprint().ok(), arguments: call.arguments }
+    }
+
+    /// Whether `operator` still makes the same graph of it. A composite's definition would not tell.
+    pub fn is_current(&self, operator: &'static Registration) -> bool {
+        let inputs = self.inputs.iter().filter_map(|text| typed_slot(text).ok()).collect();
+        TypedCall { operator, inputs, arguments: self.arguments.clone() }.fingerprint().ok()
+            == self.fingerprint
+    }
 }
 
 fn kind_of(argument: &crate::__private::Argument) -> char {
@@ -142,7 +171,7 @@ impl Operator {
             match self
                 .overloads
                 .iter_mut()
-                .find(|old| (&old.key, &old.broadcast) == (&new.key, &new.broadcast))
+                .find(|old| (&old.key, &old.extents) == (&new.key, &new.extents))
             {
                 Some(old) if new.defaults.is_some() || old.defaults.is_none() => *old = new,
                 Some(_) => {}
@@ -151,10 +180,10 @@ impl Operator {
         }
     }
 
-    /// Those of one key follow each other, and those that broadcast most come first.
+    /// Those of one key follow each other, and those with the most constant extents come first.
     pub fn in_order(&self) -> Vec<&Overload> {
         let mut all = Vec::from_iter(&self.overloads);
-        all.sort_by_key(|it| (&it.key, it.broadcast.matches('0').count()));
+        all.sort_by_key(|it| (&it.key, it.extents.iter().filter(|it| it.is_none()).count()));
         all
     }
 
@@ -247,6 +276,9 @@ impl Overload {
             outputs: interface.outputs.iter().enumerate().map(output).collect(),
             saved: exported.saved.clone(),
             draws: exported.draws,
+            is_regular: exported.is_regular,
+            extents: exported.extents.clone(),
+            typical: Typical::of(interface),
             serves: exported.serves.clone(),
             defaults,
         }

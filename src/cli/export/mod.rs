@@ -73,7 +73,7 @@ impl Export {
                 .push(Overload::of(&call, &interface, &exported, is_for_gpu, defaults));
             objects.extend(exported.objects);
         }
-        notes.extend(folder.add(described, objects)?);
+        notes.extend(folder.add(described, operator, objects)?);
         notes.iter().for_each(|note| _ = writeln!(io::stderr(), "note: {note}"));
         Ok(())
     }

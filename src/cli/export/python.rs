@@ -114,7 +114,10 @@ impl Parameter {
     fn in_schema(&self) -> String {
         let is_plain =
             |text: &&String| text.is_ascii() && !text.contains("1e999") && !text.contains('\\');
-        let default = self.default.as_ref().filter(is_plain).map(|it| format!("={it}"));
+        // PyTorch cannot read a list as the default of an optional one.
+        let is_readable = |text: &&String| *text == "None" || !self.schema.ends_with("[]?");
+        let default =
+            self.default.as_ref().filter(is_plain).filter(is_readable).map(|it| format!("={it}"));
         format!("{} {}{}", self.schema, self.name, default.unwrap_or_default())
     }
 
@@ -218,6 +221,13 @@ fn overload(overload: &Overload) -> String {
         ("numbers", quoted(numbers)),
         ("outputs", list(outputs)),
         ("saved", quoted(saved)),
+        (
+            "extents",
+            list(
+                overload.extents.iter().map(|it| it.map_or("None".to_owned(), |it| it.to_string())),
+            ),
+        ),
+        ("is_regular", truth(overload.is_regular).to_owned()),
         ("draws", truth(*draws).to_owned()),
     ];
     let fields = String::from_iter(

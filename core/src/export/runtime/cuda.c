@@ -74,6 +74,23 @@ static int checked(const optask_run *r, const char *purpose, int code) {
   return optask_fail(r, OPTASK_DEVICE_FAILED, "CUDA failed to %s: %s (%d)", purpose, text ? text : "unknown error", code);
 }
 
+/* Each is retained once, and for good, since it holds the loaded kernels. */
+static int primary_context(const optask_run *r, void **context) {
+  enum { MOST_GPUS = 64 };
+  static void *known[MOST_GPUS];
+  int gpu = r->call->gpu, device;
+  if (gpu < 0 || gpu >= MOST_GPUS) return optask_fail(r, OPTASK_INVALID, "`gpu` is %d", gpu);
+  if (!known[gpu]) {
+    TRY(checked(r, "start", driver.cuInit(0)));
+    TRY(checked(r, "find the GPU", driver.cuDeviceGet(&device, gpu)));
+    TRY(checked(r, "make a context", driver.cuDevicePrimaryCtxRetain(&known[gpu], device)));
+  }
+  *context = known[gpu];
+  return OPTASK_OK;
+}
+
+void optask_leave_gpu(void) { driver.cuCtxSetCurrent(NULL); }
+
 int optask_enter_gpu(optask_run *r) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, load_driver);
@@ -82,10 +99,12 @@ int optask_enter_gpu(optask_run *r) {
   void *context = NULL;
   int device, major, minor;
   if (driver.cuCtxGetCurrent(&context) != 0 || !context) {
-    TRY(checked(r, "start", driver.cuInit(0)));
-    TRY(checked(r, "find the GPU", driver.cuDeviceGet(&device, r->call->gpu)));
-    TRY(checked(r, "make a context", driver.cuDevicePrimaryCtxRetain(&context, device)));
+    pthread_mutex_lock(&loading);
+    int status = primary_context(r, &context);
+    pthread_mutex_unlock(&loading);
+    TRY(status);
     TRY(checked(r, "enter a context", driver.cuCtxSetCurrent(context)));
+    r->has_entered = true;
   }
   unsigned long long id = (uintptr_t)context;
   if (driver.cuCtxGetId) TRY(checked(r, "name the context", driver.cuCtxGetId(context, &id)));

@@ -47,9 +47,9 @@ static int write_key(const optask_run *r, text key, const optask_slot *inputs, c
   return OPTASK_OK;
 }
 
-static bool broadcasts_as(const optask_overload *overload, const int64_t *extents) {
-  for (int axis = 0; overload->broadcast[axis]; axis++)
-    if (overload->broadcast[axis] == '1' && extents[axis] != 1) return false;
+static bool takes(const optask_overload *overload, const int64_t *extents, ptrdiff_t count) {
+  for (ptrdiff_t axis = 0; axis < count; axis++)
+    if (overload->extents[axis] >= 0 && overload->extents[axis] != extents[axis]) return false;
   return true;
 }
 
@@ -151,7 +151,8 @@ int optask_dispatch(const char *name, const optask_overload *overloads, const op
     for (int at = 0; at < values_of(it) && strchr("fn", it->kind); at++)
       memcpy(number++, (const optask_number *)it->values + at, sizeof *number);
   /* Those of one key follow each other, and the last says best what is wrong. */
-  while (!broadcasts_as(overload, extents) && overload[1].key && !strcmp(overload[1].key, key)) overload++;
+  while (!takes(overload, extents, extent - extents) && overload[1].key && !strcmp(overload[1].key, key))
+    overload++;
   r.extents = extents;
   r.numbers = numbers;
   return run(&r, overload, inputs, outputs, needs);

@@ -104,6 +104,11 @@ int optask_start(optask_run *r) {
   return OPTASK_OK;
 }
 
+int optask_finish(optask_run *r, int status) {
+  if (r->has_entered) optask_leave_gpu();
+  return status;
+}
+
 int optask_perform(optask_run *r, const int64_t *sizes, optask_program *const *programs, int count) {
   const optask_call *call = r->call;
   r->is_trying = false;

@@ -62,6 +62,8 @@ typedef struct {
   /* Tells the current context of a GPU from all others, and whether it takes cubins. */
   uint64_t context;
   bool needs_ptx;
+  /* Whether the call has made a context current, where the thread had none. */
+  bool has_entered;
 } optask_run;
 
 typedef int optask_program(optask_run *r, const int64_t *sizes);
@@ -75,6 +77,7 @@ OPTASK_FORMAT(3) int optask_refuse(const optask_run *r, int status, const char *
 const char *optask_show(const int64_t *shape, int rank);
 const char *optask_shape(const optask_run *r, int input);
 int optask_start(optask_run *r);
+int optask_finish(optask_run *r, int status);
 /* `programs` has one for each task, or null. */
 int optask_perform(optask_run *r, const int64_t *sizes, optask_program *const *programs, int count);
 int optask_begin(optask_run *r, int64_t arena_bytes, int64_t tile_bytes);
@@ -107,6 +110,7 @@ typedef struct {
   _Alignas(128) char bytes[128];
 } optask_map;
 int optask_enter_gpu(optask_run *r);
+void optask_leave_gpu(void);
 int optask_launch(optask_run *r, optask_kernel *kernel, int64_t blocks, void **arguments,
                   const char *kinds);
 int optask_describe(optask_run *r, optask_map *map, void *address, const int64_t extents[3],
@@ -121,8 +125,8 @@ int optask_put_on_gpu(optask_run *r, char *to, const uint32_t *words, int count)
 typedef struct {
   const char *key;
   optask_entry *entry;
-  /* A `1` for each axis of the inputs that is repeated to fit the others. */
-  const char *broadcast;
+  /* For each axis of the inputs, the only extent that it takes, or -1. */
+  const int64_t *extents;
   /* For each output: its slot, type and rank, and a letter. `r` and `p` pass a gradient, and `x`
    * and `-` do not. The backward reads `r` and `x`. A capital has a backward of its own. */
   int output_count;
@@ -157,6 +161,8 @@ static inline int64_t optask_tile(int64_t bytes) { return (bytes + 63) / 64 * 64
 static inline void optask_raise(int64_t *most, int64_t value) {
   if (value > *most) *most = value;
 }
+
+static inline int optask_bits(int64_t value) { return value > 0 ? 64 - __builtin_clzll(value) : 0; }
 
 /* The key that optask draws after `seed` and so many others. */
 static inline int64_t optask_key(uint64_t seed, uint64_t draws) {

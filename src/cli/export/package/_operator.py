@@ -127,6 +127,8 @@ class _Operator:
         self._inputs, self._arguments, self._outputs = inputs, arguments, outputs
         self._overloads = overloads
         self._broadcasts = any(slot.broadcasts for slot in inputs)
+        keys = {it.key for it in overloads}
+        self._goes_by_shapes = self._broadcasts or len(keys) < len(overloads)
         self._has_list = any(slot.is_list for slot in outputs)
         # The overloads that have served calls on plain tensors, by all that decides between them.
         self._plain: dict[Any, Overload] = {}
@@ -163,7 +165,7 @@ class _Operator:
             for it in slot if type(slot) is list else () if slot is None else (slot,):
                 tensors.append(it)
                 if type(it) in _PLAIN_TYPES:
-                    axes = it.shape if self._broadcasts else it.dim()
+                    axes = it.shape if self._goes_by_shapes else it.dim()
                     words += at, it.dtype, axes, it.device, torch._C._dispatch_keys(it).raw_repr()
                 else:
                     is_plain = False
@@ -227,7 +229,10 @@ class _Operator:
                 key = self._key(device, names, given, keywords)
                 fitting = [it for it in self._overloads if _serves(it, key, casts, not tensors)]
                 # As PyTorch does where it promotes, this takes the widest floats.
-                for overload in sorted(fitting, key=lambda it: -it.key.count("=f32[")):
+                fitting.sort(key=lambda it: -it.key.count("=f32["))
+                if len({it.key for it in fitting}) < len(fitting):
+                    fitting.sort(key=lambda it: not _has_extents(it, given))
+                for overload in fitting:
                     if full and not _broadcasts_as(overload, given, full):
                         continue
                     dtypes = re.findall(r"=(\w+)\[", overload.key)
@@ -262,6 +267,11 @@ def _serves(overload: Overload, key: str, casts: bool, is_placeless: bool) -> bo
         own, key = _CASTABLE.sub("=[", own), _CASTABLE.sub("=[", key)
     is_anywhere = key.startswith("meta") or is_placeless and not overload.is_for_gpu
     return own == key or is_anywhere and own.partition(" ")[2] == key.partition(" ")[2]
+
+
+def _has_extents(overload: Overload, tensors: list[Tensor]) -> bool:
+    extents = zip([size for it in tensors for size in it.shape], overload.extents)
+    return all(only is None or size == only for size, only in extents)
 
 
 def _full_shapes(slots: list[Slot], tensors: list[Tensor]) -> list[list[int]] | None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ._library import CALL, NO_ROOM, Library
+from ._library import CALL, NO_ROOM, Error, Library
 
 DTYPES = {
     "f32": torch.float32,
@@ -65,6 +65,8 @@ class Overload:
         numbers: str,
         outputs: list[Output],
         saved: str,
+        extents: list[int | None],
+        is_regular: bool,
         draws: bool,
     ) -> None:
         self.key, self.name, self.broadcast, self.draws = key, entry, broadcast, draws
@@ -74,7 +76,7 @@ class Overload:
         self.read = [at for at, it in enumerate(outputs) if it.usage in "rRx"]
         self.saves, self.has_backward = saved != "0", bool(self.trained and self.passing)
         self._library, self._entry, self._saved = library, library.entry(entry), saved
-        self._kinds = numbers
+        self.extents, self._is_regular, self._kinds = extents, is_regular, numbers
         self._numbers = struct.Struct(numbers.replace("f", "d").replace("n", "q"))
         count = len(trained) + len(outputs)
         self._addresses = [struct.Struct(f"{count}Q"), struct.Struct(f"{2 * count}Q")]
@@ -156,11 +158,19 @@ class Overload:
         self, inputs: Sequence[Tensor], reals: Sequence[float], integers: Sequence[int], keeps: bool
     ) -> list[Tensor]:
         extents = [extent for it in inputs for extent in it.shape]
-        is_concrete = all(type(it) in (int, float) for it in (*extents, *reals, *integers))
-        if is_concrete and not self.is_for_gpu:
-            self._plan(inputs, self._packed(reals, integers), _CPU)
-        names, device = {"e": extents, "math": math, "torch": torch}, self._device(inputs)
+        if not self._is_regular:
+            # Only the library knows its shapes, so a graph serves one size.
+            extents, reals, integers = [
+                [kind(it) for it in own]
+                for kind, own in ((int, extents), (float, reals), (int, integers))
+            ]
         types = [(it.shape, DTYPES[it.dtype]) for it in self.outputs]
+        is_concrete = all(type(it) in (int, float) for it in (*extents, *reals, *integers))
+        if is_concrete and not (self.is_for_gpu and self._is_regular):
+            packed = struct.pack(f"{len(extents)}q", *extents)
+            plan = self._measure(packed, self._packed(reals, integers), self._device(inputs))
+            types = [([str(it) for it in shape], dtype) for shape, dtype in plan.outputs]
+        names, device = {"e": extents, "math": math, "torch": torch}, self._device(inputs)
         return [
             torch.empty([eval(it, names) for it in shape], dtype=dtype, device=device)
             for shape, dtype in types + [([self._saved], torch.uint8)] * keeps
@@ -218,6 +228,8 @@ class Overload:
         library, size = self._library, plan.scratch[task >= _BACKWARD]
         while True:
             if self.is_for_gpu:
+                if seed is not None and torch.cuda.is_current_stream_capturing():
+                    raise Error("a CUDA graph would replay the same random numbers each time")
                 scratch = torch.empty(size, dtype=torch.uint8, device=device)
                 gpu, stream = device.index, torch.cuda.current_stream().cuda_stream
             else:

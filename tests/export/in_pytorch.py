@@ -6,6 +6,7 @@ import signal
 import threading
 import unittest
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -42,8 +43,8 @@ class Eager(unittest.TestCase):
             for rows, width in [(64, 32), (1, 1), (0, 5), (3, 0), (301, 32), (7, 1000)]:
                 for eps in (1e-5, 0.5, 0.0):
                     xs = leaves((rows, width), (width,))
-                    ours, theirs = torch.ops.fused.rms_norm, rms_norm
-                    assert_alike(lambda *it: ours(*it, eps=eps), lambda *it: theirs(*it, eps), *xs)
+                    ours = partial(torch.ops.fused.rms_norm, eps=eps)
+                    assert_alike(ours, partial(rms_norm, eps=eps), *xs)
 
     def test_strides_frozen_inputs_and_one_tensor_twice(self) -> None:
         x, gain = leaves((12, 9), (12,))

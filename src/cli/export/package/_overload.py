@@ -160,10 +160,8 @@ class Overload:
         extents = [extent for it in inputs for extent in it.shape]
         if not self._is_regular:
             # Only the library knows its shapes, so a graph serves one size.
-            extents, reals, integers = [
-                [kind(it) for it in own]
-                for kind, own in ((int, extents), (float, reals), (int, integers))
-            ]
+            extents, integers = [int(it) for it in extents], [int(it) for it in integers]
+            reals = [float(it) for it in reals]
         types = [(it.shape, DTYPES[it.dtype]) for it in self.outputs]
         is_concrete = all(type(it) in (int, float) for it in (*extents, *reals, *integers))
         if is_concrete and not (self.is_for_gpu and self._is_regular):

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::rounding::round_early;
 use crate::base::{IdVec, Kind, ReduceOp};
@@ -27,7 +27,7 @@ const NODES_IN_ALL: usize = 1 << 21;
 /// A GPU does several times as many in the time that it takes to start a kernel.
 const OPERATIONS_OF_A_LAUNCH: f64 = (1 << 23) as f64;
 
-pub fn inline(Whole { formula, .. }: &mut Whole, model: &Model) {
+pub fn inline(Whole { formula, provenance, .. }: &mut Whole, model: &Model) {
     let kept = round_early(formula);
     fill_in_constants(formula, &kept);
     copy_from_originals(formula);
@@ -36,6 +36,8 @@ pub fn inline(Whole { formula, .. }: &mut Whole, model: &Model) {
     formula.outputs.iter().for_each(|&output| is_output[output] = true);
     let most_nodes = (NODES_IN_ALL / formula.statements.len().max(1)).clamp(16, MOST_NODES);
     let updates = updates_by_base(formula);
+    let is_forward = formula.inputs.iter().any(|&input| provenance[input].is_steady);
+    let epilogues = if is_forward { epilogues(formula) } else { FxHashSet::default() };
     for position in (0..formula.statements.len()).rev() {
         let statement = formula.statements[position].clone();
         let mut own_readers = std::mem::take(&mut readers[statement.target]);
@@ -52,9 +54,14 @@ pub fn inline(Whole { formula, .. }: &mut Whole, model: &Model) {
                 !needs_whole
             });
         }
+        let is_stored_for_free = |formula: &Formula| {
+            epilogues.contains(&statement.target)
+                && is_read_often(formula, &statement, &own_readers)
+        };
         let inlined = statement.action == Action::Define
             && !kept[statement.target]
             && !must_precede_update(formula, &statement, &own_readers, &updates)
+            && !is_stored_for_free(formula)
             && is_worth_inlining(formula, (&statement, &own_readers), is_output, most_nodes, model);
         if inlined {
             let Formula { exprs, arrays, statements, .. } = formula;
@@ -69,6 +76,35 @@ pub fn inline(Whole { formula, .. }: &mut Whole, model: &Model) {
         }
     }
     formula.remove_dead_statements();
+}
+
+/// The sums, and the maps over their results. With no backward to want the sum, such a map is stored in its place for nothing.
+fn epilogues(formula: &Formula) -> FxHashSet<ArrayId> {
+    let mut epilogues = FxHashSet::default();
+    for statement in &formula.statements {
+        let is_whole = |read: &ArrayId| {
+            epilogues.contains(read)
+                && formula.elements(*read) == formula.elements(statement.target)
+        };
+        if statement.action == Action::Reduce(ReduceOp::Sum)
+            || statement.action == Action::Define
+                && statement.reads(&formula.exprs).iter().any(is_whole)
+        {
+            epilogues.insert(statement.target);
+        }
+    }
+    epilogues
+}
+
+/// Whether `definition` computes something that its readers would do several times over, as windows do.
+fn is_read_often(formula: &Formula, definition: &Statement, readers: &BTreeSet<usize>) -> bool {
+    const OFTEN: usize = 2;
+    let (exprs, mut places) = (&formula.exprs, 0);
+    for reader in readers.iter().map(|&reader| &formula.statements[reader]) {
+        let loads = exprs.loads(&reader.roots()).into_iter().filter(|it| it.0 == definition.target);
+        places += loads.map(|(_, at)| formula.points_of(reader, exprs.vars_of(&at))).sum::<usize>();
+    }
+    exprs.work(&[definition.value]) > 0 && places > OFTEN * formula.elements(definition.target)
 }
 
 /// The position of the last update of each array that has one.

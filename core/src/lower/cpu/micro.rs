@@ -3,7 +3,7 @@
 use crate::base::{BinaryOp, DType, Scalar, UnaryOp};
 use crate::ir::{Builder, Function, LoopKind, Op, Space, Stmt, Type, Var};
 use crate::plan::CACHE_LINE;
-use crate::plan::cpu::work::{Pace, ROUND};
+use crate::plan::cpu::work::{Pace, ROUND, Turn};
 
 /// All that is fixed in one micro-kernel. Strides are in elements, and one that is absent is a parameter.
 #[derive(Clone, PartialEq, Eq)]
@@ -18,12 +18,14 @@ pub struct Shape {
     pub dtype: DType,
     /// Between the left operand's rows, its steps in depth, those of the right one, and the result's rows.
     pub strides: [Option<i64>; 4],
+    /// If set, it is told where each row of the left operand starts, and each step of that has these inner loops.
+    pub turns: Option<Vec<Turn>>,
     /// What it fetches ahead, and the strides of that.
     pub paces: Vec<(Pace, Option<i64>)>,
 }
 
 /// `fn(left, right, result, depth, add)`, which stores a tile of sums, or adds it if `add` is true.
-/// There follow the strides, the counts of rows and columns, and for each pace its stride, the start of its patch and the round that it
+/// There follow the strides, the counts of rows and columns, the starts of the later rows, and for each pace its stride, the start of its patch and the round that it
 /// has come to.
 pub fn micro_kernel(name: &str, shape: &Shape) -> Function {
     let Shape { rows, vectors, width, dtype, .. } = *shape;
@@ -43,7 +45,10 @@ pub fn micro_kernel(name: &str, shape: &Shape) -> Function {
         let row = last.filter(|_| row > 0).map_or(own, |last| ir.binary(BinaryOp::Min, own, last));
         ir.binary(BinaryOp::Mul, row, stride)
     };
-    let left_rows = Vec::from_iter((0..rows).map(|row| row_at(&mut ir, row, left_stride)));
+    let left_rows = Vec::from_iter((0..rows).map(|row| match shape.turns {
+        Some(_) if row > 0 => (ir.global_param("row", dtype, false), ir.int(DType::I64, 0)),
+        _ => (left, row_at(&mut ir, row, left_stride)),
+    }));
 
     let (lanes, sums) =
         (width as u16, ir.alloc("sums", dtype, Space::Local, rows * vectors * width));
@@ -62,17 +67,16 @@ pub fn micro_kernel(name: &str, shape: &Shape) -> Function {
         ir.store(sums, index, zeros);
     }
 
-    for_each_step(&mut ir, depth, &shape.paces, |ir, k| {
-        let [left, right] = [(left, left_step), (right, right_step)].map(|(pointer, stride)| {
-            let distance = ir.binary(BinaryOp::Mul, k, stride);
-            ir.offset(pointer, distance)
-        });
+    let step = |ir: &mut Builder, k: Var, along_left: Var| {
+        let distance = ir.binary(BinaryOp::Mul, k, right_step);
+        let right = ir.offset(right, distance);
         let load_right = |vector| {
             let index = sum_at(ir, (0, vector));
             ir.load_vector(right, index, lanes)
         };
         let columns: Vec<Var> = (0..vectors).map(load_right).collect();
-        for (row, &index) in left_rows.iter().enumerate() {
+        for (row, &(start, index)) in left_rows.iter().enumerate() {
+            let left = ir.offset(start, along_left);
             let factor = ir.load(left, index, None);
             let factor = ir.splat(factor, lanes);
             for (vector, &column) in columns.iter().enumerate() {
@@ -82,6 +86,15 @@ pub fn micro_kernel(name: &str, shape: &Shape) -> Function {
                 ir.store(sums, index, sum);
             }
         }
+    };
+    let turns = shape.turns.as_deref().unwrap_or_default();
+    let steps = match turns.iter().map(|turn| turn.len as i64).product() {
+        1 => depth,
+        unit => ir.binary_int(BinaryOp::Div, depth, unit),
+    };
+    for_each_step(&mut ir, steps, &shape.paces, |ir, k| {
+        let along_left = ir.binary(BinaryOp::Mul, k, left_step);
+        for_each_turn(ir, turns, k, along_left, &step);
     });
 
     let finish = |ir: &mut Builder, last_lanes: Option<Var>| {
@@ -128,6 +141,25 @@ fn stride(ir: &mut Builder, known: Option<i64>) -> Var {
         Some(stride) => ir.int(DType::I64, stride),
         None => ir.param("stride", Type::scalar(DType::I64)),
     }
+}
+
+/// The loops within the step `k`. `body` is given the step among all, and how far along the left operand that is.
+fn for_each_turn(
+    ir: &mut Builder,
+    turns: &[Turn],
+    k: Var,
+    along_left: Var,
+    body: &dyn Fn(&mut Builder, Var, Var),
+) {
+    let Some((turn, inner)) = turns.split_first() else { return body(ir, k, along_left) };
+    let (zero, len) = (ir.int(DType::I64, 0), ir.int(DType::I64, turn.len as i64));
+    let before = ir.binary(BinaryOp::Mul, k, len);
+    ir.for_loop("k", LoopKind::Serial, zero, len, |ir, own| {
+        let further = ir.binary_int(BinaryOp::Mul, own, turn.stride);
+        let [k, along_left] =
+            [(before, own), (along_left, further)].map(|(a, b)| ir.binary(BinaryOp::Add, a, b));
+        for_each_turn(ir, inner, k, along_left, body);
+    });
 }
 
 /// The loop over the depth, with a round of requests every few steps.

@@ -50,6 +50,7 @@ pub fn write(
                 vectors,
                 width,
                 strides: strides.map(known),
+                turns: multiply.turns.clone(),
                 paces: multiply
                     .fetches
                     .iter()
@@ -57,7 +58,7 @@ pub fn write(
                     .collect(),
             });
             writer.provided(multiply.is_due, |writer| {
-                call(writer, multiply, strides, count, function)
+                call(writer, multiply, strides, (tall, count), function)
             });
         });
     };
@@ -88,16 +89,16 @@ fn call(
     writer: &mut Writer,
     multiply: &Multiply,
     strides: [Expr; 4],
-    rows: Option<Expr>,
+    (tall, rows): (usize, Option<Expr>),
     function: String,
 ) {
     let zero = writer.exprs.int(0);
-    let pointers = multiply.matrices.map(|matrix| {
-        let start = writer
+    let starts = multiply.matrices.map(|matrix| {
+        writer
             .exprs
-            .substitute_with(matrix.offset, |at| (at == multiply.depth.position).then_some(zero));
-        writer.pointer(matrix.buffer, start)
+            .substitute_with(matrix.offset, |at| (at == multiply.depth.position).then_some(zero))
     });
+    let pointers = [0, 1, 2].map(|at| writer.pointer(multiply.matrices[at].buffer, starts[at]));
     let mut args =
         [&pointers[..], &[writer.index(multiply.terms), writer.value(multiply.adds)]].concat();
     let if_unknown = |writer: &mut Writer, stride| {
@@ -109,6 +110,16 @@ fn call(
         let first = multiply.columns.var(&mut writer.exprs);
         let left = writer.exprs.sub(multiply.columns.len, first);
         args.push(writer.index(left));
+    }
+    for row in (1..tall).filter(|_| multiply.turns.is_some()) {
+        let (exprs, range) = (&mut writer.exprs, &multiply.rows);
+        let (first, last) = (range.var(exprs), exprs.linear(&[(range.len, 1)], -1));
+        let mut row = exprs.linear(&[(first, 1)], row as i64);
+        if rows.is_some() {
+            row = exprs.binary(BinaryOp::Min, row, last);
+        }
+        let start = exprs.substitute_with(starts[0], |at| (at == range.position).then_some(row));
+        args.push(writer.pointer(multiply.matrices[0].buffer, start));
     }
     for fetch in &multiply.fetches {
         args.extend(if_unknown(writer, fetch.stride));

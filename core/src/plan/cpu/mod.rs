@@ -17,6 +17,7 @@ mod reuse;
 mod rows_ahead;
 mod skips;
 mod stream;
+mod taps;
 pub mod thin;
 pub(super) mod tilings;
 mod transpose;

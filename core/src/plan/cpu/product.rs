@@ -7,6 +7,7 @@ use super::ahead::{Prefetcher, fetches};
 use super::context::Context;
 use super::loops::periods;
 use super::pack::{self, Panels};
+use super::taps;
 use super::work::{LANE, Multiply, Panel, Work};
 use crate::base::BinaryOp;
 use crate::index::{Expr, Exprs, Monomial, usual_stride};
@@ -61,8 +62,10 @@ fn choose_depth(context: &mut Context<'_, '_>, product: &Product) -> usize {
     let deepest =
         product.groups.map_or(deepest, |groups| deepest.min(of_one_group(exprs, product, groups)));
     let options = [deepest, DEEPEST, DEEPEST / 2, 2 * DEEPEST, DEEPEST / 4].map(even);
+    let options =
+        Vec::from_iter(taps::depth_of_whole_turns(&product.taps).into_iter().chain(options));
     let least = depth.div_ceil(LONGEST_RUN).min(options[0]);
-    context.chooser.number(&context.name("depth"), options.into(), least..=MOST_TERMS)
+    context.chooser.number(&context.name("depth"), options, least..=MOST_TERMS)
 }
 
 /// A depth at which most blocks lie within one of the `groups`, so that the others can skip them.
@@ -209,7 +212,10 @@ pub fn plan(
         (fetched, loops, is_first_tile.unwrap_or(always)),
     ];
     let pieces = [(rows, height), (columns, vectors * width)];
-    let fetches = prefetcher.map(|it| fetches(context, it, [&blocks, &block], pieces, &operands));
+    let windows = taps::in_place(&mut context.formula.exprs, left, &block, &product.taps);
+    let fetches = prefetcher
+        .filter(|_| windows.is_none())
+        .map(|it| fetches(context, it, [&blocks, &block], pieces, &operands));
     let fetches = fetches.filter(|all| {
         !all.is_empty() && context.chooser.flag(&context.name("prefetch"), !context.streams_left)
     });
@@ -223,12 +229,16 @@ pub fn plan(
     let (right, mut body) = pack::right(context, right, columns, &block, &panels);
     let kept =
         is_first_tile.map(|is_first_tile| Work::When(is_first_tile, std::mem::take(&mut body)));
-    let (left, packing) = pack::left(context, left, rows, &block);
+    let ((left, packing), turns) = match windows {
+        Some((panel, turns)) => ((panel, Vec::new()), Some(turns)),
+        None => (pack::left(context, left, rows, &block), None),
+    };
     let is_even =
         !context.formula.exprs.vars_of(&[is_piece_due, terms, add]).contains(rows.position);
     let is_spread = context.streams_left
         && is_even
         && packing.is_empty()
+        && turns.is_none()
         && rows.lens().is_some()
         && context.chooser.flag(&context.name("spread"), true);
     body.extend(packing);
@@ -239,6 +249,7 @@ pub fn plan(
         registers: (height, vectors),
         is_spread,
         matrices: [left, right, result],
+        turns,
         is_padded: product.is_padded,
         is_due: is_piece_due,
         terms,

@@ -154,6 +154,8 @@ pub struct Multiply {
     pub is_spread: bool,
     /// The left operand, the right one and the result.
     pub matrices: [Panel; 3],
+    /// Set if the left operand is windows in place. Each row then has its own start, and each of its steps these inner loops.
+    pub turns: Option<Vec<Turn>>,
     /// Whether each row of the result may be written in whole vectors.
     pub is_padded: bool,
     /// For the register tile at the current row and column: whether it runs at all, for how many steps,
@@ -162,6 +164,13 @@ pub struct Multiply {
     pub terms: Expr,
     pub adds: Expr,
     pub fetches: Vec<Fetch>,
+}
+
+/// An inner axis of a product's depth, and the distance between its steps in the left operand.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Turn {
+    pub len: usize,
+    pub stride: i64,
 }
 
 /// A patch of memory that register tiles fetch ahead, and the round at which the current one starts.

@@ -5,6 +5,7 @@ mod joined;
 mod march;
 mod masked;
 mod merge;
+mod patch;
 mod product;
 mod recurrence;
 mod scatter;

@@ -28,12 +28,18 @@ impl Stager<'_> {
             digits.extend(loops.iter().map(|range| range.position).zip(vars));
             flat
         });
-        let in_tile = |stager: &mut Self, root| {
-            [&coordinates, &digits].into_iter().fold(stager.addressed(root), |root, values| {
-                stager.analysis.formula.exprs.substitute_with(root, |at| {
-                    values.iter().find(|(position, _)| *position == at).map(|&(_, value)| value)
-                })
+        let substituted = |stager: &mut Self, root, values: &[(usize, Expr)]| {
+            stager.analysis.formula.exprs.substitute_with(root, |at| {
+                values.iter().find(|(position, _)| *position == at).map(|&(_, value)| value)
             })
+        };
+        let in_spans = |stager: &mut Self, root| {
+            let root = stager.addressed(root);
+            substituted(stager, root, &coordinates)
+        };
+        let in_tile = |stager: &mut Self, root| {
+            let root = in_spans(stager, root);
+            substituted(stager, root, &digits)
         };
         let [left, right] = [contraction.left, contraction.right].map(|side| self.unguarded(side));
         let guard = self.beyond_demand(statement.target, contraction.guard);
@@ -44,9 +50,17 @@ impl Stager<'_> {
         let counts = ranges.fold(counts, |all, range| self.analysis.formula.exprs.and(all, range));
         let vanishing =
             self.analysis.formula.exprs.is(counts, true).then(|| self.vanishing(contraction));
-        let [left, right, scale, guard, needed, counts, term] =
-            [left, right, contraction.scale, guard, needed, counts, term]
-                .map(|root| in_tile(self, root));
+        let (windows, mut left) = (self.windows(position, contraction), in_spans(self, left));
+        let mut taps = Vec::new();
+        if !windows.is_empty()
+            && classes[3].iter().all(|span| matches!(span.range.lens(), Some([_])))
+        {
+            taps.extend(classes[3].iter().map(|span| span.range.longest()));
+            left = self.patch(position, &windows, spans, left);
+        }
+        let left = substituted(self, left, &digits);
+        let [right, scale, guard, needed, counts, term] =
+            [right, contraction.scale, guard, needed, counts, term].map(|root| in_tile(self, root));
         let counts = vanishing.flatten().map_or(counts, |found| {
             let [live, elsewhere, partner] =
                 [found.live, found.elsewhere, found.partner].map(|root| in_tile(self, root));
@@ -72,6 +86,7 @@ impl Stager<'_> {
                 needed,
                 counts,
                 groups,
+                taps: taps.clone(),
             }
         };
         let (exprs, target) = (&mut self.analysis.formula.exprs, statement.target);

@@ -65,6 +65,8 @@ pub struct Product {
     pub counts: Expr,
     /// If ranges from data make groups, how many. Only one counts for each row.
     pub groups: Option<usize>,
+    /// The extents of the depth's axes, if the left operand has windows. They do not depend on how rows and columns are tiled.
+    pub taps: Vec<usize>,
 }
 
 /// For each point of `rows`, the first few points of `along` in the order of their keys.

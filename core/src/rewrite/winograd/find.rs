@@ -177,13 +177,19 @@ impl Convolution {
             + if are_kept { READING } else { FILTERING } * count(filters, &|_| PRODUCTS)
             + TRANSFORMING * self.windows.len() as f64 * transformed;
         let bytes = exprs.precision().size() as f64;
-        let in_tiles = simple(model, arithmetic)
-            + 3.0 * passing(model, bytes * plain / 3.0)
-            + passing(model, bytes * products);
+        let (trips, packing) = match are_kept {
+            // Images have their channels last then, and a plain convolution reads its windows in place.
+            true => (passing(model, bytes * plain / 2.0), 1.0),
+            false => (
+                3.0 * passing(model, bytes * plain / 3.0) + passing(model, bytes * products),
+                PACKING,
+            ),
+        };
+        let in_tiles = simple(model, arithmetic) + trips;
         let is_wide = |var: usize| exprs.least(statement.axes[var].extent) as f64 >= model.lanes;
         is_wide(self.channel)
             && is_wide(self.filter)
-            && in_tiles < PACKING * simple(model, formula.points(statement) as f64)
+            && in_tiles < packing * simple(model, formula.points(statement) as f64)
     }
 }
 

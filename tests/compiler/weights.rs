@@ -16,7 +16,8 @@ fn launched(body: impl FnOnce() -> Result<()>) -> Vec<String> {
 
 /// How many of them make a copy of a weight.
 fn copies(kernels: &[String]) -> usize {
-    kernels.iter().filter(|it| it.split('[').next().unwrap().ends_with(".weights")).count()
+    let targets = kernels.iter().filter_map(|it| it.lines().last()?.split('[').next());
+    targets.filter(|target| target.ends_with(".weights")).count()
 }
 
 /// Compares with the reference, under the model's plans and so many random ones. Gives the kernels of the first run.
@@ -66,11 +67,22 @@ fn images_keep_their_channels_last_between_convolutions() {
 }
 
 #[test]
+fn windows_are_read_in_a_patch_at_any_stride_and_dilation() {
+    let weights: &[&[usize]] = &[&[16, 2, 5, 4], &[8, 16, 3, 3], &[8, 8, 4, 3]];
+    agree_in_forward(3, &[1, 2, 21, 19], weights, |x, w| {
+        let x = Conv::new(x, &w[0]).stride([3, 2]).pad([2, 1]).apply()?.relu()?;
+        let x = Conv::new(&x, &w[1]).dilation([2, 1]).pad([3, 0]).apply()?;
+        ConvTranspose::new(&x, &w[2]).stride([2, 1]).pad([1]).apply()
+    });
+}
+
+#[test]
 fn transformed_filters_are_kept() {
     let kernels = agree_in_forward(0, &[1, 32, 13, 14], &[&[48, 32, 3, 3]], |x, w| {
         Conv::new(x, &w[0]).pad([1]).apply()?.relu()?.mean_over(&[2, 3])
     });
     assert_eq!(copies(&kernels), 1, "{kernels:#?}");
+    assert!(kernels.concat().contains("products.weights"), "{kernels:#?}");
 }
 
 #[test]
@@ -103,6 +115,19 @@ fn a_copy_lasts_until_its_weight_changes() {
         // This one keeps its buffer.
         optask::optim::Sgd::new(0.5).step(&mut weight, |it| it.value().sum())?;
         assert_eq!([8, 8].map(|rows| product(rows, &weight)), [(36.0, 1), (36.0, 0)]);
+        Ok(())
+    };
+    Device::Cpu.scope(test).unwrap();
+}
+
+#[test]
+fn a_dry_run_counts_the_copies_and_leaves_none() {
+    let test = || {
+        let weights = [0, 1, 2].map(|seed| Param::new(tensor(&[64, 64], seed)).unwrap());
+        let x = tensor(&[8, 64], 3);
+        let layers = || weights.iter().try_for_each(|it| x.linear(&it.value(), None)?.eval());
+        let dry = optask::profile::dry_run(layers)?.1.peak_bytes();
+        assert_eq!(dry, capture(layers)?.1.peak_bytes());
         Ok(())
     };
     Device::Cpu.scope(test).unwrap();

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::copies::{Copies, Kept};
+use super::copies::{Copies, drop_all_copies};
 use super::{Device, Error, MemoryUsage, Result, Scalar, Spans, lock};
 
 /// A source of memory on one device.
@@ -92,14 +92,20 @@ pub struct Buffer {
     /// How many bytes have been written, from the first on.
     written: AtomicUsize,
     spans: Mutex<Option<Spans>>,
-    copies: Mutex<Copies>,
+    pub(super) copies: Copies,
     allocator: Arc<dyn Allocator>,
     on_free: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
 }
 
 impl Buffer {
     pub fn new(allocator: &Arc<dyn Allocator>, bytes: usize) -> Result<Self> {
-        let (id, address) = (BufferId::fresh(), allocator.allocate(bytes.max(1))?);
+        let address = match allocator.allocate(bytes.max(1)) {
+            Err(Error::OutOfMemory { device: Device::Cpu, .. }) if drop_all_copies() => {
+                allocator.allocate(bytes.max(1))
+            }
+            outcome => outcome,
+        };
+        let (id, address) = (BufferId::fresh(), address?);
         let (written, spans, copies, on_free) = Default::default();
         Ok(Self {
             id,
@@ -151,20 +157,7 @@ impl Buffer {
     /// Whatever overwrites its contents must call this.
     pub fn forget_contents(&self) {
         self.set_spans(None);
-        // A buffer that is freed takes other locks.
-        let copies = std::mem::take(&mut *super::lock_process(&self.copies));
-        drop(copies);
-    }
-
-    /// What the kernel with this `key` has made of its present contents, if that was kept.
-    pub fn kept_copy(&self, key: u64) -> Option<Arc<Self>> {
-        super::lock_process(&self.copies).get(key)
-    }
-
-    pub fn keep_copy(&self, key: u64, copy: &Arc<Self>) {
-        let Some(copy) = Kept::new(key, copy) else { return };
-        let dropped = super::lock_process(&self.copies).insert(copy, self.bytes);
-        drop(dropped);
+        self.drop_copies(|_| true);
     }
 
     pub fn set_spans(&self, spans: Option<Spans>) {

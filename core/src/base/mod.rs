@@ -19,6 +19,7 @@ mod threads;
 mod tracked;
 
 pub use buffer::{Allocator, Buffer, BufferId, Data, NoMemory};
+pub use copies::drop_all_copies;
 pub use device::Device;
 pub use dtype::{DType, Kind};
 pub use element::{Element, Float, Readable, is_short};

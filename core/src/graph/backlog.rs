@@ -63,7 +63,8 @@ impl Backlog {
     /// That of an application, before its operands are [added](Self::add).
     pub(super) fn of(operation: &Operation, origin: Origin) -> Self {
         let signature = signature(operation, origin);
-        Self { signature, is_stuck: operation.communicates(), ..Self::default() }
+        let uncounted = operation.inlined_body().map_or(0, |body| body.steps.len() as u32);
+        Self { signature, uncounted, is_stuck: operation.communicates(), ..Self::default() }
     }
 
     pub(super) fn add(&mut self, operand: &mut Self) {

@@ -90,7 +90,8 @@ impl Snapshot {
     pub(super) fn is_training(&self) -> bool {
         let trains =
             |it: &Arc<Application>| it.operation.order > 0 || it.residue.wanted.get().is_some();
-        self.applications.iter().rev().any(trains) || self.targets.iter().any(|it| it.is_watched())
+        self.applications.iter().rev().any(trains)
+            || self.targets.iter().any(|it| it.is_differentiated())
     }
 
     /// Gives each step the temporaries that an earlier program has stored for it, and tells which leaf each is.

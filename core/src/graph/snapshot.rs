@@ -131,8 +131,10 @@ impl Snapshot {
     /// Makes targets of the pending results of `step` that someone holds.
     fn add_siblings(&mut self, step: u32) {
         let operation = &self.applications[step as usize].operation;
-        // A backward's other results are held by the rest of the backward, not by the user.
-        if operation.order > 0 || operation.results.len() == 1 {
+        // A backward's other results are held by the rest of the backward, not by the user. Those of an inlined body
+        // are no more wanted than if its steps had been applied.
+        if operation.order > 0 || operation.results.len() == 1 || operation.inlined_body().is_some()
+        {
             return;
         }
         for result in 0..operation.results.len() as u32 {

@@ -90,6 +90,7 @@ impl Executable for DryProgram {
             observer.launched(moment, Instant::now(), Duration::ZERO);
         }
         drop(observer);
+        frame.keep_copies();
         Ok(frame.into_outputs())
     }
 }

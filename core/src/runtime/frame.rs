@@ -95,7 +95,8 @@ impl<'a> Frame<'a> {
 
     fn find_or_allocate(&self, copy: &KeptCopy) -> Result<(Arc<Buffer>, bool)> {
         if let Data::Buffer(weight) = &self.snapshot.inputs[copy.input]
-            && let Some(kept) = weight.kept_copy(copy.key)
+            && let Some(kept) =
+                weight.kept_copy(copy.key).or_else(|| weight.kept_copy(self.key_of(copy)))
         {
             return Ok((kept, true));
         }
@@ -104,15 +105,27 @@ impl<'a> Frame<'a> {
         Ok((Arc::new(capture::allocate(self.allocator, copy.bytes, describe)?), false))
     }
 
+    /// No real run finds the copies of a dry one.
+    fn key_of(&self, copy: &KeptCopy) -> u64 {
+        if self.arena.is_phantom() { !copy.key } else { copy.key }
+    }
+
     pub fn is_kept(&self, copy: usize) -> bool {
         self.copies[copy].1
     }
 
-    /// Leaves the copies that a successful run has made with their weights.
+    /// Leaves the copies that a successful run has made with their weights: for a dry run, until that ends.
     pub fn keep_copies(&self) {
         for (copy, (buffer, is_kept)) in self.plan.copies.iter().zip(&self.copies) {
             if let (false, Data::Buffer(weight)) = (is_kept, &self.snapshot.inputs[copy.input]) {
-                weight.keep_copy(copy.key, buffer);
+                let key = self.key_of(copy);
+                weight.keep_copy(key, buffer);
+                if let Some(dry_run) = capture::dry_run() {
+                    let weight = Arc::downgrade(weight);
+                    dry_run.at_end(move || {
+                        _ = weight.upgrade().map(|it| it.drop_copies(|own| own == key))
+                    });
+                }
             }
         }
     }

@@ -24,6 +24,8 @@ pub(super) struct Ambient {
     /// The index of each loop whose body is being traced, outermost first.
     pub indices: Vec<Arc<Value>>,
     pub stream: Option<Stream>,
+    /// Set while a [`Replay`](super::Replay) traces, to whether it has met nothing so far that it could not repeat.
+    pub is_repeatable: Option<bool>,
     /// If someone has asked for them, the arguments of each operator that has been applied since.
     pub arguments: Option<Vec<Vec<ArgumentValue>>>,
 }

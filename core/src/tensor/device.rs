@@ -48,8 +48,12 @@ impl Device {
         Ok(backend(self)?.memory().usage().unwrap_or_default())
     }
 
-    /// Gives that idle memory back, as after freeing tensors of sizes that will not be asked for again.
+    /// Gives that idle memory back, as after freeing tensors of sizes that will not be asked for again. The CPU also drops
+    /// its packed copies of weights, which the next forward makes anew.
     pub fn release_memory(self) -> Result<()> {
+        if self == Self::Cpu {
+            crate::base::drop_all_copies();
+        }
         backend(self).map(|backend| backend.memory().release_spare())
     }
 

@@ -5,15 +5,19 @@
 
 use super::Tensor;
 use super::control::loop_depth;
+use super::replay::spoil_trace;
 use crate::base::{Error, Result};
 use crate::capture;
 
 pub(super) const DRY_RUN_UPDATE: &str =
     "a dry run would destroy the parameters that it updates; make the model inside the dry run";
 
-/// Fails inside more than `depth` loops. `what` is the thing that would change.
+/// Fails inside more than `depth` loops, or a trace. `what` is the thing that would change.
 #[track_caller]
 pub fn expect_no_deeper_than(depth: usize, what: &'static str) -> Result<()> {
+    if spoil_trace() {
+        return Err(Error::invalid(what, "it cannot change while a `Replay` traces"));
+    }
     if loop_depth() <= depth {
         return Ok(());
     }

@@ -8,6 +8,7 @@ use super::apply::origin;
 use super::catch_up::after_replacing;
 use super::effects::expect_replaceable;
 use super::precision::narrowed;
+use super::replay::spoil_trace;
 use super::{LossScale, Tensor};
 use crate::base::{DType, Error, ProcessGuard, Result, Site, lock_process};
 use crate::graph::{Origin, Value, Version, Watch};
@@ -52,6 +53,7 @@ impl Param {
     }
 
     pub(super) fn slot(&self) -> ProcessGuard<'_, Slot> {
+        spoil_trace();
         lock_process(&self.0)
     }
 

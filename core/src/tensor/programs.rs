@@ -59,10 +59,10 @@ pub(super) fn find(device: Device, snapshot: &Snapshot) -> Result<Arc<dyn Execut
         return Ok(program);
     }
     let Origin { operator, site } = snapshot.origin(graph.steps.len() - 1);
-    if graph.steps.len() > MOST_OPERATIONS {
+    let operations = graph.operations();
+    if operations > MOST_OPERATIONS {
         let message = format!(
-            "{} operations are pending behind this, and the most is {MOST_OPERATIONS}; loop with `scan`",
-            graph.steps.len()
+            "{operations} operations are pending behind this, and the most is {MOST_OPERATIONS}; loop with `scan`"
         );
         return Err(Error::invalid_at(operator, message, site));
     }
@@ -71,11 +71,7 @@ pub(super) fn find(device: Device, snapshot: &Snapshot) -> Result<Arc<dyn Execut
         count_program();
     }
     let mut cache = lock_process(&CACHE);
-    cache.programs.entry(key).or_default().insert(
-        graph.clone(),
-        program.clone(),
-        graph.steps.len(),
-    );
+    cache.programs.entry(key).or_default().insert(graph.clone(), program.clone(), operations);
     if is_new
         && device != Device::Reference
         && planner.is_none()

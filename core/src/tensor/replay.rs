@@ -7,7 +7,7 @@ use super::catch_up::after_applying;
 use super::{Tensor, ambient, random};
 use crate::base::{Data, Device, Recent, Result, TensorId, TensorType, lock_process};
 use crate::capture;
-use crate::graph::{Application, Operation, Trace, Value, current_call};
+use crate::graph::{Application, Operation, Step, Trace, Value, ValueId, current_call};
 use crate::ranks::job_of_several;
 
 /// Spares the host the work of applying a function's operators anew in each call, which is most of the time of a small
@@ -38,8 +38,8 @@ impl Replay {
     /// What `function` gives for `inputs`. It must be the same function in each call, and all that may change must
     /// be among the inputs, the values of parameters too. Any other tensor or number is kept as it first was.
     ///
-    /// It is traced on tensors that have no contents. If it then fails, as by reading one, or if it draws random numbers or
-    /// uses a parameter, it is called on the inputs each time. So it is in a gradient call, a capture or `mixed_precision`.
+    /// It is traced on tensors that have no contents. If it then fails, as by reading one, or if it draws random numbers, updates
+    /// an input, or uses a `Param` or a `State`, it is called on the inputs each time. So it is in a gradient call, a capture or `mixed_precision`.
     #[track_caller]
     pub fn call(
         &self,
@@ -69,10 +69,19 @@ impl Replay {
     }
 }
 
+/// Has a function that is being traced called each time instead, and tells whether there is one.
+pub(super) fn spoil_trace() -> bool {
+    ambient::with(|ambient| ambient.is_repeatable.as_mut().map(|it| *it = false).is_some())
+}
+
 /// Whether applying an operator means more at present than a trace could repeat.
 fn is_special() -> bool {
-    let is_set =
-        ambient::with(|it| it.precision.is_some() || it.split.is_some() || !it.indices.is_empty());
+    let is_set = ambient::with(|it| {
+        it.is_repeatable.is_some()
+            || it.precision.is_some()
+            || it.split.is_some()
+            || !it.indices.is_empty()
+    });
     is_set || current_call().is_some() || capture::is_active() || job_of_several().is_some()
 }
 
@@ -87,14 +96,24 @@ impl Traced {
         let unknown = |ty: &TensorType| Value::computed(ty.clone(), device, Data::Absent);
         let (leaves, since) = (Vec::from_iter(types.iter().map(unknown)), TensorId::fresh());
         let inputs = Vec::from_iter(leaves.iter().cloned().map(Tensor));
-        let outputs = random::unless_it_draws(|| function(&inputs))?.ok()?;
+        let trace = || {
+            let outputs = random::unless_it_draws(|| function(&inputs))?.ok();
+            outputs.filter(|_| ambient::with(|ambient| ambient.is_repeatable) == Some(true))
+        };
+        let outputs = ambient::scoped(|ambient| &mut ambient.is_repeatable, Some(true), trace)?;
         common_device(outputs.iter(), origin("Replay")).ok().filter(|&own| own == device)?;
         let outputs = Vec::from_iter(outputs.into_iter().map(|output| output.0));
         let Trace { body, mut leaves, .. } =
             Trace::of_all(&leaves, &[], &outputs, since, &Default::default());
         let captured = leaves.split_off(types.len());
         let lasts = captured.iter().all(|it| it.version.get().is_none() && !it.is_watched());
-        (lasts && !outputs.is_empty() && body.steps.len() <= MOST_STEPS)
+        // Only an update that the program sees among its own steps can take its base's buffer.
+        let updates =
+            |it: &Step| it.operation.is_update() && matches!(it.operands[0], ValueId::Leaf(_));
+        (lasts
+            && !body.steps.iter().any(updates)
+            && !outputs.is_empty()
+            && body.steps.len() <= MOST_STEPS)
             .then(|| Self { operation: Operation::inlined("Replay", body), captured })
     }
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use super::catch_up::after_replacing;
 use super::effects::{expect_replaceable, predates_dry_run};
+use super::replay::spoil_trace;
 use super::{Param, Tensor, assign_all, eval};
 use crate::base::{ProcessGuard, Result, Thread, lock_process};
 
@@ -62,6 +63,7 @@ impl State {
     }
 
     fn change(&self) -> ProcessGuard<'_, Change> {
+        spoil_trace();
         let mut change = lock_process(&self.change);
         // A gradient call that a fork has left behind has failed.
         if change.deferrals.extract_if(.., |thread| thread.is_left_behind()).count() > 0 {

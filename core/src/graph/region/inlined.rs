@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Control, Feed, Region, Yield};
 use crate::base::Result;
-use crate::graph::{Graph, Operation, Step, Table, ValueId};
+use crate::graph::{Graph, Operation, Table, ValueId};
 
 impl Operation {
     /// To anything but a compilation, it is a checkpoint.
@@ -22,15 +22,23 @@ impl Operation {
             .for_each(|(own, reached)| *own &= reached);
         Arc::new(operation)
     }
+
+    pub(in crate::graph) fn inlined_body(&self) -> Option<&Graph> {
+        self.region.as_ref().filter(|region| region.is_inlined).map(|region| &region.body)
+    }
 }
 
-fn body_of(step: &Step) -> Option<&Graph> {
-    step.operation.region.as_ref().filter(|region| region.is_inlined).map(|region| &region.body)
+impl Graph {
+    /// How many steps it has with the bodies in place, which have none of their own.
+    pub fn operations(&self) -> usize {
+        let bodies = self.steps.iter().map(|step| step.operation.inlined_body());
+        bodies.map(|body| body.map_or(1, |body| body.steps.len())).sum()
+    }
 }
 
 /// `graph` with the bodies in place, if it has any.
 pub fn with_bodies(graph: &Graph) -> Result<Option<Graph>> {
-    if !graph.steps.iter().any(|step| body_of(step).is_some()) {
+    if !graph.steps.iter().any(|step| step.operation.inlined_body().is_some()) {
         return Ok(None);
     }
     let mut whole = Graph { steps: Vec::new(), ..graph.clone() };
@@ -44,7 +52,7 @@ fn append(whole: &mut Graph, graph: &Graph, leaves: Vec<ValueId>) -> Result<Vec<
     let mut ids = Table::of_leaves(leaves);
     for step in &graph.steps {
         let operands = Vec::from_iter(step.operands.iter().map(|&operand| ids[operand]));
-        let results = match body_of(step) {
+        let results = match step.operation.inlined_body() {
             None => whole.add_step(step.operation.clone(), operands, step.blame).into_vec(),
             Some(body) => {
                 let outputs = append(whole, body, operands)?.into_iter();

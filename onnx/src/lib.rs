@@ -6,6 +6,7 @@ extern crate optask_core as optask;
 
 mod describe;
 mod file;
+mod fixed;
 mod import;
 mod limits;
 mod model;

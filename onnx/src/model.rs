@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use optask::{DType, Device, Error, Module, Param, Result, Tensor, Visitor};
+use optask::{DType, Device, Error, Module, Param, Replay, Result, Tensor, Visitor};
 use prost::bytes::Bytes;
 
 use crate::file::{self, Folder, Layout, Skeleton};
+use crate::fixed::with_fixed_extents;
 use crate::import::{Imported, Input, import};
 use crate::run::{Array, Frame, MOST_KNOWN, Program, Value};
 use crate::weights::Weight;
@@ -26,6 +27,8 @@ pub struct Model {
     pub(crate) summary: String,
     skeleton: Skeleton,
     device: Device,
+    /// There is none if a loop may be written out, which with no contents would go on without bound.
+    replay: Option<Replay>,
 }
 
 impl Model {
@@ -51,7 +54,19 @@ impl Model {
         let skeleton = Skeleton::new(proto, &sources, folder)?;
         let (ports, inputs) = inputs.into_iter().unzip();
         let required = program.main.inputs.len();
-        Ok(Self { program, weights, ports, inputs, required, outputs, summary, skeleton, device })
+        let replay = (!program.main.has_loops()).then(Replay::default);
+        Ok(Self {
+            program,
+            weights,
+            ports,
+            inputs,
+            required,
+            outputs,
+            summary,
+            skeleton,
+            device,
+            replay,
+        })
     }
 
     /// The inputs that every call needs, in the file's order.
@@ -125,24 +140,54 @@ impl Model {
         inputs: impl Iterator<Item = (usize, &'a Tensor)>,
         replaced: &[(&Weight, &Tensor)],
     ) -> Result<Vec<Tensor>> {
+        let (positions, inputs): (Vec<_>, Vec<_>) = inputs.unzip();
+        for (&position, input) in positions.iter().zip(&inputs) {
+            self.ports[position].check(input)?;
+        }
         self.device.scope(|| {
-            let frame = Frame::new(&self.program.constants, self.narrow());
-            for weight in &self.weights {
-                frame.set(weight.slot, Some(weight.value()?.into()));
+            let value = |weight: &Weight| match replaced.iter().find(|it| it.0.slot == weight.slot)
+            {
+                Some((_, tensor)) => tensor.cast(weight.dtype),
+                None => weight.value(),
+            };
+            let mut tensors = self.weights.iter().map(value).collect::<Result<Vec<_>>>()?;
+            tensors.extend(inputs.into_iter().cloned());
+            let narrow = self.narrow();
+            let walk = |tensors: &[Tensor]| self.walk(tensors, &positions, narrow);
+            match self
+                .replay
+                .as_ref()
+                .filter(|_| narrow.is_none() && positions.len() == self.required)
+            {
+                Some(replay) => replay.call(&tensors, walk),
+                None => walk(&tensors),
             }
-            for (weight, tensor) in replaced {
-                frame.set(weight.slot, Some(tensor.cast(weight.dtype)?.into()));
-            }
-            for (position, tensor) in inputs {
-                let Input { slot, feeds_setting } = self.inputs[position];
-                self.ports[position].check(tensor)?;
-                // One that has no contents, as in a dry run, fails only if a node does need them.
-                let is_read = feeds_setting && tensor.elements() <= MOST_KNOWN;
-                let known = is_read.then(|| Array::read(tensor).ok()).flatten();
-                frame.set(slot, Some(known.map_or_else(|| tensor.clone().into(), Value::from)));
-            }
-            frame.run(&self.program.main, [])?.iter().map(Value::tensor).collect()
         })
+    }
+
+    /// Applies each node. `tensors` has the weights, and then the inputs that have these `positions`.
+    fn walk(
+        &self,
+        tensors: &[Tensor],
+        positions: &[usize],
+        narrow: Option<DType>,
+    ) -> Result<Vec<Tensor>> {
+        let frame = Frame::new(&self.program.constants, narrow);
+        let (weights, inputs) = tensors.split_at(self.weights.len());
+        for (weight, tensor) in self.weights.iter().zip(weights) {
+            frame.set(weight.slot, Some(tensor.clone().into()));
+        }
+        for (&position, tensor) in positions.iter().zip(inputs) {
+            let Input { slot, feeds_setting } = self.inputs[position];
+            // One that has no contents, as in a dry run, fails only if a node does need them.
+            let is_read = feeds_setting && tensor.elements() <= MOST_KNOWN;
+            let value = match is_read.then(|| Array::read(tensor).ok()).flatten() {
+                Some(known) => known.into(),
+                None => with_fixed_extents(tensor, &self.ports[position])?.into(),
+            };
+            frame.set(slot, Some(value));
+        }
+        frame.run(&self.program.main, [])?.iter().map(Value::tensor).collect()
     }
 
     /// The type that `set_dtype` or `mixed_precision` has given to the parameters of f32, if any.

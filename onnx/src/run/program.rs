@@ -49,6 +49,14 @@ pub struct Graph {
     pub steps: Vec<Step>,
 }
 
+impl Graph {
+    /// Only the bodies of a loop have inputs.
+    pub fn has_loops(&self) -> bool {
+        let mut bodies = self.steps.iter().flat_map(|step| &step.bodies);
+        bodies.any(|body| !body.inputs.is_empty() || body.has_loops())
+    }
+}
+
 pub struct Program {
     pub main: Graph,
     /// For each slot, its value if that is the same in every call.

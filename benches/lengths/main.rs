@@ -9,6 +9,7 @@ mod case;
 #[path = "../../examples/llama/model/mod.rs"]
 mod llama;
 mod minilm;
+#[path = "../peer.rs"]
 mod peer;
 mod rows;
 
@@ -19,8 +20,10 @@ use std::process::{Command, ExitCode, Stdio};
 use case::Case;
 use clap::{Parser, ValueEnum};
 use optask::{Error, Result};
-use peer::Peer;
+use peer::{Peer, Script};
 use rows::{Figures, Row, median};
+
+const SCRIPT: Script = Script { file: "with_transformers.py", packages: "torch transformers gguf" };
 
 #[derive(Parser)]
 struct Options {
@@ -67,7 +70,12 @@ fn measure_afresh(row: Row, case: &Path) -> Result<Figures> {
 fn compare(row: Row, count: usize, options: &Options) -> Result<Figures> {
     let folder = tempfile::tempdir().map_err(Error::message)?;
     let case = folder.path().join("case.safetensors");
-    let mut peer = Peer::start(options.python.as_deref(), &row.to_string(), count, &case)?;
+    let mut peer = Peer::start(
+        options.python.as_deref(),
+        SCRIPT,
+        [&row.to_string(), &count.to_string()],
+        &case,
+    )?;
     if !matches!(row, Row::Texts | Row::Batches) {
         // PyTorch only supplies the expected results here.
         drop(peer);
@@ -76,7 +84,7 @@ fn compare(row: Row, count: usize, options: &Options) -> Result<Figures> {
     let mut rounds = Vec::new();
     for _ in 0..options.rounds.get() {
         let mut figures = measure_afresh(row, &case)?;
-        figures.insert("peer".to_owned(), peer.seconds("")?);
+        figures.insert("peer".to_owned(), peer.number("")?);
         rounds.push(figures);
     }
     let middle = |name: &String| median(rounds.iter().map(|figures| figures[name]).collect());

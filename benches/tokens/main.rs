@@ -11,7 +11,7 @@ mod decoder;
 #[allow(unused, reason = "the example uses all of it")]
 #[path = "../../examples/llama/model/mod.rs"]
 mod llama;
-#[path = "../lengths/peer.rs"]
+#[path = "../peer.rs"]
 mod peer;
 
 use std::collections::BTreeMap;
@@ -26,7 +26,9 @@ use decoder::{Decoder, median};
 use llama::Precision;
 use optask::Error;
 use optask::prelude::*;
-use peer::Peer;
+use peer::{Peer, Script};
+
+const SCRIPT: Script = Script { file: "with_transformers.py", packages: "torch transformers gguf" };
 
 #[derive(Parser)]
 struct Options {
@@ -85,7 +87,9 @@ fn reading(memory: &Tensor) -> Result<f64> {
 fn run(options: &Options) -> Result<()> {
     let folder = tempfile::tempdir().map_err(Error::message)?;
     let path = &options.case.clone().unwrap_or(folder.path().join("case.safetensors"));
-    let start = || Peer::start(options.python.as_deref(), "tokens", options.count.get(), path);
+    let start = || {
+        Peer::start(options.python.as_deref(), SCRIPT, ["tokens", &options.count.to_string()], path)
+    };
     let peer = (!(options.kernels && path.exists())).then(start).transpose()?;
     let (mut peer, case) = (peer.filter(|_| !options.kernels), Case::read(path)?);
     let precisions = if options.precisions.is_empty() {
@@ -116,7 +120,7 @@ fn run(options: &Options) -> Result<()> {
                 note(format!("{name} {rows}"), decoder.seconds(rows)?);
             }
             if ["f32", "bf16"].contains(&&**name) {
-                note(format!("{name} PyTorch"), peer.seconds(name)?);
+                note(format!("{name} PyTorch"), peer.number(name)?);
             }
             if let Some(program) = options.llama_bench.as_ref().filter(|_| name == "f32") {
                 let (model, depth) = (path.with_extension("gguf"), case.list("ids")[0].elements());

@@ -6,7 +6,11 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use optask::{Error, Result};
 
-const SCRIPT: &str = "with_transformers.py";
+/// A file of `benches/peers`, and what must be installed for it.
+pub struct Script {
+    pub file: &'static str,
+    pub packages: &'static str,
+}
 
 /// With these glibc keeps freed memory, which spares PyTorch fresh pages.
 const KEEP_MEMORY: [(&str, &str); 2] =
@@ -18,15 +22,20 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// Returns once the peer has written the row's [`Case`](crate::case::Case) to `case`.
-    pub fn start(python: Option<&Path>, row: &str, count: usize, case: &Path) -> Result<Self> {
+    /// Returns once it has said that it is ready. It writes what it computes to `place`, which is its last argument.
+    pub fn start<const N: usize>(
+        python: Option<&Path>,
+        script: Script,
+        arguments: [&str; N],
+        place: &Path,
+    ) -> Result<Self> {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/peers");
         let mut command = Command::new(python.unwrap_or(&folder.join("run")));
         match python {
-            Some(_) => command.arg(folder.join(SCRIPT)),
-            None => command.args(["torch transformers gguf", SCRIPT]),
+            Some(_) => command.arg(folder.join(script.file)),
+            None => command.args([script.packages, script.file]),
         };
-        command.args([row, &count.to_string()]).arg(case);
+        command.args(arguments).arg(place).env("PYTHONDONTWRITEBYTECODE", "1");
         command.envs(KEEP_MEMORY).env("HF_HUB_DISABLE_PROGRESS_BARS", "1");
         let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut process = started.map_err(|error| {
@@ -37,11 +46,15 @@ impl Peer {
         peer.answer().map(|_| peer)
     }
 
-    /// Has it do the row's work once, or the `part` of that name, and tells how long that took.
-    pub fn seconds(&mut self, part: &str) -> Result<f64> {
-        writeln!(self.process.stdin.as_ref().expect("it is piped"), "{part}")
+    pub fn ask(&mut self, request: &str) -> Result<String> {
+        writeln!(self.process.stdin.as_ref().expect("it is piped"), "{request}")
             .map_err(Error::message)?;
-        self.answer()?.trim().parse().map_err(Error::message)
+        self.answer()
+    }
+
+    /// The answer as a number, such as the seconds of the work that was asked for.
+    pub fn number(&mut self, request: &str) -> Result<f64> {
+        self.ask(request)?.trim().parse().map_err(Error::message)
     }
 
     fn answer(&mut self) -> Result<String> {

@@ -77,9 +77,10 @@ class Peers:
         return torch.from_numpy(self.session.run(None, self.feed(inputs))[0])
 
     def write_case(self, size: int) -> None:
-        inputs = self.model.draw(size)
+        is_last = size == self.model.sizes() - 1
+        inputs = self.model.draw_off_kinks(self.module, size) if is_last else self.model.draw(size)
         tensors = dict(zip(self.model.inputs, inputs, strict=True), result=self.result(inputs))
-        if size == self.model.sizes() - 1:
+        if is_last:
             tensors["seed"] = torch.randn_like(tensors["result"])
             tensors |= self.gradients(inputs, tensors["seed"])
         save_file({name: x.contiguous().clone() for name, x in tensors.items()}, self.case(size))

@@ -52,9 +52,32 @@ class Model:
     def sizes(self) -> int:
         return max((len(it) for x in self.inputs.values() for it in x.free().values()), default=1)
 
-    def draw(self, size: int) -> tuple[Tensor, ...]:
-        torch.manual_seed(size)
+    def draw(self, size: int, seed: int = 0) -> tuple[Tensor, ...]:
+        torch.manual_seed(seed)
         return tuple(it.at(size) for it in self.inputs.values())
+
+    def draw_off_kinks(self, module: nn.Module, size: int) -> tuple[Tensor, ...]:
+        """The one of some draws that is farthest from the kinks, where rounding picks a slope.
+
+        One such element can move ResNet-50's gradient by 1e-2, also between PyTorch's f32 and f64.
+        """
+        margins: list[float] = []
+
+        def note(_: nn.Module, inputs: tuple[Tensor]) -> None:
+            margins.append(float(inputs[0].abs().min() / inputs[0].std()))
+
+        @torch.no_grad()
+        def margin(inputs: tuple[Tensor, ...]) -> float:
+            margins.clear()
+            module(*inputs)
+            return min(margins, default=0.0)
+
+        kinks = [it for it in module.modules() if isinstance(it, nn.ReLU)]
+        hooks = [it.register_forward_pre_hook(note) for it in kinks]
+        inputs = max((self.draw(size, seed) for seed in range(64 if kinks else 1)), key=margin)
+        for hook in hooks:
+            hook.remove()
+        return inputs
 
     def module(self) -> nn.Module:
         torch.manual_seed(0)

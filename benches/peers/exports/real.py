@@ -30,7 +30,7 @@ class First(nn.Sequential):
         return self[0](x)[0]
 
 
-@model("script", x=floats((1, 1, 2), 3, (224, 160, 64), (224, 200, 96)))
+@model("script", x=floats((1, 1, 2), 3, (224, 160, 32), (224, 200, 40)))
 def resnet50() -> nn.Module:
     return First(AutoModelForImageClassification.from_pretrained("microsoft/resnet-50"))
 

@@ -25,8 +25,9 @@ pub const DEPTH: usize = 24;
 /// An attribute that counts something, such as a stride. Products of two stay far from overflow.
 pub const ATTRIBUTE_SIZE: usize = 1 << 24;
 
-/// The trips of a `Loop`, which might otherwise never end.
-pub const TRIPS: usize = 1 << 20;
+/// The trips of a `Loop`, which might otherwise never end, and those of a loop that is applied trip by trip.
+pub const TRIPS: usize = 1 << 24;
+pub const UNROLLED_TRIPS: usize = 1 << 16;
 
 /// The elements that a node reads or makes on the host, as `NonZero` does.
 pub const HOST_ELEMENTS: usize = 1 << 26;

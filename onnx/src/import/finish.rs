@@ -32,7 +32,9 @@ fn fold(graph: &mut Graph, frame: &Frame<'_>, folded: &mut Vec<(Slot, Value)>) {
         if !step.bodies.is_empty() || !step.inputs.iter().flatten().all(is_known) {
             return true;
         }
+        step.is_being_folded = true;
         let results = frame.apply(step).ok();
+        step.is_being_folded = false;
         let Some(results) = results.filter(|all| all.iter().all(|it| it.known().is_some())) else {
             return true;
         };

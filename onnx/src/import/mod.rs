@@ -93,7 +93,8 @@ pub fn import(model: &ModelProto, folder: Option<&Folder>) -> Result<Imported> {
 
     let demands = demands::of(&mut main, &types);
     let mut program = Program { main, constants: vec![None; types.len()] };
-    let (weights, sources) = sources::load(sources, &demands, folder, &mut program.constants)?;
+    let (weights, sources) =
+        sources::load(sources, model.producer_name(), &demands, folder, &mut program.constants)?;
     finish::finish(&mut program, &demands)?;
     inputs.sort_by_key(|&(.., is_required)| !is_required);
     let input = |(port, slot, _): (Port, Slot, _)| {

@@ -65,11 +65,14 @@ impl<'a> Importer<'a> {
             output_types: vec![None; outputs],
             bodies: Vec::new(),
         };
-        if is_default(key[0]) && key[1] == "Constant" {
-            signature::check(&mut node, "-> _");
-            let slot = node.constant();
+        // These only give a value a name.
+        if is_default(key[0]) && matches!(key[1], "Constant" | "Identity") {
+            let is_constant = key[1] == "Constant";
+            signature::check(&mut node, if is_constant { "-> _" } else { "_ -> _" });
+            let same = node.inputs.first().copied().flatten().map(|(slot, _)| slot);
+            let slot = if is_constant { Some(node.constant()) } else { same };
             node.refuse_unread();
-            return vec![Some(slot); outputs];
+            return vec![slot; outputs];
         }
         let kernel = match row {
             Some(row) => {
@@ -193,6 +196,7 @@ impl<'a> Node<'_, 'a> {
             kernel,
             bodies: self.bodies,
             feeds_setting: false,
+            is_being_folded: false,
             last_reads: Vec::new(),
         }));
         outputs

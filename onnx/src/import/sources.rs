@@ -63,6 +63,12 @@ impl<'a> Importer<'a> {
 }
 
 impl Node<'_, '_> {
+    /// Whether an input is a tensor of the file, which no node computes.
+    pub fn is_stored(&self, input: usize) -> bool {
+        let Some(&Some((slot, _))) = self.inputs.get(input) else { return false };
+        self.importer.sources.binary_search_by_key(&slot, |source| source.slot).is_ok()
+    }
+
     /// The slot of the value of a `Constant` node.
     pub(super) fn constant(&mut self) -> Slot {
         if let Some(tensor) = self.take("value", Kind::Tensor).and_then(|it| it.t.as_deref()) {
@@ -102,13 +108,24 @@ enum Role {
     Constant,
 }
 
+/// What wrote a file, which tells what a scalar among its initializers is.
+#[derive(Clone, Copy, PartialEq)]
+enum Writer {
+    /// It marks each parameter.
+    TorchExport,
+    /// Its numbers are `Constant` nodes, unless it has folded them under a name of its own.
+    TorchScript,
+    Other,
+}
+
 impl Initializer<'_> {
-    fn role(&self, contents: &Contents<'_>, demand: Demand, has_marks: bool) -> Role {
+    fn role(&self, contents: &Contents<'_>, demand: Demand, writer: Writer) -> Role {
         let (name, is_small) = (self.tensor.name(), is_small(contents));
         // Exporters store the numbers of a formula, such as an epsilon, as they do weights.
         let is_unnamed = name.starts_with("val_") || name.starts_with('/');
         let is_number = match contents.shape[..] {
-            [] => is_unnamed || has_marks || demand.is_literal,
+            [] if is_unnamed || writer == Writer::TorchExport => true,
+            [] => demand.is_literal && (writer == Writer::Other || name.contains("::")),
             [1] => is_unnamed,
             _ => false,
         };
@@ -130,13 +147,18 @@ fn is_small(contents: &Contents<'_>) -> bool {
 /// Fills in `constants`, and gives the weights, each with the address of its tensor.
 pub fn load(
     sources: Vec<Source<'_>>,
+    producer: &str,
     demands: &[Demand],
     folder: Option<&Folder>,
     constants: &mut [Option<Value>],
 ) -> Result<(Vec<Weight>, Vec<*const TensorProto>)> {
     let is_marked =
         |it: &Source<'_>| matches!(&it.origin, Origin::Initializer(it) if it.mark.is_some());
-    let has_marks = sources.iter().any(is_marked);
+    let writer = match producer {
+        _ if sources.iter().any(is_marked) => Writer::TorchExport,
+        "pytorch" => Writer::TorchScript,
+        _ => Writer::Other,
+    };
     let (mut weights, mut addresses, mut namesakes) = (Vec::new(), Vec::new(), HashMap::new());
     for Source { slot, origin } in sources {
         let (tensor, place, initializer) = match origin {
@@ -150,7 +172,7 @@ pub fn load(
         let contents = Contents::of(tensor, folder)
             .map_err(|why| Error::message(format!("the tensor `{place}`: {why}")))?;
         let role =
-            initializer.map_or(Role::Constant, |it| it.role(&contents, demands[slot], has_marks));
+            initializer.map_or(Role::Constant, |it| it.role(&contents, demands[slot], writer));
         let holder = match role {
             Role::Constant if is_small(&contents) => {
                 constants[slot] = Some(contents.array().into());

@@ -39,7 +39,7 @@ pub const ROWS: &[Row] = &[
         let alpha = node.float("alpha", 1.0);
         gated(move |x| swish(x, alpha))
     }),
-    row("Softmax", 1, "F -> F", |node| along_axis(node, Tensor::softmax)),
+    row("Softmax", 1, "F -> F", |node| along_axis(node, softmax)),
     row("LogSoftmax", 1, "F -> F", |node| along_axis(node, log_softmax)),
     row("Hardmax", 1, "F -> F", |node| along_axis(node, hardmax)),
 ];
@@ -98,6 +98,27 @@ fn hardmax(x: &Tensor, axis: i64) -> Result<Tensor> {
     let at = x.axis(axis)?;
     let positions = along(&Tensor::arange(x.shape()[at])?, at, x.rank())?;
     x.argmax(axis)?.unsqueeze(at as i64)?.equal(&positions)?.cast(x.dtype())
+}
+
+fn softmax(x: &Tensor, axis: i64) -> Result<Tensor> {
+    if x.axis(axis)? + 1 == x.rank() { Softmax::new(x).apply() } else { x.softmax(axis) }
+}
+
+/// A row of only -inf gives NaN, which an export of attention then replaces. It must pass no NaN back.
+#[op_task(unregistered, forward {
+    let top[..] = detach(max(|n| x[.., n]));
+    let e[.., n] = exp(x[.., n] - top[..]);
+    let total[..] = sum(|n| e[.., n]);
+    y[.., n] = e[.., n] / total[..];
+}, backward {
+    let pull[..] = sum(|n| y.grad[.., n] * y[.., n]);
+    x.grad[.., n] = if top[..] == -INFINITY { 0.0 } else { y[.., n] * (y.grad[.., n] - pull[..]) };
+})]
+struct Softmax {
+    #[input([.., N])]
+    x: Tensor,
+    #[output([.., N])]
+    y: Tensor,
 }
 
 pub fn log_softmax(x: &Tensor, axis: i64) -> Result<Tensor> {

@@ -37,6 +37,8 @@ struct Attention {
     scale: Option<f64>,
     cap: Option<f64>,
     is_causal: bool,
+    /// From opset 24, a mask of one key hides the others. Before, it broadcasts.
+    pads_mask: bool,
     /// How far before and after its own position a query sees.
     window: [Option<usize>; 2],
     precision: Option<DType>,
@@ -63,6 +65,7 @@ impl Attention {
             scale: node.optional_float("scale"),
             cap: node.optional_float("softcap").filter(|&cap| cap > 0.0),
             is_causal: node.flag("is_causal", false),
+            pads_mask: node.opset() >= 24,
             window: sides.map(|side| usize::try_from(side.min(1 << 57)).ok()),
             precision: node.float_dtype("softmax_precision"),
             shown: node.has_output(3).then_some(stage),
@@ -87,8 +90,11 @@ impl Attention {
         let [left, right] = self.window;
         let right = if self.is_causal && !is_triangle { Some(0) } else { right };
 
-        let mut mask =
-            call.optional_tensor(3)?.map(|mask| additive(&mask, &q, keys)).transpose()?;
+        let own = |mask: Tensor| {
+            let broadcasts = !self.pads_mask && mask.shape().last() == Some(&1);
+            additive(&mask, &q, if broadcasts { 1 } else { keys })
+        };
+        let mut mask = call.optional_tensor(3)?.map(own).transpose()?;
         if lengths.is_some() || left.is_some() || right.is_some() {
             let visible = Visible::new(q.shape()[2], keys, past).lengths(lengths.as_ref());
             let hidden = additive(&visible.left(left).right(right).apply()?, &q, keys)?;

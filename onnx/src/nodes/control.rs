@@ -77,8 +77,8 @@ fn unrolled(
     let (mut lists, mut trip) = (vec![Vec::new(); types.len()], 0);
     while let Some(mut results) = body(trip, &carried)? {
         trip += 1;
-        ensure(trip <= limits::TRIPS, || {
-            format!("it has run past the limit of {} trips", limits::TRIPS)
+        ensure(trip <= limits::UNROLLED_TRIPS, || {
+            format!("it has run past the limit of {} trips", limits::UNROLLED_TRIPS)
         })?;
         lists
             .iter_mut()
@@ -95,10 +95,8 @@ fn unrolled(
     Ok(carried)
 }
 
+/// The body's condition ends a loop that has none as an input too, as in ONNX Runtime.
 fn repeat(node: &mut Node<'_, '_>) -> Kernel {
-    if !node.has_input(0) && !node.has_input(1) {
-        node.refuse("it has no count and no condition, so it would never end");
-    }
     let carried =
         [Some(DType::Bool)].into_iter().chain((2..node.inputs()).map(|it| node.input_type(it)));
     let carried = Vec::from_iter(carried);
@@ -106,7 +104,7 @@ fn repeat(node: &mut Node<'_, '_>) -> Kernel {
     let types = stacked_types(node, &carried, &results);
     give(node, results.get(1..).unwrap_or_default());
     Box::new(move |call| {
-        let (start, has_condition) = (call.values(2)?, call.optional(1).is_some());
+        let start = call.values(2)?;
         let mut goes_on = call.optional_number(1)?.is_none_or(Number::is_true);
         let count =
             call.optional_number(0)?.map_or(usize::MAX, |count| count.int().max(0) as usize);
@@ -118,14 +116,21 @@ fn repeat(node: &mut Node<'_, '_>) -> Kernel {
                 call.body(0, [index, truth].into_iter().chain(carried.iter().cloned()))?;
             Ok::<_, Error>((results.remove(0), results))
         };
-        if count == 0 || (FEW_TRIPS + 1..=limits::TRIPS).contains(&count) {
-            let whole = traced(&start, vec![Tensor::arange(count)?], |carried, mut index| {
-                let (condition, results) = trip(index.remove(0), &carried)?;
-                let never_stops =
-                    !has_condition || condition.known_number().is_some_and(Number::is_true);
-                ensure(never_stops || count == 0, || "the body may stop the loop").map(|()| results)
-            });
+        if count == 0 || count > FEW_TRIPS {
+            let whole = traced(
+                &start,
+                vec![Tensor::arange(count.min(limits::TRIPS))?],
+                |carried, mut index| {
+                    let (condition, results) = trip(index.remove(0), &carried)?;
+                    let never_stops = condition.known_number().is_some_and(Number::is_true);
+                    ensure(never_stops || count == 0, || "the body may stop the loop")
+                        .map(|()| results)
+                },
+            );
             if whole.is_ok() {
+                ensure(count <= limits::TRIPS, || {
+                    format!("it would run past the limit of {} trips", limits::TRIPS)
+                })?;
                 return whole;
             }
         }
@@ -135,11 +140,11 @@ fn repeat(node: &mut Node<'_, '_>) -> Kernel {
             }
             let (condition, results) =
                 trip(Array::scalar(DType::I64, index.into()).into(), carried)?;
-            if has_condition && let Value::Tensor(condition) = &condition {
+            if let Value::Tensor(condition) = &condition {
                 // The next trip would otherwise compute again what this condition shares with its results.
                 optask::eval(tensors(&results)?.iter().chain([condition]))?;
             }
-            goes_on = !has_condition || condition.number()?.is_true();
+            goes_on = condition.number()?.is_true();
             Ok(Some(results))
         })
     })

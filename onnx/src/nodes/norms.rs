@@ -1,12 +1,14 @@
 //! Normalisations.
 
 use super::prelude::*;
+use super::reductions::Length;
+use crate::run::Use;
 
 pub const ROWS: &[Row] = &[
     row("LayerNormalization", 17, "F F F? -> F _ _", layer),
     row("RMSNormalization", 23, "F F2 -> F2", root_mean_square),
-    row("BatchNormalization", 9, "F F F ~F ~F -> F", batch),
-    row("BatchNormalization", 14, "F F2 F2 ~F3 ~F3 -> F F3 F3", batch),
+    row("BatchNormalization", 9, "F F F F F -> F F F F F", batch),
+    row("BatchNormalization", 14, "F F2 F2 F3 F3 -> F F3 F3", batch),
     row("InstanceNormalization", 6, "F F F -> F", |node| grouped(node, None, false)),
     row("GroupNormalization", 18, "F F F -> F", |node| {
         let (groups, is_by_group) = (node.required_size("num_groups"), node.opset() < 21);
@@ -100,16 +102,22 @@ fn root_mean_square(node: &mut Node<'_, '_>) -> Kernel {
 
 fn batch(node: &mut Node<'_, '_>) -> Kernel {
     let (eps, momentum) = (node.float("epsilon", 1e-5), node.float("momentum", 0.9));
-    let trains = node.flag("training_mode", false);
-    if !trains && node.opset() >= 14 && node.outputs() > 1 {
+    let trains = node.flag("training_mode", node.opset() < 14 && node.outputs() > 1);
+    if !trains && node.outputs() > 1 {
         node.refuse("it gives statistics only with `training_mode`");
     }
+    // Running statistics are not trained, but those that the graph takes from a batch pass its gradient.
+    let are_running = [3, 4].map(|input| trains || node.is_stored(input));
+    (3..5)
+        .filter(|input| are_running[input - 3])
+        .for_each(|input| node.set_use(input, Use::Statistic));
     many(move |call| {
         let given = call.tensor(0)?;
         let x = if given.rank() == 1 { wide(&given)?.unsqueeze(1)? } else { wide(&given)? };
         let input = |input| call.tensor(input)?.cast(x.dtype());
-        let (mut statistics, mut outputs) =
-            ([input(3)?.detach()?, input(4)?.detach()?], Vec::new());
+        let statistic =
+            |at: usize| if are_running[at] { input(3 + at)?.detach() } else { input(3 + at) };
+        let (mut statistics, mut outputs) = ([statistic(0)?, statistic(1)?], Vec::new());
         if trains {
             let axes = Vec::from_iter((0..x.rank() as i64).filter(|&axis| axis != 1));
             let own =
@@ -118,6 +126,9 @@ fn batch(node: &mut Node<'_, '_>) -> Kernel {
                 expect_shape(running, "input_mean", own.shape())?;
                 let mixed = ((running * momentum)? + (own.detach()? * (1.0 - momentum))?)?;
                 outputs.push(mixed.cast(call.value(3)?.dtype())?);
+            }
+            for own in &own {
+                outputs.push(own.cast(given.dtype())?);
             }
             statistics = own;
         }
@@ -173,7 +184,7 @@ fn mean_variance(node: &mut Node<'_, '_>) -> Kernel {
         let x = wide(given)?;
         let mean = ops::Mean::new(&x).axes(&axes[..]).keep(true).apply()?;
         let variance = ops::Variance::new(&x).axes(&axes[..]).keep(true).correction(0).apply()?;
-        ((x - mean)? / (variance.sqrt()? + eps))?.cast(given.dtype())
+        ((x - mean)? / (Length::new(&variance).apply()? + eps))?.cast(given.dtype())
     })
 }
 

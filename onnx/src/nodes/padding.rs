@@ -3,7 +3,7 @@
 use super::prelude::*;
 
 pub const ROWS: &[Row] = &[
-    row("Pad", 11, "T #L #T? #I? -> T", pad),
+    row("Pad", 11, "T #L =T? #I? -> T", pad),
     row("CenterCropPad", 18, "T #I -> T", centre),
     row("Trilu", 14, "T #L? -> T", |node| {
         let is_upper = node.flag("upper", true);
@@ -40,7 +40,12 @@ fn pad(node: &mut Node<'_, '_>) -> Kernel {
             ends[axis] = [pads[position], pads[axes.len() + position]];
         }
         let value = call.optional(2).filter(|value| mode == Constant && value.elements() > 0);
-        padded(&x, &ends, mode, value.map_or(Ok(Number::Int(0)), |value| value.number())?)
+        let Some(Value::Tensor(computed)) = &value else {
+            return padded(&x, &ends, mode, value.map_or(Ok(Number::Int(0)), |it| it.number())?);
+        };
+        let [is_inside, y] =
+            [Tensor::full(x.shape(), true)?, x].map(|it| padded(&it, &ends, mode, Number::Int(0)));
+        is_inside?.if_else(&y?, &computed.reshape(&[])?)
     })
 }
 

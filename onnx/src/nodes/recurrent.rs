@@ -201,13 +201,15 @@ fn layer(node: &mut Node<'_, '_>, cell: Cell) -> Kernel {
                         .less(&lengths.cast(DType::I64)?.unsqueeze(1)?)?,
                 )
             });
-            let inputs = in_order(x.clone())?
+            let live = live.transpose()?;
+            // What pads a sequence may be NaN, which would reach the weights' gradients.
+            let read = |x: Tensor, live: &Tensor| live.if_else(&x, &scalar_like(&x, 0.0)?);
+            let inputs = live
+                .iter()
+                .try_fold(in_order(x.clone())?, read)?
                 .linear(&own(call.tensor(1)?, "W", &[rows, depth])?, bias(0)?.as_ref())?;
-            let (last, hidden) = direction.run(
-                (5..5 + states).map(start).collect::<Result<_>>()?,
-                inputs,
-                live.transpose()?,
-            )?;
+            let (last, hidden) =
+                direction.run((5..5 + states).map(start).collect::<Result<_>>()?, inputs, live)?;
             sequences.push(in_order(hidden)?);
             lasts.iter_mut().zip(last).for_each(|(all, own)| all.push(own));
         }

@@ -92,6 +92,9 @@ impl Resize {
     fn apply(&self, call: &Call<'_>) -> Result<Tensor> {
         let x = call.tensor(0)?;
         let mut axes = self.axes(call, &x)?;
+        if self.mapping != Mapping::Crop && axes.iter().all(|axis| axis.new == axis.old) {
+            return Ok(x);
+        }
         axes.retain(|axis| axis.new != axis.old || axis.scale != 1.0 || axis.region != [0.0, 1.0]);
         let is_nearest = self.mode == Interpolation::Nearest;
         let mut y = if is_nearest { x.clone() } else { wide(&x)? };

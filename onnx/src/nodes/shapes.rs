@@ -3,7 +3,6 @@
 use super::prelude::*;
 
 pub const ROWS: &[Row] = &[
-    row("Identity", 1, "T -> T", |_| one(|call| call.value(0))),
     row("OptionalGetElement", 18, "T -> T", |_| one(|call| call.value(0))),
     row("OptionalHasElement", 18, "^T? -> B", |_| {
         one(|call| Ok(Array::scalar(DType::Bool, call.optional(0).is_some().into())))

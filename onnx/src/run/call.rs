@@ -3,6 +3,7 @@
 use optask::{DType, Error, Result, Tensor};
 
 use super::{Frame, Number, Step, Value};
+use crate::ensure;
 
 pub struct Call<'a> {
     pub(super) frame: &'a Frame<'a>,
@@ -38,6 +39,7 @@ impl Call<'_> {
     }
 
     pub fn tensor(&self, input: usize) -> Result<Tensor> {
+        ensure(!self.step.is_being_folded, || "the host cannot compute it")?;
         self.value(input)?.tensor()
     }
 

@@ -38,6 +38,8 @@ pub struct Step {
     pub bodies: Vec<Graph>,
     /// Whether some setting is made from its results, which should then stay on the host.
     pub feeds_setting: bool,
+    /// While it is, a kernel that asks for a tensor fails at once, so that loading does no work for the device.
+    pub is_being_folded: bool,
     /// The values that nothing reads after it.
     pub last_reads: Vec<Slot>,
 }

@@ -14,6 +14,7 @@ pages! {
     gallery: "../docs/gallery.md",
     language: "../docs/language.md",
     loops: "../docs/loops.md",
+    onnx: "../docs/onnx.md",
     operators: "../docs/operators.md",
     plans: "../docs/plans.md",
     profiling: "../docs/profiling.md",

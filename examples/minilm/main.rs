@@ -53,7 +53,7 @@ struct Options {
     #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u16).range(3..=512))]
     tokens: u16,
     #[arg(long, default_value_t = 3e-5)]
-    rate: f32,
+    rate: f64,
     #[arg(long, default_value_t = 0)]
     seed: u64,
     /// cpu, cuda or cuda:N [default: cuda if it works, else cpu]

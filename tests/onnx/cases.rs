@@ -22,9 +22,6 @@ pub fn python(script: &str, arguments: &[&OsStr]) {
 pub fn written_by(script: &str, arguments: &[&str]) -> PathBuf {
     let name = [&[script], arguments].concat().join("-");
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("onnx").join(name);
-    if std::env::var_os("REUSE").is_some() && folder.exists() {
-        return folder;
-    } // TEMP
     _ = std::fs::remove_dir_all(&folder);
     std::fs::create_dir_all(&folder).unwrap();
     let arguments = arguments.iter().map(OsStr::new);
@@ -50,10 +47,6 @@ impl Tally {
         let mut tally = Self::default();
         for path in models.iter().step_by(step) {
             let name = path.file_stem().unwrap().to_string_lossy().into_owned();
-            if std::env::var("ONLY").is_ok_and(|only| !only.split(',').any(|it| name.contains(it)))
-            {
-                continue;
-            } // TEMP
             let run = || device.scope(|| Ok(Model::load(path).map(|model| calls(&model, path))));
             match std::panic::catch_unwind(run).map(Result::unwrap) {
                 Ok(Ok(Ok(()))) => tally.passed += 1,

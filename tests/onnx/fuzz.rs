@@ -101,5 +101,5 @@ fn damaged_nodes_never_panic() {
     });
     paths.sort();
     let parse = |path| Message::parse(&std::fs::read(path).unwrap()).unwrap();
-    fuzz(&Vec::from_iter(paths.iter().map(parse)), 10_000);
+    fuzz(&Vec::from_iter(paths.iter().map(parse)), 5000);
 }

@@ -133,3 +133,11 @@ fn gradients_pass_through_computed_statistics_and_paddings_and_not_from_hidden_r
     assert_close(&gradient(&lines, &[mask], &[1.0, 5.0])?, &[1.0, 1.0]);
     Ok(())
 }
+
+#[test]
+fn a_gradient_passes_straight_through_quantisation_unless_it_saturates() -> Result<()> {
+    let lines = ["q = QuantizeLinear x step", "r = DequantizeLinear q step", "y = Mul r r"];
+    let found = gradient(&lines, &[floats("step", &[], &[0.5])], &[-3.0, 1.1, 200.0])?;
+    assert_close(&found, &[0.0, 2.0, 0.0]);
+    Ok(())
+}

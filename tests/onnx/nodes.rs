@@ -33,7 +33,6 @@ fn check(kind: &str, device: Device, step: usize) -> Tally {
     tally.wrong.retain(|case| device != Device::Reference || !has_tie(case));
     let is_known = |message: &str| REFUSALS.iter().any(|words| message.contains(words));
     let others = Vec::from_iter(tally.refused.iter().filter(|(_, message)| !is_known(message)));
-    println!("{others:#?}"); // TEMP
     tally.assert_none_wrong();
     assert!(others.is_empty(), "{others:#?}");
     tally
@@ -54,12 +53,13 @@ fn they_pass_with_constants_for_inputs() {
 
 #[test]
 #[ignore = "needs scripts/peers"]
-fn a_sample_passes_on_the_default_device() {
-    check("plain", Device::current().unwrap(), 23);
+fn a_sample_passes_on_the_cpu_and_on_any_gpu() {
+    check("plain", Device::Cpu, 29);
+    check("plain", Device::current().unwrap(), 58);
 }
 
 #[test]
 #[ignore = "needs scripts/peers"]
-fn exhaustive_all_pass_on_the_default_device() {
-    check("plain", Device::current().unwrap(), 1);
+fn exhaustive_all_pass_on_the_cpu() {
+    check("plain", Device::Cpu, 1);
 }

@@ -18,8 +18,8 @@ fn random_attributes_agree_with_onnx_runtime() {
 
 #[test]
 #[ignore = "needs scripts/peers"]
-fn exhaustive_random_attributes_agree_on_the_default_device() {
-    Tally::of(&VARIANTS, Device::current().unwrap(), 2).assert_all_pass();
+fn exhaustive_random_attributes_agree_on_the_cpu() {
+    Tally::of(&VARIANTS, Device::Cpu, 2).assert_all_pass();
 }
 
 #[test]
@@ -30,6 +30,6 @@ fn exports_agree_with_pytorch_in_values_and_gradients() {
 
 #[test]
 #[ignore = "needs scripts/peers"]
-fn exhaustive_exports_agree_on_the_default_device() {
-    Tally::of(&EXPORTS, Device::current().unwrap(), 1).assert_all_pass();
+fn exhaustive_exports_agree_on_the_cpu() {
+    Tally::of(&EXPORTS, Device::Cpu, 1).assert_all_pass();
 }

@@ -135,7 +135,17 @@ impl<'a> Node<'_, 'a> {
 
     /// An attribute that names an element type. 0 names none.
     pub fn dtype(&mut self, name: &str) -> Option<DType> {
-        let found = dtype_of(self.optional_int(name).filter(|&code| code != 0)?);
+        let code = self.optional_int(name).filter(|&code| code != 0)?;
+        self.supported(name, code)
+    }
+
+    pub fn required_dtype(&mut self, name: &str) -> Option<DType> {
+        let code = self.needs(name).optional_int(name)?;
+        self.supported(name, code)
+    }
+
+    fn supported(&mut self, name: &str, code: i64) -> Option<DType> {
+        let found = dtype_of(code);
         let refuse = |ty| self.refuse(format!("the type {ty} in `{name}` is not supported"));
         found.map_err(refuse).ok()
     }

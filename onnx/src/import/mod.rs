@@ -57,6 +57,8 @@ struct Importer<'a> {
     sources: Vec<Source<'a>>,
     /// The slot of each stored tensor by its address, since a function's are met at every call.
     stored: HashMap<usize, Slot>,
+    /// The floats behind each result of `QuantizeLinear`.
+    unrounded: HashMap<Slot, Slot>,
     /// The inputs of the main graph, and whether each must be given.
     inputs: Vec<(Port, Slot, bool)>,
     outputs: Vec<Port>,

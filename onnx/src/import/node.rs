@@ -158,6 +158,14 @@ impl<'a> Node<'_, 'a> {
         self.importer.types[(*self.inputs.get(input)?)?.0]
     }
 
+    /// Gives the node one more input, at `position`: the floats that its first was quantised from, if it was.
+    pub fn read_unrounded(&mut self, position: usize) {
+        let first = self.inputs.first().copied().flatten();
+        let source = first.and_then(|(slot, _)| self.importer.unrounded.get(&slot));
+        self.inputs.resize(position, None);
+        self.inputs.push(source.map(|&slot| (slot, Use::Data)));
+    }
+
     pub fn set_use(&mut self, input: usize, how: Use) {
         self.inputs.get_mut(input).into_iter().flatten().for_each(|(_, own)| *own = how);
     }
@@ -188,6 +196,11 @@ impl<'a> Node<'_, 'a> {
             (!self.proto.output[output].is_empty()).then(|| self.importer.slot(dtype))
         };
         let outputs = Vec::from_iter((0..self.output_types.len()).map(slot));
+        if let ([Some((floats, _)), ..], [Some(result)]) = (&self.inputs[..], &outputs[..])
+            && (self.domain(), self.operator()) == ("", "QuantizeLinear")
+        {
+            self.importer.unrounded.insert(*result, *floats);
+        }
         steps.extend(kernel.map(|kernel| Step {
             name: self.place.to_owned(),
             operator: self.proto.op_type().to_owned(),

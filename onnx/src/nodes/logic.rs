@@ -83,7 +83,7 @@ maps! {
 }
 
 fn target(node: &mut Node<'_, '_>) -> DType {
-    let to = node.needs("to").dtype("to");
+    let to = node.required_dtype("to");
     node.set_output_type(0, to);
     to.unwrap_or(DType::F32)
 }

@@ -118,13 +118,33 @@ fn quantize(node: &mut Node<'_, '_>) -> Kernel {
 fn dequantize(node: &mut Node<'_, '_>) -> Kernel {
     let (sharing, asked) = (Sharing::of(node), node.float_dtype("output_dtype"));
     node.set_output_type(0, asked.or(node.input_type(1)));
+    node.read_unrounded(3);
     one(move |call| {
         let x = call.tensor(0)?;
         let (scale, zero) = (sharing.spread(call, 1, &x)?, sharing.spread(call, 2, &x)?);
-        DequantizeLinear::new(&x, &wide(&scale)?.detach()?, &zero)
-            .apply()?
-            .cast(asked.unwrap_or(scale.dtype()))
+        let step = wide(&scale)?.detach()?;
+        let mut y = DequantizeLinear::new(&x, &step, &zero).apply()?;
+        if let Some(unrounded) = call.optional_tensor(3)? {
+            y = StraightThrough::new(&y, &unrounded.cast(y.dtype())?, &step).apply()?;
+        }
+        y.cast(asked.unwrap_or(scale.dtype()))
     })
+}
+
+/// Passes the gradient of what was rounded to what it was rounded from, unless that saturated, as PyTorch's fake
+/// quantisation does. The margin is for the rounding of a tie.
+#[op_task(unregistered, forward { y[..] = rounded[..]; }, backward {
+    x.grad[..] = if abs(x[..] - rounded[..]) <= 0.501 * abs(step[..]) { y.grad[..] } else { 0.0 };
+})]
+struct StraightThrough {
+    #[input([..], untrainable)]
+    rounded: Tensor,
+    #[input([..])]
+    x: Tensor,
+    #[input([..], untrainable, broadcast)]
+    step: Tensor,
+    #[output([..])]
+    y: Tensor,
 }
 
 fn dynamic(call: &Call<'_>) -> Result<Vec<Tensor>> {

@@ -11,7 +11,8 @@ from cases import run, write_call, write_model
 from onnx import helper
 
 rng, numbers = random.Random(0), np.random.default_rng(0)
-pick, whole = rng.choice, rng.randint
+pick: Callable[[list[Any]], Any] = rng.choice
+whole = rng.randint
 
 # An operator, its opset, its inputs, its count of outputs and its attributes.
 Node = tuple[str, int, list[Any], int, dict[str, Any]]

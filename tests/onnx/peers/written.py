@@ -1,4 +1,4 @@
-"""Runs each model in ONNX Runtime on the `x` of the tensors beside it, and compares with their `y`."""
+"""Runs each model in ONNX Runtime on the `x` of the file beside it, and expects its `y`."""
 
 import sys
 from pathlib import Path

@@ -68,7 +68,11 @@ impl<O: Callable> Call<O> {
         let gradients = seeded_gradients(&tensors_of(&call.tensors), |variables| {
             outputs = call.with_tensors(variables).apply()?;
             let mut seeds = Vec::new();
-            for (name, output) in &outputs {
+            for (position, (name, output)) in outputs.iter().enumerate() {
+                // A model may list an output twice.
+                if outputs[..position].iter().any(|(earlier, _)| earlier == name) {
+                    continue;
+                }
                 let seed = seed(name, output)?.filter(|_| output.dtype().is_float());
                 seeds.extend(seed.map(|seed| (output.clone(), seed)));
             }

@@ -49,7 +49,7 @@ impl Run {
             let operator = Subject::find(&self.operator)?;
             let (seeds, tensors): (Named, Named) = files::read(&self.inputs)?
                 .into_iter()
-                .partition(|(name, _)| name.starts_with(GRADIENT));
+                .partition(|(name, _)| name.starts_with(GRADIENT) && !operator.declares(name));
             let call = Call { operator, tensors, arguments: self.arguments.pairs };
             crate::seed(self.seed);
             let results = self.plans.scope(&call, || {
@@ -83,6 +83,11 @@ fn with_gradients(call: &Call<Subject>, seeds: &Named) -> Result<Named> {
         let near = nearest(name, known.iter().map(String::as_str));
         let hint = near.map(|near| format!("; the nearest name is `{near}`")).unwrap_or_default();
         return Err(refusal(format!("`{name}` is not the gradient of an output{hint}")));
+    }
+    if let Some((name, _)) =
+        gradients.iter().find(|it| outputs.iter().any(|output| output.0 == it.0))
+    {
+        return Err(refusal(format!("`{name}` would name both an output and a gradient")));
     }
     Ok([outputs, gradients].concat())
 }

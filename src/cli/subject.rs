@@ -39,6 +39,16 @@ impl Subject {
         }
     }
 
+    /// Whether it is a model with an input of this name, which may then look like that of a gradient.
+    #[cfg_attr(not(feature = "onnx"), expect(unused))]
+    pub fn declares(&self, name: &str) -> bool {
+        match self {
+            Self::Operator(_) => false,
+            #[cfg(feature = "onnx")]
+            Self::Model(_, model) => model.inputs().iter().any(|port| port.name == name),
+        }
+    }
+
     /// `shapes`, and the declared types of a model's inputs that are neither among those nor `given`.
     #[cfg_attr(not(feature = "onnx"), expect(unused))]
     pub fn completed(

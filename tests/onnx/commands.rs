@@ -20,7 +20,7 @@ fn run_gives_outputs_and_gradients() -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
     let nodes = [node("a = Mul x layer.w"), node("y = cli:Rectify a"), node("shape = Shape y")];
     let weights = [floats("layer.w", &[2], &[2.0, -3.0])];
-    let file = model(graph(&[port("x", F32, "n")], &weights, &nodes, "y shape"));
+    let file = model(graph(&[port("x", F32, "n")], &weights, &nodes, "y shape y"));
     std::fs::write(folder.path().join("m.onnx"), file.bytes()).unwrap();
     let mut inputs = Weights::default();
     inputs.tensors.insert("x".into(), Tensor::new([4f32, 1.0])?);

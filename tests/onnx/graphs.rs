@@ -141,3 +141,10 @@ fn a_gradient_passes_straight_through_quantisation_unless_it_saturates() -> Resu
     assert_close(&found, &[0.0, 2.0, 0.0]);
     Ok(())
 }
+
+#[test]
+fn a_loop_that_cannot_end_is_an_error_at_once() -> Result<()> {
+    let endless = powers(None).load()?.forward(&[&Tensor::new(i64::MAX)?, &Tensor::ones(&[2])?]);
+    assert_error(endless, &["the Loop node `y`", "would run past the limit"]);
+    Ok(())
+}

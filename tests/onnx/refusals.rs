@@ -81,7 +81,7 @@ fn every_truncated_file_is_an_error() {
     for length in 0..bytes.len() {
         assert_error(Model::from_bytes(&bytes[..length]), &["truncated"]);
     }
-    assert_error(Model::from_bytes(b"version https://git-lfs"), &["not an ONNX model"]);
+    assert_error(Model::from_bytes(b"version https://git-lfs"), &["git lfs pull"]);
     let folder = tempfile::tempdir().unwrap();
     assert_error(Model::load(folder.path()), &["not a regular file"]);
     assert_error(Model::load(folder.path().join("absent.onnx")), &["cannot load", "absent.onnx"]);

@@ -42,13 +42,14 @@ fn weights_are_parameters_but_statistics_and_the_numbers_of_a_formula_are_not() 
 #[test]
 fn one_program_serves_a_class_of_batches() -> Result<()> {
     let model = layer().load()?;
-    let run = |rows: usize| {
+    let run = |rows: usize| -> Result<()> {
         let y = model.forward(&[&Tensor::from_slice(&[1f32, 2.0].repeat(rows), &[rows, 1, 2])?])?;
-        Ok(assert_close(&y[0], &layer_of([1.0, 2.0]).repeat(rows)))
+        assert_close(&y[0], &layer_of([1.0, 2.0]).repeat(rows));
+        Ok(())
     };
     run(33)?;
     let warm = optask::compilations().programs_on_this_thread;
-    (34..=64).try_for_each(|rows| -> Result<()> { run(rows) })?;
+    (34..=64).try_for_each(run)?;
     assert_eq!(optask::compilations().programs_on_this_thread, warm);
     Ok(())
 }
@@ -103,5 +104,16 @@ fn onnx_runtime_runs_what_is_written_back() -> Result<()> {
         call.write(path.with_extension("safetensors"))?;
     }
     python("written.py", &paths.each_ref().map(|path| path.as_os_str()));
+    Ok(())
+}
+
+#[test]
+fn equal_parameters_that_an_exporter_has_merged_are_trained_apart() -> Result<()> {
+    let nodes = [node("b = Identity a").words(3, "Identity_0"), node("y = Sub a b")];
+    let file = model(graph(&[], &[floats("a", &[1], &[1.0])], &nodes, "y")).words(2, "pytorch");
+    let (mut model, folder) = (file.load()?, tempfile::tempdir().unwrap());
+    Sgd::new(0.5).step(&mut model, |model| model.forward(&[])?[0].sum())?;
+    model.save(folder.path().join("tuned.onnx"))?;
+    assert_close(&Model::load(folder.path().join("tuned.onnx"))?.forward(&[])?[0], &[-1.0]);
     Ok(())
 }

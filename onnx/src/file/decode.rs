@@ -25,8 +25,13 @@ fn check_length(bytes: u64) -> Result<()> {
 /// The data of the result's tensors are views of `bytes`.
 pub fn decode(bytes: Bytes) -> Result<ModelProto> {
     check_length(bytes.len() as u64)?;
+    ensure(
+        !bytes.starts_with(b"version https://git-lfs"),
+        || "it is not an ONNX model, but Git LFS's pointer to one; fetch that with `git lfs pull`",
+    )?;
     count_fields(&bytes)?;
-    ModelProto::decode(bytes).map_err(malformed)
+    let mut model = ModelProto::decode(bytes).map_err(malformed)?;
+    super::untie::untie(&mut model).map(|()| model)
 }
 
 fn malformed(why: impl std::fmt::Display) -> Error {

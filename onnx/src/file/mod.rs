@@ -5,6 +5,7 @@ mod external;
 pub mod proto;
 mod save;
 mod tensors;
+mod untie;
 
 pub use decode::{decode, read};
 pub use external::Folder;

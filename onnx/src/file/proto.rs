@@ -158,7 +158,7 @@ pub struct AttributeProto {
     pub sparse_tensors: Kept,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct TensorProto {
     #[prost(int64, repeated, packed = "false", tag = "1")]
     pub dims: Vec<i64>,
@@ -192,7 +192,7 @@ pub struct TensorProto {
     pub metadata_props: Kept,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct EntryProto {
     #[prost(string, optional, tag = "1")]
     pub key: Option<String>,

@@ -71,6 +71,11 @@ fn padded(x: &Tensor, ends: &[[i64; 2]], mode: Mode, value: Number) -> Result<Te
     for axis in (0..x.rank()).filter(|&axis| before[axis] + after[axis] > 0) {
         let (rows, before, after) = (x.move_axis(axis as i64, -1)?, before[axis], after[axis]);
         let repeats = before.max(after) >= x.shape()[axis];
+        // PyTorch would mirror what was cut off, and ONNX forbids it.
+        ensure(
+            !(repeats && mode == Mode::Reflect && ends[axis].iter().any(|&pad| pad < 0)),
+            || format!("the pads {:?} leave too little of axis {axis} to reflect", ends[axis]),
+        )?;
         let pad =
             Pad::new(&rows, before, after, mode == Mode::Reflect, mode == Mode::Wrap, repeats);
         x = pad.apply()?.move_axis(-1, axis as i64)?;

@@ -85,7 +85,11 @@ impl Value {
     pub fn read(&self) -> Result<Arc<Array>> {
         match self {
             Self::Known(array) => Ok(array.clone()),
-            Self::Tensor(tensor) => Array::read(tensor).map(Arc::new),
+            Self::Tensor(tensor) => Array::read(tensor).map(Arc::new).map_err(|error| {
+                let lacks_data = ["no contents", "dry run"].iter().any(|it| error.to_string().contains(it));
+                let why = "it needs the values of a tensor, which `emit`, a dry run and the body of a `scan` do not have";
+                if lacks_data { Error::message(why) } else { error }
+            }),
         }
     }
 

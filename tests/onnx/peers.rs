@@ -8,7 +8,7 @@ use optask::Device;
 use crate::cases::{Tally, written_by};
 
 static VARIANTS: LazyLock<PathBuf> = LazyLock::new(|| written_by("variants.py", &["60"]));
-static EXPORTS: LazyLock<PathBuf> = LazyLock::new(|| written_by("exports.py", &[]));
+static EXPORTS: LazyLock<PathBuf> = LazyLock::new(|| written_by("modules.py", &[]));
 
 #[test]
 #[ignore = "needs scripts/peers"]

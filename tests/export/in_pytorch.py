@@ -48,7 +48,9 @@ class Eager(unittest.TestCase):
 
     def test_strides_frozen_inputs_and_one_tensor_twice(self) -> None:
         x, gain = leaves((12, 9), (12,))
-        for view in (lambda it: it.t(), lambda it: it.t()[1::2], lambda it: it[:, 0].expand(3, 12)):
+        views: list[Callable[[Tensor], Tensor]]
+        views = [lambda it: it.t(), lambda it: it.t()[1::2], lambda it: it[:, 0].expand(3, 12)]
+        for view in views:
             assert_alike(
                 lambda x, g: fused.rms_norm(view(x), g), lambda x, g: rms_norm(view(x), g), x, gain
             )

@@ -69,6 +69,11 @@ fn a_ragged_product_is_right_at_other_sizes() {
     check(|name| name == "CsrProduct", "");
 }
 
+#[test]
+fn extents_that_a_requirement_ties_stay_free() {
+    check(|name| name == "CtcFrame", "");
+}
+
 /// `EXPORT_ONLY` may name some operators, and `EXPORT_OPTIONS` add to the command line, as `--device cuda` does.
 #[test]
 fn exhaustive_every_operator_is_right_at_other_sizes() {

@@ -94,6 +94,17 @@ impl Sweep {
                     .map(|(at, &size)| if at == variable { size * 5 / 8 + 1 } else { size }),
             ));
         }
+        // These stay small enough for the reference interpreter, however many extents there are.
+        for top in [4, 5, 6, 7] {
+            let mut sizes = vec![top; typical.len()];
+            for variable in 0..sizes.len() {
+                sizes[variable] = 1 + top % 2;
+                if self.interface.forward(&self.at(&sizes)).is_none() {
+                    sizes[variable] = top;
+                }
+            }
+            all.push(sizes);
+        }
         all.iter().map(|sizes| self.at(sizes)).collect()
     }
 

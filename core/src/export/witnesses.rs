@@ -15,6 +15,9 @@ const MOST_COMBINED: usize = 6;
 /// How often the graph may change as one variable moves, before it is taken to do so always.
 const MOST_CHANGES: usize = 3;
 
+/// The greatest factor between the steps of two sizes, unless one size is a multiple of the other.
+const STEEPEST: i64 = 8;
+
 /// Which sizes, and which numbers, may differ between calls.
 #[derive(Clone, PartialEq)]
 pub struct Freedom {
@@ -139,6 +142,16 @@ impl<'a> Walk<'a> {
                 let (common, steps) =
                     (common.coefficient, 1 + distance * common.coefficient / own.max(1));
                 moves.push(moved(&|size| size / common * (common + steps)));
+            }
+        }
+        // Two sizes may lie on a line that misses the origin, as under `S == 2 * L + 1`.
+        for other in (0..sizes.len()).filter(|&it| it != variable && self.free.sizes[it]) {
+            let pair = if own < sizes[other] { [variable, other] } else { [other, variable] };
+            for slope in 2..=STEEPEST {
+                let mut moved = sizes.clone();
+                moved[pair[0]] += distance;
+                moved[pair[1]] += slope * distance;
+                moves.push(moved);
             }
         }
         moves.retain(|sizes| self.free.orders.iter().all(|order| is_in_order(order, sizes)));

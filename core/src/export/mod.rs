@@ -75,13 +75,14 @@ pub fn export(interface: &Interface, is_for_gpu: bool, is_tuned: bool) -> Result
         (variants.iter().position(|it| it.tier == Tier::Widest), Vec::new());
     for (position, outcome) in outcomes.into_iter().enumerate() {
         match outcome {
-            Ok(variant) => planned.push(variant),
+            Ok(variants) => planned.extend(variants),
             Err(error) if Some(position) == last_resort => return Err(error),
             // A later variant serves its calls, or they are refused.
             Err(error) if is_verbose()? => eprintln!("optask: a variant is left out: {error}"),
             Err(_) => {}
         }
     }
+    planned.sort_by_cached_key(|it| !it.is_frugal());
     let (serves, mut objects) = (serves(interface, &general, &planned), Objects::default());
     let source = entry::write(interface, &general, &planned, &serves, &mut objects);
     let entry = format!("e{}", hash(&source));

@@ -19,13 +19,14 @@ pub struct Planned {
 }
 
 impl Planned {
-    /// Over the first of its choices that can be planned.
-    pub fn of(variant: &Variant, is_for_gpu: bool) -> Result<Self> {
+    /// Over the first of its choices that is frugal. The first that can be planned at all is kept too, where its calls
+    /// might otherwise be refused.
+    pub fn of(variant: &Variant, is_for_gpu: bool) -> Result<Vec<Self>> {
         let targets = targets(variant.tier, is_for_gpu)?;
-        let mut outcome = Err(Error::Internal("a variant has no ranges".into()));
+        let (mut error, mut lavish) = (Error::Internal("a variant has no ranges".into()), None);
         for ranges in &variant.choices {
             // A rewrite may join statements into one whose points can no longer be counted.
-            outcome = catch_unwind(AssertUnwindSafe(|| Self::over(variant, ranges, &targets)))
+            let outcome = catch_unwind(AssertUnwindSafe(|| Self::over(variant, ranges, &targets)))
                 .unwrap_or_else(|_| Err(Error::Internal("its sizes overflow".into())));
             if is_verbose()? {
                 let classes = Vec::from_iter(ranges.classes.iter().map(|it| it.min..=it.max));
@@ -35,15 +36,20 @@ impl Planned {
                     outcome.as_ref().map(Self::is_frugal)
                 );
             }
-            if outcome.as_ref().is_ok_and(Self::is_frugal) {
-                break;
+            match outcome {
+                Ok(frugal) if frugal.is_frugal() => {
+                    let lavish = lavish.filter(|_| variant.tier != Tier::Broad);
+                    return Ok([frugal].into_iter().chain(lavish).collect());
+                }
+                Ok(planned) => lavish = lavish.or(Some(planned)),
+                Err(why) => error = why,
             }
         }
-        outcome
+        lavish.map(|it| vec![it]).ok_or(error)
     }
 
     /// Whether small calls need little scratch. Some tiles have room for the top of a range, whatever the call.
-    fn is_frugal(&self) -> bool {
+    pub fn is_frugal(&self) -> bool {
         const ALLOWANCE: f64 = (32 << 20) as f64;
         const BYTES_FOR_EACH_POINT: f64 = 32.0;
         const LONG: i64 = 1 << 12;

@@ -29,7 +29,7 @@ const POINT_BITS: [f64; 4] = [52.0, 44.0, 38.0, 32.0];
 
 /// An extent that the widest ranges keep below the first gets ranges in which it goes up to the second.
 const LONG: [i64; 2] = [1 << 17, 1 << 22];
-const MOST_LONG: usize = 5;
+const MOST_LONG: usize = 6;
 
 /// The bits of points that the other extents leave to that one.
 const SPARE_BITS: f64 = 18.0;
@@ -92,13 +92,15 @@ impl<'a> Ladder<'a> {
         let tops = Vec::from_iter(
             typical.sizes.iter().map(|&it| (BROAD[0] * power_above(it)).max(BROAD[1])),
         );
-        let broad = ladder.widened(&general, &[(tops, POINT_BITS[1])]);
-        let broad = ladder.aligned(&general, broad, is_for_gpu);
+        let mut broad = Vec::from_iter(POINT_BITS[1..].iter().map(|&bits| {
+            ladder.aligned(&general, ladder.widened(&general, &[(tops.clone(), bits)]), is_for_gpu)
+        }));
+        broad.dedup();
         let tier = if is_free { Tier::Broad } else { Tier::Typical };
         ladder.variants.extend((is_tuned || !is_free).then(|| Variant {
             family: general.clone(),
             tier,
-            choices: vec![broad],
+            choices: broad,
         }));
         let widest = ladder.widest_variant(&general, Tier::Widest, None);
         let short = |&variable: &usize| {

@@ -37,6 +37,10 @@ def assert_alike(ours: Callable[..., Tensor], theirs: Callable[..., Tensor], *xs
         assert_close(results, (expected, *gradients), rtol=1e-4, atol=1e-4)
 
 
+def on_view(norm: Callable[..., Tensor], view: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
+    return lambda x, gain: norm(view(x), gain)
+
+
 class Eager(unittest.TestCase):
     def test_other_sizes_with_no_compiler(self) -> None:
         with mock.patch.dict(os.environ, PATH=""):
@@ -51,9 +55,7 @@ class Eager(unittest.TestCase):
         views: list[Callable[[Tensor], Tensor]]
         views = [lambda it: it.t(), lambda it: it.t()[1::2], lambda it: it[:, 0].expand(3, 12)]
         for view in views:
-            assert_alike(
-                lambda x, g: fused.rms_norm(view(x), g), lambda x, g: rms_norm(view(x), g), x, gain
-            )
+            assert_alike(on_view(fused.rms_norm, view), on_view(rms_norm, view), x, gain)
         assert_alike(fused.rms_norm, rms_norm, x.t().detach(), gain)
         assert_alike(fused.rms_norm, rms_norm, x.t(), gain.detach())
         assert_alike(lambda g: fused.thin(g, g, p=0), lambda g: g * g, gain)

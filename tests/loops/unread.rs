@@ -257,6 +257,30 @@ struct AllRead {
     total: Tensor,
 }
 
+#[op_task(require(T >= 1), forward {
+    let a[t, n, j] = scores[t, n, j] + logsumexp(|i| a[t - 1, n, i].or(0.0) + moves[i, j]);
+    total[n] = logsumexp(|j| a[T - 1, n, j]);
+})]
+struct Chains {
+    #[input([T, N, K])]
+    scores: Tensor,
+    #[weight([K, K])]
+    moves: Tensor,
+    #[output([N])]
+    total: Tensor,
+}
+
+#[test]
+fn an_only_step_reads_no_other() -> Result<()> {
+    let inputs = [Tensor::zeros(&[1, 7, 6])?, Tensor::zeros(&[6, 6])?];
+    let total = Chains::new(&inputs[0], &inputs[1]).apply()?;
+    assert_close("the total", &values(&total), &[36f32.ln(); 7]);
+    let (_, grads) = value_and_grad(&inputs, |x| Chains::new(&x[0], &x[1]).apply()?.sum())?;
+    assert_close("that of the scores", &values(&grads[0]), &[1.0 / 6.0; 42]);
+    assert_close("that of the moves", &values(&grads[1]), &[7.0 / 36.0; 36]);
+    Ok(())
+}
+
 #[test]
 fn a_recurrence_whose_every_step_leads_to_the_last_needs_no_mask_and_no_ties() {
     let total = |x: &[Tensor]| Ok(vec![AllRead::new(&x[0], &x[1], &Tensor::new(7)?).apply()?]);

@@ -6,6 +6,36 @@
 use crate::index::{Action, Expr, Exprs, Formula, Memo, inlining};
 
 impl Formula {
+    /// Puts 0 for each read of a step that never exists, such as the one before an only step. No order follows from those.
+    pub(in crate::index) fn drop_unreached_steps(&mut self) {
+        if !self.needs_loop() {
+            return;
+        }
+        let Self { exprs, arrays, statements, .. } = self;
+        let targets = Vec::from_iter(statements.iter().map(|it| it.target));
+        for (position, statement) in statements.iter_mut().enumerate() {
+            let mut unreached = Memo::default();
+            for (array, indices) in exprs.loads(&statement.roots()) {
+                let is_outside = |(&index, &extent): (&Expr, &Expr)| {
+                    let index = exprs.bounds(index);
+                    index.max < 0 || index.min >= exprs.bounds(extent).max
+                };
+                if targets[position..].contains(&array)
+                    && indices.iter().zip(&arrays[array].extents).any(is_outside)
+                {
+                    let dtype = arrays[array].dtype;
+                    unreached.insert(exprs.load(array, dtype, &indices), exprs.zero(dtype.kind()));
+                }
+            }
+            statement.map_roots(|root| exprs.rewrite(root, &mut unreached, &mut |_, _| None));
+            if statement.action == Action::Recur
+                && exprs.loads(&[statement.value]).iter().all(|it| it.0 != statement.target)
+            {
+                statement.action = Action::Define;
+            }
+        }
+    }
+
     pub(in crate::index) fn unfold_base_cases(&mut self) {
         for position in 0..self.statements.len() {
             let own = self.statements[position].clone();

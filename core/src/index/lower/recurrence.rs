@@ -33,6 +33,9 @@ impl Lowering {
         }
         // Reads are safe anywhere, so a check that needs the elements of a recurrence can come after it.
         if assignments.iter().any(|it| it.recurrence.is_some()) {
+            if !self.is_for_print {
+                self.formula.drop_unreached_steps();
+            }
             self.formula.unfold_base_cases();
             self.formula.sort_statements();
             if !self.is_for_print {

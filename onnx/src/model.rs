@@ -1,6 +1,6 @@
 //! A loaded model.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use optask::{DType, Device, Error, Module, Param, Replay, Result, Tensor, Visitor};
 use prost::bytes::Bytes;
@@ -26,6 +26,7 @@ pub struct Model {
     /// What the file says of itself.
     pub(crate) summary: String,
     skeleton: Skeleton,
+    external_files: Vec<PathBuf>,
     device: Device,
     /// There is none if a loop may be written out, which with no contents would go on without bound.
     replay: Option<Replay>,
@@ -64,9 +65,15 @@ impl Model {
             outputs,
             summary,
             skeleton,
+            external_files: folder.iter().flat_map(|it| it.opened.take()).collect(),
             device,
             replay,
         })
+    }
+
+    /// The files that its external data came from, with links resolved.
+    pub fn external_files(&self) -> &[PathBuf] {
+        &self.external_files
     }
 
     /// The inputs that every call needs, in the file's order.

@@ -35,18 +35,10 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self) -> Result<()> {
-        let outputs = self.outputs.canonicalize().ok().filter(|path| path.is_file());
-        for (path, what) in [(&*self.inputs, "inputs"), (Path::new(&self.operator), "model")] {
-            let is_read = what == "inputs" || Subject::is_file(&self.operator);
-            if is_read && outputs.is_some() && path.canonicalize().ok() == outputs {
-                let path = self.outputs.display();
-                return Err(Error::message(format!(
-                    "`{path}` holds the {what}; choose another --outputs"
-                )));
-            }
-        }
+        expect_apart(&self.outputs, &self.inputs, "inputs")?;
         self.device.scope(|| {
             let operator = Subject::find(&self.operator)?;
+            operator.files().iter().try_for_each(|it| expect_apart(&self.outputs, it, "model"))?;
             let (seeds, tensors): (Named, Named) = files::read(&self.inputs)?
                 .into_iter()
                 .partition(|(name, _)| name.starts_with(GRADIENT) && !operator.declares(name));
@@ -60,6 +52,16 @@ impl Run {
             files::write(&self.outputs, &results)
         })
     }
+}
+
+/// Refuses to write `outputs` over a `source`, which holds `what`.
+fn expect_apart(outputs: &Path, source: &Path, what: &str) -> Result<()> {
+    let own = outputs.canonicalize().ok().filter(|path| path.is_file());
+    if own.is_none() || source.canonicalize().ok() != own {
+        return Ok(());
+    }
+    let path = outputs.display();
+    Err(Error::message(format!("`{path}` holds the {what}; choose another --outputs")))
 }
 
 /// The outputs, then the gradients of the operands, given those of some outputs in `seeds`.

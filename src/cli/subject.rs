@@ -1,6 +1,6 @@
 //! What a command is about: an operator, or an ONNX file in its place.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::__private::{Registration, TensorType, find_operator};
 use crate::named::{Callable, Named};
@@ -36,6 +36,15 @@ impl Subject {
             Self::Operator(operator) => operator.definition.name,
             #[cfg(feature = "onnx")]
             Self::Model(path, _) => path,
+        }
+    }
+
+    /// The files that it was loaded from.
+    pub fn files(&self) -> Vec<PathBuf> {
+        match self {
+            Self::Operator(_) => Vec::new(),
+            #[cfg(feature = "onnx")]
+            Self::Model(path, model) => [&[path.into()], model.external_files()].concat(),
         }
     }
 

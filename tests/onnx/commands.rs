@@ -39,6 +39,12 @@ fn run_gives_outputs_and_gradients() -> Result<()> {
     }
     let (succeeded, text) = optask(folder.path(), "run m.onnx --inputs in --outputs m.onnx");
     assert!(!succeeded && text.contains("holds the model"), "{text}");
+
+    let wide = [floats("w", &[2, 300], &[1.0; 600])];
+    let wide = model(graph(&[port("x", F32, "2")], &wide, &[node("y = MatMul x w")], "y"));
+    wide.load()?.save_external(folder.path().join("w.onnx"))?;
+    let (succeeded, text) = optask(folder.path(), "run w.onnx --inputs in --outputs w.onnx.data");
+    assert!(!succeeded && text.contains("holds the model"), "{text}");
     Ok(())
 }
 

@@ -1,5 +1,7 @@
 //! The data of tensors that lie in other files.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
@@ -14,6 +16,8 @@ pub struct Folder {
     given: PathBuf,
     /// The folder of the file that the model's path links to. A cache of downloads links all of its files so.
     linked: PathBuf,
+    /// The files that have been read.
+    pub opened: RefCell<BTreeSet<PathBuf>>,
 }
 
 impl Folder {
@@ -22,6 +26,7 @@ impl Folder {
         Ok(Self {
             given: std::path::absolute(model).and_then(parent).map_err(Error::message)?,
             linked: model.canonicalize().and_then(parent).map_err(Error::message)?,
+            opened: RefCell::default(),
         })
     }
 
@@ -57,6 +62,7 @@ impl Folder {
         let path = self.given.join(location).canonicalize().map_err(Error::message)?;
         ensure(path.starts_with(&self.given) || path.parent() == Some(&self.linked), || OUTSIDE)?;
         ensure(path.is_file(), || "that is not a regular file")?;
+        self.opened.borrow_mut().insert(path.clone());
         Ok(path)
     }
 }

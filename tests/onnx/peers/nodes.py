@@ -37,8 +37,9 @@ def main(root: Path) -> None:
         inputs, outputs = case.data_sets[0]
         given, expected = named(graph.input, inputs), named(graph.output, outputs)
         if case.name.startswith("test_dft_inverse"):
-            # Where the exact result is 0, the expected one has 2e-7 from rounding in complex64.
-            case.atol = 1e-6
+            # ONNX expects 2e-7 where the result is 0, having rounded to complex64 on the way.
+            exact = np.fft.ifft(given["x"].astype(np.float64) @ [1, 1j], axis=1)
+            expected = {"y": np.stack([exact.real, exact.imag], -1).astype(np.float32)}
         plain, constant = root / "plain", root / "constant"
         write_model(plain, case.name, case.model)
         write_call(plain, case.name, 0, case.rtol, case.atol, given=given, expected=expected)

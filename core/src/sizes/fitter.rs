@@ -145,7 +145,7 @@ mod tests {
 
     #[test]
     fn what_fits_a_few_calls_holds_in_others() {
-        let calls = vec![vec![67, 13], vec![90, 22], vec![131, 29], vec![158, 46]];
+        let calls = vec![vec![67, 13], vec![90, 22], vec![131, 31], vec![158, 44]];
         let rules: [fn(i64, i64) -> i64; 8] = [
             |_, _| 7,
             |n, _| 2 * n - 1,

@@ -8,14 +8,14 @@ use optask::DType;
 
 use crate::sweep::{Sweep, show};
 
-/// A call with extents of 8 to 32 that the operator accepts.
+/// A call with small extents that the operator accepts.
 fn typical_call(operator: &'static Registration) -> TypedCall {
     let (definition, mut rng) = (operator.definition, fastrand::Rng::with_seed(3));
     let mut draw = |attempt| {
-        let extents =
-            Vec::from_iter(definition.extents.iter().map(|_| {
-                [8, 8, 16, 32][rng.usize(..4)] + usize::from(attempt > 100 && rng.bool())
-            }));
+        let extents = Vec::from_iter(definition.extents.iter().map(|_| {
+            [8, 8, 16, 32, 2, 64][rng.usize(..if attempt > 300 { 6 } else { 4 })]
+                + usize::from((101..=300).contains(&attempt) && rng.bool())
+        }));
         let integers =
             definition.arguments.iter().map(|it| (it.kind == Kind::Int).then(|| rng.i64(2..=4)));
         let values = Vec::from_iter(integers.map(|it| it.map(Scalar::Int).into_iter().collect()));
@@ -40,7 +40,7 @@ fn typical_call(operator: &'static Registration) -> TypedCall {
         };
         Interface::of(call.clone(), &[]).is_ok().then_some(call)
     };
-    (0..500).find_map(&mut draw).unwrap_or_else(|| panic!("{} takes no call", definition.name))
+    (0..900).find_map(&mut draw).unwrap_or_else(|| panic!("{} takes no call", definition.name))
 }
 
 fn check(is_chosen: impl Fn(&str) -> bool, options: &str) {
@@ -72,6 +72,16 @@ fn a_ragged_product_is_right_at_other_sizes() {
 #[test]
 fn extents_that_a_requirement_ties_stay_free() {
     check(|name| name == "CtcFrame", "");
+}
+
+#[test]
+fn an_extent_that_divides_another_is_not_tied_to_it() -> Result<(), String> {
+    let line = "GptqByGroup x=f32[16,64] packed=i32[8,32] zeros=i32[2,4] scale=f32[2,32]";
+    let sweep = Sweep::of(line, "")?;
+    for sizes in [[3, 120, 24, 5], [2, 40, 8, 5], [5, 512, 16, 4]] {
+        assert!(sweep.check(&sweep.at(&sizes))?, "{sizes:?} has no values");
+    }
+    Ok(())
 }
 
 /// `EXPORT_ONLY` may name some operators, and `EXPORT_OPTIONS` add to the command line, as `--device cuda` does.

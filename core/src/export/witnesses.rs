@@ -66,9 +66,11 @@ impl<'a> Walk<'a> {
             Vec::from_iter((0..self.point.sizes.len()).filter(|&it| self.free.sizes[it]));
         // A window must not outgrow its input.
         order.sort_by_key(|&it| -self.point.sizes[it]);
+        let start = self.point.sizes.clone();
         for variable in order {
-            let moves =
-                self.moves(variable).into_iter().map(|sizes| Point { sizes, ..self.point.clone() });
+            let mut moves = self.moves(variable);
+            moves.sort_by_key(|sizes| self.catches_up(variable, &start, sizes));
+            let moves = moves.into_iter().map(|sizes| Point { sizes, ..self.point.clone() });
             let mut accepted =
                 moves.filter_map(|point| Some((self.interface.forward(&point)?, point)));
             let Some((forward, point)) = accepted.next() else { continue };
@@ -95,6 +97,18 @@ impl<'a> Walk<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Whether moving `variable` to `sizes` restores its ratio at the `start` to one that has moved without it. The two
+    /// would then seem tied.
+    fn catches_up(&self, variable: usize, start: &[i64], sizes: &[i64]) -> bool {
+        let product = |a: i64, b: i64| i128::from(a) * i128::from(b);
+        (0..sizes.len()).any(|other| {
+            other != variable
+                && sizes[other] != start[other]
+                && sizes[other] == self.point.sizes[other]
+                && product(sizes[variable], start[other]) == product(sizes[other], start[variable])
+        })
     }
 
     fn draw(&self, what: usize, below: i64) -> i64 {
